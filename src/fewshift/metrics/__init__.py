@@ -1,0 +1,14 @@
+"""Scores, intervals and the area under the learning curve."""
+
+from fewshift.metrics._intervals import Estimate, estimate, resampled_weights
+from fewshift.metrics._scores import METRICS, Metric, MetricName, Predictions
+
+__all__ = [
+    "METRICS",
+    "Estimate",
+    "Metric",
+    "MetricName",
+    "Predictions",
+    "estimate",
+    "resampled_weights",
+]

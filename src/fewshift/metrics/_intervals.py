@@ -1,0 +1,67 @@
+"""Scores with an interval, by the Bayesian bootstrap."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fewshift.metrics._scores import Metric, Predictions
+
+_CELLS_AT_ONCE = 2_000_000
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """A score, its 90% interval, and the number of rows it rests on."""
+
+    value: float
+    low: float
+    high: float
+    rows: int
+
+
+def resampled_weights(
+    weights: NDArray, groups: NDArray | None, draws: int, rng: np.random.Generator
+) -> Iterator[NDArray]:
+    """Bayesian bootstrap weightings, in blocks of bounded size. A group shares one draw."""
+    unit = np.arange(len(weights)) if groups is None else np.unique(groups, return_inverse=True)[1]
+    block = max(1, _CELLS_AT_ONCE // len(weights))
+    for start in range(0, draws, block):
+        drawn = rng.standard_exponential((min(block, draws - start), unit.max() + 1))
+        yield drawn[:, unit] * weights
+
+
+def estimate(
+    metric: Metric,
+    truth: NDArray,
+    predictions: Predictions,
+    weights: NDArray | None = None,
+    groups: NDArray | None = None,
+    draws: int = 400,
+) -> Estimate:
+    """Score the rows and say how far the score could be off.
+
+    A plain bootstrap gives ten right answers the interval [1, 1]. So half a right and half a wrong
+    row join the resampled ones, spread over the classes, as in Jeffreys' interval for a share.
+    """
+    rows = len(truth)
+    weights = np.ones(rows) if weights is None else weights
+    value = metric.score(truth, predictions, weights)
+    if np.isnan(value):
+        return Estimate(value, value, value, rows)
+    n_classes = predictions.probabilities.shape[1]
+    present = np.unique(truth)
+    called = np.concatenate([present, (present + 1) % n_classes])
+    padded_truth = np.concatenate([truth, present, present])
+    padded = Predictions(
+        np.concatenate([predictions.codes, called]),
+        np.vstack([predictions.probabilities, np.eye(n_classes)[called]]),
+    )
+    rng = np.random.default_rng(0)
+    scores = []
+    for block in resampled_weights(weights / weights.mean(), groups, draws, rng):
+        prior = rng.gamma(1 / len(called), size=(len(block), len(called)))
+        scores.append(metric.scores(padded_truth, padded, np.hstack([block, prior])))
+    low, high = np.nanquantile(np.concatenate(scores), [0.05, 0.95])
+    return Estimate(value, min(float(low), value), max(float(high), value), rows)

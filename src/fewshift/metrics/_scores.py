@@ -1,0 +1,100 @@
+"""The five metrics, computed for many weightings of the same rows at once."""
+
+from dataclasses import dataclass
+from typing import Literal, get_args
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import sparse
+
+from fewshift.errors import InputError
+
+MetricName = Literal["balanced_accuracy", "f1", "accuracy", "roc_auc", "average_precision"]
+METRICS: tuple[str, ...] = get_args(MetricName)
+
+
+@dataclass(frozen=True)
+class Predictions:
+    """A model's answers: a class code for each row, and an (n_rows, n_classes) probability table.
+
+    The code is not always the likeliest class, since the decision threshold suits the metric.
+    """
+
+    codes: NDArray[np.intp]
+    probabilities: NDArray[np.floating]
+
+    def take(self, rows: NDArray) -> "Predictions":
+        return Predictions(self.codes[rows], self.probabilities[rows])
+
+
+@dataclass(frozen=True)
+class Metric:
+    """A metric over class codes.
+
+    ``positive`` is the class that F1, ROC AUC and average precision are about; with ``None`` they
+    are macro-averaged. Macro averages run over the classes that the rows really have.
+    """
+
+    name: str = "balanced_accuracy"
+    positive: int | None = None
+
+    def __post_init__(self) -> None:
+        if self.name not in METRICS:
+            raise InputError(f"Unknown metric {self.name!r}. Choose one of {', '.join(METRICS)}.")
+
+    @property
+    def ranks(self) -> bool:
+        """Whether the metric reads probabilities instead of decisions."""
+        return self.name in ("roc_auc", "average_precision")
+
+    def score(
+        self, truth: NDArray, predictions: Predictions, weights: NDArray | None = None
+    ) -> float:
+        """The score, or NaN where the rows cannot give one (ROC AUC on a single class)."""
+        weights = np.ones(len(truth)) if weights is None else weights
+        return float(self.scores(truth, predictions, weights[None, :])[0])
+
+    def scores(self, truth: NDArray, predictions: Predictions, weights: NDArray) -> NDArray:
+        """One score for each row of ``weights``, which has the shape (n_weightings, n_rows)."""
+        right = truth == predictions.codes
+        if self.name == "accuracy":
+            return _ratio(weights @ right, weights.sum(axis=1))
+        one_class = self.positive is not None and self.name != "balanced_accuracy"
+        classes = np.array([self.positive]) if one_class else np.unique(truth)
+        if len(truth) == 0:
+            return np.full(len(weights), np.nan)
+        member = truth[:, None] == classes
+        if self.ranks:
+            rank = _roc_auc if self.name == "roc_auc" else _average_precision
+            columns = [
+                rank(*_by_score(member[:, i], predictions.probabilities[:, code], weights))
+                for i, code in enumerate(classes)
+            ]
+            return np.mean(columns, axis=0)
+        hits, actual = weights @ (member & right[:, None]), weights @ member
+        if self.name == "balanced_accuracy":
+            return _ratio(hits, actual).mean(axis=1)
+        called = weights @ (predictions.codes[:, None] == classes)
+        return _ratio(2 * hits, actual + called).mean(axis=1)
+
+
+def _ratio(top: NDArray, bottom: NDArray) -> NDArray:
+    return np.divide(top, bottom, out=np.full(top.shape, np.nan), where=bottom > 0)
+
+
+def _by_score(member: NDArray, score: NDArray, weights: NDArray) -> tuple[NDArray, NDArray]:
+    """The positive and the negative weight at each distinct score, highest score first."""
+    levels, level = np.unique(-score, return_inverse=True)
+    rows = np.arange(len(score))
+    ties = sparse.csr_array((np.ones(len(score)), (level, rows)), (len(levels), len(score)))
+    return (ties @ (weights * member).T).T, (ties @ (weights * ~member).T).T
+
+
+def _roc_auc(positive: NDArray, negative: NDArray) -> NDArray:
+    above = positive.cumsum(axis=1) - positive / 2
+    return _ratio((above * negative).sum(axis=1), positive.sum(axis=1) * negative.sum(axis=1))
+
+
+def _average_precision(positive: NDArray, negative: NDArray) -> NDArray:
+    precision = np.nan_to_num(_ratio(positive.cumsum(axis=1), (positive + negative).cumsum(axis=1)))
+    return _ratio((precision * positive).sum(axis=1), positive.sum(axis=1))
