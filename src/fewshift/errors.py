@@ -8,7 +8,7 @@ class FewshiftError(Exception):
 
 
 class InputError(FewshiftError, ValueError):
-    """Wrong usage or unreadable input. Trying again does not help."""
+    """Wrong usage or unreadable input."""
 
     exit_status = 2
 
@@ -17,3 +17,7 @@ class ContractError(FewshiftError):
     """The data broke its contract."""
 
     exit_status = 3
+
+
+class UnavailableError(InputError):
+    """Input that cannot be read just now, such as a database that is down. Flows try again."""
