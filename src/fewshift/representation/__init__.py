@@ -1,0 +1,7 @@
+"""Metric learning, landmark kernels and the weighted map."""
+
+from fewshift.representation._encoder import PrototypeEncoder
+from fewshift.representation._map import WeightedSOM
+from fewshift.representation._metric import ImbalancedMetricLearner
+
+__all__ = ["ImbalancedMetricLearner", "PrototypeEncoder", "WeightedSOM"]

@@ -1,0 +1,179 @@
+"""Coding rows by their closeness to the prototypes of a weighted map."""
+
+import warnings
+from typing import Self
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike, NDArray
+from scipy import sparse
+from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
+from sklearn.utils import Tags, check_random_state
+from sklearn.utils.validation import check_is_fitted
+
+from fewshift.errors import InputError
+from fewshift.representation._axes import principal_axes
+from fewshift.representation._grid import Units, nearest_units
+from fewshift.representation._input import (
+    Rows,
+    blocks,
+    checked_rows,
+    column_moments,
+    require_choice,
+    require_count,
+    require_number,
+)
+from fewshift.representation._map import WeightedSOM, grid_shape
+
+
+class PrototypeEncoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
+    """A representation, learned without labels, in which a linear model needs few of them."""
+
+    def __init__(
+        self,
+        n_components: int = 20,
+        *,
+        shape: tuple[int, int] = (10, 10),
+        scaling: str = "standard",
+        coding: str = "soft",
+        temperature: float = 0.15,
+        pruning: str = "majority",
+        n_epochs: int = 20,
+        random_state: int | np.random.RandomState | None = None,
+    ) -> None:
+        self.n_components = n_components
+        self.shape = shape
+        self.scaling = scaling
+        self.coding = coding
+        self.temperature = temperature
+        self.pruning = pruning
+        self.n_epochs = n_epochs
+        self.random_state = random_state
+
+    def fit(self, X: ArrayLike, y: object = None, transfer_labels: ArrayLike | None = None) -> Self:
+        """Learn the projection and the map from rows (rows, features); ``y`` is ignored.
+
+        ``transfer_labels`` is as long as ``X``. It names the class of rows known to belong to
+        *other* classes than those to be learned later, and is missing (``None`` or NaN)
+        elsewhere. Where nothing is missing, −1 marks the unlabelled rows, as in scikit-learn.
+        """
+        self._check_arguments()
+        rows = checked_rows(self, X, reset=True)
+        codes, classes = _transfer_codes(transfer_labels, rows.shape[0])
+        rng = check_random_state(self.random_state)
+
+        self.mean_, self.projection_ = self._learn_projection(rows, rng)
+        latent = np.vstack([self._latent(rows[block]) for block in self._blocks(rows)])
+        seed = int(rng.randint(2**31 - 1))
+        self.map_ = WeightedSOM(self.shape, n_epochs=self.n_epochs, random_state=seed).fit(latent)
+
+        count = len(self.map_.prototypes_)
+        self.units_, self.unit_labels_ = np.arange(count), [None] * count
+        if classes:
+            hits = nearest_units(latent, Units(self.map_.prototypes_, self.map_.feature_weights_))
+            self.units_, self.unit_labels_ = _prune(hits, codes, classes, count, self.pruning)
+
+        parts = (self._distances(latent[block]) for block in blocks(len(latent), count))
+        gap = sum((d.mean(axis=1) - d.min(axis=1)).sum() for d in parts) / len(latent)
+        self.bandwidth_ = self.temperature * float(gap if gap > 1e-12 else 1)
+        return self
+
+    def transform(self, X: ArrayLike) -> NDArray:
+        """Codes of shape (rows, units kept)."""
+        check_is_fitted(self)
+        rows = checked_rows(self, X, reset=False)
+        result = np.empty((rows.shape[0], len(self.units_)))
+        for block in self._blocks(rows):
+            code = self._distances(self._latent(rows[block]))
+            if self.coding == "soft":
+                code = np.exp((code.min(axis=1, keepdims=True) - code) / (2 * self.bandwidth_))
+                code /= np.linalg.norm(code, axis=1, keepdims=True)
+            result[block] = code
+        return result
+
+    def _learn_projection(self, rows: Rows, rng: np.random.RandomState) -> tuple[NDArray, NDArray]:
+        rows = rows.astype(np.float64, copy=False)
+        mean, variance = column_moments(rows)
+        scale = np.where(variance > 0, variance, np.inf) ** (
+            0.5 if self.scaling == "standard" else 0.25
+        )
+        axes, singular = principal_axes(rows, mean, scale, self.n_components, rng)
+        if len(axes) == 0:
+            return mean, np.zeros((rows.shape[1], 1))
+        power = 1 if self.scaling == "paper" else 0.5
+        return mean, np.ascontiguousarray(axes.T / scale[:, None] / singular**power)
+
+    def _latent(self, rows: Rows) -> NDArray:
+        if sparse.issparse(rows):
+            latent = rows @ self.projection_ - self.mean_ @ self.projection_
+        else:
+            latent = (rows - self.mean_) @ self.projection_
+        if self.scaling != "paper":
+            latent /= np.maximum(np.linalg.norm(latent, axis=1, keepdims=True), 1e-8)
+        return latent
+
+    def _distances(self, latent: NDArray) -> NDArray:
+        prototypes = self.map_.prototypes_[self.units_]
+        distances = latent @ (-2 * prototypes.T)
+        distances += np.square(prototypes).sum(axis=1)
+        distances += np.square(latent).sum(axis=1, keepdims=True)
+        return np.maximum(distances, 0, out=distances)
+
+    def _blocks(self, rows: Rows) -> list[slice]:
+        width = max(self.shape[0] * self.shape[1], 0 if sparse.issparse(rows) else rows.shape[1])
+        return list(blocks(rows.shape[0], width))
+
+    def _check_arguments(self) -> None:
+        grid_shape(self.shape)
+        require_count("n_components", self.n_components)
+        require_count("n_epochs", self.n_epochs)
+        require_number("temperature", self.temperature)
+        require_choice("scaling", self.scaling, "standard", "root", "paper")
+        require_choice("coding", self.coding, "soft", "distance")
+        require_choice("pruning", self.pruning, "majority", "any")
+
+    @property
+    def _n_features_out(self) -> int:
+        return len(self.units_)
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        return tags
+
+
+def _transfer_codes(labels: ArrayLike | None, rows: int) -> tuple[NDArray, list]:
+    """Each row's class number, −1 where it has no label, and the classes as plain values."""
+    if labels is None:
+        return np.full(rows, -1), []
+    values = np.asarray(labels, dtype=object)
+    if values.shape != (rows,):
+        raise InputError(
+            f"transfer_labels has shape {values.shape} but X has {rows} rows: "
+            "give one entry a row, and None where a row has no label."
+        )
+    if not pd.isna(values).any():
+        values = np.where(values == -1, np.array(None), values)
+    codes, classes = pd.factorize(values)
+    plain = (value.item() if isinstance(value, np.generic) else value for value in classes)
+    return codes, [value if isinstance(value, int | float) else str(value) for value in plain]
+
+
+def _prune(
+    hits: NDArray, codes: NDArray, classes: list, count: int, rule: str
+) -> tuple[NDArray, list]:
+    """The units that the labelled rows leave free, and each unit's majority label."""
+    votes = np.zeros((count, len(classes)), dtype=np.int64)
+    np.add.at(votes, (hits[codes >= 0], codes[codes >= 0]), 1)
+    labelled = votes.sum(axis=1)
+    labels = [classes[vote.argmax()] if vote.any() else None for vote in votes]
+    allowed = np.bincount(hits, minlength=count) / 2 if rule == "majority" else 0
+    kept = np.flatnonzero(labelled <= allowed)
+    if len(kept) < 2:
+        warnings.warn(
+            f"Pruning would leave {len(kept)} of {count} units, so all are kept. Add unlabelled "
+            "rows of the classes to be learned, or use a larger map.",
+            stacklevel=3,
+        )
+        kept = np.arange(count)
+    return kept, labels
