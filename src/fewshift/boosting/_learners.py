@@ -1,0 +1,236 @@
+"""Kernels that fit one weak learner h to the residuals r, by minimising Σ weight·exp(−r·h).
+
+``tiles`` is (tiles, features, rows a tile); ``residual`` and ``weight`` are (tiles, rows a tile),
+and the weights sum to one. Rows are float32; parameters and sums across tiles are float64.
+"""
+
+import math
+
+import numpy as np
+from numpy import float32 as f32
+from numpy.typing import NDArray
+
+from fewshift.boosting._vector import accumulate, dot, exp, kernel, project, sincos
+
+_HALVINGS = 12
+_SUFFICIENT_DECREASE = 1e-4
+# A step that gains less than this is lost in the float32 rounding of a loss near 1.
+_RESOLUTION = 1e-6
+
+
+@kernel(reorder=True)
+def cosine_loss(
+    point: NDArray, problem: tuple, penalty: float, gradient: NDArray, scratch: NDArray
+) -> float:
+    """Σ weight·exp(−r·cos(ω·x − b)) + penalty·‖ω‖² at ``point`` = (ω, b), and its gradient."""
+    tiles, residual, weight = problem
+    features = tiles.shape[1]
+    loss = 0.0
+    for j in range(features):
+        loss += penalty * point[j] * point[j]
+        gradient[j] = 2 * penalty * point[j]
+    gradient[features] = 0.0
+    for t in range(len(tiles)):
+        project(tiles[t], point, f32(-point[features]), scratch)
+        total = turn = f32(0)
+        for i in range(len(scratch)):
+            sine, cosine = sincos(scratch[i])
+            term = weight[t, i] * exp(-residual[t, i] * cosine)
+            slope = term * residual[t, i] * sine
+            scratch[i] = slope
+            total += term
+            turn += slope
+        accumulate(tiles[t], scratch, gradient)
+        gradient[features] -= turn
+        loss += total
+    return loss
+
+
+@kernel(reorder=True)
+def landmark_loss(
+    point: NDArray, problem: tuple, frequencies: NDArray, gradient: NDArray, scratch: NDArray
+) -> float:
+    """Σ weight·exp(−r·mean_j cos(ω_j·(z − x))) at ``point`` = z, and its gradient.
+
+    The tiles hold cos ω_j·x and sin ω_j·x in turn. The learner is linear in those, so moving the
+    landmark costs neither a pass over the features nor a cosine a row.
+    """
+    waves, residual, weight = problem
+    count = len(frequencies)
+    mix, pull = np.empty(2 * count), np.empty(2 * count)
+    for j in range(count):
+        angle = dot(frequencies[j], point)
+        mix[2 * j], mix[2 * j + 1] = math.cos(angle) / count, math.sin(angle) / count
+        pull[2 * j] = pull[2 * j + 1] = 0.0
+    loss = 0.0
+    for t in range(len(waves)):
+        project(waves[t], mix, f32(0), scratch)
+        total = f32(0)
+        for i in range(len(scratch)):
+            term = weight[t, i] * exp(-residual[t, i] * scratch[i])
+            scratch[i] = -term * residual[t, i]
+            total += term
+        accumulate(waves[t], scratch, pull)
+        loss += total
+    for k in range(len(point)):
+        gradient[k] = 0.0
+    for j in range(count):
+        slope = mix[2 * j] * pull[2 * j + 1] - mix[2 * j + 1] * pull[2 * j]
+        for k in range(len(point)):
+            gradient[k] += slope * frequencies[j, k]
+    return loss
+
+
+@kernel(inner=True)
+def _loss(
+    point: NDArray,
+    problem: tuple,
+    penalty: float | None,
+    frequencies: NDArray | None,
+    gradient: NDArray,
+    scratch: NDArray,
+) -> float:
+    # Numba cannot cache a function that takes another, but it prunes the branch of a None.
+    loss = 0.0
+    if penalty is not None:
+        loss = cosine_loss(point, problem, penalty, gradient, scratch)
+    if frequencies is not None:
+        loss = landmark_loss(point, problem, frequencies, gradient, scratch)
+    return loss
+
+
+@kernel(inner=True)
+def _descent_direction(
+    gradient: NDArray, moves: NDArray, changes: NDArray, pairs: int, out: NDArray
+) -> None:
+    """The two-loop recursion of L-BFGS; with no history, the unit vector down the gradient."""
+    size = len(out)
+    shares, curvatures = np.empty(pairs), np.empty(pairs)
+    for j in range(size):
+        out[j] = -gradient[j]
+    for back in range(pairs):
+        k = pairs - 1 - back
+        curvatures[k] = dot(moves[k], changes[k])
+        share = shares[k] = dot(moves[k], out) / curvatures[k]
+        for j in range(size):
+            out[j] -= share * changes[k, j]
+    if pairs:
+        scale = curvatures[pairs - 1] / dot(changes[pairs - 1], changes[pairs - 1])
+    else:
+        scale = 1 / (math.sqrt(dot(gradient, gradient)) + 1e-30)
+    for j in range(size):
+        out[j] *= scale
+    for k in range(pairs):
+        share = shares[k] - dot(changes[k], out) / curvatures[k]
+        for j in range(size):
+            out[j] += share * moves[k, j]
+
+
+@kernel(inner=True)
+def _minimise(
+    point: NDArray,
+    problem: tuple,
+    penalty: float | None,
+    frequencies: NDArray | None,
+    steps: int,
+    scratch: NDArray,
+) -> None:
+    """Move ``point`` by at most ``steps`` of L-BFGS with backtracking. The loss never rises."""
+    size = len(point)
+    moves, changes = np.empty((steps, size)), np.empty((steps, size))
+    gradient, direction = np.empty(size), np.empty(size)
+    trial, trial_gradient = np.empty(size), np.empty(size)
+    loss = trial_loss = _loss(point, problem, penalty, frequencies, gradient, scratch)
+    pairs = np.int64(0)
+    for _ in range(steps):
+        _descent_direction(gradient, moves, changes, pairs, direction)
+        slope, length = dot(gradient, direction), 1.0
+        if not slope < -_RESOLUTION:
+            return
+        for _ in range(_HALVINGS):
+            for j in range(size):
+                trial[j] = point[j] + length * direction[j]
+            trial_loss = _loss(trial, problem, penalty, frequencies, trial_gradient, scratch)
+            if trial_loss <= loss + _SUFFICIENT_DECREASE * length * slope:
+                break
+            length *= 0.5
+        if not trial_loss < loss:
+            return
+        for j in range(size):
+            moves[pairs, j] = trial[j] - point[j]
+            changes[pairs, j] = trial_gradient[j] - gradient[j]
+            point[j], gradient[j] = trial[j], trial_gradient[j]
+        # The loss is not convex, and a pair of negative curvature would turn the next step uphill.
+        if dot(moves[pairs], changes[pairs]) > 1e-12:
+            pairs += 1
+        if loss - trial_loss < _RESOLUTION:
+            return
+        loss = trial_loss
+
+
+@kernel(reorder=True)
+def fit_cosine(
+    problem: tuple, frequencies: NDArray, phases: NDArray, penalty: float, steps: int
+) -> None:
+    """Fit h = cos(ω·x − b) in place, from the drawn ω = ``frequencies[0]``; b is ``phases[0]``."""
+    tiles, residual, weight = problem
+    features = tiles.shape[1]
+    scratch, point = np.empty(tiles.shape[2], f32), np.empty(features + 1)
+    for j in range(features):
+        point[j] = frequencies[0, j]
+    along = across = f32(0)
+    for t in range(len(tiles)):
+        project(tiles[t], point, f32(0), scratch)
+        for i in range(len(scratch)):
+            sine, cosine = sincos(scratch[i])
+            along += weight[t, i] * residual[t, i] * cosine
+            across += weight[t, i] * residual[t, i] * sine
+    # This phase minimises the loss to first order in r.
+    point[features] = math.atan2(across, along)
+    if steps:
+        _minimise(point, problem, penalty, None, steps, scratch)
+    for j in range(features):
+        frequencies[0, j] = point[j]
+    phases[0] = point[features]
+
+
+@kernel(reorder=True)
+def fit_landmark(
+    problem: tuple,
+    frequencies: NDArray,
+    phases: NDArray,
+    shares: NDArray,
+    sharpness: float,
+    steps: int,
+) -> None:
+    """Fit h = Σ q_j cos(ω_j·(z − x)): ``phases`` gets ω_j·z, ``shares`` q_j ∝ exp(−sharpness·L_j)."""
+    tiles, residual, weight = problem
+    count, width = len(frequencies), tiles.shape[2]
+    scratch, waves = np.empty(width, f32), np.empty((len(tiles), 2 * count, width), f32)
+    for t in range(len(tiles)):
+        for j in range(count):
+            project(tiles[t], frequencies[j], f32(0), scratch)
+            for i in range(width):
+                waves[t, 2 * j + 1, i], waves[t, 2 * j, i] = sincos(scratch[i])
+    landmark = np.empty(tiles.shape[1])
+    for k in range(len(landmark)):
+        landmark[k] = 0.0
+    _minimise(landmark, (waves, residual, weight), None, frequencies, steps, scratch)
+
+    least = 1e300
+    for j in range(count):
+        phases[j] = dot(frequencies[j], landmark)
+        cosine, sine = f32(math.cos(phases[j])), f32(math.sin(phases[j]))
+        loss = f32(0)
+        for t in range(len(tiles)):
+            for i in range(width):
+                alone = cosine * waves[t, 2 * j, i] + sine * waves[t, 2 * j + 1, i]
+                loss += weight[t, i] * exp(-residual[t, i] * alone)
+        shares[j] = loss
+        least = loss if loss < least else least
+    total = 0.0
+    for j in range(count):
+        shares[j] = math.exp(-sharpness * (shares[j] - least))
+        total += shares[j]
+    for j in range(count):
+        shares[j] /= total

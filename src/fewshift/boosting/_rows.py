@@ -1,0 +1,167 @@
+"""Checked, weighted and standardised training rows, in an order that depends on their values alone."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from numbers import Integral, Real
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+from sklearn.base import BaseEstimator
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import check_array, check_is_fitted, validate_data
+
+from fewshift.errors import InputError
+
+# In standard deviations. It keeps every phase finite, whatever a production row holds.
+STANDARD_LIMIT = 1e4
+_BLOCK_VALUES = 1 << 18
+_FLOATS = [np.float64, np.float32]
+
+
+@dataclass(frozen=True)
+class TrainingRows:
+    """The distinct labelled rows of ``X`` that carry weight.
+
+    Copies of a row are merged and the rest are sorted by a hash. So a fit does not depend on the
+    order of the rows, and a weight of 3 gives exactly the model that three copies give.
+    """
+
+    X: NDArray
+    index: NDArray  # the distinct rows' places in X
+    codes: NDArray  # their places in classes
+    weight: NDArray  # their sample weight times their class weight; sums to one
+    classes: NDArray
+    mean: NDArray
+    scale: NDArray
+    varies: NDArray  # False for a constant column
+
+    def draw_frequencies(
+        self, gamma: float, shape: tuple[int, ...], rng: np.random.Generator
+    ) -> NDArray:
+        """Draws from N(0, 2·gamma/d) over the d columns that vary, and zero on the others."""
+        spread = np.sqrt(2 * gamma / max(self.varies.sum(), 1)) * self.varies
+        return rng.standard_normal((*shape, len(spread))) * spread
+
+
+def training_rows(
+    estimator: BaseEstimator,
+    X: ArrayLike,
+    y: ArrayLike,
+    sample_weight: ArrayLike | None,
+    class_weight: Any,
+) -> TrainingRows:
+    from fewshift.boosting._passes import fingerprint, moments
+
+    try:
+        table, labels = validate_data(estimator, X, y, dtype=_FLOATS, order="C")
+        if labels.dtype.kind not in "biu":
+            check_classification_targets(labels)
+    except ValueError as error:
+        raise InputError(str(error)) from error
+    classes, codes = np.unique(labels, return_inverse=True)
+    given = _sample_weights(sample_weight, len(table))
+    # One compiled kernel then serves writable and read-only input.
+    table = table.view()
+    table.flags.writeable = False
+
+    keys = np.empty(len(table), np.uint64)
+    fingerprint(table, codes, keys)
+    order = np.argsort(keys)
+    order = order[given[order] > 0]
+    keys = keys[order]
+    starts = np.flatnonzero(np.concatenate([[True], keys[1:] != keys[:-1]]))
+    index, weight = order[starts], np.add.reduceat(given[order], starts)
+    codes = codes[index]
+    weight /= weight.max()
+
+    # Squares of values beyond 1e±150 leave the range of a float; a power of two rescales exactly.
+    largest = np.maximum(table.max(axis=0), -table.min(axis=0)).astype(np.float64)
+    unit = np.ldexp(1.0, -np.frexp(largest)[1].clip(-1000, 1000))
+    mean, variance = np.zeros((2, table.shape[1]))
+    moments(table, index, weight, unit, mean, variance)
+    spread = np.sqrt(variance)
+    varies = spread > 8 * np.finfo(np.float64).eps * np.abs(mean)
+
+    weight *= _class_weights(class_weight, classes, np.bincount(codes, weight, len(classes)))[codes]
+    if not (kept := weight > 0).all():
+        index, codes, weight = index[kept], codes[kept], weight[kept]
+    if not len(codes) or codes.min() == codes.max():
+        raise InputError(
+            f"{type(estimator).__name__} needs rows of at least two classes with a weight above "
+            f"zero, but got no more than one class: {classes[codes[:1]].tolist()}."
+        )
+    scale = np.where(varies, spread / unit, 1.0)
+    return TrainingRows(
+        table, index, codes, weight / weight.sum(), classes, mean / unit, scale, varies
+    )
+
+
+def standardise(X: NDArray, mean: NDArray, scale: NDArray) -> NDArray:
+    with np.errstate(over="ignore"):
+        standard = X - mean
+        standard /= scale
+    return standard.clip(-STANDARD_LIMIT, STANDARD_LIMIT, out=standard)
+
+
+def rows_to_score(estimator: BaseEstimator, X: ArrayLike) -> NDArray:
+    check_is_fitted(estimator)
+    try:
+        return validate_data(estimator, X, dtype=_FLOATS, reset=False)
+    except ValueError as error:
+        raise InputError(str(error)) from error
+
+
+def blocks(rows: int, width: int) -> Iterator[slice]:
+    """Runs of rows small enough that ``width`` values a row stay in the processor's cache."""
+    size = max(_BLOCK_VALUES // max(width, 1), 64)
+    return (slice(start, start + size) for start in range(0, rows, size))
+
+
+def require_count(name: str, value: object, least: int = 1) -> None:
+    if not isinstance(value, Integral) or isinstance(value, bool) or int(value) < least:
+        raise InputError(f"{name} must be a whole number of at least {least}, not {value!r}.")
+
+
+def require_number(name: str, value: object, *, zero: bool = False, below: float = np.inf) -> None:
+    number = float(value) if isinstance(value, Real) else np.nan
+    if not (0 < number < below or (zero and number == 0)):
+        limits = ("zero or more" if zero else "above zero") + f" and below {below:g}"
+        raise InputError(f"{name} must be a number {limits}, not {value!r}.")
+
+
+def _sample_weights(sample_weight: ArrayLike | None, rows: int) -> NDArray:
+    if sample_weight is None:
+        return np.ones(rows)
+    if isinstance(sample_weight, Real):
+        sample_weight = np.full(rows, sample_weight)
+    try:
+        weight = check_array(
+            sample_weight, ensure_2d=False, dtype=np.float64, input_name="sample_weight"
+        )
+    except ValueError as error:
+        raise InputError(str(error)) from error
+    if weight.shape != (rows,):
+        raise InputError(f"sample_weight has shape {weight.shape}; give one weight a row ({rows}).")
+    if weight.min() < 0:
+        raise InputError(f"sample_weight holds {weight.min():g}; weights cannot be negative.")
+    if not weight.any():
+        raise InputError("Every sample weight is zero; give some rows a weight above zero.")
+    return weight
+
+
+def _class_weights(class_weight: Any, classes: NDArray, totals: NDArray) -> NDArray:
+    if class_weight is None:
+        return np.ones(len(classes))
+    if isinstance(class_weight, str) and class_weight == "balanced":
+        return 1 / np.where(totals > 0, totals, 1)
+    if not isinstance(class_weight, dict):
+        raise InputError(f"class_weight must be None, 'balanced' or a dict, not {class_weight!r}.")
+    labels = classes.tolist()
+    # A fold may lack a class that the dict names, which is harmless if all the others are named.
+    unknown = [label for label in class_weight if label not in labels]
+    if unknown and any(label not in class_weight for label in labels):
+        raise InputError(f"class_weight names {unknown}, but the classes are {labels}.")
+    for label, value in class_weight.items():
+        require_number(f"class_weight[{label!r}]", value, zero=True)
+    return np.array([class_weight.get(label, 1.0) for label in labels], np.float64)

@@ -1,0 +1,129 @@
+"""Float32 building blocks whose loops compile to vector instructions.
+
+Calls into the C maths library would keep a loop scalar, so the sine, cosine and exponential are
+branch-free polynomials. A *tile* is an array (features, rows): a block of rows, transposed.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numba import njit, types
+from numba.extending import intrinsic
+from numpy import float32 as f32
+from numpy.typing import NDArray
+
+EXP_LIMIT = 40.0
+
+
+def kernel(*, reorder: bool = False, inner: bool = False) -> Callable[[Callable], Any]:
+    """Compile without the GIL.
+
+    ``reorder`` lets sums be taken in any order, which vector loops need. ``inner`` marks a function
+    that is called from kernels alone: it compiles faster without an entry point for Python.
+    """
+    options = {
+        "nogil": True,
+        "error_model": "numpy",
+        "fastmath": {"reassoc", "contract", "nsz", "nnan", "ninf"} if reorder else False,
+        "no_cfunc_wrapper": True,
+        "no_cpython_wrapper": inner,
+    }
+
+    def compile_lazily(function: Callable) -> Any:
+        try:
+            return njit(cache=not inner, **options)(function)
+        except RuntimeError:  # no writable cache folder, as in a read-only container
+            return njit(**options)(function)
+
+    return compile_lazily
+
+
+@intrinsic
+def _power_of_two(_context: Any, _exponent: Any) -> Any:
+    def build(context: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
+        integer = context.get_value_type(types.int32)
+        biased = builder.add(builder.fptosi(arguments[0], integer), integer(127))
+        bits = builder.shl(biased, integer(23))
+        return builder.bitcast(bits, context.get_value_type(types.float32))
+
+    return types.float32(types.float32), build
+
+
+_polynomial = njit(fastmath={"contract", "nsz", "nnan", "ninf"}, forceinline=True)
+
+
+@_polynomial
+def exp(x: f32) -> f32:
+    """The exponential, to a relative 1e-5, of ``x`` clipped to ±EXP_LIMIT."""
+    x = x if x < f32(EXP_LIMIT) else f32(EXP_LIMIT)
+    x = x if x > f32(-EXP_LIMIT) else f32(-EXP_LIMIT)
+    whole = np.rint(x * f32(1.4426950409))
+    t = x - whole * f32(0.6931471806)
+    tail = f32(1 / 6) + t * (f32(1 / 24) + t * (f32(1 / 120) + t * f32(1 / 720)))
+    return (f32(1) + t * (f32(1) + t * (f32(0.5) + t * tail))) * _power_of_two(whole)
+
+
+@_polynomial
+def sincos(x: f32) -> tuple[f32, f32]:
+    """Sine and cosine, to 1e-6 plus the rounding of ``x`` itself."""
+    turns = x * f32(0.5 / np.pi)
+    # Half of the angle lies within ±π/2, where short series suffice and no quadrant is looked up.
+    t = (turns - np.rint(turns)) * f32(np.pi)
+    u = t * t
+    s = f32(8.33302514e-3) + u * (f32(-1.98074187e-4) + u * f32(2.60190307e-6))
+    s = t * (f32(0.999999995) + u * (f32(-0.166666567) + u * s))
+    c = f32(4.16635847e-2) + u * (f32(-1.38537043e-3) + u * f32(2.31539317e-5))
+    c = f32(0.999999953) + u * (f32(-0.499999053) + u * c)
+    return f32(2) * s * c, f32(1) - f32(2) * s * s
+
+
+@kernel(reorder=True, inner=True)
+def project(tile: NDArray, direction: NDArray, start: f32, out: NDArray) -> None:
+    """``out = start + direction @ tile``, four features a pass to spare loads and stores."""
+    features, rows = tile.shape
+    for i in range(rows):
+        out[i] = start
+    whole = features // 4
+    for group in range(whole):
+        j = 4 * group
+        a, b = f32(direction[j]), f32(direction[j + 1])
+        c, d = f32(direction[j + 2]), f32(direction[j + 3])
+        for i in range(rows):
+            out[i] += a * tile[j, i] + b * tile[j + 1, i] + c * tile[j + 2, i] + d * tile[j + 3, i]
+    for j in range(4 * whole, features):
+        a = f32(direction[j])
+        for i in range(rows):
+            out[i] += a * tile[j, i]
+
+
+@kernel(reorder=True, inner=True)
+def accumulate(tile: NDArray, slope: NDArray, out: NDArray) -> None:
+    """``out += tile @ slope``."""
+    features, rows = tile.shape
+    whole = features // 4
+    for group in range(whole):
+        j = 4 * group
+        a = b = c = d = f32(0)
+        for i in range(rows):
+            a += slope[i] * tile[j, i]
+            b += slope[i] * tile[j + 1, i]
+            c += slope[i] * tile[j + 2, i]
+            d += slope[i] * tile[j + 3, i]
+        out[j] += a
+        out[j + 1] += b
+        out[j + 2] += c
+        out[j + 3] += d
+    for j in range(4 * whole, features):
+        a = f32(0)
+        for i in range(rows):
+            a += slope[i] * tile[j, i]
+        out[j] += a
+
+
+@kernel(reorder=True, inner=True)
+def dot(a: NDArray, b: NDArray) -> float:
+    total = 0.0
+    for i in range(len(a)):
+        total += a[i] * b[i]
+    return total
