@@ -1,0 +1,69 @@
+"""Column types and encoding: one set of rules for training, checking, predicting and serving."""
+
+from fewshift.columns._cells import GAPS, LOOSE_GAPS, Locate, class_key
+from fewshift.columns._column import Column
+from fewshift.columns._dates import (
+    as_moments,
+    date_like,
+    date_order,
+    parse_dates,
+    parse_times,
+    unclear_date,
+)
+from fewshift.columns._fingerprints import fingerprint_values
+from fewshift.columns._frames import is_plain, number_blocks, sparse_columns, sparse_frame
+from fewshift.columns._infer import infer_schema
+from fewshift.columns._labels import Labels, encode_labels, match_labels
+from fewshift.columns._names import (
+    KINDS,
+    Roles,
+    counted,
+    find_column,
+    listed,
+    match_column,
+    match_names,
+    name_key,
+    offer,
+    quoted,
+)
+from fewshift.columns._numbers import as_text, decimal_votes, mostly_numbers, parse_numbers
+from fewshift.columns._schema import Encoded, Schema
+
+__all__ = [
+    "GAPS",
+    "KINDS",
+    "LOOSE_GAPS",
+    "Column",
+    "Encoded",
+    "Labels",
+    "Locate",
+    "Roles",
+    "Schema",
+    "as_moments",
+    "as_text",
+    "class_key",
+    "counted",
+    "date_like",
+    "date_order",
+    "decimal_votes",
+    "encode_labels",
+    "find_column",
+    "fingerprint_values",
+    "infer_schema",
+    "is_plain",
+    "listed",
+    "match_column",
+    "match_labels",
+    "match_names",
+    "mostly_numbers",
+    "name_key",
+    "number_blocks",
+    "offer",
+    "parse_dates",
+    "parse_numbers",
+    "parse_times",
+    "quoted",
+    "sparse_columns",
+    "sparse_frame",
+    "unclear_date",
+]

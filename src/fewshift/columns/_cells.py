@@ -1,0 +1,134 @@
+"""What a cell means, whichever format and library delivered it."""
+
+import datetime
+import math
+import re
+import unicodedata
+from collections.abc import Callable
+from decimal import Decimal
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+Locate = Callable[[int], str]
+"""Names the row at a position as its owner sees it, such as "line 7 of scans.csv"."""
+
+# A superset of what pandas.read_csv drops, so that its frames encode like those of our reader.
+GAPS = frozenset(
+    [
+        *("", "NA", "N/A", "n/a", "N.A.", "n.a.", "<NA>", "NaN", "nan", "NAN", "-NaN", "-nan"),
+        *("NaT", "NULL", "null", "Null", "None", "?", "\\N", "#N/A", "#N/A N/A", "#NA", "#NV"),
+        *("#NULL!", "#DIV/0!", "#VALUE!", "#REF!", "#NUM!", "#NAME?"),
+        *("1.#IND", "-1.#IND", "1.#QNAN", "-1.#QNAN"),
+    ]
+)
+# Among numbers, dates and booleans these cannot be a value, as they could among categories.
+LOOSE_GAPS = frozenset(
+    {gap.lower() for gap in GAPS}
+    | {"-", "--", "---", "–", "—", ".", "..", "missing", "nil", "n.a", "(null)", "(blank)"}
+)
+TRUTHS = (("false", "true"), ("no", "yes"), ("n", "y"), ("f", "t"), ("off", "on"))
+_TRUTH = {word: float(value) for pair in (*TRUTHS, "01") for value, word in enumerate(pair)}
+_WHOLE = re.compile(r"([+-]?)0*([0-9]+?)(?:\.0*)?")
+_FRACTION = re.compile(r"[+-]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-][0-9]{1,3})?")
+_MOMENT = re.compile(r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d.*")
+
+
+def is_gap(value: Any) -> bool:
+    return value is None or (pd.api.types.is_scalar(value) and bool(pd.isna(value)))
+
+
+def canonical(value: Any) -> str:
+    """One spelling for a value: 1, 1.0 and " 01" agree, and so do True and "TRUE".
+
+    Fingerprints in stored models rest on this, so what it returns must never change.
+    """
+    if isinstance(value, bytes):
+        value = value.decode("utf-8", "backslashreplace")
+    if isinstance(value, float | np.floating | Decimal):
+        # Through text, so that a float32 meets the decimal that it was written as.
+        number = float(str(value))
+        exact = isinstance(value, Decimal) and number.is_integer()
+        return str(int(value)) if exact else _spell(number)
+    if isinstance(value, datetime.date | np.datetime64):
+        return _spell_moment(pd.Timestamp(value))
+    text = " ".join(str(value).split())
+    if not text.isascii():
+        return unicodedata.normalize("NFC", text)
+    if text[:1].isalpha():
+        return text.lower() if text.lower() in TRUTHS[0] else text
+    if whole := _WHOLE.fullmatch(text):
+        return ("-" if whole[1] == "-" and whole[2] != "0" else "") + whole[2]
+    if _FRACTION.fullmatch(text) and math.isfinite(float(text)):
+        return _spell(float(text))
+    if _MOMENT.fullmatch(text):
+        moment = pd.to_datetime(text, format="ISO8601", errors="coerce")
+        return text if moment is pd.NaT else _spell_moment(moment)
+    return text
+
+
+def _spell(number: float) -> str:
+    return str(int(number)) if number.is_integer() else f"{number:.15g}"
+
+
+def _spell_moment(moment: pd.Timestamp) -> str:
+    if moment.tzinfo is not None:
+        moment = moment.tz_convert(None)
+    return moment.isoformat().removesuffix("T00:00:00")
+
+
+def class_key(value: Any) -> str:
+    """The form in which two spellings of one class, or of one category, are equal."""
+    return canonical(value).casefold()
+
+
+def distinct(series: pd.Series) -> tuple[np.ndarray, list[Any]]:
+    """A code for each row, -1 where it is null, and the value behind each code."""
+    if series.dtype == object:
+        series = pd.Series([_hashable(value) for value in series.to_numpy()], dtype=object)
+    codes, values = pd.factorize(series.array)
+    if getattr(values.dtype, "kind", "") == "f":
+        return codes, list(np.asarray(values))  # tolist() would widen a float32
+    return codes, [bool(v) if isinstance(v, _Truth) else v for v in values.tolist()]
+
+
+class _Truth(str):
+    """Stands in for a boolean among objects, where True would be taken for 1."""
+
+    def __bool__(self) -> bool:
+        return self == "\0True"
+
+
+def _hashable(value: Any) -> Any:
+    if isinstance(value, bool | np.bool_):
+        return _Truth(f"\0{value}")
+    return str(value) if isinstance(value, list | dict | set | np.ndarray) else value
+
+
+def spread(codes: np.ndarray, values: Any, gap: Any, dtype: Any = np.float64) -> np.ndarray:
+    """Per-row values from per-code values."""
+    return np.append(np.asarray(values, dtype=dtype), np.asarray([gap], dtype=dtype))[codes]
+
+
+def category_keys(series: pd.Series) -> tuple[np.ndarray, list[Any], list[str | None]]:
+    """Row codes, and for each code its value and its key, which is None for a gap."""
+    codes, values = distinct(series)
+    keys = [None if isinstance(v, str) and v.strip() in GAPS else class_key(v) for v in values]
+    return codes, values, keys
+
+
+def parse_booleans(series: pd.Series) -> tuple[np.ndarray, np.ndarray]:
+    """0, 1 or NaN for each row, and a mask of the rows that hold something else."""
+    codes, values = distinct(series)
+    keys = [class_key(value) for value in values]
+    wrong = [key not in _TRUTH and key not in LOOSE_GAPS for key in keys]
+    numbers = [_TRUTH.get(key, np.nan) for key in keys]
+    return spread(codes, numbers, np.nan), spread(codes, wrong, False, bool)
+
+
+def row_namer(rows: pd.DataFrame | pd.Series) -> Locate:
+    """Counts rows from 1, by the index where that is a count, as in a stream of batches."""
+    index = rows.index
+    first = index.start if isinstance(index, pd.RangeIndex) and index.step == 1 else 0
+    return lambda position: f"row {first + position + 1:,}"

@@ -1,0 +1,51 @@
+"""Find a column that gives the label away."""
+
+import numpy as np
+import pandas as pd
+
+from fewshift.columns._names import listed
+from fewshift.columns._schema import Schema
+
+_ROWS = 2_000
+_ACCURACY = 0.99
+_CHANCE = 1e-4
+
+
+def leak_notes(schema: Schema, frame: pd.DataFrame, labels: np.ndarray) -> list[str]:
+    """Warn of each column that by itself sorts the rows into their classes.
+
+    Rows are ordered by the column, ties at random. If the classes then stand in a few long runs,
+    far fewer than shuffled labels would give, the column determines the label.
+    """
+    known = np.flatnonzero(labels >= 0)
+    classes = np.unique(labels[known])
+    if len(classes) < 2 or len(known) < 20:
+        return []
+    random = np.random.default_rng(0)
+    share = max(2, _ROWS // len(classes))
+    some = [random.permutation(known[labels[known] == code])[:share] for code in classes]
+    rows = random.permutation(np.concatenate(some))
+    codes = labels[rows]
+    features = schema.encode(frame.iloc[rows]).values
+    keys, start = np.empty((len(schema.columns), len(rows)), np.float32), 0
+    for key, column in zip(keys, schema.columns, strict=True):
+        width = len(column.feature_names)
+        key[:] = features[:, start : start + width] @ np.arange(1, width + 1, dtype=np.float32)
+        start += width
+    order = np.argsort(keys, axis=1, kind="stable")
+    breaks = np.diff(codes[order], axis=1) != 0
+    # A pure category may stand anywhere in the order, so breaks between categories are free.
+    steps = np.diff(np.nan_to_num(np.take_along_axis(keys, order, axis=1), nan=3e38), axis=1) != 0
+    few = steps.sum(axis=1) < len(rows) / 10
+    faults = np.where(few, (breaks & ~steps).sum(axis=1), breaks.sum(axis=1) - (len(classes) - 1))
+    shares = np.array([len(its) for its in some]) / len(rows)
+    expected = len(rows) * (1 - (shares**2).sum())
+    # About the chance that shuffled labels would do as well in any of the columns.
+    beyond_luck = len(schema.columns) * np.exp(-expected) < _CHANCE
+    leaks = np.flatnonzero(beyond_luck & (faults <= 4 * (1 - _ACCURACY) * expected))
+    if not len(leaks):
+        return []
+    return [
+        f"{listed(schema.names[index] for index in leaks)} alone gives the label away. If it is "
+        "not known when a prediction is due, leave it out with --ignore."
+    ]

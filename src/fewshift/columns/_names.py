@@ -1,0 +1,130 @@
+"""Column names, and the roles that a job gives them."""
+
+import difflib
+import unicodedata
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import pandas as pd
+
+from fewshift.errors import InputError
+
+KINDS = ("number", "boolean", "category", "date")
+# The column that `fewshift suggest` adds to the rows that come back with labels.
+SUGGESTED = "selection_weight"
+
+
+@dataclass(frozen=True)
+class Roles:
+    """The columns that are not features, and the kinds that the job forces on features."""
+
+    label: str | None = None
+    id: str | None = None
+    group: str | None = None
+    time: str | None = None
+    ignore: tuple[str, ...] = ()
+    types: Mapping[str, str] = field(default_factory=dict, hash=False)
+
+    def __post_init__(self) -> None:
+        ignore = (self.ignore,) if isinstance(self.ignore, str) else tuple(self.ignore or ())
+        object.__setattr__(self, "ignore", ignore)
+        object.__setattr__(self, "types", dict(self.types or {}))
+        for name, kind in self.types.items():
+            if kind not in KINDS:
+                raise InputError(
+                    f"`types` makes column {name!r} a {kind!r}. Use one of {', '.join(KINDS)}."
+                )
+
+    @property
+    def reserved(self) -> tuple[str, ...]:
+        """Every name that is not a feature."""
+        named = (self.label, self.id, self.group, self.time, *self.ignore, SUGGESTED)
+        return tuple(name for name in named if name is not None)
+
+    def resolve(self, frame: pd.DataFrame, origin: str = "the table") -> "Roles":
+        """These roles as the frame spells them. A name that the frame lacks is an error."""
+        single = {key: getattr(self, key) for key in ("label", "id", "group", "time")}
+        return replace(
+            self,
+            **{key: find_column(frame, name, origin) for key, name in single.items() if name},
+            ignore=tuple(find_column(frame, name, origin) for name in self.ignore),
+            types={find_column(frame, name, origin): kind for name, kind in self.types.items()},
+        )
+
+
+def name_key(name: object) -> str:
+    """A name without what people do not see as a difference: case, spaces, composed accents."""
+    text = str(name)
+    if not text.isascii():
+        text = unicodedata.normalize("NFC", text).replace("\ufeff", "").replace("\u200b", "")
+    return " ".join(text.split()).casefold()
+
+
+def match_names(wanted: Sequence[object], present: Iterable[object]) -> list[int | None]:
+    """The position of each wanted name, or None. A loose match must be the only one."""
+    names = [str(name) for name in present]
+    exact = {name: position for position, name in enumerate(names)}
+    found = [exact.get(str(name)) for name in wanted]
+    if len(exact) < len(names):
+        repeated = {name for position, name in enumerate(names) if exact[name] != position}
+        if twice := [name for name in wanted if str(name) in repeated]:
+            raise InputError(f"More than one column is named {listed(twice)}. Rename one of them.")
+    if None in found:
+        taken = set(found)
+        loose = defaultdict(list)
+        for position, name in enumerate(names):
+            if position not in taken:
+                loose[name_key(name)].append(position)
+        askers = defaultdict(list)
+        for index, place in enumerate(found):
+            if place is None:
+                askers[name_key(wanted[index])].append(index)
+        for key, indices in askers.items():
+            if len(loose[key]) == 1 and len({str(wanted[index]) for index in indices}) == 1:
+                for index in indices:
+                    found[index] = loose[key][0]
+    return found
+
+
+def match_column(frame: pd.DataFrame, name: str | None) -> Any:
+    """The frame's own spelling of a name, or None."""
+    if name is None:
+        return None
+    (position,) = match_names([name], frame.columns.tolist())
+    return None if position is None else frame.columns[position]
+
+
+def find_column(frame: pd.DataFrame, name: str, origin: str = "the table") -> Any:
+    """The frame's own spelling of a name, or an error that offers close matches."""
+    found = match_column(frame, name)
+    if found is None:
+        raise InputError(f"There is no column {name!r} in {origin}. {offer(name, frame.columns)}")
+    return found
+
+
+def offer(name: str, present: Iterable[object]) -> str:
+    """A sentence with the names that the user may have meant."""
+    names = [str(other) for other in present]
+    keys = difflib.get_close_matches(name_key(name), {name_key(other) for other in names})
+    close = [other for key in keys for other in names if name_key(other) == key]
+    if close:
+        return f"Did you mean {' or '.join(map(repr, close))}?"
+    return f"The columns are {listed(names, 12)}." if names else "It has no columns."
+
+
+def listed(values: Iterable[object], most: int = 5) -> str:
+    """The first few values, quoted, for a message."""
+    values = list(values)
+    shown = ", ".join(quoted(value) for value in values[:most])
+    return shown if len(values) <= most else f"{shown} and {len(values) - most:,} more"
+
+
+def quoted(value: object) -> str:
+    text = str(value)
+    return repr(text if len(text) <= 80 else text[:77] + "...")
+
+
+def counted(count: int, noun: str, plural: str | None = None) -> str:
+    return f"{count:,} {noun if count == 1 else plural or noun + 's'}"

@@ -1,0 +1,112 @@
+"""Numbers as people write them: 1,234.5 or 1.234,5, 12 %, $5, (3.2)."""
+
+from decimal import Decimal
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from fewshift.columns._cells import LOOSE_GAPS
+
+_LOOSE_GAPS = pa.array(sorted(LOOSE_GAPS), pa.large_string())
+_PLAIN = r"^[+-]?(([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]+)?|(?i:inf|infinity))$"
+_SPACES = " '’\u00a0\u202f\u2009"
+_NUMERIC_OBJECTS = {"floating", "integer", "mixed-integer-float", "boolean", "decimal", "empty"}
+
+
+def as_text(series: pd.Series) -> pa.Array:
+    """The cells as trimmed text, null where they spell a gap."""
+    if not isinstance(series.dtype, pd.StringDtype):
+        series = series.astype(object).astype("str")
+    text = pa.array(series.array, from_pandas=True).cast(pa.large_string())
+    if isinstance(text, pa.ChunkedArray):
+        text = text.combine_chunks()
+    text = pc.utf8_trim_whitespace(text)
+    return pc.if_else(pc.is_in(pc.utf8_lower(text), _LOOSE_GAPS), None, text)
+
+
+def mask(flags: pa.Array) -> np.ndarray:
+    return flags.fill_null(False).to_numpy(zero_copy_only=False)
+
+
+def parse_numbers(
+    series: pd.Series, decimal: str | None = ".", thousands: str | None = None
+) -> tuple[np.ndarray, np.ndarray]:
+    """A float64 for each row, NaN for gaps, and a mask of the rows that are not numbers.
+
+    With ``decimal=None`` each cell must settle the mark by itself, as 1,5 does and 1,500 does not.
+    """
+    fine = np.zeros(len(series), bool)
+    if series.dtype.kind in "fiub":
+        return series.to_numpy(np.float64, na_value=np.nan), fine
+    if series.dtype == object:
+        cells = series.to_numpy()
+        if pd.api.types.infer_dtype(cells, skipna=True) in _NUMERIC_OBJECTS:
+            return np.where(pd.isna(cells), np.nan, cells).astype(np.float64), fine
+        typed = np.array([isinstance(v, int | float | Decimal | np.number) for v in cells], bool)
+        if typed.any():  # real numbers among text are not subject to its decimal mark
+            numbers = np.empty(len(cells))
+            numbers[typed] = cells[typed].astype(np.float64)
+            numbers[~typed], fine[~typed] = parse_numbers(series[~typed], decimal, thousands)
+            return numbers, fine
+    text = as_text(series)
+    numbers = text_numbers(text, decimal or ".", thousands)
+    wrong = np.isnan(numbers) & mask(text.is_valid())
+    if decimal is None and pc.any(pc.match_substring(text, ",")).as_py():
+        commas = mask(pc.match_substring(text, ","))
+        other = text_numbers(text, ",")
+        torn = commas & ~np.isnan(numbers) & ~np.isnan(other)
+        numbers = np.where(torn, np.nan, np.where(wrong & commas, other, numbers))
+        wrong = np.isnan(numbers) & mask(text.is_valid())
+    return numbers, wrong
+
+
+def text_numbers(text: pa.Array, decimal: str = ".", thousands: str | None = None) -> np.ndarray:
+    """Trimmed text as float64, NaN where it is not a number with this decimal mark."""
+    if decimal == "." and thousands != ".":
+        try:
+            return pc.cast(text, pa.float64()).to_numpy(zero_copy_only=False)
+        except pa.ArrowInvalid:
+            pass
+    text = pc.replace_substring(text, "−", "-")
+    text = pc.replace_substring_regex(
+        text, r"^([+-]?)[$€£¥₹][\s\x{a0}]*|[\s\x{a0}]*[$€£¥₹]$", r"\1"
+    )
+    text = pc.replace_substring_regex(text, r"^\([$€£¥₹]?([0-9].*)\)$", r"-\1")
+    text = pc.replace_substring_regex(text, r"^([0-9]*[.,]?[0-9.,]*[0-9])-$", r"-\1")
+    percent = mask(pc.ends_with(text, "%"))
+    if percent.any():
+        text = pc.replace_substring_regex(text, r"[\s\x{a0}\x{202f}]*%$", "")
+    marks = (thousands or ("," if decimal == "." else ".")) + _SPACES
+    # Groups of two before the last are the Indian lakh and crore.
+    grouped = rf"^[+-]?[1-9][0-9]{{0,2}}(([{marks}][0-9]{{3}})*|(,[0-9]{{2}})+)[{marks}][0-9]{{3}}"
+    is_grouped = pc.match_substring_regex(text, rf"{grouped}([{decimal}][0-9]*)?$")
+    if pc.any(is_grouped).as_py():
+        text = pc.if_else(is_grouped, pc.replace_substring_regex(text, f"[{marks}]", ""), text)
+    if decimal == ",":
+        text = pc.if_else(pc.match_substring(text, "."), None, pc.replace_substring(text, ",", "."))
+    text = pc.if_else(pc.match_substring_regex(text, _PLAIN), text, None)
+    numbers = pc.cast(text, pa.float64()).to_numpy(zero_copy_only=False)
+    return np.where(percent, numbers / 100, numbers)
+
+
+def decimal_votes(text: pa.Array) -> tuple[int, int, np.ndarray]:
+    """How many cells are numbers only with a point, only with a comma, and which fit either."""
+    point, comma = text_numbers(text, "."), text_numbers(text, ",")
+    by_point, by_comma = ~np.isnan(point), ~np.isnan(comma)
+    torn = by_point & by_comma & (point != comma)
+    return int((by_point & ~by_comma).sum()), int((by_comma & ~by_point).sum()), torn
+
+
+def mostly_numbers(numbers: np.ndarray, words: np.ndarray) -> bool:
+    """Whether the words are strays in a number column, and not categories like 1, 2, "more"."""
+    numbers = numbers[~np.isnan(numbers)]
+    total = len(numbers) + len(words)
+    if len(numbers) < max(1, len(words)):
+        return False
+    if len(words) <= max(1, 0.02 * total) and len(numbers) >= 2 * len(words):
+        return True
+    if not np.all(numbers == np.round(numbers)):
+        return len(np.unique(numbers)) > 5
+    return len(np.unique(numbers)) > 20 and len(set(words.tolist())) <= 5

@@ -1,0 +1,324 @@
+"""The columns that a model was trained on, and the one way from a raw table to its features."""
+
+from collections import Counter
+from collections.abc import Collection, Mapping
+from dataclasses import MISSING, dataclass, field, fields
+from functools import cached_property
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy.sparse import csr_matrix, issparse
+
+from fewshift.columns._cells import Locate, category_keys, row_namer, spread
+from fewshift.columns._column import Column
+from fewshift.columns._fingerprints import cell_terms, hash_texts, mix, number_words
+from fewshift.columns._frames import as_matrix, is_plain, number_blocks, sparse_columns
+from fewshift.columns._names import counted, listed, match_names, name_key, offer
+from fewshift.errors import InputError
+
+FORMAT = 1
+
+
+@dataclass(frozen=True)
+class Encoded:
+    """Features as float32 (rows, features) with NaN for gaps, CSR for sparse input."""
+
+    values: Any
+    notes: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class _Layout:
+    """Where a table has each of the schema's columns, -1 where it lacks one."""
+
+    positions: np.ndarray
+    notes: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Schema:
+    """Plain data that encodes each row by itself.
+
+    ``inputs`` are the training table's columns without the roles, in order: an array is read by
+    them. ``set_aside`` pairs those that are not among ``columns`` with the reason. ``reserved``
+    are the role columns, which a table may have without remark. ``named`` is False when training
+    had no column names. ``notes`` tell what inference did, and are not stored.
+    """
+
+    columns: tuple[Column, ...]
+    inputs: tuple[str, ...]
+    set_aside: tuple[tuple[str, str], ...] = ()
+    reserved: tuple[str, ...] = ()
+    named: bool = True
+    sparse: bool = False
+    notes: tuple[str, ...] = field(default=(), compare=False)
+
+    def to_dict(self) -> dict[str, Any]:
+        defaults = [(f.name, f.default) for f in fields(Column)]
+        return {
+            "format": FORMAT,
+            "columns": [
+                {
+                    key: list(value) if isinstance(value, tuple) else value
+                    for key, default in defaults
+                    if (value := getattr(column, key)) != default or default is MISSING
+                }
+                for column in self.columns
+            ],
+            "inputs": list(self.inputs),
+            "set_aside": [list(pair) for pair in self.set_aside],
+            "reserved": list(self.reserved),
+            "named": self.named,
+            "sparse": self.sparse,
+        }
+
+    @classmethod
+    def from_dict(cls, data: Mapping[str, Any]) -> "Schema":
+        if data["format"] > FORMAT:
+            raise InputError(
+                f"This model's columns are stored in format {data['format']}, and this fewshift "
+                f"reads up to format {FORMAT}. Upgrade fewshift."
+            )
+        columns: list[dict[str, Any]] = [
+            {key: tuple(value) if isinstance(value, list) else value for key, value in its.items()}
+            for its in data["columns"]
+        ]
+        return cls(
+            tuple(Column(**column) for column in columns),
+            tuple(data["inputs"]),
+            tuple((name, reason) for name, reason in data["set_aside"]),
+            tuple(data["reserved"]),
+            data["named"],
+            data["sparse"],
+        )
+
+    @cached_property
+    def names(self) -> tuple[str, ...]:
+        """The names of the feature columns."""
+        return tuple(column.name for column in self.columns)
+
+    @cached_property
+    def feature_names(self) -> tuple[str, ...]:
+        return tuple(name for column in self.columns for name in column.feature_names)
+
+    @cached_property
+    def feature_columns(self) -> tuple[str, ...]:
+        """The input column behind each feature."""
+        return tuple(column.name for column in self.columns for _ in column.feature_names)
+
+    @cached_property
+    def indicators(self) -> np.ndarray:
+        """A mask of the features that are 0 or 1: booleans and categories."""
+        flags = [column.kind in ("boolean", "category") for column in self.columns]
+        return np.repeat(np.array(flags, bool), np.diff(self._starts))
+
+    @cached_property
+    def _starts(self) -> np.ndarray:
+        return np.cumsum([0, *(len(column.feature_names) for column in self.columns)])
+
+    @cached_property
+    def _offsets(self) -> np.ndarray:
+        return np.array([column.offset for column in self.columns])
+
+    @cached_property
+    def _is_number(self) -> np.ndarray:
+        return np.array([column.kind == "number" for column in self.columns], bool)
+
+    @cached_property
+    def _layouts(self) -> dict[tuple, _Layout]:
+        return {}
+
+    def encode(
+        self, rows: Any, needed: Collection[str] | None = None, locate: Locate | None = None
+    ) -> Encoded:
+        """Encode a DataFrame, array or sparse matrix.
+
+        ``needed`` names the input columns that the model uses. The others may be absent or hold
+        anything, and their features are NaN where they cannot be read.
+        """
+        rows, layout, plain, thin, other = self._prepare(rows, needed)
+        if len(thin):
+            matrix = self._sparse(rows, layout.positions, thin)
+            if not len(plain) + len(other):
+                return Encoded(self._encode_sparse(matrix, thin), layout.notes)
+        values = np.full((rows.shape[0], self._starts[-1]), np.nan, np.float32)
+        if self.sparse:
+            values[:, self._starts[:-1][layout.positions < 0]] = 0
+        unseen: dict[str, Counter] = {}
+        with np.errstate(over="ignore"):
+            if len(thin):
+                values[:, self._starts[thin]] = matrix.toarray() - self._offsets[thin]
+            if len(plain):
+                slots = self._starts[plain]
+                run = slots[-1] - slots[0] + 1 == len(slots)
+                into = slice(slots[0], slots[-1] + 1) if run else slots
+                offsets = self._offsets[plain]
+                for span, block in number_blocks(rows, layout.positions[plain]):
+                    values[span, into] = block - offsets if offsets.any() else block
+            for index in other:
+                column, cells = self.columns[index], _cells(rows, layout.positions[index])
+                parsed, wrong = column.parse(cells)
+                if wrong.any() and (needed is None or column.name in needed):
+                    if column.kind in ("number", "date"):
+                        raise column.refusal(cells, wrong, locate or row_namer(cells))
+                    unseen[column.name] = Counter(map(str, cells[wrong].tolist()))
+                start, end = self._starts[index : index + 2]
+                if column.kind == "category":
+                    values[:, start:end] = parsed[:, None] == np.arange(end - start)
+                    values[np.isnan(parsed), start:end] = np.nan
+                else:
+                    values[:, start] = parsed - column.offset
+        notes = [*layout.notes, *self._gap_notes(values, layout.positions, needed, unseen)]
+        if unseen:
+            cells_ = counted(sum(its.total() for its in unseen.values()), "cell")
+            some = (f"{listed(its, 3)} in {name!r}" for name, its in list(unseen.items())[:5])
+            notes.append(f"Unseen categories in {cells_}: {'; '.join(some)}.")
+        return Encoded(values, tuple(notes))
+
+    def fingerprints(self, rows: Any, needed: Collection[str] | None = None) -> np.ndarray:
+        """A uint64 for each row, from the names and canonical values of its feature columns.
+
+        Numbers count as float32, and dates to the second. With ``needed``, only those columns do.
+        """
+        rows, layout, *groups = self._prepare(rows, needed)
+        counts = np.array([needed is None or name in needed for name in self.names], bool)
+        plain, thin, other = (group[counts[group]] for group in groups)
+        salts = hash_texts(name_key(name) for name in self.names)
+        sums = np.zeros(rows.shape[0], np.uint64)
+        if len(plain):
+            for span, block in number_blocks(rows, layout.positions[plain]):
+                sums[span] += cell_terms(number_words(block), salts[plain]).sum(axis=1)
+        if len(thin):
+            matrix = self._sparse(rows, layout.positions, thin)
+            terms = cell_terms(number_words(matrix.data), salts[thin][matrix.indices])
+            running = np.concatenate([np.zeros(1, np.uint64), np.cumsum(terms)])
+            sums += np.diff(running[matrix.indptr])
+        for index in other:
+            column, cells = self.columns[index], _cells(rows, layout.positions[index])
+            if column.kind == "category":
+                codes, _, keys = category_keys(cells)
+                hashes = hash_texts([*(key or "" for key in keys), ""])
+                words = spread(codes, hashes[:-1], hashes[-1], np.uint64)
+            elif column.kind == "date":
+                seconds = np.nan_to_num(column.parse(cells)[0], nan=-(2.0**62))
+                words = np.round(seconds).astype(np.int64).view(np.uint64)
+            else:
+                words = number_words(column.parse(cells)[0])
+            sums += cell_terms(words, salts[index])
+        return mix(sums)
+
+    def _prepare(
+        self, rows: Any, needed: Collection[str] | None
+    ) -> tuple[Any, _Layout, np.ndarray, np.ndarray, np.ndarray]:
+        """The table, its layout, and our columns that it holds as plain, sparse and other cells."""
+        if isinstance(rows, pd.DataFrame):
+            layout = self._layout(tuple(rows.columns.tolist()))
+            dtypes = rows.dtypes.tolist()
+            is_thin = np.array([*(isinstance(d, pd.SparseDtype) for d in dtypes), False])
+            is_flat = np.array([*(is_plain(dtype) for dtype in dtypes), False])
+            thin, flat = is_thin[layout.positions], is_flat[layout.positions]
+        else:
+            rows = as_matrix(rows)
+            if rows.shape[1] != len(self.inputs):
+                raise InputError(
+                    f"X has {rows.shape[1]} features, but the model is expecting "
+                    f"{len(self.inputs)} features as input: {listed(self.inputs)}."
+                )
+            layout = self._layout(self.inputs)
+            thin = np.full(len(self.columns), issparse(rows))
+            flat = ~thin & is_plain(rows.dtype)
+        present = layout.positions >= 0
+        # A sparse file does not list the columns in which all its rows are zero.
+        if not present.all() and not (self.sparse and thin.any()):
+            absent = [self.names[index] for index in np.flatnonzero(~present)]
+            if lacking := [name for name in absent if needed is None or name in needed]:
+                spare = set(range(rows.shape[1])) - set(layout.positions.tolist())
+                hint = offer(lacking[0], rows.columns[sorted(spare)]) if spare else ""
+                raise InputError(
+                    f"The model needs {'the column' if len(lacking) == 1 else 'the columns'} "
+                    f"{listed(lacking, 10)}, which the table lacks. "
+                    + (hint if hint.startswith("Did") else "Add it, with gaps if need be.")
+                )
+        plain, thin = flat & self._is_number, thin & self._is_number
+        other = present & ~plain & ~thin
+        return rows, layout, np.flatnonzero(plain), np.flatnonzero(thin), np.flatnonzero(other)
+
+    def _layout(self, header: tuple) -> _Layout:
+        if (layout := self._layouts.get(header)) is not None:
+            return layout
+        unnamed = not self.named or header == tuple(range(len(header)))
+        found = match_names(self.names, header)
+        if unnamed and len(header) == len(self.inputs) and set(found) == {None}:
+            return self._layout(self.inputs)
+        places = [place for place in found if place is not None]
+        known = {name_key(name) for name in (*self.inputs, *self.reserved)}
+        notes = []
+        if extra := [name for name in header if name_key(name) not in known]:
+            notes.append(f"{counted(len(extra), 'extra column')} ignored: {listed(extra)}.")
+        if any(before > after for before, after in pairwise(places)):
+            moved = sum(a != b for a, b in zip(places, sorted(places), strict=True))
+            notes.append(f"{counted(moved, 'column')} in another order, matched by name.")
+        if len(self._layouts) >= 16:  # callers of a server choose the headers
+            self._layouts.clear()
+        positions = np.array([-1 if place is None else place for place in found], np.int64)
+        layout = self._layouts[header] = _Layout(positions, tuple(notes))
+        return layout
+
+    def _sparse(self, rows: Any, positions: np.ndarray, thin: np.ndarray) -> csr_matrix:
+        if isinstance(rows, pd.DataFrame):
+            return sparse_columns(rows, positions[thin].tolist())
+        matrix = rows.copy() if len(thin) == rows.shape[1] else rows[:, positions[thin]]
+        matrix.sum_duplicates()
+        return matrix
+
+    def _encode_sparse(self, matrix: csr_matrix, thin: np.ndarray) -> csr_matrix:
+        if self._offsets[thin].any():
+            matrix = csr_matrix(matrix.toarray() - self._offsets[thin])
+        with np.errstate(over="ignore"):
+            data = matrix.data.astype(np.float32)
+        data[np.isinf(data)] = np.nan
+        slots = self._starts[thin].astype(matrix.indices.dtype)[matrix.indices]
+        return csr_matrix((data, slots, matrix.indptr), (matrix.shape[0], self._starts[-1]))
+
+    def _gap_notes(
+        self,
+        values: np.ndarray,
+        positions: np.ndarray,
+        needed: Collection[str] | None,
+        unseen: Mapping[str, Counter],
+    ) -> list[str]:
+        """Count the gaps, and make a gap of what is infinite."""
+        if np.isfinite(values).all():
+            return []
+        notes = []
+        if (infinite := np.isinf(values)).any():
+            names = dict.fromkeys(np.array(self.feature_columns)[infinite.any(axis=0)])
+            cells = counted(int(infinite.sum()), "infinite or huge value")
+            notes.append(f"{cells} taken as missing, in {listed(names)}.")
+        counts = np.isnan(values).sum(axis=0)[self._starts[:-1]]
+        values[infinite] = np.nan
+        gaps = {}
+        for index in np.flatnonzero((counts > 0) & (positions >= 0)):
+            name, count = self.names[index], int(counts[index])
+            if self.columns[index].kind == "boolean" and name in unseen:
+                count -= unseen[name].total()
+            if count and (needed is None or name in needed):
+                gaps[name] = count
+        empty = [name for name, count in gaps.items() if count == len(values)]
+        if empty:
+            notes.append(f"{counted(len(empty), 'column')} with no value at all: {listed(empty)}.")
+        if some := {name: count for name, count in gaps.items() if count < len(values)}:
+            cells, columns = counted(sum(some.values()), "gap"), counted(len(some), "column")
+            notes.append(f"{cells} in {columns}: {listed(some)}.")
+        return notes
+
+
+def _cells(rows: Any, position: int) -> pd.Series:
+    if isinstance(rows, pd.DataFrame):
+        cells = rows.iloc[:, position]
+        return cells.sparse.to_dense() if isinstance(cells.dtype, pd.SparseDtype) else cells
+    if issparse(rows):
+        return pd.Series(rows[:, [position]].toarray()[:, 0])
+    return pd.Series(rows[:, position], dtype=object if rows.dtype.kind in "OSU" else None)
