@@ -1,0 +1,22 @@
+"""Transport ranking, shift diagnosis and domain adapters."""
+
+from fewshift.shift._barycentres import TransportAdapter
+from fewshift.shift._diagnosis import diagnose_shift
+from fewshift.shift._findings import FeatureShift, ShiftDiagnosis
+from fewshift.shift._linear import CoralAdapter, SubspaceAdapter, TransferComponentAdapter
+from fewshift.shift._profile import Departure, Profile
+from fewshift.shift._selector import TransportFeatureSelector, best_features
+
+__all__ = [
+    "CoralAdapter",
+    "Departure",
+    "FeatureShift",
+    "Profile",
+    "ShiftDiagnosis",
+    "SubspaceAdapter",
+    "TransferComponentAdapter",
+    "TransportAdapter",
+    "TransportFeatureSelector",
+    "best_features",
+    "diagnose_shift",
+]

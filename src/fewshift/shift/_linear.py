@@ -1,0 +1,238 @@
+"""Adapters that are linear maps: CORAL, subspace alignment and transfer components."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import linalg
+from sklearn.base import ClassNamePrefixFeaturesOutMixin, OneToOneFeatureMixin
+
+from fewshift.shift._adapter import Adapter, check_count, check_strength
+from fewshift.shift._tables import dense, generator, some_rows
+
+_MOST_CELLS = 10_000_000
+_LARGEST_EIGENPROBLEM = 2048
+
+
+class CoralAdapter(OneToOneFeatureMixin, Adapter):
+    """Give the source the target's mean and covariance (CORAL).
+
+    A source row x becomes (x − μₛ)(Cₛ + λI)^(−½)(Cₜ + λI)^½ + μₜ; target rows stay as they are.
+    Use it on standardised features whose correlations have changed. The roots are kept as principal
+    axes, so no d × d matrix is formed when features outnumber rows.
+
+    Sun, Feng and Saenko, "Return of frustratingly easy domain adaptation", 2016.
+
+    Parameters
+    ----------
+    regularization : float
+        λ, in the features' squared units.
+    random_state : int, RandomState or None
+        Seeds the sample that a large table's covariance is taken from.
+
+    Attributes
+    ----------
+    source_mean_, target_mean_ : ndarray of shape (n_features_in_,)
+    source_axes_, target_axes_ : ndarray of shape (rank, n_features_in_)
+        The principal axes of each domain; empty without a target.
+    source_gains_, target_gains_ : ndarray of shape (rank,)
+        The factor by which whitening, and then recolouring, stretches each axis.
+    """
+
+    def __init__(self, *, regularization: float = 1.0, random_state: Any = 0) -> None:
+        self.regularization = regularization
+        self.random_state = random_state
+
+    def _learn(self, source: NDArray, y: Any, target: NDArray | None) -> None:
+        check_strength("regularization", self.regularization)
+        rng = generator(self.random_state)
+        if target is None:
+            # One row has no axes, which makes both maps the identity.
+            source = target = np.zeros((1, source.shape[1]))
+        self.source_mean_, variances, self.source_axes_ = _described(source, rng)
+        self.source_gains_ = (1 + variances / self.regularization) ** -0.5
+        self.target_mean_, variances, self.target_axes_ = _described(target, rng)
+        self.target_gains_ = (1 + variances / self.regularization) ** 0.5
+
+    def _map_source(self, rows: NDArray) -> NDArray:
+        rows = rows - self.source_mean_
+        rows += (rows @ self.source_axes_.T * (self.source_gains_ - 1)) @ self.source_axes_
+        rows += (rows @ self.target_axes_.T * (self.target_gains_ - 1)) @ self.target_axes_
+        return rows + self.target_mean_
+
+
+class SubspaceAdapter(ClassNamePrefixFeaturesOutMixin, Adapter):
+    """Align the source's leading principal axes with the target's (SA).
+
+    With the axes as the columns of Pₛ and Pₜ, M = PₛᵀPₜ minimises ‖PₛM − Pₜ‖. A source row becomes
+    (x − μₛ)PₛM and a target row (x − μₜ)Pₜ. Use it on wide data; without a target it is PCA.
+
+    Fernando, Habrard, Sebban and Tuytelaars, "Unsupervised visual domain adaptation using subspace
+    alignment", 2013.
+
+    Parameters
+    ----------
+    n_components : int
+        The number of axes, or the rank of the target if that is lower.
+    random_state : int, RandomState or None
+        Seeds the sample that a large table's axes are taken from.
+
+    Attributes
+    ----------
+    source_mean_, target_mean_ : ndarray of shape (n_features_in_,)
+    source_components_, target_components_ : ndarray of shape (n_components, n_features_in_)
+    """
+
+    def __init__(self, n_components: int = 80, *, random_state: Any = 0) -> None:
+        self.n_components = n_components
+        self.random_state = random_state
+
+    def _learn(self, source: NDArray, y: Any, target: NDArray | None) -> None:
+        check_count("n_components", self.n_components)
+        rng = generator(self.random_state)
+        self.source_mean_, _, ours = _described(source, rng, self.n_components)
+        self.target_mean_, theirs = self.source_mean_, ours
+        if target is not None:
+            self.target_mean_, _, theirs = _described(target, rng, self.n_components)
+        # A target of one repeated row has no axes of its own.
+        self.target_components_ = theirs if len(theirs) else _at_least_one(ours)
+        self.source_components_ = self.target_components_ @ ours.T @ ours
+
+    def _map_source(self, rows: NDArray) -> NDArray:
+        return (rows - self.source_mean_) @ self.source_components_.T
+
+    def _map_target(self, rows: NDArray) -> NDArray:
+        return (rows - self.target_mean_) @ self.target_components_.T
+
+    @property
+    def _n_features_out(self) -> int:
+        return len(self.target_components_)
+
+
+class TransferComponentAdapter(ClassNamePrefixFeaturesOutMixin, Adapter):
+    """Project both domains on directions that keep variance and close the gap of their means (TCA).
+
+    With K the linear kernel of all centred rows and L the matrix of their mean discrepancy, the
+    directions are the leading eigenvectors of (KLK + μI)⁻¹K². They are found in the basis of the
+    rows' principal axes, so K is never formed. Each has unit length, less the share of its penalty
+    that is the gap, so the gap shrinks even when every direction is kept. Both domains share one
+    map; without a target it is PCA.
+
+    Pan, Tsang, Kwok and Yang, "Domain adaptation via transfer component analysis", 2011.
+
+    Parameters
+    ----------
+    n_components : int
+        The number of directions, or the rank of the rows if that is lower.
+    regularization : float
+        μ. The larger it is, the more of the gap is left.
+    random_state : int, RandomState or None
+        Seeds the sample that large tables' directions are taken from.
+
+    Attributes
+    ----------
+    mean_ : ndarray of shape (n_features_in_,)
+    components_ : ndarray of shape (n_components, n_features_in_)
+    """
+
+    def __init__(
+        self, n_components: int = 80, *, regularization: float = 1.0, random_state: Any = 0
+    ) -> None:
+        self.n_components = n_components
+        self.regularization = regularization
+        self.random_state = random_state
+
+    def _learn(self, source: NDArray, y: Any, target: NDArray | None) -> None:
+        check_count("n_components", self.n_components)
+        check_strength("regularization", self.regularization)
+        rng = generator(self.random_state)
+        tables = [source] if target is None else [source, target]
+        rows = np.vstack([_sample(table, rng, len(tables)) for table in tables])
+        self.mean_ = _centre(rows)
+        variances, axes = _principal_axes(rows)
+        if len(axes) == 0:
+            self.components_ = _at_least_one(axes)
+            return
+        lengths = np.sqrt(variances * (len(rows) - 1))
+        gap = source.mean(axis=0, dtype=float) - tables[-1].mean(axis=0, dtype=float)
+        gap = lengths * (axes @ gap) / np.sqrt(self.regularization)
+        # The penalty is I + gap·gapᵀ, and its inverse root is I − pull·gapᵀ.
+        root = np.sqrt(1 + gap @ gap)
+        pull = gap / (root * (1 + root))
+        kept = np.diag((variances / variances[0]) ** 2)
+        kept -= np.outer(pull, gap @ kept)
+        kept -= np.outer(kept @ gap, pull)
+        vectors = _leading_eigenpairs(kept, self.n_components)[1]
+        vectors = vectors - np.outer(vectors @ gap, pull)
+        directions = (vectors * lengths) @ axes
+        sizes = np.maximum(np.linalg.norm(directions, axis=1), np.finfo(float).tiny)
+        self.components_ = _signed(directions * (np.linalg.norm(vectors, axis=1) / sizes)[:, None])
+
+    def _map_source(self, rows: NDArray) -> NDArray:
+        return (rows - self.mean_) @ self.components_.T
+
+    def _map_target(self, rows: NDArray) -> NDArray:
+        return self._map_source(rows)
+
+    @property
+    def _n_features_out(self) -> int:
+        return len(self.components_)
+
+
+def _sample(table: NDArray, rng: np.random.Generator, shared_by: int = 1) -> NDArray:
+    n, d = table.shape
+    most = _MOST_CELLS // d if d <= _LARGEST_EIGENPROBLEM else _LARGEST_EIGENPROBLEM
+    return dense(table, some_rows(n, most // shared_by, rng))
+
+
+def _centre(rows: NDArray) -> NDArray:
+    """Subtract the mean in place, in two steps so that a constant column becomes exactly zero."""
+    first = rows[0].copy()
+    rows -= first
+    rest = rows.mean(axis=0)
+    rows -= rest
+    return first + rest
+
+
+def _described(
+    table: NDArray, rng: np.random.Generator, most: int | None = None
+) -> tuple[NDArray, NDArray, NDArray]:
+    """The mean of a table, and the variances and directions of its leading principal axes."""
+    rows = _sample(table, rng)
+    _centre(rows)
+    return table.mean(axis=0, dtype=float), *_principal_axes(rows, most)
+
+
+def _principal_axes(centred: NDArray, most: int | None = None) -> tuple[NDArray, NDArray]:
+    """Variances (rank,) and axes (rank, d), from the smaller of the two Gram matrices."""
+    n, d = centred.shape
+    values, vectors = _leading_eigenpairs(
+        centred.T @ centred if d <= n else centred @ centred.T, most
+    )
+    real = values > max(values[0], 0) * min(n, d) * 10 * np.finfo(float).eps
+    values, vectors = values[real], vectors[real]
+    axes = vectors if d <= n else vectors @ centred / np.sqrt(values)[:, None]
+    return values / max(n - 1, 1), _signed(axes)
+
+
+def _leading_eigenpairs(symmetric: NDArray, most: int | None) -> tuple[NDArray, NDArray]:
+    """Eigenvalues from the largest down, with their vectors as rows."""
+    size = len(symmetric)
+    if most is not None and 4 * most < size:
+        values, vectors = linalg.eigh(symmetric, subset_by_index=(size - most, size - 1))
+        # LAPACK's partial solver can come back short when many eigenvalues are equal.
+        if len(values) == most:
+            return values[::-1], vectors.T[::-1]
+    values, vectors = np.linalg.eigh(symmetric)
+    return values[::-1][:most], vectors.T[::-1][:most]
+
+
+def _signed(axes: NDArray) -> NDArray:
+    """The same axes with their largest entry positive, whichever sign LAPACK chose."""
+    largest = np.take_along_axis(axes, np.abs(axes).argmax(axis=1)[:, None], axis=1)
+    return np.ascontiguousarray(axes * np.where(largest < 0, -1, 1))
+
+
+def _at_least_one(axes: NDArray) -> NDArray:
+    """Constant rows give one column of zeros, since the next step cannot take a table of none."""
+    return axes if len(axes) else np.zeros((1, axes.shape[1]))

@@ -1,0 +1,131 @@
+"""Finding the features that no longer go with the other features, or with the class.
+
+Shuffled or mirrored values can keep their distribution. What gives them away is that the rest of
+the row predicted them in the source, and does not in the target.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.special import ndtri
+
+_FALSE_ALARMS = 0.005
+_WEAKEST_LINK = 0.3
+_KEPT_SHARE = 0.35
+_ROUNDS = 8
+_RIDGE = 2.0
+
+
+@dataclass(frozen=True)
+class Links:
+    """Each feature's rank correlation with its prediction in both tables, and whether it is lost."""
+
+    source: NDArray[np.float64]
+    target: NDArray[np.float64]
+    lost: NDArray[np.bool_]
+
+
+def ranks(codes: NDArray, shares: NDArray, weights: NDArray) -> NDArray[np.float32]:
+    """Standardised mid-ranks of binned rows, 0 for gaps, scaled so that ZᵀZ is their correlation."""
+    middle = shares[:-1].cumsum(axis=0) - (shares[:-1] + shares[:-1].sum(axis=0)) / 2
+    table = np.vstack([middle, np.zeros(shares.shape[1])]).astype(np.float32)
+    scale = np.sqrt(weights / weights.sum()).astype(np.float32)[:, None]
+    values = table[codes, np.arange(codes.shape[1])] * scale
+    values -= scale * (scale.T @ values)
+    size = np.sqrt(np.einsum("ij,ij->j", values, values))
+    return values / np.where(size > 1e-5, size, np.inf).astype(np.float32)
+
+
+def feature_links(source: NDArray, target: NDArray, usable: NDArray, suspect: NDArray) -> Links:
+    """Predict every feature from the others, and compare how well that works in the two tables.
+
+    ``source`` and ``target`` come from ``ranks``. A broken feature spoils the prediction of its
+    neighbours too, so the worst are set aside first and the rest are judged again without them.
+    Of two that lose only each other, a ``suspect`` one takes the blame.
+    """
+    d = source.shape[1]
+    before, after, lost = np.zeros(d), np.zeros(d), np.zeros(d, bool)
+    for _ in range(_ROUNDS):
+        active = np.flatnonzero(usable & ~lost)
+        if len(active) < 2:
+            break
+        ours, theirs = source[:, active], target[:, active]
+        our_guess, their_guess = _predictions(ours, theirs)
+        before[active], after[active], failing = _judge(ours, our_guess, theirs, their_guess)
+        if not failing.any():
+            break
+        candidates = active[failing]
+        order = np.argsort(after[candidates] - before[candidates] - 0.1 * suspect[candidates])
+        lost[_unrelated(source, candidates[order])] = True
+    return Links(before, after, lost)
+
+
+def class_links(
+    source: NDArray, classes: NDArray, target: NDArray, target_classes: NDArray
+) -> Links:
+    """The same comparison, with a feature's mean in the row's class as its prediction."""
+    members = (classes == np.arange(max(classes.max(), target_classes.max()) + 1)[:, None]) * 1.0
+    sums, counts = members @ source, members.sum(axis=1)
+    our_guess = (sums[classes] - source) / np.maximum(counts[classes] - 1, 1)[:, None]
+    their_guess = (sums / np.maximum(counts, 1)[:, None])[target_classes]
+    return Links(*_judge(source, our_guess, target, their_guess))
+
+
+def _predictions(source: NDArray, target: NDArray) -> tuple[NDArray, NDArray]:
+    """Ridge predictions of each column from all others; a source row is left out of its own fit.
+
+    With P = (ZᵀZ + λI)⁻¹, the residuals of all d regressions are ZP / diag(P), and Sherman and
+    Morrison's formula takes a row out of P.
+    """
+    n, d = source.shape
+    ridge = _RIDGE * (1 + d / n)
+    if d <= n:
+        precision = np.linalg.inv(source.T @ source + ridge * np.eye(d, dtype=source.dtype))
+        ours, theirs, diagonal = source @ precision, target @ precision, precision.diagonal()
+    else:
+        ours = np.linalg.inv(source @ source.T + ridge * np.eye(n, dtype=source.dtype)) @ source
+        theirs = (target - target @ source.T @ ours) / ridge
+        diagonal = (1 - np.einsum("ij,ij->j", source, ours)) / ridge
+    slack = 1 - np.einsum("ij,ij->i", source, ours)[:, None]
+    return source - ours / (slack * diagonal + ours**2), target - theirs / diagonal
+
+
+def _judge(
+    source: NDArray, our_guess: NDArray, target: NDArray, their_guess: NDArray
+) -> tuple[NDArray, NDArray, NDArray]:
+    before, our_variance = _correlation(source, our_guess)
+    after, their_variance = _correlation(target, their_guess)
+    linked = (before >= _WEAKEST_LINK) & their_guess.any(axis=0)
+    if not linked.any():
+        return before, after, linked
+    drop = np.arctanh(before.clip(-0.99, 0.99)) - np.arctanh(after.clip(-0.99, 0.99))
+    sure = drop > -ndtri(_FALSE_ALARMS / len(before)) * np.sqrt(our_variance + their_variance)
+    return before, after, linked & sure & (after < _KEPT_SHARE * before)
+
+
+def _correlation(values: NDArray, guess: NDArray) -> tuple[NDArray, NDArray]:
+    """Correlations of matching columns, and the variance of their Fisher transforms.
+
+    A rare indicator's correlation rests on its few marked rows, so the variance counts the rows
+    that carry it.
+    """
+    values, guess = values - values.mean(axis=0), guess - guess.mean(axis=0)
+    squares = values**2
+    size = squares.sum(axis=0, dtype=float)
+    spread = np.sqrt(size * np.einsum("ij,ij->j", guess, guess))
+    correlation = np.einsum("ij,ij->j", values, guess) / np.where(spread > 1e-6, spread, np.inf)
+    carrying = size**2 / np.maximum(np.einsum("ij,ij->j", squares, squares), 1e-30)
+    return correlation, 1.1 / np.maximum(np.minimum(1.8 * carrying, len(values)) - 3, 1e-3)
+
+
+def _unrelated(source: NDArray, candidates: NDArray) -> NDArray:
+    """The candidates that are not closely correlated with one before them."""
+    columns = source[:, candidates]
+    taken = np.zeros(len(candidates), bool)
+    free = np.ones(len(candidates), bool)
+    while free.any():
+        first = free.argmax()
+        taken[first], free[first] = True, False
+        free &= np.abs(columns[:, first] @ columns) < _WEAKEST_LINK
+    return candidates[taken]

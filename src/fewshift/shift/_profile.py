@@ -1,0 +1,88 @@
+"""A small summary of the rows a model was adapted to, for checking later batches."""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fewshift.errors import InputError
+from fewshift.shift._bins import binned, difference, histograms, quantiles
+from fewshift.shift._tables import as_matrix, dense, some_rows
+
+_LEVELS = np.array([0, 0.05, 0.15, 0.3, 0.5, 0.7, 0.85, 0.95, 1])
+_FEWEST_ROWS = 20
+_FALSE_ALARMS = 0.002
+_LEAST_EFFECT = 0.6
+
+
+@dataclass(frozen=True)
+class Departure:
+    """The columns in which a batch is far from a profile, furthest first.
+
+    ``distances`` has one entry for each of them: the largest difference, from 0 to 1, in the share
+    of rows below some value or in the share of gaps.
+    """
+
+    features: tuple[int, ...] = ()
+    distances: tuple[float, ...] = ()
+
+    @property
+    def far(self) -> bool:
+        return bool(self.features)
+
+
+@dataclass(frozen=True, eq=False)
+class Profile:
+    """Quantiles of each column, the share of rows between them, and the rows these rest on.
+
+    ``edges`` has the shape (n_edges, n_columns). ``shares`` has two more rows: values above the last
+    edge, and gaps. ``Profile(edges, shares, rows)`` restores a stored one.
+    """
+
+    edges: NDArray[np.float64]
+    shares: NDArray[np.float32]
+    rows: int
+
+    @classmethod
+    def of(cls, matrix: Any) -> Self:
+        """Summarise a float array with NaN for gaps, or a sparse matrix."""
+        values = _sample(matrix, most_rows=5000, most_cells=8_000_000)
+        if len(values) == 0:
+            raise InputError("A profile needs at least one row.")
+        edges = quantiles(values, _LEVELS)
+        # Just under the least value, so that a fall from a constant or from a floor is seen.
+        edges = np.vstack([np.nextafter(edges[0], -np.inf), edges])
+        # Rounding, as between file formats, must not carry a common value across its edge.
+        edges += np.abs(edges) * np.r_[-1e-6, np.full(len(_LEVELS), 1e-6)][:, None]
+        shares = histograms(binned(values, edges), len(edges) + 2)
+        return cls(edges, shares.astype(np.float32), len(values))
+
+    def compare(self, batch: Any) -> Departure:
+        """Find the columns of a batch that differ surely, and by about 0.75 deviations or more.
+
+        At most about one in 500 batches like the profiled rows raises a false alarm, at any size or
+        width. Fewer than 20 rows never do.
+        """
+        values = _sample(batch, most_rows=500, most_cells=500_000)
+        if values.shape[1] != self.edges.shape[1]:
+            raise InputError(
+                f"The batch has {values.shape[1]} columns and the profile {self.edges.shape[1]}."
+            )
+        if len(values) < _FEWEST_ROWS:
+            return Departure()
+        shares = histograms(binned(values, self.edges), len(self.shares))
+        found = difference(
+            self.shares.astype(float), self.rows, shares, len(values),
+            false_alarms=_FALSE_ALARMS, least_effect=_LEAST_EFFECT,
+        )  # fmt: skip
+        distances = np.maximum(found.distance, np.abs(shares[-1] - self.shares[-1]))
+        far = np.flatnonzero(found.values_differ | found.gaps_differ)
+        far = far[np.argsort(-distances[far], kind="stable")]
+        return Departure(tuple(far.tolist()), tuple(distances[far].tolist()))
+
+
+def _sample(table: Any, most_rows: int, most_cells: int) -> NDArray:
+    matrix = as_matrix(table, "batch")
+    most = min(most_rows, max(100, most_cells // max(matrix.shape[1], 1)))
+    return dense(matrix, some_rows(matrix.shape[0], most, np.random.default_rng(0)))

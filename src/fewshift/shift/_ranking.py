@@ -1,0 +1,141 @@
+"""Feature ranking by optimal transport (Gautheron, Redko and Lartizien, 2018)."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fewshift.errors import FewshiftError
+from fewshift.shift._tables import Matrix, dense, some_rows
+
+_BLOCK_ROWS = 500
+_MOST_CELLS = 12_000_000
+_FEATURES_AT_ONCE = 4096
+_SIMPLEX_STEPS = 10**9
+_SINKHORN_STEPS = 10**6
+
+
+def transport_scores(
+    source: Matrix,
+    target: Matrix,
+    rng: np.random.Generator,
+    most_rows: int = 20_000,
+    exact_rows: int = 2000,
+) -> NDArray[np.float64]:
+    """How alike each feature is in two tables of shapes (n, d) and (m, d); higher is more alike.
+
+    Rows are paired by exact transport. Entropic transport then couples the source's columns with
+    the target's, and a feature's score is the mass that stays on it: at most 1/d, and about 1/d²
+    by chance. A feature that is constant or empty on either side scores 0.
+
+    Tables are sampled down to ``most_rows``, and matched in blocks beyond ``exact_rows``² pairs.
+    """
+    most_rows = min(most_rows, max(200, _MOST_CELLS // source.shape[1]))
+    ours, theirs = (
+        standardised(dense(table, some_rows(table.shape[0], most_rows, rng)))
+        for table in (source, target)
+    )
+    scores = np.zeros(source.shape[1])
+    varied = ours.any(axis=0) & theirs.any(axis=0)
+    if not varied.any():
+        return scores
+    if not varied.all():
+        ours, theirs = ours[:, varied], theirs[:, varied]
+    our_rows, their_rows = matched_rows(ours, theirs, rng, exact_rows)
+    ours, theirs = ours[our_rows], theirs[their_rows]
+    scores[varied] = _column_scores(ours, theirs, rng)
+    return scores
+
+
+def standardised(values: NDArray) -> NDArray:
+    """Columns at mean 0 and deviation 1, in place. Gaps and constant columns become 0."""
+    gaps = np.isnan(values)
+    known = np.maximum(len(values) - gaps.sum(axis=0), 1)
+    # Subtracting a value of the column makes a constant one exactly zero, which its mean may not.
+    values -= np.fmin.reduce(values, axis=0)
+    values[gaps] = 0
+    span = values.max(axis=0)
+    values /= np.where(span > 0, span, 1)
+    values -= values.sum(axis=0) / known
+    values[gaps] = 0
+    deviation = np.sqrt(np.einsum("ij,ij->j", values, values) / known)
+    values /= np.where(deviation > 0, deviation, 1)
+    return values
+
+
+def squared_distances(left: NDArray, right: NDArray) -> NDArray:
+    distances = left @ right.T
+    distances *= -2
+    distances += np.einsum("ij,ij->i", left, left)[:, None]
+    distances += np.einsum("ij,ij->i", right, right)
+    return np.maximum(distances, 0, out=distances)
+
+
+def matched_rows(
+    source: NDArray, target: NDArray, rng: np.random.Generator, exact_rows: int
+) -> tuple[NDArray, NDArray]:
+    """Row numbers that pair each row of the smaller table with one of the other."""
+    if len(source) > len(target):
+        return matched_rows(target, source, rng, exact_rows)[::-1]
+    if len(source) * len(target) <= exact_rows**2:
+        return np.arange(len(source)), partners(squared_distances(source, target))
+    n_blocks = -(-len(source) // _BLOCK_ROWS)
+    few = np.array_split(rng.permutation(len(source)), n_blocks)
+    many = [
+        rows[: 4 * _BLOCK_ROWS] for rows in np.array_split(rng.permutation(len(target)), n_blocks)
+    ]
+    found = [
+        theirs[partners(squared_distances(source[ours], target[theirs]))]
+        for ours, theirs in zip(few, many, strict=True)
+    ]
+    return np.concatenate(few), np.concatenate(found)
+
+
+def partners(cost: NDArray, most_steps: int = _SIMPLEX_STEPS) -> NDArray:
+    """For each row of the cost, the column that gets most of its mass; of equals, the nearest."""
+    import ot
+
+    n, m = cost.shape
+    # Whole masses keep the simplex exact, so that equal flows compare as equal.
+    plan, log = ot.emd(
+        np.full(n, float(m)), np.full(m, float(n)), cost, numItermax=most_steps, log=True
+    )
+    if log["warning"] is not None:
+        raise FewshiftError(f"Matching {n} rows with {m} did not finish: {log['warning']}")
+    heaviest = plan > plan.max(axis=1, keepdims=True) - 0.5
+    return np.where(heaviest, cost, np.inf).argmin(axis=1)
+
+
+def _column_scores(source: NDArray, target: NDArray, rng: np.random.Generator) -> NDArray:
+    n, d = source.shape
+    if d <= 2:
+        # Standardising a row of two values leaves only a sign, and the two diagonal entries of a
+        # 2 × 2 coupling are always equal. So each column competes with an unrelated one instead.
+        own, unrelated = 1 / (1 + ((source - target) ** 2).sum(axis=0)), 1 / (1 + 2 * n)
+        return own / (own + unrelated) / d
+    for table in (source, target):
+        table -= table.mean(axis=1, keepdims=True)
+        deviation = np.sqrt(np.einsum("ij,ij->i", table, table) / d)[:, None]
+        table /= np.where(deviation > 1e-9, deviation, np.inf)
+    if d <= _FEATURES_AT_ONCE:
+        return _coupling_diagonal(source, target)
+    # A random share of the columns stands in for all the rivals of a feature.
+    scores = np.empty(d)
+    for group in np.array_split(rng.permutation(d), -(-4 * d // _FEATURES_AT_ONCE)):
+        scores[group] = (
+            _coupling_diagonal(source[:, group], target[:, group]) * (len(group) / d) ** 2
+        )
+    return scores
+
+
+def _coupling_diagonal(source: NDArray, target: NDArray) -> NDArray:
+    import ot
+
+    cost = squared_distances(source.T, target.T)
+    np.log1p(cost, out=cost)
+    mass = np.full(len(cost), 1 / len(cost))
+    tolerance = 1e-6 * np.linalg.norm(mass)
+    plan = ot.sinkhorn(
+        mass, mass, cost, 1, numItermax=_SINKHORN_STEPS, stopThr=tolerance, warn=False
+    )
+    if not np.linalg.norm(plan.sum(axis=0) - mass) <= 2 * tolerance:
+        raise FewshiftError(f"Coupling {len(cost)} features did not converge, so none is ranked.")
+    return plan.diagonal().copy()
