@@ -190,8 +190,8 @@ def _separation(
     areas = []
     for half in (0, 1):
         fit, held = our_half == half, our_half != half
-        before = histograms(ours[fit], coarse[-1] + 1, weights[fit])
-        after = histograms(theirs[their_half == half], coarse[-1] + 1)
+        before = histograms(ours[fit], int(coarse[-1]) + 1, weights[fit])
+        after = histograms(theirs[their_half == half], int(coarse[-1]) + 1)
         votes = np.log((after + 0.02) / (before + 0.02))
         low = votes[ours[held], columns].sum(axis=1)
         high = np.sort(votes[theirs[their_half != half], columns].sum(axis=1))
