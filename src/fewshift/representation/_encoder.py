@@ -25,9 +25,39 @@ from fewshift.representation._input import (
 )
 from fewshift.representation._map import WeightedSOM, grid_shape
 
+_FEW_VALUES = 50
+
 
 class PrototypeEncoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
-    """A representation, learned without labels, in which a linear model needs few of them."""
+    """A representation, learned without labels, in which a linear model needs few of them.
+
+    After Grozavu, Bennani and Labiod, "Feature space transformation for transfer learning". Rows
+    are scaled, projected by a truncated SVD to ``u = xV·S^(−½)`` and brought to unit length. A
+    ``WeightedSOM`` is trained on them, and a row's code is ``√softmax(−d / τ)`` of its squared
+    distances d to the prototypes. Fit it on a large unlabelled pool, dense or sparse; then fit a
+    linear model to the codes of the few labelled rows.
+
+    Parameters
+    ----------
+    n_components : rank of the SVD; lower if the rows have a lower rank.
+    shape, n_epochs : of the map.
+    scaling : ``"standard"`` divides a column by its deviation and damps seldom-filled columns.
+        ``"root"`` divides by the deviation's square root, which suits columns that share a unit.
+        ``"paper"`` does too, and takes ``u = xV·S⁻¹`` without the unit length.
+    coding : ``"soft"``, or ``"distance"`` for the paper's plain squared distances.
+    temperature : τ as a share of the training mean of (mean d − min d). Lower is more local.
+    pruning : given transfer labels, drop the units where a ``"majority"`` of the rows are
+        labelled, or, as in the paper, ``"any"``.
+    random_state : seeds the SVD and the map.
+
+    Attributes
+    ----------
+    mean_, projection_ : before its length is set, u is ``(x − mean_) @ projection_``.
+    map_ : the whole ``WeightedSOM``.
+    units_ : the units kept, one for each column of the code.
+    unit_labels_ : each unit's most frequent transfer label, or ``None``.
+    bandwidth_ : τ.
+    """
 
     def __init__(
         self,
@@ -94,9 +124,16 @@ class PrototypeEncoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEs
     def _learn_projection(self, rows: Rows, rng: np.random.RandomState) -> tuple[NDArray, NDArray]:
         rows = rows.astype(np.float64, copy=False)
         mean, variance = column_moments(rows)
-        scale = np.where(variance > 0, variance, np.inf) ** (
-            0.5 if self.scaling == "standard" else 0.25
-        )
+        variance[variance == 0] = np.inf
+        if self.scaling == "standard":
+            # A column that is seldom filled has a tiny deviation, and dividing by that alone would
+            # let one stray pixel or rare word decide a row's code.
+            filled = (
+                rows.count_nonzero(axis=0) if sparse.issparse(rows) else (rows != 0).sum(axis=0)
+            )
+            scale = np.sqrt(variance * (1 + _FEW_VALUES / np.maximum(filled, 1)))
+        else:
+            scale = variance**0.25
         axes, singular = principal_axes(rows, mean, scale, self.n_components, rng)
         if len(axes) == 0:
             return mean, np.zeros((rows.shape[1], 1))

@@ -8,7 +8,7 @@ from scipy import sparse
 
 from fewshift.representation._input import Rows, blocks, column_moments
 
-_FINAL_RADIUS = 0.5
+_FINAL_RADIUS = 0.3
 _VARIANCE_FLOOR = 0.1
 _ROWS_PER_NEIGHBOURHOOD = 200
 
@@ -73,7 +73,8 @@ def train_map(
     seeds = powers[np.arange(count) % rows][:, width:-1]
     prototypes = (seeds.toarray() if sparse.issparse(seeds) else seeds).astype(np.float64)
     weights = np.ones((count, width))
-    radii = np.geomspace(_FINAL_RADIUS, max(max(shape) / 2, _FINAL_RADIUS), epochs)[::-1]
+    # Built from its end, so that a single epoch runs at the final radius.
+    radii = np.geomspace(_FINAL_RADIUS, max(shape) / 2, epochs)[::-1]
     for epoch, radius in enumerate(radii):
         # A wide neighbourhood averages over many units, so a sample of the rows settles it.
         enough = int(_ROWS_PER_NEIGHBOURHOOD * max(count / (2 * np.pi * radius**2), 10))

@@ -1,6 +1,6 @@
 """Imbalanced metric learning."""
 
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -24,25 +24,63 @@ from fewshift.representation._pairs import draw_batch, make_pairs
 
 _FULL_RANK_LIMIT = 128
 _LOW_RANK = 64
-_STEPS_PER_BATCH = 10
+_FULL_BATCH_LIMIT = 16_384
+_BATCH = 4096
+_STEPS_PER_BATCH = 5
 
 
 class ImbalancedMetricLearner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
-    """A Mahalanobis metric under which a rare class counts as much as a common one."""
+    """A Mahalanobis metric under which a rare class counts as much as a common one.
+
+    IML, of Gautheron, Habrard, Morvant and Sebban (2020). Each row is paired with its nearest rows
+    of the same class and of other classes. With D a pair's squared distance after the map L,
+    L-BFGS minimises ::
+
+        Σ_similar w·[D − 1]₊  +  Σ_dissimilar w·[1 + margin − D]₊  +  λ‖LᵀL − I‖²
+
+    where w is the share of rows outside the class of the pair's first row. Columns are
+    standardised first. Use it ahead of a nearest-neighbour or kernel model.
+
+    Parameters
+    ----------
+    n_components : rows of L. By default all features up to 128 of them, and 64 beyond that.
+    n_neighbors : similar and dissimilar partners of each row; fewer where a class is too small.
+    margin : how far dissimilar pairs are pushed, in squared distance.
+    regularization : λ.
+    pairs : ``"neighbors"``, or ``"random"`` for partners drawn at random.
+    class_weight : ``"balanced"``, or ``None`` for w = ½. With ``None`` this is the paper's ML2,
+        and with random pairs as well, its ML1.
+    n_fourier_features : if given, L acts on this many random Fourier features of the rows, which
+        makes the metric non-linear.
+    gamma : of the kernel ``exp(−γ‖x − x′‖²)`` behind those features; by default 1 / (2 · features).
+    batch_size : rows of a mini-batch, which is redrawn every five steps. ``None`` uses all rows,
+        in a time that grows with their square; ``"auto"`` does so up to 16,384, then takes 4,096.
+    max_iter : steps of L-BFGS in all.
+    random_state : seeds batches, random pairs, Fourier features and the low-rank start.
+
+    Attributes
+    ----------
+    components_ : L, (components, features or Fourier features).
+    mean_, scale_ : the standardisation.
+    frequencies_, phases_ : the Fourier features, or ``None``.
+    stability_ : the uniform stability constant β, infinite when λ is 0. Compare it between fits;
+        it is far too loose for an error bar.
+    n_iter_ : steps taken.
+    """
 
     def __init__(
         self,
         n_components: int | None = None,
         *,
-        n_neighbors: int = 3,
-        margin: float = 100.0,
+        n_neighbors: int = 7,
+        margin: float = 300.0,
         regularization: float = 10.0,
         pairs: str = "neighbors",
         class_weight: str | None = "balanced",
         n_fourier_features: int | None = None,
         gamma: float | None = None,
-        batch_size: int | None = 2048,
-        max_iter: int = 40,
+        batch_size: int | Literal["auto"] | None = "auto",
+        max_iter: int = 30,
         random_state: int | np.random.RandomState | None = None,
     ) -> None:
         self.n_components = n_components
@@ -68,7 +106,7 @@ class ImbalancedMetricLearner(ClassNamePrefixFeaturesOutMixin, TransformerMixin,
         self.scale_ = np.sqrt(np.where(variance > 0, variance, 1.0))
         self.frequencies_ = self.phases_ = None
         if self.n_fourier_features is not None:
-            gamma = self.gamma or 1 / max(np.count_nonzero(variance), 1)
+            gamma = self.gamma or 0.5 / max(np.count_nonzero(variance), 1)
             shape = rows.shape[1], self.n_fourier_features
             self.frequencies_ = rng.normal(0, np.sqrt(2 * gamma), shape)
             self.phases_ = rng.uniform(0, 2 * np.pi, self.n_fourier_features)
@@ -103,27 +141,44 @@ class ImbalancedMetricLearner(ClassNamePrefixFeaturesOutMixin, TransformerMixin,
     def _learn(
         self, features: NDArray, counts: NDArray, weights: NDArray, rng: np.random.RandomState
     ) -> tuple[NDArray, int]:
-        edges = np.concatenate([[0], np.cumsum(counts)])
-        size = min(self.batch_size or len(features), len(features))
-        per_batch = self.max_iter if size == len(features) else _STEPS_PER_BATCH
-        pair_rng = rng if self.pairs == "random" else None
-        L, steps, visited = _start(features, self.n_components, rng), 0, []
+        rows, width = features.shape
+        rank = self.n_components or (width if width <= _FULL_RANK_LIMIT else _LOW_RANK)
+        if rank > width:
+            raise InputError(f"n_components is {rank}, but there are {width} feature(s): lower it.")
+        span = None
+        if rank < width and 2 * rows < width:
+            # The start and every gradient lie in the span of the rows: work in its coordinates.
+            span, triangle = np.linalg.qr(features.T)
+            features = np.ascontiguousarray(triangle.T)
+        L = np.eye(width) if rank == width else _leading_axes(features, rank, rng)
+
+        if self.batch_size == "auto":
+            size = rows if rows <= _FULL_BATCH_LIMIT else _BATCH
+        else:
+            size = min(self.batch_size or rows, rows)
+        per_batch = self.max_iter if size == rows else _STEPS_PER_BATCH
+        steps, visited = 0, []
         for done in range(0, self.max_iter, per_batch):
-            batch = draw_batch(edges, size, rng)
-            pairs = make_pairs(features, edges, batch, self.n_neighbors, weights, pair_rng)
+            batch = draw_batch(counts, size, rng)
+            pairs = make_pairs(
+                features, batch, weights, self.n_neighbors, rng if self.pairs == "random" else None
+            )
             loss = PairLoss(features, pairs, self.margin, self.regularization)
             L, taken = descend(loss, L, min(per_batch, self.max_iter - done))
             steps += taken
             visited.append(L)
         # Each batch pulls the map towards itself; the mean of the later ones cancels that noise.
-        return np.mean(visited[len(visited) // 2 :], axis=0), max(steps, 1)
+        L = np.mean(visited[len(visited) // 2 :], axis=0)
+        return (L if span is None else L @ span.T), max(steps, 1)
 
     def _check_arguments(self) -> None:
         for name in ("n_neighbors", "max_iter"):
             require_count(name, getattr(self, name))
-        for name in ("n_components", "n_fourier_features", "batch_size"):
+        for name in ("n_components", "n_fourier_features"):
             if getattr(self, name) is not None:
                 require_count(name, getattr(self, name))
+        if self.batch_size not in ("auto", None):
+            require_count("batch_size", self.batch_size)
         require_number("margin", self.margin, allow_zero=True)
         require_number("regularization", self.regularization, allow_zero=True)
         if self.gamma is not None:
@@ -152,14 +207,8 @@ def _class_codes(labels: Any) -> NDArray:
     return codes
 
 
-def _start(features: NDArray, rank: int | None, rng: np.random.RandomState) -> NDArray:
-    """The identity, or the leading principal axes for a map of lower rank."""
+def _leading_axes(features: NDArray, rank: int, rng: np.random.RandomState) -> NDArray:
     width = features.shape[1]
-    rank = rank or (width if width <= _FULL_RANK_LIMIT else _LOW_RANK)
-    if rank > width:
-        raise InputError(f"n_components is {rank}, but there are {width} feature(s): lower it.")
-    if rank == width:
-        return np.eye(width)
     mean = features.mean(axis=0, dtype=np.float64)
     axes, _ = principal_axes(features, mean, np.ones(width), rank, rng)
     # Components beyond the rows' own rank stay zero, so the output is always as wide as asked.

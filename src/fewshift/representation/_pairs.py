@@ -1,15 +1,22 @@
-"""The similar and dissimilar pairs from which a metric is learned.
-
-Rows arrive sorted by class, and class ``c`` is rows ``edges[c]:edges[c + 1]``.
-"""
+"""The similar and dissimilar pairs from which a metric is learned. Rows arrive sorted by class."""
 
 from dataclasses import dataclass
-from itertools import pairwise
 
 import numpy as np
 from numpy.typing import NDArray
 
 from fewshift.representation._input import blocks
+
+_CANDIDATES_PER_ROW = 4
+
+
+@dataclass(frozen=True)
+class Batch:
+    """By class: its size, the rows that may be partners, and how many of the first get pairs."""
+
+    counts: NDArray
+    candidates: list[NDArray]
+    paired: NDArray
 
 
 @dataclass(frozen=True)
@@ -22,51 +29,56 @@ class Pairs:
     weight: NDArray
 
 
-def draw_batch(edges: NDArray, size: int, rng: np.random.RandomState) -> list[NDArray]:
-    """About ``size`` row numbers, by class, shared as evenly as the classes' sizes allow.
+def draw_batch(counts: NDArray, size: int, rng: np.random.RandomState) -> Batch:
+    """About ``size`` rows to pair, and a wider sample around them in which to find partners.
 
-    A uniform draw would often miss the rare class, whose pairs carry the most weight.
+    Both are shared evenly between the classes, as far as their sizes allow: a uniform draw would
+    often miss the rare class, whose pairs carry the most weight.
     """
-    counts = np.diff(edges)
-    quotas = np.zeros_like(counts)
-    for done, c in enumerate(np.argsort(counts, kind="stable")):
-        quotas[c] = min(counts[c], max(1, (size - quotas.sum()) // (len(counts) - done)))
-    return [
-        start + (np.arange(count) if quota == count else np.sort(rng.permutation(count)[:quota]))
-        for start, count, quota in zip(edges, counts, quotas, strict=False)
+    paired, wanted = _even_shares(counts, size), _even_shares(counts, size * _CANDIDATES_PER_ROW)
+    starts = np.cumsum(counts) - counts
+    candidates = [
+        start + (np.arange(count) if share == count else rng.permutation(count)[:pool])
+        for start, count, share, pool in zip(starts, counts, paired, wanted, strict=True)
     ]
+    return Batch(counts, candidates, paired)
 
 
 def make_pairs(
-    X: NDArray,
-    edges: NDArray,
-    batch: list[NDArray],
-    k: int,
-    class_weights: NDArray,
-    rng: np.random.RandomState | None = None,
+    X: NDArray, batch: Batch, weights: NDArray, k: int, rng: np.random.RandomState | None = None
 ) -> Pairs:
-    """Pair each row of the batch with ``k`` rows of its class and ``k`` of the others.
+    """Pair each row of the batch with ``k`` candidates of its class and ``k`` of the others.
 
-    Partners are the nearest among all rows, or random ones when ``rng`` is given. Weights are
+    Partners are the nearest, or random ones when ``rng`` is given. The classes' ``weights`` are
     scaled so that the batch's sum estimates the sum over all rows.
     """
-    half_norms = np.einsum("ij,ij->i", X, X) / 2
-    parts = []
-    for (start, stop), rows, weight in zip(pairwise(edges), batch, class_weights, strict=True):
-        size = stop - start
-        counts = min(k, size - 1), min(k, len(X) - size)
+    numbers = np.concatenate(batch.candidates)
+    pool = X[numbers]
+    half_norms = np.einsum("ij,ij->i", pool, pool) / 2
+    parts, stop = [], 0
+    for c, paired in enumerate(batch.paired):
+        size = len(batch.candidates[c])
+        start, stop = stop, stop + size
+        rows = np.arange(start, start + paired)
+        n_own, n_other = min(k, size - 1), min(k, len(pool) - size)
         if rng is None:
-            partners = _nearest(X, half_norms, rows, slice(start, stop), *counts)
+            partners = _nearest(pool, half_norms, rows, slice(start, stop), n_own, n_other)
         else:
-            own = rng.randint(1, max(size, 2), (len(rows), counts[0]))
-            other = rng.randint(0, len(X) - size, (len(rows), counts[1]))
-            partners = np.hstack(
-                [start + (rows[:, None] - start + own) % size, (stop + other) % len(X)]
-            )
-        similar = np.tile(np.arange(sum(counts)) < counts[0], len(rows))
-        weights = np.full(partners.size, weight * size / len(rows))
-        parts.append((np.repeat(rows, sum(counts)), partners.ravel(), similar, weights))
+            own = rows[:, None] - start + rng.randint(1, max(size, 2), (paired, n_own))
+            other = stop + rng.randint(0, len(pool) - size, (paired, n_other))
+            partners = np.hstack([start + own % size, other % len(pool)])
+        first = np.repeat(numbers[rows], n_own + n_other)
+        similar = np.tile(np.arange(n_own + n_other) < n_own, paired)
+        weight = np.full(len(first), weights[c] * batch.counts[c] / paired)
+        parts.append((first, numbers[partners.ravel()], similar, weight))
     return Pairs(*map(np.concatenate, zip(*parts, strict=True)))
+
+
+def _even_shares(counts: NDArray, total: int) -> NDArray:
+    shares = np.zeros_like(counts)
+    for done, c in enumerate(np.argsort(counts, kind="stable")):
+        shares[c] = min(counts[c], max(2, (total - shares.sum()) // (len(counts) - done)))
+    return shares
 
 
 def _nearest(
