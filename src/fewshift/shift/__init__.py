@@ -6,6 +6,7 @@ from fewshift.shift._findings import FeatureShift, ShiftDiagnosis
 from fewshift.shift._linear import CoralAdapter, SubspaceAdapter, TransferComponentAdapter
 from fewshift.shift._profile import Departure, Profile
 from fewshift.shift._selector import TransportFeatureSelector, best_features
+from fewshift.shift._tables import sample_values
 
 __all__ = [
     "CoralAdapter",
@@ -19,4 +20,5 @@ __all__ = [
     "TransportFeatureSelector",
     "best_features",
     "diagnose_shift",
+    "sample_values",
 ]

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from fewshift.errors import InputError
 from fewshift.shift._bins import binned, difference, histograms, quantiles
-from fewshift.shift._tables import as_matrix, dense, some_rows
+from fewshift.shift._tables import sample_values
 
 _LEVELS = np.array([0, 0.05, 0.15, 0.3, 0.5, 0.7, 0.85, 0.95, 1])
 _FEWEST_ROWS = 20
@@ -47,7 +47,7 @@ class Profile:
     @classmethod
     def of(cls, matrix: Any) -> Self:
         """Summarise a float array with NaN for gaps, or a sparse matrix."""
-        values = _sample(matrix, most_rows=5000, most_cells=8_000_000)
+        values = sample_values(matrix, most_rows=5000, most_cells=8_000_000)
         if len(values) == 0:
             raise InputError("A profile needs at least one row.")
         edges = quantiles(values, _LEVELS)
@@ -64,7 +64,7 @@ class Profile:
         At most about one in 500 batches like the profiled rows raises a false alarm, at any size or
         width. Fewer than 20 rows never do.
         """
-        values = _sample(batch, most_rows=500, most_cells=500_000)
+        values = sample_values(batch, most_rows=500, most_cells=500_000)
         if values.shape[1] != self.edges.shape[1]:
             raise InputError(
                 f"The batch has {values.shape[1]} columns and the profile {self.edges.shape[1]}."
@@ -80,9 +80,3 @@ class Profile:
         far = np.flatnonzero(found.values_differ | found.gaps_differ)
         far = far[np.argsort(-distances[far], kind="stable")]
         return Departure(tuple(far.tolist()), tuple(distances[far].tolist()))
-
-
-def _sample(table: Any, most_rows: int, most_cells: int) -> NDArray:
-    matrix = as_matrix(table, "batch")
-    most = min(most_rows, max(100, most_cells // max(matrix.shape[1], 1)))
-    return dense(matrix, some_rows(matrix.shape[0], most, np.random.default_rng(0)))

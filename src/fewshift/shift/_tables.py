@@ -64,3 +64,10 @@ def dense(matrix: Matrix, rows: NDArray) -> NDArray[np.float64]:
     values = np.asarray(part if isinstance(part, np.ndarray) else part.toarray(), np.float64)
     values[np.isinf(values)] = np.nan
     return values
+
+
+def sample_values(table: Any, most_rows: int, most_cells: int) -> NDArray[np.float64]:
+    """A dense sample of a table, always the same one, of at least 100 rows if it has them."""
+    matrix = as_matrix(table, "table")
+    most = min(most_rows, max(100, most_cells // max(matrix.shape[1], 1)))
+    return dense(matrix, some_rows(matrix.shape[0], most, np.random.default_rng(0)))

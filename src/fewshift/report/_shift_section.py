@@ -1,0 +1,86 @@
+"""The part of the page that shows a diagnosis."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from fewshift.report import _plots
+from fewshift.report._wording import class_name
+from fewshift.shift import FeatureShift, ShiftDiagnosis, sample_values
+
+_MOST_LISTED = 300
+_MOST_PLOTTED = 6
+
+
+@dataclass(frozen=True)
+class Panel:
+    """A feature's plot: its distributions, or its relation to the feature ``against``."""
+
+    feature: FeatureShift
+    image: str
+    against: str | None = None
+
+
+@dataclass(frozen=True)
+class ShiftSection:
+    """``listed`` pairs a feature with its similarity, in units of the median feature's."""
+
+    diagnosis: ShiftDiagnosis
+    counts: dict[str, int]
+    ranking: str
+    listed: list[tuple[FeatureShift, float]]
+    panels: list[Panel]
+    mix: list[tuple[str, float, float]]
+
+
+def shift_section(
+    diagnosis: ShiftDiagnosis, source: Any, target: Any, classes: Sequence[Any]
+) -> ShiftSection:
+    features, order, scores = diagnosis.features, diagnosis.worst_first(), diagnosis.scores
+    similarity = scores / (np.median(scores[scores > 0]) if scores.any() else 1)
+    states = np.array([feature.state for feature in features])
+    flagged = int(np.sum(states != "stable"))
+    plotted = order[: _MOST_PLOTTED if flagged > _MOST_PLOTTED // 2 else _MOST_PLOTTED // 2]
+    shares = zip(diagnosis.source_mix, diagnosis.target_mix, strict=True)
+    return ShiftSection(
+        diagnosis=diagnosis,
+        counts={state: int(np.sum(states == state)) for state in _plots.STATES},
+        ranking=_plots.ranking(similarity, states),
+        listed=[(features[column], similarity[column]) for column in order[:_MOST_LISTED]],
+        panels=[]
+        if source is None or target is None
+        else _panels(features, plotted, source, target),
+        mix=[(class_name(classes, code), *pair) for code, pair in enumerate(shares)],
+    )
+
+
+def _panels(
+    features: Sequence[FeatureShift], columns: list[int], source: Any, target: Any
+) -> list[Panel]:
+    ours, theirs = (sample_values(table, 3000, 2_000_000) for table in (source, target))
+    panels = []
+    for column in columns:
+        feature = features[column]
+        # A histogram cannot show that values were shuffled; a feature it went with can.
+        unlinked = feature.state == "broken" and feature.target.link < feature.source.link / 2
+        other = _closest(ours, column, features) if unlinked else None
+        if other is None:
+            panels.append(Panel(feature, _plots.distributions(ours[:, column], theirs[:, column])))
+        else:
+            image = _plots.relation(ours[:, [other, column]], theirs[:, [other, column]])
+            panels.append(Panel(feature, image, features[other].name))
+    return panels
+
+
+def _closest(values: NDArray, column: int, features: Sequence[FeatureShift]) -> int | None:
+    """The feature most correlated with this one in the source, by preference a stable one."""
+    preference = {"stable": 1, "moved": 0.6, "broken": 0}
+    centred = pd.DataFrame(values[:: len(values) // 300 + 1]).rank()
+    ranks = (centred - centred.mean()).fillna(0).to_numpy()
+    closeness = np.abs(ranks[:, column] @ ranks) / np.maximum(np.linalg.norm(ranks, axis=0), 1e-9)
+    closeness *= [preference[feature.state] for feature in features]
+    return int(closeness.argmax()) if closeness.max() > 0 else None
