@@ -1,7 +1,7 @@
 """Gradient boosting over random Fourier features, as scikit-learn classifiers."""
 
+import math
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
 from numbers import Integral
 from typing import TYPE_CHECKING, Any, Self
 
@@ -19,13 +19,13 @@ from sklearn.utils import check_random_state
 
 from fewshift.boosting._rows import (
     TrainingRows,
-    blocks,
     require_count,
+    require_flag,
     require_number,
     rows_to_score,
-    standardise,
     training_rows,
 )
+from fewshift.boosting._waves import learned_features, learner_outputs
 from fewshift.errors import InputError
 
 if TYPE_CHECKING:
@@ -38,8 +38,11 @@ class _CosineBooster(
     """Boosting of learners h(x) = Σ_j q_j cos(ω_j·x − b_j). A subclass says how one is fitted."""
 
     n_estimators: int
+    loss: str
     learning_rate: float
     gamma: float
+    focus: float
+    compress_tails: bool
     max_iter: int
     max_samples: int | None
     early_stopping: bool
@@ -63,18 +66,21 @@ class _CosineBooster(
         waves, fit_learner = self._learner(rows)
         plan = Plan(
             fit_learner,
+            logistic=self.loss == "log_loss",
             rounds=self.n_estimators,
             waves=waves,
             gamma=self.gamma,
+            focus=self.focus,
+            compress=self.compress_tails,
             learning_rate=float(self.learning_rate),
             sample_size=self.max_samples,
             validation_fraction=self.validation_fraction if self.early_stopping else 0.0,
             patience=self.n_iter_no_change,
         )
         seed = check_random_state(self.random_state).randint(2**31 - 1)
-        ensembles = boost(rows, plan, seed, effective_n_jobs(self.n_jobs))
+        layout, ensembles = boost(rows, plan, seed, effective_n_jobs(self.n_jobs))
 
-        self.classes_, self.mean_, self.scale_ = rows.classes, rows.mean, rows.scale
+        self.classes_, self.center_, self.scale_ = rows.classes, layout.centre, layout.scale
         self.frequencies_ = np.concatenate([each.frequencies for each in ensembles])
         self.phases_ = np.concatenate([each.phases for each in ensembles])
         self.frequency_weights_ = np.concatenate([each.shares for each in ensembles])
@@ -84,11 +90,11 @@ class _CosineBooster(
         return self
 
     def decision_function(self, X: ArrayLike) -> NDArray:
-        """Log-odds of the second class (rows,), or of each class against the rest (rows, classes)."""
+        """Log-odds of the second of two classes (rows,), or of each class (rows, classes)."""
         table = rows_to_score(self, X)
         scores = np.empty((len(table), len(self.intercept_)))
         starts = np.cumsum(self.n_iter_) - self.n_iter_
-        for block, outputs in self._learner_outputs(table):
+        for block, outputs in learner_outputs(self, table):
             outputs *= self.estimator_weights_
             scores[block] = np.add.reduceat(outputs, starts, axis=1) + self.intercept_
         return scores[:, 0] if len(self.classes_) == 2 else scores
@@ -105,25 +111,12 @@ class _CosineBooster(
         return self.classes_[(scores > 0).astype(int) if scores.ndim == 1 else scores.argmax(1)]
 
     def transform(self, X: ArrayLike) -> NDArray:
-        """The learned features: each learner's output in [−1, 1], class by class, round by round."""
-        table = rows_to_score(self, X)
-        features = np.empty((len(table), self._n_features_out))
-        for block, outputs in self._learner_outputs(table):
-            features[block] = outputs
-        return features
+        """The learners' outputs in [−1, 1], class by class and round by round."""
+        return learned_features(self, rows_to_score(self, X))
 
     @property
     def _n_features_out(self) -> int:
         return len(self.phases_)
-
-    def _learner_outputs(self, table: NDArray) -> Iterator[tuple[slice, NDArray]]:
-        frequencies = self.frequencies_.reshape(self.phases_.size, -1)
-        for block in blocks(len(table), max(frequencies.shape)):
-            angles = standardise(table[block], self.mean_, self.scale_) @ frequencies.T
-            angles -= self.phases_.reshape(-1)
-            # The fit's own precision, at which NumPy's cosine is vectorised.
-            waves = np.cos(angles, dtype=np.float32).reshape(-1, *self.phases_.shape)
-            yield block, np.einsum("itj,tj->it", waves.astype(np.float64), self.frequency_weights_)
 
     def _check_arguments(self) -> None:
         require_count("n_estimators", self.n_estimators)
@@ -131,27 +124,68 @@ class _CosineBooster(
         require_count("n_iter_no_change", self.n_iter_no_change)
         if self.max_samples is not None:
             require_count("max_samples", self.max_samples)
-        require_number("learning_rate", self.learning_rate, below=100)
+        require_number("learning_rate", self.learning_rate, below=10)
         require_number("gamma", self.gamma, below=1e12)
         require_number("validation_fraction", self.validation_fraction, below=1)
-        if not isinstance(self.early_stopping, bool | np.bool_):
-            raise InputError(f"early_stopping must be True or False, not {self.early_stopping!r}.")
+        require_number("focus", self.focus, zero=True, below=1e3)
+        if self.loss not in ("log_loss", "exponential"):
+            raise InputError(f"loss must be 'log_loss' or 'exponential', not {self.loss!r}.")
+        require_flag("compress_tails", self.compress_tails)
+        require_flag("early_stopping", self.early_stopping)
         if self.n_jobs is not None and (not isinstance(self.n_jobs, Integral) or self.n_jobs == 0):
             raise InputError(f"n_jobs must be None, a thread count or -1, not {self.n_jobs!r}.")
 
 
 class FourierBoostClassifier(_CosineBooster):
-    """FOURIERDOC"""
+    """Gradient boosting of cosines with learned frequencies (GBRFF2, Gautheron et al. 2020).
+
+    A round draws a frequency ω, sets the phase b of h(x) = cos(ω·x − b) to suit the residuals r,
+    moves both by L-BFGS to raise mean r·h − λ‖ω‖², and adds a multiple of h to the model. It suits
+    dense numeric tables with few rows and a smooth boundary. Trees do better on many rows with
+    sharp thresholds.
+
+    Parameters
+    ----------
+    n_estimators : int
+        Rounds of boosting; with more than two classes, for each class against the rest.
+    loss : {"log_loss", "exponential"}
+        The paper's loss is the exponential. The log loss gives better probabilities.
+    learning_rate : float
+        Shrinks every step.
+    gamma : float
+        Frequencies are drawn with variance 2·gamma/d on the d standardised columns.
+    focus : float
+        How unevenly each learner attends to the columns; 0 treats all alike.
+    compress_tails : bool
+        Pass columns through an inverse hyperbolic sine about their median before standardising.
+    regularization : float
+        λ = regularization·√(d / rows). Higher is smoother.
+    max_iter : int
+        L-BFGS steps a round. 0 keeps the drawn frequencies, which is GBRFF1.5.
+    max_samples : int or None
+        With more distinct rows than this, a learner is fitted to about this many, drawn by their
+        residuals. Its step is still set on all rows. None never samples.
+    early_stopping : bool
+        Hold out ``validation_fraction`` of each class, stop after ``n_iter_no_change`` rounds that
+        do not lower its log loss, and keep the best round.
+    class_weight : None, "balanced" or dict
+    n_jobs : int or None
+        Threads; -1 for every core. The model is the same for any count.
+    random_state : int, RandomState or None
+    """
 
     def __init__(
         self,
         n_estimators: int = 100,
         *,
-        learning_rate: float = 1.0,
-        gamma: float = 1.0,
-        reg_lambda: float = 0.0625,
+        loss: str = "log_loss",
+        learning_rate: float = 0.5,
+        gamma: float = 0.5,
+        focus: float = 2.0,
+        compress_tails: bool = True,
+        regularization: float = 0.2,
         max_iter: int = 10,
-        max_samples: int | None = 4096,
+        max_samples: int | None = 8192,
         early_stopping: bool = False,
         validation_fraction: float = 0.15,
         n_iter_no_change: int = 10,
@@ -160,9 +194,12 @@ class FourierBoostClassifier(_CosineBooster):
         random_state: int | np.random.RandomState | None = None,
     ) -> None:
         self.n_estimators = n_estimators
+        self.loss = loss
         self.learning_rate = learning_rate
         self.gamma = gamma
-        self.reg_lambda = reg_lambda
+        self.focus = focus
+        self.compress_tails = compress_tails
+        self.regularization = regularization
         self.max_iter = max_iter
         self.max_samples = max_samples
         self.early_stopping = early_stopping
@@ -175,28 +212,72 @@ class FourierBoostClassifier(_CosineBooster):
     def _learner(self, rows: TrainingRows) -> tuple[int, "FitLearner"]:
         from fewshift.boosting._learners import fit_cosine
 
-        require_number("reg_lambda", self.reg_lambda, zero=True)
-        penalty, steps = float(self.reg_lambda), int(self.max_iter)
+        require_number("regularization", self.regularization, zero=True)
+        strength, steps = float(self.regularization), int(self.max_iter)
 
-        def fit(problem: tuple, frequencies: NDArray, phases: NDArray, _shares: NDArray) -> None:
-            fit_cosine(problem, frequencies, phases, penalty, steps)
+        def fit(
+            problem: tuple, reach: NDArray, omega: NDArray, phases: NDArray, _: NDArray
+        ) -> None:
+            # The gradient that noise alone gives a frequency is about √(features / rows) long.
+            penalty = strength * math.sqrt(np.count_nonzero(reach) / len(rows.index))
+            fit_cosine(problem, reach, omega, phases, penalty, steps)
 
         return 1, fit
 
 
 class LandmarkBoostClassifier(_CosineBooster):
-    """LANDMARKDOC"""
+    """Gradient boosting of kernels on learned landmarks (GBRFF1, Gautheron et al. 2020).
+
+    A round draws frequencies ω_j, moves a landmark z so that h(x) = Σ q_j cos(ω_j·(z − x)) fits the
+    residuals, weights each frequency by its own loss L_j as q_j ∝ exp(−beta·√rows·L_j), and adds a
+    multiple of h to the model. ``FourierBoostClassifier`` is faster and usually more accurate; this
+    one is for when each learner should be a similarity to a point.
+
+    Parameters
+    ----------
+    n_estimators : int
+        Rounds of boosting; with more than two classes, for each class against the rest.
+    loss : {"log_loss", "exponential"}
+        The paper's loss is the exponential. The log loss gives better probabilities.
+    learning_rate : float
+        Shrinks every step.
+    gamma : float
+        Frequencies are drawn with variance 2·gamma/d on the d standardised columns.
+    focus : float
+        How unevenly each learner attends to the columns; 0 treats all alike.
+    compress_tails : bool
+        Pass columns through an inverse hyperbolic sine about their median before standardising.
+    n_frequencies : int
+        Frequencies a learner.
+    beta : float
+        How strongly the better frequencies are favoured; 0 weights them equally.
+    max_iter : int
+        L-BFGS steps that move a landmark, from the mean row.
+    max_samples : int or None
+        With more distinct rows than this, a learner is fitted to about this many, drawn by their
+        residuals. Its step is still set on all rows. None never samples.
+    early_stopping : bool
+        Hold out ``validation_fraction`` of each class, stop after ``n_iter_no_change`` rounds that
+        do not lower its log loss, and keep the best round.
+    class_weight : None, "balanced" or dict
+    n_jobs : int or None
+        Threads; -1 for every core. The model is the same for any count.
+    random_state : int, RandomState or None
+    """
 
     def __init__(
         self,
         n_estimators: int = 100,
         *,
+        loss: str = "log_loss",
         learning_rate: float = 1.0,
         gamma: float = 1.0,
+        focus: float = 4.0,
+        compress_tails: bool = True,
         n_frequencies: int = 10,
         beta: float = 1.0,
         max_iter: int = 10,
-        max_samples: int | None = 4096,
+        max_samples: int | None = 8192,
         early_stopping: bool = False,
         validation_fraction: float = 0.15,
         n_iter_no_change: int = 10,
@@ -205,8 +286,11 @@ class LandmarkBoostClassifier(_CosineBooster):
         random_state: int | np.random.RandomState | None = None,
     ) -> None:
         self.n_estimators = n_estimators
+        self.loss = loss
         self.learning_rate = learning_rate
         self.gamma = gamma
+        self.focus = focus
+        self.compress_tails = compress_tails
         self.n_frequencies = n_frequencies
         self.beta = beta
         self.max_iter = max_iter
@@ -223,9 +307,11 @@ class LandmarkBoostClassifier(_CosineBooster):
 
         require_count("n_frequencies", self.n_frequencies)
         require_number("beta", self.beta, zero=True, below=1e12)
-        sharpness, steps = float(self.beta * np.sqrt(len(rows.index))), int(self.max_iter)
+        sharpness, steps = float(self.beta * math.sqrt(len(rows.index))), int(self.max_iter)
 
-        def fit(problem: tuple, frequencies: NDArray, phases: NDArray, shares: NDArray) -> None:
+        def fit(
+            problem: tuple, _reach: NDArray, frequencies: NDArray, phases: NDArray, shares: NDArray
+        ) -> None:
             fit_landmark(problem, frequencies, phases, shares, sharpness, steps)
 
         return self.n_frequencies, fit

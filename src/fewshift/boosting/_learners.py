@@ -1,7 +1,8 @@
-"""Kernels that fit one weak learner h to the residuals r, by minimising Σ weight·exp(−r·h).
+"""Kernels that fit one weak learner h to the residuals r, by minimising Σ weight·cost(r·h).
 
-``tiles`` is (tiles, features, rows a tile); ``residual`` and ``weight`` are (tiles, rows a tile),
-and the weights sum to one. Rows are float32; parameters and sums across tiles are float64.
+A ``problem`` is (tiles, residual, weight, logistic). The tiles are (tiles, features, rows a tile);
+residuals and weights are (tiles, rows a tile), with no weight on the padding. Rows are float32;
+parameters and sums across tiles are float64.
 """
 
 import math
@@ -10,39 +11,59 @@ import numpy as np
 from numpy import float32 as f32
 from numpy.typing import NDArray
 
-from fewshift.boosting._vector import accumulate, dot, exp, kernel, project, sincos
+from fewshift.boosting._vector import accumulate, dot, exp, inlined, kernel, project, sincos
 
 _HALVINGS = 12
 _SUFFICIENT_DECREASE = 1e-4
-# A step that gains less than this is lost in the float32 rounding of a loss near 1.
+# A step that gains less than this is lost in the float32 rounding of a loss.
 _RESOLUTION = 1e-6
+
+
+@inlined
+def _cost(agreement: f32, logistic: bool) -> tuple[f32, f32]:
+    """A row's cost and minus its derivative: exp(−r·h), or for the log loss its tangent −r·h.
+
+    The exponential also holds r²h²/2, as if the step were 1. Once the signal left is weak, that
+    term rewards a learner for staying near zero more than for being right.
+    """
+    if logistic:
+        return -agreement, f32(1)
+    cost = exp(-agreement)
+    return cost, cost
 
 
 @kernel(reorder=True)
 def cosine_loss(
-    point: NDArray, problem: tuple, penalty: float, gradient: NDArray, scratch: NDArray
+    point: NDArray, problem: tuple, prior: tuple, gradient: NDArray, scratch: NDArray
 ) -> float:
-    """Σ weight·exp(−r·cos(ω·x − b)) + penalty·‖ω‖² at ``point`` = (ω, b), and its gradient."""
-    tiles, residual, weight = problem
+    """Σ weight·cost(r·cos(ω·x − b)) + penalty·‖v‖² at ``point`` = (v, b), and its gradient.
+
+    ``prior`` is (reach, penalty) and ω = reach·v. In v the penalty is round, which L-BFGS needs
+    to get anywhere in ten steps.
+    """
+    tiles, residual, weight, logistic = problem
+    reach, penalty = prior
     features = tiles.shape[1]
-    loss = 0.0
+    frequency = np.empty(features)
     for j in range(features):
-        loss += penalty * point[j] * point[j]
-        gradient[j] = 2 * penalty * point[j]
-    gradient[features] = 0.0
+        frequency[j], gradient[j] = reach[j] * point[j], 0.0
+    loss = gradient[features] = 0.0
     for t in range(len(tiles)):
-        project(tiles[t], point, f32(-point[features]), scratch)
+        project(tiles[t], frequency, f32(-point[features]), scratch)
         total = turn = f32(0)
         for i in range(len(scratch)):
             sine, cosine = sincos(scratch[i])
-            term = weight[t, i] * exp(-residual[t, i] * cosine)
-            slope = term * residual[t, i] * sine
+            cost, fall = _cost(residual[t, i] * cosine, logistic)
+            slope = weight[t, i] * fall * residual[t, i] * sine
             scratch[i] = slope
-            total += term
+            total += weight[t, i] * cost
             turn += slope
         accumulate(tiles[t], scratch, gradient)
         gradient[features] -= turn
         loss += total
+    for j in range(features):
+        loss += penalty * point[j] * point[j]
+        gradient[j] = reach[j] * gradient[j] + 2 * penalty * point[j]
     return loss
 
 
@@ -50,12 +71,12 @@ def cosine_loss(
 def landmark_loss(
     point: NDArray, problem: tuple, frequencies: NDArray, gradient: NDArray, scratch: NDArray
 ) -> float:
-    """Σ weight·exp(−r·mean_j cos(ω_j·(z − x))) at ``point`` = z, and its gradient.
+    """Σ weight·cost(r·mean_j cos(ω_j·(z − x))) at ``point`` = z, and its gradient.
 
     The tiles hold cos ω_j·x and sin ω_j·x in turn. The learner is linear in those, so moving the
     landmark costs neither a pass over the features nor a cosine a row.
     """
-    waves, residual, weight = problem
+    waves, residual, weight, logistic = problem
     count = len(frequencies)
     mix, pull = np.empty(2 * count), np.empty(2 * count)
     for j in range(count):
@@ -67,9 +88,9 @@ def landmark_loss(
         project(waves[t], mix, f32(0), scratch)
         total = f32(0)
         for i in range(len(scratch)):
-            term = weight[t, i] * exp(-residual[t, i] * scratch[i])
-            scratch[i] = -term * residual[t, i]
-            total += term
+            cost, fall = _cost(residual[t, i] * scratch[i], logistic)
+            scratch[i] = -weight[t, i] * fall * residual[t, i]
+            total += weight[t, i] * cost
         accumulate(waves[t], scratch, pull)
         loss += total
     for k in range(len(point)):
@@ -85,15 +106,15 @@ def landmark_loss(
 def _loss(
     point: NDArray,
     problem: tuple,
-    penalty: float | None,
+    prior: tuple | None,
     frequencies: NDArray | None,
     gradient: NDArray,
     scratch: NDArray,
 ) -> float:
     # Numba cannot cache a function that takes another, but it prunes the branch of a None.
     loss = 0.0
-    if penalty is not None:
-        loss = cosine_loss(point, problem, penalty, gradient, scratch)
+    if prior is not None:
+        loss = cosine_loss(point, problem, prior, gradient, scratch)
     if frequencies is not None:
         loss = landmark_loss(point, problem, frequencies, gradient, scratch)
     return loss
@@ -130,7 +151,7 @@ def _descent_direction(
 def _minimise(
     point: NDArray,
     problem: tuple,
-    penalty: float | None,
+    prior: tuple | None,
     frequencies: NDArray | None,
     steps: int,
     scratch: NDArray,
@@ -140,7 +161,7 @@ def _minimise(
     moves, changes = np.empty((steps, size)), np.empty((steps, size))
     gradient, direction = np.empty(size), np.empty(size)
     trial, trial_gradient = np.empty(size), np.empty(size)
-    loss = trial_loss = _loss(point, problem, penalty, frequencies, gradient, scratch)
+    loss = trial_loss = _loss(point, problem, prior, frequencies, gradient, scratch)
     pairs = np.int64(0)
     for _ in range(steps):
         _descent_direction(gradient, moves, changes, pairs, direction)
@@ -150,7 +171,7 @@ def _minimise(
         for _ in range(_HALVINGS):
             for j in range(size):
                 trial[j] = point[j] + length * direction[j]
-            trial_loss = _loss(trial, problem, penalty, frequencies, trial_gradient, scratch)
+            trial_loss = _loss(trial, problem, prior, frequencies, trial_gradient, scratch)
             if trial_loss <= loss + _SUFFICIENT_DECREASE * length * slope:
                 break
             length *= 0.5
@@ -170,17 +191,22 @@ def _minimise(
 
 @kernel(reorder=True)
 def fit_cosine(
-    problem: tuple, frequencies: NDArray, phases: NDArray, penalty: float, steps: int
+    problem: tuple,
+    reach: NDArray,
+    frequencies: NDArray,
+    phases: NDArray,
+    penalty: float,
+    steps: int,
 ) -> None:
     """Fit h = cos(ω·x − b) in place, from the drawn ω = ``frequencies[0]``; b is ``phases[0]``."""
-    tiles, residual, weight = problem
+    tiles, residual, weight, logistic = problem
     features = tiles.shape[1]
     scratch, point = np.empty(tiles.shape[2], f32), np.empty(features + 1)
     for j in range(features):
-        point[j] = frequencies[0, j]
+        point[j] = frequencies[0, j] / reach[j] if reach[j] > 0 else 0.0
     along = across = f32(0)
     for t in range(len(tiles)):
-        project(tiles[t], point, f32(0), scratch)
+        project(tiles[t], frequencies[0], f32(0), scratch)
         for i in range(len(scratch)):
             sine, cosine = sincos(scratch[i])
             along += weight[t, i] * residual[t, i] * cosine
@@ -188,9 +214,9 @@ def fit_cosine(
     # This phase minimises the loss to first order in r.
     point[features] = math.atan2(across, along)
     if steps:
-        _minimise(point, problem, penalty, None, steps, scratch)
+        _minimise(point, problem, (reach, penalty), None, steps, scratch)
     for j in range(features):
-        frequencies[0, j] = point[j]
+        frequencies[0, j] = reach[j] * point[j]
     phases[0] = point[features]
 
 
@@ -203,8 +229,11 @@ def fit_landmark(
     sharpness: float,
     steps: int,
 ) -> None:
-    """Fit h = Σ q_j cos(ω_j·(z − x)): ``phases`` gets ω_j·z, ``shares`` q_j ∝ exp(−sharpness·L_j)."""
-    tiles, residual, weight = problem
+    """Fit h = Σ q_j cos(ω_j·(z − x)) in place.
+
+    ``phases`` receives ω_j·z, and ``shares`` q_j ∝ exp(−sharpness·L_j), L_j being ω_j's own loss.
+    """
+    tiles, residual, weight, logistic = problem
     count, width = len(frequencies), tiles.shape[2]
     scratch, waves = np.empty(width, f32), np.empty((len(tiles), 2 * count, width), f32)
     for t in range(len(tiles)):
@@ -215,7 +244,7 @@ def fit_landmark(
     landmark = np.empty(tiles.shape[1])
     for k in range(len(landmark)):
         landmark[k] = 0.0
-    _minimise(landmark, (waves, residual, weight), None, frequencies, steps, scratch)
+    _minimise(landmark, (waves, residual, weight, logistic), None, frequencies, steps, scratch)
 
     least = 1e300
     for j in range(count):
@@ -225,7 +254,7 @@ def fit_landmark(
         for t in range(len(tiles)):
             for i in range(width):
                 alone = cosine * waves[t, 2 * j, i] + sine * waves[t, 2 * j + 1, i]
-                loss += weight[t, i] * exp(-residual[t, i] * alone)
+                loss += weight[t, i] * _cost(residual[t, i] * alone, logistic)[0]
         shares[j] = loss
         least = loss if loss < least else least
     total = 0.0

@@ -1,4 +1,4 @@
-"""Kernels that pass over every training row: to lay the rows out, and once or twice a round."""
+"""Kernels that pass over every training row: to find its copies, and once or twice a round."""
 
 import numpy as np
 from numpy import float32 as f32
@@ -25,50 +25,6 @@ def fingerprint(X: NDArray, codes: NDArray, keys: NDArray) -> None:
         keys[i] = key
 
 
-@kernel()
-def moments(
-    X: NDArray, rows: NDArray, weight: NDArray, unit: NDArray, mean: NDArray, variance: NDArray
-) -> None:
-    """Weighted mean and variance of ``X[rows] * unit``, by Welford's update from zeros."""
-    seen = 0.0
-    for i in range(len(rows)):
-        seen += weight[i]
-        share, row = weight[i] / seen, X[rows[i]]
-        for j in range(len(row)):
-            gap = row[j] * unit[j] - mean[j]
-            mean[j] += share * gap
-            variance[j] = (1 - share) * (variance[j] + share * gap * gap)
-
-
-@kernel()
-def fill_tiles(
-    X: NDArray,
-    rows: NDArray,
-    mean: NDArray,
-    scale: NDArray,
-    limit: float,
-    tiles: NDArray,
-    first: int,
-    last: int,
-) -> None:
-    """Write the standardised ``X[rows]``, clipped to ±limit, into ``tiles[first:last]``."""
-    width = tiles.shape[2]
-    values = np.empty((16, X.shape[1]), f32)
-    for t in range(first, last):
-        # Sixteen rows at a time fill whole cache lines of the tile.
-        for group in range(width // 16):
-            for i in range(16):
-                place = t * width + 16 * group + i
-                row = X[rows[place if place < len(rows) else 0]]
-                for j in range(len(row)):
-                    value = (row[j] - mean[j]) / scale[j]
-                    value = value if value < limit else limit
-                    values[i, j] = value if value > -limit else -limit
-            for j in range(len(mean)):
-                for i in range(16):
-                    tiles[t, j, 16 * group + i] = values[i, j]
-
-
 @kernel(reorder=True)
 def evaluate(
     problem: tuple,
@@ -76,12 +32,16 @@ def evaluate(
     phases: NDArray,
     shares: NDArray,
     output: NDArray,
-    edges: NDArray,
+    sums: NDArray,
     first: int,
     last: int,
 ) -> None:
-    """Write h = Σ share·cos(ω·x − phase) to ``output``, and Σ weight·r·h of each tile to ``edges``."""
-    tiles, residual, weight = problem
+    """Write h = Σ share·cos(ω·x − phase) to ``output``, and what a step needs to ``sums``.
+
+    A tile's sums are Σ g, Σ g·h, Σ c, Σ c·h and Σ c·h², where g = weight·r is the slope of the loss
+    and c = weight·|r|·(2 − |r|) is the curvature of the log loss.
+    """
+    tiles, residual, weight, _ = problem
     scratch = np.empty(tiles.shape[2], f32)
     for t in range(first, last):
         for i in range(len(scratch)):
@@ -91,27 +51,46 @@ def evaluate(
             share = f32(shares[j])
             for i in range(len(scratch)):
                 output[t, i] += share * sincos(scratch[i])[1]
-        edge = f32(0)
+        slope = edge = bend = bend_h = bend_hh = f32(0)
         for i in range(len(scratch)):
-            edge += weight[t, i] * residual[t, i] * output[t, i]
-        edges[t] = edge
+            h, g = output[t, i], weight[t, i] * residual[t, i]
+            c = abs(g) * (f32(2) - abs(residual[t, i]))
+            slope += g
+            edge += g * h
+            bend += c
+            bend_h += c * h
+            bend_hh += c * h * h
+        sums[t, 0], sums[t, 1], sums[t, 2] = slope, edge, bend
+        sums[t, 3], sums[t, 4] = bend_h, bend_hh
 
 
 @kernel(reorder=True)
-def advance(
-    problem: tuple, step: float, output: NDArray, sign: NDArray, margin: NDArray, cap: float
-) -> float:
-    """Add step·h to the model and renew r = y·min(exp(−yH), cap). Returns Σ weight·|r|."""
-    _, residual, weight = problem
-    mass, length, most = 0.0, f32(step), f32(cap)
+def advance(problem: tuple, state: tuple, step: float, shift: float, output: NDArray) -> float:
+    """Add step·h + shift to H and renew the residuals. Returns Σ weight·|r|.
+
+    ``state`` is (y, the row's own weight, the margin yH). The product weight·r is the slope of the
+    loss: y·exp(−yH), or 2y / (1 + exp(2yH)) for the log loss. Either way |r| ≤ 2, so that a learner's
+    exp(−r·h) cannot overflow; the excess of exp(−yH) goes to the weight.
+    """
+    _, residual, weight, logistic = problem
+    sign, own_weight, margin = state
+    mass, length, lift = 0.0, f32(step), f32(shift)
     for t in range(len(margin)):
         total = f32(0)
         for i in range(margin.shape[1]):
-            moved = margin[t, i] + length * sign[t, i] * output[t, i]
-            size = exp(-moved)
-            size = size if size < most else most
-            margin[t, i], residual[t, i] = moved, sign[t, i] * size
-            total += weight[t, i] * size
+            margin[t, i] += sign[t, i] * (length * output[t, i] + lift)
+        if logistic:
+            for i in range(margin.shape[1]):
+                size = f32(2) / (f32(1) + exp(f32(2) * margin[t, i]))
+                residual[t, i] = sign[t, i] * size
+                total += weight[t, i] * size
+        else:
+            for i in range(margin.shape[1]):
+                full = exp(-margin[t, i])
+                size = full if full < f32(2) else f32(2)
+                residual[t, i] = sign[t, i] * size
+                weight[t, i] = own_weight[t, i] * (full / size)
+                total += own_weight[t, i] * full
         mass += total
     return mass
 
@@ -123,23 +102,36 @@ def draw(problem: tuple, mass: float, offset: float, sample: tuple) -> None:
     The draw is systematic, from ``offset`` in [0, 1). Rows are weighted by the inverse of their
     chance, so that the sample's loss and gradient are unbiased.
     """
-    tiles, residual, weight = problem
-    sample_tiles, sample_residual, sample_weight = sample
+    tiles, residual, weight, _ = problem
+    sample_tiles, sample_residual, sample_weight, _ = sample
     width = sample_weight.shape[1]
-    left = sample_weight.size
-    spacing = mass / left
-    ahead, slot, place = offset * spacing, 0, 0
+    spacing = mass / sample_weight.size
+    ahead, slot, start = offset * spacing, 0, 0
+    picks = np.empty(width, np.uint32)
     for t in range(len(tiles)):
-        for i in range(tiles.shape[2]):
-            ahead -= weight[t, i] * abs(residual[t, i])
-            while ahead < 0 and left:
-                for j in range(tiles.shape[1]):
-                    sample_tiles[slot, j, place] = tiles[t, j, i]
-                sample_residual[slot, place] = residual[t, i]
-                sample_weight[slot, place] = spacing / abs(residual[t, i])
-                ahead, left, place = ahead + spacing, left - 1, place + 1
-                if place == width:
-                    slot, place = slot + 1, 0
+        i = 0
+        while slot < len(sample_tiles):
+            # Pick rows until this tile ends or the sample's is full...
+            end = start
+            while end < width:
+                while ahead >= 0 and i < tiles.shape[2]:
+                    ahead -= weight[t, i] * abs(residual[t, i])
+                    i += 1
+                if ahead >= 0:
+                    break
+                picks[end] = i - 1
+                sample_residual[slot, end] = residual[t, i - 1]
+                sample_weight[slot, end] = spacing / abs(residual[t, i - 1])
+                ahead, end = ahead + spacing, end + 1
+            # ...then copy them feature by feature, which reads memory forwards.
+            for j in range(tiles.shape[1]):
+                source, target = tiles[t, j], sample_tiles[slot, j]
+                for place in range(u64(start), u64(end)):
+                    target[place] = source[picks[place]]
+            if end < width:
+                start = end
+                break
+            slot, start = slot + 1, 0
     # Rounding may leave the last place unfilled.
-    if left:
-        sample_weight[slot, place] = 0
+    if slot < len(sample_tiles):
+        sample_weight[slot, start] = 0

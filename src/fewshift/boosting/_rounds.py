@@ -4,34 +4,34 @@ import math
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from itertools import pairwise
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from fewshift.boosting._passes import advance, draw, evaluate, fill_tiles
-from fewshift.boosting._rows import STANDARD_LIMIT, TrainingRows
+from fewshift.boosting._passes import advance, draw, evaluate
+from fewshift.boosting._rows import TrainingRows
+from fewshift.boosting._tiles import Layout, Threads, aligned_zeros, empty_tiles, lay_out
+from fewshift.boosting._waves import draw_frequencies
 
-# Tiles are a multiple of this wide, so that the widest unrolled vector loop leaves no remainder.
-_LANES = 64
-_TILE_VALUES = 1 << 15
-# Below this many values a pass ends sooner than another thread wakes.
-_THREAD_VALUES = 1 << 20
-_RESIDUAL_CAP = 4.0
-_LARGEST_EDGE = 0.999
+_LARGEST_EDGE = 0.96
+_LARGEST_STEP = 8.0
 _SMALLEST_SHARE = 1e-12
+# Added, over the number of rows, to a learner's variance: steps are timid while rows are few.
+_DAMPING_ROWS = 200
 
-# Takes (tiles, residual, weight), then frequencies, phases and shares to fit in place.
-FitLearner = Callable[[tuple, NDArray, NDArray, NDArray], None]
+# Takes the problem, each feature's reach, then frequencies, phases and shares to fit.
+FitLearner = Callable[[tuple, NDArray, NDArray, NDArray, NDArray], None]
 
 
 @dataclass(frozen=True)
 class Plan:
     fit_learner: FitLearner
+    logistic: bool
     rounds: int
     waves: int  # frequencies a learner
     gamma: float
+    focus: float
+    compress: bool
     learning_rate: float
     sample_size: int | None
     validation_fraction: float  # zero for no early stopping
@@ -49,52 +49,33 @@ class Ensemble:
     shares: NDArray
 
 
-@dataclass(frozen=True)
-class _Threads:
-    pool: ThreadPoolExecutor
-    count: int
-
-    def over_tiles(self, kernel: Callable, tiles: NDArray, *arguments: Any) -> None:
-        """Kernels write one result a tile, so the way that tiles are shared out changes nothing."""
-        count = min(self.count, tiles.size // _THREAD_VALUES + 1)
-        if count == 1:
-            kernel(*arguments, 0, len(tiles))
-            return
-        mine, *others = pairwise(len(tiles) * part // count for part in range(count + 1))
-        running = [self.pool.submit(kernel, *arguments, *span) for span in others]
-        kernel(*arguments, *mine)
-        for future in running:
-            future.result()
-
-
-def boost(rows: TrainingRows, plan: Plan, seed: int, threads: int) -> list[Ensemble]:
+def boost(rows: TrainingRows, plan: Plan, seed: int, threads: int) -> tuple[Layout, list[Ensemble]]:
     """One ensemble for the second of two classes, or one for each of more."""
     positives = [1] if len(rows.classes) == 2 else list(range(len(rows.classes)))
     split_rng, *rngs = np.random.default_rng(seed).spawn(1 + len(positives))
     held_out = _held_out(rows, plan.validation_fraction, split_rng)
-    tiles = _empty_tiles(len(rows.index), len(rows.mean))
     with ThreadPoolExecutor(threads) as pool:
-        layout = rows.X, rows.index, rows.mean, rows.scale, STANDARD_LIMIT, tiles
-        _Threads(pool, threads).over_tiles(fill_tiles, tiles, *layout)
+        layout = lay_out(rows, plan.compress, Threads(pool, threads))
         # Each class takes a thread, and the threads left over help with its passes.
-        team = _Threads(pool, max(threads // len(positives), 1))
+        team = Threads(pool, max(threads // len(positives), 1))
 
         def one(positive: int, rng: np.random.Generator) -> Ensemble:
-            return _boost_class(rows, tiles, positive, held_out, plan, rng, team)
+            return _boost_class(rows, layout, positive, held_out, plan, rng, team)
 
         spread_classes = threads > 1 and len(positives) > 1
-        return list((pool.map if spread_classes else map)(one, positives, rngs))
+        return layout, list((pool.map if spread_classes else map)(one, positives, rngs))
 
 
 def _boost_class(
     rows: TrainingRows,
-    tiles: NDArray,
+    layout: Layout,
     positive: int,
     held_out: NDArray,
     plan: Plan,
     rng: np.random.Generator,
-    threads: _Threads,
+    threads: Threads,
 ) -> Ensemble:
+    tiles = layout.tiles
     is_positive = rows.codes == positive
     training = rows.weight.copy()
     training[held_out] = 0
@@ -102,26 +83,34 @@ def _boost_class(
     share = np.clip(training[is_positive].sum(), _SMALLEST_SHARE, 1 - _SMALLEST_SHARE)
     intercept = 0.5 * math.log(share / (1 - share))
 
-    sign, weight, margin, residual, output = _aligned_zeros((5, len(tiles), tiles.shape[2]))
-    sign.reshape(-1)[: len(training)] = np.where(is_positive, 1, -1)
-    weight.reshape(-1)[: len(training)] = training
-    margin += intercept * sign
-    problem = tiles, residual, weight
-    sample = _sample_space(len(training), tiles.shape[1], plan.sample_size)
+    if plan.logistic:
+        # A rare class's residuals start small. In units of their spread, one penalty suits all.
+        training *= math.cosh(intercept)
 
-    frequencies = rows.draw_frequencies(plan.gamma, (plan.rounds, plan.waves), rng)
+    vectors = aligned_zeros((6, len(tiles), tiles.shape[2]))
+    sign, own_weight, margin, weight, residual, output = vectors
+    sign.reshape(-1)[: len(training)] = np.where(is_positive, 1, -1)
+    own_weight.reshape(-1)[: len(training)] = training
+    weight += own_weight
+    margin += intercept * sign
+    problem, state = (tiles, residual, weight, plan.logistic), (sign, own_weight, margin)
+    sample = _sample_space(len(training), tiles.shape[1], plan)
+
+    reaches, frequencies = draw_frequencies(
+        layout.gain > 0, plan.rounds, plan.waves, plan.gamma, plan.focus, rng
+    )
     phases, shares = np.zeros(frequencies.shape[:2]), np.ones(frequencies.shape[:2])
-    steps, edges = np.zeros(plan.rounds), np.zeros(len(tiles))
-    mass = advance(problem, 0.0, output, sign, margin, _RESIDUAL_CAP)
+    steps, shifts, sums = np.zeros(plan.rounds), np.zeros(plan.rounds), np.zeros((len(tiles), 5))
+    mass = advance(problem, state, 0.0, 0.0, output)
     kept, least = 0, math.inf
     for done, learner in enumerate(zip(frequencies, phases, shares, strict=True), start=1):
         if sample:
             draw(problem, mass, rng.random(), sample)
-        plan.fit_learner(sample or problem, *learner)
-        threads.over_tiles(evaluate, tiles, problem, *learner, output, edges)
-        edge = min(max(math.fsum(edges.tolist()) / mass, -_LARGEST_EDGE), _LARGEST_EDGE)
-        step = steps[done - 1] = plan.learning_rate * math.atanh(edge)
-        mass = advance(problem, step, output, sign, margin, _RESIDUAL_CAP)
+        plan.fit_learner(sample or problem, reaches[done - 1], *learner)
+        threads.over_tiles(evaluate, tiles, problem, *learner, output, sums)
+        step, shift = _step(sums, mass, len(training), plan)
+        steps[done - 1], shifts[done - 1] = step, shift
+        mass = advance(problem, state, step, shift, output)
         if not len(held_out):
             kept = done
             continue
@@ -130,7 +119,30 @@ def _boost_class(
             kept, least = done, loss
         elif done - kept >= plan.patience:
             break
-    return Ensemble(intercept, steps[:kept], frequencies[:kept], phases[:kept], shares[:kept])
+    # With the standardisation folded in, prediction needs the squashed columns alone.
+    frequencies = frequencies[:kept] * layout.gain
+    phases = phases[:kept] + np.einsum("tjk,k->tj", frequencies, layout.mean)
+    return Ensemble(
+        intercept + shifts[:kept].sum(), steps[:kept], frequencies, phases, shares[:kept]
+    )
+
+
+def _step(sums: NDArray, mass: float, rows: int, plan: Plan) -> tuple[float, float]:
+    """The learner's weight α and the intercept's change, from the sums of ``evaluate``."""
+    slope, edge, bend, bend_h, bend_hh = sums.sum(axis=0).tolist()
+    if not plan.logistic:
+        # atanh(Σwyh / Σw) = ½ ln[(Σw + Σwyh) / (Σw − Σwyh)]
+        return plan.learning_rate * math.atanh(_within(edge / mass, _LARGEST_EDGE)), 0.0
+    # A damped Newton step in both, so that a learner's mean does not count against it.
+    bend = max(bend, 1e-30)
+    mean = bend_h / bend
+    variance = max(bend_hh / bend - mean * mean, 0) + _DAMPING_ROWS / rows
+    step = plan.learning_rate * _within((edge - mean * slope) / (bend * variance), _LARGEST_STEP)
+    return step, plan.learning_rate * _within(slope / bend, 1.0) - step * mean
+
+
+def _within(value: float, limit: float) -> float:
+    return min(max(value, -limit), limit)
 
 
 def _held_out(rows: TrainingRows, fraction: float, rng: np.random.Generator) -> NDArray:
@@ -143,23 +155,8 @@ def _held_out(rows: TrainingRows, fraction: float, rng: np.random.Generator) -> 
     return np.sort(np.concatenate(parts)) if len(parts) > 1 else np.empty(0, np.intp)
 
 
-def _sample_space(rows: int, features: int, size: int | None) -> tuple | None:
-    if size is None or rows <= size:
+def _sample_space(rows: int, features: int, plan: Plan) -> tuple | None:
+    if plan.sample_size is None or rows <= plan.sample_size:
         return None
-    tiles = _empty_tiles(size, features)
-    return (tiles, *_aligned_zeros((2, len(tiles), tiles.shape[2])))
-
-
-def _empty_tiles(rows: int, features: int) -> NDArray:
-    """Room for the rows in equal tiles, each small enough to be read twice from the cache."""
-    groups = math.ceil(rows / _LANES)
-    count = math.ceil(groups / min(max(_TILE_VALUES // (features * _LANES), 2), 16))
-    return _aligned_zeros((count, features, math.ceil(groups / count) * _LANES))
-
-
-def _aligned_zeros(shape: tuple[int, ...]) -> NDArray:
-    """Float32 zeros that start on a cache line, so that no vector load straddles two."""
-    size = math.prod(shape)
-    buffer = np.zeros(size + 16, np.float32)
-    start = -buffer.ctypes.data % 64 // 4
-    return buffer[start : start + size].reshape(shape)
+    tiles = empty_tiles(plan.sample_size, features)
+    return (tiles, *aligned_zeros((2, len(tiles), tiles.shape[2])), plan.logistic)

@@ -1,6 +1,5 @@
-"""Checked, weighted and standardised training rows, in an order that depends on their values alone."""
+"""Checked and weighted training rows, in an order that depends on their values alone."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 from numbers import Integral, Real
 from typing import Any
@@ -13,9 +12,6 @@ from sklearn.utils.validation import check_array, check_is_fitted, validate_data
 
 from fewshift.errors import InputError
 
-# In standard deviations. It keeps every phase finite, whatever a production row holds.
-STANDARD_LIMIT = 1e4
-_BLOCK_VALUES = 1 << 18
 _FLOATS = [np.float64, np.float32]
 
 
@@ -32,16 +28,6 @@ class TrainingRows:
     codes: NDArray  # their places in classes
     weight: NDArray  # their sample weight times their class weight; sums to one
     classes: NDArray
-    mean: NDArray
-    scale: NDArray
-    varies: NDArray  # False for a constant column
-
-    def draw_frequencies(
-        self, gamma: float, shape: tuple[int, ...], rng: np.random.Generator
-    ) -> NDArray:
-        """Draws from N(0, 2·gamma/d) over the d columns that vary, and zero on the others."""
-        spread = np.sqrt(2 * gamma / max(self.varies.sum(), 1)) * self.varies
-        return rng.standard_normal((*shape, len(spread))) * spread
 
 
 def training_rows(
@@ -51,7 +37,7 @@ def training_rows(
     sample_weight: ArrayLike | None,
     class_weight: Any,
 ) -> TrainingRows:
-    from fewshift.boosting._passes import fingerprint, moments
+    from fewshift.boosting._passes import fingerprint
 
     try:
         table, labels = validate_data(estimator, X, y, dtype=_FLOATS, order="C")
@@ -75,14 +61,6 @@ def training_rows(
     codes = codes[index]
     weight /= weight.max()
 
-    # Squares of values beyond 1e±150 leave the range of a float; a power of two rescales exactly.
-    largest = np.maximum(table.max(axis=0), -table.min(axis=0)).astype(np.float64)
-    unit = np.ldexp(1.0, -np.frexp(largest)[1].clip(-1000, 1000))
-    mean, variance = np.zeros((2, table.shape[1]))
-    moments(table, index, weight, unit, mean, variance)
-    spread = np.sqrt(variance)
-    varies = spread > 8 * np.finfo(np.float64).eps * np.abs(mean)
-
     weight *= _class_weights(class_weight, classes, np.bincount(codes, weight, len(classes)))[codes]
     if not (kept := weight > 0).all():
         index, codes, weight = index[kept], codes[kept], weight[kept]
@@ -91,17 +69,7 @@ def training_rows(
             f"{type(estimator).__name__} needs rows of at least two classes with a weight above "
             f"zero, but got no more than one class: {classes[codes[:1]].tolist()}."
         )
-    scale = np.where(varies, spread / unit, 1.0)
-    return TrainingRows(
-        table, index, codes, weight / weight.sum(), classes, mean / unit, scale, varies
-    )
-
-
-def standardise(X: NDArray, mean: NDArray, scale: NDArray) -> NDArray:
-    with np.errstate(over="ignore"):
-        standard = X - mean
-        standard /= scale
-    return standard.clip(-STANDARD_LIMIT, STANDARD_LIMIT, out=standard)
+    return TrainingRows(table, index, codes, weight / weight.sum(), classes)
 
 
 def rows_to_score(estimator: BaseEstimator, X: ArrayLike) -> NDArray:
@@ -112,12 +80,6 @@ def rows_to_score(estimator: BaseEstimator, X: ArrayLike) -> NDArray:
         raise InputError(str(error)) from error
 
 
-def blocks(rows: int, width: int) -> Iterator[slice]:
-    """Runs of rows small enough that ``width`` values a row stay in the processor's cache."""
-    size = max(_BLOCK_VALUES // max(width, 1), 64)
-    return (slice(start, start + size) for start in range(0, rows, size))
-
-
 def require_count(name: str, value: object, least: int = 1) -> None:
     if not isinstance(value, Integral) or isinstance(value, bool) or int(value) < least:
         raise InputError(f"{name} must be a whole number of at least {least}, not {value!r}.")
@@ -126,8 +88,14 @@ def require_count(name: str, value: object, least: int = 1) -> None:
 def require_number(name: str, value: object, *, zero: bool = False, below: float = np.inf) -> None:
     number = float(value) if isinstance(value, Real) else np.nan
     if not (0 < number < below or (zero and number == 0)):
-        limits = ("zero or more" if zero else "above zero") + f" and below {below:g}"
-        raise InputError(f"{name} must be a number {limits}, not {value!r}.")
+        limits = "of zero or more" if zero else "above zero"
+        limits += f" and below {below:g}" if below < np.inf else ""
+        raise InputError(f"{name} must be a finite number {limits}, not {value!r}.")
+
+
+def require_flag(name: str, value: object) -> None:
+    if not isinstance(value, bool | np.bool_):
+        raise InputError(f"{name} must be True or False, not {value!r}.")
 
 
 def _sample_weights(sample_weight: ArrayLike | None, rows: int) -> NDArray:

@@ -50,10 +50,10 @@ def _power_of_two(_context: Any, _exponent: Any) -> Any:
     return types.float32(types.float32), build
 
 
-_polynomial = njit(fastmath={"contract", "nsz", "nnan", "ninf"}, forceinline=True)
+inlined = njit(fastmath={"contract", "nsz", "nnan", "ninf"}, forceinline=True)
 
 
-@_polynomial
+@inlined
 def exp(x: f32) -> f32:
     """The exponential, to a relative 1e-5, of ``x`` clipped to ±EXP_LIMIT."""
     x = x if x < f32(EXP_LIMIT) else f32(EXP_LIMIT)
@@ -64,7 +64,7 @@ def exp(x: f32) -> f32:
     return (f32(1) + t * (f32(1) + t * (f32(0.5) + t * tail))) * _power_of_two(whole)
 
 
-@_polynomial
+@inlined
 def sincos(x: f32) -> tuple[f32, f32]:
     """Sine and cosine, to 1e-6 plus the rounding of ``x`` itself."""
     turns = x * f32(0.5 / np.pi)

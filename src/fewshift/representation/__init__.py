@@ -1,7 +1,8 @@
 """Metric learning, landmark kernels and the weighted map."""
 
 from fewshift.representation._encoder import PrototypeEncoder
+from fewshift.representation._landmarks import LandmarkKernelFeatures
 from fewshift.representation._map import WeightedSOM
 from fewshift.representation._metric import ImbalancedMetricLearner
 
-__all__ = ["ImbalancedMetricLearner", "PrototypeEncoder", "WeightedSOM"]
+__all__ = ["ImbalancedMetricLearner", "LandmarkKernelFeatures", "PrototypeEncoder", "WeightedSOM"]

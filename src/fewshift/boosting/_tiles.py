@@ -1,0 +1,96 @@
+"""The training rows as the kernels read them: standardised float32 blocks, feature by feature."""
+
+import math
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fewshift.boosting._rows import TrainingRows
+from fewshift.boosting._scaling import column_scales, squash
+
+# Tiles are a multiple of this wide, so that the widest unrolled vector loop leaves no remainder.
+_LANES = 64
+_TILE_VALUES = 1 << 15
+# Below this many values a pass ends sooner than another thread wakes.
+_THREAD_VALUES = 1 << 20
+
+
+@dataclass(frozen=True)
+class Threads:
+    pool: ThreadPoolExecutor
+    count: int
+
+    def over_tiles(self, kernel: Callable, tiles: NDArray, *arguments: Any) -> None:
+        """Call ``kernel(*arguments, first, last)`` on spans of the tiles.
+
+        Kernels write one result a tile, so the way that tiles are shared out changes nothing.
+        """
+        count = min(self.count, tiles.size // _THREAD_VALUES + 1)
+        if count == 1:
+            kernel(*arguments, 0, len(tiles))
+            return
+        mine, *others = pairwise(len(tiles) * part // count for part in range(count + 1))
+        running = [self.pool.submit(kernel, *arguments, *span) for span in others]
+        kernel(*arguments, *mine)
+        for future in running:
+            future.result()
+
+
+@dataclass(frozen=True)
+class Layout:
+    """``tiles`` holds (squash(x, centre, scale) − mean) · gain; a constant column's gain is 0."""
+
+    tiles: NDArray
+    centre: NDArray
+    scale: NDArray
+    mean: NDArray
+    gain: NDArray
+
+
+def lay_out(rows: TrainingRows, compress: bool, threads: Threads) -> Layout:
+    centre, scale, varies = column_scales(rows.X, rows.index, compress)
+    tiles = empty_tiles(len(rows.index), len(centre))
+    sums, squares = np.zeros((2, *tiles.shape[:2]))
+    width = tiles.shape[2]
+
+    def fill(first: int, last: int) -> None:
+        for t in range(first, last):
+            members = rows.index[t * width : (t + 1) * width]
+            values = squash(rows.X.take(members, axis=0), centre, scale)
+            sums[t], squares[t] = np.einsum("ij->j", values), np.einsum("ij,ij->j", values, values)
+            tiles[t, :, : len(values)] = values.T
+
+    threads.over_tiles(fill, tiles)
+    # A median lies within a standard deviation of the mean, so this difference loses no digits.
+    mean = sums.sum(axis=0) / len(rows.index)
+    spread = np.sqrt(np.maximum(squares.sum(axis=0) / len(rows.index) - mean**2, 1e-40))
+    gain = varies / spread
+    shift, stretch = mean.astype(np.float32)[:, None], gain.astype(np.float32)[:, None]
+
+    def standardise(first: int, last: int) -> None:
+        for tile in tiles[first:last]:
+            tile -= shift
+            tile *= stretch
+
+    threads.over_tiles(standardise, tiles)
+    return Layout(tiles, centre, scale, mean, gain)
+
+
+def empty_tiles(rows: int, features: int) -> NDArray:
+    """Room for the rows in equal tiles, each small enough to be read twice from the cache."""
+    groups = math.ceil(rows / _LANES)
+    count = math.ceil(groups / min(max(_TILE_VALUES // (features * _LANES), 2), 16))
+    return aligned_zeros((count, features, math.ceil(groups / count) * _LANES))
+
+
+def aligned_zeros(shape: tuple[int, ...]) -> NDArray:
+    """Float32 zeros that start on a cache line, so that no vector load straddles two."""
+    size = math.prod(shape)
+    buffer = np.zeros(size + 16, np.float32)
+    start = -buffer.ctypes.data % 64 // 4
+    return buffer[start : start + size].reshape(shape)
