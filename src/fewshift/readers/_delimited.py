@@ -1,0 +1,134 @@
+"""CSV and TSV. Arrow parses the blocks that are regular, and Python's csv module the others."""
+
+import os
+import re
+from collections import deque
+from collections.abc import Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from itertools import chain, islice
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from pyarrow import csv
+
+from fewshift.columns import GAPS, counted, quoted
+from fewshift.errors import InputError
+from fewshift.readers._bytes import LineFault, Source, blocks, line_count
+from fewshift.readers._chunks import Chunk, Request
+from fewshift.readers._dialect import Dialect, records, sniff
+from fewshift.readers._options import setting
+
+_Parsed = tuple[pa.Table, np.ndarray, int]
+
+
+def read_delimited(source: Source, request: Request) -> Iterator[Chunk]:
+    before = 0
+    try:
+        stream = blocks(source, request, quoted=True)
+        first = next(stream, b"")
+        if not first.strip():
+            raise InputError(f"{request.origin} is empty.")
+        dialect = sniff(first, request)
+        before = dialect.lines
+        ends = [0, *(end.end() for end in islice(re.finditer(rb"\r\n?|\n", first), before))]
+        stream = chain([first[ends[-1] :]], stream)
+        del first
+        for cells, numbers, lines in _parsed(stream, dialect, request.whole):
+            yield Chunk(cells, numbers + before, "line", dialect.delimiter, dialect.decimal)
+            before += lines
+    except LineFault as fault:
+        raise fault.at(request.origin, before) from None
+
+
+def _parsed(stream: Iterator[bytes], dialect: Dialect, whole: bool) -> Iterator[_Parsed]:
+    """Blocks parsed a few ahead and given in order, so that a fault knows the lines before it."""
+    workers = min(os.cpu_count() or 1, 8) if whole else 1
+    pending: deque[Future] = deque()
+    with ThreadPoolExecutor(workers) as pool:
+        while True:
+            try:
+                block = next(stream, None)
+            except LineFault:
+                yield from (future.result() for future in pending)
+                raise
+            if block is None:
+                break
+            pending.append(pool.submit(_parse, block, dialect))
+            if len(pending) > workers:
+                yield pending.popleft().result()
+        yield from (future.result() for future in pending)
+
+
+def _parse(block: bytes, dialect: Dialect) -> _Parsed:
+    body = block.rstrip(b"\r\n") + b"\n" if block.endswith((b"\n\n", b"\n\r\n")) else block
+    marks = np.frombuffer(body, np.uint8)
+    lines = int(np.count_nonzero(marks == 10) or np.count_nonzero(marks == 13))
+    regular = dialect.delimiter != " " and len(dialect.names) > 1
+    if regular and b'"' in body:
+        regular = body.count(b'"') % 2 == 0 and f'{dialect.delimiter} "'.encode() not in body
+    for types in (dialect.types, {}) if regular else ():
+        try:
+            cells = _by_arrow(body, dialect, types)
+        except pa.ArrowInvalid:
+            continue
+        if len(cells) == lines and not _may_have_blank_rows(cells):
+            return cells, np.arange(1, lines + 1), lines if body is block else line_count(block)
+        break
+    return _by_python(block, dialect)
+
+
+def _by_arrow(block: bytes, dialect: Dialect, types: dict[str, pa.DataType]) -> pa.Table:
+    return csv.read_csv(
+        pa.BufferReader(block),
+        csv.ReadOptions(column_names=dialect.names, use_threads=False, block_size=len(block) + 1),
+        csv.ParseOptions(delimiter=dialect.delimiter, ignore_empty_lines=False),
+        csv.ConvertOptions(
+            column_types=dict.fromkeys(dialect.names, pa.string()) | types,
+            null_values=list(GAPS),
+            decimal_point=dialect.decimal,
+            check_utf8=False,
+        ),
+    )
+
+
+def _may_have_blank_rows(cells: pa.Table) -> bool:
+    blank = np.ones(len(cells), bool)
+    for position in range(cells.num_columns):
+        column = cells.column(position)
+        if column.type == pa.string():
+            column = pc.equal(pc.utf8_trim_whitespace(column), "")
+            blank &= column.to_numpy()
+        else:
+            blank &= column.is_null().to_numpy()
+        if not blank.any():
+            return False
+    return True
+
+
+def _by_python(block: bytes, dialect: Dialect) -> _Parsed:
+    width = len(dialect.names)
+    cells: list[str] = []
+    numbers = []
+    for line, _, row in records(block.decode(), dialect.delimiter):
+        if len(row) != width:
+            if len(row) < dialect.least or any(map(str.strip, row[width:])):
+                raise LineFault(line, _ragged(row, dialect))
+            row = row[:width] + [""] * (width - len(row))
+        cells += row
+        numbers.append(line)
+    columns = [pa.array(cells[position::width], pa.string()) for position in range(width)]
+    return pa.table(columns, names=dialect.names), np.array(numbers, np.int64), line_count(block)
+
+
+def _ragged(row: list[str], dialect: Dialect) -> str:
+    cause = (
+        "The file may be cut off, or the line is not part of the table."
+        if len(row) < len(dialect.names)
+        else f"A cell that holds {dialect.delimiter!r} must stand in double quotes."
+    )
+    return (
+        f"has {counted(len(row), 'cell')}, but the header has {len(dialect.names):,}: "
+        f"{quoted(dialect.delimiter.join(row))}. {cause} If the header or the delimiter was "
+        f"mistaken, {setting('header` or `delimiter')}."
+    )

@@ -1,0 +1,160 @@
+"""Work out from its first lines how a delimited file is written."""
+
+import csv
+import io
+import re
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import islice
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from fewshift.columns import GAPS
+from fewshift.readers._bytes import LineFault
+from fewshift.readers._chunks import Request
+from fewshift.readers._header import (
+    HEAD_ROWS,
+    column_names,
+    find_header,
+    header_names,
+    known_names,
+    value_share,
+)
+from fewshift.readers._options import LONGEST_LINE, check_width
+
+_END = "\0"
+_GAPS = pa.array(sorted(GAPS))
+csv.field_size_limit(max(csv.field_size_limit(), LONGEST_LINE))
+
+
+@dataclass(frozen=True)
+class Dialect:
+    """``lines`` stand before the data. ``types`` are the columns that start with plain numbers.
+
+    The header has ``names``, and a row may leave out those after the first ``least``.
+    """
+
+    delimiter: str
+    names: list[str]
+    least: int
+    lines: int
+    decimal: str
+    types: dict[str, pa.DataType]
+
+
+def records(text: str, delimiter: str) -> Iterator[tuple[int, int, list[str]]]:
+    """The first line, last line and cells of each record that is not blank."""
+    lines = io.StringIO(text, newline="").readlines()
+    if delimiter == " ":
+        lines = [line.strip().replace("\t", " ") + "\n" for line in lines]
+    reader = csv.reader([*lines, _END], delimiter=delimiter, skipinitialspace=True)
+    last = 0
+    for row in reader:
+        first, last = last + 1, reader.line_num
+        if row == [_END] and first == last:
+            return
+        if last > first and (last > len(lines) or _runs_on(lines[first - 1 : last], delimiter)):
+            raise LineFault(first, "opens a quote that is not closed. The file may be cut off.")
+        if any(map(str.strip, row)):
+            yield first, last, row
+
+
+def _runs_on(lines: list[str], delimiter: str) -> bool:
+    """Whether a record has several lines only because a stray quote met another."""
+    tight = [re.sub(rf'" +(?=[{re.escape(delimiter)}\r\n])', '"', line) for line in lines]
+    try:
+        list(csv.reader(tight, delimiter=delimiter, skipinitialspace=True, strict=True))
+    except csv.Error:
+        return True
+    return False
+
+
+def _head(text: str, delimiter: str, count: int) -> list[tuple[int, int, list[str]]]:
+    found: list[tuple[int, int, list[str]]] = []
+    try:
+        found.extend(islice(records(text, delimiter), count))
+    except LineFault:
+        pass  # the sample may end inside quotes; a real fault is met again when the rows are read
+    return found
+
+
+def sniff(block: bytes, request: Request) -> Dialect:
+    count = HEAD_ROWS + (request.options.header or 0)
+    size = min(len(block), max(200_000, 8 * block.find(b"\n"), 2_000 * (count - HEAD_ROWS)))
+    ends = re.compile(rb"[\r\n]|$")
+    end = next(ends.finditer(block, size)).end()
+    text = block[:end].decode()
+    delimiter = request.options.delimiter
+    if said := re.match(r'"?sep=(.)"?\1*(?=[\r\n])', text):
+        delimiter, text = delimiter or said[1], text[said.end() :]
+    check_width(request.origin, max(map(text.partition("\n")[0].partition("\r")[0].count, ",;\t")))
+    delimiter = delimiter or max(",\t;| ", key=lambda mark: _fit(text, mark, request))
+    head = _head(text, delimiter, count) or list(records(text, delimiter))
+    rows = [row for _, _, row in head]
+    index, cells = header_names(rows, [first for first, _, _ in head], request)
+    body = rows[index + 1 :]
+    if body and all(len(row) == len(cells) + 1 and row[-1].strip() for row in body[:5]):
+        counts = [row[0].strip() for row in body]
+        if counts == [str(number) for number in range(1, len(body) + 1)] and len(body) > 2:
+            cells = ["", *cells]  # R leaves its row numbers without a header cell
+    names = column_names(cells, request.origin)
+    least = max((position + 1 for position, cell in enumerate(cells) if cell), default=0)
+    body = [row for row in body if len(row) == len(names)]
+    decimal, types = _plain_numbers(body, names, delimiter, request)
+    return Dialect(delimiter, names, least, head[index][1] if index >= 0 else 0, decimal, types)
+
+
+def _fit(text: str, delimiter: str, request: Request) -> tuple:
+    """How well a delimiter explains the lines; the greatest wins."""
+    if delimiter not in text:
+        first = text.lstrip().partition("\n")[0]
+        return (known_names([first], request), value_share([first]) <= 0.5, 0.5, 0, 0)
+    rows = [row for _, _, row in _head(text, delimiter, 60)]
+    if not rows:
+        return ()
+    index = find_header(rows, request)
+    header, body = rows[index], rows[index + 1 :]
+    width, count = Counter(len(row) for row in body or rows).most_common(1)[0]
+    values = sum(map(value_share, body[-5:])) / max(1, len(body[-5:]))
+    named = value_share(header) <= 0.5
+    if delimiter == " " and (values <= 0.5 or len(header) != width or re.search("[;|]", text)):
+        return ()
+    even = 0.0 if width == 1 else 1 + (len(header) == width) + (count >= 0.8 * len(body))
+    if delimiter == " ":
+        even = min(even, 0.75)
+    return (known_names(header, request), named and width > 1, even, values, -index, width)
+
+
+def _plain_numbers(
+    body: list[list[str]], names: list[str], delimiter: str, request: Request
+) -> tuple[str, dict[str, pa.DataType]]:
+    """The decimal mark, and the columns that Arrow can convert while it parses."""
+    if not body:
+        return ".", {}
+    cells = pc.utf8_trim_whitespace(pa.array([cell for row in body for cell in row]))
+
+    def grid(flags: pa.Array) -> np.ndarray:
+        return flags.to_numpy(zero_copy_only=False).reshape(len(body), len(names))
+
+    gap = grid(pc.is_in(cells, _GAPS))
+    whole = grid(pc.match_substring_regex(cells, r"^-?(0|[1-9][0-9]*)$"))
+    torn = grid(pc.match_substring_regex(cells, r"^-?[1-9][0-9]{0,2}[.,][0-9]{3}$"))
+    fits, proves = {}, {}
+    for mark in ".,":
+        pattern = rf"^-?([0-9]*[{mark}][0-9]+([eE][-+]?[0-9]+)?|[0-9][eE][-+][0-9]+)$"
+        fraction = grid(pc.match_substring_regex(cells, pattern))
+        fits[mark] = (gap | whole | fraction).all(axis=0) & fraction.any(axis=0)
+        proves[mark] = fits[mark] & (fraction & ~torn).any(axis=0)
+    given = request.options.decimal_mark
+    decimal = given or ("," if proves[","].sum() > proves["."].sum() else ".")
+    sure = given or (decimal == "." and delimiter == "," and not proves[","].any())
+    floats = fits[decimal] if sure else proves[decimal]
+    ints = (gap | whole).all(axis=0) & whole.any(axis=0)
+    return decimal, {
+        name: pa.float64() if is_float else pa.int64()
+        for name, is_float, is_int in zip(names, floats, ints, strict=True)
+        if (is_float or is_int) and not request.keeps_text(name)
+    }

@@ -1,0 +1,112 @@
+"""Find the header among the first rows of a text file or a sheet."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+
+from fewshift.columns import listed, name_key
+from fewshift.errors import InputError
+from fewshift.readers._chunks import Request
+from fewshift.readers._options import check_width, setting
+
+Rows = Sequence[Sequence[str]]
+HEAD_ROWS = 200
+_VALUE = re.compile(r"[-+(]?[$€£]?[.,]?\d[\d.,:/' -]*([eE][-+]?\d+)?[%)]?")
+UNNAMED = re.compile(r"Unnamed: \d+(\.\d+)?")
+
+
+def value_share(row: Sequence[str]) -> float:
+    """The share of a row's filled cells that look like numbers or dates."""
+    cells = [cell.strip() for cell in row[:200] if cell.strip()]
+    return sum(bool(_VALUE.fullmatch(cell)) for cell in cells) / max(1, len(cells))
+
+
+def known_names(row: Sequence[str], request: Request) -> int:
+    return len(request.known.intersection(name_key(cell.lstrip("#")) for cell in row))
+
+
+def find_header(rows: Rows, request: Request) -> int:
+    """The position of the header among rows that are not blank.
+
+    It is the first row that fills most of the table's width, unless a later one, still above the
+    data, is fuller or has more of the names that the job and the model expect.
+    """
+    filled = [len(row) - [*map(str.strip, row)].count("") for row in rows[:60]]
+    body = sorted(filled[len(filled) // 2 :])
+    usual = body[len(body) // 2]
+    lengths = [len(row) for row in rows[:60]]
+    length = Counter(reversed(lengths)).most_common(1)[0][0]
+    wide = [
+        index
+        for index, count in enumerate(filled)
+        if (count > usual / 2 or (count == usual - 1 and not rows[index][0].strip()))
+        and not (rows[index][0].startswith("#") and lengths[index] != length)
+    ]
+    best = wide[0] if wide else 0
+    numeric = any(value_share(row) for row in rows[len(filled) // 2 : len(filled)])
+    for index in wide[1:]:
+        if numeric and value_share(rows[index]) == 0 and filled[index] > filled[best]:
+            best = index
+        elif filled[index] >= usual:
+            break
+    if request.known:
+        hits = []
+        for index, row in enumerate(rows[:60]):
+            # "Label:,diagnosis" in a preamble is not the header.
+            hits.append(known_names(row, request) * (filled[index] > usual / 2 or index == 0))
+            if index > best + 5 and any(hits):
+                break
+        if hits[best] < max(hits):
+            return hits.index(max(hits))
+    return best
+
+
+def header_names(rows: Rows, numbers: Sequence[int], request: Request) -> tuple[int, list[str]]:
+    """The header's position, -1 if there is none, and its cells."""
+    origin, line = request.origin, request.options.header
+    if not rows:
+        raise InputError(f"{origin} is empty.")
+    if line == 0:
+        return -1, [f"x{position}" for position in range(len(rows[0]))]
+    if line is not None and line not in numbers:
+        raise InputError(f"`read.header` is {line}, but {origin} has nothing on that line.")
+    index = find_header(rows, request) if line is None else list(numbers).index(line)
+    names = [cell.strip().lstrip("\ufeff") for cell in rows[index]]
+    if names[0].startswith("# ") and name_key(names[0]) not in request.known:
+        names[0] = names[0][2:]  # as numpy.savetxt writes it
+    counting = [name for name in names if name.isdigit()]
+    if (
+        line is None
+        and value_share(names) > 0.5
+        and not known_names(names, request)
+        and counting != [str(position) for position in range(max(2, len(counting)))]
+        and not _steady(names)
+    ):
+        raise InputError(
+            f"{origin} seems to have no header: line {numbers[index]:,} holds {listed(names, 4)}. "
+            f"Add one, or {setting('header: 0')} to name the columns x0, x1 and so on. "
+            f"If these are the names, set `header: {numbers[index]}`."
+        )
+    if index and line is None:
+        request.note(f"the header is on line {numbers[index]:,}; what is above it is skipped.")
+    return index, names
+
+
+def _steady(names: Sequence[str]) -> bool:
+    """Whether numbers rise or fall throughout, as years and wavelengths do and data does not."""
+    numbers = [float(name) for name in names if re.fullmatch(r"\d+(\.\d+)?", name)]
+    ordered = sorted(set(numbers))
+    return len(numbers) >= 8 and numbers in (ordered, ordered[::-1])
+
+
+def column_names(cells: Sequence[object], origin: str) -> list[str]:
+    """Trimmed, distinct names. A blank one is named as pandas names it."""
+    check_width(origin, len(cells))
+    names = [str(cell).strip() or f"Unnamed: {position}" for position, cell in enumerate(cells)]
+    names = [re.sub(r"^'(?=[=+\-@])", "", name) for name in names]
+    for position, name in enumerate(names):
+        if UNNAMED.fullmatch(name) and not str(cells[position]).strip() and names.count(name) > 1:
+            names[position] += ".1"
+    if twice := [name for name, count in Counter(names).items() if count > 1]:
+        raise InputError(f"{origin} has more than one column named {listed(twice)}. Rename one.")
+    return names

@@ -1,0 +1,175 @@
+"""Read a source whole, or as a stream."""
+
+from collections.abc import Collection, Iterator
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from fewshift.columns import Roles, Schema, counted, is_plain, match_names, name_key, sparse_frame
+from fewshift.errors import InputError
+from fewshift.readers._bytes import DAMAGE, Source
+from fewshift.readers._chunks import Chunk, Request
+from fewshift.readers._delimited import read_delimited
+from fewshift.readers._excel import read_excel
+from fewshift.readers._files import find_format, list_files
+from fewshift.readers._options import ReadOptions, SqlQuery
+from fewshift.readers._parquet import read_parquet
+from fewshift.readers._records import read_json, read_svmlight
+from fewshift.readers._sql import read_sql
+from fewshift.readers._table import File, Table, combine, digest, places_in_one_file
+from fewshift.readers._tidy import Tidier, join
+
+Location = str | Path | SqlQuery
+_READERS = {
+    "csv": read_delimited,
+    "parquet": read_parquet,
+    "excel": read_excel,
+    "jsonl": read_json,
+    "svmlight": read_svmlight,
+}
+
+
+def read_table(
+    location: Location,
+    options: ReadOptions | None = None,
+    roles: Roles | None = None,
+    schema: Schema | None = None,
+) -> Table:
+    """Read a file, folder, pattern or query into memory.
+
+    Label, id and group columns keep their text; a label is a number or a boolean only where that
+    prints as the same text. A stray word stays in its number column, for `infer_schema` or the
+    contract to report. A model's ``schema`` settles the kinds of its columns.
+    """
+    options, roles = options or ReadOptions(), roles or Roles()
+    tables, size = [], 0
+    for source, origin in _sources(location):
+        tables.append(_whole(source, Request(origin, options, roles, schema, whole=True)))
+        if isinstance(source, Path) and origin != str(location):
+            size += int(tables[-1].frame.memory_usage().sum())
+            options.check_size(str(location), size)
+    return combine(tables, None if isinstance(location, SqlQuery) else str(location))
+
+
+def read_bytes(
+    data: bytes | str,
+    options: ReadOptions | None = None,
+    roles: Roles | None = None,
+    schema: Schema | None = None,
+    origin: str = "the request",
+) -> Table:
+    """Read the content of a file, such as the body of a request."""
+    options = options or ReadOptions()
+    if isinstance(data, str):
+        data, options = data.encode(errors="replace"), replace(options, encoding=None)
+    return _whole(bytes(data), Request(origin, options, roles or Roles(), schema, whole=True))
+
+
+def read_batches(
+    location: Location,
+    options: ReadOptions | None = None,
+    roles: Roles | None = None,
+    schema: Schema | None = None,
+    needed: Collection[str] | None = None,
+    notes: list[str] | None = None,
+) -> Iterator[pd.DataFrame]:
+    """Read a few megabytes at a time. The index counts the rows of all batches, from 0.
+
+    A stray word in a column of the schema is an error with its line, unless ``needed`` leaves the
+    column out. A source without rows gives one empty frame. The reader's notes go to ``notes``.
+    """
+    options, roles = options or ReadOptions(), roles or Roles()
+    done, frame = 0, pd.DataFrame()
+    for source, origin in _sources(location):
+        request = Request(origin, options, roles, schema, False, [] if notes is None else notes)
+        tidier = Tidier(request)
+        for chunk in _chunks(source, request):
+            table = _tidied(chunk, tidier, request)
+            frame = table.frame
+            if len(frame):
+                _refuse_strays(table, schema, needed)
+                yield frame.set_axis(pd.RangeIndex(done, done + len(frame)))
+                done += len(frame)
+    if not done:
+        yield frame
+
+
+def _sources(location: Location) -> list[tuple[Path | SqlQuery, str]]:
+    if isinstance(location, SqlQuery):
+        return [(location, f"the query on ${location.url_env}")]
+    if not (files := list_files(location)):
+        raise InputError(f"There is no table in {location}.")
+    return [(file, str(file)) for file in files]
+
+
+def _chunks(source: Source | SqlQuery, request: Request) -> Iterator[Chunk]:
+    if isinstance(source, SqlQuery):
+        yield from read_sql(source, request)
+        return
+    try:
+        if isinstance(source, Path) and not source.is_file():
+            source = source.read_bytes()  # a pipe can be read only once
+        yield from _READERS[find_format(source, request)](source, request)
+    except DAMAGE as error:
+        cause = getattr(error, "strerror", None) or error
+        raise InputError(f"Cannot read {request.origin}: {cause}.") from None
+
+
+def _whole(source: Source | SqlQuery, request: Request) -> Table:
+    chunks, size = [], 0
+    for chunk in _chunks(source, request):
+        chunks.append(chunk)
+        size += chunk.cells.get_total_buffer_size()
+        request.check_size(size)
+    chunk = join(chunks)
+    if chunk.matrix is not None:
+        from scipy import sparse
+
+        width = max(its.matrix.shape[1] for its in chunks)
+        for its in chunks:
+            its.matrix.resize(its.matrix.shape[0], width)
+        chunk = replace(chunk, matrix=sparse.vstack([its.matrix for its in chunks]))
+    table = _tidied(chunk, Tidier(request), request)
+    return replace(table, digest=digest(table.frame), notes=tuple(request.notes))
+
+
+def _tidied(chunk: Chunk, tidier: Tidier, request: Request) -> Table:
+    chunk = _without_headers(chunk, request)
+    frame = tidier.frame(
+        chunk, lambda at: f"{chunk.unit} {chunk.numbers[at]:,} of {request.origin}"
+    )
+    if chunk.matrix is not None:
+        frame = pd.concat([frame, sparse_frame(chunk.matrix)], axis=1)
+    file = File(request.origin, chunk.unit, frozenset(map(name_key, frame.columns.tolist())))
+    return Table(frame, "", request.origin, (), (file,), places_in_one_file(chunk.numbers))
+
+
+def _without_headers(chunk: Chunk, request: Request) -> Chunk:
+    """Without the header lines that stand between files that were joined end to end."""
+    cells = chunk.cells
+    if cells.num_columns < 2 or set(cells.schema.types) != {pa.string()}:
+        return chunk
+    repeats = np.ones(len(cells), bool)
+    for name, column in zip(cells.column_names, cells.columns, strict=True):
+        text = pc.utf8_trim(column, " \ufeff").fill_null("")
+        repeats &= pc.is_in(text, pa.array([name, ""] if "Unnamed" in name else [name])).to_numpy()
+        if not repeats.any():
+            return chunk
+    request.note(f"skipped {counted(int(repeats.sum()), 'repeat')} of the header.")
+    return replace(chunk, cells=cells.filter(~repeats), numbers=chunk.numbers[~repeats])
+
+
+def _refuse_strays(table: Table, schema: Schema | None, needed: Collection[str] | None) -> None:
+    if schema is None or schema.sparse:
+        return
+    frame, dtypes = table.frame, table.frame.dtypes.tolist()
+    for column, at in zip(schema.columns, match_names(schema.names, frame.columns), strict=True):
+        if at is None or is_plain(dtypes[at]) or column.kind not in ("number", "date"):
+            continue
+        cells = frame.iloc[:, at]
+        if (needed is None or column.name in needed) and (wrong := column.parse(cells)[1]).any():
+            raise column.refusal(cells, wrong, table.locate)

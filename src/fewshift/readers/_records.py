@@ -1,0 +1,138 @@
+"""Formats with one record on each line: JSON Lines and svmlight."""
+
+import io
+import json
+import re
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from fewshift.columns import name_key, quoted
+from fewshift.errors import InputError
+from fewshift.readers._bytes import LineFault, Source, blocks
+from fewshift.readers._chunks import Chunk, Request, from_values
+from fewshift.readers._header import column_names
+from fewshift.readers._options import check_width
+
+_Lines = list[tuple[int, bytes]]
+
+
+def _lines(source: Source, request: Request) -> Iterator[_Lines]:
+    """For each block, the number and text of its lines that are not blank."""
+    before = 0
+    try:
+        for block in blocks(source, request):
+            lines = block.splitlines()
+            yield [(n, line) for n, line in enumerate(lines, before + 1) if line.strip()]
+            before += len(lines)
+    except LineFault as fault:
+        raise fault.at(request.origin, before) from None
+
+
+def read_json(source: Source, request: Request) -> Iterator[Chunk]:
+    keys: dict[str, None] = {}
+    for numbers, rows, unit in _objects(source, request):
+        first = not keys
+        keys.update(dict.fromkeys(key for row in rows for key in row))
+        wanted = [*request.schema.names, request.roles.id] if request.schema else []
+        if first and {name_key(name) for name in wanted if name} - set(map(name_key, keys)):
+            # Writers leave out null members, so a column may first appear far down the file.
+            for _, later, _ in _objects(source, request):
+                keys.update(dict.fromkeys(key for row in later for key in row))
+        names = column_names(list(keys), request.origin)
+        columns = [from_values([row.get(key) for row in rows]) for key in keys]
+        yield Chunk(pa.table(columns, names=names), np.array(numbers, np.int64), unit)
+    if not keys:
+        raise InputError(f"{request.origin} is empty.")
+
+
+def _objects(source: Source, request: Request) -> Iterator[tuple[Any, list[dict], str]]:
+    stream = filter(None, _lines(source, request))
+    for count, lines in enumerate(stream):
+        if count == 0 and lines[0][1].lstrip().startswith(b"["):
+            lines += [line for more in stream for line in more]
+            items = _load(b"\n".join(text for _, text in lines), [n for n, _ in lines], request)
+            rows = [_flat(item, f"Item {n:,}", request) for n, item in enumerate(items, 1)]
+            yield range(1, len(rows) + 1), rows, "item"
+        else:
+            rows = [_flat(_load(text, [n], request), f"Line {n:,}", request) for n, text in lines]
+            yield [number for number, _ in lines], rows, "line"
+
+
+def _load(text: bytes, numbers: list[int], request: Request) -> Any:
+    try:
+        return json.loads(text)
+    except (ValueError, RecursionError) as error:
+        line = numbers[getattr(error, "lineno", 1) - 1]
+        raise InputError(
+            f"Line {line:,} of {request.origin} is not whole JSON ({getattr(error, 'msg', error)})."
+            " The file may be cut off. Each line must hold one object."
+        ) from None
+
+
+def _flat(item: Any, where: str, request: Request) -> dict[str, Any]:
+    """An object with the members of its nested objects named "outer.inner"."""
+    if not isinstance(item, dict):
+        raise InputError(
+            f"{where} of {request.origin} is {quoted(json.dumps(item))}, not an object of columns."
+        )
+    while dict in set(map(type, item.values())):
+        nested, item = item, {}
+        for key, value in nested.items():
+            if isinstance(value, dict):
+                item.update({f"{key}.{inner}": cell for inner, cell in value.items()})
+            else:
+                item[key] = value
+    return item
+
+
+def read_svmlight(source: Source, request: Request) -> Iterator[Chunk]:
+    """Index k is the column xk, so files that count from 0 and from 1 need no telling apart."""
+    empty = True
+    for lines in _lines(source, request):
+        lines = [(n, text) for n, line in lines if (text := line.partition(b"#")[0].strip())]
+        if not lines:
+            continue
+        empty = False
+        parts = [_SVMLIGHT.fullmatch(text) for _, text in lines]
+        labels, groups, pairs = zip(*(part.groups() for part in parts if part), strict=True)
+        try:
+            matrix = _matrix(pairs)
+        except (ValueError, OverflowError):
+            raise _first_fault(lines, pairs, request) from None
+        check_width(request.origin, matrix.shape[1] - 1)
+        columns = {request.roles.label or "label": [label and label.decode() for label in labels]}
+        if any(groups):
+            columns["qid"] = [group and group.decode() for group in groups]
+        cells = pa.table({name: pa.array(its, pa.string()) for name, its in columns.items()})
+        yield Chunk(cells, np.array([number for number, _ in lines]), matrix=matrix)
+    if empty:
+        raise InputError(f"{request.origin} is empty.")
+
+
+_SVMLIGHT = re.compile(rb"(?:([^\s:]+)(?:\s+|$))?(?:qid:(\S+)\s*)?(.*)", re.DOTALL)
+
+
+def _matrix(pairs: tuple[bytes, ...]) -> Any:
+    from sklearn.datasets import load_svmlight_file
+
+    text = b"".join(b"0 " + line + b"\n" for line in pairs)
+    return load_svmlight_file(io.BytesIO(text), zero_based=True)[0]
+
+
+def _first_fault(lines: _Lines, pairs: tuple[bytes, ...], request: Request) -> InputError:
+    low, high = 0, len(pairs)
+    while high - low > 1:
+        middle = (low + high) // 2
+        try:
+            _matrix(pairs[low:middle])
+            low = middle
+        except (ValueError, OverflowError):
+            high = middle
+    number, text = lines[low]
+    return InputError(
+        f"Line {number:,} of {request.origin} is not a label and index:value pairs with rising "
+        f"indices: {quoted(text.decode())}. The file may be cut off."
+    )

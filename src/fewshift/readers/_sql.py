@@ -1,0 +1,102 @@
+"""SQL queries. Nothing of the database's URL may reach a message or a chained traceback."""
+
+import os
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from fewshift.errors import InputError, UnavailableError
+from fewshift.readers._chunks import Chunk, Request, chunk_rows, from_rows
+from fewshift.readers._header import column_names
+from fewshift.readers._options import SqlQuery
+
+_CAUSES = {
+    "password|authentication|access denied|role .* does not exist": "it refused the login",
+    "database .* does not exist|unknown database": "it has no database of that name",
+    "refused": "the connection was refused",
+    "timeout|timed out": "it did not answer in time",
+    "resolve|translate host|not known": "its host name is unknown",
+}
+_PASSING = "locked|terminat|closed|lost|gone away|timeout|deadlock|recovery|shutting down"
+
+
+def read_sql(query: SqlQuery, request: Request) -> Iterator[Chunk]:
+    try:
+        yield from _chunks(query, request)
+        return
+    except InputError as error:
+        refusal = type(error)(str(error))
+    # Raised out here, it has neither the driver's error as its context nor its frames.
+    raise refusal
+
+
+def _chunks(query: SqlQuery, request: Request) -> Iterator[Chunk]:
+    engine = _engine(query.url_env)
+    try:
+        connection = engine.connect()
+    except Exception as error:
+        causes = (cause for sign, cause in _CAUSES.items() if re.search(sign, str(error), re.I))
+        raise UnavailableError(
+            f"Cannot connect to the database in ${query.url_env}: "
+            f"{next(causes, 'check the URL and the server')}."
+        ) from None
+    try:
+        with connection:  # never committed
+            connection.execution_options(stream_results=True, no_parameters=True)
+            if engine.dialect.name == "postgresql":
+                connection.execution_options(postgresql_readonly=True)
+            elif engine.dialect.name == "sqlite":
+                connection.exec_driver_sql("PRAGMA query_only = ON")
+            result = connection.exec_driver_sql(query.query.strip().rstrip(";"))
+            names = column_names(list(result.keys()), request.origin)
+            done = 0
+            while (rows := result.fetchmany(chunk_rows(len(names)))) or not done:
+                yield Chunk(from_rows(rows, names), np.arange(done, done + len(rows)) + 1, "row")
+                if not rows:
+                    return
+                done += len(rows)
+    except InputError:
+        raise
+    except Exception as error:
+        said = str(getattr(error, "orig", None) or error).strip().partition("\n")[0]
+        kind = UnavailableError if re.search(_PASSING, said, re.I) else InputError
+        raise kind(f"{request.origin} failed: {_scrubbed(said, engine.url)}") from None
+
+
+def _engine(variable: str) -> Any:
+    import sqlalchemy
+
+    if not (address := os.environ.get(variable, "").strip()):
+        raise InputError(f"The environment variable {variable} is not set. Put the URL in it.")
+    try:
+        url = sqlalchemy.make_url(re.sub("^postgres:", "postgresql:", address))
+        backend = url.get_backend_name()
+        if backend == "postgresql" and "psycopg" in url.get_driver_name():
+            url = url.set(query={"connect_timeout": "20", **url.query})
+        engine = sqlalchemy.create_engine(url, poolclass=sqlalchemy.NullPool)
+    except ImportError as error:
+        raise InputError(
+            f"The database in ${variable} needs the Python package {error.name}. For PostgreSQL, "
+            "install fewshift[postgres]."
+        ) from None
+    except Exception:
+        raise InputError(
+            f"${variable} does not hold a database URL such as postgresql://user:password@host/db "
+            "or sqlite:///file.db. Write an @ in the password as %40."
+        ) from None
+    # SQLite would create the file.
+    if backend == "sqlite" and "uri" not in url.query and not Path(url.database or "").is_file():
+        raise InputError(f"The SQLite file named in ${variable} does not exist.")
+    return engine
+
+
+def _scrubbed(message: str, url: Any) -> str:
+    if url.password:
+        message = message.replace(url.password, "***")
+    for part in (url.username, url.host, *url.query.values()):
+        if isinstance(part, str) and part:
+            message = re.sub(rf"(?<!\w){re.escape(part)}(?!\w)", "***", message)
+    return message

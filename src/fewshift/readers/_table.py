@@ -1,0 +1,185 @@
+"""A table with its lineage: a digest, and the file and line of each row."""
+
+import os
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field, replace
+from hashlib import sha256
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from fewshift.columns import listed, match_names, name_key, sparse_columns, sparse_frame
+from fewshift.errors import InputError
+
+
+@dataclass(frozen=True)
+class File:
+    """One source of rows, what it calls a row, and the keys of its column names."""
+
+    origin: str
+    unit: str
+    keys: frozenset[str]
+
+
+@dataclass(frozen=True, eq=False)
+class Table:
+    """Rows indexed from 0. ``origin`` is safe to log.
+
+    ``places`` has for each row its position in ``files`` and its line or row number there.
+    """
+
+    frame: pd.DataFrame
+    digest: str
+    origin: str
+    notes: tuple[str, ...] = ()
+    files: tuple[File, ...] = ()
+    places: np.ndarray | None = field(default=None, repr=False)
+
+    @classmethod
+    def of(cls, frame: pd.DataFrame, origin: str = "the table") -> "Table":
+        """A table from a frame in memory."""
+        frame = frame.reset_index(drop=True)
+        return cls(frame, digest(frame), origin)
+
+    def locate(self, position: int) -> str:
+        """A row as its owner finds it, such as "line 7 of scans.csv"."""
+        if self.places is None or len(self.places) != len(self.frame):
+            return f"row {position + 1:,} of {self.origin}"
+        index, number = self.places[position]
+        return f"{self.files[index].unit} {number:,} of {self.files[index].origin}"
+
+    def take(self, rows: Any) -> "Table":
+        """The rows at these positions, or where this mask is true."""
+        positions = np.arange(len(self.frame))[rows]
+        frame = self.frame.iloc[positions].reset_index(drop=True)
+        places = _places(self)[positions]
+        return replace(self, frame=frame, digest=digest(frame), files=_files(self), places=places)
+
+    def files_lacking(self, names: Sequence[str]) -> dict[str, list[str]]:
+        """For each of these columns that only some of the rows' files have, the other files."""
+        if self.places is None or len(self.files) < 2:
+            return {}
+        files = [self.files[index] for index in np.unique(self.places[:, 0])]
+        lacking = {
+            name: [file.origin for file in files if key not in file.keys]
+            for name, key in zip(names, map(name_key, names), strict=True)
+        }
+        return {name: origins for name, origins in lacking.items() if origins}
+
+
+def digest(frame: pd.DataFrame) -> str:
+    """32 hexadecimal digits from the names and values, whatever file they were read from."""
+    columns = [column for _, column in frame.items()]
+    with ThreadPoolExecutor(min(os.cpu_count() or 1, 8)) as pool:
+        parts = list((pool.map if len(frame) > 50_000 else map)(_column_digest, columns))
+    return sha256(b"".join(parts)).hexdigest()[:32]
+
+
+def _column_digest(column: pd.Series) -> bytes:
+    hashed = sha256(f"{column.name}\0{len(column)}\0".encode(errors="replace"))
+    if isinstance(column.dtype, pd.SparseDtype):
+        parts = [column.array.sp_index.to_int_index().indices, column.array.sp_values]
+    elif isinstance(column.dtype, np.dtype) and column.dtype.kind in "fiubMm":
+        parts = [column.to_numpy()]
+    else:
+        text = pa.array(column.astype("str").array, from_pandas=True).cast(pa.large_string())
+        text = text.combine_chunks() if isinstance(text, pa.ChunkedArray) else text
+        lengths = pc.binary_length(text).fill_null(-1).to_numpy()
+        whole = pa.LargeListArray.from_arrays([0, len(text)], text.fill_null(""))
+        joined = pc.binary_join(whole, pa.scalar("", pa.large_string()))[0].as_buffer()
+        parts = [lengths, np.frombuffer(joined or b"", np.uint8)]
+    for part in parts:
+        hashed.update(np.ascontiguousarray(part).view(np.uint8).data)
+    return hashed.digest()
+
+
+def _files(table: Table) -> tuple[File, ...]:
+    if table.places is not None and len(table.places) == len(table.frame):
+        return table.files
+    return (File(table.origin, "row", frozenset(map(name_key, table.frame.columns))),)
+
+
+def _places(table: Table) -> np.ndarray:
+    if table.places is not None and len(table.places) == len(table.frame):
+        return table.places
+    return places_in_one_file(np.arange(1, len(table.frame) + 1))
+
+
+def places_in_one_file(numbers: np.ndarray) -> np.ndarray:
+    return np.column_stack([np.zeros(len(numbers), np.int64), numbers])
+
+
+def combine(tables: Sequence[Table], origin: str | None = None) -> Table:
+    """The rows of several tables, in order, with columns matched by name as the first spells it."""
+    if not tables:
+        raise InputError(f"There is no file to read in {origin or 'the folder'}.")
+    if len(tables) == 1:
+        return tables[0] if origin is None else replace(tables[0], origin=origin)
+    names: list[str] = []
+    frames = []
+    for table in tables:
+        own = table.frame.columns.tolist()
+        found = match_names(own, names)
+        own = [name if at is None else names[at] for name, at in zip(own, found, strict=True)]
+        names += [name for name, at in zip(own, found, strict=True) if at is None]
+        frames.append(table.frame.set_axis(own, axis=1))
+    thin = {n for f in frames for n, kind in f.dtypes.items() if isinstance(kind, pd.SparseDtype)}
+    dense = [name for name in names if name not in thin]
+    notes = [note for table in tables for note in table.notes]
+    for table, frame in zip(tables, frames, strict=True):
+        if lacking := [name for name in dense if name not in frame.columns]:
+            notes.append(f"{table.origin} lacks {listed(lacking)}, which other files have.")
+    frame = _stacked([frame[[n for n in dense if n in frame.columns]] for frame in frames], dense)
+    if thin:
+        frame = pd.concat([frame, _stacked_sparse(frames, [n for n in names if n in thin])], axis=1)
+    styles = [its.attrs for its in frames if its.attrs]
+    frame.attrs = styles[0] if styles and all(its == styles[0] for its in styles) else {}
+    files: list[File] = []
+    places = []
+    for table in tables:
+        places.append(_places(table) + np.array([len(files), 0]))
+        files += _files(table)
+    return Table(
+        frame,
+        sha256("".join(table.digest for table in tables).encode()).hexdigest()[:32],
+        origin or f"{tables[0].origin} and {len(tables) - 1:,} more",
+        tuple(notes),
+        tuple(files),
+        np.concatenate(places),
+    )
+
+
+def _stacked(frames: list[pd.DataFrame], names: list[str]) -> pd.DataFrame:
+    # A column without values has no type of its own to force on the other files' values.
+    filled = [frame.loc[:, frame.notna().any().to_numpy()] for frame in frames]
+    kinds: dict[str, list] = {}
+    for frame in filled:
+        for name, kind in frame.dtypes.items():
+            kinds.setdefault(name, []).append(kind)
+    # Whole numbers must not turn into floats where a file lacks them: they may be labels or ids.
+    exact = {
+        name: "boolean" if its[0].kind == "b" else "Int64"
+        for name, its in kinds.items()
+        if len(its) < len(frames) and {kind.kind for kind in its} in ({"i"}, {"b"})
+    }
+    filled = [f.astype({n: kind for n, kind in exact.items() if n in f.columns}) for f in filled]
+    return pd.concat(filled, ignore_index=True).reindex(columns=names)
+
+
+def _stacked_sparse(frames: list[pd.DataFrame], names: list[str]) -> pd.DataFrame:
+    from scipy import sparse
+
+    matrices = []
+    for frame in frames:
+        positions = frame.columns.get_indexer(names)
+        kinds = frame.dtypes.iloc[positions[positions >= 0]]
+        if not len(kinds) or not all(isinstance(kind, pd.SparseDtype) for kind in kinds):
+            raise InputError("svmlight files cannot be read together with other formats.")
+        matrix = sparse_columns(frame, positions[positions >= 0].tolist())
+        parts = (matrix.data, np.flatnonzero(positions >= 0)[matrix.indices], matrix.indptr)
+        matrices.append(sparse.csr_matrix(parts, (len(frame), len(names))))
+    return sparse_frame(sparse.vstack(matrices), names)
