@@ -70,6 +70,10 @@ class Table:
         }
         return {name: origins for name, origins in lacking.items() if origins}
 
+    def rows_from(self, origins: Sequence[str]) -> int:
+        indices = [index for index, file in enumerate(_files(self)) if file.origin in origins]
+        return int(np.isin(_places(self)[:, 0], indices).sum())
+
 
 def digest(frame: pd.DataFrame) -> str:
     """32 hexadecimal digits from the names and values, whatever file they were read from."""

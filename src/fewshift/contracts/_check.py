@@ -1,0 +1,281 @@
+"""Check a table against its contract."""
+
+import json
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+import pandas as pd
+
+from fewshift.columns import (
+    class_key,
+    counted,
+    listed,
+    match_column,
+    match_labels,
+    match_names,
+    name_key,
+    offer,
+    parse_numbers,
+    quoted,
+)
+from fewshift.contracts._engine import Failure, run_rules
+from fewshift.contracts._findings import Finding, Validation
+from fewshift.contracts._statistics import column_statistics, faulty_cells
+from fewshift.contracts._suite import ROW_COUNT, Contract, Profile, Rule, load_contract
+from fewshift.readers import Location, ReadOptions, Table, read_table
+
+Role = Literal["source", "target", "labels"]
+_EXAMPLES = 3
+_DETAILED = 20
+
+
+def check_file(
+    path: str | Path, location: Location, options: ReadOptions | None = None
+) -> Validation:
+    """Read a table as the contract says, and check it as a target, which need not have labels."""
+    contract = load_contract(path)
+    kinds = {name: its.kind for name, its in (contract.columns or {}).items() if its}
+    roles = replace(contract.roles, types=kinds)
+    return check_contract(
+        contract, read_table(location, options or contract.options, roles), role="target"
+    )
+
+
+def check_contract(path: str | Path | Contract, table: Table, *, role: Role) -> Validation:
+    """Apply every rule that concerns a table in this role.
+
+    A source needs the label column, though not a label in every row. A target needs neither. A
+    table of late labels meets only the rules on the label and the id.
+    """
+    contract = path if isinstance(path, Contract) else load_contract(path)
+    frame = table.frame
+    rules = [rule for rule in contract.rules if _applies(rule, contract, frame, role)]
+    findings = list(_absences(contract, table, rules, role))
+    gone = {name_key(finding.column) for finding in findings if finding.count is None}
+    # Only absences matter to these, and those are found without 20 ms for each column.
+    rules = [rule for rule in rules if not (rule.lists_columns and _is_subset_rule(rule))]
+    on_columns = [rule for rule in rules if rule.on_statistics]
+    on_rows = [
+        rule
+        for rule in rules
+        if not rule.on_statistics and not gone.intersection(map(name_key, rule.columns))
+    ]
+    on_labels = [rule for rule in on_rows if contract.lists_classes(rule)]
+    on_rows = [rule for rule in on_rows if not contract.lists_classes(rule)]
+    profiles = {name: its for name, its in (contract.columns or {}).items() if its}
+    statistics = column_statistics(frame, profiles if on_columns else {})
+    by_row, by_label, by_column = run_rules(
+        contract,
+        [
+            (*_row_job(contract, frame, on_rows), _EXAMPLES),
+            (*_label_job(contract, frame, on_labels), _EXAMPLES),
+            (statistics, on_columns, max(1, len(statistics))),
+        ],
+    )
+    for rule, failure in zip(on_rows + on_labels, by_row + by_label, strict=True):
+        if failure:
+            findings.append(_row_finding(contract, table, rule, failure))
+    for rule, failure in zip(on_columns, by_column, strict=True):
+        if failure:
+            findings += _column_findings(contract, table, rule, failure, statistics, profiles)
+    if role == "source" and (unlisted := contract.unlisted(frame)):
+        message = f"Not in the contract, so not used: {listed(unlisted)}."
+        fix = f"To use a column, add its name to column_set in {contract.path}."
+        findings.append(Finding("Columns are listed", "warning", unlisted[0], message, fix=fix))
+    return Validation(
+        str(contract.path),
+        table.origin,
+        role,
+        len(frame),
+        tuple(finding for finding in findings if finding.severity == "critical"),
+        tuple(finding for finding in findings if finding.severity != "critical"),
+    )
+
+
+def _applies(rule: Rule, contract: Contract, frame: pd.DataFrame, role: Role) -> bool:
+    if not len(frame):
+        return rule.type == ROW_COUNT
+    if role == "labels":
+        own = {name_key(name) for name in (contract.roles.label, contract.roles.id) if name}
+        on_own = bool(rule.columns) and own.issuperset(map(name_key, rule.columns))
+        if rule.on_statistics or not on_own:
+            return False
+    if role != "source" and not rule.on_statistics and any(map(contract.is_label, rule.columns)):
+        label = match_column(frame, contract.roles.label)
+        has_labels = label is not None and bool((match_labels(frame[label], ()) != -1).any())
+        return has_labels and "null" not in rule.type
+    return True
+
+
+def _is_subset_rule(rule: Rule) -> bool:
+    return rule.kwargs.get("exact_match", True) is False
+
+
+def _title(rule: Rule) -> str:
+    if rule.description:
+        return f"{rule.description} ({rule.type})"
+    arguments = [
+        f"{key}={json.dumps(value, ensure_ascii=False)[:80]}"
+        for key, value in rule.kwargs.items()
+        if not key.startswith("column")
+    ]
+    return f"{rule.type}({', '.join(arguments)})"
+
+
+def _absences(contract: Contract, table: Table, rules: list[Rule], role: Role) -> Iterator[Finding]:
+    """A finding for each needed column that the table, or one of its files, lacks."""
+    needs: dict[str, Rule] = {}
+    if role != "target" and contract.roles.label is not None and len(table.frame):
+        needs[contract.roles.label] = Rule("expect_column_to_exist", {}, description="Has labels")
+    for rule in sorted(rules, key=lambda rule: rule.severity != "critical"):
+        names = rule.kwargs["column_set"] if rule.lists_columns else rule.columns
+        for name in () if rule.on_statistics else map(str, names):
+            if not contract.is_label(name):
+                needs.setdefault(name, rule)
+    present = table.frame.columns.tolist()
+    found = match_names(list(needs), present)
+    keys = set(map(name_key, present)) if None in found else set()
+    spare = [present[at] for at in sorted(set(range(len(present))).difference(found))]
+    partly = table.files_lacking([name for name in needs if not contract.is_label(name)])
+    shown = 0
+    for (name, rule), position in zip(needs.items(), found, strict=True):
+        lost = position is None and name_key(name) not in keys
+        if not lost and name not in partly:
+            continue
+        where = table.origin if lost else listed(partly[name], 3)
+        hint = offer(name, spare) if lost and shown < _DETAILED else ""
+        shown += 1
+        edit = f"{json.dumps(name, ensure_ascii=False)} from column_set"
+        fix = f"If it is retired, delete {edit if rule.lists_columns else 'this rule'}"
+        if contract.is_label(name):
+            fix = "If the label has a new name, change it wherever it stands"
+        yield Finding(
+            _title(rule),
+            rule.severity,
+            name,
+            f"Column {quoted(name)} is missing from {where}." + f" {hint}" * hint.startswith("Did"),
+            None if lost else table.rows_from(partly[name]),
+            fix=f"{fix} in {contract.path}.",
+        )
+
+
+def _row_job(
+    contract: Contract, frame: pd.DataFrame, rules: list[Rule]
+) -> tuple[pd.DataFrame, list[Rule]]:
+    """The columns that the rules look at, since a wide frame is slow, under the rules' names."""
+    if any(rule.kwargs.get("row_condition") or _sees_all_columns(rule) for rule in rules):
+        lists = [r.kwargs.get(key) or () for r in rules for key in ("column_set", "column_list")]
+        spelling = {name_key(n): n for names in (contract.columns or (), *lists) for n in names}
+        renamed = [spelling.get(name_key(name), name) for name in frame.columns.tolist()]
+        cells = frame.set_axis(renamed, axis=1) if len(set(renamed)) == len(renamed) else frame
+    else:
+        used = [match_column(frame, name) for rule in rules for name in rule.columns]
+        cells = frame[list(dict.fromkeys(used))]
+    cells = cells.reset_index(drop=True)
+    own = {name: match_column(cells, name) for rule in rules for name in rule.columns}
+    kinds = {name_key(name): its.kind for name, its in (contract.columns or {}).items() if its}
+    for name in set(own.values()):
+        if contract.is_label(name):
+            cells[name] = cells[name].mask(match_labels(cells[name], contract.classes) == -1)
+        elif isinstance(cells[name].dtype, pd.SparseDtype):
+            cells[name] = cells[name].sparse.to_dense()
+        elif cells[name].dtype == object and kinds.get(name_key(name)) == "number":
+            cells[name] = parse_numbers(cells[name])[0]  # a stray word is reported once
+    return cells, [rule.renamed(own) for rule in rules]
+
+
+def _sees_all_columns(rule: Rule) -> bool:
+    by_position = "column_index" in rule.kwargs or rule.type.startswith("expect_table_column")
+    return by_position or (not rule.columns and "row_count" not in rule.type)
+
+
+def _label_job(
+    contract: Contract, frame: pd.DataFrame, rules: list[Rule]
+) -> tuple[pd.DataFrame, list[Rule]]:
+    """Labels and the rules' classes as class keys, so that "1" and 1.0 are in a set that has 1."""
+    if not rules:
+        return pd.DataFrame(), []
+    classes = [value for rule in rules for value in rule.kwargs["value_set"]]
+    codes = match_labels(frame[match_column(frame, contract.roles.label)], classes)
+    keys = np.array([*map(class_key, classes), "", None], dtype=object)  # for codes -2 and -1
+    edits = [{"value_set": list(map(class_key, rule.kwargs["value_set"]))} for rule in rules]
+    return pd.DataFrame({"class": pd.array(keys[codes], dtype="str")}), [
+        replace(rule, kwargs={**rule.kwargs, **edit, "column": "class"})
+        for rule, edit in zip(rules, edits, strict=True)
+    ]
+
+
+def _examples(table: Table, columns: Iterable[Any], rows: Iterable[int]) -> tuple[str, ...]:
+    cells = [table.frame[column] for column in columns]
+    return tuple(
+        f"{table.locate(row)}: "
+        + ", ".join("empty" if pd.isna(its.iloc[row]) else quoted(its.iloc[row]) for its in cells)
+        for row in rows
+    )
+
+
+def _row_finding(contract: Contract, table: Table, rule: Rule, failure: Failure) -> Finding:
+    frame, fix = table.frame, None
+    columns = [match_column(frame, name) for name in rule.columns]
+    columns = [column for column in columns if column is not None]
+    subject = f"Column {listed(columns)}" if columns else "The table"
+    if failure.error:
+        message = f"{subject} could not be checked: {failure.error}"
+    elif contract.lists_classes(rule):
+        labels = frame[columns[0]]
+        new = (
+            labels[match_labels(labels, rule.kwargs["value_set"]) == -2].drop_duplicates().tolist()
+        )
+        new = list({class_key(value): value for value in new}.values())
+        message = f"{subject} has the unknown label {listed(new)} in {counted(failure.count or 0, 'row')}."
+        edit = ", ".join(json.dumps(value, ensure_ascii=False, default=str) for value in new[:10])
+        fix = f"If the class is real, add {edit} to this rule's value_set in {contract.path}."
+    elif failure.count is not None:
+        message = f"{subject} fails in {failure.count:,} of {counted(len(frame), 'row')}."
+    elif rule.type == ROW_COUNT:
+        message = f"The table has {counted(len(frame), 'row') if len(frame) else 'no rows'}."
+    else:
+        message = f"{subject} fails, with {str(failure.observed)[:200]}."
+    examples = _examples(table, columns, failure.rows)
+    column = ", ".join(map(str, columns)) or None
+    return Finding(_title(rule), rule.severity, column, message, failure.count, examples, fix)
+
+
+def _column_findings(
+    contract: Contract,
+    table: Table,
+    rule: Rule,
+    failure: Failure,
+    statistics: pd.DataFrame,
+    profiles: dict[str, Profile],
+) -> Iterator[Finding]:
+    key, title = str(rule.kwargs.get("column")), _title(rule)
+    if not failure.rows or key not in statistics:
+        message = f"The column statistics fail: {failure.error or failure.observed}"
+        yield Finding(title, rule.severity, None, message)
+        return
+    key = "gaps" if key == "excess_gaps" else key
+    failed = statistics.iloc[list(failure.rows)].sort_values(key, ascending=False, kind="stable")
+    worst = zip(*(failed[its].tolist() for its in ("name", "position", key)), strict=True)
+    for rank, (name, position, count) in enumerate(worst):
+        profile, fix = profiles[name], None
+        examples: tuple[str, ...] = ()
+        if rank < _DETAILED:
+            cells = table.frame.iloc[:, position]
+            rows = np.flatnonzero(dict(faulty_cells(cells, profile)).get(key, []))
+            examples = _examples(table, [cells.name], rows[:_EXAMPLES].tolist())
+        fault = {
+            "wrong_type": f"is not a {profile.kind}",
+            "out_of_range": f"is outside {profile.min} to {profile.max}",
+            "gaps": "is empty",
+            "unseen_categories": "has a new category",
+        }.get(key, "fails")
+        if key == "wrong_type":
+            fix = f"Correct the cells, or change the column's kind in {contract.path}."
+        message = (
+            f"Column {quoted(name)} {fault} in {count:,} of {counted(len(table.frame), 'row')}."
+        )
+        yield Finding(title, rule.severity, name, message, count, examples, fix)

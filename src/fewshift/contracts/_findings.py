@@ -1,0 +1,89 @@
+"""The outcome of a check, for the terminal and for the run's record."""
+
+from collections import defaultdict
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from fewshift.columns import counted, listed
+
+_SHOWN = {"Violation": 8, "Warning": 3}
+
+
+@dataclass(frozen=True)
+class Finding:
+    """A rule that failed on a column. ``count`` is of rows, and ``examples`` name some of them."""
+
+    rule: str
+    severity: str
+    column: str | None
+    message: str
+    count: int | None = None
+    examples: tuple[str, ...] = ()
+    fix: str | None = None
+
+    def __str__(self) -> str:
+        lines = [self.message, *self.examples, *([self.fix] if self.fix else [])]
+        return "\n    ".join(lines)
+
+
+@dataclass(frozen=True)
+class Validation:
+    contract: str
+    origin: str
+    role: str
+    rows: int
+    violations: tuple[Finding, ...]
+    warnings: tuple[Finding, ...]
+
+    @property
+    def passed(self) -> bool:
+        return not self.violations
+
+    def to_dict(self) -> dict[str, Any]:
+        return {
+            "contract": self.contract,
+            "origin": self.origin,
+            "role": self.role,
+            "rows": self.rows,
+            "passed": self.passed,
+            "violations": [_plain(finding) for finding in self.violations],
+            "warnings": [_plain(finding) for finding in self.warnings],
+        }
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        """The warnings in one line for each rule, since a shifted table may draw thousands."""
+        return tuple(
+            f"{self.origin}: {first.message}"
+            + (f" Likewise {listed(other.column for other in rest)}." if rest else "")
+            for first, *rest in _by_rule(self.warnings).values()
+        )
+
+    @property
+    def text(self) -> str:
+        verdict = "meets" if self.passed else "breaks"
+        tally = [counted(self.rows, "row")]
+        tally += [counted(len(self.violations), "violation")] if self.violations else []
+        tally += [counted(len(self.warnings), "warning")] if self.warnings else []
+        lines = [f"{self.origin} {verdict} the contract {self.contract} ({', '.join(tally)})."]
+        for title, findings in (("Violation", self.violations), ("Warning", self.warnings)):
+            for rule, its in _by_rule(findings).items():
+                lines.append(f"{title}: {rule}")
+                lines += [f"  {finding}" for finding in its[: _SHOWN[title]]]
+                if rest := its[_SHOWN[title] :]:
+                    lines.append(f"  Likewise {listed(finding.column for finding in rest)}.")
+        return "\n".join(lines)
+
+    def __str__(self) -> str:
+        return self.text
+
+
+def _plain(finding: Finding) -> dict[str, Any]:
+    return asdict(finding) | {"examples": list(finding.examples)}
+
+
+def _by_rule(findings: tuple[Finding, ...]) -> dict[str, list[Finding]]:
+    groups = defaultdict(list)
+    for finding in findings:
+        groups[finding.rule].append(finding)
+    return groups

@@ -1,0 +1,65 @@
+"""One row of counts for each column, so that one expectation covers any number of columns."""
+
+from collections.abc import Iterator, Mapping
+
+import numpy as np
+import pandas as pd
+
+from fewshift.columns import Column, is_plain, match_names, number_blocks, parse_numbers
+from fewshift.contracts._suite import Profile
+
+COUNTS = ("wrong_type", "out_of_range", "excess_gaps", "unseen_categories")
+
+
+def column_statistics(frame: pd.DataFrame, profiles: Mapping[str, Profile]) -> pd.DataFrame:
+    """For each column that the frame has: its name, position, gaps and the `COUNTS` of cells."""
+    found = match_names(list(profiles), frame.columns.tolist())
+    names = [name for name, position in zip(profiles, found, strict=True) if position is not None]
+    positions = np.array([position for position in found if position is not None], np.int64)
+    its = [profiles[name] for name in names]
+    dtypes = frame.dtypes.tolist()
+    plain = np.array(
+        [
+            profile.kind == "number" and is_plain(dtypes[at]) and dtypes[at].kind != "b"
+            for profile, at in zip(its, positions, strict=True)
+        ],
+        bool,
+    )
+    counts = {key: np.zeros(len(names), np.int64) for key in (*COUNTS, "gaps")}
+    if plain.any():
+        low, high = np.array([_bounds(profile) for profile in its])[plain].T
+        for _, block in number_blocks(frame, positions[plain]):
+            counts["gaps"][plain] += np.isnan(block).sum(axis=0)
+            counts["out_of_range"][plain] += ((block < low) | (block > high)).sum(axis=0)
+    for index in np.flatnonzero(~plain):
+        for key, cells in faulty_cells(frame.iloc[:, positions[index]], its[index]):
+            counts[key][index] = cells.sum()
+    allowed = np.ceil(np.array([profile.gaps for profile in its]) * len(frame)).astype(np.int64)
+    counts["excess_gaps"] = np.maximum(counts["gaps"] - allowed, 0)
+    return pd.DataFrame({"name": names, "position": positions, **counts})
+
+
+def _bounds(profile: Profile) -> tuple[float, float]:
+    low, high = profile.min, profile.max
+    return -np.inf if low is None else low, np.inf if high is None else high
+
+
+def faulty_cells(cells: pd.Series, profile: Profile) -> Iterator[tuple[str, np.ndarray]]:
+    """Masks of the rows behind a column's counts."""
+    categories = tuple(map(str, profile.categories or ()))
+    column = Column(str(cells.name), profile.kind, categories=categories)
+    values, wrong = column.parse(cells)
+    yield "gaps", np.isnan(values) & ~wrong
+    if profile.kind == "category":
+        if categories:
+            # Numbers all the way down a column of words are codes, or another column's values.
+            words = parse_numbers(pd.Series(categories))[1].all()
+            coded = words and not (values >= 0).any() and not parse_numbers(cells)[1].any()
+            yield "wrong_type" if coded else "unseen_categories", wrong
+        return
+    if profile.kind == "number":
+        low, high = _bounds(profile)
+        if cells.dtype.kind == "b" and (low < -1 or high > 2):
+            wrong = ~np.isnan(values)
+        yield "out_of_range", ((values < low) | (values > high)) & ~wrong
+    yield "wrong_type", wrong

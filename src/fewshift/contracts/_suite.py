@@ -1,0 +1,201 @@
+"""A contract file: a Great Expectations suite, with what fewshift adds under ``meta.fewshift``."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from fewshift.columns import KINDS, Roles, listed, match_names, name_key
+from fewshift.errors import InputError
+from fewshift.readers import ReadOptions
+
+FORMAT = 1
+COLUMN_SET = "expect_table_columns_to_match_set"
+IN_SET = "expect_column_values_to_be_in_set"
+ROW_COUNT = "expect_table_row_count_to_be_between"
+STATISTICS = "column statistics"
+SEVERITIES = ("critical", "warning", "info")
+_COLUMN_KEYS = ("column", "column_A", "column_B")
+_RULE_KEYS = {
+    "type",
+    "expectation_type",
+    "kwargs",
+    "severity",
+    "description",
+    "notes",
+    "meta",
+    "id",
+}
+
+
+@dataclass(frozen=True)
+class Rule:
+    """One expectation. ``on_statistics`` marks those on the table with a row for each column."""
+
+    type: str
+    kwargs: Mapping[str, Any]
+    severity: str = "critical"
+    description: str | None = None
+    on_statistics: bool = False
+
+    @property
+    def columns(self) -> list[str]:
+        """The columns whose values it looks at."""
+        several = () if "table" in self.type else self.kwargs.get("column_list", ())
+        return [str(n) for n in (*map(self.kwargs.get, _COLUMN_KEYS), *several) if n is not None]
+
+    def renamed(self, names: Mapping[str, Any]) -> "Rule":
+        kwargs = {k: names[str(v)] if k in _COLUMN_KEYS else v for k, v in self.kwargs.items()}
+        if "column_list" in kwargs and self.columns:
+            kwargs["column_list"] = [names[str(name)] for name in kwargs["column_list"]]
+        return replace(self, kwargs=kwargs)
+
+    @property
+    def lists_columns(self) -> bool:
+        return self.type == COLUMN_SET and isinstance(self.kwargs.get("column_set"), list)
+
+
+@dataclass(frozen=True)
+class Profile:
+    """What a column was like when the contract was drafted. ``gaps`` is a share of the rows."""
+
+    kind: str
+    min: float | None = None
+    max: float | None = None
+    gaps: float = 0.0
+    categories: list[str] | None = None
+
+    def __post_init__(self) -> None:
+        if self.kind not in KINDS:
+            raise ValueError(f"the kind {self.kind!r} is not one of {', '.join(KINDS)}")
+        for value in (self.min or 0, self.max or 0, self.gaps):
+            if not isinstance(value, int | float):
+                raise ValueError(f"{value!r} stands where a column's profile needs a number")
+
+
+@dataclass(frozen=True)
+class Contract:
+    """``columns`` are the features, each with its profile if it has one; None if none are listed."""
+
+    path: Path
+    name: str
+    rules: tuple[Rule, ...]
+    roles: Roles
+    options: ReadOptions
+    columns: Mapping[str, Profile | None] | None
+    set_aside: tuple[str, ...]
+    parameters: Mapping[str, Any]
+
+    def is_label(self, name: object) -> bool:
+        return self.roles.label is not None and name_key(name) == name_key(self.roles.label)
+
+    def lists_classes(self, rule: Rule) -> bool:
+        return (
+            rule.type == IN_SET
+            and self.is_label(rule.kwargs.get("column"))
+            and isinstance(rule.kwargs.get("value_set"), list)
+            and not rule.kwargs.get("row_condition")
+        )
+
+    @property
+    def classes(self) -> tuple[Any, ...]:
+        rules = filter(self.lists_classes, self.rules)
+        return tuple(next((rule.kwargs["value_set"] for rule in rules), ()))
+
+    def unlisted(self, frame: pd.DataFrame, roles: Roles | None = None) -> list[str]:
+        """The frame's columns that are new, or that the owner has deleted from the contract."""
+        if self.columns is None:
+            return []
+        reserved = (roles or self.roles).reserved
+        known = set(map(name_key, (*self.columns, *self.set_aside, *reserved)))
+        return [str(name) for name in frame.columns.tolist() if name_key(name) not in known]
+
+    def roles_for(self, frame: pd.DataFrame, roles: Roles | None = None) -> Roles:
+        """Roles to train with: only the listed columns are features, and they keep their kinds."""
+        roles = roles or self.roles
+        kinds = {name: its.kind for name, its in (self.columns or {}).items() if its}
+        present = frame.columns.tolist()
+        forced = set(map(name_key, roles.types))
+        types = {
+            str(present[position]): kinds[name]
+            for name, position in zip(kinds, match_names(list(kinds), present), strict=True)
+            if position is not None and name_key(name) not in forced
+        }
+        ignore = (*roles.ignore, *self.unlisted(frame, roles))
+        return replace(roles, ignore=ignore, types={**types, **roles.types})
+
+
+def load_contract(path: str | Path) -> Contract:
+    """Read a contract, without importing Great Expectations."""
+    path = Path(path)
+    try:
+        suite = json.loads(path.read_bytes())
+    except FileNotFoundError:
+        raise InputError(
+            f"There is no contract {path}. `fewshift init` or the first `fewshift train` drafts it."
+        ) from None
+    except json.JSONDecodeError as error:
+        raise InputError(
+            f"Line {error.lineno} of the contract {path} is not valid JSON: {error.msg}. Look for "
+            "a missing or spare comma or quote."
+        ) from None
+    except (OSError, UnicodeError) as error:
+        raise InputError(f"Cannot read the contract {path}: {error}.") from None
+    try:
+        return _contract(path, suite)
+    except (AttributeError, KeyError, TypeError, ValueError) as error:
+        cause = f"it lacks {error}" if isinstance(error, KeyError) else str(error).rstrip(".")
+        raise InputError(f"The contract {path} cannot be used: {cause}.") from None
+
+
+def _contract(path: Path, suite: Mapping[str, Any]) -> Contract:
+    ours = (suite.get("meta") or {}).get("fewshift", {})
+    if ours.get("format", FORMAT) > FORMAT:
+        raise ValueError(
+            f"it has format {ours['format']}, and this fewshift reads up to format {FORMAT}. "
+            "Upgrade fewshift"
+        )
+    rules = tuple(_rule(entry, n) for n, entry in enumerate(suite["expectations"], 1))
+    roles = Roles(**ours.get("roles", {}))
+    profiles = {name: Profile(**its) for name, its in ours.get("columns", {}).items()}
+    columns: dict[str, Profile | None] | None = dict(profiles) or None
+    if sets := [rule.kwargs["column_set"] for rule in rules if rule.lists_columns]:
+        names = list(dict.fromkeys(str(name) for its in sets for name in its))
+        known = list(profiles.values())
+        columns = {
+            name: None if position is None else known[position]
+            for name, position in zip(names, match_names(names, profiles), strict=True)
+        }
+    return Contract(
+        path,
+        suite.get("name") or path.stem,
+        rules,
+        roles,
+        ReadOptions(**ours.get("read", {})),
+        columns if ours else None,
+        tuple(ours.get("set_aside", ())),
+        suite.get("suite_parameters") or {},
+    )
+
+
+def _rule(entry: Mapping[str, Any], number: int) -> Rule:
+    if unknown := sorted(set(entry) - _RULE_KEYS - {"rendered_content"}):
+        raise ValueError(
+            f"expectation {number} has the key {listed(unknown)}. Its arguments belong in `kwargs`"
+        )
+    kwargs = dict(entry.get("kwargs") or {})
+    severity = str(kwargs.pop("severity", None) or entry.get("severity") or "critical").lower()
+    if severity not in SEVERITIES:
+        raise ValueError(
+            f"expectation {number} has the severity {severity!r}. Use {', '.join(SEVERITIES)}"
+        )
+    return Rule(
+        entry.get("expectation_type") or entry["type"],
+        kwargs,
+        severity,
+        entry.get("description"),
+        (entry.get("meta") or {}).get("table") == STATISTICS,
+    )
