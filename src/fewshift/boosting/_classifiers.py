@@ -231,7 +231,7 @@ class LandmarkBoostClassifier(_CosineBooster):
     A round draws frequencies ω_j, moves a landmark z so that h(x) = Σ q_j cos(ω_j·(z − x)) fits the
     residuals, weights each frequency by its own loss L_j as q_j ∝ exp(−beta·√rows·L_j), and adds a
     multiple of h to the model. ``FourierBoostClassifier`` is faster and usually more accurate; this
-    one is for when each learner should be a similarity to a point.
+    one gives smoother features through ``transform``.
 
     Parameters
     ----------

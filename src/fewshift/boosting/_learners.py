@@ -199,7 +199,7 @@ def fit_cosine(
     steps: int,
 ) -> None:
     """Fit h = cos(ω·x − b) in place, from the drawn ω = ``frequencies[0]``; b is ``phases[0]``."""
-    tiles, residual, weight, logistic = problem
+    tiles, residual, weight, _ = problem
     features = tiles.shape[1]
     scratch, point = np.empty(tiles.shape[2], f32), np.empty(features + 1)
     for j in range(features):

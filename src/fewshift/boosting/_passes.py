@@ -69,8 +69,8 @@ def advance(problem: tuple, state: tuple, step: float, shift: float, output: NDA
     """Add step·h + shift to H and renew the residuals. Returns Σ weight·|r|.
 
     ``state`` is (y, the row's own weight, the margin yH). The product weight·r is the slope of the
-    loss: y·exp(−yH), or 2y / (1 + exp(2yH)) for the log loss. Either way |r| ≤ 2, so that a learner's
-    exp(−r·h) cannot overflow; the excess of exp(−yH) goes to the weight.
+    loss: y·exp(−yH), or 2y / (1 + exp(2yH)) for the log loss. Either way |r| ≤ 2, so that a
+    learner's exp(−r·h) cannot overflow; the excess of exp(−yH) goes to the weight.
     """
     _, residual, weight, logistic = problem
     sign, own_weight, margin = state

@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from sklearn.base import BaseEstimator
-from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_array, check_is_fitted, validate_data
 
 from fewshift.errors import InputError
@@ -41,11 +40,9 @@ def training_rows(
 
     try:
         table, labels = validate_data(estimator, X, y, dtype=_FLOATS, order="C")
-        if labels.dtype.kind not in "biu":
-            check_classification_targets(labels)
     except ValueError as error:
         raise InputError(str(error)) from error
-    classes, codes = np.unique(labels, return_inverse=True)
+    classes, codes = _encode(labels)
     given = _sample_weights(sample_weight, len(table))
     # One compiled kernel then serves writable and read-only input.
     table = table.view()
@@ -96,6 +93,24 @@ def require_number(name: str, value: object, *, zero: bool = False, below: float
 def require_flag(name: str, value: object) -> None:
     if not isinstance(value, bool | np.bool_):
         raise InputError(f"{name} must be True or False, not {value!r}.")
+
+
+def _encode(labels: NDArray) -> tuple[NDArray, NDArray]:
+    try:
+        classes, codes = np.unique(labels, return_inverse=True)
+    except TypeError as error:
+        raise InputError(
+            "The labels mix types or have gaps; give all text or all numbers."
+        ) from error
+    if classes.dtype.kind == "f" and (fractions := classes[classes % 1 != 0]).size:
+        raise InputError(
+            f"Unknown label type: continuous. y holds {fractions[0]:g}, but must hold classes."
+        )
+    if classes.dtype.kind == "O" and not isinstance(classes[0], str):
+        raise InputError(
+            f"Unknown label type: y holds objects such as {classes[0]!r}; give text or integers."
+        )
+    return classes, codes
 
 
 def _sample_weights(sample_weight: ArrayLike | None, rows: int) -> NDArray:

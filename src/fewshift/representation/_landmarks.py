@@ -28,8 +28,8 @@ class LandmarkKernelFeatures(ClassNamePrefixFeaturesOutMixin, TransformerMixin, 
 
     A landmark z is a training row with random frequencies ω_j of its own, and its feature is
     Σ q_j cos(ω_j·(z − x)). With s = +1 for rows of its class and −1 for the rest, a frequency's
-    loss is L_j = (1 − mean s·cos(ω_j·(z − x)))/2 over the other rows, and q_j ∝ exp(−beta·√rows·L_j).
-    Use it to give a linear model a curved boundary; ``transform`` returns (rows, landmarks).
+    loss is L_j = (1 − mean s·cos(ω_j·(z − x)))/2 over the other rows, and its weight is
+    q_j ∝ exp(−beta·√rows·L_j). Use it to give a linear model a curved boundary.
 
     Parameters
     ----------
