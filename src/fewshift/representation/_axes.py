@@ -2,7 +2,7 @@
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy import linalg, sparse
+from scipy import sparse
 
 from fewshift.representation._input import Rows
 
@@ -35,7 +35,7 @@ def principal_axes(
     for _ in range(1 if width == min(X.shape) else _POWER_STEPS):
         scores = project(basis)
         pulled = (X.T @ scores - np.outer(mean, scores.sum(axis=0))) * inverse
-        basis = linalg.qr(pulled, mode="economic", check_finite=False)[0]
+        basis = np.linalg.qr(pulled)[0]
     scores = project(basis).astype(np.float64, copy=False)
     energy, rotation = np.linalg.eigh(scores.T @ scores)
     kept = np.flatnonzero(energy > max(energy[-1], 0) * 1e-10)[::-1][:count]

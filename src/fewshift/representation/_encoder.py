@@ -24,6 +24,7 @@ from fewshift.representation._input import (
     require_number,
 )
 from fewshift.representation._map import WeightedSOM, grid_shape
+from fewshift.representation._threads import one_blas_thread
 
 _FEW_VALUES = 50
 
@@ -80,6 +81,7 @@ class PrototypeEncoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEs
         self.n_epochs = n_epochs
         self.random_state = random_state
 
+    @one_blas_thread()
     def fit(self, X: ArrayLike, y: object = None, transfer_labels: ArrayLike | None = None) -> Self:
         """Learn the projection and the map from rows (rows, features); ``y`` is ignored.
 
@@ -204,13 +206,14 @@ def _prune(
     np.add.at(votes, (hits[codes >= 0], codes[codes >= 0]), 1)
     labelled = votes.sum(axis=1)
     labels = [classes[vote.argmax()] if vote.any() else None for vote in votes]
-    allowed = np.bincount(hits, minlength=count) / 2 if rule == "majority" else 0
-    kept = np.flatnonzero(labelled <= allowed)
-    if len(kept) < 2:
+    totals = np.bincount(hits, minlength=count)
+    kept = np.flatnonzero(labelled <= (totals / 2 if rule == "majority" else 0))
+    # Units that no row reaches always survive, and alone they would describe nothing.
+    if (used := np.count_nonzero(totals[kept])) < 2:
         warnings.warn(
-            f"Pruning would leave {len(kept)} of {count} units, so all are kept. Add unlabelled "
-            "rows of the classes to be learned, or use a larger map.",
-            stacklevel=3,
+            f"Pruning would leave {used} of {count} units in use, so all are kept. Add "
+            "unlabelled rows of the classes to be learned, or use a larger map.",
+            stacklevel=4,  # Past fit and its decorator.
         )
         kept = np.arange(count)
     return kept, labels

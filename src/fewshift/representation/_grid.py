@@ -46,7 +46,14 @@ def nearest_units(X: Rows, units: Units) -> NDArray:
     dense = not sparse.issparse(X)
     distances = Distances(units, centre=dense)
     width = max(len(units.prototypes), X.shape[1] * dense)
-    return np.concatenate([distances(X[b]).argmin(axis=1) for b in blocks(X.shape[0], width)])
+    nearest = np.empty(X.shape[0], dtype=np.intp)
+    for block in blocks(len(nearest), width):
+        # Units can coincide where rows are few. The first of them wins, rather than the one that
+        # rounding favours, which would depend on the other rows of the block.
+        squared = distances(X[block])
+        least = squared.min(axis=1, keepdims=True)
+        nearest[block] = (squared <= least + 1e-13 * (least + distances.constant)).argmax(axis=1)
+    return nearest
 
 
 def smooth(values: NDArray, shape: tuple[int, int], radius: float) -> NDArray:

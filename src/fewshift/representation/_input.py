@@ -63,6 +63,7 @@ def blocks(rows: int, width: int) -> Iterator[slice]:
 def column_moments(X: Rows) -> tuple[NDArray, NDArray]:
     """Each column's mean and variance; the variance is exactly 0 where only rounding varies."""
     rows, width = X.shape
+    squares: Any
     with np.errstate(over="ignore", invalid="ignore"):
         if sparse.issparse(X):
             mean = np.bincount(X.indices, X.data, width) / rows

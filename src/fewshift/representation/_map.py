@@ -18,6 +18,7 @@ from fewshift.representation._input import (
     require_choice,
     require_count,
 )
+from fewshift.representation._threads import one_blas_thread
 
 
 class WeightedSOM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
@@ -57,6 +58,7 @@ class WeightedSOM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
         self.weighted = weighted
         self.random_state = random_state
 
+    @one_blas_thread()
     def fit(self, X: ArrayLike, y: object = None) -> Self:
         """Train the map on rows (rows, features); ``y`` is ignored."""
         shape = grid_shape(self.shape)

@@ -21,6 +21,7 @@ from fewshift.representation._input import (
 )
 from fewshift.representation._pair_loss import PairLoss, descend
 from fewshift.representation._pairs import draw_batch, make_pairs
+from fewshift.representation._threads import one_blas_thread
 
 _FULL_RANK_LIMIT = 128
 _LOW_RANK = 64
@@ -80,7 +81,7 @@ class ImbalancedMetricLearner(ClassNamePrefixFeaturesOutMixin, TransformerMixin,
         n_fourier_features: int | None = None,
         gamma: float | None = None,
         batch_size: int | Literal["auto"] | None = "auto",
-        max_iter: int = 30,
+        max_iter: int = 25,
         random_state: int | np.random.RandomState | None = None,
     ) -> None:
         self.n_components = n_components
@@ -95,6 +96,7 @@ class ImbalancedMetricLearner(ClassNamePrefixFeaturesOutMixin, TransformerMixin,
         self.max_iter = max_iter
         self.random_state = random_state
 
+    @one_blas_thread()
     def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
         """Learn the metric from rows (rows, features) and their classes."""
         self._check_arguments()
@@ -106,7 +108,7 @@ class ImbalancedMetricLearner(ClassNamePrefixFeaturesOutMixin, TransformerMixin,
         self.scale_ = np.sqrt(np.where(variance > 0, variance, 1.0))
         self.frequencies_ = self.phases_ = None
         if self.n_fourier_features is not None:
-            gamma = self.gamma or 0.5 / max(np.count_nonzero(variance), 1)
+            gamma = self.gamma or 0.5 / max(int(np.count_nonzero(variance)), 1)
             shape = rows.shape[1], self.n_fourier_features
             self.frequencies_ = rng.normal(0, np.sqrt(2 * gamma), shape)
             self.phases_ = rng.uniform(0, 2 * np.pi, self.n_fourier_features)

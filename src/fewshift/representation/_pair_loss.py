@@ -16,12 +16,13 @@ class PairLoss:
 
     def __init__(self, X: NDArray, pairs: Pairs, margin: float, regularization: float) -> None:
         ends = np.column_stack([pairs.first, pairs.second]).ravel()
-        used, ends = np.unique(ends, return_inverse=True)
+        used = np.bincount(ends, minlength=len(X)) > 0
+        ends = (np.cumsum(used) - 1)[ends]
         count = len(pairs.first)
         signs = np.tile(np.array([1, -1], dtype=X.dtype), count)
         self.rows = X[used]
         self.difference = sparse.csr_array(
-            (signs, ends, np.arange(0, 2 * count + 1, 2)), shape=(count, len(used))
+            (signs, ends, np.arange(0, 2 * count + 1, 2)), shape=(count, len(self.rows))
         )
         self.scatter = self.difference.T.tocsr()
         self.bound = np.where(pairs.similar, 1.0, 1.0 + margin)
