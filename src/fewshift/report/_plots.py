@@ -88,7 +88,7 @@ def calibration(said: NDArray, seen: NDArray, low: NDArray, high: NDArray) -> st
     axes = _unit_square("predicted probability", "observed share")
     axes.plot([0, 1], [0, 1], "--", color=OTHER, linewidth=1)
     axes.vlines(said, low, high, color=SOURCE, alpha=0.35, linewidth=2)
-    axes.plot(said, seen, "o-", color=SOURCE, markersize=5)
+    axes.plot(said, seen, "o", color=SOURCE, markersize=5)
     return _address(axes)
 
 

@@ -29,7 +29,7 @@ def shift_verdict(
     if broken:
         sentences.append(f"Broken, so worth dropping or repairing upstream: {_listed(broken)}.")
     if moved:
-        sentences.append(f"Moved, so worth keeping with the model adapted: {_listed(moved)}.")
+        sentences.append(f"Moved, but worth keeping: {_listed(moved)}.")
     if broken:
         headline = f"{len(broken):,} of {total} {'is' if len(broken) == 1 else 'are'} broken"
         headline += f", and {len(moved):,} moved" if moved else ""

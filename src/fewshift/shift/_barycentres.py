@@ -50,8 +50,8 @@ class TransportAdapter(OneToOneFeatureMixin, Adapter):
     def __init__(
         self,
         *,
-        regularization: float = 0.1,
-        class_regularization: float = 0.1,
+        regularization: float = 0.2,
+        class_regularization: float = 0.5,
         random_state: Any = 0,
     ) -> None:
         self.regularization = regularization

@@ -32,6 +32,15 @@ def quantiles(values: NDArray, levels: NDArray) -> NDArray:
     return np.take_along_axis(np.sort(values, axis=0), places, axis=0)
 
 
+def rounding(edges: NDArray, span: NDArray) -> NDArray:
+    """How far a value may stray from each edge by rounding alone, as between file formats.
+
+    Edges move out by this much, so that a common value stays in its bin. It is capped by the
+    column's ``span``, for values that are large but close together.
+    """
+    return 2e-7 * np.minimum(np.abs(edges), np.where(span > 0, 1e3 * span, np.inf))
+
+
 def binned(values: NDArray, edges: NDArray) -> NDArray[np.uint8]:
     """The number of edges below each value. Gaps get the last bin, ``len(edges) + 1``."""
     codes = np.isnan(values).astype(np.uint8) * np.uint8(len(edges) + 1)
@@ -47,6 +56,13 @@ def histograms(codes: NDArray, n_bins: int, weights: NDArray | None = None) -> N
     each = None if weights is None else np.repeat(weights, width)
     counts = np.bincount(cells, each, n_bins * width).reshape(n_bins, width)
     return counts / np.maximum(counts.sum(axis=0), 1e-300)
+
+
+def mid_ranks(codes: NDArray, shares: NDArray) -> NDArray[np.float32]:
+    """Each value's rank among the rows behind ``shares``, from −½ to ½, and 0 for a gap."""
+    middle = shares[:-1].cumsum(axis=0) - (shares[:-1] + shares[:-1].sum(axis=0)) / 2
+    table = np.vstack([middle, np.zeros(shares.shape[1])]).astype(np.float32)
+    return table[codes, np.arange(codes.shape[1])]
 
 
 def cumulative(shares: NDArray) -> NDArray:

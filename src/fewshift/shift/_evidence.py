@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fewshift.shift._bins import Difference
-from fewshift.shift._findings import FeatureShift, Spread, State
+from fewshift.shift._findings import FeatureShift, Spread
 from fewshift.shift._links import Links
 
 _NEARLY_ALL = 0.95
@@ -19,18 +19,28 @@ class Measurements:
     """Arrays over the columns. Spreads are the 5th, 50th and 95th percentiles, of shape (3, d).
 
     ``source_at_median`` and ``target_at_median`` are the shares of rows that equal the target's
-    median exactly, which is the value that a stuck feature is stuck at.
+    median exactly, which is the value that a stuck feature is stuck at. ``widest_gap`` (3, d) is
+    the value where the distributions differ most, and the share above it in each table.
     """
 
+    widest_gap: NDArray
     source_spread: NDArray
     target_spread: NDArray
     source_gaps: NDArray
     target_gaps: NDArray
     source_at_median: NDArray
     target_at_median: NDArray
+    source_at_own_median: NDArray
     change: Difference
     links: Links
     class_links: Links
+
+
+def states(found: Measurements) -> NDArray[np.str_]:
+    broken = _emptied(found) | _stuck(found) | found.links.lost | found.class_links.lost
+    moved = found.change.values_differ | found.change.gaps_differ
+    moved[list(found.links.estranged)] = True
+    return np.where(broken, "broken", np.where(moved, "moved", "stable"))
 
 
 def describe(
@@ -39,12 +49,20 @@ def describe(
     distances = np.maximum(found.change.distance, np.abs(found.source_gaps - found.target_gaps))
     sources = _spreads(found.source_spread, found.source_gaps, found.links.source)
     targets = _spreads(found.target_spread, found.target_gaps, found.links.target)
+    emptied, stuck = _emptied(found), _stuck(found)
     features = []
-    for j, name in enumerate(names):
-        state, evidence = _verdict(found, j)
+    for j, state in enumerate(states(found).tolist()):
+        if state == "stable":
+            evidence = "No clear change."
+        elif emptied[j]:
+            evidence = _gaps(found, j)
+        elif stuck[j]:
+            evidence = f"Stuck at {_commonest(found, j)}"
+        else:
+            evidence = _lost_link(found, j) if state == "broken" else _changes(found, j, names)
         features.append(
             FeatureShift(
-                str(name), state, float(scores[j]), evidence, float(distances[j]),
+                str(names[j]), state, float(scores[j]), evidence, float(distances[j]),
                 sources[j], targets[j],
             )
         )  # fmt: skip
@@ -60,37 +78,41 @@ def _spreads(percentiles: NDArray, gaps: NDArray, links: NDArray) -> list[Spread
     ]
 
 
-def _verdict(found: Measurements, j: int) -> tuple[State, str]:
-    if fault := _fault(found, j):
-        return "broken", fault
-    changes = []
+def _emptied(found: Measurements) -> NDArray[np.bool_]:
+    gone = (found.target_gaps >= _NEARLY_ALL) & (found.source_gaps <= _CLEARLY_FEWER)
+    return found.change.gaps_differ & gone
+
+
+def _stuck(found: Measurements) -> NDArray[np.bool_]:
+    """One value has taken over. A feature that was nearly constant anyway must be wholly so."""
+    ours, theirs = 1 - found.source_gaps, 1 - found.target_gaps
+    was_varied = found.source_at_own_median <= _CLEARLY_FEWER * ours
+    return (
+        found.change.values_differ
+        & (found.target_at_median >= np.where(was_varied, _NEARLY_ALL, 1 - 1e-9) * theirs)
+        & (found.source_at_median <= _CLEARLY_FEWER * ours)
+    )
+
+
+def _lost_link(found: Measurements, j: int) -> str:
+    by_features = found.links.lost[j]
+    links = found.links if by_features else found.class_links
+    before, now = links.source[j], links.target[j]
+    how = "Now runs against" if now < -before / 2 else "No longer goes with"
+    partner = "the other features" if by_features else "the class"
+    return f"{how} {partner}: the correlation fell from {before:.2f} to {now:z.2f}."
+
+
+def _changes(found: Measurements, j: int, names: Sequence[str]) -> str:
+    sentences = []
     if found.change.values_differ[j]:
-        changes.append(_movement(found, j))
+        sentences.append(_movement(found, j))
     if found.change.gaps_differ[j]:
-        changes.append(_gaps(found, j))
-    if changes:
-        return "moved", " ".join(changes)
-    return "stable", "No clear change."
-
-
-def _fault(found: Measurements, j: int) -> str | None:
-    gaps_before, gaps_now = found.source_gaps[j], found.target_gaps[j]
-    if found.change.gaps_differ[j] and gaps_now >= _NEARLY_ALL and gaps_before <= _CLEARLY_FEWER:
-        return _gaps(found, j)
-    before, now = found.source_at_median[j], found.target_at_median[j]
-    if (
-        found.change.values_differ[j]
-        and now >= _NEARLY_ALL * (1 - gaps_now)
-        and before <= _CLEARLY_FEWER * (1 - gaps_before)
-    ):
-        value = _number(found.target_spread[1, j])
-        return f"Stuck at {value} in {now:.0%} of target rows, against {before:.0%} in the source."
-    for links, partner in ((found.links, "the other features"), (found.class_links, "the class")):
-        if links.lost[j]:
-            before, now = links.source[j], links.target[j]
-            how = "Now runs against" if now < -before / 2 else "No longer goes with"
-            return f"{how} {partner}: the correlation fell from {before:.2f} to {now:z.2f}."
-    return None
+        sentences.append(_gaps(found, j))
+    if j in found.links.estranged:
+        partner = names[found.links.estranged[j]]
+        sentences.append(f"No longer goes with {partner}; one of the two may be broken.")
+    return " ".join(sentences)
 
 
 def _gaps(found: Measurements, j: int) -> str:
@@ -98,20 +120,27 @@ def _gaps(found: Measurements, j: int) -> str:
     return f"Missing in {now:.0%} of target rows, against {before:.0%} in the source."
 
 
-def _movement(found: Measurements, j: int) -> str:
-    (low, median, high), (new_low, new_median, new_high) = (
-        found.source_spread[:, j],
-        found.target_spread[:, j],
-    )
+def _commonest(found: Measurements, j: int) -> str:
     before, now = found.source_at_median[j], found.target_at_median[j]
-    if abs(now - before) >= 0.8 * found.change.distance[j]:
-        value = _number(new_median)
-        return f"Equals {value} in {now:.0%} of target rows, against {before:.0%} in the source."
+    value = _number(found.target_spread[1, j], 5)
+    return f"{value} in {now:.0%} of target rows, against {before:.0%} in the source."
+
+
+def _movement(found: Measurements, j: int) -> str:
+    if abs(found.target_at_median[j] - found.source_at_median[j]) >= 0.8 * found.change.distance[j]:
+        return f"Equals {_commonest(found, j)}"
+    values = np.r_[found.source_spread[:, j], found.target_spread[:, j]]
+    if len(np.unique(values)) <= 3 or values[1] == values[4]:
+        edge, before, now = found.widest_gap[:, j]
+        return f"Above {_number(edge, 5)} in {now:z.0%} of target rows, against {before:z.0%} in the source."
+    # Values that are large but close together need more digits to look different.
+    digits = 3 + int(np.log10(max(np.abs(values).max() / (np.ptp(values) or np.inf), 1)))
+    low, median, high, new_low, new_median, new_high = (_number(v, digits) for v in values)
     return (
-        f"The median went from {_number(median)} to {_number(new_median)}, and the usual range from "
-        f"{_number(low)} … {_number(high)} to {_number(new_low)} … {_number(new_high)}."
+        f"The median was {median} and is {new_median}. Nine in ten values lay between {low} and "
+        f"{high}, and now lie between {new_low} and {new_high}."
     )
 
 
-def _number(value: float) -> str:
-    return f"{value:,.0f}" if 1000 <= abs(value) < 1e12 else f"{value:z.3g}"
+def _number(value: float, digits: int) -> str:
+    return f"{value:,.0f}" if 10**digits <= abs(value) + 0.5 < 1e15 else f"{value:z,.{digits}g}"

@@ -4,7 +4,7 @@ Shuffled or mirrored values can keep their distribution. What gives them away is
 the row predicted them in the source, and does not in the target.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,36 +19,42 @@ _RIDGE = 2.0
 
 @dataclass(frozen=True)
 class Links:
-    """Each feature's rank correlation with its prediction in both tables, and whether it is lost."""
+    """Each feature's rank correlation with its prediction in both tables, and whether it is lost.
+
+    Two features that went only with each other, and no longer do, are not ``lost``: either could be
+    the faulty one. ``estranged`` maps each to the other.
+    """
 
     source: NDArray[np.float64]
     target: NDArray[np.float64]
     lost: NDArray[np.bool_]
+    estranged: dict[int, int] = field(default_factory=dict)
 
 
-def ranks(codes: NDArray, shares: NDArray, weights: NDArray) -> NDArray[np.float32]:
-    """Standardised mid-ranks of binned rows, 0 for gaps, scaled so that ZᵀZ is their correlation."""
-    middle = shares[:-1].cumsum(axis=0) - (shares[:-1] + shares[:-1].sum(axis=0)) / 2
-    table = np.vstack([middle, np.zeros(shares.shape[1])]).astype(np.float32)
+def unit_columns(values: NDArray, weights: NDArray) -> NDArray[np.float32]:
+    """Rows scaled and columns standardised so that ZᵀZ is the weighted correlation matrix."""
     scale = np.sqrt(weights / weights.sum()).astype(np.float32)[:, None]
-    values = table[codes, np.arange(codes.shape[1])] * scale
+    values = values * scale
     values -= scale * (scale.T @ values)
     size = np.sqrt(np.einsum("ij,ij->j", values, values))
     return values / np.where(size > 1e-5, size, np.inf).astype(np.float32)
 
 
-def feature_links(source: NDArray, target: NDArray, usable: NDArray, suspect: NDArray) -> Links:
+def feature_links(source: NDArray, target: NDArray, suspect: NDArray) -> Links:
     """Predict every feature from the others, and compare how well that works in the two tables.
 
-    ``source`` and ``target`` come from ``ranks``. A broken feature spoils the prediction of its
-    neighbours too, so the worst are set aside first and the rest are judged again without them.
-    Of two that lose only each other, a ``suspect`` one takes the blame.
+    The tables are ``unit_columns`` of ranks. A broken feature spoils the prediction of its
+    neighbours too, so the worst are set aside first and the rest are judged again without them. Of
+    two that lose only each other, a ``suspect`` one takes the blame.
     """
     d = source.shape[1]
+    usable = source.any(axis=0) & target.any(axis=0)
     before, after, lost = np.zeros(d), np.zeros(d), np.zeros(d, bool)
+    failed = lost.copy()
     for _ in range(_ROUNDS):
         active = np.flatnonzero(usable & ~lost)
         if len(active) < 2:
+            before[active] = after[active] = 0
             break
         ours, theirs = source[:, active], target[:, active]
         our_guess, their_guess = _predictions(ours, theirs)
@@ -56,20 +62,32 @@ def feature_links(source: NDArray, target: NDArray, usable: NDArray, suspect: ND
         if not failing.any():
             break
         candidates = active[failing]
-        order = np.argsort(after[candidates] - before[candidates] - 0.1 * suspect[candidates])
-        lost[_unrelated(source, candidates[order])] = True
-    return Links(before, after, lost)
+        failed[candidates] = True
+        blame = before[candidates] - after[candidates] + 0.2 * suspect[candidates]
+        lost[_unrelated(source, target, candidates[np.argsort(-blame)])] = True
+    estranged = _estranged(source, lost, failed & ~lost & (before < _WEAKEST_LINK), suspect)
+    lost[list(estranged)] = False
+    return Links(before, after, lost, estranged)
 
 
 def class_links(
-    source: NDArray, classes: NDArray, target: NDArray, target_classes: NDArray
+    source: NDArray, classes: NDArray, weights: NDArray, target: NDArray, target_classes: NDArray
 ) -> Links:
-    """The same comparison, with a feature's mean in the row's class as its prediction."""
-    members = (classes == np.arange(max(classes.max(), target_classes.max()) + 1)[:, None]) * 1.0
+    """The same comparison on ranks, with a feature's mean in the row's class as its prediction.
+
+    ``weights`` give the source the class mix of the labelled target rows.
+    """
+    members = (classes == np.arange(classes.max() + 1)[:, None]).astype(source.dtype)
     sums, counts = members @ source, members.sum(axis=1)
     our_guess = (sums[classes] - source) / np.maximum(counts[classes] - 1, 1)[:, None]
     their_guess = (sums / np.maximum(counts, 1)[:, None])[target_classes]
-    return Links(*_judge(source, our_guess, target, their_guess))
+    even = np.ones(len(target))
+    return Links(
+        *_judge(
+            unit_columns(source, weights), unit_columns(our_guess, weights),
+            unit_columns(target, even), unit_columns(their_guess, even),
+        )
+    )  # fmt: skip
 
 
 def _predictions(source: NDArray, target: NDArray) -> tuple[NDArray, NDArray]:
@@ -105,12 +123,11 @@ def _judge(
 
 
 def _correlation(values: NDArray, guess: NDArray) -> tuple[NDArray, NDArray]:
-    """Correlations of matching columns, and the variance of their Fisher transforms.
+    """Correlations of matching centred columns, and the variance of their Fisher transforms.
 
     A rare indicator's correlation rests on its few marked rows, so the variance counts the rows
     that carry it.
     """
-    values, guess = values - values.mean(axis=0), guess - guess.mean(axis=0)
     squares = values**2
     size = squares.sum(axis=0, dtype=float)
     spread = np.sqrt(size * np.einsum("ij,ij->j", guess, guess))
@@ -119,13 +136,26 @@ def _correlation(values: NDArray, guess: NDArray) -> tuple[NDArray, NDArray]:
     return correlation, 1.1 / np.maximum(np.minimum(1.8 * carrying, len(values)) - 3, 1e-3)
 
 
-def _unrelated(source: NDArray, candidates: NDArray) -> NDArray:
-    """The candidates that are not closely correlated with one before them."""
-    columns = source[:, candidates]
-    taken = np.zeros(len(candidates), bool)
-    free = np.ones(len(candidates), bool)
+def _unrelated(source: NDArray, target: NDArray, candidates: NDArray) -> NDArray:
+    """The candidates whose failure is not explained by a lost tie to one taken before them."""
+    ours, theirs = source[:, candidates], target[:, candidates]
+    taken, free = np.zeros(len(candidates), bool), np.ones(len(candidates), bool)
     while free.any():
         first = free.argmax()
         taken[first], free[first] = True, False
-        free &= np.abs(columns[:, first] @ columns) < _WEAKEST_LINK
+        free &= np.abs(ours[:, first] @ ours - theirs[:, first] @ theirs) < _WEAKEST_LINK
     return candidates[taken]
+
+
+def _estranged(
+    source: NDArray, lost: NDArray, orphaned: NDArray, suspect: NDArray
+) -> dict[int, int]:
+    """Pair a lost feature with its only close partner, if that has no other to vouch for it."""
+    pairs = {}
+    for orphan in np.flatnonzero(orphaned).tolist():
+        closeness = np.abs(source[:, orphan] @ source) * lost
+        blamed = int(closeness.argmax())
+        rivals = np.abs(source[:, blamed] @ source) >= closeness[blamed] / 2
+        if rivals.sum() == 2 and suspect[blamed] <= suspect[orphan]:
+            pairs |= {orphan: blamed, blamed: orphan}
+    return pairs

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fewshift.errors import InputError
-from fewshift.shift._bins import binned, difference, histograms, quantiles
+from fewshift.shift._bins import binned, difference, histograms, quantiles, rounding
 from fewshift.shift._tables import sample_values
 
 _LEVELS = np.array([0, 0.05, 0.15, 0.3, 0.5, 0.7, 0.85, 0.95, 1])
@@ -51,10 +51,9 @@ class Profile:
         if len(values) == 0:
             raise InputError("A profile needs at least one row.")
         edges = quantiles(values, _LEVELS)
-        # Just under the least value, so that a fall from a constant or from a floor is seen.
-        edges = np.vstack([np.nextafter(edges[0], -np.inf), edges])
-        # Rounding, as between file formats, must not carry a common value across its edge.
-        edges += np.abs(edges) * np.r_[-1e-6, np.full(len(_LEVELS), 1e-6)][:, None]
+        slack = rounding(edges, edges[-1] - edges[0])
+        # An edge under the least value shows a fall from a constant or from a floor.
+        edges = np.vstack([np.nextafter(edges[0] - slack[0], -np.inf), edges + slack])
         shares = histograms(binned(values, edges), len(edges) + 2)
         return cls(edges, shares.astype(np.float32), len(values))
 

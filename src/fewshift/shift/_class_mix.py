@@ -1,0 +1,109 @@
+"""The target's class mix: counted on its labelled rows, and estimated on the others."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.special import ndtri
+
+from fewshift.shift._bins import histograms, mid_ranks
+from fewshift.shift._mix import blend_histograms, classify_and_count
+from fewshift.shift._samples import BINS, FALSE_ALARMS, Samples
+from fewshift.shift._tables import some_rows
+
+_FEWEST_ROWS = 3
+_MOST_CELLS = 2_000_000
+_LEAST_EFFECT = 0.15
+_MOST_SEPARATION = 0.35
+
+
+@dataclass(frozen=True)
+class Mix:
+    shares: NDArray
+    changed: bool
+    reliable: bool
+
+
+class MixEstimator:
+    """Labelled target rows may have been picked, so they speak for themselves and no others."""
+
+    def __init__(self, samples: Samples, known: NDArray, given: NDArray) -> None:
+        k = max(known.max(), given.max()) + 1
+        self.samples = samples
+        self.before = np.bincount(known[known >= 0], minlength=k) / np.sum(known >= 0)
+        self.counted = np.bincount(given[given >= 0], minlength=k) / len(given)
+        self.unknown = float(np.mean(given < 0))
+        self.rows = 1 / (1 / np.sum(known >= 0) + 1 / len(given))
+        # A class of one or two rows would be free to explain any shift away, so it keeps its share.
+        classes = samples.source.classes
+        self.free = np.flatnonzero(np.bincount(classes) >= _FEWEST_ROWS)
+        self.examples = np.isin(classes, self.free)
+        self.classes = np.searchsorted(self.free, classes[self.examples])
+        self.codes = samples.target.codes[samples.target.classes < 0]
+        self.estimable = len(self.free) > 1 and len(self.codes) > 1 and self.before[self.free].any()
+
+    def rough(self, rng: np.random.Generator) -> NDArray:
+        """A mix that does not need to know which features changed."""
+        if not self.estimable:
+            return self.counted + self.unknown * self.before
+        columns = some_rows(self.codes.shape[1], 1 + _MOST_CELLS // (BINS * len(self.free)), rng)
+        codes = self.samples.source.codes[np.ix_(self.examples, columns)]
+        shapes = [histograms(codes[self.classes == code], BINS) for code in range(len(self.free))]
+        prior = self.before[self.free] / self.before[self.free].sum()
+        target, rows = (
+            histograms(self.codes[:, columns], BINS),
+            1 / (1 / len(codes) + 1 / len(self.codes)),
+        )
+        return self._whole(blend_histograms(np.stack(shapes), prior, target, rows))
+
+    def refined(self, states: NDArray, rng: np.random.Generator) -> Mix:
+        """A classifier's count on the stable features, if they agree with it; else a guess.
+
+        The guess ranks each table by itself. That undoes offsets and units, but also part of a new
+        mix, so a change is reported only as far as the count on unranked values confirms it.
+        """
+        if not self.estimable:
+            shares = self.rough(rng)
+            return Mix(
+                shares,
+                self._changed(shares, np.zeros_like(shares)).any(),
+                self.unknown < 0.1 or len(self.free) == 1,
+            )
+        stable, sound = states == "stable", states != "broken"
+        if stable.any() and stable.sum() >= sound.sum() / 2:
+            shares, errors = self._count(stable, aligned=False)
+            overall, sure = self.samples.separation(shares, stable, rng)
+            if not (sure and overall >= _MOST_SEPARATION):
+                return Mix(shares, self._changed(shares, errors).any(), True)
+        columns = sound if sound.any() else ~sound
+        plain, guess = (self._count(columns, aligned) for aligned in (False, True))
+        agreed = self._changed(*plain) * self._changed(*guess) > 0
+        return Mix(guess[0], agreed.any(), self.unknown < 0.1)
+
+    def _count(self, columns: NDArray, aligned: bool) -> tuple[NDArray, NDArray]:
+        everything = self.samples.source.codes[:, columns]
+        reference = histograms(everything, BINS, self.samples.weights(self.before))
+        own = histograms(self.samples.target.codes[:, columns], BINS) if aligned else reference
+        ours, theirs = (
+            mid_ranks(everything[self.examples], reference),
+            mid_ranks(self.codes[:, columns], own),
+        )
+        shares, free_errors = classify_and_count(ours, self.classes, theirs)
+        errors = np.zeros_like(self.before)
+        errors[self.free] = self.unknown * free_errors
+        return self._whole(shares), errors
+
+    def _whole(self, free_shares: NDArray) -> NDArray:
+        shares = self.before.copy()
+        shares[self.free] = free_shares * self.before[self.free].sum()
+        return (self.counted + self.unknown * shares).clip(0, 1)
+
+    def _changed(self, shares: NDArray, errors: NDArray) -> NDArray:
+        """For each class, 1 if its share surely rose by enough to matter, −1 if it fell, else 0."""
+        pooled = (self.before + shares) / 2
+        errors = np.maximum(errors, np.sqrt(pooled * (1 - pooled) / self.rows))
+        # Two classes rise and fall together, so they are one test.
+        tests = len(shares) if len(shares) > 2 else 1
+        sure = np.abs(shares - self.before) > -ndtri(FALSE_ALARMS / (2 * tests)) * errors
+        effect = 2 * (np.arcsin(np.sqrt(shares)) - np.arcsin(np.sqrt(self.before)))
+        return np.sign(effect) * (sure & (np.abs(effect) >= _LEAST_EFFECT))
