@@ -8,7 +8,6 @@ from scipy import sparse
 
 from fewshift.representation._input import Rows, blocks, column_moments
 
-_FINAL_RADIUS = 0.3
 _VARIANCE_FLOOR = 0.1
 _ROWS_PER_NEIGHBOURHOOD = 200
 
@@ -66,7 +65,7 @@ def smooth(values: NDArray, shape: tuple[int, int], radius: float) -> NDArray:
 
 
 def train_map(
-    X: Rows, shape: tuple[int, int], epochs: int, weighted: bool, rng: np.random.RandomState
+    X: Rows, shape: tuple[int, int], radii: NDArray, weighted: bool, rng: np.random.RandomState
 ) -> Units:
     """Alternate between assigning rows to units and refitting the units to their neighbourhoods."""
     (rows, width), count = X.shape, shape[0] * shape[1]
@@ -80,13 +79,11 @@ def train_map(
     seeds = powers[np.arange(count) % rows][:, width:-1]
     prototypes = (seeds.toarray() if sparse.issparse(seeds) else seeds).astype(np.float64)
     weights = np.ones((count, width))
-    # Built from its end, so that a single epoch runs at the final radius.
-    radii = np.geomspace(_FINAL_RADIUS, max(shape) / 2, epochs)[::-1]
     for epoch, radius in enumerate(radii):
         # A wide neighbourhood averages over many units, so a sample of the rows settles it.
         enough = int(_ROWS_PER_NEIGHBOURHOOD * max(count / (2 * np.pi * radius**2), 10))
         sample = powers
-        if enough < rows and epoch < epochs - 1:
+        if enough < rows and epoch < len(radii) - 1:
             start = rng.randint(rows - enough + 1)
             sample = powers[start : start + enough]
         sums = smooth(_sums_by_unit(sample, Units(prototypes, weights)), shape, radius)

@@ -50,7 +50,7 @@ def require_number(name: str, value: object, allow_zero: bool = False) -> None:
 
 
 def require_choice(name: str, value: object, *choices: object) -> None:
-    if not any(type(value) is type(choice) and value == choice for choice in choices):
+    if not isinstance(value, str | bool | np.bool_ | None) or value not in choices:
         raise InputError(f"{name} is {value!r}: choose from {', '.join(map(repr, choices))}.")
 
 

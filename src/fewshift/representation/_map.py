@@ -17,6 +17,7 @@ from fewshift.representation._input import (
     checked_rows,
     require_choice,
     require_count,
+    require_number,
 )
 from fewshift.representation._threads import one_blas_thread
 
@@ -36,6 +37,8 @@ class WeightedSOM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
     ----------
     shape : the grid's rows and columns. Units are numbered row by row.
     n_epochs : rounds of batch training.
+    final_radius : the Gaussian's deviation in the last epoch, in grid cells. The default fits the
+        rows closely; 0.7 or more gives a smoother map, better for drawing.
     weighted : ``False`` keeps every weight at 1, which is Kohonen's batch map.
     random_state : seeds the first prototypes and the samples of the early epochs.
 
@@ -50,11 +53,13 @@ class WeightedSOM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
         shape: tuple[int, int] = (10, 10),
         *,
         n_epochs: int = 20,
+        final_radius: float = 0.3,
         weighted: bool = True,
         random_state: int | np.random.RandomState | None = None,
     ) -> None:
         self.shape = shape
         self.n_epochs = n_epochs
+        self.final_radius = final_radius
         self.weighted = weighted
         self.random_state = random_state
 
@@ -63,10 +68,15 @@ class WeightedSOM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
         """Train the map on rows (rows, features); ``y`` is ignored."""
         shape = grid_shape(self.shape)
         require_count("n_epochs", self.n_epochs)
+        require_number("final_radius", self.final_radius)
         require_choice("weighted", self.weighted, True, False)
         rows = checked_rows(self, X, reset=True)
         rng = check_random_state(self.random_state)
-        units = train_map(rows, shape, self.n_epochs, self.weighted, rng)
+        # Built from its end, so that a single epoch runs at the final radius.
+        radii = np.geomspace(
+            self.final_radius, max(*shape, 2 * self.final_radius) / 2, self.n_epochs
+        )
+        units = train_map(rows, shape, radii[::-1], self.weighted, rng)
         self.prototypes_, self.feature_weights_ = units.prototypes, units.weights
         return self
 

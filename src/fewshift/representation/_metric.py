@@ -25,7 +25,7 @@ from fewshift.representation._threads import one_blas_thread
 
 _FULL_RANK_LIMIT = 128
 _LOW_RANK = 64
-_FULL_BATCH_LIMIT = 16_384
+_FULL_BATCH_LIMIT = 12_000
 _BATCH = 4096
 _STEPS_PER_BATCH = 5
 
@@ -55,7 +55,7 @@ class ImbalancedMetricLearner(ClassNamePrefixFeaturesOutMixin, TransformerMixin,
         makes the metric non-linear.
     gamma : of the kernel ``exp(−γ‖x − x′‖²)`` behind those features; by default 1 / (2 · features).
     batch_size : rows of a mini-batch, which is redrawn every five steps. ``None`` uses all rows,
-        in a time that grows with their square; ``"auto"`` does so up to 16,384, then takes 4,096.
+        in a time that grows with their square; ``"auto"`` does so up to 12,000, then takes 4,096.
     max_iter : steps of L-BFGS in all.
     random_state : seeds batches, random pairs, Fourier features and the low-rank start.
 

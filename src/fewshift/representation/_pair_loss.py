@@ -4,6 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import optimize, sparse
 
+from fewshift.representation._input import blocks
 from fewshift.representation._pairs import Pairs
 
 
@@ -15,30 +16,40 @@ class PairLoss:
     """
 
     def __init__(self, X: NDArray, pairs: Pairs, margin: float, regularization: float) -> None:
-        ends = np.column_stack([pairs.first, pairs.second]).ravel()
-        used = np.bincount(ends, minlength=len(X)) > 0
-        ends = (np.cumsum(used) - 1)[ends]
-        count = len(pairs.first)
-        signs = np.tile(np.array([1, -1], dtype=X.dtype), count)
+        used = np.zeros(len(X), dtype=bool)
+        used[pairs.first] = used[pairs.second] = True
+        number, order = np.cumsum(used) - 1, np.argsort(pairs.first, kind="stable")
         self.rows = X[used]
-        self.difference = sparse.csr_array(
-            (signs, ends, np.arange(0, 2 * count + 1, 2)), shape=(count, len(self.rows))
-        )
-        self.scatter = self.difference.T.tocsr()
-        self.bound = np.where(pairs.similar, 1.0, 1.0 + margin)
-        self.slope = np.where(pairs.similar, pairs.weight, -pairs.weight)
+        self.first, self.second = number[pairs.first[order]], number[pairs.second[order]]
+        self.bound = np.where(pairs.similar, 1.0, 1.0 + margin)[order]
+        self.slope = np.where(pairs.similar, pairs.weight, -pairs.weight)[order]
         self.regularization = regularization
+        count = len(self.rows)
+        starts = np.searchsorted(self.first, np.arange(count + 1))
+        self.graph = sparse.csr_array(
+            (np.zeros(len(order), X.dtype), self.second, starts), shape=(count, count)
+        )
 
     def __call__(self, L: NDArray) -> tuple[float, NDArray]:
-        gaps = self.difference @ (self.rows @ L.T.astype(self.rows.dtype))
-        losses = self.slope * (np.einsum("ij,ij->i", gaps, gaps) - self.bound)
-        active = self.slope * (losses > 0)
-        gaps *= active.astype(gaps.dtype)[:, None]
+        mapped = self.rows @ L.T.astype(self.rows.dtype)
+        distances = np.empty(len(self.first), mapped.dtype)
+        for block in blocks(len(distances), 4 * len(L)):
+            gaps = mapped.take(self.first[block], axis=0)
+            gaps -= mapped.take(self.second[block], axis=0)
+            np.einsum("ij,ij->i", gaps, gaps, out=distances[block])
+        losses = self.slope * (distances - self.bound)
+
+        # The pairs that pay form a weighted graph, and the gradient is 2·(Laplacian · XLᵀ)ᵀ·X.
+        self.graph.data[:] = edges = self.slope * (losses > 0)
+        degrees = sum(np.bincount(end, edges, len(mapped)) for end in (self.first, self.second))
+        pull = mapped * np.asarray(degrees, mapped.dtype)[:, None]
+        pull -= self.graph @ mapped
+        pull -= self.graph.T @ mapped
         # ‖LᵀL − I‖² = ‖LLᵀ − I‖² + features − components, which needs no features² matrix.
         excess = L @ L.T - np.eye(len(L))
         penalty = np.square(excess).sum() + L.shape[1] - L.shape[0]
         value = np.maximum(losses, 0).sum() + self.regularization * penalty
-        gradient = 2 * ((self.scatter @ gaps).T @ self.rows) + 4 * self.regularization * excess @ L
+        gradient = 2 * (pull.T @ self.rows) + 4 * self.regularization * excess @ L
         return float(value), gradient
 
 

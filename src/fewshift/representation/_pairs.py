@@ -54,20 +54,21 @@ def make_pairs(
     """
     numbers = np.concatenate(batch.candidates)
     pool = X[numbers]
-    half_norms = np.einsum("ij,ij->i", pool, pool) / 2
     parts, stop = [], 0
     for c, paired in enumerate(batch.paired):
         size = len(batch.candidates[c])
         start, stop = stop, stop + size
-        rows = np.arange(start, start + paired)
         n_own, n_other = min(k, size - 1), min(k, len(pool) - size)
         if rng is None:
-            partners = _nearest(pool, half_norms, rows, slice(start, stop), n_own, n_other)
+            rows = pool[start : start + paired]
+            own = _nearest(rows, pool[start:stop], n_own, skip_self=True)
+            other = _nearest(rows, np.vstack([pool[stop:], pool[:start]]), n_other)
         else:
-            own = rows[:, None] - start + rng.randint(1, max(size, 2), (paired, n_own))
-            other = stop + rng.randint(0, len(pool) - size, (paired, n_other))
-            partners = np.hstack([start + own % size, other % len(pool)])
-        first = np.repeat(numbers[rows], n_own + n_other)
+            own = np.arange(paired)[:, None] + rng.randint(1, max(size, 2), (paired, n_own))
+            other = rng.randint(0, len(pool) - size, (paired, n_other))
+        # The other classes are numbered from the end of this one, wrapping round.
+        partners = np.hstack([start + own % size, (stop + other) % len(pool)])
+        first = np.repeat(numbers[start : start + paired], n_own + n_other)
         similar = np.tile(np.arange(n_own + n_other) < n_own, paired)
         weight = np.full(len(first), weights[c] * batch.counts[c] / paired)
         parts.append((first, numbers[partners.ravel()], similar, weight))
@@ -81,22 +82,41 @@ def _even_shares(counts: NDArray, total: int) -> NDArray:
     return shares
 
 
-def _nearest(
-    X: NDArray, half_norms: NDArray, rows: NDArray, own: slice, n_own: int, n_other: int
-) -> NDArray:
-    partners = np.empty((len(rows), n_own + n_other), dtype=np.intp)
-    for block in blocks(len(rows), len(X)):
-        # Orders the candidates as the distance does. For a small k, repeated argmax is several
-        # times faster than a partition, and it breaks ties the same way everywhere.
-        closeness = X[rows[block]] @ X.T
-        closeness -= half_norms
-        at = np.arange(len(closeness))
-        closeness[at, rows[block]] = -np.inf
-        inside = closeness[:, own].copy()
-        closeness[:, own] = -np.inf
-        for slot in range(n_own + n_other):
-            among, offset = (inside, own.start) if slot < n_own else (closeness, 0)
-            best = among.argmax(axis=1)
-            among[at, best] = -np.inf
-            partners[block, slot] = best + offset
-    return partners
+def _nearest(queries: NDArray, candidates: NDArray, k: int, skip_self: bool = False) -> NDArray:
+    """Each query's ``k`` nearest candidates, exactly. With ``skip_self``, query i is candidate i.
+
+    Candidates are dealt into groups. The k nearest lie in the k groups whose best members are
+    nearest, so one pass over the distances leaves a few dozen to choose from.
+    """
+    nearest = np.empty((len(queries), k), dtype=np.intp)
+    if k == 0:
+        return nearest
+    depth = max(1, int(np.sqrt(len(candidates)) / k))
+    groups = -(-len(candidates) // depth)
+    # [q, 1] · [c, −‖c‖²/2] orders the candidates as the distance does. Padding is never close.
+    table = np.zeros((depth * groups, candidates.shape[1] + 1), dtype=candidates.dtype)
+    table[:, -1] = -1e30
+    table[: len(candidates), :-1] = candidates
+    table[: len(candidates), -1] = np.einsum("ij,ij->i", candidates, candidates) / -2
+    queries = np.column_stack([queries, np.ones(len(queries), queries.dtype)])
+    for block in blocks(len(queries), len(table)):
+        closeness = queries[block] @ table.T
+        at = np.arange(len(closeness))[:, None]
+        if skip_self:
+            closeness[at, at + block.start] = -np.inf
+        best = _largest(closeness.reshape(-1, depth, groups).max(axis=1), k)
+        members = (best[:, :, None] + groups * np.arange(depth)).reshape(len(best), -1)
+        nearest[block] = members[at, _largest(closeness[at, members], k)]
+    return nearest
+
+
+def _largest(values: NDArray, k: int) -> NDArray:
+    """Columns of each row's largest values, which are overwritten.
+
+    Unlike a partition, repeated argmax breaks ties the same way on every processor.
+    """
+    at, columns = np.arange(len(values)), np.empty((len(values), k), dtype=np.intp)
+    for slot in range(k):
+        columns[:, slot] = values.argmax(axis=1)
+        values[at, columns[:, slot]] = -np.inf
+    return columns

@@ -1,5 +1,7 @@
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.spatial.distance import cdist, pdist
 from sklearn.datasets import make_circles
@@ -12,7 +14,7 @@ from fewshift import ImbalancedMetricLearner
 from fewshift.errors import InputError
 from fewshift.representation._metric import _leading_axes
 from fewshift.representation._pair_loss import PairLoss, descend
-from fewshift.representation._pairs import draw_batch, make_pairs
+from fewshift.representation._pairs import _nearest, draw_batch, make_pairs
 
 COUNTS = np.array([30, 8, 3, 1])
 CLASSES = np.repeat(np.arange(4), COUNTS)
@@ -47,6 +49,15 @@ def test_partners_are_the_nearest_rows_of_each_kind():
             found = pairs.second[(pairs.first == row) & (pairs.similar == similar)]
             assert_array_equal(found, order[(CLASSES[order] == CLASSES[row]) == similar][:3])
     assert_allclose(pairs.weight, WEIGHTS[CLASSES[pairs.first]])
+
+
+@given(st.integers(2, 900), st.integers(1, 9))
+def test_the_grouped_search_is_exact_among_repeated_rows(rows, k):
+    X, k = np.random.default_rng(rows).integers(-4, 5, (rows, 3)).astype(float), min(k, rows - 1)
+    distances = cdist(X, X) + np.diag(np.full(rows, np.inf))
+    found = _nearest(X, X, k, skip_self=True)
+    assert_allclose(np.take_along_axis(distances, found, 1), np.sort(distances)[:, :k])
+    assert (np.diff(np.sort(found)) > 0).all()
 
 
 def test_random_partners_respect_the_classes():

@@ -69,6 +69,13 @@ def test_weights_favour_features_that_shape_clusters():
     assert_array_equal(WeightedSOM(weighted=False).fit(X).feature_weights_, 1)
 
 
+def test_a_wider_final_radius_trades_fit_for_smoothness():
+    tight, loose = (WeightedSOM(final_radius=r, random_state=0).fit(BLOBS) for r in (0.3, 2))
+    steps = [np.abs(np.diff(m.prototypes_.reshape(10, 10, 4), 2, 0)).mean() for m in (tight, loose)]
+    assert tight.score(BLOBS) > loose.score(BLOBS)
+    assert steps[1] < steps[0] / 2
+
+
 def test_the_grid_unfolds_over_a_square():
     X = np.random.default_rng(0).random((20_000, 2))
     model = WeightedSOM((8, 8), random_state=0).fit(X)
