@@ -1,5 +1,7 @@
 """The errors that fewshift explains to its user, each with its exit status."""
 
+import re
+
 
 class FewshiftError(Exception):
     """A failure whose message says all that the user needs, so no traceback is shown."""
@@ -21,3 +23,8 @@ class ContractError(FewshiftError):
 
 class UnavailableError(InputError):
     """Input that cannot be read just now, such as a database that is down. Flows try again."""
+
+
+def without_credentials(text: str) -> str:
+    """Text that may hold URLs, fit for a message."""
+    return re.sub(r"://[^/\s]*@", "://", text)

@@ -43,7 +43,6 @@ class Verdict:
     reason: str
     evidence: dict[str, Any] = field(default_factory=dict)
     look: int | None = None
-    alert: bool = False
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,88 @@
+"""From raw rows to the table of answers that the command line, MLflow and HTTP all give.
+
+Every stored model calls ``fewshift.pyfunc.load``, so that name is part of the stored format.
+"""
+
+import warnings
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from fewshift.columns import Locate, counted, listed
+from fewshift.selection import Model, load_model
+
+
+@dataclass(frozen=True)
+class Remarks:
+    """What was unusual in some rows. Those of several batches add up."""
+
+    oddities: Any
+    far: tuple[str, ...]
+
+    def __add__(self, other: "Remarks") -> "Remarks":
+        return Remarks(self.oddities + other.oddities, tuple(dict.fromkeys(self.far + other.far)))
+
+    @property
+    def warnings(self) -> tuple[str, ...]:
+        far = (
+            f"These rows are far from those that the model was adapted to, in "
+            f"{counted(len(self.far), 'feature')}: {listed(self.far)}. Retrain with them as target."
+        )
+        return (*self.oddities, *([far] if self.far else []))
+
+
+@dataclass(frozen=True)
+class Answers:
+    """``prediction`` and a probability for each class."""
+
+    table: pd.DataFrame
+    remarks: Remarks
+
+
+def answer(model: Model, rows: Any, locate: Locate | None = None) -> Answers:
+    encoded = model.schema.encode(rows, model.needed, locate)
+    predictions = model.predict_encoded(encoded.values)
+    columns = {
+        f"probability_{label}": column
+        for label, column in zip(model.classes, predictions.probabilities.T, strict=True)
+    }
+    index = rows.index if isinstance(rows, pd.DataFrame) else None
+    table = pd.DataFrame({"prediction": model.labels(predictions), **columns}, index, copy=False)
+    return Answers(table, Remarks(encoded.notes, far_features(model, encoded.values)))
+
+
+def far_features(model: Model, values: Any) -> tuple[str, ...]:
+    """The features that a model relies on in which encoded rows are far from its profile."""
+    far = model.profile.compare(values).features if values.shape[0] else ()
+    return tuple(model.schema.feature_names[i] for i in far if model.relies_on[i])
+
+
+def as_rows(given: Any) -> Any:
+    """MLflow's other forms of input as a table: records, columns by name, or one row by name."""
+    if isinstance(given, pd.Series):
+        given = given.to_dict()
+    if isinstance(given, Mapping):
+        one_row = all(getattr(v, "ndim", isinstance(v, list)) == 0 for v in given.values())
+        return pd.DataFrame([given] if one_row else dict(given))
+    if isinstance(given, list) and given and isinstance(given[0], Mapping):
+        return pd.DataFrame(given)
+    return given
+
+
+@dataclass(frozen=True)
+class _Pyfunc:
+    model: Model
+
+    def predict(self, rows: Any, params: Mapping[str, Any] | None = None) -> pd.DataFrame:
+        answers = answer(self.model, as_rows(rows))
+        if remarks := answers.remarks.warnings:
+            warnings.warn(" ".join(remarks), stacklevel=2)
+        return answers.table
+
+
+def load(folder: str) -> _Pyfunc:
+    """The object that ``mlflow.pyfunc.load_model`` wraps."""
+    return _Pyfunc(load_model(Path(folder)))
