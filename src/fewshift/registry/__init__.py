@@ -1,0 +1,51 @@
+"""Everything that touches MLflow: runs, stored versions, aliases, history and locks."""
+
+from fewshift.registry._history import Decision
+from fewshift.registry._locks import hold_lock
+from fewshift.registry._package import Package
+from fewshift.registry._promotion import deciding, promote, rollback, unpin
+from fewshift.registry._recipes import log_outcome
+from fewshift.registry._runs import (
+    Run,
+    close_abandoned,
+    last_run,
+    parent_run,
+    read_json,
+    without_nan,
+)
+from fewshift.registry._standing import (
+    CHAMPION,
+    Standing,
+    model_names,
+    read_standing,
+    resolve,
+)
+from fewshift.registry._store import Store, has_store, open_store
+from fewshift.registry._versions import load_version, register
+
+__all__ = [
+    "CHAMPION",
+    "Decision",
+    "Package",
+    "Run",
+    "Standing",
+    "Store",
+    "close_abandoned",
+    "deciding",
+    "has_store",
+    "hold_lock",
+    "last_run",
+    "load_version",
+    "log_outcome",
+    "model_names",
+    "open_store",
+    "parent_run",
+    "promote",
+    "read_json",
+    "read_standing",
+    "register",
+    "resolve",
+    "rollback",
+    "unpin",
+    "without_nan",
+]

@@ -1,0 +1,73 @@
+"""A model's history: every decision, kept as a tag on the version it is about."""
+
+import json
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import asdict, dataclass, field, fields
+from typing import Any, Literal
+
+from fewshift.errors import FewshiftError
+from fewshift.registry._runs import without_nan
+
+_FORMAT = 1
+_PREFIX = "fewshift.decision."
+
+Action = Literal["promoted", "held", "rolled_back", "unpinned", "moved"]
+
+
+@dataclass(frozen=True)
+class Decision:
+    """What was decided about ``version``, and the ``champion`` and pin that resulted.
+
+    A decision is written as ``pending`` before the alias moves and confirmed afterwards, so that a
+    kill in between leaves a record whose truth the alias settles.
+    """
+
+    number: int
+    time: str
+    action: Action
+    version: int
+    by: str
+    reason: str
+    previous: int | None
+    champion: int | None
+    pinned: bool
+    evidence: dict[str, Any] = field(default_factory=dict)
+    pending: bool = False
+
+    @property
+    def tag(self) -> str:
+        return f"{_PREFIX}{self.number:05d}"
+
+    def to_json(self) -> str:
+        return json.dumps({"format": _FORMAT, **without_nan(asdict(self))}, ensure_ascii=False)
+
+
+def read_history(tags_of_versions: Iterable[Mapping[str, str]]) -> list[Decision]:
+    """The decisions found in the versions' tags, oldest first."""
+    decisions = []
+    for tags in tags_of_versions:
+        for key, text in tags.items():
+            if not key.startswith(_PREFIX):
+                continue
+            record = json.loads(text)
+            if record["format"] > _FORMAT:
+                raise FewshiftError(
+                    f"This model's history has format {record['format']}, and this fewshift reads "
+                    f"up to {_FORMAT}. Upgrade fewshift."
+                )
+            decisions.append(Decision(**{f.name: record[f.name] for f in fields(Decision)}))
+    return sorted(decisions, key=lambda decision: decision.number)
+
+
+def line_of_champions(history: Sequence[Decision]) -> list[int]:
+    """The champions that rollbacks walk back through, the present one last."""
+    line: list[int] = []
+    for decision in history:
+        if decision.champion is None or line[-1:] == [decision.champion]:
+            continue
+        if decision.action == "rolled_back" and decision.champion in line:
+            while line[-1] != decision.champion:
+                line.pop()
+        else:
+            line.append(decision.champion)
+    return line

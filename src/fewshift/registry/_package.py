@@ -1,0 +1,109 @@
+"""A version as a folder in MLflow's model format, with fewshift's own data under ``data/``."""
+
+import json
+import shutil
+import tempfile
+import zipfile
+from dataclasses import asdict, dataclass
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+import fewshift
+from fewshift.columns import Roles
+from fewshift.errors import InputError
+from fewshift.gate import Claims, Contender, Memory
+from fewshift.metrics import Estimate
+from fewshift.readers import ReadOptions
+from fewshift.registry._runs import without_nan
+from fewshift.selection import load_model, save_model
+
+_FORMAT = 1
+_DATA = Path("data", "fewshift")
+_LOADER = "fewshift_model_loader"
+_NEEDED_TO_PREDICT = (
+    "mlflow", "cloudpickle", "lightgbm", "numpy", "pandas", "pyarrow", "scikit-learn", "scipy",
+    "threadpoolctl",
+)  # fmt: skip
+
+
+@dataclass(frozen=True)
+class Package:
+    """A model, what the gate knows of it, and how its job read files."""
+
+    contender: Contender
+    roles: Roles
+    options: ReadOptions
+
+
+def write_package(package: Package, folder: Path) -> None:
+    """The signature declares outputs only: the model checks its inputs, more leniently than MLflow."""
+    import mlflow.pyfunc
+    from mlflow.models import ModelSignature
+    from mlflow.types import ColSpec, Schema
+
+    model = package.contender.model
+    kind = {"b": "boolean", "i": "long", "f": "double"}.get(model.class_array.dtype.kind, "string")
+    outputs = [ColSpec(kind, "prediction")]
+    outputs += [ColSpec("double", f"probability_{label}") for label in model.classes]
+    with tempfile.TemporaryDirectory() as scratch:
+        data = Path(scratch) / _DATA.name
+        _write_data(package, data)
+        loader = shutil.copy(Path(__file__).with_name("_loader.py"), f"{scratch}/{_LOADER}.py")
+        mlflow.pyfunc.save_model(
+            str(folder),
+            loader_module=_LOADER,
+            data_path=str(data),
+            code_paths=[loader],
+            signature=ModelSignature(outputs=Schema([*outputs])),
+            pip_requirements=[f"{name}=={version(name)}" for name in _NEEDED_TO_PREDICT],
+            metadata={"fewshift": fewshift.__version__},
+        )
+
+
+def read_package(folder: Path) -> Package:
+    data = folder / _DATA
+    card = json.loads((data / "card.json").read_text(encoding="utf-8"))
+    if card["format"] > _FORMAT:
+        raise InputError(
+            f"It is stored in format {card['format']}, and this fewshift reads up to format "
+            f"{_FORMAT}. Upgrade fewshift."
+        )
+    claims = _tuples(card["claims"])
+    figures = {key: _figure(value) for key, value in claims["estimate"].items()}
+    claims |= {"estimate": Estimate(**figures), "source_score": _figure(claims["source_score"])}
+    with (data / "rows.npz").open("rb") as file, np.load(file) as arrays:
+        memory = Memory(**{**arrays, "values_identify": bool(arrays["values_identify"])})
+    return Package(
+        Contender(load_model(data), memory, Claims(**claims)),
+        Roles(**_tuples(card["roles"])),
+        ReadOptions(**_tuples(card["read"])),
+    )
+
+
+def _write_data(package: Package, data: Path) -> None:
+    save_model(package.contender.model, data)
+    np.savez(data / "rows.npz", **vars(package.contender.memory))
+    card = {
+        "format": _FORMAT,
+        "claims": asdict(package.contender.claims),
+        "roles": {**vars(package.roles), "types": dict(package.roles.types)},
+        "read": asdict(package.options),
+    }
+    (data / "card.json").write_text(json.dumps(without_nan(card), indent=1), encoding="utf-8")
+    library = Path(fewshift.__file__).parent
+    with zipfile.ZipFile(
+        data / "library.zip", "w", zipfile.ZIP_DEFLATED, strict_timestamps=False
+    ) as bundle:
+        for path in sorted(library.rglob("*.py")):
+            bundle.write(path, path.relative_to(library.parent))
+
+
+def _tuples(stored: dict[str, Any]) -> dict[str, Any]:
+    return {key: tuple(v) if isinstance(v, list) else v for key, v in stored.items()}
+
+
+def _figure(stored: float | None) -> Any:
+    return np.nan if stored is None else stored

@@ -1,0 +1,161 @@
+"""Moving the champion, by the gate or by hand: one process at a time, and always on record."""
+
+import getpass
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from datetime import UTC, datetime
+from typing import Any
+
+from fewshift.errors import FewshiftError, InputError
+from fewshift.gate import Verdict
+from fewshift.registry._history import Action, Decision, line_of_champions
+from fewshift.registry._locks import hold_lock
+from fewshift.registry._standing import (
+    CHALLENGER,
+    CHAMPION,
+    LOOKS,
+    Standing,
+    read_aliases,
+    read_standing,
+)
+from fewshift.registry._store import Store
+from fewshift.registry._versions import load_version
+
+
+class Session:
+    """The right to decide about one model, held until the block that opened it ends."""
+
+    def __init__(self, store: Store, name: str, confirm_lock: Callable[[], None]) -> None:
+        self._store, self._name, self._confirm_lock = store, name, confirm_lock
+        self.standing: Standing = read_standing(store, name)
+        self._settle_pending()
+        self._note_outside_move()
+
+    def apply(self, version: int, verdict: Verdict) -> Decision:
+        """Carry out the gate's verdict on a version."""
+        client, champion = self._store.client, self.standing.champion
+        evidence = verdict.evidence
+        if verdict.look is not None:
+            # Kept on the champion, so that deleting held versions gives no error rate back.
+            client.set_model_version_tag(self._name, str(champion), LOOKS, str(verdict.look))
+            evidence = {**evidence, "look": verdict.look}
+        client.update_model_version(self._name, str(version), verdict.reason)
+        if verdict.promote:
+            return self.record("promoted", version, "gate", verdict.reason, evidence=evidence)
+        if version != champion:
+            client.set_registered_model_alias(self._name, CHALLENGER, str(version))
+        return self.record("held", version, "gate", verdict.reason, self.standing.pinned, evidence)
+
+    def record(
+        self,
+        action: Action,
+        version: int,
+        by: str,
+        reason: str,
+        pinned: bool = False,
+        evidence: dict[str, Any] | None = None,
+    ) -> Decision:
+        """Write a decision down, and move the aliases if it names a new champion."""
+        history, aliases = self.standing.history, self.standing.aliases
+        previous = history[-1].champion if action == "moved" and history else aliases.get(CHAMPION)
+        decision = Decision(
+            number=history[-1].number + 1 if history else 1,
+            time=datetime.now(UTC).isoformat(timespec="seconds"),
+            action=action,
+            version=version,
+            by=by,
+            reason=reason,
+            previous=previous,
+            champion=previous if action == "held" else version,
+            pinned=pinned,
+            evidence=evidence or {},
+        )
+        self._confirm_lock()
+        # MLflow's UI takes no lock.
+        if (read_aliases(self._store, self._name) or {}).get(CHAMPION) != aliases.get(CHAMPION):
+            raise FewshiftError(
+                f"The champion of {self._name} was moved in MLflow while this decision was being "
+                "made. That move stands; run the command again."
+            )
+        moves = decision.champion != aliases.get(CHAMPION)
+        if moves:
+            self._write(replace(decision, pending=True))
+            self._store.client.set_registered_model_alias(self._name, CHAMPION, str(version))
+        self._write(decision)
+        if moves and aliases.get(CHALLENGER, version + 1) <= version:
+            self._store.client.delete_registered_model_alias(self._name, CHALLENGER)
+        self.standing = read_standing(self._store, self._name)
+        return decision
+
+    def _write(self, decision: Decision) -> None:
+        self._store.client.set_model_version_tag(
+            self._name, str(decision.version), decision.tag, decision.to_json()
+        )
+
+    def _settle_pending(self) -> None:
+        for record in self.standing.records:
+            if not record.pending:
+                continue
+            if record.champion == self.standing.aliases.get(CHAMPION):
+                self._write(replace(record, pending=False))
+            else:
+                client = self._store.client
+                client.delete_model_version_tag(self._name, str(record.version), record.tag)
+            self.standing = read_standing(self._store, self._name)
+
+    def _note_outside_move(self) -> None:
+        history, champion = self.standing.history, self.standing.aliases.get(CHAMPION)
+        if champion is not None and champion != (history[-1].champion if history else None):
+            reason = "The champion alias was moved outside fewshift."
+            self.record("moved", champion, "mlflow", reason, self.standing.pinned)
+
+
+@contextmanager
+def deciding(store: Store, name: str) -> Iterator[Session]:
+    with hold_lock(store, name, "promotion") as confirm:
+        yield Session(store, name, confirm)
+
+
+def promote(store: Store, name: str, version: int, reason: str | None = None) -> Decision:
+    """Make a version the champion, once it has been seen to load."""
+    read_standing(store, name).require(version)
+    load_version(store, name, version)
+    with deciding(store, name) as session:
+        return session.record("promoted", version, _user(), reason or "Promoted by hand.")
+
+
+def rollback(store: Store, name: str, reason: str | None = None) -> Decision:
+    """Go back to the champion before this one, and pin it."""
+    read_standing(store, name).require()
+    with deciding(store, name) as session:
+        standing = session.standing
+        earlier = [
+            version
+            for version in line_of_champions(standing.history)
+            if version in standing.versions and version != standing.aliases.get(CHAMPION)
+        ]
+        if not earlier:
+            raise InputError(f"{name} has no earlier champion to go back to.")
+        load_version(store, name, earlier[-1])
+        reason = reason or "Rolled back by hand."
+        return session.record("rolled_back", earlier[-1], _user(), reason, pinned=True)
+
+
+def unpin(store: Store, name: str, reason: str | None = None) -> Decision:
+    """Let the gate promote again. If nothing is pinned, the last decision stands."""
+    read_standing(store, name).require()
+    with deciding(store, name) as session:
+        champion = session.standing.champion
+        if champion is None:
+            raise InputError(f"{name} has no champion, so nothing is pinned.")
+        if not session.standing.pinned:
+            return session.standing.history[-1]
+        return session.record("unpinned", champion, _user(), reason or "Unpinned by hand.")
+
+
+def _user() -> str:
+    try:
+        return getpass.getuser()
+    except (KeyError, OSError):
+        return "user"

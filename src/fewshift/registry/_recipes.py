@@ -1,0 +1,46 @@
+"""A training outcome in MLflow: figures on the parent run, and one child run for each recipe."""
+
+import math
+from dataclasses import asdict
+
+from fewshift.metrics import Estimate
+from fewshift.registry._runs import Run
+from fewshift.selection import Outcome
+
+
+def log_outcome(run: Run, outcome: Outcome) -> None:
+    """Every child has the same keys, with NaN for what it lacks, so that they compare in a table."""
+    shared = {"metric": outcome.metric.name, "scored_on": outcome.rests_on}
+    for recipe in outcome.recipes:
+        child = run.child(recipe.name)
+        problem = recipe.error or recipe.skipped
+        child.log(
+            params={"recipe": recipe.name, **asdict(recipe.stages), **shared},
+            metrics={
+                **_scores(recipe.estimate, recipe.source),
+                "weight": recipe.weight,
+                "seconds": recipe.seconds,
+            },
+            tags={"problem": problem} if problem else None,
+        )
+        child.end("FAILED" if recipe.error else "KILLED" if recipe.skipped else "FINISHED")
+    baseline = outcome.baseline.estimate
+    run.log(
+        params={"scored_on": outcome.rests_on},
+        metrics={
+            **_scores(outcome.estimate, outcome.source_estimate),
+            "baseline_score": baseline.value if baseline else math.nan,
+            "features_dropped": len(outcome.dropped),
+        },
+    )
+
+
+def _scores(score: Estimate | None, source: Estimate | None) -> dict[str, float]:
+    score = score or Estimate(math.nan, math.nan, math.nan, 0)
+    return {
+        "score": score.value,
+        "score_low": score.low,
+        "score_high": score.high,
+        "scored_rows": score.rows,
+        "source_score": source.value if source else math.nan,
+    }

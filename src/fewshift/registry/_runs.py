@@ -1,0 +1,139 @@
+"""MLflow runs, addressed by id, because MLflow's active run belongs to one thread."""
+
+import json
+import math
+import tempfile
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from mlflow.entities import Dataset, DatasetInput, InputTag, Metric, Param, RunTag
+from mlflow.entities import Run as StoredRun
+
+from fewshift.errors import FewshiftError
+from fewshift.readers import Table
+from fewshift.registry._store import Store
+
+_PARENT = "mlflow.parentRunId"
+_KIND = "fewshift.kind"
+_LONGEST_TEXT = 5000
+
+
+@dataclass(frozen=True)
+class Run:
+    """One MLflow run that is being written."""
+
+    store: Store
+    experiment_id: str
+    id: str
+
+    def log(
+        self,
+        params: Mapping[str, object] | None = None,
+        metrics: Mapping[str, float] | None = None,
+        tags: Mapping[str, object] | None = None,
+    ) -> None:
+        now = int(time.time() * 1000)
+        self.store.client.log_batch(
+            self.id,
+            [Metric(key, float(value), now, 0) for key, value in (metrics or {}).items()],
+            [Param(key, _text(value)) for key, value in (params or {}).items()],
+            [RunTag(key, _text(value)) for key, value in (tags or {}).items()],
+        )
+
+    def log_json(self, name: str, content: object) -> None:
+        text = json.dumps(without_nan(content), indent=2, ensure_ascii=False, default=str)
+        self.store.client.log_text(self.id, text, name)
+
+    def log_file(self, path: Path, name: str) -> None:
+        self.store.client.log_text(self.id, path.read_text(encoding="utf-8-sig"), name)
+
+    def log_lineage(self, role: str, table: Table) -> None:
+        """Record where a table came from, under a digest of its whole content."""
+        profile = json.dumps({"num_rows": len(table.frame), "num_columns": table.frame.shape[1]})
+        source = json.dumps({"uri": table.origin[:_LONGEST_TEXT]})
+        dataset = Dataset(role, table.digest, "local", source, profile=profile)
+        context = InputTag("mlflow.data.context", role)
+        self.store.client.log_inputs(self.id, [DatasetInput(dataset, [context])])
+        self.log(tags={f"{role}.origin": table.origin, f"{role}.digest": table.digest})
+
+    def child(self, name: str) -> "Run":
+        tags = {_PARENT: self.id, _KIND: "recipe"}
+        run = self.store.client.create_run(self.experiment_id, run_name=name, tags=tags)
+        return Run(self.store, self.experiment_id, run.info.run_id)
+
+    def end(self, status: str = "FINISHED") -> None:
+        self.store.client.set_terminated(self.id, status)
+
+
+@contextmanager
+def parent_run(store: Store, name: str, run_name: str) -> Iterator[Run]:
+    """A flow's run, marked failed or killed with the cause if the block raises."""
+    experiment_id = store.experiment_id(name)
+    created = store.client.create_run(experiment_id, run_name=run_name, tags={_KIND: "flow"})
+    run = Run(store, experiment_id, created.info.run_id)
+    try:
+        yield run
+    except BaseException as error:
+        # If the store itself is the fault, the next run closes this one.
+        with suppress(Exception):
+            run.end("FAILED" if isinstance(error, Exception) else "KILLED")
+            cause = str(error) if isinstance(error, FewshiftError) else repr(error)
+            run.log(tags={"outcome": "failed", "error": cause})
+        raise
+    run.end()
+
+
+def close_abandoned(store: Store, name: str) -> list[dict[str, str]]:
+    """End the job's runs that a dead process left open, and return the parent runs' tags.
+
+    The caller holds the job's run lock, so no open run can still have an owner.
+    """
+    running = "attributes.status = 'RUNNING'"
+    parents = []
+    for run in store.client.search_runs([store.experiment_id(name)], running):
+        if _KIND not in run.data.tags:
+            continue
+        store.client.set_tag(run.info.run_id, "error", "Its process ended without closing it.")
+        store.client.set_terminated(run.info.run_id, "KILLED")
+        if _PARENT not in run.data.tags:
+            parents.append(run.data.tags)
+    return parents
+
+
+def last_run(store: Store, name: str, having: str | None = None) -> StoredRun | None:
+    """The job's newest flow run that has ended, or the newest that has the tag ``having``."""
+    experiment = store.client.get_experiment_by_name(name)
+    if experiment is None:
+        return None
+    wanted = f"tags.`{having}` LIKE '%'" if having else "attributes.status != 'RUNNING'"
+    runs = store.client.search_runs(
+        [experiment.experiment_id],
+        f"tags.`{_KIND}` = 'flow' AND {wanted}",
+        max_results=1,
+        order_by=["attributes.start_time DESC"],
+    )
+    return runs[0] if runs else None
+
+
+def read_json(store: Store, run_id: str, name: str) -> Any:
+    with tempfile.TemporaryDirectory() as folder:
+        path = store.client.download_artifacts(run_id, name, folder)
+        return json.loads(Path(path).read_text(encoding="utf-8"))
+
+
+def without_nan(content: Any) -> Any:
+    """JSON has no NaN: a figure that could not be computed becomes null."""
+    if isinstance(content, Mapping):
+        return {key: without_nan(value) for key, value in content.items()}
+    if isinstance(content, list | tuple):
+        return [without_nan(value) for value in content]
+    return None if isinstance(content, float) and not math.isfinite(content) else content
+
+
+def _text(value: object) -> str:
+    text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, default=str)
+    return text[:_LONGEST_TEXT]

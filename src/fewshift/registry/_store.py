@@ -1,0 +1,121 @@
+"""The MLflow store of a workspace: the embedded one, or the server that the environment names."""
+
+import os
+import shutil
+import sqlite3
+import tempfile
+from contextlib import closing
+from dataclasses import dataclass
+from pathlib import Path
+
+from filelock import FileLock
+from mlflow import MlflowClient
+from mlflow.exceptions import MlflowException
+
+from fewshift.errors import FewshiftError, InputError, without_credentials
+
+_ARTIFACTS = "/mlruns/artifacts/"
+_STORED_PATHS = (
+    ("experiments", "artifact_location"),
+    ("runs", "artifact_uri"),
+    ("logged_models", "artifact_location"),
+    ("model_versions", "source"),
+    ("model_versions", "storage_location"),
+)
+
+
+@dataclass(frozen=True)
+class Store:
+    """An MLflow client. ``folder`` is the embedded store's ``mlruns``, or None on a server."""
+
+    client: MlflowClient
+    uri: str
+    folder: Path | None
+
+    @property
+    def shown_uri(self) -> str:
+        return without_credentials(self.uri)
+
+    def experiment_id(self, name: str) -> str:
+        """The job's experiment, made on first use. Call it under the job's run lock."""
+        experiment = self.client.get_experiment_by_name(name)
+        if experiment is None:
+            location = (self.folder / "artifacts" / name).as_uri() if self.folder else None
+            kind = {"mlflow.experimentKind": "custom_model_development"}
+            return self.client.create_experiment(name, location, kind)
+        if experiment.lifecycle_stage != "active":
+            raise FewshiftError(
+                f"The MLflow experiment {name!r} was deleted. Restore it with `mlflow experiments "
+                f"restore --experiment-id {experiment.experiment_id}`, or give the job a new name."
+            )
+        return experiment.experiment_id
+
+
+def is_missing(error: MlflowException) -> bool:
+    """Whether MLflow answered that a thing does not exist, as opposed to failing to answer."""
+    return error.error_code == "RESOURCE_DOES_NOT_EXIST"
+
+
+def has_store(workspace: Path) -> bool:
+    return "MLFLOW_TRACKING_URI" in os.environ or (workspace / "mlruns" / "mlflow.db").exists()
+
+
+def open_store(workspace: Path, create: bool = False) -> Store:
+    """Connect to ``MLFLOW_TRACKING_URI`` or, without it, to the workspace's own store."""
+    folder = workspace.resolve() / "mlruns"
+    database = folder / "mlflow.db"
+    uri = os.environ.get("MLFLOW_TRACKING_URI")
+    if uri and not _names_file(uri, database):
+        return Store(MlflowClient(uri), uri, None)
+    if not database.exists():
+        if not create:
+            raise InputError(
+                f"Nothing has been trained in the workspace {folder.parent}. Run `fewshift train`, "
+                "or name another workspace with --workspace."
+            )
+        _create(database)
+    _follow_move(database)
+    uri = _sqlite_uri(database)
+    return Store(MlflowClient(uri, uri), uri, folder)
+
+
+def _sqlite_uri(database: Path) -> str:
+    return "sqlite:///" + database.as_posix().replace("%", "%25").replace("?", "%3F")
+
+
+def _names_file(uri: str, database: Path) -> bool:
+    path = Path(uri.removeprefix("sqlite:///"))
+    return uri.startswith("sqlite:///") and path.resolve() == database
+
+
+def _create(database: Path) -> None:
+    """Build the tables elsewhere, so that a kill half-way leaves no half-migrated store."""
+    database.parent.mkdir(parents=True, exist_ok=True)
+    with FileLock(database.parent / "locks" / "create.lock"):
+        if database.exists():
+            return
+        with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
+            draft = Path(scratch) / database.name
+            client = MlflowClient(_sqlite_uri(draft), _sqlite_uri(draft))
+            client.search_experiments()
+            client.search_registered_models()
+            Path(shutil.copy(draft, database.with_suffix(".partial"))).replace(database)
+
+
+def _follow_move(database: Path) -> None:
+    """MLflow stores absolute paths: point them at this folder if the workspace moved or is a copy."""
+    here = (database.parent / "artifacts").as_uri() + "/"
+    with closing(sqlite3.connect(database, timeout=60)) as connection, connection:
+        locations = connection.execute("SELECT artifact_location FROM experiments").fetchall()
+        roots = {
+            location.rpartition(_ARTIFACTS)[0] + _ARTIFACTS
+            for (location,) in locations
+            if location and location.startswith("file:") and _ARTIFACTS in location
+        }
+        for old in roots - {here}:
+            for table, column in _STORED_PATHS:
+                connection.execute(
+                    f"UPDATE {table} SET {column} = :here || substr({column}, :length + 1) "
+                    f"WHERE substr({column}, 1, :length) = :old",
+                    {"here": here, "old": old, "length": len(old)},
+                )
