@@ -1,0 +1,36 @@
+"""Fitting a plan's units of work side by side, each as a Prefect task."""
+
+import logging
+import os
+
+from prefect.futures import PrefectFuture
+from prefect.task_runners import ThreadPoolTaskRunner
+from prefect.utilities.annotations import quote
+
+from fewshift.columns import counted
+from fewshift.selection import Plan, Unit, UnitResult, fit_unit
+from fewshift_flows.stage import as_task
+
+_log = logging.getLogger("fewshift")
+
+
+def _fit(plan: Plan, unit: Unit, title: str) -> UnitResult:
+    return fit_unit(plan, unit)
+
+
+_fit_task = as_task(_fit, "fit", task_run_name="fit {title}")
+
+
+def fit_units(plan: Plan, dask: str | None) -> list[UnitResult]:
+    _log.info("Fitting %s", counted(len(plan.recipes), "recipe"))
+    runner: ThreadPoolTaskRunner
+    with ThreadPoolTaskRunner(max_workers=_cores()) as runner:
+        futures: list[PrefectFuture] = [
+            runner.submit(_fit_task, {"plan": quote(plan), "unit": quote(unit), "title": unit.name})
+            for unit in plan.units
+        ]
+        return [future.result() for future in futures]
+
+
+def _cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

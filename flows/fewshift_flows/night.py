@@ -1,0 +1,125 @@
+"""One run's data beside the versions that already exist, and whether it calls for a new one."""
+
+import hashlib
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import pandas as pd
+
+from fewshift.columns import Roles, encode_labels, find_column, infer_schema, match_column
+from fewshift.errors import FewshiftError, InputError
+from fewshift.gate import Contender, Survey, changed_features
+from fewshift.readers import Table, combine
+from fewshift.registry import Standing, Store, load_version
+from fewshift.selection import Dataset, build_dataset
+from fewshift_flows.intake import Tables, join_by_values
+from fewshift_flows.job import Job
+
+INPUTS, SETTINGS = "fewshift.inputs", "fewshift.settings"
+
+
+@dataclass(frozen=True)
+class Night:
+    """``previous`` is the newest version that the gate ruled on; ``digests`` are a version's tags."""
+
+    tables: Tables
+    dataset: Dataset
+    survey: Survey
+    standing: Standing
+    champion: Contender | None
+    previous: Contender | None
+    digests: dict[str, str]
+
+    @property
+    def same_inputs(self) -> bool:
+        return self._same(INPUTS) and self._same(SETTINGS)
+
+    @property
+    def same_settings(self) -> bool:
+        return self._same(SETTINGS)
+
+    def _same(self, key: str) -> bool:
+        last = self.standing.last_judged
+        return last is not None and self.standing.versions[last].tags.get(key) == self.digests[key]
+
+
+def encode_tables(tables: Tables, roles: Roles) -> tuple[Tables, Dataset]:
+    source = tables.source
+    codes = encode_labels(source.frame[match_column(source.frame, roles.label)]).codes[0]
+    schema = infer_schema(source.frame, roles, codes, source.locate)
+    if roles.id is None:
+        tables = join_by_values(tables, roles, schema)
+    pool, transfer_labels = _pool(tables, roles)
+    dataset = build_dataset(
+        tables.source.frame,
+        None if tables.target is None else tables.target.frame,
+        roles,
+        pool=pool,
+        transfer_labels=transfer_labels,
+        schema=schema,
+    )
+    return tables, dataset
+
+
+def load_incumbents(store: Store, standing: Standing) -> tuple[Contender | None, Contender | None]:
+    """The champion, which must load, and the previous version, which only adds evidence."""
+    number, last = standing.champion, standing.last_judged
+    champion = None if number is None else load_version(store, standing.name, number).contender
+    if last is None or last == number:
+        return champion, champion
+    try:
+        return champion, load_version(store, standing.name, last).contender
+    except FewshiftError:
+        return champion, champion
+
+
+def with_evidence(dataset: Dataset, survey: Survey, champion: Contender | None) -> Dataset:
+    """Mark the source rows that the gate will ask about, so that they are cross-fitted."""
+    try:
+        return replace(dataset, recent=survey.evidence_rows(champion)[0]) if champion else dataset
+    except InputError:  # the champion cannot read these rows, as its health check will say
+        return dataset
+
+
+def digests(job: Job, tables: Tables, contract: Path) -> dict[str, str]:
+    data = " ".join(f"{role}={table.digest}" for role, table in tables.by_role.items())
+    settings = job.settings_digest().encode() + contract.read_bytes()
+    return {
+        INPUTS: hashlib.sha256(data.encode()).hexdigest()[:32],
+        SETTINGS: hashlib.sha256(settings).hexdigest()[:32],
+    }
+
+
+def why_not_retrain(job: Job, night: Night) -> str | None:
+    """The reason to make no version, if there is one."""
+    last = night.standing.last_judged
+    if night.same_inputs:
+        return (
+            f"The data, contract and settings are those of version {last}. --force trains anyway."
+        )
+    if "change" in job.retrain_on or night.previous is None or not night.same_settings:
+        return None
+    try:
+        found = {
+            "labels": any(mask.any() for mask in night.survey.unused(night.previous)),
+            "shift": bool(changed_features(night.previous.model, night.survey)),
+        }
+    except InputError:  # its columns have changed
+        return None
+    if any(found[cause] for cause in job.retrain_on):
+        return None
+    wanted = " or ".join({"labels": "new labels"}.get(cause, cause) for cause in job.retrain_on)
+    return f"The job retrains only on {wanted}, and there is none since version {last}."
+
+
+def _pool(tables: Tables, roles: Roles) -> tuple[pd.DataFrame | None, pd.Series | None]:
+    """The pool's rows have no label; in the transfer table the label column names other classes."""
+    parts: list[Table] = []
+    if (pool := tables.pool) is not None:
+        label = match_column(pool.frame, roles.label)
+        parts.append(pool if label is None else replace(pool, frame=pool.frame.drop(columns=label)))
+    if tables.transfer is None:
+        return (parts[0].frame if parts else None), None
+    find_column(tables.transfer.frame, str(roles.label), tables.transfer.origin)
+    frame = combine([*parts, tables.transfer]).frame
+    return frame, frame[match_column(frame, roles.label)]

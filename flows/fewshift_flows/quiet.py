@@ -1,0 +1,32 @@
+"""Settings that keep the libraries quiet and off the network."""
+
+import logging
+import os
+
+# Defaults only: a variable that the user has set is left alone.
+_DEFAULTS = {
+    # No outside traffic.
+    "DO_NOT_TRACK": "1",
+    "GX_ANALYTICS_ENABLED": "false",
+    "MLFLOW_DISABLE_TELEMETRY": "true",
+    "MLFLOW_MODEL_CATALOG_URI": "",
+    "PREFECT_CLOUD_ENABLE_ORCHESTRATION_TELEMETRY": "false",
+    "PREFECT_SERVER_ANALYTICS_ENABLED": "false",
+    # No library noise. Prefect still stores INFO logs; only its console is quiet.
+    "MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR": "false",
+    "MLFLOW_LOGGING_LEVEL": "ERROR",
+    "MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT": "true",
+    "PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL": "CRITICAL",
+    # MLflow would wait four minutes for a server that is down.
+    "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "3",
+    # MLflow would copy the lock file of whatever project is in the current folder into the model.
+    "MLFLOW_UV_AUTO_DETECT": "false",
+}
+
+
+def quieten_libraries() -> None:
+    """The libraries read these when they are imported."""
+    for key, value in _DEFAULTS.items():
+        os.environ.setdefault(key, value)
+    for name in ("alembic", "urllib3"):
+        logging.getLogger(name).setLevel(logging.ERROR)

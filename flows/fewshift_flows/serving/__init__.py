@@ -1,0 +1,5 @@
+"""A registered model over HTTP."""
+
+from fewshift_flows.serving.app import serve_model
+
+__all__ = ["serve_model"]

@@ -1,0 +1,46 @@
+"""A step of the flow as a Prefect task."""
+
+from collections.abc import Callable
+from functools import wraps
+from typing import Any, ParamSpec, TypeVar
+
+from prefect import Task, task
+from prefect.cache_policies import NO_CACHE
+from prefect.states import State
+from prefect.utilities.annotations import quote
+
+from fewshift.errors import UnavailableError
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+RETRY_SECONDS = [2.0, 10.0]
+
+
+def as_task(function: Callable, name: str, **options: Any) -> Task:
+    """Prefect would hash, walk and store the tables that tasks exchange; here it does none of it."""
+    return task(name=name, cache_policy=NO_CACHE, persist_result=False, **options)(function)
+
+
+def stage(name: str, retry: bool = False) -> Callable[[Callable[P, R]], Callable[P, R]]:
+    """With ``retry``, a passing fault is tried again. Bad data never is."""
+    retries = {
+        "retries": len(RETRY_SECONDS),
+        "retry_delay_seconds": RETRY_SECONDS,
+        "retry_condition_fn": _is_passing,
+    }
+
+    def decorate(function: Callable[P, R]) -> Callable[P, R]:
+        wrapped = as_task(function, name, task_run_name=name, **(retries if retry else {}))
+
+        @wraps(function)
+        def call(*args: P.args, **kwargs: P.kwargs) -> R:
+            return wrapped(*map(quote, args), **{key: quote(v) for key, v in kwargs.items()})
+
+        return call
+
+    return decorate
+
+
+def _is_passing(_task: Task, _run: Any, state: State) -> bool:
+    return isinstance(state.data, UnavailableError | ConnectionError | TimeoutError)
