@@ -4,7 +4,7 @@ from fewshift.boosting._classifiers import FourierBoostClassifier, LandmarkBoost
 from fewshift.boosting._rows import (
     TrainingRows,
     require_count,
-    require_flag,
+    require_kernel_arguments,
     require_number,
     rows_to_score,
     training_rows,
@@ -21,7 +21,7 @@ __all__ = [
     "draw_frequencies",
     "learned_features",
     "require_count",
-    "require_flag",
+    "require_kernel_arguments",
     "require_number",
     "rows_to_score",
     "squash",

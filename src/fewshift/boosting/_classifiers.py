@@ -21,6 +21,7 @@ from fewshift.boosting._rows import (
     TrainingRows,
     require_count,
     require_flag,
+    require_kernel_arguments,
     require_number,
     rows_to_score,
     training_rows,
@@ -52,6 +53,8 @@ class _CosineBooster(
     n_jobs: int | None
     random_state: Any
 
+    _samples_a_round = 1
+
     @abstractmethod
     def _learner(self, rows: TrainingRows) -> tuple[int, "FitLearner"]:
         """The number of frequencies in a learner, and the function that fits one."""
@@ -74,6 +77,7 @@ class _CosineBooster(
             compress=self.compress_tails,
             learning_rate=float(self.learning_rate),
             sample_size=self.max_samples,
+            samples_a_round=self._samples_a_round,
             validation_fraction=self.validation_fraction if self.early_stopping else 0.0,
             patience=self.n_iter_no_change,
         )
@@ -122,15 +126,11 @@ class _CosineBooster(
         require_count("n_estimators", self.n_estimators)
         require_count("max_iter", self.max_iter, least=0)
         require_count("n_iter_no_change", self.n_iter_no_change)
-        if self.max_samples is not None:
-            require_count("max_samples", self.max_samples)
+        require_kernel_arguments(self)
         require_number("learning_rate", self.learning_rate, below=10)
-        require_number("gamma", self.gamma, below=1e12)
         require_number("validation_fraction", self.validation_fraction, below=1)
-        require_number("focus", self.focus, zero=True, below=1e3)
         if self.loss not in ("log_loss", "exponential"):
             raise InputError(f"loss must be 'log_loss' or 'exponential', not {self.loss!r}.")
-        require_flag("compress_tails", self.compress_tails)
         require_flag("early_stopping", self.early_stopping)
         if self.n_jobs is not None and (not isinstance(self.n_jobs, Integral) or self.n_jobs == 0):
             raise InputError(f"n_jobs must be None, a thread count or -1, not {self.n_jobs!r}.")
@@ -174,6 +174,9 @@ class FourierBoostClassifier(_CosineBooster):
     random_state : int, RandomState or None
     """
 
+    # A second sample resumes the descent, and undoes what the first one's noise put into ω.
+    _samples_a_round = 2
+
     def __init__(
         self,
         n_estimators: int = 100,
@@ -185,7 +188,7 @@ class FourierBoostClassifier(_CosineBooster):
         compress_tails: bool = True,
         regularization: float = 0.2,
         max_iter: int = 10,
-        max_samples: int | None = 8192,
+        max_samples: int | None = 16384,
         early_stopping: bool = False,
         validation_fraction: float = 0.15,
         n_iter_no_change: int = 10,

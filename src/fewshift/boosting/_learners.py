@@ -17,6 +17,8 @@ _HALVINGS = 12
 _SUFFICIENT_DECREASE = 1e-4
 # A step that gains less than this is lost in the float32 rounding of a loss.
 _RESOLUTION = 1e-6
+# The descent ends at a step that adds less than this share to its gain; later rounds do the rest.
+_TOLERANCE = 0.01
 
 
 @inlined
@@ -60,7 +62,7 @@ def cosine_loss(
             turn += slope
         accumulate(tiles[t], scratch, gradient)
         gradient[features] -= turn
-        loss += total
+        loss += np.float64(total)
     for j in range(features):
         loss += penalty * point[j] * point[j]
         gradient[j] = reach[j] * gradient[j] + 2 * penalty * point[j]
@@ -92,7 +94,7 @@ def landmark_loss(
             scratch[i] = -weight[t, i] * fall * residual[t, i]
             total += weight[t, i] * cost
         accumulate(waves[t], scratch, pull)
-        loss += total
+        loss += np.float64(total)
     for k in range(len(point)):
         gradient[k] = 0.0
     for j in range(count):
@@ -161,7 +163,7 @@ def _minimise(
     moves, changes = np.empty((steps, size)), np.empty((steps, size))
     gradient, direction = np.empty(size), np.empty(size)
     trial, trial_gradient = np.empty(size), np.empty(size)
-    loss = trial_loss = _loss(point, problem, prior, frequencies, gradient, scratch)
+    start = loss = trial_loss = _loss(point, problem, prior, frequencies, gradient, scratch)
     pairs = np.int64(0)
     for _ in range(steps):
         _descent_direction(gradient, moves, changes, pairs, direction)
@@ -184,7 +186,7 @@ def _minimise(
         # The loss is not convex, and a pair of negative curvature would turn the next step uphill.
         if dot(moves[pairs], changes[pairs]) > 1e-12:
             pairs += 1
-        if loss - trial_loss < _RESOLUTION:
+        if loss - trial_loss < _RESOLUTION + _TOLERANCE * (start - trial_loss):
             return
         loss = trial_loss
 
@@ -256,7 +258,7 @@ def fit_landmark(
                 alone = cosine * waves[t, 2 * j, i] + sine * waves[t, 2 * j + 1, i]
                 loss += weight[t, i] * _cost(residual[t, i] * alone, logistic)[0]
         shares[j] = loss
-        least = loss if loss < least else least
+        least = shares[j] if shares[j] < least else least
     total = 0.0
     for j in range(count):
         shares[j] = math.exp(-sharpness * (shares[j] - least))

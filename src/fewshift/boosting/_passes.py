@@ -91,7 +91,7 @@ def advance(problem: tuple, state: tuple, step: float, shift: float, output: NDA
                 residual[t, i] = sign[t, i] * size
                 weight[t, i] = own_weight[t, i] * (full / size)
                 total += own_weight[t, i] * full
-        mass += total
+        mass += np.float64(total)
     return mass
 
 

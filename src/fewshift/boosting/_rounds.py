@@ -34,6 +34,7 @@ class Plan:
     compress: bool
     learning_rate: float
     sample_size: int | None
+    samples_a_round: int
     validation_fraction: float  # zero for no early stopping
     patience: int
 
@@ -104,9 +105,10 @@ def _boost_class(
     mass = advance(problem, state, 0.0, 0.0, output)
     kept, least = 0, math.inf
     for done, learner in enumerate(zip(frequencies, phases, shares, strict=True), start=1):
-        if sample:
-            draw(problem, mass, rng.random(), sample)
-        plan.fit_learner(sample or problem, reaches[done - 1], *learner)
+        for _ in range(plan.samples_a_round if sample else 1):
+            if sample:
+                draw(problem, mass, rng.random(), sample)
+            plan.fit_learner(sample or problem, reaches[done - 1], *learner)
         threads.over_tiles(evaluate, tiles, problem, *learner, output, sums)
         step, shift = _step(sums, mass, len(training), plan)
         steps[done - 1], shifts[done - 1] = step, shift
@@ -158,5 +160,5 @@ def _held_out(rows: TrainingRows, fraction: float, rng: np.random.Generator) -> 
 def _sample_space(rows: int, features: int, plan: Plan) -> tuple | None:
     if plan.sample_size is None or rows <= plan.sample_size:
         return None
-    tiles = empty_tiles(plan.sample_size, features)
+    tiles = empty_tiles(math.ceil(plan.sample_size / plan.samples_a_round), features)
     return (tiles, *aligned_zeros((2, len(tiles), tiles.shape[2])), plan.logistic)

@@ -95,6 +95,15 @@ def require_flag(name: str, value: object) -> None:
         raise InputError(f"{name} must be True or False, not {value!r}.")
 
 
+def require_kernel_arguments(model: Any) -> None:
+    """The arguments that the boosters and the landmark features share."""
+    require_number("gamma", model.gamma, below=1e12)
+    require_number("focus", model.focus, zero=True, below=1e3)
+    require_flag("compress_tails", model.compress_tails)
+    if model.max_samples is not None:
+        require_count("max_samples", model.max_samples)
+
+
 def _encode(labels: NDArray) -> tuple[NDArray, NDArray]:
     try:
         classes, codes = np.unique(labels, return_inverse=True)

@@ -22,7 +22,7 @@ def kernel(*, reorder: bool = False, inner: bool = False) -> Callable[[Callable]
     ``reorder`` lets sums be taken in any order, which vector loops need. ``inner`` marks a function
     that is called from kernels alone: it compiles faster without an entry point for Python.
     """
-    options = {
+    options: dict[str, Any] = {
         "nogil": True,
         "error_model": "numpy",
         "fastmath": {"reassoc", "contract", "nsz", "nnan", "ninf"} if reorder else False,
@@ -39,8 +39,7 @@ def kernel(*, reorder: bool = False, inner: bool = False) -> Callable[[Callable]
     return compile_lazily
 
 
-@intrinsic
-def _power_of_two(_context: Any, _exponent: Any) -> Any:
+def _exponent_bits(_context: Any, _exponent: Any) -> Any:
     def build(context: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
         integer = context.get_value_type(types.int32)
         biased = builder.add(builder.fptosi(arguments[0], integer), integer(127))
@@ -50,6 +49,7 @@ def _power_of_two(_context: Any, _exponent: Any) -> Any:
     return types.float32(types.float32), build
 
 
+_power_of_two: Any = intrinsic(_exponent_bits)
 inlined = njit(fastmath={"contract", "nsz", "nnan", "ninf"}, forceinline=True)
 
 

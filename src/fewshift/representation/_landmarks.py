@@ -15,7 +15,7 @@ from fewshift.boosting import (
     draw_frequencies,
     learned_features,
     require_count,
-    require_flag,
+    require_kernel_arguments,
     require_number,
     rows_to_score,
     squash,
@@ -57,7 +57,7 @@ class LandmarkKernelFeatures(ClassNamePrefixFeaturesOutMixin, TransformerMixin, 
         n_landmarks: int = 100,
         *,
         n_frequencies: int = 32,
-        gamma: float = 0.5,
+        gamma: float = 0.25,
         focus: float = 2.0,
         compress_tails: bool = True,
         beta: float = 1.0,
@@ -124,12 +124,8 @@ class LandmarkKernelFeatures(ClassNamePrefixFeaturesOutMixin, TransformerMixin, 
     def _check_arguments(self) -> None:
         require_count("n_landmarks", self.n_landmarks)
         require_count("n_frequencies", self.n_frequencies)
-        if self.max_samples is not None:
-            require_count("max_samples", self.max_samples)
-        require_number("gamma", self.gamma, below=1e12)
-        require_number("focus", self.focus, zero=True, below=1e3)
+        require_kernel_arguments(self)
         require_number("beta", self.beta, zero=True, below=1e12)
-        require_flag("compress_tails", self.compress_tails)
 
 
 def _choose_landmarks(rows: TrainingRows, count: int, rng: np.random.Generator) -> NDArray:
