@@ -8,12 +8,12 @@ from numpy.typing import NDArray
 
 from fewshift.errors import FewshiftError
 from fewshift.metrics import Estimate, Predictions, estimate
+from fewshift.representation import one_blas_thread
 from fewshift.selection._choice import choose
 from fewshift.selection._model import Member, Model
 from fewshift.selection._outcome import CrossFitted, Evidence, Outcome, RecipeScore
 from fewshift.selection._plan import HeldOut, Kind, Plan
 from fewshift.selection._recipes import BASELINE
-from fewshift.selection._threads import one_blas_thread
 from fewshift.selection._training import Recipe
 from fewshift.selection._work import Fit, UnitResult
 from fewshift.shift import Profile
@@ -73,7 +73,9 @@ def _conclude(plan: Plan, fits: Fits) -> Outcome:
     on_source, on_target = (_estimate(plan, kind, crossed) for kind in (Kind.SOURCE, Kind.TARGET))
     constant = _estimate(plan, Kind.SOURCE, _constant(plan))
     assert on_source is not None and constant is not None
-    broken = np.setdiff1d(np.flatnonzero(~relies_on), plan.sound)
+    scored_rows = _evidence(plan, Kind.SOURCE if on_target is None else Kind.TARGET, crossed)
+    assert scored_rows is not None
+    broken = np.setdiff1d(np.flatnonzero(~relies_on), plan.drift.sound)
     return Outcome(
         model=model,
         metric=plan.metric,
@@ -87,6 +89,7 @@ def _conclude(plan: Plan, fits: Fits) -> Outcome:
             _evidence(plan, Kind.SOURCE if dataset.target is None else Kind.RECENT, crossed),
             _evidence(plan, Kind.TARGET, crossed),
         ),
+        scored=scored_rows,
         dropped=tuple(dataset.schema.feature_names[index] for index in broken),
         notes=tuple(notes),
         learning_curve=None,

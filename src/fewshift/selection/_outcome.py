@@ -70,6 +70,7 @@ class Outcome:
     """``estimate`` includes the cost of choosing; ``constant`` always answers the commonest class.
 
     ``source_estimate`` and ``constant`` are on out-of-fold source rows, whatever ``rests_on`` says.
+    ``scored`` holds the answers behind ``estimate``.
     """
 
     model: Model
@@ -81,6 +82,7 @@ class Outcome:
     source_estimate: Estimate
     constant: Estimate
     cross_fitted: CrossFitted
+    scored: Evidence
     dropped: tuple[str, ...]
     notes: tuple[str, ...]
     learning_curve: LearningCurve | None

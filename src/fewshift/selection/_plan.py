@@ -13,10 +13,11 @@ from numpy.typing import NDArray
 from fewshift.columns import counted, listed, match_labels
 from fewshift.errors import InputError
 from fewshift.metrics import Metric
+from fewshift.representation import one_blas_thread
 from fewshift.selection._dataset import Dataset
+from fewshift.selection._drift import Drift, read_drift
 from fewshift.selection._folds import Folds, assign_folds
-from fewshift.selection._recipes import BASELINE, planned_recipes
-from fewshift.selection._threads import one_blas_thread
+from fewshift.selection._recipes import BASELINE, is_costly, planned_recipes
 from fewshift.selection._training import Recipe
 from fewshift.shift import ShiftDiagnosis, diagnose_shift
 
@@ -92,7 +93,7 @@ class Plan:
     recipes: tuple[Recipe, ...]
     candidates: tuple[str, ...]
     nested: bool
-    sound: NDArray
+    drift: Drift
     units: tuple[Unit, ...]
     deadline: float | None
     notes: tuple[str, ...]
@@ -121,13 +122,11 @@ def make_plan(dataset: Dataset, diagnosis: ShiftDiagnosis | None, settings: Sett
         raise InputError(f"The budget is {settings.budget!r}. Give a number of seconds above 0.")
     deadline = None if settings.budget is None else time.time() + settings.budget
     metric = resolve_metric(settings, dataset)
-    recipes, candidates = planned_recipes(dataset, diagnosis, settings.recipes)
-    folds = assign_folds(dataset, 3 if dataset.class_counts.sum() > 5000 else 4, settings.seed)
+    drift = read_drift(dataset, diagnosis)
+    recipes, candidates = planned_recipes(dataset, drift, settings.recipes)
+    folds = assign_folds(dataset, 3 if is_costly(dataset) else 4, settings.seed)
     panel = _panel(dataset, folds, settings.seed)
     nested = folds.count > 2 and (dataset.target is None or bool(np.any(panel.kind != Kind.SOURCE)))
-    sound = np.ones(dataset.source.values.shape[1], bool)
-    if diagnosis is not None and not diagnosis.mask("broken").all():
-        sound = ~diagnosis.mask("broken")
     return Plan(
         dataset=dataset,
         diagnosis=diagnosis,
@@ -138,7 +137,7 @@ def make_plan(dataset: Dataset, diagnosis: ShiftDiagnosis | None, settings: Sett
         recipes=recipes,
         candidates=candidates,
         nested=nested,
-        sound=np.flatnonzero(sound),
+        drift=drift,
         units=_units(recipes, candidates, folds.count, nested),
         deadline=deadline,
         notes=(*folds.notes, *_class_notes(dataset, folds)),

@@ -6,7 +6,7 @@ while fitting, for speed, and double in a model, so that a batch's size cannot c
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cached_property
 from typing import Any, Protocol
 
 import numpy as np
@@ -15,8 +15,8 @@ from scipy import sparse, special
 
 Matrix = Any  # a dense array with NaN for gaps, or a CSR matrix
 
+POINT_FLOOR = 1e-4
 _ROWS_AT_ONCE = 512
-_CELLS_AT_ONCE = 2_000_000
 
 
 class Step(Protocol):
@@ -35,9 +35,8 @@ def follow(path: Iterable[Step], rows: Matrix) -> Matrix:
 def follow_all(paths: Sequence[Path], rows: Matrix, n_classes: int, dtype: type) -> NDArray:
     """Probabilities of shape (n_paths, n_rows, n_classes). A shared first stretch is walked once."""
     answers: NDArray = np.empty((len(paths), rows.shape[0], n_classes), dtype)
-    block = int(np.clip(_CELLS_AT_ONCE // rows.shape[1], 64, _ROWS_AT_ONCE))
-    for start in range(0, rows.shape[0], block):
-        span = slice(start, start + block)
+    for start in range(0, rows.shape[0], _ROWS_AT_ONCE):
+        span = slice(start, start + _ROWS_AT_ONCE)
         reached: dict[Path, Matrix] = {(): rows[span].astype(dtype)}
         for index, path in enumerate(paths):
             for depth, step in enumerate(path):
@@ -65,6 +64,72 @@ class Columns:
 
     def __call__(self, rows: Matrix) -> Matrix:
         return rows[:, self.kept]
+
+
+@dataclass(frozen=True, eq=False)
+class Fill:
+    values: NDArray
+
+    def __call__(self, rows: Matrix) -> Matrix:
+        if sparse.issparse(rows):
+            gaps = np.isnan(rows.data)
+            return _with_cells(rows, np.where(gaps, self.values[rows.indices], rows.data))
+        return np.where(np.isnan(rows), self.values, rows)
+
+
+@dataclass(frozen=True, eq=False)
+class Rescale:
+    """x · gain + offset. Gaps stay gaps, and without an offset sparse rows stay sparse."""
+
+    gain: NDArray
+    offset: NDArray
+
+    def __call__(self, rows: Matrix) -> Matrix:
+        if sparse.issparse(rows) and not self.offset.any():
+            return _with_cells(rows, rows.data * self.gain[rows.indices])
+        with np.errstate(over="ignore"):
+            return (dense(rows) * self.gain + self.offset).astype(rows.dtype, copy=False)
+
+
+@dataclass(frozen=True, eq=False)
+class Root:
+    """The signed square root of x − origin, which evens out the variance of counts and sizes.
+
+    A column whose origin is NaN is left as it is.
+    """
+
+    origin: NDArray
+
+    def __call__(self, rows: Matrix) -> NDArray:
+        rows = dense(rows)
+        shifted = rows - self.origin
+        return np.where(np.isnan(self.origin), rows, np.copysign(np.sqrt(abs(shifted)), shifted))
+
+
+@dataclass(frozen=True, eq=False)
+class SparseRoot:
+    """The signed square root of x · gain, in rows of unit length. A gap becomes 0."""
+
+    gain: NDArray
+
+    def __call__(self, rows: Matrix) -> Matrix:
+        rows = sparse.csr_matrix(rows)
+        cells = np.nan_to_num(rows.data) * self.gain[rows.indices]
+        totals = np.repeat(_with_cells(rows, abs(cells)).sum(axis=1).A1, np.diff(rows.indptr))
+        return _with_cells(rows, np.copysign(np.sqrt(abs(cells) / (totals + 1e-30)), cells))
+
+
+def _with_cells(rows: Matrix, cells: NDArray) -> Matrix:
+    return sparse.csr_matrix((cells.astype(rows.dtype), rows.indices, rows.indptr), rows.shape)
+
+
+@dataclass(frozen=True, eq=False)
+class UnitRows:
+    """Scales each row to a mean square of 1."""
+
+    def __call__(self, rows: NDArray) -> NDArray:
+        squares = np.einsum("ij,ij->i", rows, rows)[:, None] / rows.shape[1]
+        return rows / np.sqrt(squares + 1e-12)
 
 
 @dataclass(frozen=True, eq=False)
@@ -96,16 +161,51 @@ class Linear:
 
 @dataclass(frozen=True, eq=False)
 class Kernel:
-    """Σ coefficients · exp(−gamma · squared distance to an anchor)."""
+    """exp(−gamma · d²) for the distance d to each anchor; with ``pointed``, exp(−gamma · d)."""
 
     anchors: NDArray
     gamma: float
-    coefficients: NDArray
+    pointed: bool = False
 
     def __call__(self, rows: NDArray) -> NDArray:
         kernel = squared_distances(rows, self.anchors.astype(rows.dtype, copy=False))
+        if self.pointed:
+            # The floor keeps rounding near an anchor from being magnified by the root.
+            kernel += POINT_FLOOR / self.gamma**2
+            np.sqrt(kernel, out=kernel)
         kernel *= -self.gamma
-        return np.exp(kernel, out=kernel) @ self.coefficients
+        return np.exp(kernel, out=kernel)
+
+
+@dataclass(frozen=True, eq=False)
+class Neighbours:
+    """The votes of the ``count`` nearest anchors; those as near as the last of them vote too."""
+
+    anchors: NDArray
+    votes: NDArray
+    count: int
+
+    def __call__(self, rows: NDArray) -> NDArray:
+        distances = squared_distances(rows, self.anchors.astype(rows.dtype, copy=False))
+        reach = np.partition(distances, self.count - 1, axis=1)[:, self.count - 1, None]
+        tally = (distances <= reach * (1 + 1e-6) + 1e-9) @ self.votes
+        tally = tally / tally.sum(axis=1, keepdims=True) + 0.1
+        return tally / tally.sum(axis=1, keepdims=True)
+
+
+@dataclass(frozen=True, eq=False)
+class Quadratic:
+    """Each class's log density under a Student t; ``whiteners`` has the shape (n_classes, d, d)."""
+
+    means: NDArray
+    whiteners: NDArray
+    bias: NDArray
+    freedom: float
+
+    def __call__(self, rows: NDArray) -> NDArray:
+        pairs = zip(self.means, self.whiteners, strict=True)
+        squares = np.column_stack([(((rows - m) @ w) ** 2).sum(axis=1) for m, w in pairs])
+        return self.bias - (rows.shape[1] + self.freedom) / 2 * np.log1p(squares / self.freedom)
 
 
 @dataclass(frozen=True, eq=False)
@@ -137,22 +237,24 @@ class Constant:
         return np.ones((rows.shape[0], 1))
 
 
-@lru_cache(maxsize=8)
-def _booster(text: str) -> Any:
-    from lightgbm import Booster
-
-    return Booster(model_str=text)
-
-
 @dataclass(frozen=True, eq=False)
 class Trees:
     """LightGBM's model text."""
 
     text: str
 
+    @cached_property
+    def _booster(self) -> Any:
+        from lightgbm import Booster
+
+        return Booster(model_str=self.text)
+
+    def __reduce__(self) -> tuple[type, tuple[str]]:
+        return Trees, (self.text,)
+
     def __call__(self, rows: Matrix) -> NDArray:
         rows = sparse.csr_matrix(rows) if sparse.issparse(rows) else rows
-        answers = _booster(self.text).predict(rows, num_threads=1)
+        answers = self._booster.predict(rows, num_threads=1)
         return np.column_stack([1 - answers, answers]) if answers.ndim == 1 else answers
 
 
@@ -169,15 +271,20 @@ class Native:
 
 @dataclass(frozen=True, eq=False)
 class Foreign:
-    """A user's classifier. Without probabilities, its scores or its votes stand in."""
+    """A user's classifier, with the class ``shares`` that it learned divided out of its answers."""
 
     estimator: Any
+    shares: NDArray
 
     def __call__(self, rows: Matrix) -> NDArray:
         if hasattr(self.estimator, "predict_proba"):
-            return np.asarray(self.estimator.predict_proba(rows))
-        if not hasattr(self.estimator, "decision_function"):
+            answers = np.asarray(self.estimator.predict_proba(rows))
+        elif hasattr(self.estimator, "decision_function"):
+            scores = np.asarray(self.estimator.decision_function(rows))
+            scores = np.column_stack([-scores, scores]) if scores.ndim == 1 else scores
+            answers = special.softmax(scores, axis=1)
+        else:
             votes = np.asarray(self.estimator.predict(rows))
-            return (votes[:, None] == self.estimator.classes_).astype(float)
-        scores = np.asarray(self.estimator.decision_function(rows))
-        return special.softmax(np.c_[-scores, scores] if scores.ndim == 1 else scores, axis=1)
+            answers = votes[:, None] == np.arange(len(self.shares))
+        answers = answers / self.shares
+        return answers / answers.sum(axis=1, keepdims=True)

@@ -32,6 +32,13 @@ _TYPES: dict[str, type] = {
     "blend": Blend,
     "profile": Profile,
     "columns": steps.Columns,
+    "fill": steps.Fill,
+    "rescale": steps.Rescale,
+    "root": steps.Root,
+    "sparse_root": steps.SparseRoot,
+    "unit_rows": steps.UnitRows,
+    "neighbours": steps.Neighbours,
+    "quadratic": steps.Quadratic,
     "affine": steps.Affine,
     "linear": steps.Linear,
     "kernel": steps.Kernel,
@@ -132,7 +139,11 @@ class _Writer:
             return {"type": "schema", "schema": value.to_dict()}
         if isinstance(value, steps.Foreign):
             pickled = np.frombuffer(cloudpickle.dumps(value.estimator), np.uint8)
-            return {"type": "foreign", "pickle": self.write(pickled)}
+            return {
+                "type": "foreign",
+                "pickle": self.write(pickled),
+                "shares": self.write(value.shares),
+            }
         if isinstance(value, BaseEstimator) and type(value).__name__ in fewshift.__all__:
             state = {k: v for k, v in vars(value).items() if k.endswith("_") and k[0] != "_"}
             return {
@@ -169,7 +180,8 @@ def _build(entry: dict[str, Any], built: list[Any], arrays: dict[str, NDArray]) 
         return Schema.from_dict(entry["schema"])
     if tag == "foreign":
         try:
-            return steps.Foreign(cloudpickle.loads(_read(entry["pickle"], built, arrays).tobytes()))
+            estimator = cloudpickle.loads(_read(entry["pickle"], built, arrays).tobytes())
+            return steps.Foreign(estimator, _read(entry["shares"], built, arrays))
         except (ImportError, AttributeError) as error:
             raise FewshiftError(
                 f"This model holds an estimator of your own, which cannot be loaded here: {error}. "

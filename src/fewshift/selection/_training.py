@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fewshift.selection._dataset import Pool
+from fewshift.selection._drift import Drift
 from fewshift.selection._steps import Matrix, Path
 
 T = TypeVar("T")
@@ -29,8 +30,8 @@ class Training:
     """The rows that one fit may see. Held-out rows are absent, and so are their labels.
 
     Class codes run over the classes that these rows have. ``target`` has no rows when there is no
-    target, and a code of −1 marks a row without a label. ``sound`` lists the columns that the shift
-    diagnosis did not find broken.
+    target, and a code of −1 marks a row without a label. ``mix`` is the best guess at the target's
+    shares of these classes.
     """
 
     source: Matrix
@@ -38,7 +39,8 @@ class Training:
     target: Matrix
     target_codes: NDArray
     n_classes: int
-    sound: NDArray
+    mix: NDArray
+    drift: Drift
     pool: Pool | None
     seed: int
     _shared: dict[Hashable, Any] = field(default_factory=dict, repr=False)
@@ -57,21 +59,23 @@ class Fitted:
 
     path: Path
     source_path: Path | None = None
-    reads: NDArray | None = None
+    reads: NDArray | None = None  # the features that the path reads; None is all of them
 
 
 @dataclass(frozen=True)
 class Recipe:
     """One way to build a model. Its probabilities treat all classes as equally common.
 
-    Recipes of one ``family`` share work, so they are fitted together.
+    Recipes of one ``family`` share work, so they are fitted together. ``prior`` is above 0 for
+    a recipe that learns from the target's unlabelled rows. Source rows cannot show what that is
+    worth, so it is the recipe's share among its like until target labels say otherwise.
     """
 
     name: str
     stages: Stages
     fit: Callable[[Training], Fitted]
     family: str
-    needs_target: bool = False
+    prior: float = 0.0
 
 
 def balanced_weights(codes: NDArray) -> NDArray:

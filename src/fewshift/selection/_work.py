@@ -9,10 +9,10 @@ from functools import partial
 import numpy as np
 from numpy.typing import NDArray
 
+from fewshift.representation import one_blas_thread
 from fewshift.selection._plan import HeldOut, Kind, Plan, Unit
 from fewshift.selection._recipes import BASELINE
 from fewshift.selection._steps import Constant, Matrix, Spread, follow_all
-from fewshift.selection._threads import one_blas_thread
 from fewshift.selection._training import Fitted, Recipe, Training, sample_rows
 
 # Fits that only serve to compare recipes see at most this many rows of each table.
@@ -87,7 +87,8 @@ def training_rows(plan: Plan, held_out: HeldOut) -> tuple[Training, NDArray]:
         target=_take((source if target is None else target).values, theirs),
         target_codes=np.where(their_codes < 0, -1, np.searchsorted(seen, their_codes)),
         n_classes=len(seen),
-        sound=plan.sound,
+        mix=(plan.drift.mix[seen] + 1e-3) / (plan.drift.mix[seen] + 1e-3).sum(),
+        drift=plan.drift,
         pool=dataset.pool,
         seed=seed,
     )
