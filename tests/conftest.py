@@ -1,3 +1,9 @@
+import os
+import secrets
+import shutil
+import socket
+import subprocess
+import tempfile
 from pathlib import Path
 
 import pytest
@@ -14,3 +20,36 @@ def shared_data():
     if not folder.is_dir():
         pytest.skip("the public data sets are not in ../shared/data")
     return folder
+
+
+@pytest.fixture(scope="session")
+def postgres_url():
+    """The URL of a throwaway PostgreSQL server on loopback, whose user may create databases."""
+    pytest.importorskip("psycopg")
+    found = [*sorted(Path("/usr/lib/postgresql").glob("*/bin/initdb")), shutil.which("initdb")]
+    if not (initdb := next(filter(None, found), None)):
+        pytest.skip("PostgreSQL's server is not installed")
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        port = probe.getsockname()[1]
+    password = secrets.token_hex(8)
+    # The server does not run as root, and another user cannot enter pytest's own folders.
+    user = "nobody" if os.geteuid() == 0 else None
+    with tempfile.TemporaryDirectory(prefix="postgres-") as folder:
+        Path(folder, "password").write_text(password)
+        if user:
+            shutil.chown(folder, user)
+            shutil.chown(Path(folder, "password"), user)
+
+        def run(program, *arguments):
+            command = [Path(initdb).with_name(program), "-D", "data", *arguments]
+            subprocess.run(command, cwd=folder, user=user, check=True, stdout=subprocess.DEVNULL)
+
+        login = ["-U", "tester", "--pwfile", "password", "-A", "scram-sha-256"]
+        run("initdb", *login, "-E", "UTF8", "--no-locale", "--no-sync")
+        settings = f"-h 127.0.0.1 -p {port} -k '' -F"
+        run("pg_ctl", "-o", settings, "-l", "log", "-w", "start")
+        try:
+            yield f"postgresql+psycopg://tester:{password}@127.0.0.1:{port}/postgres"
+        finally:
+            run("pg_ctl", "-m", "immediate", "-w", "stop")

@@ -97,12 +97,12 @@ class _Truth(str):
     """Stands in for a boolean among objects, where True would be taken for 1."""
 
     def __bool__(self) -> bool:
-        return self == "\0True"
+        return self == "\ue000True"
 
 
 def _hashable(value: Any) -> Any:
     if isinstance(value, bool | np.bool_):
-        return _Truth(f"\0{value}")
+        return _Truth(f"\ue000{value}")
     return str(value) if isinstance(value, list | dict | set | np.ndarray) else value
 
 

@@ -15,7 +15,7 @@ from fewshift.columns._cells import (
 )
 from fewshift.columns._dates import date_order, parse_dates, unclear_date
 from fewshift.columns._names import counted, quoted
-from fewshift.columns._numbers import parse_numbers
+from fewshift.columns._numbers import parse_numbers, parse_styled
 from fewshift.errors import InputError
 
 
@@ -24,8 +24,9 @@ class Column:
     """A feature column.
 
     ``offset`` is subtracted from a number, or from a date's seconds since 1970, so that a float32
-    keeps the digits that vary. ``style`` says how text is read: the decimal mark of a number, or
-    the order of a date. Each of ``categories`` has an indicator, and the ``rare`` ones share one.
+    keeps the digits that vary. ``style`` says how text is read: an example such as "1.234,5"
+    for a number, and the order for a date. Each of ``categories`` has an indicator, and the
+    ``rare`` ones share one.
     """
 
     name: str
@@ -53,7 +54,7 @@ class Column:
         A category gives the position of its indicator, and -1 if it is unseen.
         """
         if self.kind == "number":
-            return parse_numbers(cells, self.style)
+            return parse_styled(cells, self.style)
         if self.kind == "date":
             return parse_dates(cells, self.style)
         if self.kind == "boolean":
@@ -68,6 +69,12 @@ class Column:
         first = int(wrong.argmax())
         if self.kind == "date" and not self.style and date_order(cells.iloc[[first]])[1].any():
             return unclear_date(self.name, cells.iloc[first], locate(first))
+        if self.kind == "number" and not parse_numbers(cells.iloc[[first]])[1].any():
+            return InputError(
+                f"Column {quoted(self.name)} has {quoted(cells.iloc[first])} in {locate(first)}, "
+                "which may be a fraction or a number in the thousands. Give it as a number, or "
+                "set `decimal` under `read:` in the job file."
+            )
         others = int(wrong.sum()) - 1
         more = f", and {counted(others, 'more cell')} like it" if others else ""
         return InputError(

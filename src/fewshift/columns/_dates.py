@@ -128,10 +128,12 @@ def _zone(name: str | None, offset: int | None) -> int | None:
 
 
 def _counted_dates(numbers: np.ndarray) -> np.ndarray:
-    """20240131, or a count since 1970 whose unit shows in its size, as JSON writers give dates."""
+    """20240131, a spreadsheet's day number, or a count since 1970 in a unit told by its size."""
     size = np.abs(numbers)
     unit = np.select([size >= 1e17, size >= 1e14, size >= 1e10, size >= 1e8], [1e9, 1e6, 1e3, 1], 0)
     seconds = numbers / np.where((unit > 0) & (size < 1e19), unit, np.nan)
+    serial = (numbers >= 10_000) & (numbers < 80_000)
+    seconds[serial] = np.round((numbers[serial] - 25_569) * 86_400)
     compact = (numbers >= 19000101) & (numbers <= 21991231) & (numbers == np.round(numbers))
     if compact.any():
         days = pd.Series(numbers[compact].astype(np.int64).astype(str))

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow.compute as pc
 from scipy import sparse
 
 from fewshift.columns._cells import LOOSE_GAPS, TRUTHS, Locate, category_keys, row_namer
@@ -51,7 +52,7 @@ def infer_schema(
     frame = pd.DataFrame(rows, copy=False) if not isinstance(rows, pd.DataFrame) else rows
     names = [str(name) for name in frame.columns] if named else positional_names(frame.shape[1])
     match_names(names, names)
-    reserved = {match_names([name], names)[0] for name in roles.reserved}
+    reserved = set(match_names(roles.reserved, names))
     forced = dict(zip(match_names(list(roles.types), names), roles.types.values(), strict=True))
     positions = [position for position in range(len(names)) if position not in reserved]
     dtypes = frame.dtypes.tolist()
@@ -73,6 +74,7 @@ def infer_schema(
             cells = frame.iloc[:, position].rename(names[position])
             where = locate or row_namer(frame)
             verdicts[position] = _judge(cells, forced.get(position), where, notes)
+    # The reader says how the file spelled what it has parsed, so that a model can take that text.
     styles = frame.attrs.get("styles", {})
     columns = tuple(
         replace(its, style=styles[its.kind]) if its.kind in styles and not its.style else its
@@ -195,8 +197,9 @@ def _style(cells: pd.Series, kind: str, locate: Locate) -> str | None:
         return date_order(cells)[0]
     text = as_text(cells[cells.map(type).isin([str])] if cells.dtype == object else cells)
     points, commas, _ = decimal_votes(text)
-    has_commas = bool(text.to_pandas().str.contains(",", regex=False).any())
-    return "," if commas > points else "." if points and has_commas else None
+    if commas > points:
+        return "1.234,5" if pc.any(pc.match_substring(text, ".")).as_py() else "1234,5"
+    return "1,234.5" if points and pc.any(pc.match_substring(text, ",")).as_py() else None
 
 
 def _category(cells: pd.Series, wanted: bool, notes: list[str]) -> Column | str:

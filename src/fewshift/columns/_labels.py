@@ -103,7 +103,7 @@ def _blank(value: Any, na_too: bool = False) -> bool:
 
 
 def _is_number(key: str) -> bool:
-    return key in TRUTHS[0] or key.lstrip("-").replace(".", "", 1).isdigit()
+    return key in (*TRUTHS[0], *TRUTHS[1]) or key.lstrip("-").replace(".", "", 1).isdigit()
 
 
 def _untidy(value: Any) -> tuple[bool, str]:

@@ -32,12 +32,8 @@ def leak_notes(schema: Schema, frame: pd.DataFrame, labels: np.ndarray) -> list[
         width = len(column.feature_names)
         key[:] = features[:, start : start + width] @ np.arange(1, width + 1, dtype=np.float32)
         start += width
-    order = np.argsort(keys, axis=1, kind="stable")
-    breaks = np.diff(codes[order], axis=1) != 0
-    # A pure category may stand anywhere in the order, so breaks between categories are free.
-    steps = np.diff(np.nan_to_num(np.take_along_axis(keys, order, axis=1), nan=3e38), axis=1) != 0
-    few = steps.sum(axis=1) < len(rows) / 10
-    faults = np.where(few, (breaks & ~steps).sum(axis=1), breaks.sum(axis=1) - (len(classes) - 1))
+    blocks = range(0, len(keys), 512)
+    faults = np.concatenate([_faults(keys[at : at + 512], codes, len(classes)) for at in blocks])
     shares = np.array([len(its) for its in some]) / len(rows)
     expected = len(rows) * (1 - (shares**2).sum())
     # About the chance that shuffled labels would do as well in any of the columns.
@@ -49,3 +45,14 @@ def leak_notes(schema: Schema, frame: pd.DataFrame, labels: np.ndarray) -> list[
         f"{listed(schema.names[index] for index in leaks)} alone gives the label away. If it is "
         "not known when a prediction is due, leave it out with --ignore."
     ]
+
+
+def _faults(keys: np.ndarray, codes: np.ndarray, classes: int) -> np.ndarray:
+    """For each column's values, how often the class changes along their order without need."""
+    order = np.argsort(keys, axis=1, kind="stable")
+    breaks = np.diff(codes[order], axis=1) != 0
+    ordered = np.nan_to_num(np.take_along_axis(keys, order, axis=1), nan=np.inf)
+    steps = ordered[:, 1:] != ordered[:, :-1]
+    # A pure category may stand anywhere in the order, so breaks between categories are free.
+    few = steps.sum(axis=1) < len(codes) / 10
+    return np.where(few, (breaks & ~steps).sum(axis=1), breaks.sum(axis=1) - (classes - 1))

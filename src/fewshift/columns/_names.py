@@ -46,11 +46,17 @@ class Roles:
     def resolve(self, frame: pd.DataFrame, origin: str = "the table") -> "Roles":
         """These roles as the frame spells them. A name that the frame lacks is an error."""
         single = {key: getattr(self, key) for key in ("label", "id", "group", "time")}
+        names = [*filter(None, single.values()), *self.ignore, *self.types]
+        present = frame.columns.tolist()
+        own = {
+            name: find_column(frame, name, origin) if position is None else present[position]
+            for name, position in zip(names, match_names(names, present), strict=True)
+        }
         return replace(
             self,
-            **{key: find_column(frame, name, origin) for key, name in single.items() if name},
-            ignore=tuple(find_column(frame, name, origin) for name in self.ignore),
-            types={find_column(frame, name, origin): kind for name, kind in self.types.items()},
+            **{key: own[name] for key, name in single.items() if name},
+            ignore=tuple(own[name] for name in self.ignore),
+            types={own[name]: kind for name, kind in self.types.items()},
         )
 
 

@@ -12,6 +12,15 @@ from fewshift.columns._cells import LOOSE_GAPS
 _LOOSE_GAPS = pa.array(sorted(LOOSE_GAPS), pa.large_string())
 _PLAIN = r"^[+-]?(([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]+)?|(?i:inf|infinity))$"
 _SPACES = " '’\u00a0\u202f\u2009"
+_MONEY = "[$€£¥₹]"
+_BLANK = r"[\s\x{a0}\x{202f}]*"
+# Each style by its example, with the decimal marks to try in turn.
+STYLES: dict[str | None, tuple[str | None, ...]] = {
+    None: (None,),
+    "1,234.5": (".", None),
+    "1.234,5": (",", None),
+    "1234,5": (None, ","),
+}
 _NUMERIC_OBJECTS = {"floating", "integer", "mixed-integer-float", "boolean", "decimal", "empty"}
 
 
@@ -69,15 +78,9 @@ def text_numbers(text: pa.Array, decimal: str = ".", thousands: str | None = Non
             return pc.cast(text, pa.float64()).to_numpy(zero_copy_only=False)
         except pa.ArrowInvalid:
             pass
-    text = pc.replace_substring(text, "−", "-")
-    text = pc.replace_substring_regex(
-        text, r"^([+-]?)[$€£¥₹][\s\x{a0}]*|[\s\x{a0}]*[$€£¥₹]$", r"\1"
-    )
-    text = pc.replace_substring_regex(text, r"^\([$€£¥₹]?([0-9].*)\)$", r"-\1")
-    text = pc.replace_substring_regex(text, r"^([0-9]*[.,]?[0-9.,]*[0-9])-$", r"-\1")
-    percent = mask(pc.ends_with(text, "%"))
-    if percent.any():
-        text = pc.replace_substring_regex(text, r"[\s\x{a0}\x{202f}]*%$", "")
+    percent = np.zeros(len(text), bool)
+    if pc.any(pc.match_substring_regex(text, r"[^0-9.,eE+-]|-$")).as_py():
+        text, percent = _undecorated(text)
     marks = (thousands or ("," if decimal == "." else ".")) + _SPACES
     # Groups of two before the last are the Indian lakh and crore.
     grouped = rf"^[+-]?[1-9][0-9]{{0,2}}(([{marks}][0-9]{{3}})*|(,[0-9]{{2}})+)[{marks}][0-9]{{3}}"
@@ -89,6 +92,28 @@ def text_numbers(text: pa.Array, decimal: str = ".", thousands: str | None = Non
     text = pc.if_else(pc.match_substring_regex(text, _PLAIN), text, None)
     numbers = pc.cast(text, pa.float64()).to_numpy(zero_copy_only=False)
     return np.where(percent, numbers / 100, numbers)
+
+
+def _undecorated(text: pa.Array) -> tuple[pa.Array, np.ndarray]:
+    """Without currency and percent signs, with an ordinary minus, and where the percents were."""
+    wide = pc.match_substring_regex(text, r"^[\x{ff04}-\x{ff19}0-9.,+-]+$")
+    if pc.any(wide).as_py():  # full-width digits
+        text = pc.if_else(wide, pc.utf8_normalize(text, "NFKC"), text)
+    text = pc.replace_substring(text, "−", "-")
+    text = pc.replace_substring_regex(text, f"^([+-]?){_MONEY}{_BLANK}|{_BLANK}{_MONEY}$", r"\1")
+    text = pc.replace_substring_regex(text, rf"^\({_MONEY}?([0-9].*)\)$", r"-\1")
+    text = pc.replace_substring_regex(text, r"^([0-9.,]*[0-9])-$", r"-\1")
+    return pc.replace_substring_regex(text, f"{_BLANK}%$", ""), mask(pc.ends_with(text, "%"))
+
+
+def parse_styled(series: pd.Series, style: str | None) -> tuple[np.ndarray, np.ndarray]:
+    """As `parse_numbers`, where a style from `STYLES` settles the cells that fit either mark."""
+    first, *others = STYLES[style]
+    numbers, wrong = parse_numbers(series, first)
+    for decimal in others if wrong.any() else ():
+        numbers, rows = numbers.copy(), np.flatnonzero(wrong)
+        numbers[rows], wrong[rows] = parse_numbers(series.iloc[rows], decimal)
+    return numbers, wrong
 
 
 def decimal_votes(text: pa.Array) -> tuple[int, int, np.ndarray]:
@@ -109,4 +134,5 @@ def mostly_numbers(numbers: np.ndarray, words: np.ndarray) -> bool:
         return True
     if not np.all(numbers == np.round(numbers)):
         return len(np.unique(numbers)) > 5
-    return len(np.unique(numbers)) > 20 and len(set(words.tolist())) <= 5
+    few = len(set(words.tolist())) <= 5 or len(words) <= 0.1 * total
+    return few and len(np.unique(numbers)) > 20

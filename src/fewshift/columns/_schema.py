@@ -138,6 +138,7 @@ class Schema:
         ``needed`` names the input columns that the model uses. The others may be absent or hold
         anything, and their features are NaN where they cannot be read.
         """
+        needed = None if needed is None else frozenset(needed)
         rows, layout, plain, thin, other = self._prepare(rows, needed)
         if len(thin):
             matrix = self._sparse(rows, layout.positions, thin)
@@ -182,6 +183,7 @@ class Schema:
 
         Numbers count as float32, and dates to the second. With ``needed``, only those columns do.
         """
+        needed = None if needed is None else frozenset(needed)
         rows, layout, *groups = self._prepare(rows, needed)
         counts = np.array([needed is None or name in needed for name in self.names], bool)
         plain, thin, other = (group[counts[group]] for group in groups)
@@ -249,7 +251,9 @@ class Schema:
         if (layout := self._layouts.get(header)) is not None:
             return layout
         unnamed = not self.named or header == tuple(range(len(header)))
-        found = match_names(self.names, header)
+        # With the other columns, so that the label "y" cannot stand in for a lost feature "Y".
+        others = [name for name, _ in self.set_aside] + list(self.reserved)
+        found = match_names([*self.names, *others], header)[: len(self.names)]
         if unnamed and len(header) == len(self.inputs) and set(found) == {None}:
             return self._layout(self.inputs)
         places = [place for place in found if place is not None]

@@ -104,8 +104,10 @@ def _applies(rule: Rule, contract: Contract, frame: pd.DataFrame, role: Role) ->
         if rule.on_statistics or not on_own:
             return False
     if role != "source" and not rule.on_statistics and any(map(contract.is_label, rule.columns)):
-        label = match_column(frame, contract.roles.label)
-        has_labels = label is not None and bool((match_labels(frame[label], ()) != -1).any())
+        labels = contract.labels(frame)
+        has_labels = labels is not None and bool(
+            (match_labels(labels, contract.classes) != -1).any()
+        )
         return has_labels and "null" not in rule.type
     return True
 
@@ -122,7 +124,7 @@ def _title(rule: Rule) -> str:
         for key, value in rule.kwargs.items()
         if not key.startswith("column")
     ]
-    return f"{rule.type}({', '.join(arguments)})"
+    return f"{rule.type}({', '.join(arguments)})" if arguments else rule.type
 
 
 def _absences(contract: Contract, table: Table, rules: list[Rule], role: Role) -> Iterator[Finding]:
@@ -140,9 +142,12 @@ def _absences(contract: Contract, table: Table, rules: list[Rule], role: Role) -
     keys = set(map(name_key, present)) if None in found else set()
     spare = [present[at] for at in sorted(set(range(len(present))).difference(found))]
     partly = table.files_lacking([name for name in needs if not contract.is_label(name)])
+    own = {contract.roles.label, *(contract.columns or ())}
     shown = 0
     for (name, rule), position in zip(needs.items(), found, strict=True):
-        lost = position is None and name_key(name) not in keys
+        # Two rules may spell one column in two ways, and then only one of them is matched.
+        twin = name_key(name) in keys and name not in own
+        lost = position is None and not twin
         if not lost and name not in partly:
             continue
         where = table.origin if lost else listed(partly[name], 3)
@@ -184,7 +189,22 @@ def _row_job(
             cells[name] = cells[name].sparse.to_dense()
         elif cells[name].dtype == object and kinds.get(name_key(name)) == "number":
             cells[name] = parse_numbers(cells[name])[0]  # a stray word is reported once
-    return cells, [rule.renamed(own) for rule in rules]
+    return cells, [_with_moments(rule.renamed(own), cells) for rule in rules]
+
+
+def _with_moments(rule: Rule, cells: pd.DataFrame) -> Rule:
+    """Bounds on a date column as datetimes, since pandas does not compare those with dates."""
+    column = rule.kwargs.get("column")
+    if column is None or cells[column].dtype.kind != "M":
+        return rule
+    bounds = {
+        key: moment.tz_convert(None).to_pydatetime()
+        for key in ("min_value", "max_value")
+        if isinstance(text := rule.kwargs.get(key), str)
+        and (moment := pd.to_datetime(text, format="ISO8601", utc=True, errors="coerce"))
+        is not pd.NaT
+    }
+    return replace(rule, kwargs={**rule.kwargs, **bounds})
 
 
 def _sees_all_columns(rule: Rule) -> bool:
@@ -199,7 +219,7 @@ def _label_job(
     if not rules:
         return pd.DataFrame(), []
     classes = [value for rule in rules for value in rule.kwargs["value_set"]]
-    codes = match_labels(frame[match_column(frame, contract.roles.label)], classes)
+    codes = match_labels(contract.labels(frame), classes)
     keys = np.array([*map(class_key, classes), "", None], dtype=object)  # for codes -2 and -1
     edits = [{"value_set": list(map(class_key, rule.kwargs["value_set"]))} for rule in rules]
     return pd.DataFrame({"class": pd.array(keys[codes], dtype="str")}), [
@@ -230,7 +250,8 @@ def _row_finding(contract: Contract, table: Table, rule: Rule, failure: Failure)
             labels[match_labels(labels, rule.kwargs["value_set"]) == -2].drop_duplicates().tolist()
         )
         new = list({class_key(value): value for value in new}.values())
-        message = f"{subject} has the unknown label {listed(new)} in {counted(failure.count or 0, 'row')}."
+        rows = counted(failure.count or 0, "row")
+        message = f"{subject} has the unknown label {listed(new)} in {rows}."
         edit = ", ".join(json.dumps(value, ensure_ascii=False, default=str) for value in new[:10])
         fix = f"If the class is real, add {edit} to this rule's value_set in {contract.path}."
     elif failure.count is not None:

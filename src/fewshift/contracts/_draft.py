@@ -93,7 +93,7 @@ def _profiles(frame: pd.DataFrame, schema: Schema) -> dict[str, dict]:
 
     for _, block in number_blocks(frame, positions[plain]) if plain.any() else ():
         add(plain, block)
-    for index in np.flatnonzero(~plain):
+    for index in np.flatnonzero(~plain).tolist():
         add(index, schema.columns[index].parse(frame.iloc[:, positions[index]])[0])
     profiles = {}
     for index, column in enumerate(schema.columns):

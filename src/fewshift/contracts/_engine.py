@@ -72,8 +72,9 @@ def run_rules(
                 expectation_parameters=dict(contract.parameters),
             )
             for result in validated.results:  # which come back in another order
+                rule: Any = result.expectation_config
                 if not result.success:
-                    outcomes[-1][result.expectation_config.meta["position"]] = _failure(result)
+                    outcomes[-1][rule.meta["position"]] = _failure(result)
         return outcomes
 
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import pandas as pd
 
-from fewshift.columns import KINDS, Roles, listed, match_names, name_key
+from fewshift.columns import KINDS, Roles, listed, match_column, match_names, name_key
 from fewshift.errors import InputError
 from fewshift.readers import ReadOptions
 
@@ -78,7 +78,7 @@ class Profile:
 
 @dataclass(frozen=True)
 class Contract:
-    """``columns`` are the features, each with its profile if it has one; None if none are listed."""
+    """``columns`` are the features, each with its profile if any; None if none are listed."""
 
     path: Path
     name: str
@@ -90,7 +90,14 @@ class Contract:
     parameters: Mapping[str, Any]
 
     def is_label(self, name: object) -> bool:
-        return self.roles.label is not None and name_key(name) == name_key(self.roles.label)
+        label = self.roles.label
+        loosely = label is not None and name_key(name) == name_key(label)
+        return loosely and (name == label or name not in (self.columns or ()))
+
+    def labels(self, frame: pd.DataFrame) -> pd.Series | None:
+        """The frame's label column, if it has one."""
+        name = match_column(frame, self.roles.label)
+        return frame[name] if name is not None and self.is_label(name) else None
 
     def lists_classes(self, rule: Rule) -> bool:
         return (

@@ -77,24 +77,28 @@ def blocks(source: Source, request: Request, quoted: bool = False) -> Iterator[b
     with unpacked(source, request) as (stream, raw):
         packed = len(source) if isinstance(source, bytes) else source.stat().st_size
         request.check_size(packed)
-        rest, size, total = b"", BLOCK, 0
+        rest, size, total, growth = b"", BLOCK, 0, 1.0
         decoder: Any = None
         recoder = _Recoder(request)
         while True:
             data = _read(stream, size, rest)
-            if stream is not raw:
-                # At the rate so far, so that a bomb is refused without being unpacked.
-                total += len(data)
-                request.check_size(total * packed / max(raw.tell(), 1))
+            ended = len(data) < size
+            if decoder is None:
+                # A cell takes 8 bytes in memory however short it is, and a row 24 more.
+                head = data[:100_000]
+                held = 8 * sum(map(head.count, b",;\t")) + 32 * head.count(b"\n")
+                growth = max(1.0, held / max(1, len(head)))
+            # At the rate so far, so that a compressed bomb is refused without being unpacked.
+            total += len(data)
+            request.check_size(growth * total * packed / max(raw.tell(), 1))
             if decoder is None:
                 decoder = _decoder(data, request)
                 data = data.removeprefix(codecs.BOM_UTF8)
-            ended = not data
             if decoder:
-                data = _decode(decoder, data, rest)
+                data = _decode(decoder, data, rest, ended)
             if ended:
-                if rest := rest.rstrip(b"\x1a"):
-                    yield recoder(rest + b"\n")
+                if block := (rest + data).rstrip(b"\x1a"):
+                    yield recoder(block if block.endswith((b"\n", b"\r")) else block + b"\n")
                 return
             end = _last_line_end(data, rest if quoted else None)
             if end:
@@ -121,15 +125,21 @@ def _read(stream: Any, size: int, rest: bytes) -> bytes:
 
 
 def _last_line_end(data: bytes, before: bytes | None) -> int:
-    # A final CR may be half of a CRLF.
-    end = last = (data.rfind(b"\n") + 1) or (data.rfind(b"\r", 0, -1) + 1)
+    """Where the last whole line ends; outside quotes, if what stands ``before`` is given."""
+
+    def previous(end: int) -> int:
+        newline = data.rfind(b"\n", 0, end)
+        # A CR at the very end may be half of a CRLF.
+        return max(newline, data.rfind(b"\r", max(newline, 0), max(end - 1, 0))) + 1
+
+    end = last = previous(len(data))
     if before is None or (b'"' not in data and b'"' not in before):
         return end
     quotes = before.count(b'"') + data.count(b'"', 0, end)
     for _ in range(1000):
         if quotes % 2 == 0 or not end:
             break
-        start = data.rfind(data[last - 1 : last], 0, end - 1) + 1
+        start = previous(end - 1)
         quotes, end = quotes - data.count(b'"', start, end), start
     # Where no line ends outside quotes, the odd one is a mark inside a cell, as in 5" disk.
     return end if quotes % 2 == 0 and end else last
@@ -147,12 +157,14 @@ def _decoder(head: bytes, request: Request) -> Any:
     return codecs.getincrementaldecoder(name)()
 
 
-def _decode(decoder: Any, data: bytes, rest: bytes) -> bytes:
+def _decode(decoder: Any, data: bytes, rest: bytes, final: bool) -> bytes:
     try:
-        return decoder.decode(data, final=not data).encode()
+        return decoder.decode(data, final).encode()
     except UnicodeError as error:
         start, name = getattr(error, "start", 0), getattr(error, "encoding", "utf-16")
-        before = data[:start].decode(name if name.startswith("utf") else "latin-1", "replace")
+        before = getattr(error, "object", b"")[:start].decode(
+            name if name.startswith("utf") else "latin-1", "replace"
+        )
         raise LineFault(
             line_count(rest + before.encode()) + 1,
             f"is cut off or not in the expected encoding. If the file is whole, "

@@ -4,13 +4,14 @@ import datetime
 import json
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from decimal import Decimal
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from fewshift.columns import Roles, Schema, name_key
 from fewshift.readers._options import ReadOptions
@@ -30,22 +31,23 @@ class Request:
     notes: list[str] = field(default_factory=list)
 
     @cached_property
-    def kinds(self) -> dict[str, str]:
-        """By name key, the kinds that the job or the model has settled."""
-        kinds = {name_key(c.name): c.kind for c in self.schema.columns} if self.schema else {}
-        kinds |= {name_key(name): kind for name, kind in self.roles.types.items()}
-        if self.roles.time:
-            kinds[name_key(self.roles.time)] = "time"
-        roles = {"id": self.roles.id, "group": self.roles.group, "label": self.roles.label}
-        return kinds | {name_key(name): role for role, name in roles.items() if name}
+    def _kinds(self) -> dict[str, str]:
+        kinds = {column.name: column.kind for column in self.schema.columns} if self.schema else {}
+        roles = {role: getattr(self.roles, role) for role in ("time", "id", "group", "label")}
+        kinds |= {**self.roles.types, **{name: role for role, name in roles.items() if name}}
+        return {name_key(name): kind for name, kind in kinds.items()} | kinds
+
+    def kind(self, name: str) -> str | None:
+        """A column's role, or its kind if the job or the model has settled that."""
+        return self._kinds.get(name) or self._kinds.get(name_key(name))
 
     @cached_property
     def known(self) -> frozenset[str]:
         """Name keys by which a header can be recognised."""
-        return frozenset({*self.kinds, *map(name_key, self.roles.ignore)})
+        return frozenset(map(name_key, (*self._kinds, *self.roles.ignore)))
 
     def keeps_text(self, name: str) -> bool:
-        return self.kinds.get(name_key(name)) in ("label", "id", "group", "category")
+        return self.kind(name) in ("label", "id", "group", "category")
 
     def note(self, text: str) -> None:
         if (note := f"{self.origin}: {text}") not in self.notes:
@@ -107,3 +109,33 @@ def spell(value: Any) -> str:
     if isinstance(value, bytes | memoryview):
         return bytes(value).decode("utf-8", "backslashreplace")
     return str(value).encode("utf-8", "replace").decode()
+
+
+def join(chunks: Sequence[Chunk]) -> Chunk:
+    """Chunks as one. A column whose type differs between them becomes floats or else text."""
+    tables = [chunk.cells for chunk in chunks]
+    if any(table.schema != tables[0].schema for table in tables):
+        kinds: dict[str, set] = {}
+        for table in tables:
+            for name, kind in zip(table.column_names, table.schema.types, strict=True):
+                kinds.setdefault(name, set()).update({kind} - {pa.null()})
+        mixed = {name: its for name, its in kinds.items() if len(its) > 1}
+        for index, table in enumerate(tables):
+            columns = [
+                _widened(column, mixed[name], chunks[0].decimal) if name in mixed else column
+                for name, column in zip(table.column_names, table.columns, strict=True)
+            ]
+            tables[index] = pa.table(columns, names=table.column_names)
+    cells = pa.concat_tables(tables, promote_options="permissive")
+    numbers = np.concatenate([chunk.numbers for chunk in chunks])
+    return replace(chunks[0], cells=cells, numbers=numbers)
+
+
+def _widened(column: Any, kinds: set[pa.DataType], decimal: str | None) -> Any:
+    if kinds == {pa.int64(), pa.float64()}:
+        return column.cast(pa.float64(), safe=False)
+    text = column.cast(pa.string())
+    if not pa.types.is_floating(column.type):
+        return text
+    text = pc.replace_substring_regex(text, r"^(-?[0-9]+\.[0-9]{3})$", r"\10")
+    return pc.replace_substring(text, ".", decimal or ".")

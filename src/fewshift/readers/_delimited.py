@@ -5,6 +5,7 @@ import re
 from collections import deque
 from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
 from itertools import chain, islice
 
 import numpy as np
@@ -17,8 +18,10 @@ from fewshift.errors import InputError
 from fewshift.readers._bytes import LineFault, Source, blocks, line_count
 from fewshift.readers._chunks import Chunk, Request
 from fewshift.readers._dialect import Dialect, records, sniff
+from fewshift.readers._header import UNNAMED
 from fewshift.readers._options import setting
 
+_GAPS = pa.array(sorted(GAPS))
 _Parsed = tuple[pa.Table, np.ndarray, int]
 
 
@@ -35,6 +38,11 @@ def read_delimited(source: Source, request: Request) -> Iterator[Chunk]:
         stream = chain([first[ends[-1] :]], stream)
         del first
         for cells, numbers, lines in _parsed(stream, dialect, request.whole):
+            if set(cells.schema.types) == {pa.string()}:
+                data = ~_repeats_header(cells)
+                if not data.all():
+                    request.note("lines that repeat the header are skipped.")
+                cells, numbers = _typed(cells.filter(data), dialect), numbers[data]
             yield Chunk(cells, numbers + before, "line", dialect.delimiter, dialect.decimal)
             before += lines
     except LineFault as fault:
@@ -66,8 +74,9 @@ def _parse(block: bytes, dialect: Dialect) -> _Parsed:
     lines = int(np.count_nonzero(marks == 10) or np.count_nonzero(marks == 13))
     regular = dialect.delimiter != " " and len(dialect.names) > 1
     if regular and b'"' in body:
+        lines = line_count(body) if b"\r" in body else lines
         regular = body.count(b'"') % 2 == 0 and f'{dialect.delimiter} "'.encode() not in body
-    for types in (dialect.types, {}) if regular else ():
+    for types in (dialect.types, {}) if regular and lines else ():
         try:
             cells = _by_arrow(body, dialect, types)
         except pa.ArrowInvalid:
@@ -104,6 +113,36 @@ def _may_have_blank_rows(cells: pa.Table) -> bool:
         if not blank.any():
             return False
     return True
+
+
+def _repeats_header(cells: pa.Table) -> np.ndarray:
+    """The header lines between files that were joined end to end."""
+    repeats = np.full(len(cells), cells.num_columns > 1)
+    for name, column in zip(cells.column_names, cells.columns, strict=True):
+        if not repeats.any():
+            break
+        spellings = pa.array([name, ""] if UNNAMED.fullmatch(name) else [name])
+        repeats &= pc.is_in(pc.utf8_trim(column, " \ufeff"), spellings).to_numpy()
+    return repeats
+
+
+def _typed(cells: pa.Table, dialect: Dialect) -> pa.Table:
+    """A block of text with the types of the others, in each column that allows it."""
+    columns = dict(zip(cells.column_names, cells.columns, strict=True))
+    for name, kind in dialect.types.items():
+        text = pc.utf8_trim_whitespace(columns[name])
+        text = pc.if_else(pc.is_in(text, _GAPS), None, text)
+        if dialect.decimal == "," and kind == pa.float64():
+            if pc.any(pc.match_substring(text, ".")).as_py():
+                continue
+            text = pc.replace_substring(text, ",", ".")
+        try:
+            columns[name] = text.cast(kind)
+        except pa.ArrowInvalid:
+            if (dialect.delimiter, dialect.decimal) == (",", "."):  # fractions after whole numbers
+                with suppress(pa.ArrowInvalid):
+                    columns[name] = text.cast(pa.float64())
+    return pa.table(columns)
 
 
 def _by_python(block: bytes, dialect: Dialect) -> _Parsed:

@@ -5,6 +5,7 @@ import io
 import re
 from collections import Counter
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import islice
 
@@ -74,10 +75,9 @@ def _runs_on(lines: list[str], delimiter: str) -> bool:
 
 def _head(text: str, delimiter: str, count: int) -> list[tuple[int, int, list[str]]]:
     found: list[tuple[int, int, list[str]]] = []
-    try:
+    # The sample may end inside quotes. A real fault is met again when the rows are read.
+    with suppress(LineFault):
         found.extend(islice(records(text, delimiter), count))
-    except LineFault:
-        pass  # the sample may end inside quotes; a real fault is met again when the rows are read
     return found
 
 
@@ -110,8 +110,10 @@ def sniff(block: bytes, request: Request) -> Dialect:
 def _fit(text: str, delimiter: str, request: Request) -> tuple:
     """How well a delimiter explains the lines; the greatest wins."""
     if delimiter not in text:
-        first = text.lstrip().partition("\n")[0]
-        return (known_names([first], request), value_share([first]) <= 0.5, 0.5, 0, 0)
+        # One column, whose cells may have a decimal comma.
+        first, *rest = text[:2_000].strip().splitlines() or [""]
+        alone = not re.search(r"[,;\t|]", first) and not re.search(r"[;\t|]|,.*,", "\n".join(rest))
+        return (known_names([first], request), alone and not value_share([first]), 0.5 * alone, 0)
     rows = [row for _, _, row in _head(text, delimiter, 60)]
     if not rows:
         return ()

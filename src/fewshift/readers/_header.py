@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Sequence
+from itertools import pairwise
 
 from fewshift.columns import listed, name_key
 from fewshift.errors import InputError
@@ -49,16 +50,22 @@ def find_header(rows: Rows, request: Request) -> int:
             best = index
         elif filled[index] >= usual:
             break
-    if request.known:
-        hits = []
-        for index, row in enumerate(rows[:60]):
-            # "Label:,diagnosis" in a preamble is not the header.
-            hits.append(known_names(row, request) * (filled[index] > usual / 2 or index == 0))
-            if index > best + 5 and any(hits):
-                break
-        if hits[best] < max(hits):
-            return hits.index(max(hits))
+    most = known_names(rows[best], request)
+    for index, row in enumerate(rows[: best + 20] if request.known else ()):
+        hits = known_names(row, request)
+        # "Label:,diagnosis" in a preamble is not the header.
+        if hits > most and filled[min(index, 59)] > usual / 2 and _names(rows, index, request):
+            best, most = index, hits
     return best
+
+
+def _names(rows: Rows, index: int, request: Request) -> bool:
+    """Whether a row names the columns, and is not data that holds a name, as "y" for yes."""
+    row = rows[index]
+    hits = [cell for cell in row if name_key(cell.lstrip("#")) in request.known]
+    body = [other for other in rows[:60] if other is not row and len(other) == len(row)]
+    recurs = any(cell in other for cell in hits[:3] for other in body if all(other))
+    return len(hits) > 2 or not (recurs or value_share(row) > 0.25)
 
 
 def header_names(rows: Rows, numbers: Sequence[int], request: Request) -> tuple[int, list[str]]:
@@ -96,14 +103,15 @@ def _steady(names: Sequence[str]) -> bool:
     """Whether numbers rise or fall throughout, as years and wavelengths do and data does not."""
     numbers = [float(name) for name in names if re.fullmatch(r"\d+(\.\d+)?", name)]
     ordered = sorted(set(numbers))
-    return len(numbers) >= 8 and numbers in (ordered, ordered[::-1])
+    even = len(numbers) >= 3 and len({b - a for a, b in pairwise(ordered)}) == 1
+    return (even or len(numbers) >= 8) and numbers in (ordered, ordered[::-1])
 
 
 def column_names(cells: Sequence[object], origin: str) -> list[str]:
     """Trimmed, distinct names. A blank one is named as pandas names it."""
     check_width(origin, len(cells))
     names = [str(cell).strip() or f"Unnamed: {position}" for position, cell in enumerate(cells)]
-    names = [re.sub(r"^'(?=[=+\-@])", "", name) for name in names]
+    names = [re.sub(r"^'(?=[=+\-@])", "", name.encode(errors="replace").decode()) for name in names]
     for position, name in enumerate(names):
         if UNNAMED.fullmatch(name) and not str(cells[position]).strip() and names.count(name) > 1:
             names[position] += ".1"

@@ -4,15 +4,12 @@ from collections.abc import Collection, Iterator
 from dataclasses import replace
 from pathlib import Path
 
-import numpy as np
 import pandas as pd
-import pyarrow as pa
-import pyarrow.compute as pc
 
-from fewshift.columns import Roles, Schema, counted, is_plain, match_names, name_key, sparse_frame
+from fewshift.columns import Roles, Schema, is_plain, match_names, name_key, sparse_frame
 from fewshift.errors import InputError
 from fewshift.readers._bytes import DAMAGE, Source
-from fewshift.readers._chunks import Chunk, Request
+from fewshift.readers._chunks import Chunk, Request, join
 from fewshift.readers._delimited import read_delimited
 from fewshift.readers._excel import read_excel
 from fewshift.readers._files import find_format, list_files
@@ -21,7 +18,8 @@ from fewshift.readers._parquet import read_parquet
 from fewshift.readers._records import read_json, read_svmlight
 from fewshift.readers._sql import read_sql
 from fewshift.readers._table import File, Table, combine, digest, places_in_one_file
-from fewshift.readers._tidy import Tidier, join
+from fewshift.readers._tidy import Tidier
+from fewshift.readers._totals import Totals
 
 Location = str | Path | SqlQuery
 _READERS = {
@@ -86,9 +84,9 @@ def read_batches(
     done, frame = 0, pd.DataFrame()
     for source, origin in _sources(location):
         request = Request(origin, options, roles, schema, False, [] if notes is None else notes)
-        tidier = Tidier(request)
+        tidier, totals = Tidier(request), Totals(request)
         for chunk in _chunks(source, request):
-            table = _tidied(chunk, tidier, request)
+            table = _tidied(chunk, tidier, totals)
             frame = table.frame
             if len(frame):
                 _refuse_strays(table, schema, needed)
@@ -133,34 +131,25 @@ def _whole(source: Source | SqlQuery, request: Request) -> Table:
         for its in chunks:
             its.matrix.resize(its.matrix.shape[0], width)
         chunk = replace(chunk, matrix=sparse.vstack([its.matrix for its in chunks]))
-    table = _tidied(chunk, Tidier(request), request)
+    table = _tidied(chunk, Tidier(request), Totals(request))
     return replace(table, digest=digest(table.frame), notes=tuple(request.notes))
 
 
-def _tidied(chunk: Chunk, tidier: Tidier, request: Request) -> Table:
-    chunk = _without_headers(chunk, request)
-    frame = tidier.frame(
-        chunk, lambda at: f"{chunk.unit} {chunk.numbers[at]:,} of {request.origin}"
-    )
+def _tidied(chunk: Chunk, tidier: Tidier, totals: Totals) -> Table:
+    request = tidier.request
+
+    def typed(rows: Chunk) -> pd.DataFrame:
+        return tidier.frame(
+            rows, lambda at: f"{rows.unit} {rows.numbers[at]:,} of {request.origin}"
+        )
+
+    frame = totals.frame_without(chunk, typed)
     if chunk.matrix is not None:
         frame = pd.concat([frame, sparse_frame(chunk.matrix)], axis=1)
     file = File(request.origin, chunk.unit, frozenset(map(name_key, frame.columns.tolist())))
-    return Table(frame, "", request.origin, (), (file,), places_in_one_file(chunk.numbers))
-
-
-def _without_headers(chunk: Chunk, request: Request) -> Chunk:
-    """Without the header lines that stand between files that were joined end to end."""
-    cells = chunk.cells
-    if cells.num_columns < 2 or set(cells.schema.types) != {pa.string()}:
-        return chunk
-    repeats = np.ones(len(cells), bool)
-    for name, column in zip(cells.column_names, cells.columns, strict=True):
-        text = pc.utf8_trim(column, " \ufeff").fill_null("")
-        repeats &= pc.is_in(text, pa.array([name, ""] if "Unnamed" in name else [name])).to_numpy()
-        if not repeats.any():
-            return chunk
-    request.note(f"skipped {counted(int(repeats.sum()), 'repeat')} of the header.")
-    return replace(chunk, cells=cells.filter(~repeats), numbers=chunk.numbers[~repeats])
+    return Table(
+        frame, "", request.origin, (), (file,), places_in_one_file(chunk.numbers[: len(frame)])
+    )
 
 
 def _refuse_strays(table: Table, schema: Schema | None, needed: Collection[str] | None) -> None:

@@ -13,12 +13,14 @@ from fewshift.readers._chunks import Chunk, Request, chunk_rows, from_rows
 from fewshift.readers._header import column_names
 from fewshift.readers._options import SqlQuery
 
+# The driver's own words name the host and the user, so they are only matched, never shown.
 _CAUSES = {
-    "password|authentication|access denied|role .* does not exist": "it refused the login",
-    "database .* does not exist|unknown database": "it has no database of that name",
-    "refused": "the connection was refused",
-    "timeout|timed out": "it did not answer in time",
-    "resolve|translate host|not known": "its host name is unknown",
+    "password|authentication|access denied|role .* not exist": (InputError, "it refused the login"),
+    "database .* not exist|unknown database": (InputError, "it has no database of that name"),
+    "refused": (UnavailableError, "the connection was refused"),
+    "timeout|timed out": (UnavailableError, "it did not answer in time"),
+    "resolve|translate host|not known": (UnavailableError, "its host name is unknown"),
+    "": (UnavailableError, "check the URL and the server"),
 }
 _PASSING = "locked|terminat|closed|lost|gone away|timeout|deadlock|recovery|shutting down"
 
@@ -38,11 +40,10 @@ def _chunks(query: SqlQuery, request: Request) -> Iterator[Chunk]:
     try:
         connection = engine.connect()
     except Exception as error:
-        causes = (cause for sign, cause in _CAUSES.items() if re.search(sign, str(error), re.I))
-        raise UnavailableError(
-            f"Cannot connect to the database in ${query.url_env}: "
-            f"{next(causes, 'check the URL and the server')}."
-        ) from None
+        kind, cause = next(
+            its for sign, its in _CAUSES.items() if re.search(sign, str(error), re.I)
+        )
+        raise kind(f"Cannot connect to the database in ${query.url_env}: {cause}.") from None
     try:
         with connection:  # never committed
             connection.execution_options(stream_results=True, no_parameters=True)
@@ -96,7 +97,8 @@ def _engine(variable: str) -> Any:
 def _scrubbed(message: str, url: Any) -> str:
     if url.password:
         message = message.replace(url.password, "***")
-    for part in (url.username, url.host, *url.query.values()):
+    settings = [value for key, value in url.query.items() if key != "connect_timeout"]
+    for part in (url.username, url.host, *settings):
         if isinstance(part, str) and part:
             message = re.sub(rf"(?<!\w){re.escape(part)}(?!\w)", "***", message)
     return message

@@ -1,7 +1,5 @@
 """Turn the cells of any format into a frame of numbers, booleans, dates and text."""
 
-from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -45,36 +43,6 @@ def _is_text(kind: pa.DataType) -> bool:
     return kind in (pa.string(), pa.large_string(), pa.string_view())
 
 
-def join(chunks: Sequence[Chunk]) -> Chunk:
-    """Chunks as one. A column whose type differs between them becomes floats or else text."""
-    tables = [chunk.cells for chunk in chunks]
-    if any(table.schema != tables[0].schema for table in tables):
-        kinds: dict[str, set] = {}
-        for table in tables:
-            for field in table.schema:
-                kinds.setdefault(field.name, set()).update({field.type} - {pa.null()})
-        mixed = {
-            n for n, its in kinds.items() if len(its) > 1 and its != {pa.int64(), pa.float64()}
-        }
-        for index, table in enumerate(tables):
-            columns = [
-                _spelled(column, chunks[0].decimal) if name in mixed else column
-                for name, column in zip(table.column_names, table.columns, strict=True)
-            ]
-            tables[index] = pa.table(columns, names=table.column_names)
-    cells = pa.concat_tables(tables, promote_options="permissive")
-    numbers = np.concatenate([chunk.numbers for chunk in chunks])
-    return replace(chunks[0], cells=cells, numbers=numbers)
-
-
-def _spelled(column: Any, decimal: str | None) -> Any:
-    text = column.cast(pa.string())
-    if not pa.types.is_floating(column.type):
-        return text
-    text = pc.replace_substring_regex(text, r"^(-?[0-9]+\.[0-9]{3})$", r"\10")
-    return pc.replace_substring(text, ".", decimal or ".")
-
-
 class Tidier:
     """Types the chunks of one file, and holds on to what the earlier ones have settled."""
 
@@ -83,6 +51,7 @@ class Tidier:
         self.ignored = set(map(name_key, request.roles.ignore))
         self.decimals: dict[str, str] = {}
         self.orders: dict[str, str] = {}
+        self.has_commas = False
         self.indices: set[str] | None = None
         self.missing = pa.array(["", *request.options.missing])
         self.sentinels = parse_numbers(_series(self.missing))[0]
@@ -107,20 +76,26 @@ class Tidier:
         frame = pa.table(plain).to_pandas() if plain else pd.DataFrame(index=range(len(cells)))
         if typed:
             frame = pd.concat([frame, pd.DataFrame(typed)], axis=1)[list(columns)]
-        if len(self.sentinels):
-            for name in frame.select_dtypes("number").columns:
-                frame[name] = frame[name].mask(frame[name].isin(self.sentinels))
-        if len(orders := set(self.orders.values())) == 1:
-            # infer_schema keeps this, so that a served model reads 01/02/2024 as this file did.
-            frame.attrs["styles"] = {"date": orders.pop()}
+        for name in frame.select_dtypes("number").columns if len(self.sentinels) else ():
+            if (gaps := frame[name].isin(self.sentinels)).any():
+                exact = self.request.keeps_text(name) and frame[name].dtype.kind == "i"
+                frame[name] = (frame[name].astype("Int64") if exact else frame[name]).mask(gaps)
+        if styles := self._styles():
+            frame.attrs["styles"] = styles
         return frame
 
-    def _kind(self, name: str) -> str | None:
-        return self.request.kinds.get(name_key(name))
+    def _styles(self) -> dict[str, str]:
+        """How this file spells dates and numbers, so that a model can take the same text later."""
+        styles, orders, marks = {}, set(self.orders.values()), set(self.decimals.values())
+        if len(orders) == 1:
+            styles["date"] = orders.pop()
+        if marks == {","} or (marks == {"."} and self.has_commas):
+            styles["number"] = "1234,5" if marks == {","} else "1,234.5"
+        return styles
 
     def _must_be_clear(self, name: str) -> bool:
         """Whether a column's values matter, so that an ambiguous one is an error."""
-        unused = self.request.schema is not None and self._kind(name) is None
+        unused = self.request.schema is not None and self.request.kind(name) is None
         return not unused and name_key(name) not in self.ignored
 
     def _named_columns(self, cells: pa.Table) -> pa.Table:
@@ -145,7 +120,7 @@ class Tidier:
         kind, types = column.type, pa.types
         if kind in (pa.float64(), pa.float32()) or _is_text(kind):
             return column
-        role = self._kind(name) in ("label", "id", "group")
+        role = self.request.kind(name) in ("label", "id", "group")
         if types.is_integer(kind):
             exact = role and column.null_count
             return column.to_pandas(types_mapper={kind: pd.Int64Dtype()}.get) if exact else column
@@ -153,7 +128,11 @@ class Tidier:
             return column.to_pandas().astype("boolean") if column.null_count else column
         if types.is_dictionary(kind):
             column = column.cast(kind.value_type)
-            if role or not _is_text(column.type) or self._kind(name) not in (None, "category"):
+            if (
+                role
+                or not _is_text(column.type)
+                or self.request.kind(name) not in (None, "category")
+            ):
                 return self._simple(name, column)
             return _series(self._trimmed(name, column)).astype("category")
         if types.is_timestamp(kind) or types.is_date(kind):
@@ -168,20 +147,20 @@ class Tidier:
         return from_values(column.to_pylist()).cast(pa.string())
 
     def _trimmed(self, name: str, column: Any) -> Any:
-        text = pc.utf8_trim_whitespace(column.cast(pa.large_string()))
+        text = pc.utf8_trim_whitespace(pc.utf8_trim(column.cast(pa.large_string()), "\0\ufeff"))
         if pc.any(pc.or_(pc.starts_with(text, "="), pc.starts_with(text, "'"))).as_py():
             # Two ways to keep text from a spreadsheet: ="007" and '=text.
             text = pc.replace_substring_regex(text, r"""^="([^"]*)"$|^'([=+\-@])""", r"\1\2")
         gaps = pc.is_in(text, self.missing)
-        if self._kind(name) not in ("label", "id", "group"):
+        if self.request.kind(name) not in ("label", "id", "group"):
             gaps = pc.or_(gaps, pc.is_in(text, _GAPS))
         return pc.if_else(gaps, None, text) if pc.any(gaps).as_py() else text
 
     def _from_text(self, texts: dict[str, Any], chunk: Chunk, locate: Locate) -> dict[str, Any]:
         done, numeric, dated = {}, {}, {}
         for name, text in texts.items():
-            kind = self._kind(name)
-            if kind == "label":
+            kind = self.request.kind(name)
+            if kind == "label" and (chunk.delimiter or chunk.matrix is not None):
                 done[name] = _label(text, chunk.decimal)
             elif self.request.keeps_text(name):
                 done[name] = _series(text)
@@ -214,6 +193,8 @@ class Tidier:
                 if mark is None:
                     continue
             numbers, wrong = parse_numbers(cells, mark or ".", options.thousands)
+            if mark and cells[~wrong].str.contains(",", regex=False).any():
+                self.has_commas, self.decimals[name] = True, mark
             # A stray word stays as it is, for the schema or the contract to report.
             mixed = pd.Series(numbers).astype(object).mask(wrong, cells) if wrong.any() else None
             done[name] = pd.Series(numbers) if mixed is None else mixed
@@ -244,8 +225,10 @@ class Tidier:
         request, unsettled = self.request, {}
         for name, cells in columns.items():
             order, open_ = date_order(cells)
-            if order := (order or open_.any()) and (request.options.date_order or order):
-                self.orders.setdefault(name, str(order))
+            if order or open_.any():
+                order = request.options.date_order or order
+            if order:
+                self.orders.setdefault(name, order)
             elif open_.any():
                 unsettled[name] = int(open_.argmax())
         done = {}
@@ -259,13 +242,14 @@ class Tidier:
             seconds, wrong = parse_dates(cells, self.orders.get(name))
             if not wrong.any():
                 done[name] = pd.Series(as_moments(seconds))
-            elif wrong.mean() < 0.5 or self._kind(name) == "date":
+            elif wrong.mean() < 0.5 or self.request.kind(name) == "date":
                 done[name] = pd.Series(as_moments(seconds)).astype(object).mask(wrong, cells)
         return done
 
     def _trained_order(self, name: str) -> set[str]:
         columns = self.request.schema.columns if self.request.schema else ()
-        orders = {c.style for c in columns if c.style and name_key(c.name) == name_key(name)}
+        dates = [c for c in columns if c.kind == "date" and name_key(c.name) == name_key(name)]
+        orders = {column.style for column in dates if column.style}
         for order in orders:
             self.request.note(f"the dates in {quoted(name)} are read as {order}, as in training.")
         return orders

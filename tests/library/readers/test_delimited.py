@@ -1,0 +1,173 @@
+import gzip
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_array_equal
+from pandas.testing import assert_frame_equal
+
+from fewshift.columns import Roles, infer_schema
+from fewshift.errors import InputError
+from fewshift.readers import ReadOptions, read_batches, read_bytes
+
+LONG = "a,b,y\n" + "".join(f"{row}.5,{row},k\n" for row in range(1000))
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "sep=;\na;b;y\n1,5;2;u\n3,5;4;v\n",
+        "Report, for the board, in May\n\na,b,y\n1.5,2,u\n3.5,4,v\n",
+        "Label:,y,\nSize:,2,\na,b,y\n1.5,2,u\n3.5,4,v\n",
+        "# a,b,y\n1.5,2,u\n3.5,4,v\n\x1a",
+        "# made by a script, today\na,b,y\n1.5,2,u\n3.5,4,v",
+        'a, b, y\n1.5, "2", "u"\n3.5, ="4", "v"\n',
+        "a,b,y\n1.5,2,u,\n3.5,4,v,,\n",
+        "a,b,y,\n1.5,2,u\n3.5,4,v\n",
+        "a,b,y\n1.5,2,u\na,b,y\n3.5,4,v\n",
+        "Unnamed: 0,a,,b,y\n0,1.5,,2,u\n5,3.5,,4,v\n",
+        "  a  b y\n1.5  2 u\n3.5  4 v\n",
+        "a,b,y\r\r\n1.5,2,u\r\r\n3.5,4,v\r\r\n",
+    ],
+)
+def test_a_file_equals_its_clean_twin(read, text):
+    clean, table = read("a,b,y\n1.5,2,u\n3.5,4,v\n"), read(text)
+    assert_frame_equal(table.frame, clean.frame)
+    assert table.digest == clean.digest != read("a,b,y\n1.5,2,u\n3.5,4,w\n").digest
+
+
+@pytest.mark.parametrize(
+    ("text", "key", "value", "first"),
+    [
+        ("a;y\n1.234;u\n2.345;v\n", "decimal", ",", 1234),
+        ("a;y\n1,234;u\n2,345;v\n", "decimal", ",", 1.234),
+        ("a\ty\n1,234\tu\n2,345\tv\n", "thousands", ",", 1234),
+        ("a,y\n01/02/2024,u\n", "date_order", "mdy", pd.Timestamp("2024-01-02")),
+        ("0.3,0.1,u\n0.5,0.2,v\n", "header", 0, 0.3),
+        ("a,y\nПривет,u\n".encode("cp1251"), "encoding", "windows-1251", "Привет"),
+    ],
+)
+def test_an_ambiguous_file_names_the_key_that_settles_it(read, text, key, value, first):
+    with pytest.raises(InputError, match=rf"(?i)line \d.*`{key.replace('thousands', 'decimal')}"):
+        read(text)
+    assert read(text, **{key: value}).frame.iloc[0, 0] == first
+
+
+def test_other_columns_settle_an_ambiguous_one(read):
+    frame = read("a;b;c;d\n1.234;0,5;01/02/2024;13/02/2024\n").frame
+    assert frame.loc[0, ["a", "c"]].tolist() == [1234, pd.Timestamp("2024-02-01")]
+
+
+def test_a_model_takes_the_text_that_it_was_trained_on(read, tmp_path):
+    frame = read('a,d\n"1,234",13/02/2024\n"52,000",01/02/2024\n').frame
+    schema = infer_schema(frame)
+    plain = pd.read_csv(tmp_path / "t.csv")[1:]
+    assert_array_equal(schema.encode(plain).values, schema.encode(frame).values[1:])
+    request = read_bytes("a,d\n52000,01/02/2024\n", schema=schema)
+    assert_array_equal(schema.encode(request.frame).values, schema.encode(plain).values)
+
+
+@pytest.mark.usefixtures("small_blocks")
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (LONG + "7.5,7", "Line 1,002 .* has 2 cells"),
+        (LONG.replace("500.5,", "500,5,"), "Line 502 .* has 4 cells"),
+        ("Title\n\n" + LONG.replace("500.5,", "\n"), "Line 505 .* has 2 cells"),
+        (LONG + '7.5,7,"cut of', "Line 1,002 .* quote"),
+        (LONG.replace(",500,k", ',500,"k').replace(",501,k", ',501,"k'), "Line 502 .* quote"),
+        (LONG + "\0" * 50, "Line 1,002 .* zero byte"),
+        (gzip.compress(LONG.encode())[:-900], r"Line \d{3} .* cut off"),
+        (LONG.encode("utf-16")[:-1], "Line 1,001 .* cut off"),
+        ("é".encode() + LONG.encode() + b"1,1,\xe9\n", "Line 1,002 .* UTF-8"),
+        ("a,a,y\n1,2,u\n", "more than one column named 'a'"),
+        ("\n\n", "is empty"),
+        ("<html><body>Sign in</body></html>", "web page"),
+    ],
+    ids=range(12),
+)
+def test_a_broken_file_is_refused_with_its_line(read, content, message):
+    with pytest.raises(InputError, match=message):
+        read(content)
+
+
+@pytest.mark.usefixtures("small_blocks")
+def test_rows_know_their_lines(read):
+    table = read("Title\n\na,y\n" + '1,"two\nlines"\n\n' * 200 + "oops,u\n")
+    assert table.frame.y[:200].eq("two\nlines").all()
+    assert table.locate(1).startswith("line 7 of ")
+    with pytest.raises(InputError, match=r"'oops' in line 604 of .*t\.csv"):
+        infer_schema(table.frame, Roles(label="y"), locate=table.locate)
+
+
+@pytest.mark.usefixtures("small_blocks")
+@pytest.mark.parametrize("delimiter", [",", ";"])
+def test_what_comes_late_in_a_file_is_read_alike_whole_and_streamed(read, tmp_path, delimiter):
+    frame = pd.DataFrame({"n": np.arange(900.0), "f": np.arange(900) / 8, "late": np.nan})
+    frame.loc[700, "n"], frame.loc[800:, "late"], frame.loc[600, "f"] = 0.25, 1.5, np.nan
+    text = frame.to_csv(index=False, sep=delimiter, float_format="%g", na_rep=" missing")
+    table = read(text.replace(".", ",") if delimiter == ";" else text)
+    assert_frame_equal(table.frame, frame)
+    batches = list(read_batches(tmp_path / "t.csv", schema=infer_schema(frame.fillna(0))))
+    assert len(batches) > 2
+    assert_frame_equal(pd.concat(batches), frame)
+
+
+def test_a_stream_names_the_line_of_a_stray_word_in_a_needed_column(read, tmp_path):
+    schema = infer_schema(read(LONG).frame, Roles(label="y"))
+    read(LONG.replace("500.5", "x"))
+    with pytest.raises(InputError, match="'x' in line 502 of"):
+        list(read_batches(tmp_path / "t.csv", schema=schema))
+    assert len(next(read_batches(tmp_path / "t.csv", schema=schema, needed=["b"]))) == 1000
+
+
+def test_ids_and_labels_keep_their_text(read):
+    frame = read("id,a,y\n007,None,None\n1e5,1,NA\nNA,2,01\n9,3,\n").frame
+    assert frame.id.tolist() == ["007", "1e5", "NA", "9"]
+    assert frame.y[:3].tolist() == ["None", "NA", "01"]
+    assert frame.isna().sum().tolist() == [0, 1, 1]
+    assert read("a,y\n1,-1\n2,\n").frame.y.astype(str)[0] == "-1"
+
+
+def test_the_jobs_own_missing_values(read):
+    frame = read("a,b,y\n-999.0,unk,unk\n1.5,2,u\n", missing=(-999, "unk")).frame
+    assert frame.isna().to_numpy().tolist() == [[True] * 3, [False] * 3]
+
+
+def test_data_that_holds_the_labels_name_is_not_a_header(read):
+    assert read("a,b\nn,y\ny,n\nn,y\n").frame.shape == (3, 2)
+
+
+def test_totals_are_skipped_only_if_they_add_up(read):
+    rows = "kind,a\npart,1\npart,2\npart,4\n"
+    assert len(read(rows + "total,5\n").frame) == 4
+    table = read(rows + "Total,7\n")
+    assert len(table.frame) == 3
+    assert "line 5 holds the totals" in table.notes[0]
+
+
+def test_edge_shapes(read):
+    assert read("a,b,y\n").frame.shape == (0, 3)
+    assert read("a b\n1\n\n2\n").frame.to_dict("list") == {"a b": [1, 2]}
+    assert list(read('"a","y"\n"1",5,"u"\n"2",6,"v"\n"3",7,"u"\n').frame.a) == [5, 6, 7]
+    assert list(read("0,1,2\n5,3,1\n").frame.columns) == ["0", "1", "2"]
+
+
+def test_limits(read):
+    member = gzip.compress(b"1,1\n" * 2_500_000)
+    with pytest.raises(InputError, match=r"limit is 8 GB.*max_gigabytes"):
+        read(gzip.compress(b"a,b\n") + member * 1000, "bomb.csv.gz")
+    with pytest.raises(InputError, match="longer than the limit"):
+        read(gzip.compress(b"1" * 10_000_000) * 10, "line.csv.gz")
+    with pytest.raises(InputError, match="limit is 100,000"):
+        read("a," * 200_000 + "y\n")
+    with pytest.raises(InputError, match="max_gigabytes"):
+        read(LONG, max_gigabytes=1e-6)
+
+
+@pytest.mark.parametrize(
+    "option", [{"decimal": ";"}, {"encoding": "klingon"}, {"delimiter": "::"}, {"header": -1}]
+)
+def test_a_wrong_option_is_named(option):
+    with pytest.raises(InputError, match=f"read.{next(iter(option))}"):
+        ReadOptions(**option)

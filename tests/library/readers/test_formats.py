@@ -1,0 +1,163 @@
+import io
+import zipfile
+from datetime import date
+from decimal import Decimal
+
+import numpy as np
+import openpyxl
+import pandas as pd
+import pytest
+from numpy.testing import assert_array_equal
+
+from fewshift.columns import Roles, infer_schema
+from fewshift.errors import InputError
+from fewshift.readers import combine, list_files, read_batches, read_table, write_table
+
+
+def workbook(**sheets):
+    book, data = openpyxl.Workbook(), io.BytesIO()
+    for title, rows in sheets.items():
+        sheet = book.create_sheet(title)
+        for row in rows:
+            sheet.append(row)
+        sheet["B4"].number_format = "000"
+    book.save(data)
+    return data.getvalue()
+
+
+def test_excel_as_people_lay_it_out(read):
+    rows = [["Scans"], [], [None, "id", "a", "y"], [None, 7, 1.234, 1], [], [None, "x", "2.5", "b"]]
+    table = read(workbook(notes=[["Read me"]], data=rows), "t.xlsx")
+    assert table.frame.to_dict("list") == {"id": ["007", "x"], "a": [1.234, 2.5], "y": ["1", "b"]}
+    assert table.locate(1).startswith("row 6 of")
+
+
+def test_two_tables_in_a_workbook_need_a_choice(read):
+    book = workbook(may=[["a", "y"], [1, 0]], june=[["a", "y"], [2, 0]])
+    with pytest.raises(InputError, match=r"'may', 'june'.*sheet"):
+        read(book, "t.xlsx")
+    assert read(book, "t.xlsx", sheet="June").frame.a[0] == 2
+    with pytest.raises(InputError, match="limit for a workbook"):
+        read(book, "t.xlsx", max_gigabytes=1e-6)
+
+
+def test_parquet_types_and_index(read):
+    frame = pd.DataFrame(
+        {
+            "id": pd.array([2**60 + 1, None, 3], "Int64"),
+            "money": [Decimal("1.234"), None, Decimal(2)],
+            "day": [date(2024, 1, 2), None, None],
+            "zone": pd.Categorical(["1", "2", "1"]),
+            "point": [{"x": 1}, {"x": 2}, {"x": 3}],
+            "y": ["0", "1", "0"],
+        },
+        index=[5, 9, 6],
+    )
+    table = read(frame.to_parquet(), "misnamed.csv")
+    assert table.frame.iloc[0].tolist() == [
+        2**60 + 1,
+        1.234,
+        pd.Timestamp("2024-01-02"),
+        "1",
+        1,
+        "0",
+    ]
+    with pytest.raises(InputError, match="max_gigabytes"):
+        read(frame.to_parquet(), "t.parquet", max_gigabytes=1e-8)
+
+
+@pytest.mark.parametrize("suffix", ["parquet", "xlsx", "jsonl", "jsonl.gz"])
+def test_a_file_that_is_cut_off_is_refused(read, tmp_path, suffix):
+    write_table(path := tmp_path / f"whole.{suffix}", pd.DataFrame({"a": range(500), "y": "u"}))
+    with pytest.raises(InputError, match="cut off"):
+        read(path.read_bytes()[:-7], f"t.{suffix}")
+
+
+def test_json_and_zip(read):
+    expected = {"a.b": [1, 2], "y": ["u", "v"]}
+    lines = ['{"a": {"b": 1}, "y": "u"}', '{"y": "v", "a": {"b": "2"}}']
+    assert read("\n\n".join(lines), "t.txt").frame.to_dict("list") == expected
+    assert read("[\n" + ",\n".join(lines) + "]", "t.json").frame.to_dict("list") == expected
+    with zipfile.ZipFile(data := io.BytesIO(), "w") as archive:
+        archive.writestr("t.csv", "a.b,y\n1,u\n2,v\n")
+    assert read(data.getvalue(), "t.zip").frame.to_dict("list") == expected
+
+
+@pytest.mark.usefixtures("small_blocks")
+def test_a_json_member_that_first_appears_late_is_in_every_batch(read, tmp_path):
+    frame = read('{"a": 1}\n' * 900 + '{"a": 2, "b": 1}\n{"a": 2, "b": 2}\n', "t.jsonl").frame
+    schema = infer_schema(frame)
+    parts = [schema.encode(f).values for f in read_batches(tmp_path / "t.jsonl", schema=schema)]
+    assert len(parts) > 1
+    assert_array_equal(np.vstack(parts), schema.encode(frame).values)
+
+
+def test_svmlight_stays_sparse_whatever_each_files_width(read, tmp_path):
+    wide = read("# made by hand\n+1 1:0.5 4:2\n-1 2:1 # second\n", "a.svm")
+    narrow = read("1:3\n-1\n", "b.svm")
+    assert wide.frame.y.tolist() == ["+1", "-1"]
+    schema = infer_schema(wide.frame, Roles(label="y"))
+    assert schema.encode(narrow.frame).values.toarray().tolist() == [[0, 3, 0, 0, 0], [0] * 5]
+    both = read_table(tmp_path, roles=Roles(label="y")).take([0, 2])
+    assert schema.encode(both.frame).values.toarray().tolist() == [
+        [0, 0.5, 0, 0, 2],
+        [0, 3, 0, 0, 0],
+    ]
+    with pytest.raises(InputError, match="Line 3 of"):
+        read("1 1:1\n1 1:1\n1 1:1 2:\n1 1:1\n", "c.svm")
+    with pytest.raises(InputError, match="limit is 100,000"):
+        read("1 999999999:1\n", "c.svm")
+
+
+def test_a_folder_is_read_in_natural_order_and_matched_by_name(tmp_path):
+    (tmp_path / "batch2.csv").write_text("a,b,y\n1,2,0\n")
+    (tmp_path / "batch10.csv").write_text(" B ;A\n4,5;3\n")
+    for name in (".hidden.csv", "~$open.xlsx", "batch11.csv.part", "notes.txt", "_SUCCESS"):
+        (tmp_path / name).write_text("not a table")
+    files = list_files(tmp_path)
+    assert [file.name for file in files] == ["batch2.csv", "batch10.csv"]
+    assert list_files(tmp_path / "batch*") == files
+    table = read_table(tmp_path)
+    assert table.frame.to_csv(index=False) == "a,b,y\n1,2.0,0\n3,4.5,\n"
+    assert table.digest == combine([read_table(file) for file in files]).digest
+    assert table.take([1]).locate(0) == f"line 2 of {files[1]}"
+    assert table.files_lacking(["a", "y"]) == {"y": [str(files[1])]}
+    with pytest.raises(InputError, match=r"Did you mean .*batch2\.csv"):
+        read_table(tmp_path / "batch2.cvs")
+    with pytest.raises(InputError, match="no table"):
+        read_table(tmp_path / "*.parquet")
+
+
+def test_output_appears_whole_or_not_at_all(tmp_path):
+    def batches():
+        yield pd.DataFrame({"a": [1]})
+        raise InputError("a bad row")
+
+    for suffix in ("csv", "parquet", "jsonl", "xlsx"):
+        (path := tmp_path / f"out.{suffix}").write_text("before")
+        with pytest.raises(InputError, match="a bad row"):
+            write_table(path, batches())
+        assert path.read_text() == "before"
+    assert len(list(tmp_path.iterdir())) == 4
+    with pytest.raises(InputError, match=r"\.csv"):
+        write_table(tmp_path / "out.doc", [])
+
+
+def test_text_stays_text_in_spreadsheets(tmp_path):
+    risky, plain = ["=1+1", "@SUM(A1)", "-2+3", "+f(1)"], ["-1", "<=50K", "+", "-ve", "007"]
+    frame = pd.DataFrame({"=name": risky + plain})
+    write_table(tmp_path / "t.csv", frame)
+    lines = (tmp_path / "t.csv").read_text().splitlines()
+    assert lines == ["'=name", *(f"'{text}" for text in risky), *plain]
+    assert read_table(tmp_path / "t.csv").frame.equals(frame)
+    write_table(tmp_path / "t.xlsx", frame)
+    cells = [cell for (cell,) in openpyxl.load_workbook(tmp_path / "t.xlsx").active.iter_rows()]
+    assert [(c.value, c.data_type) for c in cells] == [(t, "s") for t in ["=name", *risky, *plain]]
+
+
+def test_parquet_output_takes_a_type_that_widens(tmp_path):
+    batches = [{"id": [1], "a": [None], "b": [1]}, {"id": ["x"], "a": ["u"], "b": [0.5]}]
+    write_table(tmp_path / "t.parquet", map(pd.DataFrame, batches))
+    assert (
+        pd.read_parquet(tmp_path / "t.parquet").to_csv(index=False) == "id,a,b\n1,,1.0\nx,u,0.5\n"
+    )
