@@ -57,8 +57,8 @@ class ModelSection:
     contenders: list[Contender]
     floor: float
     precision_recall: Plot | None
-    calibration: str | None
-    confusion: Confusion | None
+    calibration: str
+    confusion: Confusion
     learning_curve: str | None
     maps: list[Plot]
 
@@ -66,11 +66,9 @@ class ModelSection:
 def model_section(outcome: Outcome) -> ModelSection:
     classes, metric = outcome.model.classes, METRIC_NAMES[outcome.metric.name]
     names = [class_name(classes, code) for code in range(len(classes))]
-    crossed, curve = outcome.cross_fitted, outcome.learning_curve
-    scored = crossed.target if outcome.rests_on == "target" else crossed.source
-    scored = getattr(outcome, "scored", scored)
+    scored, curve = outcome.scored, outcome.learning_curve
     positive = outcome.metric.positive
-    if positive is None and len(names) == 2 and scored:
+    if positive is None and len(names) == 2:
         positive = int(np.bincount(scored.truth, minlength=2).argmin())
     contenders = _contenders(outcome)
     lowest = min((c.estimate.low for c in contenders if c.estimate), default=0)
@@ -80,9 +78,9 @@ def model_section(outcome: Outcome) -> ModelSection:
         positive=None if positive is None else names[positive],
         contenders=contenders,
         floor=min(np.floor(lowest * 10) / 10, 0.9),
-        precision_recall=_precision_recall(scored, names, positive) if scored else None,
-        calibration=_calibration(scored, positive) if scored else None,
-        confusion=_confusion(scored, names) if scored else None,
+        precision_recall=_precision_recall(scored, names, positive),
+        calibration=_calibration(scored, positive),
+        confusion=_confusion(scored, names),
         learning_curve=_plots.learning_curve(curve.rows, curve.scores, metric) if curve else None,
         maps=_maps(outcome.map, names) if outcome.map else [],
     )

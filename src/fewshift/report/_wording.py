@@ -83,7 +83,7 @@ def _mix_sentence(diagnosis: "ShiftDiagnosis", classes: Sequence[Any]) -> str:
     if not diagnosis.class_mix_changed:
         if diagnosis.mix_is_reliable:
             return "The class mix shows no clear change."
-        return "The features changed too much to tell whether the class mix did."
+        return "The class mix cannot be estimated well enough to tell whether it changed."
     code = max(range(len(before)), key=lambda code: round(abs(after[code] - before[code]), 9))
     verb = "changed" if diagnosis.mix_is_reliable else "may have changed"
     return (

@@ -13,6 +13,7 @@ from fewshift.shift._tables import dense, generator, some_rows, some_rows_of_eac
 
 _MOST_ROWS = 2000
 _ROUNDS = 10
+_ROUGH_STEPS = 20
 _SINKHORN_STEPS = 20_000
 _LARGEST_EXPONENT = 200
 
@@ -91,7 +92,8 @@ def class_sparse_plan(
 ) -> NDArray:
     """The plan of POT's ``sinkhorn_lpl1_mm``, with warm starts and a check that it converged.
 
-    Each round replaces the concave class term by its tangent, and solves that by Sinkhorn.
+    Each round replaces the concave class term by its tangent, and solves that by Sinkhorn. Only
+    the last round's plan is kept, so the others are solved roughly.
     """
     import ot
 
@@ -99,20 +101,21 @@ def class_sparse_plan(
     tolerance = 1e-3 * np.linalg.norm(received)
     members = (classes == np.arange(classes.max() + 1)[:, None]).astype(float)
     penalty, scalings = np.zeros((len(members), len(received))), None
-    for _ in range(_ROUNDS if sparsity > 0 and len(members) > 1 else 1):
+    rough_rounds = _ROUNDS - 1 if sparsity > 0 and len(members) > 1 else 0
+    for steps in [*[_ROUGH_STEPS] * rough_rounds, _SINKHORN_STEPS]:
         # The cap keeps the kernel of a far outlier from underflowing to zero.
         exponent = np.minimum((cost + penalty[classes]) / entropy, _LARGEST_EXPONENT)
         plan, log = ot.sinkhorn(
-            mass, received, exponent, 1, numItermax=_SINKHORN_STEPS, stopThr=tolerance,
+            mass, received, exponent, 1, numItermax=steps, stopThr=tolerance,
             warmstart=scalings, log=True, warn=False,
         )  # fmt: skip
-        if not np.linalg.norm(plan.sum(axis=0) - received) <= 2 * tolerance:
-            raise InputError(
-                f"The transport plan did not converge at regularization={entropy!r}. Raise it."
-            )
         scalings = np.log(log["u"]), np.log(log["v"])
         penalty = sparsity * 0.5 / np.sqrt(members @ plan + 1e-3)
         penalty -= penalty.min(axis=0)
+    if not np.linalg.norm(plan.sum(axis=0) - received) <= 2 * tolerance:
+        raise InputError(
+            f"The transport plan did not converge at regularization={entropy!r}. Raise it."
+        )
     return plan
 
 

@@ -90,7 +90,7 @@ def difference(
     p, q = cumulative(ours), cumulative(theirs)
     return Difference(
         np.abs(p - q).max(axis=0) * ((our_known > 0) & (their_known > 0)),
-        _shares_differ(p, our_known, q, their_known, needed, least_effect).any(axis=0),
+        _shares_differ(p, our_known, q, their_known, needed, least_effect).max(axis=0),
         _shares_differ(ours[-1], n, theirs[-1], m, needed, least_effect),
     )
 

@@ -62,23 +62,23 @@ class MixEstimator:
         The guess ranks each table by itself. That undoes offsets and units, but also part of a new
         mix, so a change is reported only as far as the count on unranked values confirms it.
         """
+        mostly_counted = self.unknown < 0.1
         if not self.estimable:
             shares = self.rough(rng)
-            return Mix(
-                shares,
-                self._changed(shares, np.zeros_like(shares)).any(),
-                self.unknown < 0.1 or len(self.free) == 1,
-            )
+            changes = self._changed(shares, np.zeros_like(shares))
+            return Mix(shares, bool(changes.any()), mostly_counted)
         stable, sound = states == "stable", states != "broken"
         if stable.any() and stable.sum() >= sound.sum() / 2:
             shares, errors = self._count(stable, aligned=False)
             overall, sure = self.samples.separation(shares, stable, rng)
             if not (sure and overall >= _MOST_SEPARATION):
-                return Mix(shares, self._changed(shares, errors).any(), True)
+                return Mix(shares, bool(self._changed(shares, errors).any()), True)
         columns = sound if sound.any() else ~sound
-        plain, guess = (self._count(columns, aligned) for aligned in (False, True))
-        agreed = self._changed(*plain) * self._changed(*guess) > 0
-        return Mix(guess[0], agreed.any(), self.unknown < 0.1)
+        guess, errors = self._count(columns, aligned=True)
+        changes = self._changed(guess, errors)
+        if changes.any():
+            changes = changes * self._changed(*self._count(columns, aligned=False)) > 0
+        return Mix(guess, bool(changes.any()), mostly_counted)
 
     def _count(self, columns: NDArray, aligned: bool) -> tuple[NDArray, NDArray]:
         everything = self.samples.source.codes[:, columns]

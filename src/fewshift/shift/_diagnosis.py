@@ -61,7 +61,7 @@ def diagnose_shift(
         overall=overall,
         source_mix=tuple(estimator.before.tolist()) if labelled else (),
         target_mix=tuple(mix.shares.tolist()) if labelled else (),
-        class_mix_changed=bool(mix.changed),
+        class_mix_changed=mix.changed,
         mix_is_reliable=labelled and mix.reliable,
         source_rows=source.shape[0],
         target_rows=target.shape[0],

@@ -116,14 +116,16 @@ def _changes(found: Measurements, j: int, names: Sequence[str]) -> str:
 
 
 def _gaps(found: Measurements, j: int) -> str:
-    before, now = found.source_gaps[j], found.target_gaps[j]
-    return f"Missing in {now:.0%} of target rows, against {before:.0%} in the source."
+    return f"Missing {_in_rows(found.source_gaps[j], found.target_gaps[j])}"
 
 
 def _commonest(found: Measurements, j: int) -> str:
-    before, now = found.source_at_median[j], found.target_at_median[j]
-    value = _number(found.target_spread[1, j], 5)
-    return f"{value} in {now:.0%} of target rows, against {before:.0%} in the source."
+    shares = _in_rows(found.source_at_median[j], found.target_at_median[j])
+    return f"{_number(found.target_spread[1, j], 5)} {shares}"
+
+
+def _in_rows(before: float, now: float) -> str:
+    return f"in {now:z.0%} of target rows, against {before:z.0%} in the source."
 
 
 def _movement(found: Measurements, j: int) -> str:
@@ -132,7 +134,7 @@ def _movement(found: Measurements, j: int) -> str:
     values = np.r_[found.source_spread[:, j], found.target_spread[:, j]]
     if len(np.unique(values)) <= 3 or values[1] == values[4]:
         edge, before, now = found.widest_gap[:, j]
-        return f"Above {_number(edge, 5)} in {now:z.0%} of target rows, against {before:z.0%} in the source."
+        return f"Above {_number(edge, 5)} {_in_rows(before, now)}"
     # Values that are large but close together need more digits to look different.
     digits = 3 + int(np.log10(max(np.abs(values).max() / (np.ptp(values) or np.inf), 1)))
     low, median, high, new_low, new_median, new_high = (_number(v, digits) for v in values)

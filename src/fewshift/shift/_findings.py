@@ -57,7 +57,7 @@ class ShiftDiagnosis:
     """Counted on the labelled rows and estimated on the others."""
     class_mix_changed: bool
     mix_is_reliable: bool
-    """False when so many features changed that the estimated mix is only a guess."""
+    """False when the estimate is only a guess: most features changed, or labels are too few."""
     source_rows: int
     target_rows: int
 

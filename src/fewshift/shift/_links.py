@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy import linalg
 from scipy.special import ndtri
 
 _FALSE_ALARMS = 0.005
@@ -15,6 +16,7 @@ _WEAKEST_LINK = 0.3
 _KEPT_SHARE = 0.35
 _ROUNDS = 8
 _RIDGE = 2.0
+_MOST_WITNESSES = 1000
 
 
 @dataclass(frozen=True)
@@ -40,7 +42,7 @@ def unit_columns(values: NDArray, weights: NDArray) -> NDArray[np.float32]:
     return values / np.where(size > 1e-5, size, np.inf).astype(np.float32)
 
 
-def feature_links(source: NDArray, target: NDArray, suspect: NDArray) -> Links:
+def feature_links(source: NDArray, weights: NDArray, target: NDArray, suspect: NDArray) -> Links:
     """Predict every feature from the others, and compare how well that works in the two tables.
 
     The tables are ``unit_columns`` of ranks. A broken feature spoils the prediction of its
@@ -57,14 +59,17 @@ def feature_links(source: NDArray, target: NDArray, suspect: NDArray) -> Links:
             before[active] = after[active] = 0
             break
         ours, theirs = source[:, active], target[:, active]
-        our_guess, their_guess = _predictions(ours, theirs)
+        our_guess, their_guess = _predictions(ours, weights, theirs)
         before[active], after[active], failing = _judge(ours, our_guess, theirs, their_guess)
         if not failing.any():
             break
         candidates = active[failing]
         failed[candidates] = True
         blame = before[candidates] - after[candidates] + 0.2 * suspect[candidates]
-        lost[_unrelated(source, target, candidates[np.argsort(-blame)])] = True
+        candidates = candidates[np.argsort(-blame)]
+        proven = _witnessed(source, target, candidates, active[~failing])
+        lost[candidates[proven]] = True
+        lost[_unrelated(source, target, np.r_[candidates[proven], candidates[~proven]])] = True
     estranged = _estranged(source, lost, failed & ~lost & (before < _WEAKEST_LINK), suspect)
     lost[list(estranged)] = False
     return Links(before, after, lost, estranged)
@@ -90,7 +95,13 @@ def class_links(
     )  # fmt: skip
 
 
-def _predictions(source: NDArray, target: NDArray) -> tuple[NDArray, NDArray]:
+def ridge_inverse(gram: NDArray, ridge: float) -> NDArray:
+    """(G + λI)⁻¹ in G's precision, overwriting G."""
+    gram[np.diag_indices_from(gram)] += ridge
+    return linalg.inv(gram, overwrite_a=True, check_finite=False, assume_a="pos")
+
+
+def _predictions(source: NDArray, weights: NDArray, target: NDArray) -> tuple[NDArray, NDArray]:
     """Ridge predictions of each column from all others; a source row is left out of its own fit.
 
     With P = (ZᵀZ + λI)⁻¹, the residuals of all d regressions are ZP / diag(P), and Sherman and
@@ -99,13 +110,15 @@ def _predictions(source: NDArray, target: NDArray) -> tuple[NDArray, NDArray]:
     n, d = source.shape
     ridge = _RIDGE * (1 + d / n)
     if d <= n:
-        precision = np.linalg.inv(source.T @ source + ridge * np.eye(d, dtype=source.dtype))
+        precision = ridge_inverse(source.T @ source, ridge)
         ours, theirs, diagonal = source @ precision, target @ precision, precision.diagonal()
     else:
-        ours = np.linalg.inv(source @ source.T + ridge * np.eye(n, dtype=source.dtype)) @ source
+        ours = ridge_inverse(source @ source.T, ridge) @ source
         theirs = (target - target @ source.T @ ours) / ridge
         diagonal = (1 - np.einsum("ij,ij->j", source, ours)) / ridge
-    slack = 1 - np.einsum("ij,ij->i", source, ours)[:, None]
+    # A row's part in the mean must go too, or the other rows of a wide table give it away.
+    leverage = np.einsum("ij,ij->i", source, ours) + (weights / weights.sum()).astype(source.dtype)
+    slack = np.maximum(1 - leverage, 1e-6)[:, None]
     return source - ours / (slack * diagonal + ours**2), target - theirs / diagonal
 
 
@@ -118,7 +131,9 @@ def _judge(
     if not linked.any():
         return before, after, linked
     drop = np.arctanh(before.clip(-0.99, 0.99)) - np.arctanh(after.clip(-0.99, 0.99))
-    sure = drop > -ndtri(_FALSE_ALARMS / len(before)) * np.sqrt(our_variance + their_variance)
+    # Source rows help to predict each other, which up to doubles the variance of a weak link.
+    error = np.sqrt((1 + (1 - before**2) ** 2) * our_variance + their_variance)
+    sure = drop > -ndtri(_FALSE_ALARMS / len(before)) * error
     return before, after, linked & sure & (after < _KEPT_SHARE * before)
 
 
@@ -136,6 +151,16 @@ def _correlation(values: NDArray, guess: NDArray) -> tuple[NDArray, NDArray]:
     return correlation, 1.1 / np.maximum(np.minimum(1.8 * carrying, len(values)) - 3, 1e-3)
 
 
+def _witnessed(source: NDArray, target: NDArray, candidates: NDArray, sound: NDArray) -> NDArray:
+    """Which candidates lost their ties to several sound features, so need no second look."""
+    sound = sound[:: len(sound) // _MOST_WITNESSES + 1]
+    before = source[:, candidates].T @ source[:, sound]
+    after = target[:, candidates].T @ target[:, sound]
+    before *= np.abs(before) >= max(_WEAKEST_LINK, 4 / np.sqrt(len(source)))
+    kept, whole = (before * after).sum(axis=1), (before**2).sum(axis=1)
+    return (np.count_nonzero(before, axis=1) >= 3) & (kept < _KEPT_SHARE * whole)
+
+
 def _unrelated(source: NDArray, target: NDArray, candidates: NDArray) -> NDArray:
     """The candidates whose failure is not explained by a lost tie to one taken before them."""
     ours, theirs = source[:, candidates], target[:, candidates]
@@ -151,7 +176,7 @@ def _estranged(
     source: NDArray, lost: NDArray, orphaned: NDArray, suspect: NDArray
 ) -> dict[int, int]:
     """Pair a lost feature with its only close partner, if that has no other to vouch for it."""
-    pairs = {}
+    pairs: dict[int, int] = {}
     for orphan in np.flatnonzero(orphaned).tolist():
         closeness = np.abs(source[:, orphan] @ source) * lost
         blamed = int(closeness.argmax())

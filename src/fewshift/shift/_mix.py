@@ -5,6 +5,8 @@ from numpy.typing import NDArray
 from scipy.optimize import nnls
 from scipy.special import softmax
 
+from fewshift.shift._links import ridge_inverse
+
 _ROUNDS = 8
 _SHARPNESS = 12.0
 
@@ -77,12 +79,13 @@ def _class_scores(source: NDArray, classes: NDArray, target: NDArray) -> tuple[N
     scale = np.sqrt(1 / (len(counts) * counts[classes]))[:, None]
     mean = (scale**2 * source).sum(axis=0)
     rows, wanted = (source - mean) * scale, (np.eye(len(counts))[classes] - 1 / len(counts)) * scale
+    rows = rows.astype(np.float32)
     n, d = rows.shape
     ridge = (0.02 + d / n) * max((rows**2).sum() / d, 1e-12)
     if d <= n:
-        solved = np.linalg.solve(rows.T @ rows + ridge * np.eye(d), rows.T).T
+        solved = rows @ ridge_inverse(rows.T @ rows, ridge)
     else:
-        solved = np.linalg.solve(rows @ rows.T + ridge * np.eye(n), rows)
+        solved = ridge_inverse(rows @ rows.T, ridge) @ rows
     coefficients = solved.T @ wanted
     leverage = np.minimum(np.einsum("ij,ij->i", rows, solved)[:, None] + scale**2, 0.99)
     held_out = wanted - (wanted - rows @ coefficients) / (1 - leverage)

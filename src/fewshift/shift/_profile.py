@@ -60,7 +60,7 @@ class Profile:
     def compare(self, batch: Any) -> Departure:
         """Find the columns of a batch that differ surely, and by about 0.75 deviations or more.
 
-        At most about one in 500 batches like the profiled rows raises a false alarm, at any size or
+        About one in 500 batches like the profiled rows raises a false alarm, at any size or
         width. Fewer than 20 rows never do.
         """
         values = sample_values(batch, most_rows=500, most_cells=500_000)

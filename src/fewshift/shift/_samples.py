@@ -90,6 +90,7 @@ class Samples:
         our_ranks, their_ranks = mid_ranks(ours.codes, before), mid_ranks(theirs.codes, after)
         links = feature_links(
             unit_columns(our_ranks, weights),
+            weights,
             unit_columns(their_ranks, np.ones(len(their_ranks))),
             change.values_differ,
         )

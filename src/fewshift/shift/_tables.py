@@ -1,6 +1,6 @@
 """Checking the two tables, and taking dense samples of them."""
 
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,7 +11,7 @@ from sklearn.utils.validation import validate_data
 
 from fewshift.errors import InputError
 
-Matrix = NDArray | sparse.csr_array | sparse.csr_matrix
+Matrix: TypeAlias = NDArray | sparse.csr_array | sparse.csr_matrix
 
 
 def checked_target(estimator: BaseEstimator, X_target: Any, **options: Any) -> Any:

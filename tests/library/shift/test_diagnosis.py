@@ -9,6 +9,7 @@ from hypothesis.extra.numpy import arrays
 from numpy.testing import assert_allclose
 from scipy import sparse
 from sklearn.datasets import load_digits
+from sklearn.linear_model import Ridge
 
 from fewshift import TransportFeatureSelector
 from fewshift.errors import InputError
@@ -162,11 +163,17 @@ def test_the_scores_are_the_selectors(halves):
 @pytest.mark.parametrize("width", [4, 12])
 def test_link_predictions_equal_refitted_regressions(width):
     source, target = np.random.default_rng(0).normal(size=(2, 8, width))
-    ours, theirs = _predictions(source, target)
-    penalty = 2 * (1 + width / 8) * np.eye(width - 1)
+    source -= source.mean(axis=0)
+    ours, theirs = _predictions(source, np.ones(8), target)
     for rows, table, guess in ((source[1:], source, ours), (source, target, theirs)):
-        slopes = np.linalg.solve(rows[:, 1:].T @ rows[:, 1:] + penalty, rows[:, 1:].T @ rows[:, 0])
-        assert guess[0, 0] == pytest.approx(table[0, 1:] @ slopes)
+        model = Ridge(2 * (1 + width / 8)).fit(rows[:, 1:], rows[:, 0])
+        assert guess[0, 0] == pytest.approx(model.predict(table[:1, 1:])[0])
+
+
+def test_few_rows_of_unrelated_columns_break_nothing():
+    for seed in range(30):
+        source, target = np.random.default_rng(seed).normal(size=(2, 300, 60))
+        assert not diagnose(source[:25], None, target).mask("broken").any()
 
 
 def test_switzerlands_cholesterol_is_broken(shared_data):
