@@ -1,7 +1,6 @@
 """Fitting a plan's units of work side by side, each as a Prefect task."""
 
 import logging
-import os
 
 from prefect.futures import PrefectFuture
 from prefect.task_runners import ThreadPoolTaskRunner
@@ -9,6 +8,7 @@ from prefect.utilities.annotations import quote
 
 from fewshift.columns import counted
 from fewshift.selection import Plan, Unit, UnitResult, fit_unit
+from fewshift_flows.cluster import cores, require_dask
 from fewshift_flows.stage import as_task
 
 _log = logging.getLogger("fewshift")
@@ -23,14 +23,15 @@ _fit_task = as_task(_fit, "fit", task_run_name="fit {title}")
 
 def fit_units(plan: Plan, dask: str | None) -> list[UnitResult]:
     _log.info("Fitting %s", counted(len(plan.recipes), "recipe"))
+    if dask:
+        require_dask()
+        from fewshift_flows.cluster.fitting import fit_on_dask
+
+        return fit_on_dask(plan, dask)
     runner: ThreadPoolTaskRunner
-    with ThreadPoolTaskRunner(max_workers=_cores()) as runner:
+    with ThreadPoolTaskRunner(max_workers=cores()) as runner:
         futures: list[PrefectFuture] = [
             runner.submit(_fit_task, {"plan": quote(plan), "unit": quote(unit), "title": unit.name})
             for unit in plan.units
         ]
         return [future.result() for future in futures]
-
-
-def _cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

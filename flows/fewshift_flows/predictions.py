@@ -22,15 +22,18 @@ class Scoring:
     remarks: Remarks | None = None
 
     def batches(self, location: str) -> Iterator[pd.DataFrame]:
+        return map(self.score, self.read(location))
+
+    def read(self, location: str) -> Iterator[pd.DataFrame]:
         model, roles = self.package.contender.model, self.package.roles
-        for rows in read_batches(
-            location, self.options, roles, model.schema, model.needed, self.notes
-        ):
-            answers = answer(model, rows)
-            self.remarks = self.remarks + answers.remarks if self.remarks else answers.remarks
-            if (name := match_column(rows, roles.id)) is not None:
-                answers.table.insert(0, name, rows[name])
-            yield answers.table
+        return read_batches(location, self.options, roles, model.schema, model.needed, self.notes)
+
+    def score(self, rows: pd.DataFrame) -> pd.DataFrame:
+        answers = answer(self.package.contender.model, rows)
+        self.remarks = self.remarks + answers.remarks if self.remarks else answers.remarks
+        if (name := match_column(rows, self.package.roles.id)) is not None:
+            answers.table.insert(0, name, rows[name])
+        return answers.table
 
     @property
     def warnings(self) -> list[str]:

@@ -11,13 +11,18 @@ from fewshift_flows.job import Job
 from fewshift_flows.night import why_not_retrain
 from fewshift_flows.summary import Trained
 from fewshift_flows.tracking import tracked
+from fewshift_flows.work_pools import arrive
 from fewshift_flows.workspace import Workspace
 
 
 @flow(name="fewshift", persist_result=False)
-def retrain(job: dict[str, Any], workspace: str, force: bool = False) -> dict[str, Any]:
+def retrain(
+    job: dict[str, Any], workspace: str, force: bool = False, deployed: dict[str, str] | None = None
+) -> dict[str, Any]:
     """Train a job's model on today's data, register it, and promote it if it is surely better."""
     settings, folder = Job.model_validate(job), Workspace(Path(workspace))
+    if deployed is not None:
+        settings, folder = arrive(settings, folder, deployed)
     with tracked(settings, folder, settings.contract_path(folder)) as context:
         tables = stages.ingest(context)
         tables = stages.validate(context, tables)

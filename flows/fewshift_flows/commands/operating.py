@@ -19,13 +19,19 @@ _PORT = click.IntRange(0, 65535)
 @click.argument(
     "job_files", nargs=-1, required=True, type=click.Path(path_type=Path), metavar="JOB.yaml..."
 )
+@click.option("--work-pool", metavar="NAME", help="Deploy to this Prefect work pool, and exit.")
 @workspace_option
-def schedule(job_files: tuple[Path, ...]) -> None:
+def schedule(job_files: tuple[Path, ...], work_pool: str | None) -> None:
     """Run jobs on their schedules, until stopped."""
     from fewshift_flows.job_file import load_job
     from fewshift_flows.scheduling import serve_schedules
+    from fewshift_flows.work_pools import deploy
 
-    serve_schedules([load_job(path, {}) for path in job_files], current_workspace())
+    jobs = [load_job(path, {}) for path in job_files]
+    if work_pool is None:
+        serve_schedules(jobs, current_workspace())
+    else:
+        deploy(jobs, current_workspace(), work_pool)
 
 
 @click.command()

@@ -37,6 +37,7 @@ def predict(model: str, file: str, out: Path, read: dict[str, Any], dask: str | 
     """Score a file, by default with the champion."""
     from fewshift.readers import list_files
     from fewshift.registry import CHAMPION, load_version, open_store, resolve
+    from fewshift_flows.cluster.scoring import write_predictions_on_dask
     from fewshift_flows.job_file import read_options
     from fewshift_flows.predictions import write_predictions
 
@@ -46,7 +47,11 @@ def predict(model: str, file: str, out: Path, read: dict[str, Any], dask: str | 
     store = open_store(current_workspace().root)
     version = resolve(store, name, CHAMPION if wanted is None else wanted)
     package = load_version(store, name, version)
-    rows, warnings = write_predictions(package, file, read_options(package.options, read), out)
+    options = read_options(package.options, read)
+    if dask:
+        rows, warnings = write_predictions_on_dask(package, file, options, out, dask)
+    else:
+        rows, warnings = write_predictions(package, file, options, out)
     _report(name, version, rows, out, warnings, f"Version {version} of {name} scored {rows:,} rows")
 
 

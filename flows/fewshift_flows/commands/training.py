@@ -67,11 +67,14 @@ def init(**flags: Any) -> None:
 def train(job_file: Path | None, force: bool, **flags: Any) -> None:
     """Run the retraining flow once. A flag overrides its key in the job file."""
     from fewshift.readers import list_files
+    from fewshift_flows.cluster import require_dask
     from fewshift_flows.job_file import load_job
     from fewshift_flows.run_text import show_run
     from fewshift_flows.running import trainer
 
     workspace, job = current_workspace(), load_job(job_file, flags)
+    if job.dask:
+        require_dask()
     # A mistyped path needs no server. A job file's paths are left to the run, which reports them.
     for key in ("source", "target", "labels"):
         if flags[key]:
