@@ -104,7 +104,14 @@ def plot(panels: dict[str, pd.DataFrame], path: Path) -> None:
             for method, values in table.loc[family, list(SHARES)].iterrows():
                 axes.plot(list(SHARES), values, "o-", label=method)
             axes.set(title=family, xlabel="features kept", ylabel=label)
-            axes.legend(frameon=False)
+            if family == "SURF":
+                axes.legend(
+                    frameon=False,
+                    ncols=4,
+                    loc="lower center",
+                    bbox_to_anchor=(0.5, 1.08),
+                    columnspacing=0.8,
+                )
     figure.savefig(path, dpi=110)
 
 

@@ -12,6 +12,8 @@ from fewshift.shift._links import Links
 
 _NEARLY_ALL = 0.95
 _CLEARLY_FEWER = 0.75
+_BROAD_SHIFT = 0.25
+_LARGE_FALL = 0.7
 
 
 @dataclass(frozen=True)
@@ -37,8 +39,13 @@ class Measurements:
 
 
 def states(found: Measurements) -> NDArray[np.str_]:
-    broken = _emptied(found) | _stuck(found) | found.links.lost | found.class_links.lost
     moved = found.change.values_differ | found.change.gaps_differ
+    broken = _emptied(found) | _stuck(found)
+    # A broad shift is a new population, in which a loose tie may really be gone.
+    least_fall = _LARGE_FALL if moved.mean() > _BROAD_SHIFT else 0
+    for links in (found.links, found.class_links):
+        broken |= links.lost & (links.source - links.target >= least_fall)
+        moved |= links.lost
     moved[list(found.links.estranged)] = True
     return np.where(broken, "broken", np.where(moved, "moved", "stable"))
 
@@ -109,6 +116,8 @@ def _changes(found: Measurements, j: int, names: Sequence[str]) -> str:
         sentences.append(_movement(found, j))
     if found.change.gaps_differ[j]:
         sentences.append(_gaps(found, j))
+    if found.links.lost[j] or found.class_links.lost[j]:
+        sentences.append(_lost_link(found, j))
     if j in found.links.estranged:
         partner = names[found.links.estranged[j]]
         sentences.append(f"No longer goes with {partner}; one of the two may be broken.")

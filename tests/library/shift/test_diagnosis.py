@@ -125,6 +125,16 @@ def test_neither_of_two_features_that_lost_only_each_other_is_dropped():
     assert "x1; one of the two" in found.features[0].evidence
 
 
+def test_a_loose_tie_lost_amid_a_broad_shift_is_no_fault(correlated):
+    source, target = correlated(1000, 12), correlated(1000, 12, seed=1)
+    source[:, 0] += np.random.default_rng(2).normal(size=1000) * 1.3
+    target[:, 0] = np.roll(source[:, 0], 1)
+    assert diagnose(source, None, target).features[0].state == "broken"
+    target[:, 6:] += 2
+    loose = diagnose(source, None, target).features[0]
+    assert loose.state == "moved" and "No longer goes with" in loose.evidence
+
+
 def test_many_small_changes_add_up_to_a_shift():
     source, target = np.random.default_rng(0).normal(size=(2, 300, 200))
     found = diagnose(source, None, target + 0.1)
