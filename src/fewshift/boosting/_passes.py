@@ -1,11 +1,18 @@
 """Kernels that pass over every training row: to find its copies, and once or twice a round."""
 
+import math
+
 import numpy as np
 from numpy import float32 as f32
 from numpy import uint64 as u64
 from numpy.typing import NDArray
 
 from fewshift.boosting._vector import exp, kernel, project, sincos
+
+_LARGEST_EDGE = 0.96
+_LARGEST_STEP = 8.0
+# Added, over the number of rows, to a learner's variance: steps are timid while rows are few.
+_DAMPING_ROWS = 200
 
 
 @kernel()
@@ -62,6 +69,31 @@ def evaluate(
             bend_hh += c * h * h
         sums[t, 0], sums[t, 1], sums[t, 2] = slope, edge, bend
         sums[t, 3], sums[t, 4] = bend_h, bend_hh
+
+
+@kernel()
+def choose_step(
+    sums: NDArray, mass: float, rows: int, logistic: bool, rate: float
+) -> tuple[float, float]:
+    """The learner's weight α and the intercept's change, from the sums of ``evaluate``."""
+    slope = edge = bend = bend_h = bend_hh = 0.0
+    for t in range(len(sums)):
+        slope, edge, bend = slope + sums[t, 0], edge + sums[t, 1], bend + sums[t, 2]
+        bend_h, bend_hh = bend_h + sums[t, 3], bend_hh + sums[t, 4]
+    if not logistic:
+        # atanh(Σwyh / Σw) = ½ ln[(Σw + Σwyh) / (Σw − Σwyh)]
+        return rate * math.atanh(_within(edge / mass, _LARGEST_EDGE)), 0.0
+    # A damped Newton step in both, so that a learner's mean does not count against it.
+    bend = max(bend, 1e-30)
+    mean = bend_h / bend
+    variance = max(bend_hh / bend - mean * mean, 0.0) + _DAMPING_ROWS / rows
+    step = rate * _within((edge - mean * slope) / (bend * variance), _LARGEST_STEP)
+    return step, rate * _within(slope / bend, 1.0) - step * mean
+
+
+@kernel(inner=True)
+def _within(value: float, limit: float) -> float:
+    return min(max(value, -limit), limit)
 
 
 @kernel(reorder=True)

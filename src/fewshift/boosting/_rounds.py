@@ -8,16 +8,13 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from fewshift.boosting._passes import advance, draw, evaluate
+from fewshift.boosting._passes import advance, choose_step, draw, evaluate
 from fewshift.boosting._rows import TrainingRows
 from fewshift.boosting._tiles import Layout, Threads, aligned_zeros, empty_tiles, lay_out
 from fewshift.boosting._waves import draw_frequencies
 
-_LARGEST_EDGE = 0.96
-_LARGEST_STEP = 8.0
 _SMALLEST_SHARE = 1e-12
-# Added, over the number of rows, to a learner's variance: steps are timid while rows are few.
-_DAMPING_ROWS = 200
+
 
 # Takes the problem, each feature's reach, then frequencies, phases and shares to fit.
 FitLearner = Callable[[tuple, NDArray, NDArray, NDArray, NDArray], None]
@@ -110,7 +107,7 @@ def _boost_class(
                 draw(problem, mass, rng.random(), sample)
             plan.fit_learner(sample or problem, reaches[done - 1], *learner)
         threads.over_tiles(evaluate, tiles, problem, *learner, output, sums)
-        step, shift = _step(sums, mass, len(training), plan)
+        step, shift = choose_step(sums, mass, len(training), plan.logistic, plan.learning_rate)
         steps[done - 1], shifts[done - 1] = step, shift
         mass = advance(problem, state, step, shift, output)
         if not len(held_out):
@@ -127,24 +124,6 @@ def _boost_class(
     return Ensemble(
         intercept + shifts[:kept].sum(), steps[:kept], frequencies, phases, shares[:kept]
     )
-
-
-def _step(sums: NDArray, mass: float, rows: int, plan: Plan) -> tuple[float, float]:
-    """The learner's weight α and the intercept's change, from the sums of ``evaluate``."""
-    slope, edge, bend, bend_h, bend_hh = sums.sum(axis=0).tolist()
-    if not plan.logistic:
-        # atanh(Σwyh / Σw) = ½ ln[(Σw + Σwyh) / (Σw − Σwyh)]
-        return plan.learning_rate * math.atanh(_within(edge / mass, _LARGEST_EDGE)), 0.0
-    # A damped Newton step in both, so that a learner's mean does not count against it.
-    bend = max(bend, 1e-30)
-    mean = bend_h / bend
-    variance = max(bend_hh / bend - mean * mean, 0) + _DAMPING_ROWS / rows
-    step = plan.learning_rate * _within((edge - mean * slope) / (bend * variance), _LARGEST_STEP)
-    return step, plan.learning_rate * _within(slope / bend, 1.0) - step * mean
-
-
-def _within(value: float, limit: float) -> float:
-    return min(max(value, -limit), limit)
 
 
 def _held_out(rows: TrainingRows, fraction: float, rng: np.random.Generator) -> NDArray:

@@ -30,10 +30,10 @@ class Threads:
 
         Kernels write one result a tile, so the way that tiles are shared out changes nothing.
         """
-        count = min(self.count, tiles.size // _THREAD_VALUES + 1)
-        if count == 1:
+        if self.count == 1 or tiles.size < _THREAD_VALUES:
             kernel(*arguments, 0, len(tiles))
             return
+        count = min(self.count, tiles.size // _THREAD_VALUES + 1)
         mine, *others = pairwise(len(tiles) * part // count for part in range(count + 1))
         running = [self.pool.submit(kernel, *arguments, *span) for span in others]
         kernel(*arguments, *mine)

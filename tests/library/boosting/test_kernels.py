@@ -9,7 +9,7 @@ from scipy.optimize import minimize
 from scipy.special import expit, softmax
 
 from fewshift.boosting._learners import cosine_loss, fit_cosine, fit_landmark, landmark_loss
-from fewshift.boosting._passes import advance, draw, evaluate
+from fewshift.boosting._passes import advance, choose_step, draw, evaluate
 from fewshift.boosting._vector import EXP_LIMIT, exp, sincos
 
 TILES, WIDTH = 3, 64
@@ -146,6 +146,13 @@ def test_evaluate(features):
     slope, bend = weight * residual, weight * abs(residual) * (2 - abs(residual))
     assert_allclose(output.ravel(), h, atol=1e-5)
     assert_allclose(sums.sum(0), [slope.sum(), slope @ h, bend.sum(), bend @ h, bend @ h**2], 1e-4)
+
+
+def test_the_log_loss_step_is_newtons_in_the_weight_and_the_intercept():
+    slope, edge, bend, bend_h, bend_hh = totals = np.array([0.05, 0.2, 0.9, 0.3, 0.5])
+    step = choose_step(np.outer([0.25, 0.75], totals), 1.0, 10**12, True, 1.0)
+    assert_allclose(step, np.linalg.solve([[bend_hh, bend_h], [bend_h, bend]], [edge, slope]))
+    assert 0 < choose_step(totals[None], 1.0, 50, True, 1.0)[0] < step[0] / 2
 
 
 @either_loss
