@@ -39,9 +39,7 @@ def mask(flags: pa.Array) -> np.ndarray:
     return flags.fill_null(False).to_numpy(zero_copy_only=False)
 
 
-def parse_numbers(
-    series: pd.Series, decimal: str | None = ".", thousands: str | None = None
-) -> tuple[np.ndarray, np.ndarray]:
+def parse_numbers(series: pd.Series, decimal: str | None = ".") -> tuple[np.ndarray, np.ndarray]:
     """A float64 for each row, NaN for gaps, and a mask of the rows that are not numbers.
 
     With ``decimal=None`` each cell must settle the mark by itself, as 1,5 does and 1,500 does not.
@@ -57,10 +55,10 @@ def parse_numbers(
         if typed.any():  # real numbers among text are not subject to its decimal mark
             numbers = np.empty(len(cells))
             numbers[typed] = cells[typed].astype(np.float64)
-            numbers[~typed], fine[~typed] = parse_numbers(series[~typed], decimal, thousands)
+            numbers[~typed], fine[~typed] = parse_numbers(series[~typed], decimal)
             return numbers, fine
     text = as_text(series)
-    numbers = text_numbers(text, decimal or ".", thousands)
+    numbers = text_numbers(text, decimal or ".")
     wrong = np.isnan(numbers) & mask(text.is_valid())
     if decimal is None and pc.any(pc.match_substring(text, ",")).as_py():
         commas = mask(pc.match_substring(text, ","))
@@ -71,9 +69,9 @@ def parse_numbers(
     return numbers, wrong
 
 
-def text_numbers(text: pa.Array, decimal: str = ".", thousands: str | None = None) -> np.ndarray:
+def text_numbers(text: pa.Array, decimal: str = ".") -> np.ndarray:
     """Trimmed text as float64, NaN where it is not a number with this decimal mark."""
-    if decimal == "." and thousands != ".":
+    if decimal == ".":
         try:
             return pc.cast(text, pa.float64()).to_numpy(zero_copy_only=False)
         except pa.ArrowInvalid:
@@ -81,7 +79,7 @@ def text_numbers(text: pa.Array, decimal: str = ".", thousands: str | None = Non
     percent = np.zeros(len(text), bool)
     if pc.any(pc.match_substring_regex(text, r"[^0-9.,eE+-]|-$")).as_py():
         text, percent = _undecorated(text)
-    marks = (thousands or ("," if decimal == "." else ".")) + _SPACES
+    marks = ("," if decimal == "." else ".") + _SPACES
     # Groups of two before the last are the Indian lakh and crore.
     grouped = rf"^[+-]?[1-9][0-9]{{0,2}}(([{marks}][0-9]{{3}})*|(,[0-9]{{2}})+)[{marks}][0-9]{{3}}"
     is_grouped = pc.match_substring_regex(text, rf"{grouped}([{decimal}][0-9]*)?$")

@@ -154,6 +154,10 @@ def _decoder(head: bytes, request: Request) -> Any:
         name = "utf-16-be" if even > odd else "utf-16-le"
     if name is None or head.startswith(codecs.BOM_UTF8):
         return False
+    # A job's files need not all be alike, and other encodings are never valid UTF-8 for long.
+    text = head.decode(errors="replace")[:-1]
+    if not text.isascii() and "\ufffd" not in text and "\0" not in text:
+        return False
     return codecs.getincrementaldecoder(name)()
 
 

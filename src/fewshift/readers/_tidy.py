@@ -51,6 +51,7 @@ class Tidier:
         self.ignored = set(map(name_key, request.roles.ignore))
         self.decimals: dict[str, str] = {}
         self.orders: dict[str, str] = {}
+        self.mark = request.options.decimal_mark
         self.has_commas = False
         self.indices: set[str] | None = None
         self.missing = pa.array(["", *request.options.missing])
@@ -177,9 +178,9 @@ class Tidier:
         return done | self._numbers(numeric, chunk, locate) | self._dates(dated, locate)
 
     def _numbers(self, columns: dict[str, pd.Series], chunk: Chunk, locate: Locate) -> dict:
-        options, torn = self.request.options, {}
+        given, torn = self._given_mark(columns), {}
         for name, cells in columns.items():
-            if options.decimal_mark is None and name not in self.decimals:
+            if given is None and name not in self.decimals:
                 points, commas, either = decimal_votes(as_text(cells))
                 if points != commas:
                     self.decimals[name] = "." if points > commas else ","
@@ -187,18 +188,30 @@ class Tidier:
                     torn[name] = int(either.argmax())
         done = {}
         for name, cells in columns.items():
-            mark = options.decimal_mark or self.decimals.get(name)
+            mark = given or self.decimals.get(name)
             if name in torn:
                 mark = self._settle(name, cells.iloc[torn[name]], locate(torn[name]), chunk)
                 if mark is None:
                     continue
-            numbers, wrong = parse_numbers(cells, mark or ".", options.thousands)
+            numbers, wrong = parse_numbers(cells, mark or ".")
             if mark and cells[~wrong].str.contains(",", regex=False).any():
                 self.has_commas, self.decimals[name] = True, mark
             # A stray word stays as it is, for the schema or the contract to report.
             mixed = pd.Series(numbers).astype(object).mask(wrong, cells) if wrong.any() else None
             done[name] = pd.Series(numbers) if mixed is None else mixed
         return done
+
+    def _given_mark(self, columns: dict[str, pd.Series]) -> str | None:
+        """The job's decimal mark, unless this one of its files plainly has the other."""
+        if self.mark and columns and not self.decimals:
+            text = as_text(pd.concat([cells[:5_000] for cells in columns.values()]))
+            points, commas, either = decimal_votes(text)
+            own, other = (points, commas) if self.mark == "." else (commas, points)
+            if not own and other > pc.match_substring(text.filter(either), self.mark).true_count:
+                self.mark = "," if self.mark == "." else "."
+                self.decimals = dict.fromkeys(columns, self.mark)
+                self.request.note(f"its decimal mark is {self.mark!r}, whatever `read:` says.")
+        return self.mark
 
     def _settle(self, name: str, value: str, where: str, chunk: Chunk) -> str | None:
         """The decimal mark of a column like 1,234, which its own cells leave open."""

@@ -171,3 +171,9 @@ def test_limits(read):
 def test_a_wrong_option_is_named(option):
     with pytest.raises(InputError, match=f"read.{next(iter(option))}"):
         ReadOptions(**option)
+
+
+def test_the_jobs_keys_do_not_garble_a_file_that_is_plainly_written_otherwise(read):
+    table = read("a,b,y\n1.234,0.5,Привет\n2.345,1.5,u\n", decimal=",", encoding="windows-1251")
+    assert table.frame.iloc[0].tolist() == [1.234, 0.5, "Привет"]
+    assert "decimal mark is '.'" in table.notes[0]
