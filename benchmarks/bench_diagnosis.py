@@ -103,13 +103,13 @@ def real_shift(first_seed: int) -> pd.DataFrame:
         )
         classes, y = np.unique(split.y_source, return_inverse=True)
         found = diagnosed(source, y, target)
-        broken = found.mask("broken")
+        broken, truth = found.mask("broken"), split.y_test.to_numpy()
+        mix = np.array([np.mean(split.y_target == label) for label in classes])
         source, test = _standardised(source, source), _standardised(test, target)
         accuracy = []
         for kept in (np.ones_like(broken), ~broken) if broken.any() else ():
             model = LogisticRegression(C=0.1, class_weight="balanced", max_iter=1000)
             called = classes[model.fit(source[:, kept], y).predict(test[:, kept])]
-            truth = split.y_test.to_numpy()
             accuracy.append(np.mean([np.mean(called[truth == c] == c) for c in np.unique(truth)]))
         rows.append(
             {
@@ -117,6 +117,8 @@ def real_shift(first_seed: int) -> pd.DataFrame:
                 "overall": found.overall,
                 "moved": found.mask("moved").mean(),
                 "broken": broken.mean(),
+                "mix: true change": np.abs(mix - found.source_mix).sum() / 2,
+                "mix: error": np.abs(mix - found.target_mix).sum() / 2,
                 "points gained by dropping": 100 * (accuracy[1] - accuracy[0]) if accuracy else 0,
             }
         )

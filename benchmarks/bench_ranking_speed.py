@@ -15,7 +15,6 @@ from fewshift.shift import diagnose_shift
 
 CASES = (
     ("one exact POT solve", 5_000, 100),
-    ("ranking", 1_000, 100),
     ("ranking", 10_000, 100),
     ("ranking", 100_000, 100),
     ("ranking", 1_000, 4_096),

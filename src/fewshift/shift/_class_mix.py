@@ -56,8 +56,11 @@ class MixEstimator:
         )
         return self._whole(blend_histograms(np.stack(shapes), prior, target, rows))
 
-    def refined(self, states: NDArray, rng: np.random.Generator) -> Mix:
+    def refined(self, states: NDArray, displaced: NDArray, rng: np.random.Generator) -> Mix:
         """A classifier's count on the stable features, if they agree with it; else a guess.
+
+        ``displaced`` marks the features whose values changed. Where they are the rule, the few
+        stable ones may only look so under a wrong mix.
 
         The guess ranks each table by itself. That undoes offsets and units, but also part of a new
         mix, so a change is reported only as far as the count on unranked values confirms it.
@@ -68,7 +71,7 @@ class MixEstimator:
             changes = self._changed(shares, np.zeros_like(shares))
             return Mix(shares, bool(changes.any()), mostly_counted)
         stable, sound = states == "stable", states != "broken"
-        if stable.any() and stable.sum() >= sound.sum() / 2:
+        if stable.any() and stable.sum() >= np.sum(sound & displaced):
             shares, errors = self._count(stable, aligned=False)
             overall, sure = self.samples.separation(shares, stable, rng)
             if not (sure and overall >= _MOST_SEPARATION):

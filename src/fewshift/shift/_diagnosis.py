@@ -48,7 +48,7 @@ def diagnose_shift(
     rough = estimator.rough(rng)
     found = samples.measure(rough)
     first = states(found)
-    mix = estimator.refined(first, rng)
+    mix = estimator.refined(first, found.change.values_differ, rng)
     # Changed features may have misled the rough mix, and it may in turn have blamed sound ones.
     if np.any(first != "stable") and np.abs(mix.shares - rough).sum() / 2 > _SAME_MIX:
         found = samples.measure(mix.shares)
