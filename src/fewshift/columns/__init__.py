@@ -27,6 +27,7 @@ from fewshift.columns._names import (
     quoted,
 )
 from fewshift.columns._numbers import as_text, decimal_votes, mostly_numbers, parse_numbers
+from fewshift.columns._oddities import Oddities
 from fewshift.columns._schema import Encoded, Schema
 
 __all__ = [
@@ -37,6 +38,7 @@ __all__ = [
     "Encoded",
     "Labels",
     "Locate",
+    "Oddities",
     "Roles",
     "Schema",
     "as_moments",

@@ -57,7 +57,7 @@ def unclear_date(name: object, value: object, where: str) -> InputError:
     return InputError(
         f"Column {quoted(name)} has {quoted(value)} in {where}, which may be day first or month "
         "first. Write dates as 2024-01-31, or set `date_order: dmy` or `date_order: mdy` under "
-        "`read:` in the job file."
+        "`read:` in the job file, or with --read KEY=VALUE."
     )
 
 

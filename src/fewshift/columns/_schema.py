@@ -1,10 +1,8 @@
 """The columns that a model was trained on, and the one way from a raw table to its features."""
 
-from collections import Counter
 from collections.abc import Collection, Mapping
 from dataclasses import MISSING, dataclass, field, fields
 from functools import cached_property
-from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -15,7 +13,8 @@ from fewshift.columns._cells import Locate, category_keys, row_namer, spread
 from fewshift.columns._column import Column
 from fewshift.columns._fingerprints import cell_terms, hash_texts, mix, number_words
 from fewshift.columns._frames import as_matrix, is_plain, number_blocks, sparse_columns
-from fewshift.columns._names import counted, listed, match_names, name_key, offer
+from fewshift.columns._names import listed, match_names, name_key, offer
+from fewshift.columns._oddities import EXAMPLES, Oddities
 from fewshift.errors import InputError
 
 FORMAT = 1
@@ -26,7 +25,11 @@ class Encoded:
     """Features as float32 (rows, features) with NaN for gaps, CSR for sparse input."""
 
     values: Any
-    notes: tuple[str, ...] = ()
+    oddities: Oddities
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        return self.oddities.notes
 
 
 @dataclass(frozen=True)
@@ -34,7 +37,8 @@ class _Layout:
     """Where a table has each of the schema's columns, -1 where it lacks one."""
 
     positions: np.ndarray
-    notes: tuple[str, ...] = ()
+    extra: tuple[str, ...]
+    moved: tuple[str, ...]
 
 
 @dataclass(frozen=True)
@@ -143,11 +147,12 @@ class Schema:
         if len(thin):
             matrix = self._sparse(rows, layout.positions, thin)
             if not len(plain) + len(other):
-                return Encoded(self._encode_sparse(matrix, thin), layout.notes)
+                oddities = Oddities(rows.shape[0], layout.extra, layout.moved)
+                return Encoded(self._encode_sparse(matrix, thin), oddities)
         values = np.full((rows.shape[0], self._starts[-1]), np.nan, np.float32)
         if self.sparse:
             values[:, self._starts[:-1][layout.positions < 0]] = 0
-        unseen: dict[str, Counter] = {}
+        unseen, examples = {}, {}
         with np.errstate(over="ignore"):
             if len(thin):
                 values[:, self._starts[thin]] = matrix.toarray() - self._offsets[thin]
@@ -164,19 +169,17 @@ class Schema:
                 if wrong.any() and (needed is None or column.name in needed):
                     if column.kind in ("number", "date"):
                         raise column.refusal(cells, wrong, locate or row_namer(cells))
-                    unseen[column.name] = Counter(map(str, cells[wrong].tolist()))
+                    unseen[column.name] = int(wrong.sum())
+                    examples[column.name] = tuple(cells[wrong].astype(str).unique()[:EXAMPLES])
                 start, end = self._starts[index : index + 2]
                 if column.kind == "category":
                     values[:, start:end] = parsed[:, None] == np.arange(end - start)
                     values[np.isnan(parsed), start:end] = np.nan
                 else:
                     values[:, start] = parsed - column.offset
-        notes = [*layout.notes, *self._gap_notes(values, layout.positions, needed, unseen)]
-        if unseen:
-            cells_ = counted(sum(its.total() for its in unseen.values()), "cell")
-            some = (f"{listed(its, 3)} in {name!r}" for name, its in list(unseen.items())[:5])
-            notes.append(f"Unseen categories in {cells_}: {'; '.join(some)}.")
-        return Encoded(values, tuple(notes))
+        gaps, infinite = self._gaps(values, layout.positions, needed, unseen)
+        counts = (gaps, infinite, unseen, examples)
+        return Encoded(values, Oddities(len(values), layout.extra, layout.moved, *counts))
 
     def fingerprints(self, rows: Any, needed: Collection[str] | None = None) -> np.ndarray:
         """A uint64 for each row, from the names and canonical values of its feature columns.
@@ -258,16 +261,12 @@ class Schema:
             return self._layout(self.inputs)
         places = [place for place in found if place is not None]
         known = {name_key(name) for name in (*self.inputs, *self.reserved)}
-        notes = []
-        if extra := [name for name in header if name_key(name) not in known]:
-            notes.append(f"{counted(len(extra), 'extra column')} ignored: {listed(extra)}.")
-        if any(before > after for before, after in pairwise(places)):
-            moved = sum(a != b for a, b in zip(places, sorted(places), strict=True))
-            notes.append(f"{counted(moved, 'column')} in another order, matched by name.")
+        extra = tuple(str(name) for name in header if name_key(name) not in known)
+        moved = tuple(str(header[a]) for a, b in zip(places, sorted(places), strict=True) if a != b)
         if len(self._layouts) >= 16:  # callers of a server choose the headers
             self._layouts.clear()
         positions = np.array([-1 if place is None else place for place in found], np.int64)
-        layout = self._layouts[header] = _Layout(positions, tuple(notes))
+        layout = self._layouts[header] = _Layout(positions, extra, moved)
         return layout
 
     def _sparse(self, rows: Any, positions: np.ndarray, thin: np.ndarray) -> csr_matrix:
@@ -286,37 +285,32 @@ class Schema:
         slots = self._starts[thin].astype(matrix.indices.dtype)[matrix.indices]
         return csr_matrix((data, slots, matrix.indptr), (matrix.shape[0], self._starts[-1]))
 
-    def _gap_notes(
+    def _gaps(
         self,
         values: np.ndarray,
         positions: np.ndarray,
         needed: Collection[str] | None,
-        unseen: Mapping[str, Counter],
-    ) -> list[str]:
-        """Count the gaps, and make a gap of what is infinite."""
+        unseen: Mapping[str, int],
+    ) -> tuple[dict[str, int], dict[str, int]]:
+        """Count the gaps and the infinite values of the needed columns, and make gaps of both."""
         if np.isfinite(values).all():
-            return []
-        notes = []
-        if (infinite := np.isinf(values)).any():
-            names = dict.fromkeys(np.array(self.feature_columns)[infinite.any(axis=0)])
-            cells = counted(int(infinite.sum()), "infinite or huge value")
-            notes.append(f"{cells} taken as missing, in {listed(names)}.")
-        counts = np.isnan(values).sum(axis=0)[self._starts[:-1]]
-        values[infinite] = np.nan
-        gaps = {}
-        for index in np.flatnonzero((counts > 0) & (positions >= 0)):
-            name, count = self.names[index], int(counts[index])
-            if self.columns[index].kind == "boolean" and name in unseen:
-                count -= unseen[name].total()
-            if count and (needed is None or name in needed):
-                gaps[name] = count
-        empty = [name for name, count in gaps.items() if count == len(values)]
-        if empty:
-            notes.append(f"{counted(len(empty), 'column')} with no value at all: {listed(empty)}.")
-        if some := {name: count for name, count in gaps.items() if count < len(values)}:
-            cells, columns = counted(sum(some.values()), "gap"), counted(len(some), "column")
-            notes.append(f"{cells} in {columns}: {listed(some)}.")
-        return notes
+            return {}, {}
+        overflow = np.isinf(values)
+        gaps, infinite = (
+            {
+                self.names[index]: int(counts[index])
+                for index in np.flatnonzero((counts > 0) & (positions >= 0))
+                if needed is None or self.names[index] in needed
+            }
+            for counts in (
+                its.sum(axis=0)[self._starts[:-1]] for its in (np.isnan(values), overflow)
+            )
+        )
+        values[overflow] = np.nan
+        for column in self.columns if unseen else ():
+            if column.kind == "boolean" and column.name in unseen:  # NaN, but counted already
+                gaps[column.name] -= unseen[column.name]
+        return {name: count for name, count in gaps.items() if count}, infinite
 
 
 def _cells(rows: Any, position: int) -> pd.Series:

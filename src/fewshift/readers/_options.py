@@ -12,7 +12,7 @@ LONGEST_LINE = 32_000_000
 
 
 def setting(example: str) -> str:
-    return f"set `{example}` under `read:` in the job file"
+    return f"set `{example}` under `read:` in the job file, or with --read KEY=VALUE"
 
 
 @dataclass(frozen=True)

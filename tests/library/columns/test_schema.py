@@ -96,7 +96,9 @@ def test_useless_columns_are_set_aside_and_not_needed_later(frame):
     schema = infer_schema(extra, ROLES)
     assert dict(schema.set_aside) == {
         **dict.fromkeys(["patient_id", "row_number", "code"], "id-like"),
-        "remark": "free-text", "unit": "constant", "blank": "empty",
+        "remark": "free-text",
+        "unit": "constant",
+        "blank": "empty",
     }
     assert all(name in said(schema) for name, _ in schema.set_aside)
     assert schema.encode(frame).values.shape == (120, 8)
@@ -201,3 +203,14 @@ def test_names_match_loosely_only_where_that_is_unambiguous():
     with pytest.raises(InputError, match=r"'clas' in a\.csv. Did you mean 'Class '"):
         Roles(ignore=("clas",)).resolve(frame, "a.csv")
     assert Roles(label="CLASS").resolve(frame).label == "Class "
+
+
+def test_the_counts_of_batches_add_up_to_those_of_the_table(frame):
+    schema = infer_schema(frame, ROLES)
+    table = frame.assign(extra=1, epoch=None).astype({"smoker": object})
+    table.loc[:59, "count"], table.loc[[5, 70], ["site", "smoker"]] = np.nan, "other"
+    added = schema.encode(table[:60]).oddities + schema.encode(table[60:]).oddities
+    assert added == schema.encode(table).oddities
+    assert "1 column with no value at all: 'epoch'" in said(added)
+    assert "64 gaps in 3 columns" in said(added)
+    assert "Unseen categories in 4 cells" in said(added)
