@@ -112,6 +112,12 @@ def empty_workspace(tmp_path_factory):
     return root
 
 
+@pytest.fixture(scope="session")
+def desk_at():
+    """For fixtures that outlive a test."""
+    return Desk
+
+
 @pytest.fixture
 def bare_desk(tmp_path):
     """An empty folder, with no server running."""

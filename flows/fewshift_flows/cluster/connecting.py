@@ -48,7 +48,7 @@ def connect(address: str, tasks: int, kind: "type[Client] | None" = None) -> Ite
         logging.getLogger("distributed").setLevel(logging.CRITICAL)
     with ExitStack() as stack:
         if address == LOCAL:
-            address = stack.enter_context(_local_cluster(max(1, min(cores(), tasks))))
+            address = stack.enter_context(local_cluster(max(1, min(cores(), tasks))))
         try:
             client = (kind or Client)(address, timeout=CONNECT_SECONDS, set_as_default=False)
         except ValueError:
@@ -65,7 +65,7 @@ def connect(address: str, tasks: int, kind: "type[Client] | None" = None) -> Ite
 
 
 @contextmanager
-def _local_cluster(workers: int) -> Iterator[str]:
+def local_cluster(workers: int) -> Iterator[str]:
     import dask
     from distributed import LocalCluster
 
