@@ -1,6 +1,8 @@
 """Locks on a job: a file lock in a workspace, and a lease kept in MLflow itself on a server."""
 
 import logging
+import math
+import os
 import threading
 import time
 import uuid
@@ -12,11 +14,14 @@ from mlflow import MlflowClient
 from mlflow.entities import Experiment, ViewType
 from mlflow.exceptions import MlflowException
 
-from fewshift.errors import FewshiftError
+from fewshift.errors import FewshiftError, InputError
 from fewshift.registry._store import Store
 
-LEASE_SECONDS = 30.0
+_LEASE_SECONDS = 30.0
+_LEASE_VARIABLE = "FEWSHIFT_LEASE_SECONDS"
 _POLL_SECONDS = 0.5
+# What MLflow says of a tag on an experiment that has been deleted, or purged.
+_TURN_ENDED = ("INVALID_PARAMETER_VALUE", "RESOURCE_DOES_NOT_EXIST")
 
 _log = logging.getLogger(__name__)
 
@@ -48,22 +53,33 @@ def _lease(client: MlflowClient, prefix: str, waiting: str) -> Iterator[Callable
     MLflow has no compare-and-swap, but experiment names are unique, even once deleted. So exactly
     one process wins each turn, and a finished turn is deleted, which hides it from the UI.
     """
-    turn, experiment_id = _take_turn(client, prefix, waiting)
+    seconds = _lease_seconds()
+    experiment_id = _take_turn(client, prefix, waiting, seconds)
     done = threading.Event()
 
     def beat() -> None:
-        while not done.wait(LEASE_SECONDS / 6):
+        client.set_experiment_tag(experiment_id, "heartbeat", uuid.uuid4().hex)
+
+    def keep_beating() -> None:
+        while not done.wait(seconds / 6):
             with suppress(MlflowException):
-                client.set_experiment_tag(experiment_id, "heartbeat", uuid.uuid4().hex)
+                beat()
 
     def confirm() -> None:
-        if client.get_experiment_by_name(_turn_name(prefix, turn + 1)) is not None:
+        # Beating first leaves the caller a whole lease in which to act on the answer.
+        try:
+            beat()
+        except MlflowException as error:
+            if error.error_code not in _TURN_ENDED:
+                raise
+        last = _last_turn(client, prefix)
+        if last is None or (last.experiment_id, last.lifecycle_stage) != (experiment_id, "active"):
             raise FewshiftError(
                 "This process was out of touch with MLflow for so long that another took over "
                 "the job. The champion was left alone; run the command again."
             )
 
-    threading.Thread(target=beat, daemon=True).start()
+    threading.Thread(target=keep_beating, daemon=True).start()
     try:
         yield confirm
     finally:
@@ -72,9 +88,21 @@ def _lease(client: MlflowClient, prefix: str, waiting: str) -> Iterator[Callable
             client.delete_experiment(experiment_id)
 
 
-def _take_turn(client: MlflowClient, prefix: str, waiting: str) -> tuple[int, str]:
-    # A holder is dead when its heartbeat stands still on this clock; no two clocks are compared.
-    sign_of_life, since = None, 0.0
+def _lease_seconds() -> float:
+    text = os.environ.get(_LEASE_VARIABLE) or str(_LEASE_SECONDS)
+    with suppress(ValueError):
+        if 1 <= float(text) < math.inf:
+            return float(text)
+    raise InputError(f"{_LEASE_VARIABLE} is {text!r}. Give a number of seconds, at least 1.")
+
+
+def _take_turn(client: MlflowClient, prefix: str, waiting: str, seconds: float) -> str:
+    """A holder is dead when its heartbeat has stood still for the lease that it named.
+
+    Only the pauses between looks count as time. So no two clocks are compared, and a server that
+    hangs for everyone does not make the holder seem dead.
+    """
+    sign_of_life, silence = None, 0.0
     while True:
         last = _last_turn(client, prefix)
         if last is not None and last.lifecycle_stage == "active":
@@ -82,22 +110,19 @@ def _take_turn(client: MlflowClient, prefix: str, waiting: str) -> tuple[int, st
             if sign_of_life is None:
                 _log.info(waiting)
             if sign != sign_of_life:
-                sign_of_life, since = sign, time.monotonic()
-            if time.monotonic() - since < LEASE_SECONDS:
+                sign_of_life, silence = sign, 0.0
+            if silence < float(last.tags.get("seconds", _LEASE_SECONDS)):
                 time.sleep(_POLL_SECONDS)
+                silence += _POLL_SECONDS
                 continue
             with suppress(MlflowException):
                 client.delete_experiment(last.experiment_id)
         turn = 1 if last is None else int(last.name.removeprefix(prefix)) + 1
         try:
-            return turn, client.create_experiment(_turn_name(prefix, turn))
+            return client.create_experiment(f"{prefix}{turn:09d}", tags={"seconds": str(seconds)})
         except MlflowException as error:
             if error.error_code != "RESOURCE_ALREADY_EXISTS":
                 raise
-
-
-def _turn_name(prefix: str, turn: int) -> str:
-    return f"{prefix}{turn:09d}"
 
 
 def _last_turn(client: MlflowClient, prefix: str) -> Experiment | None:
