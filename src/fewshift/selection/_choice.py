@@ -67,7 +67,10 @@ def _rows(plan: Plan, answers: NDArray, panel: Panel, kind: Kind) -> _Rows:
 def _default(plan: Plan, recipes: list[Recipe], source: _Rows) -> tuple[NDArray, NDArray]:
     """The blend without target labels."""
     n_classes = source.votes.shape[2]
-    prior = np.array([recipe.prior for recipe in recipes]) * (plan.dataset.target is not None)
+    labelled = bool(np.any(plan.panel.kind == Kind.TARGET))
+    prior = np.array([recipe.prior[labelled] for recipe in recipes]) * (
+        plan.dataset.target is not None
+    )
     plain = prior == 0
     if plan.drift.features_changed and len(recipes) > 1:
         # Source rows flatter the one recipe that repairs nothing.
@@ -78,7 +81,7 @@ def _default(plan: Plan, recipes: list[Recipe], source: _Rows) -> tuple[NDArray,
         weights[plain], bias = _stack(ours, weights[plain], bias, _ON_SOURCE)
     if not prior.any():
         return weights, bias
-    share = _ADAPTED[plan.drift.broad] if plain.any() else 1.0
+    share = _ADAPTED[plan.drift.broad and not plan.drift.familiar] if plain.any() else 1.0
     if len(source.truth):
         # A learner that cannot draw the source's boundary will not find the target's.
         skill = np.array([_skill(its, source.truth) for its in source.votes])

@@ -112,7 +112,7 @@ class FewShiftClassifier(ClassifierMixin, BaseEstimator):
         )
         dataset = encode_dataset(source, target)
         plan = make_plan(dataset, measure_shift(dataset, settings.seed), settings)
-        self._keep(conclude(plan, fit_locally(plan)))
+        self._keep(conclude(plan, fit_locally(plan), for_report=False))
         return self
 
     def predict(self, X: Any) -> NDArray:

@@ -1,7 +1,9 @@
 """From the fitted units to the model, its scores and the gate's evidence."""
 
+import time
 from collections import defaultdict
 from collections.abc import Iterable
+from dataclasses import replace
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,6 +12,7 @@ from fewshift.errors import FewshiftError
 from fewshift.metrics import Estimate, Predictions, estimate
 from fewshift.representation import one_blas_thread
 from fewshift.selection._choice import choose
+from fewshift.selection._insights import learning_curve, map_view
 from fewshift.selection._model import Member, Model
 from fewshift.selection._outcome import CrossFitted, Evidence, Outcome, RecipeScore
 from fewshift.selection._plan import HeldOut, Kind, Plan
@@ -21,14 +24,23 @@ from fewshift.shift import Profile
 Fits = dict[str, dict[HeldOut, Fit]]
 
 
-def conclude(plan: Plan, results: Iterable[UnitResult]) -> Outcome:
+def conclude(plan: Plan, results: Iterable[UnitResult], *, for_report: bool = True) -> Outcome:
     """Choose the blend, and score that way of choosing. The order of the results does not matter."""
     fits: Fits = defaultdict(dict)
     for result in results:
         for fit in result.fits:
             fits[fit.recipe][fit.held_out] = fit
     with one_blas_thread():
-        return _conclude(plan, fits)
+        outcome = _conclude(plan, fits)
+        if not for_report:
+            return outcome
+        mapped = fits["map"][()].fitted if _fitted(fits["map"]) else None
+        in_time = plan.deadline is None or time.time() < plan.deadline
+        return replace(
+            outcome,
+            learning_curve=learning_curve(plan, outcome.recipes) if in_time else None,
+            map=map_view(plan, mapped.path, mapped.source_path or ()) if mapped else None,
+        )
 
 
 def _conclude(plan: Plan, fits: Fits) -> Outcome:

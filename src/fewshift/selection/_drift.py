@@ -4,13 +4,17 @@ from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.special import ndtri
 
 from fewshift.selection._dataset import Dataset
+from fewshift.selection._steps import dense
 from fewshift.shift import ShiftDiagnosis
 
 # Beyond this distance a typical feature's classes no longer overlap their old selves, so the
 # diagnosis has nothing to estimate the class mix from.
 _TOO_FAR = 0.5
+_MOST_ROWS = 4000
+_MOST_COLUMNS = 400
 
 
 @dataclass(frozen=True)
@@ -18,7 +22,8 @@ class Drift:
     """``sound`` lists the features that are not broken; ``moved`` and ``scores`` run over those.
 
     ``mix`` is the best guess at the target's class shares. A ``broad`` shift is one that a list
-    of damaged features does not explain.
+    of damaged features does not explain. If the target's rows are ``familiar``, they are other
+    rows and not changed ones, and no feature counts as moved.
     """
 
     sound: NDArray
@@ -28,6 +33,7 @@ class Drift:
     mix: NDArray
     features_changed: bool = False
     broad: bool = False
+    familiar: bool = False
     dropped: int = 0
 
 
@@ -47,13 +53,46 @@ def read_drift(dataset: Dataset, diagnosis: ShiftDiagnosis | None) -> Drift:
     else:
         distance = np.median([feature.distance for feature in diagnosis.features])
         trust = 0.8 * float(np.clip(2 - 2 * distance / _TOO_FAR, 0, 1))
+    moved = diagnosis.mask("moved")[sound]
+    familiar = moved.any() and _familiar(dataset, sound, moved)
     return Drift(
         sound=sound,
-        moved=diagnosis.mask("moved")[sound],
+        moved=moved & (not familiar),
         scores=diagnosis.scores[sound],
         source_mix=before,
         mix=trust * after + (1 - trust) * before,
         features_changed=diagnosis.features_changed,
         broad=diagnosis.features_changed and not diagnosis.mix_is_reliable,
+        familiar=bool(familiar),
         dropped=width - len(sound),
     )
+
+
+def _familiar(dataset: Dataset, sound: NDArray, moved: NDArray) -> bool:
+    """Whether the target's rows look like a selection from the source's population.
+
+    Older patients move a column as a new scale does, but rescaling them would make them young. A
+    new scale shows in one of three ways: values leave the source's range, shrink into a small part
+    of it, or no longer agree with the rest of their row.
+    """
+    if len(dataset.source) < 10 * len(sound) or len(sound) > _MOST_COLUMNS:
+        return False
+    ours, theirs = (
+        dense(table.values[:: 1 + len(table) // _MOST_ROWS][:, sound]) for table in dataset.tables
+    )
+    before, after = np.zeros(ours.shape), np.zeros(theirs.shape)
+    for column in range(len(sound)):
+        known = np.sort(ours[~np.isnan(ours[:, column]), column])
+        for scores, cells in ((before, ours[:, column]), (after, theirs[:, column])):
+            below = np.searchsorted(known, cells, "left") + np.searchsorted(known, cells, "right")
+            scores[:, column] = ndtri((below + 1) / (2 * len(known) + 2)) * ~np.isnan(cells)
+    outside = np.mean(abs(after[:, moved]) > 2.58, axis=0)
+    if outside.max() > 0.03 + 0.4 / np.sqrt(len(after)):
+        return False
+    filled = np.mean(~np.isnan(theirs[:, moved]), axis=0)
+    if np.any(after[:, moved].var(axis=0) < 0.16 * filled * before[:, moved].var(axis=0)):
+        return False
+    precision = np.linalg.inv(before.T @ before / len(before) + 0.02 * np.eye(len(sound)))
+    usual, found = (np.mean((z @ precision[:, moved]) ** 2, axis=0) for z in (before, after))
+    slack = 1.15 + 2 * len(sound) / len(before)
+    return bool(np.mean(found / (usual + 1e-9)) < slack)

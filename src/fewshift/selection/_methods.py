@@ -1,6 +1,5 @@
 """Recipes that put a view, perhaps a published method, and a learner together."""
 
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -15,7 +14,7 @@ from fewshift.representation import (
     PrototypeEncoder,
 )
 from fewshift.selection import _learners as learners
-from fewshift.selection._steps import Columns, Fill, Foreign, Native, Softmax, follow
+from fewshift.selection._steps import Fill, Foreign, Native, Softmax, follow
 from fewshift.selection._training import Fitted, Training, sample_rows
 from fewshift.selection._views import (
     View,
@@ -26,7 +25,6 @@ from fewshift.selection._views import (
     scaled,
     sparse_rows,
 )
-from fewshift.shift import best_features
 
 _MOST_ROWS = 100_000
 _MOST_CELLS = 10_000_000
@@ -109,11 +107,7 @@ def prototype_map(training: Training) -> Fitted:
 
 
 def transport_selection(training: Training) -> Fitted:
-    """The half of the features that transport ranks best. Without a target, all are equal."""
-    view = training.once(scaled, "per-domain")
-    if training.target.shape[0] and not is_wide_sparse(training.source):
-        kept = np.flatnonzero(best_features(training.drift.scores, 0.5))
-        view = replace(view.then(Columns(kept)), reads=view.reads[kept])
+    view = training.once(scaled, "selected")
     return view.fitted(learners.kernel_ridge(*view.labelled, training.n_classes, 1.0, 0.3))
 
 

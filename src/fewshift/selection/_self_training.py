@@ -23,15 +23,13 @@ from fewshift.selection._training import Fitted, Training, balanced_weights
 from fewshift.selection._views import Scaling, View, compact
 
 _ROUNDS = 10
-_MIX_STRENGTH = 0.6
+_MIX_STRENGTH = 0.55
 
 
-def self_trained_discriminant(
-    training: Training, scaling: Scaling, unit_rows: bool, rounds: int = _ROUNDS
-) -> Fitted:
+def self_trained_discriminant(training: Training, scaling: Scaling) -> Fitted:
     """Shrinkage LDA on the source and the guessed target, which count the same in the end."""
-    view, n_classes = training.once(compact, scaling, unit_rows), training.n_classes
-    shrinkage = training.once(_softness, scaling, unit_rows)
+    view, n_classes = _view(training, scaling), training.n_classes
+    shrinkage = training.once(_softness, scaling)
     rows = np.vstack([view.source, view.target])
     ours, known = balanced_mass(view.source_codes, n_classes), view.target_codes >= 0
     given = np.zeros((len(view.target), n_classes))
@@ -39,7 +37,7 @@ def self_trained_discriminant(
         trust = known.sum() / (known.sum() + 100 * shrinkage)
         given[known] = balanced_mass(view.target_codes[known], n_classes) * (0.1 + trust)
     first = plane = discriminant(rows, np.vstack([ours, given]), shrinkage)
-    rounds = 0 if known.all() else rounds
+    rounds = 0 if known.all() else _ROUNDS if known.any() else 2 * _ROUNDS
     for step in range(rounds):
         guesses = _guesses(plane(view.target), view.target_codes, training.mix, None)
         codes, sure = _surest(guesses, (step + 1) / rounds)
@@ -48,15 +46,14 @@ def self_trained_discriminant(
     return view.fitted(_calibrated(plane, _sample(view)), _calibrated(first, view.source))
 
 
-def self_trained_kernel(
-    training: Training, scaling: Scaling, unit_rows: bool, smooth: bool, rounds: int = _ROUNDS
-) -> Fitted:
+def self_trained_kernel(training: Training, scaling: Scaling, smooth: bool) -> Fitted:
     """Kernel ridge. A row's next guess leaves its own last one out, so it cannot confirm itself.
 
-    With ``smooth``, guesses are first averaged over the target's neighbour graph.
+    With ``smooth``, guesses are first averaged over the target's neighbour graph; given labels, one
+    pass that spreads them along that graph takes the place of the rounds.
     """
-    view = training.once(compact, scaling, unit_rows)
-    process = training.once(_process, scaling, unit_rows)
+    view = _view(training, scaling)
+    process = training.once(_process, scaling)
     codes, n_classes = view.target_codes, training.n_classes
     known, centre = codes >= 0, np.float32(1 / n_classes)
     wanted = one_hot(codes, n_classes) - centre - process.mean
@@ -64,21 +61,20 @@ def self_trained_kernel(
     if known.any():
         block = process.covariance[np.ix_(known, known)]
         pulls[known] = np.linalg.solve(block + np.diag(process.noise[known]), wanted[known])
-    if rounds and not known.all():
-        scores = process.mean + process.covariance @ pulls
-        graph = training.once(_graph, scaling, unit_rows) if smooth else None
-        precision = training.once(_precision, scaling, unit_rows)
-        if graph is not None and known.any():
-            scores = _along_graph(process, graph, known, wanted)
-            guesses = _guesses(1.5 * scores, codes, training.mix, None, sharpness=3.0)
-            pulls, rounds = precision @ (guesses - centre - process.mean).astype(np.float32), 0
-        for step in range(rounds):
-            called, sure = _surest(
-                _guesses(scores, codes, training.mix, graph), (step + 1) / rounds
-            )
-            aims = np.where((sure | known)[:, None], one_hot(called, n_classes) - centre, scores)
-            pulls = precision @ (aims - process.mean)
-            scores = aims - pulls / np.diag(precision)[:, None]
+    if known.all():
+        return _as_fitted(view, process, pulls)
+    graph = training.once(_graph, scaling) if smooth else None
+    precision = training.once(_precision, scaling)
+    if graph is not None and known.any():
+        scores = _along_graph(process, graph, known, wanted)
+        guesses = _guesses(scores, codes, training.mix, None, sharpness=3.0).astype(np.float32)
+        return _as_fitted(view, process, precision @ (guesses - centre - process.mean))
+    scores = process.mean + process.covariance @ pulls
+    for step in range(_ROUNDS):
+        called, sure = _surest(_guesses(scores, codes, training.mix, graph), (step + 1) / _ROUNDS)
+        aims = np.where((sure | known)[:, None], one_hot(called, n_classes) - centre, scores)
+        pulls = precision @ (aims - process.mean)
+        scores = aims - pulls / np.diag(precision)[:, None]
     return _as_fitted(view, process, pulls)
 
 
@@ -100,19 +96,23 @@ class _Process:
     own: float
 
 
-def _softness(training: Training, scaling: Scaling, unit_rows: bool) -> float:
+def _view(training: Training, scaling: Scaling) -> View:
+    return training.once(compact, scaling, scaling != "profile")
+
+
+def _softness(training: Training, scaling: Scaling) -> float:
     """From 0.02 for classes that lie well apart to 0.7 for those that overlap or are few."""
-    view = training.once(compact, scaling, unit_rows)
+    view = _view(training, scaling)
     error = overlap(view.source, view.source_codes, training.n_classes)
     return float(np.clip(5 * error, 0.02, 0.7))
 
 
-def _process(training: Training, scaling: Scaling, unit_rows: bool) -> _Process:
-    view, n_classes = training.once(compact, scaling, unit_rows), training.n_classes
-    softness = training.once(_softness, scaling, unit_rows)
+def _process(training: Training, scaling: Scaling) -> _Process:
+    view, n_classes = _view(training, scaling), training.n_classes
+    softness = training.once(_softness, scaling)
     size, known = len(view.source), view.target_codes >= 0
     anchors = np.vstack([view.source, view.target])
-    kernel = Kernel(anchors, 1 / mean_square_distance(view.source))
+    kernel = Kernel(anchors, (1.0 if known.any() else 1.6) / mean_square_distance(view.source))
     gram = Kernel(view.source, kernel.gamma)(view.source)
     gram.flat[:: size + 1] += softness / balanced_weights(view.source_codes) + 0.002
     root = linalg.cholesky(gram.T, lower=True, overwrite_a=True, check_finite=False)
@@ -122,21 +122,21 @@ def _process(training: Training, scaling: Scaling, unit_rows: bool) -> _Process:
     reach = linalg.solve_triangular(root, features[:, :size].T, lower=True, check_finite=False)
     own = float(known.sum() / (known.sum() + 20))
     covariance = (1 + own) * features[:, size:] - reach.T @ reach
-    noise = np.full(len(known), 0.3, np.float32)
+    noise = np.full(len(known), 0.3 if known.any() else 1.0, np.float32)
     if known.any():
         noise[known] = 0.002 + softness / n_classes / balanced_weights(view.target_codes[known]) * 2
     return _Process(kernel, features, root, fit, reach, reach.T @ fit, covariance, noise, own)
 
 
-def _precision(training: Training, scaling: Scaling, unit_rows: bool) -> NDArray:
-    process = training.once(_process, scaling, unit_rows)
+def _precision(training: Training, scaling: Scaling) -> NDArray:
+    process = training.once(_process, scaling)
     noisy = process.covariance + np.diag(process.noise)
     return linalg.inv(noisy, assume_a="pos", check_finite=False)
 
 
-def _graph(training: Training, scaling: Scaling, unit_rows: bool) -> NDArray:
+def _graph(training: Training, scaling: Scaling) -> NDArray:
     """Row i is where a random walk from target row i over its nearest neighbours comes to rest."""
-    rows = training.once(compact, scaling, unit_rows).target
+    rows = _view(training, scaling).target
     if len(rows) < 3:
         return np.eye(len(rows), dtype=np.float32)
     distances = squared_distances(rows, rows)

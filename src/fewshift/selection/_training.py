@@ -68,14 +68,15 @@ class Recipe:
 
     Recipes of one ``family`` share work, so they are fitted together. ``prior`` is above 0 for
     a recipe that learns from the target's unlabelled rows. Source rows cannot show what that is
-    worth, so it is the recipe's share among its like until target labels say otherwise.
+    worth, so it is the recipe's share among its like: without target labels, and with some, until
+    they say otherwise.
     """
 
     name: str
     stages: Stages
     fit: Callable[[Training], Fitted]
     family: str
-    prior: float = 0.0
+    prior: tuple[float, float] = (0.0, 0.0)
 
 
 def balanced_weights(codes: NDArray) -> NDArray:

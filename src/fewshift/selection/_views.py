@@ -12,6 +12,7 @@ from fewshift.selection._dataset import stack
 from fewshift.selection._repair import mix_weights, repair
 from fewshift.selection._steps import (
     Affine,
+    Columns,
     Linear,
     Matrix,
     Path,
@@ -23,8 +24,9 @@ from fewshift.selection._steps import (
     follow,
 )
 from fewshift.selection._training import Fitted, Training, sample_rows
+from fewshift.shift import best_features
 
-Scaling = Literal["repaired", "shared", "per-domain", "profile"]
+Scaling = Literal["repaired", "shared", "per-domain", "profile", "selected"]
 
 MOST_DENSE_COLUMNS = 2048
 _AXES = 128
@@ -102,8 +104,11 @@ def scaled(training: Training, scaling: Scaling, most: int | None = None) -> Vie
 
     *repaired* and *shared* use one scale for both tables; *shared* leaves all but gross changes in
     place if the shift is broad. *per-domain* gives each table its own, at the target's class mix.
-    *profile* is *shared* on rows that are first scaled to one size.
+    *profile* is *shared* on rows that are first scaled to one size. *selected* is *per-domain* on
+    the half of the features that transport ranks best.
     """
+    if scaling == "selected":
+        return _best_half(training, training.once(scaled, "per-domain"))
     gross_only = scaling != "repaired" and training.drift.broad
     sizes = (most or _MOST_SOURCE_ROWS, most or _MOST_TARGET_ROWS)
     view = repaired_rows(training, gross_only, *sizes)
@@ -232,6 +237,14 @@ def _profiles(view: View, weights: NDArray) -> View:
     view = view.then(Affine(_single(moments.mean), _single(scale), 100.0))
     view = view.then(Affine(_single(-moments.mean * scale), np.ones(len(size), np.float32)))
     return view.then(UnitRows())
+
+
+def _best_half(training: Training, view: View) -> View:
+    """Without a target all features rank the same, and a wide sparse view no longer has them."""
+    if len(view.target) == 0 or is_wide_sparse(training.source):
+        return view
+    kept = np.flatnonzero(best_features(training.drift.scores, 0.5))
+    return replace(view.then(Columns(kept)), reads=view.reads[kept])
 
 
 def _sparse_axes(training: Training, view: View, per_domain: bool) -> View:

@@ -113,7 +113,7 @@ def _fit(plan: Plan, recipe: Recipe, held_out: HeldOut, training: Training, seen
     path, source_path = fitted.path + tail, (fitted.source_path or fitted.path) + tail
     if not held_out:
         _checked(follow_all([path], plan.dataset.tables[-1].values[:8], n_classes, np.float64))
-        return Fit(recipe.name, held_out, 0, fitted=Fitted(path, None, fitted.reads))
+        return Fit(recipe.name, held_out, 0, fitted=Fitted(path, source_path, fitted.reads))
     panel = plan.panel.take(np.isin(plan.panel.fold, held_out))
     answers = np.empty((len(panel), n_classes), np.float32)
     for kind in np.unique(panel.kind):
