@@ -24,6 +24,7 @@ Mapping = Callable[[NDArray], NDArray]
 # LMNN takes seconds a fit, so it meets only sets of 500 to 1,000 rows.
 RARITY_SETS = ("australian", "balance", "german", "pima", "vehicle", "wdbc")
 POSITIVE_PERCENTS = (50, 20, 10, 5, 2)
+FEW_SEEDS = protocols.REPORTING_SEEDS[:3]
 
 # metric-learn does not run on the scikit-learn that fewshift needs.
 PEER_REQUIREMENTS = ("metric-learn==0.7.0", "scikit-learn==1.5.2")
@@ -185,11 +186,11 @@ def plot(protocol: pd.DataFrame, rarity: pd.DataFrame, path: Path) -> None:
 
 def run(folder: Path) -> dict[str, pd.DataFrame]:
     # Beside the folder rather than in it, since all of the folder is logged to MLflow.
-    rarity = rarity_table(protocols.REPORTING_SEEDS, folder.parent / "metric-learn-environment")
+    rarity = rarity_table(FEW_SEEDS, folder.parent / "metric-learn-environment")
     protocol = protocol_table(protocols.REPORTING_SEEDS)
     plot(protocol, rarity, folder / "metric_learning.png")
     return {
         "F1 on the imbalanced protocol": protocol,
         "F1 as positives get rarer": rarity,
-        "F1 on a large table": batch_table(protocols.REPORTING_SEEDS),
+        "F1 on a large table": batch_table(FEW_SEEDS),
     }
