@@ -118,8 +118,10 @@ def _take_turn(client: MlflowClient, prefix: str, waiting: str, seconds: float) 
             with suppress(MlflowException):
                 client.delete_experiment(last.experiment_id)
         turn = 1 if last is None else int(last.name.removeprefix(prefix)) + 1
+        # With the tag there from the start, two beats at once cannot both try to insert it.
+        tags = {"heartbeat": "none yet", "seconds": str(seconds)}
         try:
-            return client.create_experiment(f"{prefix}{turn:09d}", tags={"seconds": str(seconds)})
+            return client.create_experiment(f"{prefix}{turn:09d}", tags=tags)
         except MlflowException as error:
             if error.error_code != "RESOURCE_ALREADY_EXISTS":
                 raise
