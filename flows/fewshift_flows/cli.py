@@ -72,4 +72,5 @@ def main() -> None:
     if not sys.warnoptions:
         # Ours are logged. Those of libraries are of no use to someone at a terminal.
         warnings.simplefilter("ignore")
+        os.environ["PYTHONWARNINGS"] = "ignore"  # for scheduled runs and workers
     cli(prog_name="fewshift")

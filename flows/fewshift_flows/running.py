@@ -11,7 +11,7 @@ from fewshift_flows.workspace import Workspace
 if TYPE_CHECKING:
     from fewshift_flows.job import Job
 
-_RECORD_SECONDS = 10
+_RECORD_SECONDS = 5
 
 
 @contextmanager
@@ -49,11 +49,13 @@ def _wait_for_records(flow_run_id: Any) -> None:
     APILogWorker.drain_all(timeout=_RECORD_SECONDS)
     EventsWorker.drain_all(timeout=_RECORD_SECONDS)
     ours = FlowRunFilter(id=FlowRunFilterId(any_=[flow_run_id]))
-    deadline, seen = time.monotonic() + _RECORD_SECONDS, None
+    deadline = time.monotonic() + _RECORD_SECONDS
     with get_client(sync_client=True) as client:
         while time.monotonic() < deadline:
-            states = [run.state for run in client.read_task_runs(flow_run_filter=ours)]
-            if len(states) == seen and all(state and state.is_final() for state in states):
+            runs = client.read_task_runs(flow_run_filter=ours)
+            ended = [run for run in runs if run.state and run.state.is_final()]
+            # Records arrive in order, and the last task is the summary or the one that failed.
+            last = [run for run in ended if run.name == "summarise" or run.state_name == "Failed"]
+            if last and len(ended) == len(runs):
                 return
-            seen = len(states)
-            time.sleep(0.3)
+            time.sleep(0.2)

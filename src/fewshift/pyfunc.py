@@ -11,7 +11,7 @@ from typing import Any
 
 import pandas as pd
 
-from fewshift.columns import Locate, counted, listed
+from fewshift.columns import Locate, Oddities, counted, listed
 from fewshift.selection import Model, load_model
 
 
@@ -19,7 +19,7 @@ from fewshift.selection import Model, load_model
 class Remarks:
     """What was unusual in some rows. Those of several batches add up."""
 
-    oddities: Any
+    oddities: Oddities
     far: tuple[str, ...]
 
     def __add__(self, other: "Remarks") -> "Remarks":
@@ -31,7 +31,7 @@ class Remarks:
             f"These rows are far from those that the model was adapted to, in "
             f"{counted(len(self.far), 'feature')}: {listed(self.far)}. Retrain with them as target."
         )
-        return (*self.oddities, *([far] if self.far else []))
+        return (*self.oddities.notes, *([far] if self.far else []))
 
 
 @dataclass(frozen=True)
@@ -51,7 +51,7 @@ def answer(model: Model, rows: Any, locate: Locate | None = None) -> Answers:
     }
     index = rows.index if isinstance(rows, pd.DataFrame) else None
     table = pd.DataFrame({"prediction": model.labels(predictions), **columns}, index, copy=False)
-    return Answers(table, Remarks(encoded.notes, far_features(model, encoded.values)))
+    return Answers(table, Remarks(encoded.oddities, far_features(model, encoded.values)))
 
 
 def far_features(model: Model, values: Any) -> tuple[str, ...]:

@@ -10,8 +10,8 @@ from scipy.special import ndtr
 from fewshift.metrics import Metric, Predictions, resampled_weights
 
 # Drawing stops once this many draws speak against the challenger: the risk is then known well.
-_ENOUGH_AGAINST = 50
-_CELL_DRAWS = (256, 2048, 32768)
+_ENOUGH_AGAINST = 100
+_CELL_DRAWS = (512, 4096, 32768)
 _ROW_DRAWS = 4096
 
 
@@ -67,7 +67,7 @@ def compare(evidence: Evidence, metric: Metric, min_gain: float = 0.0) -> Compar
     for block in _resampled_gains(_with_adverse_row(evidence, metric), metric):
         gains = np.concatenate([gains, block])
         if np.sum(gains <= min_gain) >= _ENOUGH_AGAINST:
-            break
+            return Comparison(champion, challenger, float(np.mean(gains <= min_gain)))
     # The normal tail takes over where the risk is too small for the draws to resolve.
     tail = ndtr((min_gain - gains.mean()) / gains.std())
     return Comparison(champion, challenger, float(max(np.mean(gains <= min_gain), tail)))

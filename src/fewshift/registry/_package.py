@@ -3,6 +3,7 @@
 import json
 import shutil
 import tempfile
+import warnings
 import zipfile
 from dataclasses import asdict, dataclass
 from importlib.metadata import version
@@ -48,7 +49,9 @@ def write_package(package: Package, folder: Path) -> None:
     kind = {"b": "boolean", "i": "long", "f": "double"}.get(model.class_array.dtype.kind, "string")
     outputs = [ColSpec(kind, "prediction")]
     outputs += [ColSpec("double", f"probability_{label}") for label in model.classes]
-    with tempfile.TemporaryDirectory() as scratch:
+    with tempfile.TemporaryDirectory() as scratch, warnings.catch_warnings():
+        # An example would be one of the user's rows, travelling wherever the model goes.
+        warnings.filterwarnings("ignore", ".*An input example was not provided")
         data = Path(scratch) / _DATA.name
         _write_data(package, data)
         loader = shutil.copy(Path(__file__).with_name("_loader.py"), f"{scratch}/{_LOADER}.py")
