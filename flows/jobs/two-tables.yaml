@@ -1,0 +1,10 @@
+# Labelled history, and this week's production rows. Paths are relative to this file.
+format: 1
+name: two-tables
+source: data/history.parquet
+target: data/this_week.csv
+label: diagnosis
+id: scan
+group: patient
+metric: f1
+positive: malignant

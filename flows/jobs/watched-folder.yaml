@@ -1,0 +1,14 @@
+# Every night: the newest file is the target, and labels arrive later in a folder of their own.
+format: 1
+name: watched-folder
+watch: incoming/
+labels: labelled/
+label: gas
+id: reading
+schedule:
+  cron: "0 2 * * *"
+  timezone: Europe/Paris
+promotion:
+  min_gain: 0.01
+  evidence_window: 60
+webhook: $FEWSHIFT_WEBHOOK

@@ -1,0 +1,14 @@
+# Every six hours: the newest 5,000 rows of a table are the target. The URL stays in the environment.
+format: 1
+name: watched-query
+watch:
+  url_env: WAREHOUSE_URL
+  query: SELECT * FROM payments
+target_rows: 5000
+label: fraud
+id: payment_id
+time: paid_at
+metric: average_precision
+retrain_on: [shift, labels]
+schedule:
+  interval: 6h

@@ -1,0 +1,77 @@
+"""Commands as processes, with nothing configured: fewshift starts and stops its own servers."""
+
+import json
+import signal
+
+import httpx
+import psutil
+
+from fewshift.registry import last_run
+
+
+def processes_in(folder):
+    return [
+        process.info["cmdline"]
+        for process in psutil.process_iter(["cwd", "cmdline"])
+        if (process.info["cwd"] or "").startswith(str(folder))
+    ]
+
+
+def test_the_demo_tells_the_whole_story_and_the_uis_show_it(bare_desk, until):
+    demo = bare_desk.start("demo", "--json", embedded=True)
+    out, progress = demo.communicate()
+    assert demo.returncode == 0, progress
+    story = json.loads(out)
+    assert [run["outcome"] for run in story["runs"]] == ["promoted", "held", "promoted"]
+    assert set(story["runs"][1]["dropped"]) == {
+        "mean concavity",
+        "worst concave points",
+        "worst texture",
+    }
+    scores = list(story["scores"].values())
+    assert scores[3] > scores[0] + 0.1 and scores[4] > scores[0] + 0.1
+    assert "simulated" in progress and "Refused" in progress
+    assert not [line for line in progress.splitlines() if "INFO" in line or "Traceback" in line]
+    assert not processes_in(bare_desk.root)
+
+    ui = bare_desk.start("ui", "--mlflow-port", 0, "--prefect-port", 0, embedded=True)
+    try:
+        mlflow, prefect = (ui.stdout.readline().split()[1] for _ in range(2))
+        assert mlflow.startswith("http://127.0.0.1:") and prefect.startswith("http://127.0.0.1:")
+        model = httpx.get(f"{mlflow}/api/2.0/mlflow/registered-models/get?name=demo").json()
+        assert {"alias": "champion", "version": "3"} in model["registered_model"]["aliases"]
+        report = f"{mlflow}/get-artifact?path=report.html&run_uuid={story['runs'][2]['run_id']}"
+        assert "new champion" in httpx.get(report).text
+        runs = httpx.post(f"{prefect}/api/flow_runs/filter", json={"sort": "START_TIME_ASC"}).json()
+        assert [run["state_type"] for run in runs] == ["COMPLETED"] * 3 + ["FAILED"]
+        tasks = httpx.post(f"{prefect}/api/task_runs/filter").json()
+        ends = [(its["name"], its["state_type"]) for its in tasks]
+        assert ends.count(("summarise", "COMPLETED")) == 3 and ("validate", "FAILED") in ends
+    finally:
+        ui.kill()
+        ui.communicate()
+    until(lambda: not processes_in(bare_desk.root))
+
+
+def test_a_schedule_fires_and_stops_cleanly(bare_desk, until):
+    bare_desk.save(bare_desk.table(), "in/1.csv")
+    job = bare_desk.job(watch="in", id="id", schedule={"interval": "20s", "timezone": "Asia/Tokyo"})
+    with (bare_desk.root / "log").open("w") as log:
+        scheduler = bare_desk.start("schedule", job, embedded=True, stderr=log)
+    try:
+        url = scheduler.stdout.readline().split()[1]
+        assert "every 20 seconds" in scheduler.stdout.readline()
+        assert "already being scheduled" in bare_desk.run("schedule", job, status=2).stderr
+        until(lambda: "Writing the report" in (bare_desk.root / "log").read_text())
+        done = {"flow_runs": {"state": {"type": {"any_": ["COMPLETED"]}}}}
+        runs = until(lambda: httpx.post(f"{url}/api/flow_runs/filter", json=done).json())
+        (deployment,) = httpx.post(f"{url}/api/deployments/filter").json()
+    finally:
+        scheduler.send_signal(signal.SIGINT)
+        scheduler.communicate()
+    assert runs[0]["auto_scheduled"] and runs[0]["deployment_id"] == deployment["id"]
+    assert deployment["schedules"][0]["schedule"]["timezone"] == "Asia/Tokyo"
+    assert deployment["concurrency_options"]["collision_strategy"] == "CANCEL_NEW"
+    assert last_run(bare_desk.store, "m", having="outcome") is not None
+    assert bare_desk.json("status", "m")["champion"] == 1
+    until(lambda: not processes_in(bare_desk.root))

@@ -1,0 +1,101 @@
+import subprocess
+import sys
+
+import mlflow
+import numpy as np
+import pandas as pd
+import pytest
+
+
+def predict(desk, frame, *flags, model="m", status=0):
+    out = desk.root / "out.csv"
+    said = desk.json(
+        "predict", model, desk.save(frame, "in.csv"), "--out", out, *flags, status=status
+    )
+    return said, pd.read_csv(out, dtype=str, keep_default_na=False) if out.exists() else None
+
+
+def pyfunc(desk, version):
+    return mlflow.pyfunc.load_model(desk.store.client.get_model_version("m", version).source)
+
+
+def test_one_row_out_for_each_row_in(trained):
+    rows = trained.table(60, 9, drifted=True)
+    said, out = predict(trained, rows.drop(columns="label"))
+    assert (said["version"], said["rows"], said["warnings"]) == (3, 60, [])
+    assert list(out) == ["id", "prediction", "probability_ill", "probability_well"]
+    assert out["id"].tolist() == rows["id"].tolist()
+    assert (out["prediction"] == rows["label"]).mean() > 0.85
+    assert predict(trained, rows, model="m/1")[0]["version"] == 1
+    assert "far from" in predict(trained, rows, model="m/1")[0]["warnings"][0]
+
+
+def test_an_untidy_table_gives_the_same_answers_everywhere(desk):
+    frame = desk.table(150)
+    frame["label"] = np.where(frame["label"] == "ill", "<=50K", "None")
+    frame["größe (cm)"] = (frame.pop("a") * 10).round().astype(int)
+    frame["colour"] = np.where(frame["b"] > 1.5, "red", "blue")
+    desk.save(frame, "source.csv")
+    desk.train(source="source.csv", id="id")
+    rows = frame.head(30).iloc[:, ::-1].assign(extra=1, c=None).astype({"größe (cm)": "Int64"})
+    rows.loc[:2, "größe (cm)"], rows.loc[3:4, "colour"] = None, "green"
+    said, out = predict(desk, rows)
+    assert set(out["prediction"]) == {"<=50K", "None"}
+    for part in ("1 extra column", "another order", "2 cells", "'green'", "'c'"):
+        assert part in " ".join(said["warnings"])
+    model = pyfunc(desk, 1)
+    with pytest.warns(UserWarning):
+        together = model.predict(rows.astype({"colour": "category"}))
+        alone = pd.concat([model.predict(rows.iloc[[i]]) for i in range(len(rows))])
+    for answers in (together, alone):
+        assert answers["prediction"].tolist() == out["prediction"].tolist()
+        np.testing.assert_allclose(
+            answers["probability_None"], out["probability_None"].astype(float)
+        )
+
+
+def test_counts_add_up_over_a_file_of_many_batches(trained):
+    rows = trained.table(250_000, drifted=True)
+    rows.loc[::1000, "a"] = np.nan
+    said, out = predict(trained, rows)
+    assert len(out) == 250_000
+    assert [warning for warning in said["warnings"] if "250" in warning]
+
+
+@pytest.mark.parametrize(
+    ("spoil", "message"),
+    [
+        (lambda rows: rows.drop(columns="a"), "needs the column 'a'"),
+        (lambda rows: rows.assign(a=[*rows["a"][:-1], "oops"]), "line 41"),
+    ],
+)
+def test_a_refused_file_leaves_no_output(trained, spoil, message):
+    said, out = predict(trained, spoil(trained.table(40)), status=2)
+    assert message in said["error"] and out is None
+
+
+@pytest.mark.parametrize(
+    ("model", "message"),
+    [("n", "No model is named"), ("m/9", "no version 9"), ("m@best", "no best"), ("m'", "letters")],
+)
+def test_an_unknown_model_is_named(trained, model, message):
+    assert message in predict(trained, trained.table(5), model=model, status=2)[0]["error"]
+
+
+def test_the_input_is_never_overwritten(trained):
+    file = trained.root / "target.csv"
+    assert (
+        "one of the files" in trained.json("predict", "m", file, "--out", file, status=2)["error"]
+    )
+
+
+def test_help_and_predict_import_only_what_they_need(trained):
+    def imported(*arguments):
+        command = [sys.executable, "-X", "importtime", "-m", "fewshift_flows", *arguments]
+        done = subprocess.run(command, cwd=trained.root, capture_output=True, text=True, check=True)
+        return {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
+
+    assert not imported("--help") & {"numpy", "pandas", "mlflow", "prefect"}
+    modules = imported("predict", "m", "target.csv", "--out", "out.csv")
+    assert "mlflow" in modules
+    assert not modules & {"prefect", "great_expectations", "numba"}

@@ -1,0 +1,133 @@
+import numpy as np
+import pytest
+from scipy.stats import binomtest
+
+from fewshift.errors import InputError
+from fewshift.gate import Evidence, LabelFree, Policy, judge
+from fewshift.gate._decision import judge_first
+from fewshift.gate._paired import allowed_risk, compare
+from fewshift.metrics import METRICS, Estimate, Metric, Predictions
+
+NO_SHIFT = LabelFree(False, 0.9, 0.9)
+BALANCED = Metric(positive=1)
+
+
+def evidence(truth, champion_right, challenger_right, **options):
+    truth = np.asarray(truth, int)
+
+    def answers(right):
+        codes = np.where(right, truth, 1 - truth)
+        return Predictions(codes, np.eye(2)[codes])
+
+    return Evidence(truth, answers(champion_right), answers(challenger_right), **options)
+
+
+def duel(rows, wins, losses, **options):
+    place = np.arange(rows)
+    return evidence(place % 2, place >= wins, (place < wins) | (place >= wins + losses), **options)
+
+
+def verdict(rows, policy=None, looks=0, metric=BALANCED, known=NO_SHIFT):
+    return judge(rows, metric, policy or Policy(), looks, known)
+
+
+@pytest.mark.parametrize(("wins", "losses"), [(5, 0), (9, 3), (20, 12)])
+def test_on_accuracy_it_is_the_exact_sign_test(wins, losses):
+    exact = binomtest(wins, wins + losses, alternative="greater").pvalue
+    risk = compare(duel(200, wins, losses), Metric("accuracy")).risk
+    assert 0.75 * exact < risk < 1.5 * exact
+
+
+def test_all_looks_together_spend_no_more_than_the_error_rate():
+    assert 0.099 < sum(allowed_risk(0.9, look) for look in range(1, 10_000)) < 0.1
+
+
+@pytest.mark.parametrize("name", METRICS)
+def test_every_metric_promotes_a_clear_gain_and_holds_a_loss(name):
+    assert verdict(duel(200, 40, 4), metric=Metric(name, 1)).promote
+    assert not verdict(duel(200, 4, 40), metric=Metric(name, 1)).promote
+
+
+def test_a_later_look_needs_more_and_says_how_much():
+    rows = duel(100, 12, 3)
+    assert verdict(rows).promote
+    held = verdict(rows, looks=9)
+    assert (held.promote, held.look) == (False, 10)
+    assert "more labelled rows" in held.reason
+
+
+def test_min_gain_must_be_shown_not_merely_seen():
+    rows = duel(200, 24, 4)
+    assert verdict(rows, Policy(min_gain=0.02)).promote
+    assert not verdict(rows, Policy(min_gain=0.09)).promote
+
+
+def test_agreement_on_two_positives_proves_nothing_about_positives():
+    truth = np.arange(200) < 2
+    assert not verdict(evidence(truth, np.arange(200) < 170, np.ones(200, bool))).promote
+
+
+def test_wins_within_one_group_are_one_win():
+    assert verdict(duel(100, 20, 0)).promote
+    assert not verdict(duel(100, 20, 0, units=np.arange(100) // 20)).promote
+
+
+def test_selection_weights_count():
+    weights = np.where(np.arange(100) < 20, 0.1, 1.0)
+    assert verdict(duel(100, 20, 5)).promote
+    assert not verdict(duel(100, 20, 5, weights=weights)).promote
+
+
+@pytest.mark.parametrize("truth", [[], [0, 1] * 4, [0] * 50])
+def test_too_little_evidence_holds_without_spending_a_look(truth):
+    held = verdict(evidence(truth, False, True))
+    assert (held.promote, held.look) == (False, None)
+    assert "Labels for at least" in held.reason
+
+
+@pytest.mark.parametrize(
+    ("known", "promoted"),
+    [
+        (LabelFree(True, 0.90, 0.89), True),
+        (LabelFree(False, 0.90, 0.95), False),
+        (LabelFree(True, 0.90, 0.85), False),
+        (LabelFree(True, np.nan, 0.95), False),
+    ],
+)
+def test_without_labels_promote_needs_shift_and_a_like_source_score(known, promoted):
+    nothing = evidence([], False, True)
+    found = verdict(nothing, Policy(without_labels="promote"), known=known)
+    assert found.promote == promoted
+    assert found.evidence["label_free"]
+    assert not verdict(nothing, known=known).promote
+
+
+def test_labels_overrule_without_labels():
+    policy, known = Policy(without_labels="promote"), LabelFree(True, 0.9, 0.99)
+    assert not verdict(duel(100, 2, 10), policy, known=known).promote
+
+
+def test_the_first_version_must_clearly_beat_a_constant():
+    good, lucky, bad = (Estimate(v, v - 0.1, v + 0.1, 50) for v in (0.8, 0.55, 0.3))
+    assert judge_first(BALANCED, [(lucky, 0.5), (good, 0.5)]).promote
+    assert not judge_first(BALANCED, [(lucky, 0.5)]).promote
+    assert not judge_first(BALANCED, [(bad, 0.5), (good, 0.5)]).promote
+
+
+def test_a_challenger_that_is_no_better_is_rarely_promoted_over_many_nights():
+    rng, promoted = np.random.default_rng(0), 0
+    for _ in range(200):
+        champion = rng.random(400) < 0.8
+        for look, rows in enumerate(range(100, 401, 50)):
+            differs = rng.random(rows) < np.where(champion[:rows], 0.125, 0.5)
+            seen = evidence(np.arange(rows) % 2, champion[:rows], champion[:rows] ^ differs)
+            if verdict(seen, looks=look).promote:
+                promoted += 1
+                break
+    assert promoted <= 20
+
+
+@pytest.mark.parametrize("keys", [{"confidence": 90}, {"min_gain": -0.1}, {"evidence_window": 0}])
+def test_a_policy_refuses_values_that_would_open_the_gate(keys):
+    with pytest.raises(InputError, match=next(iter(keys))):
+        Policy(**keys)

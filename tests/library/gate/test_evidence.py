@@ -1,0 +1,128 @@
+import numpy as np
+import pandas as pd
+import pytest
+
+from fewshift.columns import Roles
+from fewshift.gate import Policy, check_health, contender, decide, gather, survey
+from fewshift.readers import read_table, write_table
+from fewshift.selection import Settings, build_dataset, conclude, fit_locally, make_plan
+
+DAY = 86400.0
+PLAIN = Roles(label="y")
+
+
+def rows(count, seed, offset=0.0, labelled=True):
+    rng = np.random.default_rng(seed)
+    y = np.arange(count) % 2
+    frame = pd.DataFrame(rng.normal(size=(count, 3)) + 3 * y[:, None] + offset, columns=list("abc"))
+    return frame.assign(y=np.where(y, "yes", "no") if labelled else None)
+
+
+def night(source, target=None, previous=None, roles=PLAIN, day=0, streamed=False):
+    dataset = build_dataset(source, target, roles)
+    frames = [source] if target is None else [source, target]
+    found = survey(
+        frames, dataset, roles, previous, streamed=streamed, window_days=90, now=day * DAY
+    )
+    return dataset, found
+
+
+def train(*tables, previous=None, **options):
+    dataset, tonight = night(*tables, previous=previous, **options)
+    plan = make_plan(dataset, None, Settings(recipes=["lightgbm"]))
+    outcome = conclude(plan, fit_locally(plan))
+    return contender(outcome, tonight, None, previous), outcome, tonight
+
+
+def counts(champion, *tables, previous=None, **options):
+    tonight = night(*tables, previous=previous or champion, **options)[1]
+    return [int(mask.sum()) for mask in tonight.evidence_rows(champion)]
+
+
+@pytest.fixture(scope="module")
+def champion():
+    return train(rows(100, 0))[0]
+
+
+@pytest.mark.parametrize("suffix", ["csv", "parquet", "xlsx", "jsonl"])
+def test_learned_rows_are_known_in_any_order_and_format(champion, tmp_path, suffix):
+    mixed = pd.concat([rows(100, 0), rows(30, 1)]).sample(frac=1, random_state=0)
+    write_table(tmp_path / f"again.{suffix}", mixed[["y", "c", "a", "b"]].rename(columns=str.upper))
+    again = read_table(tmp_path / f"again.{suffix}", roles=PLAIN).frame
+    assert counts(champion, again) == [30]
+    assert counts(champion, rows(50, 2), again) == [0, 30]
+
+
+def test_a_changed_label_does_not_make_a_row_new(champion):
+    assert counts(champion, rows(100, 0).assign(y=["yes", "no"] * 50)) == [0]
+
+
+def test_an_id_marks_a_row_whose_values_were_corrected_and_values_one_numbered_anew():
+    roles, old = Roles(label="y", id="id"), rows(100, 0).assign(id=range(1, 101))
+    champion = train(old, roles=roles)[0]
+    assert counts(champion, old.assign(a=old["a"] + 0.01), roles=roles) == [0]
+    assert counts(champion, old.assign(id=range(500, 600)), roles=roles) == [0]
+    assert counts(champion, rows(40, 1).assign(id=range(500, 540)), roles=roles) == [40]
+
+
+def test_where_values_repeat_only_the_id_counts():
+    roles, old = Roles(label="y", id="id"), rows(200, 0).assign(id=range(1, 201))
+    old[list("abc")] = (old[list("abc")] > 1.5).astype(int)
+    champion = train(old, roles=roles)[0]
+    assert counts(champion, old.assign(id=range(500, 700)), roles=roles) == [200]
+
+
+def test_a_group_that_the_champion_met_is_no_evidence():
+    roles = Roles(label="y", group="patient")
+    champion = train(rows(100, 0).assign(patient=np.arange(100) // 5 + 1), roles=roles)[0]
+    later = rows(40, 1).assign(patient=[3] * 10 + list(range(100, 130)))
+    assert counts(champion, later, roles=roles) == [30]
+
+
+def test_evidence_follows_a_target_into_the_source_until_the_window_ends(champion):
+    held = train(rows(100, 0), rows(40, 1, labelled=False), previous=champion, day=1)[0]
+    source = pd.concat([rows(100, 0), rows(40, 1), rows(60, 3)], ignore_index=True)
+    assert counts(champion, source, rows(20, 2), previous=held, day=30) == [40, 20]
+    assert counts(champion, source, rows(20, 2), previous=held, day=92) == [0, 20]
+
+
+def test_in_a_stream_rows_that_skipped_the_target_count_and_old_ones_do_not():
+    start = pd.concat([rows(100, 0), rows(30, 4, labelled=False)], ignore_index=True)
+    champion = train(start, streamed=True)[0]
+    source = pd.concat([rows(100, 0), rows(30, 4), rows(40, 1)], ignore_index=True)
+    assert counts(champion, source, rows(20, 2), streamed=True, day=1) == [40, 20]
+
+
+def test_with_dates_the_window_counts_back_from_the_newest_row():
+    roles = Roles(label="y", time="when")
+    champion = train(rows(100, 0).assign(when="2020-01-01"), roles=roles)[0]
+    later = rows(60, 1).assign(when=["2021-01-01"] * 20 + ["2021-06-01"] * 40)
+    assert counts(champion, later, roles=roles) == [40]
+
+
+def test_classes_are_matched_by_name_between_the_models(champion):
+    source = pd.concat([rows(100, 0), rows(40, 5, offset=9).assign(y="absent")], ignore_index=True)
+    _, outcome, tonight = train(source, rows(60, 1), previous=champion)
+    evidence = gather(tonight, champion, outcome)
+    assert tonight.classes == ("absent", "no", "yes")
+    assert np.mean(evidence.champion.codes == evidence.truth) > 0.9
+
+
+def test_a_challenger_trained_on_shuffled_labels_is_held(champion):
+    source = rows(300, 6)
+    source["y"] = np.random.default_rng(0).permutation(source["y"])
+    _, outcome, tonight = train(source, rows(40, 1), previous=champion)
+    for against in (champion, None):
+        _, alone, unaided = train(source) if against is None else (None, outcome, tonight)
+        assert not decide(unaided, alone, against, Policy(), looks=0, shifted=True).promote
+
+
+def test_health_tells_a_sound_champion_from_a_degraded_one(champion):
+    def health(target):
+        return check_health(night(rows(100, 0), target, champion)[1], champion, None)
+
+    assert not health(rows(80, 1)).degraded
+    unlabelled = health(rows(80, 1, offset=5, labelled=False))
+    assert unlabelled.degraded and unlabelled.score is None and "a" in unlabelled.changed
+    flipped = health(rows(80, 1).assign(y=["yes", "no"] * 40))
+    assert flipped.degraded and not flipped.changed and flipped.score.value < 0.2
