@@ -1,0 +1,71 @@
+"""The manual's examples run: `python` blocks, and the fewshift commands of `sh` blocks, in order."""
+
+import re
+import shlex
+from pathlib import Path
+
+import click
+import pytest
+import yaml
+
+from fewshift_flows.cli import cli
+from fewshift_flows.job import Job
+from fewshift_flows.job_file import load_job
+
+ROOT = Path(__file__).parents[2]
+DOCS = sorted((ROOT / "docs").rglob("*.md"))
+
+
+def blocks(page, *languages):
+    found = re.findall(r"^```(\w+)\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
+    return [(language, text) for language, text in found if language in languages]
+
+
+def pages_with(language):
+    return [pytest.param(page, id=page.stem) for page in DOCS if blocks(page, language)]
+
+
+@pytest.mark.parametrize("page", pages_with("python"))
+def test_examples_run(page, desk, monkeypatch):
+    monkeypatch.chdir(desk.root)
+    names = {"__name__": "__main__"}
+    for language, text in blocks(page, "python", *["sh"] * (page.stem == "tutorial")):
+        if language == "python":
+            exec(compile(text, str(page), "exec"), names)
+        else:
+            for line in text.splitlines():
+                desk.run(*shlex.split(line)[1:])
+    if page.stem == "tutorial":
+        history = desk.json("status", "eights")["history"]
+        assert [its["action"] for its in history[:3]] == ["promoted", "held", "promoted"]
+        assert history[-1]["champion"] == 3
+
+
+@pytest.mark.parametrize("page", pages_with("yaml"))
+def test_job_examples_load(page, tmp_path):
+    for _, text in blocks(page, "yaml"):
+        keys = yaml.safe_load(text)
+        outline = {"name": "m", "label": "y"} | ({} if "watch" in keys else {"source": "s.csv"})
+        (tmp_path / "job.yaml").write_text(yaml.safe_dump(outline | keys))
+        assert set(keys) <= load_job(tmp_path / "job.yaml", {}).model_fields_set
+
+
+def test_every_job_key_and_command_is_documented():
+    job, commands = ((ROOT / "docs" / name).read_text() for name in ("job.md", "commands.md"))
+    assert not [key for key in Job.model_fields if f"| `{key}` |" not in job]
+    assert not [name for name in cli.commands if not re.search(rf"`(fewshift )?{name}\b", commands)]
+    flags = [p.opts[0] for p in cli.commands["train"].params if isinstance(p, click.Option)]
+    assert not [flag for flag in flags if f"`{flag}" not in commands]
+
+
+@pytest.mark.parametrize("page", [ROOT / "README.md", *DOCS], ids=lambda page: page.stem)
+def test_links_lead_somewhere(page):
+    for link in re.findall(r"\]\((?!https?:)([^)\s]+)\)", page.read_text()):
+        path, _, anchor = link.partition("#")
+        file = page.parent / path if path else page
+        assert file.exists(), link
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", file.read_text(), re.MULTILINE)
+            assert anchor in [
+                re.sub(r"[^\w -]", "", h.lower()).replace(" ", "-") for h in headings
+            ], link
