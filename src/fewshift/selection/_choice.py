@@ -22,10 +22,11 @@ _MOST_CELLS = 40_000
 _SMALLEST_SHARE = 0.02
 # Penalties on moving the weights' shares, their sum and the bias, in units of one row's log loss.
 _ON_SOURCE = (10.0, 0.5, 1.0)
-_ON_TARGET = (30.0, 4.0, 6.0)
+_ON_TARGET = (60.0, 2.0, 10.0)
 # The guess at the target's class mix counts as this many labelled rows.
 _MIX_ROWS = 40
-_ADAPTED = (0.5, 0.85)
+# The self-trained recipes' share when a few features changed, and under a broad shift.
+_ADAPTED = (0.7, 0.97)
 
 
 @dataclass(frozen=True)
@@ -82,16 +83,19 @@ def _default(plan: Plan, recipes: list[Recipe], source: _Rows) -> tuple[NDArray,
     if not prior.any():
         return weights, bias
     share = _ADAPTED[plan.drift.broad and not plan.drift.familiar] if plain.any() else 1.0
+    sureness = 1.0
     if len(source.truth):
         # A learner that cannot draw the source's boundary will not find the target's.
         skill = np.array([_skill(its, source.truth) for its in source.votes])
         best = skill[prior > 0].max()
+        sureness = 1.2 * max(best, 0.25)
         prior = prior * np.exp(-np.maximum(best - skill - 0.05, 0) / 0.05)
         if plain.any():
             stacked = _skill(np.tensordot(weights, source.votes, 1) + bias, source.truth)
             noise = 0.02 + 0.5 / np.sqrt(len(source.truth))
             share *= np.exp(-max(stacked - best - noise, 0) / 0.03)
-    return _pruned((1 - share) * weights + share * prior / prior.sum()), (1 - share) * bias
+    weights = (1 - share) * weights + share * sureness * prior / prior.sum()
+    return _pruned(weights), (1 - share) * bias
 
 
 def _skill(scores: NDArray, truth: NDArray) -> float:

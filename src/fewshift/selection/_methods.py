@@ -58,6 +58,14 @@ def kernel(training: Training, gamma: float, noise: float) -> Fitted:
     return view.fitted(learners.kernel_ridge(*view.labelled, training.n_classes, gamma, noise))
 
 
+def target_kernel(training: Training) -> Fitted:
+    """Ignores the source's labels, in case the rule changed, unless there are no others."""
+    view = training.once(_for_kernels)
+    known = view.target_codes >= 0
+    rows, codes = (view.target[known], view.target_codes[known]) if known.any() else view.labelled
+    return view.fitted(learners.kernel_ridge(rows, codes, training.n_classes, 0.7, 0.5))
+
+
 def focused_kernel(training: Training) -> Fitted:
     view = training.once(_for_kernels)
     return view.fitted(learners.focused_kernel(*view.labelled, training.n_classes, 0.3))

@@ -59,6 +59,10 @@ def _wide_unlabelled(shape: Shape) -> bool:
     return _unlabelled(shape) and shape.width >= 50 and not shape.wide_sparse
 
 
+def _many_labels(shape: Shape) -> bool:
+    return shape.target_labels >= max(30, 8 * shape.n_classes)
+
+
 Entry = tuple[Recipe, Callable[[Shape], bool]]
 
 
@@ -124,14 +128,15 @@ _TABLE: tuple[Entry, ...] = (
     _entry("random-trees", "random trees", partial(repaired_trees, random_cuts=True),
            "LightGBM, random cuts", lambda s: _steady(s) and s.rows <= 20_000),
     _entry("target-trees", "trees", partial(repaired_trees, random_cuts=False, target_share=0.9),
-           "LightGBM, sized leaves", lambda s: s.target_labels >= max(40, 8 * s.n_classes),
-           adaptation="target labels first"),
+           "LightGBM, sized leaves", _many_labels, adaptation="target labels first"),
     _entry("kernel", "kernels", partial(methods.kernel, gamma=1.0, noise=0.5), "kernel ridge",
            lambda s: not s.broad),
     _entry("narrow-kernel", "kernels", partial(methods.kernel, gamma=4.0, noise=0.3),
            "narrow kernel ridge", _steady),
     _entry("focused-kernel", "kernels", methods.focused_kernel, "Laplace kernel ridge", _steady,
            representation="gradient metric"),
+    _entry("target-kernel", "kernels", methods.target_kernel, "kernel ridge", _many_labels,
+           adaptation="target labels only"),
     _entry("neighbours", "kernels", methods.neighbours, "5-NN"),
     _entry("iml", "iml", methods.learned_metric, "3-NN", representation="IML"),
     _entry("landmark-boost", "landmarks", partial(methods.booster, landmarks=True), "GBRFF1",

@@ -62,20 +62,22 @@ def self_trained_kernel(training: Training, scaling: Scaling, smooth: bool) -> F
         block = process.covariance[np.ix_(known, known)]
         pulls[known] = np.linalg.solve(block + np.diag(process.noise[known]), wanted[known])
     if known.all():
-        return _as_fitted(view, process, pulls)
+        return _as_fitted(view, process, pulls, training.mix)
     graph = training.once(_graph, scaling) if smooth else None
     precision = training.once(_precision, scaling)
     if graph is not None and known.any():
         scores = _along_graph(process, graph, known, wanted)
         guesses = _guesses(scores, codes, training.mix, None, sharpness=3.0).astype(np.float32)
-        return _as_fitted(view, process, precision @ (guesses - centre - process.mean))
+        return _as_fitted(
+            view, process, precision @ (guesses - centre - process.mean), training.mix
+        )
     scores = process.mean + process.covariance @ pulls
     for step in range(_ROUNDS):
         called, sure = _surest(_guesses(scores, codes, training.mix, graph), (step + 1) / _ROUNDS)
         aims = np.where((sure | known)[:, None], one_hot(called, n_classes) - centre, scores)
         pulls = precision @ (aims - process.mean)
         scores = aims - pulls / np.diag(precision)[:, None]
-    return _as_fitted(view, process, pulls)
+    return _as_fitted(view, process, pulls, training.mix)
 
 
 @dataclass(frozen=True)
@@ -159,7 +161,7 @@ def _along_graph(process: _Process, graph: NDArray, known: NDArray, wanted: NDAr
     return process.mean + towards @ np.linalg.solve(among, wanted[known])
 
 
-def _as_fitted(view: View, process: _Process, pulls: NDArray) -> Fitted:
+def _as_fitted(view: View, process: _Process, pulls: NDArray, mix: NDArray) -> Fitted:
     def back(rows: NDArray) -> NDArray:
         return linalg.solve_triangular(
             process.root, rows, lower=True, trans="T", check_finite=False
@@ -167,11 +169,21 @@ def _as_fitted(view: View, process: _Process, pulls: NDArray) -> Fitted:
 
     zero = np.zeros(pulls.shape[1], np.float32)
     weights = np.vstack([back(process.fit - process.reach @ pulls), (1 + process.own) * pulls])
-    adapted = _calibrated(Linear(weights, zero), process.features)
+    bias = _evening(process.features @ weights, view.target_codes, mix)
+    adapted = _calibrated(Linear(weights, bias), process.features)
     plain = Linear(back(process.fit), zero), adapted[1]
     return view.fitted(
         (process.kernel, *adapted), (Kernel(view.source, process.kernel.gamma), *plain)
     )
+
+
+def _evening(scores: NDArray, codes: NDArray, mix: NDArray) -> NDArray:
+    """The intercept that the fit would have if the target's classes were equally common."""
+    if len(scores) < 10:
+        return np.zeros(len(mix), np.float32)
+    guesses = _guesses(scores, codes, mix, None)
+    weights = guesses @ (1 / (guesses.sum(axis=0) + 1))
+    return -np.average(scores, axis=0, weights=weights).astype(np.float32)
 
 
 def _sample(view: View) -> NDArray:

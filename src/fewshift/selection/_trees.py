@@ -47,6 +47,10 @@ def repaired_trees(training: Training, random_cuts: bool, target_share: float = 
         "feature_fraction": 0.7 if width > 3 else 1.0,
     }
     rounds = 120 if random_cuts else 100 if size < 20_000 else 150
+    if not random_cuts and size >= 200 and (width <= _WIDE or size >= 20_000):
+        # With enough rows this stands in for the baseline, so it must not be the weaker.
+        options |= {"feature_fraction": 1.0, "min_data_in_leaf": min(size // 40, 20)}
+        options |= {"num_leaves": max(31, options["num_leaves"]), "lambda_l2": 0.01}
     if width > _WIDE and size < 20_000:
         options |= {"max_bin": 31, "feature_fraction": max(0.25, 0.7 * _WIDE / width)}
         options |= {"learning_rate": 0.2, "min_gain_to_split": 0.05}
