@@ -174,7 +174,15 @@ services:
   dask-worker:
     <<: *service
     profiles: [dask]
-    command: [dask, worker, "tcp://dask-scheduler:8786", --nthreads=1, --memory-limit=0, --no-dashboard, "--dashboard-address=127.0.0.1:8790"]
+    command:
+      - dask
+      - worker
+      - tcp://dask-scheduler:8786
+      - --host=0.0.0.0
+      - --nthreads=1
+      - --memory-limit=0
+      - --no-dashboard
+      - --dashboard-address=127.0.0.1:8790
     environment: *no-telemetry
     volumes: [*data]
     deploy:

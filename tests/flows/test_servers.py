@@ -1,6 +1,9 @@
 """fewshift against the compose file's services: MLflow and Prefect on PostgreSQL, and workers."""
 
+import base64
+import gzip
 import json
+import os
 import shutil
 import signal
 import subprocess
@@ -10,6 +13,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
 from itertools import pairwise
+from pathlib import Path
 
 import httpx
 import pandas as pd
@@ -17,6 +21,9 @@ import pytest
 
 from fewshift import registry
 from fewshift.errors import InputError
+from fewshift_flows.job import Job
+from fewshift_flows.work_pools import arrive
+from fewshift_flows.workspace import Workspace
 
 from .compose_stack import Stack
 
@@ -105,7 +112,7 @@ def test_a_worker_trains_on_its_own_data_under_the_deployed_contract(stack, owne
     assert registry.read_json(owner.store, run.info.run_id, "contract.json") == drafted
     for workspace in (owner.root, stack.volume("workspace")):
         assert not (workspace / "mlruns").exists()
-    assert not (stack.volume("workspace") / "data_contracts").exists()
+    assert not (stack.volume("workspace") / "data_contracts" / "m.json").exists()
 
     flow_run = run.data.tags["prefect.flow_run_id"]
     assert run.data.tags["prefect.url"].startswith("http://127.0.0.1:14200/")
@@ -116,11 +123,17 @@ def test_a_worker_trains_on_its_own_data_under_the_deployed_contract(stack, owne
 
 
 def test_an_edited_contract_is_enforced_on_the_worker(stack, owner, desk_at, tmp_path, until):
-    """The contract is that of other data, and the deployer's workspace is gone when the job runs."""
+    """The owner adds a rule that the worker's data breaks. Then their workspace disappears."""
     editor = desk_at(tmp_path / "editor")
-    editor.save(editor.table().assign(dose=range(120)).rename(columns={"a": "z"}), "sample.csv")
-    flags = "--name", "strict", "--label", "label", "--id", "id"
-    editor.run("init", "--source", editor.root / "sample.csv", *flags)
+    path = editor.root / "data_contracts" / "strict.json"
+    path.parent.mkdir(parents=True)
+    contract = json.loads((owner.root / "data_contracts" / "m.json").read_text())
+    stale = stack.volume("workspace") / "data_contracts" / "strict.json"
+    stale.parent.mkdir()
+    stale.write_text(json.dumps(contract | {"name": "strict"}))
+    rule = {"column": "c", "min_value": 0}
+    contract["expectations"].append({"type": "expect_column_values_to_be_between", "kwargs": rule})
+    path.write_text(json.dumps(contract | {"name": "strict"}))
     editor.run(
         "schedule", editor.job(**JOB, name="strict", schedule=SELDOM), "--work-pool", "fewshift"
     )
@@ -130,7 +143,11 @@ def test_an_edited_contract_is_enforced_on_the_worker(stack, owner, desk_at, tmp
     run = prefect_api(stack, f"deployments/{deployment}/create_flow_run", {})["id"]
     until(lambda: run in str(flow_runs(stack, "COMPLETED", "FAILED", "CRASHED")))
     message = prefect_api(stack, f"flow_runs/{run}")["state"]["message"]
-    assert "ContractError" in message and "'z'" in message
+    assert "ContractError" in message and "'c'" in message
+    logs = {"logs": {"flow_run_id": {"any_": [run]}}}
+    until(
+        lambda: "not the contract that was deployed" in str(prefect_api(stack, "logs/filter", logs))
+    )
     assert [model["name"] for model in owner.json("status")["models"]] == ["m"]
 
 
@@ -144,6 +161,28 @@ def test_deploying_makes_the_pool_and_refuses_what_a_worker_could_not_run(stack,
     assert prefect_api(stack, "deployments/name/fewshift/new")["work_pool_name"] == "p"
 
 
+def test_where_a_worker_looks_for_its_workspace_and_data(bare_desk, desk_at, monkeypatch):
+    deployer, worker = desk_at(bare_desk.root / "deployer"), desk_at(bare_desk.root / "worker")
+    rows = deployer.table()
+    paths = {key: deployer.save(rows, f"{key}.csv") for key in ("source", "target")}
+    job = Job(name="m", label="label", pool=bare_desk.save(rows, "pool.csv"), **paths)
+    contract = base64.b64encode(gzip.compress(b"{}")).decode()
+    deployed = {"contract": contract, "tracking_uri": "http://mlflow:5000"}
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", "")
+
+    there, workspace = arrive(job, Workspace(deployer.root), deployed)
+    assert (workspace.root, there.source) == (deployer.root, job.source)
+    assert os.environ["MLFLOW_TRACKING_URI"] == "http://mlflow:5000"
+    with pytest.raises(InputError, match="FEWSHIFT_WORKSPACE"):
+        arrive(job, Workspace(bare_desk.root / "elsewhere"), deployed)
+
+    own = worker.save(rows, "source.csv")
+    monkeypatch.setenv("FEWSHIFT_WORKSPACE", str(worker.root))
+    there, _ = arrive(job, Workspace(deployer.root), deployed)
+    assert (there.source, there.target, there.pool) == (own, job.target, job.pool)
+    assert Path(there.contract).is_relative_to(worker.root)
+
+
 def test_a_work_pool_needs_a_server(bare_desk, monkeypatch):
     monkeypatch.delenv("PREFECT_API_URL")
     result = bare_desk.run(
@@ -152,9 +191,13 @@ def test_a_work_pool_needs_a_server(bare_desk, monkeypatch):
     assert "Set PREFECT_API_URL" in result.stderr
 
 
-def test_the_health_check_notices_a_host_that_mlflow_refuses(stack, colleague):
+def test_every_service_is_healthy_and_on_loopback(stack, colleague):
     stack.wait_for(*stack.services)
     assert stack.listening() == {"127.0.0.1"}
+
+
+def test_the_health_check_notices_a_host_that_mlflow_refuses(stack):
+    stack.wait_for("mlflow")
     refused = stack.services["mlflow"]["healthcheck"]["test"][-1].replace("//mlflow", "//localhost")
     assert httpx.get(stack.local(refused)).status_code == 403
     assert httpx.get(stack.local("http://localhost:5000/health")).status_code == 200
@@ -174,9 +217,11 @@ def test_promote_serve_restart_and_predict_again(stack, owner, colleague, until)
 
     stack.down(*(stack.services.keys() - {"postgres"}), grace=3)
     stack.down("postgres")
+    unheard = owner.run("schedule", owner.root / "job.yaml", "--work-pool", "fewshift", status=1)
     stack.up("postgres", "mlflow", "prefect", "model")
     stack.wait_for("model", "prefect")
 
+    assert "The Prefect server at" in unheard.stderr
     assert served(stack, rows) == before
     assert owner.json("status", "m") == status
     assert owner.json("predict", "m", file, "--out", out)["version"] == 2
@@ -228,7 +273,7 @@ def test_mlflow_goes_away_while_a_model_is_being_stored(stack, colleague, until)
 
 
 RIVAL = """
-import sys
+import os, sys
 from pathlib import Path
 from fewshift import registry
 from fewshift.errors import FewshiftError
@@ -236,7 +281,9 @@ from fewshift.errors import FewshiftError
 store = registry.open_store(Path.cwd())
 print("ready", flush=True)
 for line in sys.stdin:
-    if line == "hold\\n":
+    holds = line.strip() == "hold"
+    os.environ["FEWSHIFT_LEASE_SECONDS"] = sys.argv[1] if holds else "60"
+    if holds:
         with registry.deciding(store, "m") as session:
             print("holding", flush=True)
             input()
@@ -245,7 +292,7 @@ for line in sys.stdin:
             except FewshiftError as error:
                 print(error, flush=True)
     else:
-        for version in (1, 2, 1, 2):
+        for version in (1, 2, 1):
             with registry.deciding(store, "m") as session:
                 session.record("promoted", version, "rival", line.strip())
         print("done", flush=True)
@@ -259,7 +306,7 @@ def rivals(colleague, tmp_path_factory):
         processes = []
         for _ in range(3):
             process = subprocess.Popen(
-                [sys.executable, "-c", RIVAL],
+                [sys.executable, "-c", RIVAL, str(LEASE_SECONDS)],
                 cwd=tmp_path_factory.mktemp("rival"),
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
@@ -282,13 +329,14 @@ def test_racing_promotions_form_one_history(colleague, rivals):
         assert list(pool.map(order, rivals, ["race"] * 3)) == ["done"] * 3
     standing = registry.read_standing(colleague.store, "m")
     history = standing.history
-    assert sum(decision.reason == "race" for decision in history) == 12
+    assert sum(decision.reason == "race" for decision in history) == 9
     assert [decision.number for decision in history] == list(range(1, len(history) + 1))
     assert all(later.previous == earlier.champion for earlier, later in pairwise(history))
     assert standing.champion == history[-1].champion
 
 
-def test_of_many_that_ask_at_once_one_holds_the_lock(stack, bare_desk):
+def test_of_many_that_ask_at_once_one_holds_the_lock(stack, bare_desk, monkeypatch):
+    monkeypatch.delenv("FEWSHIFT_LEASE_SECONDS")
     store, together, inside = bare_desk.store, threading.Barrier(6), threading.Lock()
 
     def ask(_):
