@@ -3,9 +3,7 @@
 from fewshift.boosting._classifiers import FourierBoostClassifier, LandmarkBoostClassifier
 from fewshift.boosting._rows import (
     TrainingRows,
-    require_count,
     require_kernel_arguments,
-    require_number,
     rows_to_score,
     training_rows,
 )
@@ -20,9 +18,7 @@ __all__ = [
     "cosines",
     "draw_frequencies",
     "learned_features",
-    "require_count",
     "require_kernel_arguments",
-    "require_number",
     "rows_to_score",
     "squash",
     "training_rows",

@@ -17,12 +17,10 @@ from sklearn.base import (
 )
 from sklearn.utils import check_random_state
 
+from fewshift.arguments import require_choice, require_count, require_number
 from fewshift.boosting._rows import (
     TrainingRows,
-    require_count,
-    require_flag,
     require_kernel_arguments,
-    require_number,
     rows_to_score,
     training_rows,
 )
@@ -129,9 +127,8 @@ class _CosineBooster(
         require_kernel_arguments(self)
         require_number("learning_rate", self.learning_rate, below=10)
         require_number("validation_fraction", self.validation_fraction, below=1)
-        if self.loss not in ("log_loss", "exponential"):
-            raise InputError(f"loss must be 'log_loss' or 'exponential', not {self.loss!r}.")
-        require_flag("early_stopping", self.early_stopping)
+        require_choice("loss", self.loss, "log_loss", "exponential")
+        require_choice("early_stopping", self.early_stopping, True, False)
         if self.n_jobs is not None and (not isinstance(self.n_jobs, Integral) or self.n_jobs == 0):
             raise InputError(f"n_jobs must be None, a thread count or -1, not {self.n_jobs!r}.")
 

@@ -1,7 +1,7 @@
 """Checked and weighted training rows, in an order that depends on their values alone."""
 
 from dataclasses import dataclass
-from numbers import Integral, Real
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike, NDArray
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_array, check_is_fitted, validate_data
 
+from fewshift.arguments import require_choice, require_count, require_number
 from fewshift.errors import InputError
 
 _FLOATS = [np.float64, np.float32]
@@ -77,29 +78,11 @@ def rows_to_score(estimator: BaseEstimator, X: ArrayLike) -> NDArray:
         raise InputError(str(error)) from error
 
 
-def require_count(name: str, value: object, least: int = 1) -> None:
-    if not isinstance(value, Integral) or isinstance(value, bool) or int(value) < least:
-        raise InputError(f"{name} must be a whole number of at least {least}, not {value!r}.")
-
-
-def require_number(name: str, value: object, *, zero: bool = False, below: float = np.inf) -> None:
-    number = float(value) if isinstance(value, Real) else np.nan
-    if not (0 < number < below or (zero and number == 0)):
-        limits = "of zero or more" if zero else "above zero"
-        limits += f" and below {below:g}" if below < np.inf else ""
-        raise InputError(f"{name} must be a finite number {limits}, not {value!r}.")
-
-
-def require_flag(name: str, value: object) -> None:
-    if not isinstance(value, bool | np.bool_):
-        raise InputError(f"{name} must be True or False, not {value!r}.")
-
-
 def require_kernel_arguments(model: Any) -> None:
     """The arguments that the boosters and the landmark features share."""
     require_number("gamma", model.gamma, below=1e12)
     require_number("focus", model.focus, zero=True, below=1e3)
-    require_flag("compress_tails", model.compress_tails)
+    require_choice("compress_tails", model.compress_tails, True, False)
     if model.max_samples is not None:
         require_count("max_samples", model.max_samples)
 

@@ -11,6 +11,7 @@ from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, Transfo
 from sklearn.utils import Tags, check_random_state
 from sklearn.utils.validation import check_is_fitted
 
+from fewshift.arguments import require_choice, require_count, require_number
 from fewshift.errors import InputError
 from fewshift.representation._axes import principal_axes
 from fewshift.representation._grid import Units, nearest_units
@@ -19,9 +20,6 @@ from fewshift.representation._input import (
     blocks,
     checked_rows,
     column_moments,
-    require_choice,
-    require_count,
-    require_number,
 )
 from fewshift.representation._map import WeightedSOM, grid_shape
 from fewshift.representation._threads import one_blas_thread

@@ -1,7 +1,6 @@
 """Checks of arguments and rows for the metric learner, the map and the encoder."""
 
 from collections.abc import Iterator
-from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
@@ -35,23 +34,6 @@ def checked_rows(estimator: BaseEstimator, X: Any, reset: bool) -> Rows:
         X = X.copy()
         X.sum_duplicates()
     return sparse.csr_array(X)
-
-
-def require_count(name: str, value: object, least: int = 1) -> None:
-    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
-        raise InputError(f"{name} is {value!r}: give a whole number of at least {least}.")
-
-
-def require_number(name: str, value: object, allow_zero: bool = False) -> None:
-    number = float(value) if isinstance(value, Real) else np.nan
-    if not np.isfinite(number) or number < 0 or (number == 0 and not allow_zero):
-        bound = "of at least 0" if allow_zero else "above 0"
-        raise InputError(f"{name} is {value!r}: give a finite number {bound}.")
-
-
-def require_choice(name: str, value: object, *choices: object) -> None:
-    if not isinstance(value, str | bool | np.bool_ | None) or value not in choices:
-        raise InputError(f"{name} is {value!r}: choose from {', '.join(map(repr, choices))}.")
 
 
 def blocks(rows: int, width: int) -> Iterator[slice]:

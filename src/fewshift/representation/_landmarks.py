@@ -8,15 +8,14 @@ from scipy.special import softmax
 from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils import Tags, check_random_state
 
+from fewshift.arguments import require_count, require_number
 from fewshift.boosting import (
     TrainingRows,
     column_scales,
     cosines,
     draw_frequencies,
     learned_features,
-    require_count,
     require_kernel_arguments,
-    require_number,
     rows_to_score,
     squash,
     training_rows,

@@ -9,15 +9,13 @@ from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, Transfo
 from sklearn.utils import Tags, check_random_state
 from sklearn.utils.validation import check_is_fitted
 
+from fewshift.arguments import require_choice, require_count, require_number
 from fewshift.errors import InputError
 from fewshift.representation._grid import Distances, Units, nearest_units, train_map
 from fewshift.representation._input import (
     Rows,
     blocks,
     checked_rows,
-    require_choice,
-    require_count,
-    require_number,
 )
 from fewshift.representation._threads import one_blas_thread
 

@@ -9,15 +9,13 @@ from sklearn.utils import Tags, check_random_state
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted
 
+from fewshift.arguments import require_choice, require_count, require_number
 from fewshift.errors import InputError
 from fewshift.representation._axes import principal_axes
 from fewshift.representation._input import (
     blocks,
     checked,
     column_moments,
-    require_choice,
-    require_count,
-    require_number,
 )
 from fewshift.representation._pair_loss import PairLoss, descend
 from fewshift.representation._pairs import draw_batch, make_pairs
@@ -25,7 +23,7 @@ from fewshift.representation._threads import one_blas_thread
 
 _FULL_RANK_LIMIT = 128
 _LOW_RANK = 64
-_FULL_BATCH_LIMIT = 12_000
+_ONE_BATCH_LIMIT = 12_000
 _BATCH = 4096
 _STEPS_PER_BATCH = 5
 
@@ -55,7 +53,7 @@ class ImbalancedMetricLearner(ClassNamePrefixFeaturesOutMixin, TransformerMixin,
         makes the metric non-linear.
     gamma : of the kernel ``exp(−γ‖x − x′‖²)`` behind those features; by default 1 / (2 · features).
     batch_size : rows of a mini-batch, which is redrawn every five steps. ``None`` uses all rows,
-        in a time that grows with their square; ``"auto"`` does so up to 12,000, then takes 4,096.
+        in a time that grows with their square; ``"auto"`` takes 4,096, and up to 12,000 rows only once.
     max_iter : steps of L-BFGS in all.
     random_state : seeds batches, random pairs, Fourier features and the low-rank start.
 
@@ -154,11 +152,10 @@ class ImbalancedMetricLearner(ClassNamePrefixFeaturesOutMixin, TransformerMixin,
             features = np.ascontiguousarray(triangle.T)
         L = np.eye(width) if rank == width else _leading_axes(features, rank, rng)
 
-        if self.batch_size == "auto":
-            size = rows if rows <= _FULL_BATCH_LIMIT else _BATCH
-        else:
-            size = min(self.batch_size or rows, rows)
-        per_batch = self.max_iter if size == rows else _STEPS_PER_BATCH
+        auto = self.batch_size == "auto"
+        size = min(_BATCH if self.batch_size == "auto" else self.batch_size or rows, rows)
+        one_batch = size == rows or (auto and rows <= _ONE_BATCH_LIMIT)
+        per_batch = self.max_iter if one_batch else _STEPS_PER_BATCH
         steps, visited = 0, []
         for done in range(0, self.max_iter, per_batch):
             batch = draw_batch(counts, size, rng)
@@ -181,8 +178,8 @@ class ImbalancedMetricLearner(ClassNamePrefixFeaturesOutMixin, TransformerMixin,
                 require_count(name, getattr(self, name))
         if self.batch_size not in ("auto", None):
             require_count("batch_size", self.batch_size)
-        require_number("margin", self.margin, allow_zero=True)
-        require_number("regularization", self.regularization, allow_zero=True)
+        require_number("margin", self.margin, zero=True)
+        require_number("regularization", self.regularization, zero=True)
         if self.gamma is not None:
             require_number("gamma", self.gamma)
         require_choice("pairs", self.pairs, "neighbors", "random")

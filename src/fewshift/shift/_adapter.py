@@ -2,7 +2,6 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from numbers import Integral, Real
 from typing import Any, Self
 
 import numpy as np
@@ -10,7 +9,6 @@ from numpy.typing import NDArray
 from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from fewshift.errors import InputError
 from fewshift.shift._tables import checked_target
 
 _FLOATS = [np.float64, np.float32]
@@ -55,15 +53,3 @@ class Adapter(TransformerMixin, BaseEstimator, ABC):
 
     def _map_target(self, rows: NDArray) -> NDArray:
         return rows
-
-
-def check_count(name: str, value: Any) -> None:
-    if not isinstance(value, Integral) or int(value) < 1:
-        raise InputError(f"{name} is {value!r}. Give a whole number of 1 or more.")
-
-
-def check_strength(name: str, value: Any, zero_allowed: bool = False) -> None:
-    finite = isinstance(value, Real) and 0 <= float(value) < np.inf
-    if not finite or (value == 0 and not zero_allowed):
-        least = "of 0 or more" if zero_allowed else "above 0"
-        raise InputError(f"{name} is {value!r}. Give a finite number {least}.")

@@ -6,8 +6,9 @@ import numpy as np
 from numpy.typing import NDArray
 from sklearn.base import OneToOneFeatureMixin
 
+from fewshift.arguments import require_number
 from fewshift.errors import InputError
-from fewshift.shift._adapter import Adapter, check_strength
+from fewshift.shift._adapter import Adapter
 from fewshift.shift._ranking import squared_distances
 from fewshift.shift._tables import dense, generator, some_rows, some_rows_of_each
 
@@ -60,8 +61,8 @@ class TransportAdapter(OneToOneFeatureMixin, Adapter):
         self.random_state = random_state
 
     def _learn(self, source: NDArray, y: Any, target: NDArray | None) -> None:
-        check_strength("regularization", self.regularization)
-        check_strength("class_regularization", self.class_regularization, zero_allowed=True)
+        require_number("regularization", self.regularization)
+        require_number("class_regularization", self.class_regularization, zero=True)
         if target is None:
             self.mean_ = np.zeros(source.shape[1])
             self.anchors_ = self.displacements_ = np.empty((0, source.shape[1]))

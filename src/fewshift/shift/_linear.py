@@ -7,7 +7,8 @@ from numpy.typing import NDArray
 from scipy import linalg
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, OneToOneFeatureMixin
 
-from fewshift.shift._adapter import Adapter, check_count, check_strength
+from fewshift.arguments import require_count, require_number
+from fewshift.shift._adapter import Adapter
 from fewshift.shift._tables import dense, generator, some_rows
 
 _MOST_CELLS = 10_000_000
@@ -44,7 +45,7 @@ class CoralAdapter(OneToOneFeatureMixin, Adapter):
         self.random_state = random_state
 
     def _learn(self, source: NDArray, y: Any, target: NDArray | None) -> None:
-        check_strength("regularization", self.regularization)
+        require_number("regularization", self.regularization)
         rng = generator(self.random_state)
         if target is None:
             # One row has no axes, which makes both maps the identity.
@@ -88,7 +89,7 @@ class SubspaceAdapter(ClassNamePrefixFeaturesOutMixin, Adapter):
         self.random_state = random_state
 
     def _learn(self, source: NDArray, y: Any, target: NDArray | None) -> None:
-        check_count("n_components", self.n_components)
+        require_count("n_components", self.n_components)
         rng = generator(self.random_state)
         self.source_mean_, _, ours = _described(source, rng, self.n_components)
         self.target_mean_, theirs = self.source_mean_, ours
@@ -143,8 +144,8 @@ class TransferComponentAdapter(ClassNamePrefixFeaturesOutMixin, Adapter):
         self.random_state = random_state
 
     def _learn(self, source: NDArray, y: Any, target: NDArray | None) -> None:
-        check_count("n_components", self.n_components)
-        check_strength("regularization", self.regularization)
+        require_count("n_components", self.n_components)
+        require_number("regularization", self.regularization)
         rng = generator(self.random_state)
         tables = [source] if target is None else [source, target]
         rows = np.vstack([_sample(table, rng, len(tables)) for table in tables])

@@ -97,5 +97,5 @@ def test_without_a_target_both_maps_agree(adapter, domains):
     ],
 )
 def test_a_senseless_argument_is_refused(adapter, correlated):
-    with pytest.raises(InputError, match="Give a"):
+    with pytest.raises(InputError, match="must be a"):
         adapter.fit(correlated(9, 3))
