@@ -39,6 +39,7 @@ def publish(
     summary = {**summary, "report": str(path)}
     run.log_json("summary.json", summary)
     tags = {key: summary[key] for key in ("outcome", "reason", "version", "degraded")}
+    tags["mlflow.runName"] = f"version {summary['version']} {summary['outcome']}"
     if health := summary["health"]:
         tags["health"] = {key: health[key] for key in ("version", "degraded", "message")}
     run.log(metrics={f"rows_{key}": count for key, count in summary["rows"].items()}, tags=tags)

@@ -138,7 +138,7 @@ def register(
     tags = {
         **night.digests,
         "metric": outcome.metric.name,
-        "score": f"{outcome.estimate.value:.4f}",
+        "score": f"{outcome.estimate.value:.6f}",
         "scored_on": outcome.rests_on,
     }
     sample = night.survey.sides[-1].frame.head(_TRIAL_ROWS)

@@ -27,7 +27,8 @@ def status_of(store: Store, name: str) -> dict[str, Any]:
     if champion is None and history and history[-1].champion is not None:
         alerts.append(f"The champion was removed. Name one with `fewshift promote {name} VERSION`.")
     if run and run.info.status != "FINISHED":
-        alerts.append(f"The last run failed. {run.data.tags.get('error', '')}")
+        cause = run.data.tags.get("error", "").partition("\n")[0]
+        alerts.append(f"The last run failed. {cause}")
     return {
         "name": name,
         "champion": champion,
