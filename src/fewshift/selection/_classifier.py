@@ -126,7 +126,7 @@ class FewShiftClassifier(ClassifierMixin, BaseEstimator):
     def _keep(self, outcome: Outcome) -> None:
         model = outcome.model
         for stale in ("_model", "feature_names_in_"):
-            vars(self).pop(stale, None)
+            self.__dict__.pop(stale, None)
         # Kept in its stored form, so that a pickled estimator names no private class.
         self._structure, self._arrays = pack(model)
         self.classes_ = model.class_array

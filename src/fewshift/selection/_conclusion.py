@@ -188,7 +188,10 @@ def _recipe_score(
 ) -> RecipeScore:
     source = target = skipped = None
     if answers is not None:
-        predictions = Predictions(answers.argmax(axis=1), answers)
+        # Recipes treat the classes as equally common, which would cost them plain accuracy.
+        by_share = plan.metric.name == "accuracy" and recipe.name != BASELINE
+        odds = answers * plan.dataset.class_counts if by_share else answers
+        predictions = Predictions(odds.argmax(axis=1), answers)
         source, target = (_estimate(plan, k, predictions) for k in (Kind.SOURCE, Kind.TARGET))
     error = _error(fits)
     if error is None and recipe.name in plan.candidates and recipe.name not in shares:

@@ -164,8 +164,7 @@ def _takes_gaps(estimator: Any) -> bool:
 
 def _large(training: Training, most: int = _MOST_ROWS) -> View:
     """All rows for a learner whose cost is linear in them, as far as memory allows."""
-    width = 128 if is_wide_sparse(training.source) else training.source.shape[1]
-    most = min(most, max(2000, _MOST_CELLS // width), 20_000 if width == 128 else most)
+    most = min(most, max(2000, _MOST_CELLS // training.source.shape[1]))
     if max(training.source.shape[0], training.target.shape[0]) <= 1000:
         return training.once(scaled, "repaired")
     return training.once(scaled, "repaired", most)

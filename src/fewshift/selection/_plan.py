@@ -104,7 +104,8 @@ def measure_shift(dataset: Dataset, seed: int = 0) -> ShiftDiagnosis | None:
     if dataset.target is None:
         return None
     codes = dataset.source.codes
-    if dataset.recent is not None:
+    # Unless that would leave too few labels to tell a new class mix from new features.
+    if dataset.recent is not None and np.mean(dataset.recent[codes >= 0]) <= 0.75:
         codes = np.where(dataset.recent, -1, codes)
     with one_blas_thread():
         return diagnose_shift(

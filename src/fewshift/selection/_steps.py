@@ -79,16 +79,18 @@ class Fill:
 
 @dataclass(frozen=True, eq=False)
 class Rescale:
-    """x · gain + offset. Gaps stay gaps, and without an offset sparse rows stay sparse."""
+    """x · gain + offset. Gaps stay gaps, and sparse rows stay sparse."""
 
     gain: NDArray
     offset: NDArray
 
     def __call__(self, rows: Matrix) -> Matrix:
-        if sparse.issparse(rows) and not self.offset.any():
-            return _with_cells(rows, rows.data * self.gain[rows.indices])
+        if sparse.issparse(rows):
+            every_row = sparse.csr_matrix(np.ones((rows.shape[0], 1)))
+            offsets = (every_row @ sparse.csr_matrix(self.offset)).astype(rows.dtype)
+            return _with_cells(rows, rows.data * self.gain[rows.indices]) + offsets
         with np.errstate(over="ignore"):
-            return (dense(rows) * self.gain + self.offset).astype(rows.dtype, copy=False)
+            return (rows * self.gain + self.offset).astype(rows.dtype, copy=False)
 
 
 @dataclass(frozen=True, eq=False)

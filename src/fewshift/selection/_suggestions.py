@@ -20,7 +20,6 @@ from fewshift.selection._views import compact, principal
 _MOST_ROWS = 5000
 _MOST_CLUSTERS = 300
 _AXES = 32
-_CORE = 1.0
 
 
 @dataclass(frozen=True)
@@ -48,12 +47,7 @@ def suggest_rows(model: Model, matrix: Matrix, count: int, seed: int = 0) -> Sug
         space = _space(model, matrix[sample], seed)
         strata = _strata(space, count, rng)
     strata.sort(key=len, reverse=True)
-
-    def draw(members):
-        d = ((space[members] - space[members].mean(0)) ** 2).sum(1)
-        return rng.choice(members[np.argsort(d)[: max(1, int(_CORE * len(members)))]])
-
-    rows = sample[[draw(members) for members in strata]]
+    rows = sample[[rng.choice(members) for members in strata]]
     return Suggestions(rows, np.array([len(members) for members in strata]) * total / len(sample))
 
 
@@ -69,7 +63,9 @@ def _space(model: Model, rows: Matrix, seed: int) -> NDArray:
 
 
 def _strata(space: NDArray, count: int, rng: np.random.Generator) -> list[NDArray]:
-    clusters = KMeans(min(count, _MOST_CLUSTERS), n_init=1, random_state=rng.integers(2**31))
+    """Clusters, the largest of them halved, so that no one row carries much of the weight."""
+    n_clusters = min(count - count // 4, _MOST_CLUSTERS)
+    clusters = KMeans(n_clusters, n_init=1, random_state=rng.integers(2**31))
     with warnings.catch_warnings(), threadpool_limits(1, "openmp"):
         warnings.simplefilter("ignore", ConvergenceWarning)  # fewer distinct rows than clusters
         found = clusters.fit_predict(space)

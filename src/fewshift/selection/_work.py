@@ -81,13 +81,17 @@ def training_rows(plan: Plan, held_out: HeldOut) -> tuple[Training, NDArray]:
         theirs = theirs[sample_rows(their_codes[theirs], _MOST_ROWS_IN_A_FOLD, seed)]
     our_codes, their_codes = source.codes[ours], their_codes[theirs]
     seen = np.union1d(our_codes, their_codes[their_codes >= 0])
+    # The diagnosis cannot know a class that only the target has; its labels give its share.
+    given = np.bincount(their_codes[their_codes >= 0], minlength=len(dataset.classes))
+    new = ~np.isin(seen, our_codes) * given[seen] / max(given.sum(), 1)
+    mix = (1 - new.sum()) * plan.drift.mix[seen] + new + 1e-3
     training = Training(
         source=_take(source.values, ours),
         source_codes=np.searchsorted(seen, our_codes),
         target=_take((source if target is None else target).values, theirs),
         target_codes=np.where(their_codes < 0, -1, np.searchsorted(seen, their_codes)),
         n_classes=len(seen),
-        mix=(plan.drift.mix[seen] + 1e-3) / (plan.drift.mix[seen] + 1e-3).sum(),
+        mix=mix / mix.sum(),
         drift=plan.drift,
         pool=dataset.pool,
         seed=seed,

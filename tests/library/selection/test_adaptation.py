@@ -35,6 +35,14 @@ def test_a_change_of_class_mix_is_not_rescaled_away(table):
     assert model.predict_proba(parts(target)[0])[:, 1].mean() == pytest.approx(0.9, abs=0.04)
 
 
+def test_other_rows_of_the_same_population_are_not_rescaled():
+    X = np.random.default_rng(0).uniform(size=(2400, 4))
+    y = np.floor(X[:, 0] * 4) % 2 == 0
+    upper = np.flatnonzero((X[:, 0] > 0.4) & (np.arange(2400) >= 400))
+    model = FewShiftClassifier().fit(X[:400], y[:400], X[upper[:300]])
+    assert model.score(X[upper[300:]], y[upper[300:]]) > 0.95
+
+
 def test_a_class_that_only_the_target_has_is_learned(table):
     target = table(400, seed=1, shares=(0.35, 0.35, 0.3), gap=4)
     X, y = parts(target[:150])
@@ -94,3 +102,14 @@ def test_a_wide_sparse_table():
     topics = rng.random((500, 60)) < np.where(np.arange(60) % 2 == y[:, None], 0.2, 0.02)
     X = sparse.hstack([topics, sparse.random(500, 5000, 0.003, rng=rng)], "csr", float)
     assert FewShiftClassifier().fit(X[:200], y[:200], X[200:300]).score(X[300:], y[300:]) > 0.9
+
+
+def test_a_sparse_table_whose_full_column_moved():
+    rng = np.random.default_rng(0)
+    y = rng.integers(2, size=600)
+    full = rng.normal(4 * y) + 20 * (np.arange(600) >= 200)
+    X = sparse.hstack([full[:, None], sparse.random(600, 3000, 0.002, rng=rng)], "csr")
+    model = FewShiftClassifier(recipes=["trees", "logistic", "domain-kernel"])
+    model.fit(X[:200], y[:200], X[200:400])
+    assert not any(recipe["problem"] for recipe in model.recipes_)
+    assert model.score(X[400:], y[400:]) > 0.9

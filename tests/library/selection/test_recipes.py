@@ -1,6 +1,8 @@
 import json
+from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 from sklearn.dummy import DummyClassifier
 from sklearn.svm import LinearSVC
@@ -103,6 +105,14 @@ def test_a_newer_or_damaged_model_is_refused(model, tmp_path):
     (tmp_path / "model.json").write_text(json.dumps({"format": 2}))
     with pytest.raises(InputError, match=r"format 2.*Upgrade"):
         load_model(tmp_path)
+
+
+def test_a_model_stored_in_format_1_still_gives_its_answers():
+    """It holds every kind of step and estimator. A release that fails this needs a new format."""
+    folder = Path(__file__).parent / "stored" / "format-1"
+    rows = pd.read_csv(folder / "rows.csv")
+    answers = load_model(folder).predict(rows)[0]
+    np.testing.assert_allclose(answers.probabilities[:, 1], rows.expected, atol=1e-5)
 
 
 def test_suggestions_cover_a_rare_kind_of_row_and_their_weights_undo_that(table, model):
