@@ -10,7 +10,7 @@ import uuid
 from contextlib import suppress
 from pathlib import Path
 
-from fewshift.errors import InputError, without_credentials
+from fewshift.errors import FewshiftError, InputError, without_credentials
 from fewshift_flows.job import LOCATION_KEYS, Job
 from fewshift_flows.scheduling import check_schedules, deployment, describe_schedule
 from fewshift_flows.terminal import near, show, warn
@@ -103,6 +103,7 @@ def _draft(job: Job, path: Path) -> None:
 
 
 def _ensure_pool(name: str) -> None:
+    import httpx
     from prefect import get_client
     from prefect.client.schemas.actions import WorkPoolCreate
     from prefect.exceptions import ObjectAlreadyExists
@@ -120,6 +121,9 @@ def _ensure_pool(name: str) -> None:
             "begin with 'prefect'."
         )
     with get_client(sync_client=True) as client, suppress(ObjectAlreadyExists):
+        if isinstance(client.api_healthcheck(), httpx.TransportError):
+            address = without_credentials(os.environ["PREFECT_API_URL"])
+            raise FewshiftError(f"The Prefect server at {address} does not answer.")
         client.create_work_pool(pool)
         _log.info("Created the process work pool %s.", name)
 

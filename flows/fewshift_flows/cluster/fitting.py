@@ -1,9 +1,9 @@
 """A plan's units as Prefect tasks on Dask workers."""
 
 import logging
-from collections.abc import Callable
+from collections.abc import Awaitable
 from contextlib import suppress
-from typing import Any
+from typing import Any, cast
 from uuid import UUID
 
 from distributed import Client, Future
@@ -32,7 +32,7 @@ _fit_task = as_task(_fit, "fit", task_run_name="fit {title}")
 
 def fit_on_dask(plan: Plan, address: str) -> list[UnitResult]:
     with connect(address, len(plan.units), PrefectDaskClient) as client:
-        submit = _submitter(client, plan.units, reports=address == LOCAL or _reports(client))
+        submit = _Submitter(client, plan.units, local=address == LOCAL)
         results = [
             outcome.result() if isinstance(outcome, State) else outcome
             for outcome in spread(client, plan, range(len(plan.units)), submit)
@@ -42,47 +42,52 @@ def fit_on_dask(plan: Plan, address: str) -> list[UnitResult]:
     return results
 
 
-def _submitter(client: Client, units: tuple[Unit, ...], reports: bool) -> Callable[..., Future]:
-    task_runs: dict[int, UUID] = {}
+class _Submitter:
+    """Starts a unit as a Prefect task, or as a plain one on a worker that cannot reach Prefect."""
 
-    def submit(plan: Future, number: int, **options: Any) -> Future:
-        parameters = {"plan": plan, "number": number, "title": units[number].name}
-        if not reports:
-            return client.submit(_fit, **parameters, **options)
-        if number in task_runs:
-            _mark_lost(task_runs[number])
-        future = client.submit(_fit_task, parameters=parameters, return_type="state", **options)
-        task_runs[number] = future.task_run_id
+    def __init__(self, client: Client, units: tuple[Unit, ...], local: bool) -> None:
+        self._client, self._units, self._local = client, units, local
+        self._task_runs: dict[int, UUID] = {}
+        self._reaches: dict[str, object] = {}
+
+    def __call__(self, plan: Future, number: int, **options: Any) -> Future:
+        parameters = {"plan": plan, "number": number, "title": self._units[number].name}
+        if number in self._task_runs:
+            _mark_lost(self._task_runs.pop(number))
+        if not (self._local or self._reports(*options["workers"])):
+            return self._client.submit(_fit, **parameters, **options)
+        future: Any = self._client.submit(
+            _fit_task, parameters=parameters, return_type="state", **options
+        )
+        self._task_runs[number] = future.task_run_id
         return future
 
-    return submit
-
-
-def _reports(client: Client) -> bool:
-    """Workers on other machines cannot see a Prefect server that listens on this one's loopback."""
-    settings = get_current_settings()
-    answers = client.run(_reaches_prefect, settings, on_error="return")
-    if any(answer is False for answer in answers.values()):
-        _log.warning(
-            "The Dask workers cannot reach Prefect at %s, so its UI will not list the fits. Set "
-            "PREFECT_API_URL to an address that they can reach.",
-            without_credentials(str(settings.api.url)),
-        )
-        return False
-    return True
+    def _reports(self, worker: str) -> bool:
+        """Another machine cannot see a Prefect server that listens on this one's loopback."""
+        if worker not in self._reaches:
+            settings, warned = get_current_settings(), False in self._reaches.values()
+            # All are asked at once, because each must first import the libraries.
+            self._reaches |= self._client.run(_reaches_prefect, settings, on_error="return")
+            if not warned and False in self._reaches.values():
+                _log.warning(
+                    "Dask workers cannot reach Prefect at %s, so its UI will not list their fits. "
+                    "Set PREFECT_API_URL to an address that they can reach.",
+                    without_credentials(str(settings.api.url)),
+                )
+        return self._reaches.get(worker) is True
 
 
 async def _reaches_prefect(settings: Settings) -> bool:
     from prefect.context import SettingsContext, get_settings_context
 
     with SettingsContext(profile=get_settings_context().profile, settings=settings):
-        async with get_client({"timeout": 5}) as prefect:
+        async with get_client(httpx_settings={"timeout": 5}) as prefect:
             return await prefect.api_healthcheck() is None
 
 
 def _mark_lost(task_run_id: UUID) -> None:
     with get_client(sync_client=True) as client, suppress(ObjectNotFound):
-        state = Crashed(message="Its Dask worker died. The work was started again.")
+        state: State = Crashed(message="Its Dask worker died. The work was started again.")
         client.set_task_run_state(task_run_id, state, force=True)
 
 
@@ -92,4 +97,4 @@ async def _send_records() -> None:
     from prefect.logging.handlers import APILogWorker
 
     for service in (APILogWorker, EventsWorker):
-        await service.drain_all(timeout=_RECORD_SECONDS)
+        await cast(Awaitable, service.drain_all(timeout=_RECORD_SECONDS))
