@@ -4,6 +4,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
 from fewshift.gate import Evidence, LabelFree, Policy, judge
 from fewshift.metrics import Metric, Predictions
@@ -16,6 +17,13 @@ _UNKNOWN = LabelFree(shifted=False, champion=np.nan, challenger=np.nan)
 def answers(truth: np.ndarray, right: np.ndarray) -> Predictions:
     codes = np.where(right, truth, 1 - truth)
     return Predictions(codes, np.eye(2)[codes])
+
+
+def challenge(rng: np.random.Generator, champion_right: np.ndarray, gain: ArrayLike) -> np.ndarray:
+    """Which rows a challenger with this true gain gets right."""
+    lost = np.subtract(DISAGREEMENT, gain) / 2 / CHAMPION
+    won = np.add(DISAGREEMENT, gain) / 2 / (1 - CHAMPION)
+    return champion_right ^ (rng.random(len(champion_right)) < np.where(champion_right, lost, won))
 
 
 def promoted(
@@ -31,14 +39,9 @@ def promoted(
     truth = np.diff(np.ceil(np.arange(total + 1) * positives - 1e-9)).astype(int)
     gain = np.array(gains)[truth]
     champion_right = rng.random(total) < CHAMPION
-    differ = np.where(
-        champion_right,
-        (DISAGREEMENT - gain) / 2 / CHAMPION,
-        (DISAGREEMENT + gain) / 2 / (1 - CHAMPION),
-    )
     looks = 0
     for seen in range(rows, total + 1, step):
-        challenger_right = champion_right[:seen] ^ (rng.random(seen) < differ[:seen])
+        challenger_right = challenge(rng, champion_right[:seen], gain[:seen])
         evidence = Evidence(
             truth[:seen],
             answers(truth[:seen], champion_right[:seen]),
@@ -49,6 +52,16 @@ def promoted(
             return True
         looks = verdict.look or looks
     return False
+
+
+def promoted_with_tiny_classes(rng: np.random.Generator, sizes: list[int], gain: float) -> bool:
+    truth = np.repeat(np.arange(len(sizes)), sizes)
+    champion = rng.random(len(truth)) < CHAMPION
+    challenger = challenge(rng, champion, gain)
+    wrong, certain = (truth + 1) % len(sizes), np.eye(len(sizes))
+    codes = [np.where(right, truth, wrong) for right in (champion, challenger)]
+    evidence = Evidence(truth, *(Predictions(its, certain[its]) for its in codes))
+    return judge(evidence, Metric(), Policy(), 0, _UNKNOWN).promote
 
 
 def run(folder: Path) -> dict[str, pd.DataFrame]:
@@ -69,4 +82,13 @@ def run(folder: Path) -> dict[str, pd.DataFrame]:
         for positives in (0.5, 0.05)
         for rows in (20, 50, 200)
     }
-    return {"Trials with a promotion, %": pd.DataFrame(table)}
+    shapes = {"6 classes of 5": [5] * 6, "20 of 2": [2] * 20, "40 rows and 9 of 1": [40] + [1] * 9}
+    many = {
+        shape: {
+            case: 100
+            * np.mean([promoted_with_tiny_classes(rng, sizes, gain) for _ in range(TRIALS)])
+            for case, gain in (("no better", 0.0), ("5 points worse", -0.05))
+        }
+        for shape, sizes in shapes.items()
+    }
+    return {"Trials with a promotion, %": pd.DataFrame(table), "Many classes": pd.DataFrame(many)}

@@ -59,9 +59,7 @@ def trials(name: str, rng: np.random.Generator) -> Iterator[dict[str, Any]]:
                     label=target["label"].where(weight > 0), selection_weight=weight
                 )
                 outcome, tonight = train([source, shown], champion)
-                verdict = gate.decide(
-                    tonight, outcome, champion, gate.Policy(), looks=0, shifted=False
-                )
+                verdict = gate.decide(tonight, outcome, champion, None, gate.Policy(), looks=0)
                 gain = true_score(outcome, unseen) - true_score(first, unseen)
                 yield {"rows": kind, "gain": gain, "promoted": verdict.promote}
 

@@ -1,5 +1,6 @@
 """Which rows are evidence about a champion, and what it says of them."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -12,7 +13,8 @@ from fewshift.errors import InputError
 from fewshift.gate._memory import Claims, Contender, Fingerprints, Memory
 from fewshift.gate._paired import Evidence
 from fewshift.metrics import Predictions
-from fewshift.selection import Dataset, Model, Outcome
+from fewshift.selection import Dataset, Model, Outcome, linked
+from fewshift.selection import Evidence as ScoredRows
 from fewshift.shift import ShiftDiagnosis
 
 _DAY = 86400.0
@@ -59,17 +61,44 @@ class Survey:
         unused = self.unused(champion)
         return [mask & side.recent for mask, side in zip(unused, self.sides, strict=True)]
 
-    def answers(self, model: Model, side: int, rows: NDArray, size: int) -> Predictions:
-        """A model's answers in tonight's class codes; its other classes share the code ``size``−1."""
-        own = model.predict(self.sides[side].frame.iloc[rows])[0]
+    def examine(self, champion: Contender, rows: Mapping[int, NDArray]) -> Evidence:
+        """The champion's side of the evidence in some rows of each table, given by its number.
+
+        Class codes are tonight's, with one more for any class that only the champion has.
+        """
+        model, size = champion.model, len(self.classes) + 1
         known = {class_key(label): code for code, label in enumerate(self.classes)}
         codes = np.array([known.get(class_key(label), size - 1) for label in model.classes])
-        return Predictions(codes[own.codes], own.probabilities @ np.eye(size)[codes])
+        frames = [self.sides[side].frame.iloc[its] for side, its in rows.items()]
+        own = Predictions.joined([model.predict(frame)[0] for frame in frames])
+        answers = Predictions(codes[own.codes], own.probabilities @ np.eye(size)[codes])
+        prints = Fingerprints.joined(
+            [Fingerprints.of(frame, self.roles, model) for frame in frames]
+        )
+        copies = prints.values * (champion.memory.values_identify | (prints.ids == 0))
+        return Evidence(
+            np.concatenate([self.sides[side].codes[its] for side, its in rows.items()]),
+            answers,
+            answers,
+            np.concatenate([self.sides[side].weights[its] for side, its in rows.items()]),
+            linked(copies, prints.groups, prints.ids),
+        )
 
-    def units(self, model: Model, side: int, rows: NDArray) -> NDArray:
-        """Equal for rows that are one observation: a group, an id, or copies of a row."""
-        prints = Fingerprints.of(self.sides[side].frame.iloc[rows], self.roles, model)
-        return np.where(prints.groups != 0, prints.groups, prints.keys)
+    def remember(self, model: Model, previous: Contender | None) -> Memory:
+        """What a model that learned from all these labels must keep for later gates."""
+        used, keys, arrived = [], [], []
+        for side in reversed(self.sides):
+            rows = Fingerprints.of(side.frame, self.roles, model)
+            used.append(rows.take(side.codes >= 0))
+            # A stream must remember its old rows too, since there an unknown row counts as new.
+            kept = (side.arrived >= self.oldest) | self.streamed
+            keys.append(rows.keys[kept])
+            arrived.append(side.arrived[kept])
+        if previous is not None:
+            kept = previous.memory.arrived >= self.oldest
+            keys.append(previous.memory.keys[kept])
+            arrived.append(previous.memory.arrived[kept])
+        return Memory.of(Fingerprints.joined(used), np.concatenate(keys), np.concatenate(arrived))
 
 
 def survey(
@@ -93,7 +122,9 @@ def survey(
         table.times if _has_dates(frame, roles) else None
         for frame, table in zip(frames, dataset.tables, strict=False)
     ]
-    newest = max((np.nanmax(its, initial=-np.inf) for its in dates if its is not None), default=0)
+    # A date in the future is a slip or a placeholder, and must not make every other row old.
+    past = [its[its <= now + _DAY] for its in dates if its is not None]
+    newest = max((its.max(initial=-np.inf) for its in past), default=-np.inf)
     sides = []
     for frame, table, its_dates in zip(frames, dataset.tables, dates, strict=False):
         is_target = table is dataset.target
@@ -107,9 +138,7 @@ def survey(
         recent = (arrived >= oldest) | (dataset.target is None)
         if its_dates is not None:
             recent &= ~(its_dates < newest - window_days * _DAY)
-        weights = dataset.weights if is_target else None
-        weights = np.ones(len(frame)) if weights is None else weights
-        sides.append(Side(frame, table.codes, weights, arrived, recent))
+        sides.append(Side(frame, table.codes, _selection_weights(frame), arrived, recent))
     return Survey(tuple(sides), roles, dataset.classes, streamed, oldest)
 
 
@@ -117,64 +146,45 @@ def contender(
     outcome: Outcome, tonight: Survey, diagnosis: ShiftDiagnosis | None, previous: Contender | None
 ) -> Contender:
     """A new model with all that later gates must know about it."""
-    model, used, keys, arrived = outcome.model, [], [], []
-    for side in reversed(tonight.sides):
-        rows, labelled = Fingerprints.of(side.frame, tonight.roles, model), side.codes >= 0
-        used.append(Fingerprints(rows.ids[labelled], rows.groups[labelled], rows.values[labelled]))
-        # A stream must remember its old rows too, since there an unknown row counts as new.
-        kept = (side.arrived >= tonight.oldest) | tonight.streamed
-        keys.append(rows.keys[kept])
-        arrived.append(side.arrived[kept])
-    if previous is not None:
-        kept = previous.memory.arrived >= tonight.oldest
-        keys.append(previous.memory.keys[kept])
-        arrived.append(previous.memory.arrived[kept])
-    positive = outcome.metric.positive
+    model, positive = outcome.model, outcome.metric.positive
     claims = Claims(
         outcome.metric.name,
         None if positive is None else model.classes[positive],
-        outcome.estimate,
+        outcome.estimate if target_rows(outcome) else outcome.source_estimate,
         outcome.source_estimate.value,
         tuple(f.name for f in diagnosis.features if f.state == "broken") if diagnosis else (),
     )
-    return Contender(model, Memory.of(used, np.concatenate(keys), np.concatenate(arrived)), claims)
+    return Contender(model, tonight.remember(model, previous), claims)
+
+
+def target_rows(outcome: Outcome) -> ScoredRows | None:
+    """The target rows that the model's score rests on, unless they are all of one class."""
+    rows = outcome.cross_fitted.target if outcome.rests_on == "target" else None
+    return rows if rows is not None and len(np.unique(rows.truth)) > 1 else None
 
 
 def gather(tonight: Survey, champion: Contender, outcome: Outcome) -> Evidence:
     """Pair the champion's answers with the challenger's cross-fitted ones, on the evidence rows."""
-    size = len(tonight.classes) + 1
-    nothing = Predictions(np.empty(0, np.intp), np.empty((0, size)))
-    parts = [Evidence(nothing.codes, nothing, nothing, np.empty(0), np.empty(0, np.uint64))]
-    cross_fitted = (outcome.cross_fitted.source, outcome.cross_fitted.target)
-    for side, (mask, fitted) in enumerate(
-        zip(tonight.evidence_rows(champion), cross_fitted, strict=False)
-    ):
-        if fitted is None or not (kept := mask[fitted.rows]).any():
-            continue
-        rows, ours = fitted.rows[kept], fitted.predictions.take(kept)
-        parts.append(
-            Evidence(
-                fitted.truth[kept],
-                tonight.answers(champion.model, side, rows, size),
-                replace(ours, probabilities=np.pad(ours.probabilities, ((0, 0), (0, 1)))),
-                fitted.weights[kept],
-                tonight.units(outcome.model, side, rows),
-            )
-        )
-    return Evidence(
-        np.concatenate([part.truth for part in parts]),
-        joined([part.champion for part in parts]),
-        joined([part.challenger for part in parts]),
-        np.concatenate([part.weights for part in parts]),
-        np.concatenate([part.units for part in parts]),
-    )
+    masks, rows, ours = tonight.evidence_rows(champion), {}, []
+    for side, fitted in enumerate((outcome.cross_fitted.source, outcome.cross_fitted.target)):
+        if fitted is not None and (kept := masks[side][fitted.rows]).any():
+            rows[side] = fitted.rows[kept]
+            ours.append(fitted.predictions.take(kept))
+    if not rows:
+        nothing = Predictions(np.empty(0, np.intp), np.empty((0, 0)))
+        return Evidence(nothing.codes, nothing, nothing)
+    answers = Predictions.joined(ours)
+    padded = replace(answers, probabilities=np.pad(answers.probabilities, ((0, 0), (0, 1))))
+    return replace(tonight.examine(champion, rows), challenger=padded)
 
 
-def joined(parts: list[Predictions]) -> Predictions:
-    return Predictions(
-        np.concatenate([part.codes for part in parts]),
-        np.vstack([part.probabilities for part in parts]),
-    )
+def _selection_weights(frame: pd.DataFrame) -> NDArray:
+    """They follow a suggested row from the target into the source. Other rows count as average."""
+    if (name := match_column(frame, "selection_weight")) is None:
+        return np.ones(len(frame))
+    weights = pd.to_numeric(frame[name], errors="coerce").to_numpy(float, na_value=np.nan)
+    known = np.isfinite(weights) & (weights > 0)
+    return np.where(known, weights / weights[known].mean(), 1.0) if known.any() else ~known * 1.0
 
 
 def _arrival(frame: pd.DataFrame, roles: Roles, previous: Contender | None) -> NDArray | None:

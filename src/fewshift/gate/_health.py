@@ -8,11 +8,10 @@ import numpy as np
 from fewshift.columns import counted, listed, match_labels
 from fewshift.errors import InputError
 from fewshift.gate._decision import FEWEST_ROWS
-from fewshift.gate._evidence import Survey, joined
+from fewshift.gate._evidence import Survey
 from fewshift.gate._memory import Contender
 from fewshift.metrics import Estimate, Metric, estimate
 from fewshift.pyfunc import far_features
-from fewshift.selection import Model
 from fewshift.shift import ShiftDiagnosis
 
 _MOST_ROWS = 20_000
@@ -36,15 +35,11 @@ class Health:
 
 def check_health(tonight: Survey, champion: Contender, diagnosis: ShiftDiagnosis | None) -> Health:
     try:
-        changed = changed_features(champion.model, tonight)
+        changed = changed_features(tonight, champion, diagnosis)
         score = _score_on_new_labels(tonight, champion)
     except InputError as error:
         return Health(True, f"It cannot score the new rows. {error}")
     claims = champion.claims
-    if diagnosis is not None:
-        broken = [feature.name for feature in diagnosis.features if feature.state == "broken"]
-        relied = set(champion.model.features) - set(claims.broken)
-        changed = tuple(dict.fromkeys([*(name for name in broken if name in relied), *changed]))
     expected, sentences = claims.estimate, []
     dropped = cleared = False
     if score is not None:
@@ -66,32 +61,31 @@ def check_health(tonight: Survey, champion: Contender, diagnosis: ShiftDiagnosis
     return Health(degraded, " ".join(sentences), score, expected.value, changed)
 
 
-def changed_features(model: Model, tonight: Survey) -> tuple[str, ...]:
-    """The features a model relies on in which the newest table is far from what it was fitted to."""
-    frame = tonight.sides[-1].frame
+def changed_features(
+    tonight: Survey, version: Contender, diagnosis: ShiftDiagnosis | None
+) -> tuple[str, ...]:
+    """The features that a version relies on and that broke or moved since it was trained."""
+    model, frame = version.model, tonight.sides[-1].frame
     sample = frame.sample(min(len(frame), 2000), random_state=0)
-    return far_features(model, model.schema.encode(sample, model.needed).values)
+    moved = far_features(model, model.schema.encode(sample, model.needed).values)
+    relied = set(model.features) - set(version.claims.broken)
+    features = diagnosis.features if diagnosis else ()
+    broken = [its.name for its in features if its.state == "broken" and its.name in relied]
+    return tuple(dict.fromkeys([*broken, *moved]))
 
 
 def _score_on_new_labels(tonight: Survey, champion: Contender) -> Estimate | None:
     rows = [np.flatnonzero(mask) for mask in tonight.evidence_rows(champion)]
     # Weeks of good evidence must not hide a bad newest batch.
     sides = [len(rows) - 1] if len(rows[-1]) >= FEWEST_ROWS else list(range(len(rows)))
-    rng, model = np.random.default_rng(0), champion.model
+    rng = np.random.default_rng(0)
     taken = {side: rng.permutation(rows[side])[:_MOST_ROWS] for side in sides if len(rows[side])}
     if sum(map(len, taken.values())) < FEWEST_ROWS:
         return None
     positive = int(match_labels([champion.claims.positive], tonight.classes)[0])
     metric = Metric(champion.claims.metric, positive if positive >= 0 else None)
-    size = len(tonight.classes) + 1
-    truth = np.concatenate([tonight.sides[side].codes[its] for side, its in taken.items()])
-    if len(np.unique(truth)) < 2:
+    found = tonight.examine(champion, taken)
+    if len(np.unique(found.truth)) < 2:
         return None
-    score = estimate(
-        metric,
-        truth,
-        joined([tonight.answers(model, side, its, size) for side, its in taken.items()]),
-        np.concatenate([tonight.sides[side].weights[its] for side, its in taken.items()]),
-        np.concatenate([tonight.units(model, side, its) for side, its in taken.items()]),
-    )
+    score = estimate(metric, found.truth, found.champion, found.weights, found.units)
     return None if math.isnan(score.value) else score

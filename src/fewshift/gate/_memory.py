@@ -36,6 +36,13 @@ class Fingerprints:
         values = model.schema.fingerprints(frame, model.needed)
         return cls(column(roles.id), column(roles.group), values)
 
+    @classmethod
+    def joined(cls, parts: Sequence["Fingerprints"]) -> Self:
+        return cls(*map(np.concatenate, zip(*(vars(part).values() for part in parts), strict=True)))
+
+    def take(self, rows: NDArray) -> "Fingerprints":
+        return Fingerprints(self.ids[rows], self.groups[rows], self.values[rows])
+
     @property
     def keys(self) -> NDArray:
         return np.where(self.ids != 0, self.ids, self.values)
@@ -56,11 +63,8 @@ class Memory:
     arrived: NDArray
 
     @classmethod
-    def of(cls, used: Sequence[Fingerprints], keys: NDArray, arrived: NDArray) -> Self:
-        ids, groups, values = (
-            np.concatenate([getattr(rows, part) for rows in used])
-            for part in ("ids", "groups", "values")
-        )
+    def of(cls, used: Fingerprints, keys: NDArray, arrived: NDArray) -> Self:
+        ids, groups, values = used.ids, used.groups, used.values
         distinct = np.unique(values)
         keys, first = np.unique(keys, return_index=True)
         return cls(

@@ -1,11 +1,12 @@
 """The paired test between a champion and a challenger on the same rows."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy.special import ndtr
+from scipy.stats import rankdata
 
 from fewshift.metrics import Metric, Predictions, resampled_weights
 
@@ -13,6 +14,8 @@ from fewshift.metrics import Metric, Predictions, resampled_weights
 _ENOUGH_AGAINST = 100
 _CELL_DRAWS = (512, 4096, 32768)
 _ROW_DRAWS = 4096
+_ROUNDING = 1e-9
+_MOST_EVER_ALLOWED = 0.25  # at the first look, with the lowest confidence
 
 
 @dataclass(frozen=True)
@@ -53,31 +56,43 @@ def allowed_risk(confidence: float, look: int) -> float:
 
 
 def compare(evidence: Evidence, metric: Metric, min_gain: float = 0.0) -> Comparison:
-    """Test by a Bayesian bootstrap of the paired rows, with one made-up row against the challenger.
+    """The larger p-value of two paired tests, each of which covers the other's blind spot.
 
-    That row belongs to the rarest class; the champion gets it right and the challenger does not.
-    For a share it turns the bootstrap into the exact Clopper-Pearson bound. Without it, three
-    positives on which the models happen to agree would count as proof that they always do.
+    The first is a Bayesian bootstrap with one made-up row of the rarest class, which only the
+    champion gets right. Without that row, three positives on which the models happen to agree
+    would count as proof that they always do. But a bootstrap sees no chance in a class of one row.
+    The second does: it swaps the two models' answers at random.
     """
     champion = metric.score(evidence.truth, evidence.champion, evidence.weights)
     challenger = metric.score(evidence.truth, evidence.challenger, evidence.weights)
-    if not challenger - champion > min_gain:
+    gain, rows = challenger - champion, np.arange(len(evidence.truth))
+    if not gain > min_gain:
         return Comparison(champion, challenger, 1.0)
-    gains = np.empty(0)
-    for block in _resampled_gains(_with_adverse_row(evidence, metric), metric):
-        gains = np.concatenate([gains, block])
-        if np.sum(gains <= min_gain) >= _ENOUGH_AGAINST:
-            return Comparison(champion, challenger, float(np.mean(gains <= min_gain)))
-    # The normal tail takes over where the risk is too small for the draws to resolve.
-    tail = ndtr((min_gain - gains.mean()) / gains.std())
-    return Comparison(champion, challenger, float(max(np.mean(gains <= min_gain), tail)))
+    weights = np.ones(len(rows)) if evidence.weights is None else evidence.weights
+    units = rows if evidence.units is None else np.unique(evidence.units, return_inverse=True)[1]
+    evidence = replace(evidence, weights=weights, units=units)
+    resampled = _resampled_gains(_with_adverse_row(evidence, metric), metric)
+    risk = _chance_of_no_lead(gains - min_gain for gains in resampled)
+    if risk <= _MOST_EVER_ALLOWED:
+        swapped = _swapped_gains(evidence, metric)
+        risk = max(risk, _chance_of_no_lead(gain - gains for gains in swapped))
+    return Comparison(champion, challenger, risk)
+
+
+def _chance_of_no_lead(blocks: Iterator[NDArray]) -> float:
+    leads = np.empty(0)
+    for block in blocks:
+        leads = np.concatenate([leads, block])
+        if np.sum(leads <= _ROUNDING) >= _ENOUGH_AGAINST:
+            return float(np.mean(leads <= _ROUNDING))
+    # The normal tail takes over where the chance is too small for the draws to resolve.
+    tail = ndtr(-leads.mean() / max(leads.std(), _ROUNDING))
+    return float(max(np.mean(leads <= _ROUNDING), tail))
 
 
 def _with_adverse_row(evidence: Evidence, metric: Metric) -> Evidence:
-    truth = evidence.truth
-    weights = np.ones(len(truth)) if evidence.weights is None else evidence.weights
-    units = np.arange(len(truth)) if evidence.units is None else evidence.units
-    units = np.unique(units, return_inverse=True)[1]
+    truth, weights, units = evidence.truth, evidence.weights, evidence.units
+    assert weights is not None and units is not None
     present = np.unique(truth)
     by_weight = present[np.argsort(np.bincount(truth, weights)[present], kind="stable")]
     rarest, wrong = by_weight[0], by_weight[-1]
@@ -101,18 +116,49 @@ def _with_adverse_row(evidence: Evidence, metric: Metric) -> Evidence:
 
 
 def _resampled_gains(evidence: Evidence, metric: Metric) -> Iterator[NDArray]:
-    assert evidence.weights is not None and evidence.units is not None
+    assert evidence.weights is not None
     rng = np.random.default_rng(0)
-    weights, rows = evidence.weights, np.arange(len(evidence.truth))
-    if metric.ranks or evidence.units.max() + 1 < len(rows) or np.ptp(weights) > 0:
-        blocks = resampled_weights(weights, evidence.units, _ROW_DRAWS, rng)
+    rows, counts = _cells(evidence, metric)
+    if counts is None:
+        blocks = resampled_weights(evidence.weights, evidence.units, _ROW_DRAWS, rng)
     else:
-        # Rows with the same truth and answers are interchangeable: their draws sum to one gamma.
-        size = evidence.challenger.probabilities.shape[1]
-        cell = (evidence.truth * size + evidence.champion.codes) * size + evidence.challenger.codes
-        _, rows, counts = np.unique(cell, return_index=True, return_counts=True)
         blocks = (rng.gamma(counts, size=(draws, len(rows))) for draws in _CELL_DRAWS)
     truth = evidence.truth[rows]
     champion, challenger = evidence.champion.take(rows), evidence.challenger.take(rows)
     for block in blocks:
         yield metric.scores(truth, challenger, block) - metric.scores(truth, champion, block)
+
+
+def _swapped_gains(evidence: Evidence, metric: Metric) -> Iterator[NDArray]:
+    """Gains when a coin for each unit says whose answers are whose."""
+    assert evidence.weights is not None
+    rng = np.random.default_rng(0)
+    rows, counts = _cells(evidence, metric)
+    if counts is None:
+        coins = resampled_weights(np.ones(len(rows)), evidence.units, _ROW_DRAWS, rng)
+        # A unit's exponential draw lies above its median half of the time.
+        blocks = (evidence.weights * (coin > np.log(2)) for coin in coins)
+    else:
+        blocks = (rng.binomial(counts, 0.5, (draws, len(rows))) for draws in _CELL_DRAWS)
+    whole = evidence.weights if counts is None else counts
+    models = evidence.champion.take(rows), evidence.challenger.take(rows)
+    # Ranks put both models' probabilities on one scale, and change neither's score.
+    both = Predictions.joined(
+        [Predictions(m.codes, rankdata(m.probabilities, axis=0)) for m in models]
+    )
+    truth = np.tile(evidence.truth[rows], 2)
+    for swapped in blocks:
+        kept = whole - swapped
+        ours, theirs = np.hstack([swapped, kept]), np.hstack([kept, swapped])
+        yield metric.scores(truth, both, ours) - metric.scores(truth, both, theirs)
+
+
+def _cells(evidence: Evidence, metric: Metric) -> tuple[NDArray, NDArray | None]:
+    """One row for each set of interchangeable rows, and the sets' sizes; or all rows, and None."""
+    assert evidence.weights is not None and evidence.units is not None
+    rows = np.arange(len(evidence.truth))
+    if metric.ranks or evidence.units.max() + 1 < len(rows) or np.ptp(evidence.weights) > 0:
+        return rows, None
+    size = evidence.challenger.probabilities.shape[1]
+    cell = (evidence.truth * size + evidence.champion.codes) * size + evidence.challenger.codes
+    return np.unique(cell, return_index=True, return_counts=True)[1:]

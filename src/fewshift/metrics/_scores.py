@@ -23,6 +23,11 @@ class Predictions:
     codes: NDArray[np.intp]
     probabilities: NDArray[np.floating]
 
+    @classmethod
+    def joined(cls, parts: list["Predictions"]) -> "Predictions":
+        codes = np.concatenate([part.codes for part in parts])
+        return cls(codes, np.vstack([part.probabilities for part in parts]))
+
     def take(self, rows: NDArray) -> "Predictions":
         return Predictions(self.codes[rows], self.probabilities[rows])
 

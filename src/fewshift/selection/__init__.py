@@ -7,6 +7,7 @@ the plan's units on any executor, and ``conclude``.
 from fewshift.selection._classifier import FewShiftClassifier
 from fewshift.selection._conclusion import conclude
 from fewshift.selection._dataset import Dataset, build_dataset
+from fewshift.selection._folds import linked
 from fewshift.selection._model import Model
 from fewshift.selection._outcome import (
     CrossFitted,
@@ -45,6 +46,7 @@ __all__ = [
     "conclude",
     "fit_locally",
     "fit_unit",
+    "linked",
     "load_model",
     "make_plan",
     "measure_shift",

@@ -32,6 +32,7 @@ class Table:
     codes: NDArray
     groups: NDArray | None = None
     times: NDArray | None = None
+    ids: NDArray | None = None
 
     def __len__(self) -> int:
         return len(self.codes)
@@ -82,11 +83,12 @@ class Raw:
     groups: Any = None
     times: Any = None
     weights: Any = None
+    ids: Any = None
 
     @classmethod
     def of(cls, frame: pd.DataFrame, roles: Roles) -> "Raw":
-        """Read the label, group, time and selection weight from the columns that hold them."""
-        names = (roles.label, roles.group, roles.time, "selection_weight")
+        """Read the label, group, time, selection weight and id from the columns that hold them."""
+        names = (roles.label, roles.group, roles.time, "selection_weight", roles.id)
         found = (match_column(frame, name) if name else None for name in names)
         return cls(frame, *(None if name is None else frame[name] for name in found))
 
@@ -143,7 +145,9 @@ def encode_dataset(
         for what, column in (("labels", codes), ("groups", groups), ("times", times)):
             _check_length(what, column, side, count)
         values = _like(encoded.values, tables["source"].values) if tables else encoded.values
-        tables[side] = Table(values, codes, groups, times)
+        tables[side] = Table(
+            values, codes, groups, times, None if raw.ids is None else fingerprint_values(raw.ids)
+        )
     _check_classes(labels.classes, tables["source"].codes)
     _check_length("recent marks", recent, "source", len(tables["source"]))
     weighted = target is not None and target.weights is not None and "target" in tables

@@ -1,4 +1,4 @@
-"""Folds that keep duplicates and groups together, across both tables."""
+"""Folds that keep duplicates, ids and groups together, across both tables."""
 
 from dataclasses import dataclass
 
@@ -58,7 +58,7 @@ def assign_folds(dataset: Dataset, count: int, seed: int) -> Folds:
 
 
 def _bundles(tables: tuple[Table, ...], rows: NDArray) -> tuple[NDArray, tuple[str, ...]]:
-    """Number the sets of rows that are linked by equal values or by a group."""
+    """Number the sets of rows that are linked by equal values, a group or an id."""
     hashes = np.concatenate([_row_hashes(table.values) for table in tables])[rows]
     bundle = np.unique(hashes, return_inverse=True)[1]
     notes: tuple[str, ...] = ()
@@ -66,15 +66,29 @@ def _bundles(tables: tuple[Table, ...], rows: NDArray) -> tuple[NDArray, tuple[s
     if distinct <= min(_FEW_DISTINCT, len(rows) / 2):
         notes = (f"There are only {distinct} distinct rows, so equal rows may be in any fold.",)
         bundle = np.arange(len(rows))
-    groups = np.concatenate([np.full(len(t), -1) if t.groups is None else t.groups for t in tables])
-    groups = groups[rows]
-    if (grouped := groups >= 0).any():
-        links = (bundle[grouped], len(rows) + groups[grouped])
-        size = len(rows) + groups.max() + 1
-        graph = sparse.coo_array((np.ones(grouped.sum()), links), (size, size))
-        linked = connected_components(graph, directed=False)[1]
-        bundle = np.unique(linked[bundle], return_inverse=True)[1]
-    return bundle, notes
+    groups = [np.zeros(len(t), int) if t.groups is None else t.groups + 1 for t in tables]
+    ids = [np.zeros(len(t), np.uint64) if t.ids is None else t.ids for t in tables]
+    return linked(bundle + 1, np.concatenate(groups)[rows], np.concatenate(ids)[rows]), notes
+
+
+def linked(*keys: NDArray) -> NDArray:
+    """Number the sets of rows that share a key of any kind, directly or not. 0 is no key."""
+    count = size = len(keys[0])
+    rows, nodes = [], []
+    for key in keys:
+        rows.append(np.flatnonzero(key))
+        distinct, node = np.unique(key[rows[-1]], return_inverse=True)
+        nodes.append(size + node)
+        size += len(distinct)
+    links = np.concatenate(rows), np.concatenate(nodes)
+    graph = sparse.coo_array((np.ones(len(links[0])), links), (size, size))
+    component = connected_components(graph, directed=False)[1][:count]
+    # Numbered by the first key, so that the order of the rows does not matter.
+    order = np.argsort(keys[0], kind="stable")
+    first, place = np.unique(component[order], return_index=True, return_inverse=True)[1:]
+    numbers = np.empty(count, np.intp)
+    numbers[order] = np.argsort(np.argsort(first))[place]
+    return numbers
 
 
 def _row_hashes(values: Matrix) -> NDArray:

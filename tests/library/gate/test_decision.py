@@ -67,6 +67,13 @@ def test_agreement_on_two_positives_proves_nothing_about_positives():
     assert not verdict(evidence(truth, np.arange(200) < 170, np.ones(200, bool))).promote
 
 
+def test_luck_in_classes_of_one_row_is_seen_as_luck():
+    truth, rows = np.r_[np.zeros(40, int), 1:10], np.arange(49)
+    champion = np.where(rows >= 46, 0, truth)
+    models = (Predictions(codes, np.eye(10)[codes]) for codes in (champion, truth))
+    assert compare(Evidence(truth, *models), Metric()).risk == pytest.approx(1 / 8, rel=0.25)
+
+
 def test_wins_within_one_group_are_one_win():
     assert verdict(duel(100, 20, 0)).promote
     assert not verdict(duel(100, 20, 0, units=np.arange(100) // 20)).promote

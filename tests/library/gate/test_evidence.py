@@ -5,7 +5,14 @@ import pytest
 from fewshift.columns import Roles
 from fewshift.gate import Policy, check_health, contender, decide, gather, survey
 from fewshift.readers import read_table, write_table
-from fewshift.selection import Settings, build_dataset, conclude, fit_locally, make_plan
+from fewshift.selection import (
+    Settings,
+    build_dataset,
+    conclude,
+    fit_locally,
+    make_plan,
+    measure_shift,
+)
 
 DAY = 86400.0
 PLAIN = Roles(label="y")
@@ -96,8 +103,8 @@ def test_in_a_stream_rows_that_skipped_the_target_count_and_old_ones_do_not():
 def test_with_dates_the_window_counts_back_from_the_newest_row():
     roles = Roles(label="y", time="when")
     champion = train(rows(100, 0).assign(when="2020-01-01"), roles=roles)[0]
-    later = rows(60, 1).assign(when=["2021-01-01"] * 20 + ["2021-06-01"] * 40)
-    assert counts(champion, later, roles=roles) == [40]
+    later = rows(60, 1).assign(when=["2021-01-01"] * 20 + ["2021-06-01"] * 39 + ["2201-06-01"])
+    assert counts(champion, later, roles=roles, day=20_000) == [40]
 
 
 def test_classes_are_matched_by_name_between_the_models(champion):
@@ -112,9 +119,43 @@ def test_a_challenger_trained_on_shuffled_labels_is_held(champion):
     source = rows(300, 6)
     source["y"] = np.random.default_rng(0).permutation(source["y"])
     _, outcome, tonight = train(source, rows(40, 1), previous=champion)
-    for against in (champion, None):
-        _, alone, unaided = train(source) if against is None else (None, outcome, tonight)
-        assert not decide(unaided, alone, against, Policy(), looks=0, shifted=True).promote
+    assert not decide(tonight, outcome, champion, None, Policy(), looks=0).promote
+    _, outcome, tonight = train(source)
+    assert not decide(tonight, outcome, None, None, Policy(), looks=0).promote
+
+
+def test_a_target_labelled_in_one_class_does_not_hold_the_first_version():
+    target = rows(60, 1)
+    _, outcome, tonight = train(rows(100, 0), target.assign(y=target["y"].replace("no", None)))
+    assert decide(tonight, outcome, None, None, Policy(), looks=0).promote
+
+
+def test_a_row_in_both_tables_is_held_out_of_both_by_its_id():
+    roles, noise = Roles(label="y", id="id"), rows(200, 1).assign(id=range(1, 201))
+    noise["y"] = np.random.default_rng(0).permutation(noise["y"])
+    plan = make_plan(build_dataset(noise.round(3), noise, roles), None, Settings())
+    assert plan.folds.source.tolist() == plan.folds.target.tolist()
+
+
+def test_copies_under_new_ids_are_one_observation_and_weights_follow_their_rows():
+    roles = Roles(label="y", id="id")
+    champion = train(rows(100, 0).assign(id=range(1, 101)), roles=roles)[0]
+    copies = pd.concat([rows(6, 1)] * 10, ignore_index=True).assign(id=range(500, 560))
+    source = copies.assign(selection_weight=[1.0, 3.0] * 30)
+    tonight = night(source, rows(20, 2, labelled=False), champion, roles)[1]
+    evidence = tonight.examine(champion, {0: np.arange(60)})
+    assert len(set(evidence.units)) == 6
+    assert set(evidence.weights) == {0.5, 1.5}
+
+
+def test_without_labels_a_champion_that_was_adapted_to_such_rows_stays():
+    source, policy = rows(100, 0), Policy(without_labels="promote", tolerance=0.5)
+    target = rows(80, 2, offset=9, labelled=False)
+    diagnosis = measure_shift(night(source, target)[0])
+    for its_target, promoted in ((rows(80, 1, offset=9), False), (rows(80, 1), True)):
+        champion = train(source, its_target)[0]
+        _, outcome, tonight = train(source, target, previous=champion)
+        assert decide(tonight, outcome, champion, diagnosis, policy, looks=0).promote == promoted
 
 
 def test_health_tells_a_sound_champion_from_a_degraded_one(champion):
