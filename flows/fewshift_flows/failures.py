@@ -12,7 +12,7 @@ _LONGEST = 400
 
 def explain(error: BaseException) -> tuple[str, int]:
     if isinstance(error, FewshiftError):
-        return str(error), error.exit_status
+        return without_credentials(str(error)), error.exit_status
     text = without_credentials(" ".join(str(error).split()))[:_LONGEST]
     if getattr(error, "errno", None) == errno.ENOSPC or re.search("disk is full|No space", text):
         return "The disk is full. Free some space and run the command again.", 1

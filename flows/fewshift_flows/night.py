@@ -4,18 +4,27 @@ import hashlib
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 
-from fewshift.columns import Roles, encode_labels, find_column, infer_schema, match_column
+from fewshift.columns import (
+    Roles,
+    encode_labels,
+    find_column,
+    infer_schema,
+    match_column,
+    match_labels,
+)
 from fewshift.errors import FewshiftError, InputError
 from fewshift.gate import Contender, Survey, changed_features
 from fewshift.readers import Table, combine
-from fewshift.registry import Standing, Store, load_version
+from fewshift.registry import Standing, Store, load_version, with_later_arrivals
 from fewshift.selection import Dataset, build_dataset
+from fewshift.shift import ShiftDiagnosis
 from fewshift_flows.intake import Tables, join_by_values
 from fewshift_flows.job import Job
 
-INPUTS, SETTINGS = "fewshift.inputs", "fewshift.settings"
+INPUTS, LABELS, SETTINGS = "fewshift.inputs", "fewshift.labels", "fewshift.settings"
 
 
 @dataclass(frozen=True)
@@ -65,12 +74,14 @@ def load_incumbents(store: Store, standing: Standing) -> tuple[Contender | None,
     """The champion, which must load, and the previous version, which only adds evidence."""
     number, last = standing.champion, standing.last_judged
     champion = None if number is None else load_version(store, standing.name, number).contender
-    if last is None or last == number:
+    if last is None:
         return champion, champion
     try:
-        return champion, load_version(store, standing.name, last).contender
+        previous = champion if last == number else None
+        previous = previous or load_version(store, standing.name, last).contender
     except FewshiftError:
         return champion, champion
+    return champion, with_later_arrivals(store, standing.name, last, previous)
 
 
 def with_evidence(dataset: Dataset, survey: Survey, champion: Contender | None) -> Dataset:
@@ -81,16 +92,23 @@ def with_evidence(dataset: Dataset, survey: Survey, champion: Contender | None) 
         return dataset
 
 
-def digests(job: Job, tables: Tables, contract: Path) -> dict[str, str]:
+def digests(job: Job, tables: Tables, dataset: Dataset, contract: Path) -> dict[str, str]:
+    labelled = [
+        (dataset.schema.fingerprints(table.frame) * (2 * rows.codes + 3).astype(np.uint64))[
+            rows.codes >= 0
+        ]
+        for table, rows in zip(tables.sides, dataset.tables, strict=False)
+    ]
     data = " ".join(f"{role}={table.digest}" for role, table in tables.by_role.items())
     settings = job.settings_digest().encode() + contract.read_bytes()
     return {
         INPUTS: hashlib.sha256(data.encode()).hexdigest()[:32],
+        LABELS: hashlib.sha256(np.sort(np.concatenate(labelled)).tobytes()).hexdigest()[:32],
         SETTINGS: hashlib.sha256(settings).hexdigest()[:32],
     }
 
 
-def why_not_retrain(job: Job, night: Night) -> str | None:
+def why_not_retrain(job: Job, night: Night, diagnosis: ShiftDiagnosis | None) -> str | None:
     """The reason to make no version, if there is one."""
     last = night.standing.last_judged
     if night.same_inputs:
@@ -102,7 +120,7 @@ def why_not_retrain(job: Job, night: Night) -> str | None:
     try:
         found = {
             "labels": any(mask.any() for mask in night.survey.unused(night.previous)),
-            "shift": bool(changed_features(night.previous.model, night.survey)),
+            "shift": bool(changed_features(night.survey, night.previous, diagnosis)),
         }
     except InputError:  # its columns have changed
         return None
@@ -110,6 +128,24 @@ def why_not_retrain(job: Job, night: Night) -> str | None:
         return None
     wanted = " or ".join({"labels": "new labels"}.get(cause, cause) for cause in job.retrain_on)
     return f"The job retrains only on {wanted}, and there is none since version {last}."
+
+
+def tested_on_these_labels(standing: Standing, night: Night) -> int | None:
+    """The version with which this champion last met the same labels and settings, if any."""
+    looks = [
+        d for d in standing.history if "look" in d.evidence and d.previous == standing.champion
+    ]
+    tags = standing.versions[looks[-1].version].tags if looks else {}
+    same = all(tags.get(key) == night.digests[key] for key in (LABELS, SETTINGS))
+    return looks[-1].version if same else None
+
+
+def positive_class(job: Job, night: Night) -> object:
+    """The job's, or else the champion's: the rarer class can change, and the question must not."""
+    if job.positive is not None or night.champion is None:
+        return job.positive
+    stored, classes = night.champion.claims.positive, night.dataset.classes
+    return stored if len(classes) == 2 and match_labels([stored], classes)[0] >= 0 else None
 
 
 def _pool(tables: Tables, roles: Roles) -> tuple[pd.DataFrame | None, pd.Series | None]:

@@ -29,10 +29,10 @@ def retrain(
         night = stages.prepare(context, tables)
         diagnosis = stages.measure_shift(context, night)
         health = stages.check_champion(context, night, diagnosis)
-        if not force and (reason := why_not_retrain(settings, night)):
+        if not force and (reason := why_not_retrain(settings, night, diagnosis)):
             return stages.summarise(context, night, diagnosis, health, reason)
         plan = stages.plan_recipes(context, night, diagnosis)
         outcome = stages.choose(context, plan, fit_units(plan, settings.dask))
         version = stages.register(context, night, diagnosis, outcome)
-        decision = stages.gate(context, night, diagnosis, outcome, version)
+        decision = stages.gate(context, night, diagnosis, outcome, version, force)
         return stages.summarise(context, night, diagnosis, health, Trained(outcome, decision))

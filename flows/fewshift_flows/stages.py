@@ -15,7 +15,15 @@ from fewshift.selection import Outcome, Plan, Settings, UnitResult
 from fewshift.shift import ShiftDiagnosis
 from fewshift_flows import intake
 from fewshift_flows.intake import Screening, Tables
-from fewshift_flows.night import Night, digests, encode_tables, load_incumbents, with_evidence
+from fewshift_flows.night import (
+    Night,
+    digests,
+    encode_tables,
+    load_incumbents,
+    positive_class,
+    tested_on_these_labels,
+    with_evidence,
+)
 from fewshift_flows.publishing import publish
 from fewshift_flows.stage import stage
 from fewshift_flows.summary import Trained, summary_of
@@ -71,6 +79,9 @@ def prepare(context: Context, tables: Tables) -> Night:
     roles = intake.training_roles(job, context.contract, tables.source)
     tables, dataset = encode_tables(tables, roles)
     standing = registry.read_standing(context.store, job.name)
+    if standing.moved_outside:
+        with registry.deciding(context.store, job.name) as session:  # which records the move
+            standing = session.standing
     champion, previous = load_incumbents(context.store, standing)
     survey = rules.survey(
         [table.frame for table in tables.sides],
@@ -82,7 +93,7 @@ def prepare(context: Context, tables: Tables) -> Night:
         now=time.time(),
     )
     dataset = with_evidence(dataset, survey, champion)
-    tags = digests(job, tables, context.contract)
+    tags = digests(job, tables, dataset, context.contract)
     return Night(tables, dataset, survey, standing, champion, previous, tags)
 
 
@@ -116,7 +127,8 @@ def check_champion(
 @stage("plan recipes")
 def plan_recipes(context: Context, night: Night, diagnosis: ShiftDiagnosis | None) -> Plan:
     job = context.job
-    settings = Settings(job.metric, job.positive, job.recipes or None, job.budget, job.seed)
+    positive = positive_class(job, night)
+    settings = Settings(job.metric, positive, job.recipes or None, job.budget, job.seed)
     return selection.make_plan(night.dataset, diagnosis, settings)
 
 
@@ -148,7 +160,12 @@ def register(
 
 @stage("gate")
 def gate(
-    context: Context, night: Night, diagnosis: ShiftDiagnosis | None, outcome: Outcome, version: int
+    context: Context,
+    night: Night,
+    diagnosis: ShiftDiagnosis | None,
+    outcome: Outcome,
+    version: int,
+    force: bool,
 ) -> Decision:
     job = context.job
     _log.info("Deciding on promotion")
@@ -164,14 +181,14 @@ def gate(
             return session.apply(version, Verdict(False, reason))
         if number is not None and number != night.standing.champion:
             champion = registry.load_version(context.store, job.name, number).contender
-        verdict = rules.decide(
-            night.survey,
-            outcome,
-            champion,
-            job.promotion,
-            looks=0 if number is None else standing.looks(number),
-            shifted=diagnosis is not None and diagnosis.shifted,
-        )
+        looks = 0 if number is None else standing.looks(number)
+        verdict = rules.decide(night.survey, outcome, champion, diagnosis, job.promotion, looks)
+        if verdict.look and not force and (earlier := tested_on_these_labels(standing, night)):
+            reason = (
+                f"No label is new since version {earlier} was tested and held, so no look is spent. "
+                "More labels would settle it, and --force tests anyway."
+            )
+            verdict = Verdict(False, reason, {"rows": verdict.evidence["rows"]})
         if verdict.evidence.get("champion_unusable"):
             by_hand = f"To replace it, run `fewshift promote {job.name} {version}`."
             verdict = replace(verdict, reason=f"{verdict.reason} {by_hand}")
@@ -188,4 +205,7 @@ def summarise(
 ) -> dict[str, Any]:
     summary = summary_of(context.run.id, night, diagnosis, health, result)
     outcome = result.outcome if isinstance(result, Trained) else None
+    if outcome is None and night.previous is not None and not night.same_inputs:
+        memory = night.survey.remember(night.previous.model, night.previous)
+        registry.log_arrivals(context.run, summary["version"], memory)
     return publish(context, night, diagnosis, outcome, summary)

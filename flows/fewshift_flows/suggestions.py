@@ -22,7 +22,10 @@ def rows_to_label(package: Package, table: Table, count: int, seed: int = 0) -> 
     if (label := match_column(frame, roles.label)) is not None:
         open_rows &= match_labels(frame[label], model.classes) == -1
     if not open_rows.any():
-        raise InputError(f"{table.origin} has no unlabelled row that is new to the model.")
+        raise InputError(
+            f"{table.origin} has no unlabelled row that is new to the model. "
+            "If different rows have equal values, give the job an id that is unique across files."
+        )
     candidates = np.flatnonzero(open_rows)
     picked = suggest_rows(model, values[candidates], count, seed)
     order = np.argsort(picked.rows)

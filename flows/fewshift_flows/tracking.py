@@ -16,6 +16,7 @@ from prefect.runtime import flow_run
 from prefect.states import Crashed
 
 import fewshift
+from fewshift.errors import without_credentials
 from fewshift.registry import Run, Store, close_abandoned, hold_lock, open_store, parent_run
 from fewshift_flows.failures import explain
 from fewshift_flows.job import Job
@@ -89,9 +90,9 @@ def _describe(run: Run, job: Job) -> None:
             if item not in (None, [], {}):
                 settings[f"{key}.{inner}".rstrip(".")] = item
     tags = {_FLOW_RUN: flow_run.id, "mlflow.source.name": "fewshift", "mlflow.source.type": "JOB"}
-    if flow_run.ui_url:
-        tags["prefect.url"] = flow_run.ui_url
-        tags["mlflow.note.content"] = f"[This run in Prefect]({flow_run.ui_url})"
+    if page := without_credentials(flow_run.ui_url or ""):
+        page = page.replace("/flow-runs/flow-run/", "/runs/flow-run/")
+        tags |= {"prefect.url": page, "mlflow.note.content": f"[This run in Prefect]({page})"}
     run.log(params={**settings, "fewshift_version": fewshift.__version__}, tags=tags)
     server = run.store.shown_uri if run.store.uri.startswith("http") else None
     ui = os.environ.get("FEWSHIFT_MLFLOW_UI_URL") or server or f"http://{HOST}:{MLFLOW_PORT}"

@@ -1,3 +1,4 @@
+import re
 import threading
 
 import httpx
@@ -60,6 +61,7 @@ def test_gaps_and_extra_columns_are_answered_with_a_warning(client):
         (b'{"instances": [{"b": 1}]}', "'a'"),
         (b'{"dataframe_split": {"columns": ["a", "b"], "data": [[1]]}}', "row 1 has 1 values"),
         (b'{"instances": [{"a": "high", "b": 1, "c": 1, "d": 1, "e": 1}]}', "'high'"),
+        (b'{"instances": [{"a": 1%s, "b": 1}]}' % (b"0" * 400), "not a table|vast number"),
         (b'{"instances": [{"a": [1], "b": 1, "c": 1, "d": 1, "e": 1}]}', "holds a list"),
     ],
 )
@@ -68,7 +70,7 @@ def test_a_bad_request_gets_a_400_that_names_the_cause(client, body, message):
         "/invocations", content=body, headers={"Content-Type": "application/json"}
     )
     assert response.status_code == 400
-    assert message in response.json()["message"]
+    assert re.search(message, response.json()["message"])
 
 
 def test_an_unknown_content_type_gets_a_415(client):

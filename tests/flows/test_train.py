@@ -8,6 +8,7 @@ import pandas as pd
 import pytest
 
 import fewshift
+from fewshift.registry import load_version
 
 
 def flow_run(run):
@@ -90,7 +91,28 @@ def test_a_job_can_retrain_only_on_shift_or_new_labels(desk):
     assert outcome(desk.table(90, 1).drop(columns="label")) == "promoted"
     assert outcome(desk.table(90, 2).drop(columns="label")) == "unchanged"
     assert outcome(desk.table(90, 3, drifted=True).drop(columns="label")) == "held"
-    assert outcome(desk.table(90, 4, drifted=True)) == "promoted"
+    assert outcome(desk.table(90, 4, drifted=True).drop(columns="label")) == "unchanged"
+    # That last target made no version, yet its rows are evidence once they have labels.
+    desk.save(pd.concat([desk.table(), desk.table(90, 4, drifted=True)]), "source.csv")
+    assert outcome(desk.table(90, 5, drifted=True).drop(columns="label")) == "promoted"
+
+
+def test_the_same_labels_spend_one_look_and_the_positive_class_stays(desk):
+    labelled = desk.table(90, 1, first_id=500)
+    labelled = labelled[labelled["label"] == "ill"]
+
+    def night(*unlabelled):
+        desk.save(pd.concat([labelled, *unlabelled]), "target.csv")
+        return desk.train(**keys, target="target.csv")
+
+    desk.save(desk.table(60), "source.csv")
+    keys = {"source": "source.csv", "id": "id", "metric": "f1", "promotion": {"min_gain": 0.9}}
+    desk.train(**keys)
+    labelled = pd.concat([labelled, desk.table(12, 2, first_id=700)])
+    assert night()["evidence"]["look"] == 1
+    again = night(desk.table(20, 3, first_id=900).drop(columns="label"))
+    assert "look" not in again["evidence"] and "No label is new" in again["reason"]
+    assert load_version(desk.store, "m", 3).contender.claims.positive == "ill"
 
 
 def test_a_violation_fails_both_runs_and_registers_nothing(trained):

@@ -54,7 +54,7 @@ def test_a_folder_grows_labels_come_late_and_a_bad_file_stops_one_run(desk, hook
     assert "day11.csv" in refusal and "day12.csv" in refusal
     skipping = night()
     assert skipping["outcome"] == "unchanged"
-    assert sum("skipped until it changes" in note for note in skipping["notes"]) == 2
+    assert sum("is skipped until it changes" in note for note in skipping["notes"]) == 2
 
     desk.save(eleventh, "in/day11.csv")
     desk.save(tenth[["id", "label"]].astype({"id": int}), "labels/first.csv")
@@ -75,10 +75,27 @@ def test_a_folder_grows_labels_come_late_and_a_bad_file_stops_one_run(desk, hook
     ]
 
 
+def test_files_that_cannot_be_ordered_or_drafted_from_do_not_jam_the_job(desk):
+    def day(number, **changes):
+        rows = desk.table(60, number, first_id=100 * number).assign(when=f"2024-01-0{number}")
+        desk.save(rows.assign(**changes), f"in/{number}.csv")
+
+    day(1, a=["oops", *range(59)])
+    day(2, when=["2062-01-02"] + ["2024-01-02"] * 59)
+    day(3)
+    day(4, when="soon")
+    keys = {"watch": "in", "id": "id", "time": "when"}
+    assert "4.csv" in desk.train(**keys, status=2)["error"]
+    assert "line 2 of" in desk.train(**keys, status=2)["error"]
+    summary = desk.train(**keys)
+    assert summary["rows"] == {"source": 60, "target": 60, "target_labelled": 60}
+    assert desk.store.client.get_run(summary["run_id"]).data.tags["target.origin"].endswith("3.csv")
+
+
 @pytest.mark.skipif(not psutil.LINUX, reason="only Linux tells which files are open for writing")
 def test_a_file_that_a_stalled_writer_holds_open_waits(desk):
     desk.save(desk.table(), "in/1.csv")
-    with (desk.root / "in" / "2.csv").open("w") as file:
+    with (desk.root / "in" / "2.csv").open("w+") as file:
         desk.table(30, 1).to_csv(file, index=False)
         file.flush()
         summary = desk.train(watch="in", id="id")

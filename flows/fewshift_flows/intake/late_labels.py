@@ -17,7 +17,7 @@ from fewshift.columns import (
     match_column,
 )
 from fewshift.errors import InputError
-from fewshift.readers import Table
+from fewshift.readers import Table, combine
 from fewshift_flows.intake.tables import Tables
 
 WEIGHT = "selection_weight"
@@ -29,7 +29,7 @@ def join_by_id(tables: Tables, roles: Roles) -> Tables:
             table.frame[find_column(table.frame, str(roles.id), table.origin)]
         )
 
-    return _join(tables, str(roles.label), keys)
+    return _join(tables, roles, keys)
 
 
 def join_by_values(tables: Tables, roles: Roles, schema: Schema) -> Tables:
@@ -44,41 +44,73 @@ def join_by_values(tables: Tables, roles: Roles, schema: Schema) -> Tables:
                 f"column, or keep every column in the file of labels. {error}"
             ) from None
 
-    return _join(tables, str(roles.label), keys)
+    return _join(tables, roles, keys)
 
 
-def _join(tables: Tables, label: str, keys: Callable[[Table], NDArray]) -> Tables:
+def _join(tables: Tables, roles: Roles, keys: Callable[[Table], NDArray]) -> Tables:
     if (late := tables.labels) is None:
         return tables
+    label, sides = str(roles.label), tables.sides[::-1]  # the target's rows come first
     given = late.frame[find_column(late.frame, label, late.origin)]
-    late_keys = keys(late)
-    usable = np.flatnonzero((encode_labels(given).codes[0] >= 0) & (late_keys != 0))
-    # Of two labels for one row, the later is the correction.
-    usable = usable[~pd.Index(late_keys[usable]).duplicated(keep="last")]
-    index, matched, corrected = pd.Index(late_keys[usable]), np.zeros(len(usable), bool), 0
+    columns = [table.frame.get(match_column(table.frame, label)) for table in sides]
+    given_codes, *own_codes = encode_labels(given, *columns).codes
+    labels = pd.DataFrame({"key": keys(late), "new": given_codes}).reset_index(names="line")
+    labels = labels[(labels["new"] >= 0) & (labels["key"] != 0)]
+    rows = pd.concat(
+        pd.DataFrame({"key": keys(table), "side": side, "old": codes if len(codes) else -1})
+        for side, (table, codes) in enumerate(zip(sides, own_codes, strict=True))
+    ).reset_index(names="row")
+    rows = rows[rows["key"].isin(labels["key"])]
+    # Only a key that names one row can correct a label. Otherwise it fills the gaps.
+    shared = rows["key"].duplicated(keep=False)
+    alone, gaps = rows[~shared], rows[shared & (rows["old"] < 0)]
+    latest = labels.drop_duplicates("key", keep="last")
+    if roles.id is None:
+        # Equal values are not one row, so each label goes to one of them.
+        ours, theirs = (its.assign(turn=its.groupby("key").cumcount()) for its in (gaps, labels))
+        pairs = pd.concat([alone.merge(latest), ours.merge(theirs)])
+    else:
+        _refuse_ambiguous(gaps, sides, roles, late)
+        pairs = pd.concat([alone, gaps]).merge(latest)
     joined = []
-    for table in tables.sides:
-        found = index.get_indexer(keys(table))
-        rows, theirs = np.flatnonzero(found >= 0), usable[found[found >= 0]]
-        matched[found[rows]] = True
-        frame = table.frame.copy(deep=False)
-        if len(rows) and (own := match_column(frame, label)) is not None:
-            old, new = encode_labels(frame[own].iloc[rows], given.iloc[theirs]).codes
-            corrected += int(np.sum((old >= 0) & (old != new)))
+    for side, table in enumerate(sides):
+        frame, its = table.frame.copy(deep=False), pairs[pairs["side"] == side]
         for name in (label, WEIGHT):
-            if len(rows) and (column := match_column(late.frame, name)) is not None:
-                _fill(frame, name, rows, late.frame[column].iloc[theirs])
+            if len(its) and (column := match_column(late.frame, name)) is not None:
+                _fill(frame, name, its["row"].to_numpy(), late.frame[column].iloc[its["line"]])
         joined.append(replace(table, frame=frame))
     notes = []
-    if strays := usable[~matched].tolist():
+    if strays := labels["line"][~labels["key"].isin(rows["key"])].tolist():
         notes.append(
             f"No row was found for {counted(len(strays), 'label')}, the first in "
             f"{late.locate(strays[0])}."
         )
-    if corrected:
+    if corrected := int(((pairs["old"] >= 0) & (pairs["old"] != pairs["new"])).sum()):
         notes.append(f"{late.origin} replaces the label of {counted(corrected, 'row')}.")
-    target = joined[1] if len(joined) > 1 else None
-    return replace(tables, source=joined[0], target=target, notes=(*tables.notes, *notes))
+    target = joined[0] if len(joined) > 1 else None
+    return replace(tables, source=joined[-1], target=target, notes=(*tables.notes, *notes))
+
+
+def _refuse_ambiguous(gaps: pd.DataFrame, sides: list[Table], roles: Roles, late: Table) -> None:
+    """Unlabelled rows that share an id must be copies of one row, as overlapping exports give."""
+    twins = gaps[gaps["key"].duplicated(keep=False)]
+    if twins.empty:
+        return
+    cells = combine([table.take(twins["row"][twins["side"] == i]) for i, table in enumerate(sides)])
+    values = cells.frame.drop(
+        columns=[match_column(cells.frame, name) for name in (roles.label, roles.id)],
+        errors="ignore",
+    )
+    keys = twins["key"].to_numpy()
+    different = pd.Series(keys).duplicated() & ~values.set_index(keys).reset_index().duplicated()
+    if different.any():
+        second = int(different.argmax())
+        first = int(np.argmax(keys == keys[second]))
+        raise InputError(
+            f"A label in {late.origin} fits two rows with the same {roles.id!r}: "
+            f"{cells.locate(first)} and {cells.locate(second)}. The id must name one row across all "
+            "files; a column that several rows share is a `group`."
+        )
 
 
 def _fill(frame: pd.DataFrame, name: str, rows: NDArray, values: pd.Series) -> None:

@@ -3,6 +3,7 @@
 from dataclasses import replace
 from pathlib import Path
 
+from fewshift.columns import Roles
 from fewshift.errors import InputError
 from fewshift.readers import Location, SqlQuery, Table, combine, list_files, read_table
 from fewshift_flows.intake.late_labels import join_by_id
@@ -27,22 +28,24 @@ def read_tables(job: Job, contract: Path, screening: Screening) -> Tables:
         with unchanging(files):
             return read_table(location, job.read, roles)
 
-    def read_growing(location: Location | None) -> list[Table]:
+    def read_growing(location: Location | None, needs: Roles) -> list[Table]:
         if isinstance(location, str) and not Path(location).is_file():
             if job.watch is not None:
-                return screening.read(location, job, roles)
+                return screening.read(location, job, roles, needs)
             if not list_files(location):
                 return []
         return list(filter(None, [read(location)]))
 
     source, target = read(job.source), read(job.target)
     pool, transfer = read(job.pool), read(job.transfer)
-    stream, labels = read_growing(job.watch), read_growing(job.labels)
+    stream = read_growing(job.watch, Roles(id=job.id, group=job.group, time=job.time))
+    labels = read_growing(job.labels, Roles(label=job.label, id=job.id))
 
     def assemble() -> Tables:
         sides = (source, target) if job.watch is None else split_stream(job, source, stream)
         if sides[0] is None:
-            raise InputError(f"There is no finished, readable table in {job.watch} yet.")
+            nothing = f"There is no finished, readable table in {job.watch} yet."
+            raise InputError("\n".join([nothing, *screening.notes]))
         late = combine(labels, _origin(job.labels)) if labels else None
         tables = Tables(sides[0], sides[1], late, pool, transfer)
         read_notes = [note for table in tables.by_role.values() for note in table.notes]
@@ -50,9 +53,12 @@ def read_tables(job: Job, contract: Path, screening: Screening) -> Tables:
         return join_by_id(tables, roles) if job.id else tables
 
     if job.watch is not None:
-        if not contract.exists():
+        while not contract.exists():
             screening.report()
-            ensure_contract(job, contract, assemble().source)
+            try:
+                ensure_contract(job, contract, assemble().source)
+            except InputError as error:
+                stream = screening.without_culprit(stream, error)
         stream = screening.admit(stream, job, contract, "target")
         labels = screening.admit(labels, job, contract, "labels")
         screening.report()

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
-from fewshift.columns import Roles
+from fewshift.columns import Roles, parse_times
 from fewshift.contracts import check_contract
 from fewshift.errors import ContractError, FewshiftError, InputError, UnavailableError
 from fewshift.readers import Table, list_files, read_table
@@ -28,8 +28,8 @@ class Screening:
     _refusals: list[FewshiftError] = field(default_factory=list)
     _reported: bool = False
 
-    def read(self, location: str, job: Job, roles: Roles) -> list[Table]:
-        """The finished, readable files of a folder."""
+    def read(self, location: str, job: Job, roles: Roles, needs: Roles) -> list[Table]:
+        """A folder's finished, readable files that have the columns in ``needs``."""
         files, tables = list_files(location), []
         busy = unfinished(files, job.settle_seconds)
         for file in files:
@@ -39,7 +39,10 @@ class Screening:
             try:
                 with unchanging([file]):
                     self._digests[str(file)] = _digest(file)
-                    tables.append(read_table(file, job.read, roles))
+                    table = read_table(file, job.read, roles)
+                if time := needs.resolve(table.frame, table.origin).time:
+                    parse_times(table.frame[time], table.locate)
+                tables.append(table)
             except UnavailableError:
                 raise
             except InputError as error:
@@ -65,6 +68,15 @@ class Screening:
             admitted.append(table)
         return admitted
 
+    def without_culprit(self, tables: list[Table], error: InputError) -> list[Table]:
+        """Refuse the file in one of whose lines an error lies. Any other error is raised again."""
+        files = [table.origin for table in tables if table.origin in self._digests]
+        culprit = max((f for f in files if f" of {f}" in str(error)), key=len, default=None)
+        if culprit is None:
+            raise error
+        self._refuse(culprit, None, error)
+        return [table for table in tables if table.origin != culprit]
+
     def verdicts(self) -> dict[str, dict[str, Any]]:
         """What the next run should know. A refusal counts only once ``report`` has told of it."""
         return self.earlier | self.now if self._reported else {}
@@ -81,7 +93,8 @@ class Screening:
         digest = self._digests[file]
         self.now[digest] = {"file": file, "rules": rules, "problem": str(error)}
         if self.earlier.get(digest, {}).get("problem"):
-            self.notes.append(f"{file} was refused earlier, and is skipped until it changes.")
+            cause = str(error).partition("\n")[0]
+            self.notes.append(f"{file} is skipped until it changes. {cause}")
         else:
             self._refusals.append(error)
 

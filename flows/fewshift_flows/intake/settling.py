@@ -55,5 +55,5 @@ def _open_for_writing() -> set[Path]:
         Path(file.path)
         for process in psutil.process_iter(["open_files"])
         for file in process.info["open_files"] or ()
-        if file.mode in ("w", "a")
+        if file.mode != "r"
     }

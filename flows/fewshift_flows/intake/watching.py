@@ -32,7 +32,8 @@ def split_stream(
         newer = [whole.take(np.sort(order[cut:]))] if cut < rows else []
     else:
         if time := job.time:
-            stream = sorted(stream, key=lambda table: _times(table, time).max(initial=-np.inf))
+            # By the median, so that one mistyped date cannot keep a file the newest for ever.
+            stream = sorted(stream, key=lambda table: np.median(_times(table, time)))
         cut = max(len(stream) - job.target_files, fewest_older)
         older, newer = stream[:cut], stream[cut:]
     return combine(older if source is None else [source, *older]), combine(newer) if newer else None

@@ -42,8 +42,10 @@ def _from_json(body: bytes) -> pd.DataFrame:
     except (TypeError, ValueError, AttributeError, OverflowError) as error:
         raise InputError(f"{form} is not a table: {error}") from None
     for position, dtype in enumerate(frame.dtypes.tolist()):
-        if dtype == "object" and any(isinstance(v, list | dict) for v in frame.iloc[:, position]):
-            raise InputError(f"Column {frame.columns[position]!r} holds a list or an object.")
+        for cell in frame.iloc[:, position] if dtype == "object" else ():
+            if isinstance(cell, list | dict) or (isinstance(cell, int) and abs(cell) > 1e300):
+                name = frame.columns[position]
+                raise InputError(f"Column {name!r} holds a list, an object or a vast number.")
     return frame
 
 

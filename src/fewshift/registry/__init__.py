@@ -1,5 +1,6 @@
 """Everything that touches MLflow: runs, stored versions, aliases, history and locks."""
 
+from fewshift.registry._arrivals import log_arrivals, with_later_arrivals
 from fewshift.registry._history import Decision
 from fewshift.registry._locks import hold_lock
 from fewshift.registry._package import Package
@@ -36,6 +37,7 @@ __all__ = [
     "hold_lock",
     "last_run",
     "load_version",
+    "log_arrivals",
     "log_outcome",
     "model_names",
     "open_store",
@@ -47,5 +49,6 @@ __all__ = [
     "resolve",
     "rollback",
     "unpin",
+    "with_later_arrivals",
     "without_nan",
 ]

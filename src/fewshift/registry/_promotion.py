@@ -105,10 +105,9 @@ class Session:
             self.standing = read_standing(self._store, self._name)
 
     def _note_outside_move(self) -> None:
-        history, champion = self.standing.history, self.standing.aliases.get(CHAMPION)
-        if champion is not None and champion != (history[-1].champion if history else None):
+        if self.standing.moved_outside:
             reason = "The champion alias was moved outside fewshift."
-            self.record("moved", champion, "mlflow", reason, self.standing.pinned)
+            self.record("moved", self.standing.aliases[CHAMPION], "mlflow", reason)
 
 
 @contextmanager

@@ -13,7 +13,7 @@ from typing import Any
 from mlflow.entities import Dataset, DatasetInput, InputTag, Metric, Param, RunTag
 from mlflow.entities import Run as StoredRun
 
-from fewshift.errors import FewshiftError
+from fewshift.errors import FewshiftError, without_credentials
 from fewshift.readers import Table
 from fewshift.registry._store import Store
 
@@ -82,7 +82,7 @@ def parent_run(store: Store, name: str, run_name: str) -> Iterator[Run]:
         with suppress(Exception):
             run.end("FAILED" if isinstance(error, Exception) else "KILLED")
             cause = str(error) if isinstance(error, FewshiftError) else repr(error)
-            run.log(tags={"outcome": "failed", "error": cause})
+            run.log(tags={"outcome": "failed", "error": without_credentials(cause)})
         raise
     run.end()
 

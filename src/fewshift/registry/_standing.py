@@ -46,7 +46,14 @@ class Standing:
     @property
     def pinned(self) -> bool:
         history = self.history
-        return bool(history) and history[-1].pinned
+        return bool(history) and history[-1].pinned and not self.moved_outside
+
+    @property
+    def moved_outside(self) -> bool:
+        """Whether the champion alias was set in MLflow itself since the last decision."""
+        history = self.history
+        recorded = history[-1].champion if history else None
+        return self.aliases.get(CHAMPION, recorded) != recorded
 
     @property
     def last_judged(self) -> int | None:

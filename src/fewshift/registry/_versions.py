@@ -11,7 +11,7 @@ import mlflow.artifacts
 import numpy as np
 import pandas as pd
 
-from fewshift.errors import FewshiftError
+from fewshift.errors import FewshiftError, without_credentials
 from fewshift.pyfunc import answer
 from fewshift.registry._package import Package, read_package, write_package
 from fewshift.registry._runs import Run
@@ -45,7 +45,9 @@ def load_version(store: Store, name: str, version: int) -> Package:
         with _fetched(store, source) as folder:
             return read_package(folder)
     except Exception as error:
-        problem = FewshiftError(f"Version {version} of {name} cannot be loaded. {error}")
+        problem = FewshiftError(
+            without_credentials(f"Version {version} of {name} cannot be loaded. {error}")
+        )
         problem.exit_status = getattr(error, "exit_status", 1)
         raise problem from error
 
