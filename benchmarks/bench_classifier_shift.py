@@ -102,7 +102,14 @@ def trial(split: ShiftSplit, condition: str, known: dict[tuple, Timed]) -> Itera
 
 
 def by_family(rows: pd.DataFrame, what: str) -> pd.DataFrame:
-    table = rows[rows.what == what].pivot_table("value", "model", "family", sort=False)
+    """Where a recipe was not planned it adds 0, and its family has no score for it."""
+    its = rows[rows.what == what]
+    counts = its.pivot_table("value", "model", "family", "count", sort=False)
+    table = its.pivot_table("value", "model", "family", sort=False)
+    if what == "adds":
+        table = (table * counts / counts.max()).fillna(0)
+    else:
+        table = table.where(counts == counts.max()).dropna(how="all")
     return table.assign(mean=table.mean(axis=1, skipna=False))
 
 

@@ -35,8 +35,10 @@ def follow(path: Iterable[Step], rows: Matrix) -> Matrix:
 def follow_all(paths: Sequence[Path], rows: Matrix, n_classes: int, dtype: type) -> NDArray:
     """Probabilities of shape (n_paths, n_rows, n_classes). A shared first stretch is walked once."""
     answers: NDArray = np.empty((len(paths), rows.shape[0], n_classes), dtype)
-    for start in range(0, rows.shape[0], _ROWS_AT_ONCE):
-        span = slice(start, start + _ROWS_AT_ONCE)
+    # Members' kernels are all held at once, and small ones stay in the processor's cache.
+    block = _ROWS_AT_ONCE // 4 if len(paths) > 1 else _ROWS_AT_ONCE
+    for start in range(0, rows.shape[0], block):
+        span = slice(start, start + block)
         reached: dict[Path, Matrix] = {(): rows[span].astype(dtype)}
         for index, path in enumerate(paths):
             for depth, step in enumerate(path):
@@ -169,7 +171,18 @@ class Kernel:
     gamma: float
     pointed: bool = False
 
+    @cached_property
+    def _lifted(self) -> NDArray:
+        """Its product with [x, ‖x‖², 1] is −gamma · d², which saves four passes when serving."""
+        anchors = self.anchors.astype(float)
+        squares = np.einsum("ij,ij->i", anchors, anchors)
+        return -self.gamma * np.vstack([-2 * anchors.T, np.ones(len(anchors)), squares])
+
     def __call__(self, rows: NDArray) -> NDArray:
+        if rows.dtype == np.float64 and not self.pointed:
+            squares = np.einsum("ij,ij->i", rows, rows)
+            exponents = np.column_stack([rows, squares, np.ones(len(rows))]) @ self._lifted
+            return np.exp(exponents, out=exponents)
         kernel = squared_distances(rows, self.anchors.astype(rows.dtype, copy=False))
         if self.pointed:
             # The floor keeps rounding near an anchor from being magnified by the root.
