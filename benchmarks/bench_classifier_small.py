@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 from lightgbm import LGBMClassifier
@@ -14,7 +15,7 @@ from fewshift.columns import Roles
 from fewshift.selection import Settings, build_dataset, conclude, fit_locally, make_plan
 
 METHODS = ("iml", "landmark-boost", "landmark-features", "map")
-PROTOCOLS = {
+PROTOCOLS: dict[str, Any] = {
     "f1": (protocols.imbalanced, f1_score, {"class_weight": "balanced", "min_child_samples": 5}),
     "accuracy": (protocols.small_data, accuracy_score, {}),
 }

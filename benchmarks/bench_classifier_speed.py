@@ -3,6 +3,7 @@
 import time
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -41,14 +42,14 @@ def run(folder: Path) -> dict[str, pd.DataFrame]:
     target = X[269:].copy()
     target[:, :5] *= 10
     labels = np.where(np.arange(300) < 20, y[269:], np.nan)
-    fits = {
+    fits: dict[str, Any] = {
         "LightGBM": partial(peer().fit, X[:500], y[:500]),
         "no target": partial(FewShiftClassifier().fit, X[:500], y[:500]),
         "shifted target": partial(FewShiftClassifier().fit, X[:500], y[:500], target),
         "with 20 labels": partial(FewShiftClassifier().fit, X[:500], y[:500], target, labels),
     }
     gas = next(protocols.shift(families=["gas"]))
-    models = {
+    models: dict[str, Any] = {
         "LightGBM": peer().fit(gas.X_source, gas.y_source),
         "fewshift": FewShiftClassifier().fit(gas.X_source, gas.y_source, gas.X_target),
     }
