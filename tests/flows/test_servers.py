@@ -205,7 +205,7 @@ def test_the_health_check_notices_a_host_that_mlflow_refuses(stack):
 
 
 def test_promote_serve_restart_and_predict_again(stack, owner, colleague, until):
-    rows, out = owner.table(30, seed=5), owner.root / "out.csv"
+    rows, out = owner.table(30, seed=5, first_id=5000), owner.root / "out.csv"
     file = owner.save(rows, "rows.csv")
     assert owner.json("promote", "m", 2)["champion"] == 2
     until(lambda: served(stack, rows)["version"] == 2)
