@@ -35,10 +35,6 @@ _FRACTION = re.compile(r"[+-]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-][0-9]{1,3})
 _MOMENT = re.compile(r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d.*")
 
 
-def is_gap(value: Any) -> bool:
-    return value is None or (pd.api.types.is_scalar(value) and bool(pd.isna(value)))
-
-
 def canonical(value: Any) -> str:
     """One spelling for a value: 1, 1.0 and " 01" agree, and so do True and "TRUE".
 

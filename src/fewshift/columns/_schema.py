@@ -113,12 +113,6 @@ class Schema:
         return tuple(column.name for column in self.columns for _ in column.feature_names)
 
     @cached_property
-    def indicators(self) -> np.ndarray:
-        """A mask of the features that are 0 or 1: booleans and categories."""
-        flags = [column.kind in ("boolean", "category") for column in self.columns]
-        return np.repeat(np.array(flags, bool), np.diff(self._starts))
-
-    @cached_property
     def _starts(self) -> np.ndarray:
         return np.cumsum([0, *(len(column.feature_names) for column in self.columns)])
 

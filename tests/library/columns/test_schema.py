@@ -23,7 +23,6 @@ def test_kinds_and_features(frame):
     assert kinds == ["number", "number", "boolean", "category", "date", "number"]
     assert schema.feature_names[3:6] == ("site=north", "site=south", "site=東京")
     assert schema.feature_columns[3:6] == ("site",) * 3
-    assert schema.indicators.tolist() == [False] * 2 + [True] * 4 + [False] * 2
     values = schema.encode(frame).values
     assert values.dtype == np.float32
     assert np.flatnonzero(np.isnan(values[3])).tolist() == [1, 3, 4, 5, 6]
