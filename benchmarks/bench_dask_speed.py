@@ -17,7 +17,7 @@ from sklearn.datasets import make_classification
 
 from benchmarks.measure import peak_gigabytes
 
-ROWS, FEATURES = 20_000, 120
+ROWS, FEATURES = 100_000, 50
 _WARM_UP_ROWS = 300
 _THREADS, _ONE, _TWO, _LOCAL = (
     "local threads",
