@@ -16,6 +16,7 @@ from sklearn.metrics import accuracy_score
 from benchmarks.commands import FEWSHIFT, background, fewshift
 from benchmarks.protocols import load
 from fewshift.registry import has_store, last_run, open_store, read_json
+from fewshift_flows.quiet import quieten_libraries
 
 JOB = "name: gas\nwatch: incoming\nlabel: label\nschedule: {interval: 45s}\n"
 
@@ -30,6 +31,7 @@ def wait_for_version(here: Path, version: int) -> dict[str, Any]:
 
 
 def run(folder: Path) -> dict[str, pd.DataFrame]:
+    quieten_libraries()
     rounds, labelled = {}, []
     with tempfile.TemporaryDirectory() as scratch:
         here = Path(scratch)
