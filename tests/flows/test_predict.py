@@ -99,3 +99,8 @@ def test_help_and_predict_import_only_what_they_need(trained):
     modules = imported("predict", "m", "target.csv", "--out", "out.csv")
     assert "mlflow" in modules
     assert not modules & {"prefect", "great_expectations", "numba"}
+
+
+def test_a_file_without_rows_gives_a_header(trained):
+    said, out = predict(trained, trained.table(0))
+    assert (said["rows"], len(out), out.columns[1]) == (0, 0, "prediction")

@@ -218,3 +218,23 @@ def test_shift_reports_without_a_workspace(bare_desk):
     assert states == {"a": "moved", "b": "moved", "c": "stable", "d": "stable", "e": "broken"}
     assert "broken" in bare_desk.run("shift", *flags, "--out", found["report"]).stdout
     assert not (bare_desk.root / "mlruns").exists()
+
+
+def test_the_published_methods_and_an_own_estimator_run_as_recipes(desk):
+    desk.save(desk.table(), "source.csv")
+    target = desk.save(desk.table(60, 1, drifted=True).drop(columns="label"), "target.csv")
+    desk.save(desk.table(200, 2).drop(columns="label"), "pool.csv")
+    other = desk.table(60, 3).assign(label="other", e=9.0)
+    desk.save(other, "transfer.csv")
+    recipes = ["map", "iml", "fourier-boost", "landmark-boost", "landmark-features"]
+    recipes += ["transport-selection", "coral", "sa", "tca", "ot3"]
+    recipes += ["sklearn.naive_bayes:GaussianNB"]
+    keys = {"source": "source.csv", "target": "target.csv", "id": "id", "recipes": recipes}
+    summary = desk.train(**keys, pool="pool.csv", transfer="transfer.csv")
+    scores = {recipe["name"]: recipe["score"] for recipe in summary["recipes"]}
+    assert len(scores) == len(recipes) + 1
+    # The published selection drops the features that moved, and here they are the telling ones.
+    assert scores.pop("transport-selection") < 0.7 < min(scores.values())
+    assert "transfer.digest" in desk.store.client.get_run(summary["run_id"]).data.tags
+    assert desk.json("predict", "m", target, "--out", desk.root / "out.csv")["rows"] == 60
+    assert "No recipe is called" in desk.train("--recipe", "imll", **keys, status=2)["error"]
