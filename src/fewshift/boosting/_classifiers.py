@@ -26,6 +26,7 @@ from fewshift.boosting._rows import (
 )
 from fewshift.boosting._waves import learned_features, learner_outputs
 from fewshift.errors import InputError
+from fewshift.naming import exported
 
 if TYPE_CHECKING:
     from fewshift.boosting._rounds import FitLearner
@@ -133,6 +134,7 @@ class _CosineBooster(
             raise InputError(f"n_jobs must be None, a thread count or -1, not {self.n_jobs!r}.")
 
 
+@exported
 class FourierBoostClassifier(_CosineBooster):
     """Gradient boosting of cosines with learned frequencies (GBRFF2, Gautheron et al. 2020).
 
@@ -225,6 +227,7 @@ class FourierBoostClassifier(_CosineBooster):
         return 1, fit
 
 
+@exported
 class LandmarkBoostClassifier(_CosineBooster):
     """Gradient boosting of kernels on learned landmarks (GBRFF1, Gautheron et al. 2020).
 

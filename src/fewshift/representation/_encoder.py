@@ -13,6 +13,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from fewshift.arguments import require_choice, require_count, require_number
 from fewshift.errors import InputError
+from fewshift.naming import exported
 from fewshift.representation._axes import principal_axes
 from fewshift.representation._grid import Units, nearest_units
 from fewshift.representation._input import (
@@ -27,6 +28,7 @@ from fewshift.representation._threads import one_blas_thread
 _FEW_VALUES = 50
 
 
+@exported
 class PrototypeEncoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
     """A representation, learned without labels, in which a linear model needs few of them.
 

@@ -20,8 +20,10 @@ from fewshift.boosting import (
     squash,
     training_rows,
 )
+from fewshift.naming import exported
 
 
+@exported
 class LandmarkKernelFeatures(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
     """Kernel values against landmarks, for a linear model to follow (PBRFF, Letarte et al. 2019).
 

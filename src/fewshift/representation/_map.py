@@ -11,6 +11,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from fewshift.arguments import require_choice, require_count, require_number
 from fewshift.errors import InputError
+from fewshift.naming import exported
 from fewshift.representation._grid import Distances, Units, nearest_units, train_map
 from fewshift.representation._input import (
     Rows,
@@ -20,6 +21,7 @@ from fewshift.representation._input import (
 from fewshift.representation._threads import one_blas_thread
 
 
+@exported
 class WeightedSOM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
     """A self-organising map in which every unit learns which features matter to it.
 

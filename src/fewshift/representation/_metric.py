@@ -11,6 +11,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from fewshift.arguments import require_choice, require_count, require_number
 from fewshift.errors import InputError
+from fewshift.naming import exported
 from fewshift.representation._axes import principal_axes
 from fewshift.representation._input import (
     blocks,
@@ -28,6 +29,7 @@ _BATCH = 4096
 _STEPS_PER_BATCH = 5
 
 
+@exported
 class ImbalancedMetricLearner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
     """A Mahalanobis metric under which a rare class counts as much as a common one.
 

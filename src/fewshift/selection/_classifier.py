@@ -15,6 +15,7 @@ from sklearn.utils.validation import check_is_fitted, column_or_1d
 
 from fewshift.errors import InputError
 from fewshift.metrics import Estimate, Predictions
+from fewshift.naming import exported
 from fewshift.selection._conclusion import conclude
 from fewshift.selection._dataset import Raw, encode_dataset
 from fewshift.selection._model import Model
@@ -24,6 +25,7 @@ from fewshift.selection._storage import pack, unpack
 from fewshift.selection._work import fit_locally
 
 
+@exported
 class FewShiftClassifier(ClassifierMixin, BaseEstimator):
     """A blend of recipes, chosen by cross-fitting, that predicts rows of the target domain.
 

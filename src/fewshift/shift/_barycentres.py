@@ -8,6 +8,7 @@ from sklearn.base import OneToOneFeatureMixin
 
 from fewshift.arguments import require_number
 from fewshift.errors import InputError
+from fewshift.naming import exported
 from fewshift.shift._adapter import Adapter
 from fewshift.shift._ranking import squared_distances
 from fewshift.shift._tables import dense, generator, some_rows, some_rows_of_each
@@ -19,6 +20,7 @@ _SINKHORN_STEPS = 20_000
 _LARGEST_EXPONENT = 200
 
 
+@exported
 class TransportAdapter(OneToOneFeatureMixin, Adapter):
     """Move each source row to the mean of the target rows it is transported to (OT3).
 

@@ -8,6 +8,7 @@ from scipy import linalg
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, OneToOneFeatureMixin
 
 from fewshift.arguments import require_count, require_number
+from fewshift.naming import exported
 from fewshift.shift._adapter import Adapter
 from fewshift.shift._tables import dense, generator, some_rows
 
@@ -15,6 +16,7 @@ _MOST_CELLS = 10_000_000
 _LARGEST_EIGENPROBLEM = 2048
 
 
+@exported
 class CoralAdapter(OneToOneFeatureMixin, Adapter):
     """Give the source the target's mean and covariance (CORAL).
 
@@ -62,6 +64,7 @@ class CoralAdapter(OneToOneFeatureMixin, Adapter):
         return rows + self.target_mean_
 
 
+@exported
 class SubspaceAdapter(ClassNamePrefixFeaturesOutMixin, Adapter):
     """Align the source's leading principal axes with the target's (SA).
 
@@ -110,6 +113,7 @@ class SubspaceAdapter(ClassNamePrefixFeaturesOutMixin, Adapter):
         return len(self.target_components_)
 
 
+@exported
 class TransferComponentAdapter(ClassNamePrefixFeaturesOutMixin, Adapter):
     """Project both domains on directions that keep variance and close the gap of their means (TCA).
 

@@ -11,10 +11,12 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from fewshift.errors import InputError
+from fewshift.naming import exported
 from fewshift.shift._ranking import transport_scores
 from fewshift.shift._tables import checked_target, generator
 
 
+@exported
 class TransportFeatureSelector(SelectorMixin, BaseEstimator):
     """Keep the features that play the same part in the source and the target.
 
