@@ -9,6 +9,7 @@ import pandas as pd
 
 from fewshift.columns import (
     Roles,
+    counted,
     encode_labels,
     find_column,
     infer_schema,
@@ -92,20 +93,36 @@ def with_evidence(dataset: Dataset, survey: Survey, champion: Contender | None) 
         return dataset
 
 
-def digests(job: Job, tables: Tables, dataset: Dataset, contract: Path) -> dict[str, str]:
+def digests(
+    job: Job, tables: Tables, dataset: Dataset, survey: Survey, contract: Path
+) -> dict[str, str]:
     labelled = [
         (dataset.schema.fingerprints(table.frame) * (2 * rows.codes + 3).astype(np.uint64))[
             rows.codes >= 0
         ]
         for table, rows in zip(tables.sides, dataset.tables, strict=False)
     ]
-    data = " ".join(f"{role}={table.digest}" for role, table in tables.by_role.items())
+    # Late labels count by what they gave the rows, however their file was saved.
+    read = replace(tables, labels=None).by_role
+    data = hashlib.sha256(repr(dataset.classes).encode())
+    data.update(" ".join(f"{role}={table.digest}" for role, table in read.items()).encode())
+    for side in survey.sides:
+        data.update(side.codes.astype(np.int64).tobytes() + side.weights.round(4).tobytes())
     settings = job.settings_digest().encode() + contract.read_bytes()
     return {
-        INPUTS: hashlib.sha256(data.encode()).hexdigest()[:32],
+        INPUTS: data.hexdigest()[:32],
         LABELS: hashlib.sha256(np.sort(np.concatenate(labelled)).tobytes()).hexdigest()[:32],
         SETTINGS: hashlib.sha256(settings).hexdigest()[:32],
     }
+
+
+def forgotten_labels(survey: Survey, previous: Contender | None) -> list[str]:
+    count = 0 if previous is None else survey.unlabelled_again(previous)
+    note = (
+        f"The last version had labels for {counted(count, 'target row')} that this run lacks. Keep "
+        "every file of labels in one folder, and give that as --labels."
+    )
+    return [note] if count else []
 
 
 def why_not_retrain(job: Job, night: Night, diagnosis: ShiftDiagnosis | None) -> str | None:

@@ -19,6 +19,7 @@ from fewshift_flows.night import (
     Night,
     digests,
     encode_tables,
+    forgotten_labels,
     load_incumbents,
     positive_class,
     tested_on_these_labels,
@@ -93,7 +94,8 @@ def prepare(context: Context, tables: Tables) -> Night:
         now=time.time(),
     )
     dataset = with_evidence(dataset, survey, champion)
-    tags = digests(job, tables, dataset, context.contract)
+    tables = replace(tables, notes=(*tables.notes, *forgotten_labels(survey, previous)))
+    tags = digests(job, tables, dataset, survey, context.contract)
     return Night(tables, dataset, survey, standing, champion, previous, tags)
 
 

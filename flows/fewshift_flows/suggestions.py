@@ -1,12 +1,15 @@
 """The table that `fewshift suggest` hands to whoever labels."""
 
+from dataclasses import replace
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 
-from fewshift.columns import match_column, match_labels
+from fewshift.columns import Roles, match_column, match_labels
 from fewshift.errors import InputError
 from fewshift.gate import Fingerprints
-from fewshift.readers import Table
+from fewshift.readers import ReadOptions, Table, list_files, read_table
 from fewshift.registry import Package
 from fewshift.selection import suggest_rows
 from fewshift_flows.intake import WEIGHT
@@ -34,3 +37,27 @@ def rows_to_label(package: Package, table: Table, count: int, seed: int = 0) -> 
     weights = np.round(picked.weights[order] / picked.weights.mean(), 6)
     added = pd.DataFrame({WEIGHT: weights, label or roles.label: None}, rows.index)
     return pd.concat([rows, added], axis=1)
+
+
+def as_written(rows: pd.DataFrame, file: str, options: ReadOptions, roles: Roles) -> pd.DataFrame:
+    """Whole numbers as the file has them: a postcode keeps its zeros, and a count gains no ".0"."""
+    numbers = rows.drop(columns=WEIGHT).select_dtypes("number")
+    names = [name for name, its in numbers.items() if _is_whole(its)]
+    rows = rows.astype(dict.fromkeys(names, "Int64"))
+    if not names or not all(map(Path.is_file, list_files(file))):  # a pipe is read only once
+        return rows
+    types = {**roles.types, **dict.fromkeys(map(str, names), "category")}
+    again = read_table(file, options, replace(roles, types=types)).frame
+    for name in names:
+        text = again[name].reindex(rows.index).astype("str")
+        same = (
+            pd.to_numeric(text, errors="coerce").astype(float).equals(numbers[name].astype(float))
+        )
+        if same and text.str.fullmatch(r"0\d+").any():
+            rows[name] = text
+    return rows
+
+
+def _is_whole(cells: pd.Series) -> bool:
+    dense = not isinstance(cells.dtype, pd.SparseDtype)
+    return dense and bool(((cells.dropna() % 1 == 0) & (cells.dropna().abs() < 2**63)).all())

@@ -13,6 +13,7 @@ import pandas as pd
 
 from fewshift.columns import Locate, Oddities, counted, listed
 from fewshift.selection import Model, load_model
+from fewshift.shift import sample_values
 
 
 @dataclass(frozen=True)
@@ -55,9 +56,20 @@ def answer(model: Model, rows: Any, locate: Locate | None = None) -> Answers:
 
 
 def far_features(model: Model, values: Any) -> tuple[str, ...]:
-    """The features that a model relies on in which encoded rows are far from its profile."""
-    far = model.profile.compare(values).features if values.shape[0] else ()
-    return tuple(model.schema.feature_names[i] for i in far if model.relies_on[i])
+    """The features that a model relies on in which encoded rows are far from its profile.
+
+    Dates that have only run on do not count: that is true of every new batch.
+    """
+    profile, schema = model.profile, model.schema
+
+    def ran_on(index: int) -> bool:
+        if schema.feature_columns[index].kind != "date":
+            return False
+        # A date is encoded as the time since the training table's median.
+        return bool((sample_values(values[:, [index]], 500, 500) >= 0).mean() > 0.5)
+
+    far = profile.compare(values).features if values.shape[0] else ()
+    return tuple(schema.feature_names[i] for i in far if model.relies_on[i] and not ran_on(i))
 
 
 def as_rows(given: Any) -> Any:

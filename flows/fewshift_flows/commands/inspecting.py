@@ -10,6 +10,7 @@ from fewshift_flows.commands.options import (
     column_options,
     common_options,
     current_workspace,
+    path_option,
     read_option,
     wants_json,
 )
@@ -43,15 +44,15 @@ def check(name: str, file: str, read: dict[str, Any]) -> None:
 
 
 @click.command()
-@click.option("--source", required=True, metavar="PATH", help="The rows from the past.")
-@click.option("--target", required=True, metavar="PATH", help="The recent rows.")
+@path_option("--source", "The rows from the past.", required=True)
+@path_option("--target", "The recent rows.", required=True)
 @column_options
 @click.option("--out", default="shift.html", show_default=True, help="Where to write the report.")
 @read_option
 @common_options
 def shift(source: str, target: str, out: str, read: dict[str, Any], **columns: Any) -> None:
     """Say which features moved or broke between two tables."""
-    from fewshift.columns import Roles, encode_labels, infer_schema, match_column
+    from fewshift.columns import Roles, encode_labels, infer_schema, match_column, without_clocks
     from fewshift.readers import ReadOptions, read_table
     from fewshift.report import ReportContent, shift_verdict, write_report
     from fewshift.shift import diagnose_shift
@@ -71,11 +72,13 @@ def shift(source: str, target: str, out: str, read: dict[str, Any], **columns: A
     )
     old_codes, new_codes = (codes if len(codes) else None for codes in labels.codes)
     schema = infer_schema(tables[0].frame, roles, old_codes, tables[0].locate)
+    schema = without_clocks(schema, *(table.frame for table in tables))
     old, new = (schema.encode(table.frame, locate=table.locate) for table in tables)
     diagnosis = diagnose_shift(
         old.values,
         new.values,
         schema.feature_names,
+        columns=schema.feature_columns,
         source_labels=old_codes,
         target_labels=new_codes,
     )

@@ -33,6 +33,19 @@ def _pairs(
     return pairs
 
 
+def _once(_ctx: click.Context, _option: click.Parameter, paths: tuple[str, ...]) -> str | None:
+    if len(paths) > 1:
+        raise click.BadParameter("give it once. For several files, name their folder or a glob.")
+    return paths[0] if paths else None
+
+
+def path_option(flag: str, text: str, required: bool = False) -> Callable[[F], F]:
+    """click would keep the last of two paths, and the rows of the first would silently be lost."""
+    return click.option(
+        flag, metavar="PATH", multiple=True, required=required, callback=_once, help=text
+    )
+
+
 def stacked(*options: Callable[[F], F]) -> Callable[[F], F]:
     def decorate(function: F) -> F:
         for option in reversed(options):
@@ -69,11 +82,9 @@ column_options = stacked(
 )
 data_options = stacked(
     click.option("--name", help="Names the job, its contract and its model."),
-    click.option("--source", metavar="PATH", help="Labelled rows: a file, a folder or a glob."),
-    click.option("--target", metavar="PATH", help="Recent production rows, labelled or not."),
-    click.option(
-        "--labels", metavar="PATH", help="Labels that came later, such as suggested rows."
-    ),
+    path_option("--source", "Labelled rows: a file, a folder or a glob."),
+    path_option("--target", "Recent production rows, labelled or not."),
+    path_option("--labels", "Labels that came later, such as suggested rows."),
     column_options,
     click.option("--metric", type=click.Choice(METRICS), help="[default: balanced_accuracy]"),
     click.option("--positive", metavar="CLASS", help="[default: the rarer of two classes]"),

@@ -73,7 +73,9 @@ def unpin(name: str, reason: str | None) -> None:
     from fewshift import registry
 
     decision = registry.unpin(_store(name), name, reason)
-    _report(name, decision, f"{name} is not pinned: the gate decides on its next challenger.")
+    _report(
+        name, decision, f"{name} is now free of any pin: the gate decides on its next challenger."
+    )
 
 
 def _store(name: str) -> "Store":

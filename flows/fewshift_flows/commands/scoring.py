@@ -67,7 +67,7 @@ def suggest(model: str, file: str, out: Path, read: dict[str, Any], count: int, 
     from fewshift.readers import read_table, write_table
     from fewshift.registry import load_version, open_store, resolve
     from fewshift_flows.job_file import read_options
-    from fewshift_flows.suggestions import rows_to_label
+    from fewshift_flows.suggestions import as_written, rows_to_label
 
     name, wanted = model_reference(model)
     if out.exists():
@@ -77,11 +77,13 @@ def suggest(model: str, file: str, out: Path, read: dict[str, Any], count: int, 
     package = load_version(store, name, version)
     options, schema = read_options(package.options, read), package.contender.model.schema
     table = read_table(file, options, package.roles, schema)
-    rows = write_table(out, rows_to_label(package, table, count, seed))
+    picked = rows_to_label(package, table, count, seed)
+    rows = write_table(out, as_written(picked, file, options, package.roles))
     warnings = [*table.notes, *([f"Only {rows} rows lack a label."] if rows < count else [])]
     _report(name, version, rows, out, warnings, f"Picked {rows:,} rows")
     if not wants_json():
         show(f"Fill in the column {package.roles.label!r}, then train with --labels {out}.")
+        show("With several files of labels, give --labels the folder that holds them all.")
 
 
 def _report(name: str, version: int, rows: int, out: Path, warnings: list[str], done: str) -> None:

@@ -36,6 +36,7 @@ def demo() -> None:
 def init(**flags: Any) -> None:
     """Write NAME.yaml and draft its contract."""
     from fewshift.readers import read_table
+    from fewshift.selection import Settings, build_dataset, resolve_metric
     from fewshift_flows.intake import ensure_contract
     from fewshift_flows.job_file import job_text, load_job
 
@@ -44,6 +45,10 @@ def init(**flags: Any) -> None:
     if path.exists():
         raise InputError(f"{path} exists already. Edit it, or choose another --name.")
     source = read_table(str(job.source), job.read, job.roles)
+    if job.positive is not None:
+        resolve_metric(
+            Settings(job.metric, job.positive), build_dataset(source.frame, None, job.roles)
+        )
     drafted = ensure_contract(job, contract, source)
     path.write_text(job_text(job, workspace.root), encoding="utf-8")
     if wants_json():

@@ -80,6 +80,8 @@ def _join(tables: Tables, roles: Roles, keys: Callable[[Table], NDArray]) -> Tab
                 _fill(frame, name, its["row"].to_numpy(), late.frame[column].iloc[its["line"]])
         joined.append(replace(table, frame=frame))
     notes = []
+    if not np.any(given_codes >= 0):
+        notes.append(f"{late.origin} has no label in its column {label!r}. Was it saved?")
     if strays := labels["line"][~labels["key"].isin(rows["key"])].tolist():
         notes.append(
             f"No row was found for {counted(len(strays), 'label')}, the first in "

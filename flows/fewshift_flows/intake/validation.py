@@ -51,9 +51,12 @@ def training_roles(job: Job, path: Path, source: Table) -> Roles:
 
 
 def check_tables(path: Path, tables: Tables) -> dict[str, Validation]:
-    checked = {"source": tables.source, "target": tables.target, "labels": tables.labels}
-    return {
-        role: check_contract(path, table, role=role)  # type: ignore[arg-type]
-        for role, table in checked.items()
-        if table is not None
-    }
+    late = {}
+    if tables.labels is not None:
+        late["labels"] = check_contract(path, tables.labels, role="labels")
+        if not late["labels"].passed:  # the tables that they were joined to would share the blame
+            return late
+    results = {"source": check_contract(path, tables.source, role="source")}
+    if tables.target is not None:
+        results["target"] = check_contract(path, tables.target, role="target")
+    return results | late

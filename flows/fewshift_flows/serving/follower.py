@@ -40,7 +40,7 @@ class Follower:
             model = package.contender.model
             answer(model, pd.DataFrame(float("nan"), [0], list(model.schema.names)))
             self.loaded = Loaded(version, package)
-            _log.info("Serving version %s of %s.", version, self.name)
+            _log.info("Loaded version %s of %s.", version, self.name)
 
     def follow(self, stop: threading.Event) -> None:
         """While the registry is away, or a version will not load, the last good one answers."""

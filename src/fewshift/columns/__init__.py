@@ -1,6 +1,7 @@
 """Column types and encoding: one set of rules for training, checking, predicting and serving."""
 
 from fewshift.columns._cells import GAPS, LOOSE_GAPS, Locate, class_key
+from fewshift.columns._clocks import without_clocks
 from fewshift.columns._column import Column
 from fewshift.columns._dates import (
     as_moments,
@@ -68,4 +69,5 @@ __all__ = [
     "sparse_columns",
     "sparse_frame",
     "unclear_date",
+    "without_clocks",
 ]

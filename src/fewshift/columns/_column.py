@@ -26,7 +26,8 @@ class Column:
     ``offset`` is subtracted from a number, or from a date's seconds since 1970, so that a float32
     keeps the digits that vary. ``style`` says how text is read: an example such as "1.234,5"
     for a number, and the order for a date. Each of ``categories`` has an indicator, and the
-    ``rare`` ones share one.
+    ``rare`` ones share one. A date after ``latest`` counts as that moment, so that a model does
+    not drift as the calendar runs on.
     """
 
     name: str
@@ -35,6 +36,7 @@ class Column:
     style: str | None = None
     categories: tuple[str, ...] = ()
     rare: tuple[str, ...] = ()
+    latest: float | None = None
 
     @property
     def feature_names(self) -> tuple[str, ...]:

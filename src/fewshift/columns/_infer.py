@@ -160,8 +160,10 @@ def _judge(cells: pd.Series, forced: str | None, locate: Locate, notes: list[str
     if kind == "number" and not forced and _numbers_rows(name, values):
         return "id-like"
     sample = values[:: max(1, len(values) // _SAMPLE), None]
-    offset = np.sort(sample[:, 0])[len(sample) // 2] if kind == "date" else _offsets(sample)[0]
-    return replace(column, offset=float(offset))
+    if kind == "date":
+        middle = np.sort(sample[:, 0])[len(sample) // 2]
+        return replace(column, offset=float(middle), latest=float(values.max()))
+    return replace(column, offset=float(_offsets(sample)[0]))
 
 
 def _kind(cells: pd.Series) -> str:

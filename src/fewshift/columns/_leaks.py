@@ -43,7 +43,7 @@ def leak_notes(schema: Schema, frame: pd.DataFrame, labels: np.ndarray) -> list[
         return []
     return [
         f"{listed(schema.names[index] for index in leaks)} alone gives the label away. If it is "
-        "not known when a prediction is due, leave it out with --ignore."
+        "not known when a prediction is due, leave it out (a job can `ignore` it)."
     ]
 
 

@@ -108,9 +108,9 @@ class Schema:
         return tuple(name for column in self.columns for name in column.feature_names)
 
     @cached_property
-    def feature_columns(self) -> tuple[str, ...]:
+    def feature_columns(self) -> tuple[Column, ...]:
         """The input column behind each feature."""
-        return tuple(column.name for column in self.columns for _ in column.feature_names)
+        return tuple(column for column in self.columns for _ in column.feature_names)
 
     @cached_property
     def _starts(self) -> np.ndarray:
@@ -170,7 +170,8 @@ class Schema:
                     values[:, start:end] = parsed[:, None] == np.arange(end - start)
                     values[np.isnan(parsed), start:end] = np.nan
                 else:
-                    values[:, start] = parsed - column.offset
+                    latest = np.inf if column.latest is None else column.latest
+                    values[:, start] = np.minimum(parsed, latest) - column.offset
         gaps, infinite = self._gaps(values, layout.positions, needed, unseen)
         counts = (gaps, infinite, unseen, examples)
         return Encoded(values, Oddities(len(values), layout.extra, layout.moved, *counts))
@@ -234,6 +235,11 @@ class Schema:
             absent = [self.names[index] for index in np.flatnonzero(~present)]
             if lacking := [name for name in absent if needed is None or name in needed]:
                 spare = set(range(rows.shape[1])) - set(layout.positions.tolist())
+                if isinstance(rows.columns, pd.RangeIndex):
+                    raise InputError(
+                        f"Rows without column names need {len(self.inputs)} values, in the order "
+                        f"{listed(self.inputs, 30)}, and these have {rows.shape[1]}."
+                    )
                 hint = offer(lacking[0], rows.columns[sorted(spare)]) if spare else ""
                 raise InputError(
                     f"The model needs {'the column' if len(lacking) == 1 else 'the columns'} "

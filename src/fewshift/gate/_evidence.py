@@ -57,6 +57,23 @@ class Survey:
                 masks.append(np.zeros(len(side.codes), bool))
         return masks
 
+    def unlabelled_again(self, version: Contender) -> int:
+        """How many target rows a version learned from, though no copy of them has a label now."""
+
+        def keys(rows: pd.DataFrame) -> NDArray:
+            return Fingerprints.of(rows, self.roles, version.model).keys
+
+        if len(self.sides) == 1:
+            return 0
+        learned = version.memory.values if self.roles.id is None else version.memory.ids
+        try:
+            lost = np.intersect1d(keys(self.sides[1].frame), learned)
+            for side in self.sides if len(lost) else ():
+                lost = np.setdiff1d(lost, keys(side.frame)[side.codes >= 0])
+        except InputError:  # its columns have changed
+            return 0
+        return len(lost)
+
     def evidence_rows(self, champion: Contender) -> list[NDArray]:
         unused = self.unused(champion)
         return [mask & side.recent for mask, side in zip(unused, self.sides, strict=True)]

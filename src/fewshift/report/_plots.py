@@ -41,7 +41,7 @@ def ranking(scores: NDArray, states: NDArray) -> str:
     return _address(axes)
 
 
-def distributions(source: NDArray, target: NDArray) -> str:
+def distributions(source: NDArray, target: NDArray, dates: bool = False) -> str:
     """Two histograms on one scale. The outermost bars take in the outliers."""
     axes = _axes(3.3, 1.9)
     samples = [values[np.isfinite(values)] for values in (source, target)]
@@ -52,7 +52,8 @@ def distributions(source: NDArray, target: NDArray) -> str:
         for values, side, colour in zip(samples, (-0.2, 0.2), (SOURCE, TARGET), strict=True):
             shares = (values[:, None] == levels).sum(axis=0) / max(len(values), 1)
             axes.bar(places + side, shares, 0.38, color=colour)
-        axes.set_xticks(places, [f"{level:.4g}" for level in levels])
+        labels = [_day(level) if dates else f"{level:.4g}" for level in levels]
+        axes.set_xticks(places, labels, rotation=45 if dates and len(levels) > 3 else 0)
     elif len(levels):
         low, high = (ends.min(), ends.max()) if np.ptp(ends) > 0 else (levels[0], levels[-1])
         for values, colour in zip(samples, (SOURCE, TARGET), strict=True):
@@ -60,9 +61,17 @@ def distributions(source: NDArray, target: NDArray) -> str:
             shares, edges = counts / max(len(values), 1), low + edges * (high - low)
             axes.stairs(shares, edges, fill=True, color=colour, alpha=0.3)
             axes.stairs(shares, edges, color=colour, linewidth=1.2)
+        if dates:
+            ticks = low + np.array([0.1, 0.5, 0.9]) * (high - low)
+            axes.set_xticks(ticks, [_day(tick) for tick in ticks])
     axes.set_ylim(bottom=0)
     axes.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
     return _address(axes)
+
+
+def _day(seconds: float) -> str:
+    # A float32 may have put midnight a few seconds early.
+    return str(np.datetime64(round(seconds + 30), "s").astype("M8[D]"))
 
 
 def relation(source: NDArray, target: NDArray) -> str:

@@ -61,15 +61,17 @@ def shift_section(
 def _panels(
     features: Sequence[FeatureShift], columns: list[int], source: Any, target: Any
 ) -> list[Panel]:
-    ours, theirs = (sample_values(table, 3000, 2_000_000) for table in (source, target))
+    offsets = np.array([feature.offset for feature in features])
+    ours, theirs = (sample_values(table, 3000, 2_000_000) + offsets for table in (source, target))
     panels = []
     for column in columns:
         feature = features[column]
         # A histogram cannot show that values were shuffled; a feature it went with can.
         unlinked = feature.state == "broken" and feature.target.link < feature.source.link / 2
-        other = _closest(ours, column, features) if unlinked else None
+        other = _closest(ours, column, features) if unlinked and not feature.is_date else None
         if other is None:
-            panels.append(Panel(feature, _plots.distributions(ours[:, column], theirs[:, column])))
+            image = _plots.distributions(ours[:, column], theirs[:, column], feature.is_date)
+            panels.append(Panel(feature, image))
         else:
             image = _plots.relation(ours[:, [other, column]], theirs[:, [other, column]])
             panels.append(Panel(feature, image, features[other].name))
@@ -82,5 +84,5 @@ def _closest(values: NDArray, column: int, features: Sequence[FeatureShift]) -> 
     centred = pd.DataFrame(values[:: len(values) // 300 + 1]).rank()
     ranks = (centred - centred.mean()).fillna(0).to_numpy()
     closeness = np.abs(ranks[:, column] @ ranks) / np.maximum(np.linalg.norm(ranks, axis=0), 1e-9)
-    closeness *= [preference[feature.state] for feature in features]
+    closeness *= [preference[feature.state] * (not feature.is_date) for feature in features]
     return int(closeness.argmax()) if closeness.max() > 0 else None

@@ -4,6 +4,7 @@ import time
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -79,8 +80,9 @@ def _conclude(plan: Plan, fits: Fits) -> Outcome:
         dataset.schema, dataset.classes, tuple(members), blend.of(kept), relies_on, profile
     )
     shares = dict(zip((r.name for r in usable), blend.shares.tolist(), strict=True))
+    alone = {r.name: _alone(plan, r, outer[r.name], inner) for r in scored}
     recipes = tuple(
-        _recipe_score(plan, r, fits[r.name], outer[r.name], shares) for r in plan.recipes
+        _recipe_score(plan, r, fits[r.name], alone.get(r.name), shares) for r in plan.recipes
     )
     on_source, on_target = (_estimate(plan, kind, crossed) for kind in (Kind.SOURCE, Kind.TARGET))
     constant = _estimate(plan, Kind.SOURCE, _constant(plan))
@@ -179,19 +181,24 @@ def _evidence(plan: Plan, kind: Kind, predictions: Predictions) -> Evidence | No
     return evidence if len(rows) else None
 
 
+def _alone(plan: Plan, recipe: Recipe, answers: Any, inner: dict[str, list]) -> Predictions:
+    """Recipes treat the classes as equally common, which would cost them accuracy and F1."""
+    metric = None if recipe.name == BASELINE else plan.metric.name
+    if metric == "f1":
+        return _cross_fit(plan, [recipe], answers[None], inner)
+    odds = answers * plan.dataset.class_counts if metric == "accuracy" else answers
+    return Predictions(odds.argmax(axis=1), answers)
+
+
 def _recipe_score(
     plan: Plan,
     recipe: Recipe,
     fits: dict[HeldOut, Fit],
-    answers: NDArray | None,
+    predictions: Predictions | None,
     shares: dict[str, float],
 ) -> RecipeScore:
     source = target = skipped = None
-    if answers is not None:
-        # Recipes treat the classes as equally common, which would cost them plain accuracy.
-        by_share = plan.metric.name == "accuracy" and recipe.name != BASELINE
-        odds = answers * plan.dataset.class_counts if by_share else answers
-        predictions = Predictions(odds.argmax(axis=1), answers)
+    if predictions is not None:
         source, target = (_estimate(plan, k, predictions) for k in (Kind.SOURCE, Kind.TARGET))
     error = _error(fits)
     if error is None and recipe.name in plan.candidates and recipe.name not in shares:

@@ -1,5 +1,6 @@
 """From raw tables to the encoded rows that every later stage reads."""
 
+import re
 from dataclasses import dataclass
 from typing import Any
 
@@ -19,9 +20,12 @@ from fewshift.columns import (
     listed,
     match_column,
     parse_times,
+    without_clocks,
 )
 from fewshift.errors import InputError
 from fewshift.selection._steps import Matrix, dense
+
+_FRACTION = re.compile(r"-?\d*[.,]\d*[1-9]\d*")
 
 
 @dataclass(frozen=True)
@@ -129,6 +133,8 @@ def encode_dataset(
     labels = encode_labels(*(raw.labels for raw in sides.values()))
     _check_length("labels", labels.codes[0], "source", _length(source.rows))
     schema = schema or infer_schema(source.rows, roles, labels.codes[0])
+    if target is not None:
+        schema = without_clocks(schema, source.rows, target.rows)
     notes = [*schema.notes, *labels.notes]
     tables: dict[str, Table] = {}
     for (side, raw), codes, groups in zip(
@@ -145,9 +151,13 @@ def encode_dataset(
         for what, column in (("labels", codes), ("groups", groups), ("times", times)):
             _check_length(what, column, side, count)
         values = _like(encoded.values, tables["source"].values) if tables else encoded.values
-        tables[side] = Table(
-            values, codes, groups, times, None if raw.ids is None else fingerprint_values(raw.ids)
-        )
+        ids = None if raw.ids is None else fingerprint_values(raw.ids)
+        tables[side] = Table(values, codes, groups, times, ids)
+        if ids is not None and (repeats := int(pd.Series(ids[ids != 0]).duplicated().sum())):
+            notes.append(
+                f"In the {side}, the id of {counted(repeats, 'row')} repeats an earlier one. An id "
+                "should name one row; a column that several rows share is a `group`."
+            )
     _check_classes(labels.classes, tables["source"].codes)
     _check_length("recent marks", recent, "source", len(tables["source"]))
     weighted = target is not None and target.weights is not None and "target" in tables
@@ -195,11 +205,12 @@ def _check_classes(classes: tuple[Any, ...], source_codes: NDArray) -> None:
             "least two."
         )
     labelled = int(np.sum(source_codes >= 0))
-    if len(classes) > max(20, labelled / 2):
+    fractions = sum(bool(_FRACTION.fullmatch(str(label))) for label in classes)
+    if len(classes) > max(20, labelled / 2) or fractions > 20:
         raise InputError(
             f"The label has {len(classes)} different values in {counted(labelled, 'row')}, such as "
             f"{listed(classes, 3)}. That looks like a measurement or an id; choose a column of "
-            "classes."
+            "classes, with names or whole numbers."
         )
 
 

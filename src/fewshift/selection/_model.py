@@ -46,7 +46,8 @@ class Model:
     @cached_property
     def needed(self) -> frozenset[str]:
         """The input columns that a table must have."""
-        return frozenset(self.schema.feature_columns[i] for i in np.flatnonzero(self.relies_on))
+        columns = self.schema.feature_columns
+        return frozenset(columns[i].name for i in np.flatnonzero(self.relies_on))
 
     def predict(
         self, rows: Any, locate: Locate | None = None

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, fields
 from enum import IntEnum
 from itertools import combinations
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -25,6 +26,7 @@ HeldOut = tuple[int, ...]
 
 _MOST_SOURCE_ROWS_SCORED = 20_000
 _MOST_EVIDENCE_ROWS = 100_000
+_MOST_CLASS_NOTES = 3
 
 
 @dataclass(frozen=True)
@@ -112,6 +114,7 @@ def measure_shift(dataset: Dataset, seed: int = 0) -> ShiftDiagnosis | None:
             dataset.source.values,
             dataset.target.values,
             dataset.schema.feature_names,
+            columns=dataset.schema.feature_columns,
             source_labels=codes,
             seed=seed,
         )
@@ -119,9 +122,10 @@ def measure_shift(dataset: Dataset, seed: int = 0) -> ShiftDiagnosis | None:
 
 def make_plan(dataset: Dataset, diagnosis: ShiftDiagnosis | None, settings: Settings) -> Plan:
     """The budget starts here."""
-    if settings.budget is not None and not settings.budget > 0:
-        raise InputError(f"The budget is {settings.budget!r}. Give a number of seconds above 0.")
-    deadline = None if settings.budget is None else time.time() + settings.budget
+    budget = settings.budget
+    if budget is not None and not (isinstance(budget, Real) and float(budget) > 0):
+        raise InputError(f"The budget is {budget!r}. Give a number of seconds above 0.")
+    deadline = None if budget is None else time.time() + float(budget)
     metric = resolve_metric(settings, dataset)
     drift = read_drift(dataset, diagnosis)
     recipes, candidates = planned_recipes(dataset, drift, settings.recipes)
@@ -218,14 +222,18 @@ def _units(
 def _class_notes(dataset: Dataset, folds: Folds) -> list[str]:
     codes = np.concatenate([table.codes for table in dataset.tables])
     fold = np.concatenate([folds.source, folds.target])
-    notes = []
+    notes, small = [], []
     for code, label in enumerate(dataset.classes):
         rows = fold[codes == code]
         if len(np.unique(rows)) == 1:
-            notes.append(
-                f"Class {label!r} is too small to cross-validate: {counted(len(rows), 'row')}, in "
-                "one fold. The model learns it, and the scores count it as missed."
-            )
+            small.append((label, len(rows)))
         elif not np.any(dataset.source.codes == code):
             notes.append(f"Class {label!r} is learned from the target alone: the source lacks it.")
+    notes += [
+        f"Class {label!r} is too small to cross-validate: {counted(size, 'row')}, in one fold. The "
+        "model learns it, and the scores count it as missed."
+        for label, size in small[:_MOST_CLASS_NOTES]
+    ]
+    if others := [label for label, _ in small[_MOST_CLASS_NOTES:]]:
+        notes.append(f"The same goes for {listed(others, 100)}.")
     return notes

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from fewshift.columns import Column
 from fewshift.errors import InputError
 from fewshift.shift._class_mix import MixEstimator
 from fewshift.shift._evidence import describe, states
@@ -23,6 +24,7 @@ def diagnose_shift(
     target: Any,
     feature_names: Sequence[str],
     *,
+    columns: Sequence[Column] | None = None,
     source_labels: NDArray | None = None,
     target_labels: NDArray | None = None,
     seed: int = 0,
@@ -32,7 +34,8 @@ def diagnose_shift(
     Labels are class codes from 0, with −1 for none. The source is first reweighted to the target's
     class mix, so that a change of mix alone flags no feature. A feature is then *broken* if it is
     stuck, empty, or no longer goes with the rest of its row, and *moved* if only its distribution
-    changed. Large tables are sampled.
+    changed. Large tables are sampled. With the ``columns`` behind the features, the evidence is
+    given in their own values.
     """
     source, target = as_matrix(source, "source"), as_matrix(target, "target")
     _check_shapes(source, target, feature_names)
@@ -52,7 +55,7 @@ def diagnose_shift(
     # Changed features may have misled the rough mix, and it may in turn have blamed sound ones.
     if np.any(first != "stable") and np.abs(mix.shares - rough).sum() / 2 > _SAME_MIX:
         found = samples.measure(mix.shares)
-    features = describe(feature_names, scores, found)
+    features = describe(feature_names, scores, found, columns)
     overall, sure = samples.separation(mix.shares, np.arange(len(features)), rng)
     flagged = any(feature.state != "stable" for feature in features)
     return ShiftDiagnosis(

@@ -1,11 +1,12 @@
 """From the measurements of a feature to its state, and a sentence that says why."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
 
+from fewshift.columns import Column
 from fewshift.shift._bins import Difference
 from fewshift.shift._findings import FeatureShift, Spread
 from fewshift.shift._links import Links
@@ -14,6 +15,8 @@ _NEARLY_ALL = 0.95
 _CLEARLY_FEWER = 0.75
 _BROAD_SHIFT = 0.25
 _LARGE_FALL = 0.7
+
+Spell = Callable[[float, int], str]
 
 
 @dataclass(frozen=True)
@@ -51,26 +54,38 @@ def states(found: Measurements) -> NDArray[np.str_]:
 
 
 def describe(
-    names: Sequence[str], scores: NDArray, found: Measurements
+    names: Sequence[str], scores: NDArray, found: Measurements, columns: Sequence[Column] | None
 ) -> tuple[FeatureShift, ...]:
+    columns = columns or [Column(name, "number") for name in names]
+    offsets = np.array([column.offset for column in columns])
+    found = replace(
+        found,
+        source_spread=found.source_spread + offsets,
+        target_spread=found.target_spread + offsets,
+        widest_gap=found.widest_gap + np.outer([1, 0, 0], offsets),
+    )
     distances = np.maximum(found.change.distance, np.abs(found.source_gaps - found.target_gaps))
     sources = _spreads(found.source_spread, found.source_gaps, found.links.source)
     targets = _spreads(found.target_spread, found.target_gaps, found.links.target)
     emptied, stuck = _emptied(found), _stuck(found)
     features = []
     for j, state in enumerate(states(found).tolist()):
+        is_date = columns[j].kind == "date"
+        spell = _date if is_date else _number
         if state == "stable":
             evidence = "No clear change."
         elif emptied[j]:
             evidence = _gaps(found, j)
         elif stuck[j]:
-            evidence = f"Stuck at {_commonest(found, j)}"
+            evidence = f"Stuck at {_commonest(found, j, spell)}"
+        elif state == "broken":
+            evidence = _lost_link(found, j)
         else:
-            evidence = _lost_link(found, j) if state == "broken" else _changes(found, j, names)
+            evidence = _changes(found, j, names, spell)
         features.append(
             FeatureShift(
                 str(names[j]), state, float(scores[j]), evidence, float(distances[j]),
-                sources[j], targets[j],
+                sources[j], targets[j], float(offsets[j]), is_date,
             )
         )  # fmt: skip
     return tuple(features)
@@ -110,10 +125,10 @@ def _lost_link(found: Measurements, j: int) -> str:
     return f"{how} {partner}: the correlation fell from {before:.2f} to {now:z.2f}."
 
 
-def _changes(found: Measurements, j: int, names: Sequence[str]) -> str:
+def _changes(found: Measurements, j: int, names: Sequence[str], spell: Spell) -> str:
     sentences = []
     if found.change.values_differ[j]:
-        sentences.append(_movement(found, j))
+        sentences.append(_movement(found, j, spell))
     if found.change.gaps_differ[j]:
         sentences.append(_gaps(found, j))
     if found.links.lost[j] or found.class_links.lost[j]:
@@ -128,29 +143,34 @@ def _gaps(found: Measurements, j: int) -> str:
     return f"Missing {_in_rows(found.source_gaps[j], found.target_gaps[j])}"
 
 
-def _commonest(found: Measurements, j: int) -> str:
+def _commonest(found: Measurements, j: int, spell: Spell) -> str:
     shares = _in_rows(found.source_at_median[j], found.target_at_median[j])
-    return f"{_number(found.target_spread[1, j], 5)} {shares}"
+    return f"{spell(found.target_spread[1, j], 5)} {shares}"
 
 
 def _in_rows(before: float, now: float) -> str:
     return f"in {now:z.0%} of target rows, against {before:z.0%} in the source."
 
 
-def _movement(found: Measurements, j: int) -> str:
+def _movement(found: Measurements, j: int, spell: Spell) -> str:
     if abs(found.target_at_median[j] - found.source_at_median[j]) >= 0.8 * found.change.distance[j]:
-        return f"Equals {_commonest(found, j)}"
+        return f"Equals {_commonest(found, j, spell)}"
     values = np.r_[found.source_spread[:, j], found.target_spread[:, j]]
     if len(np.unique(values)) <= 3 or values[1] == values[4]:
         edge, before, now = found.widest_gap[:, j]
-        return f"Above {_number(edge, 5)} {_in_rows(before, now)}"
+        return f"Above {spell(edge, 5)} {_in_rows(before, now)}"
     # Values that are large but close together need more digits to look different.
     digits = 3 + int(np.log10(max(np.abs(values).max() / (np.ptp(values) or np.inf), 1)))
-    low, median, high, new_low, new_median, new_high = (_number(v, digits) for v in values)
+    low, median, high, new_low, new_median, new_high = (spell(v, digits) for v in values)
     return (
         f"The median was {median} and is {new_median}. Nine in ten values lay between {low} and "
         f"{high}, and now lie between {new_low} and {new_high}."
     )
+
+
+def _date(seconds: float, digits: int) -> str:
+    """With the time of day only where the days alone would look the same."""
+    return str(np.datetime64(round(seconds + 30), "s").astype("M8[m]" if digits > 6 else "M8[D]"))
 
 
 def _number(value: float, digits: int) -> str:

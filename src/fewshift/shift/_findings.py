@@ -38,6 +38,10 @@ class FeatureShift:
     target's class mix."""
     source: Spread
     target: Spread
+    offset: float = 0.0
+    """What encoding took from its values. The spreads have it back."""
+    is_date: bool = False
+    """Its values are then seconds since 1970."""
 
 
 @dataclass(frozen=True)
@@ -87,4 +91,6 @@ class ShiftDiagnosis:
         """The diagnosis in JSON's types, with no NaN."""
         fields = asdict(self)
         lists = {name: list(fields[name]) for name in ("source_mix", "target_mix", "features")}
+        for feature in fields["features"]:
+            del feature["offset"], feature["is_date"]
         return {"shifted": self.shifted, **fields, **lists}

@@ -22,7 +22,7 @@ def test_kinds_and_features(frame):
     kinds = [column.kind for column in schema.columns]
     assert kinds == ["number", "number", "boolean", "category", "date", "number"]
     assert schema.feature_names[3:6] == ("site=north", "site=south", "site=東京")
-    assert schema.feature_columns[3:6] == ("site",) * 3
+    assert [column.name for column in schema.feature_columns[3:6]] == ["site"] * 3
     values = schema.encode(frame).values
     assert values.dtype == np.float32
     assert np.flatnonzero(np.isnan(values[3])).tolist() == [1, 3, 4, 5, 6]

@@ -127,3 +127,8 @@ def test_a_class_of_one_row_is_learned_and_noted(table, fitted):
     outcome = fitted(source, recipes=["kernel", "logistic"])
     assert any("'odd' is too small to cross-validate" in note for note in outcome.notes)
     assert outcome.model.labels(outcome.model.predict(source.iloc[:1])[0])[0] == "odd"
+
+
+def test_under_f1_a_lone_recipe_scores_what_the_model_does(table, fitted):
+    outcome = fitted(table(600, shares=(0.93, 0.07)), metric="f1", recipes=["logistic"])
+    assert outcome.recipes[-1].estimate == outcome.estimate
