@@ -57,7 +57,7 @@ def test_gaps_and_extra_columns_are_answered_with_a_warning(client):
         (b"{", "not valid JSON"),
         (b"[1]", "exactly one of"),
         (b'{"inputs": 3}', "not a table"),
-        (b'{"inputs": [[1, 2]]}', "needs the column"),
+        (b'{"inputs": [[1, 2]]}', "need 5 values.*have 2"),
         (b'{"instances": [{"b": 1}]}', "'a'"),
         (b'{"dataframe_split": {"columns": ["a", "b"], "data": [[1]]}}', "row 1 has 1 values"),
         (b'{"instances": [{"a": "high", "b": 1, "c": 1, "d": 1, "e": 1}]}', "'high'"),
