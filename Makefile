@@ -8,7 +8,7 @@ INSTALLED := .venv/installed
 demo: $(INSTALLED)
 	$(BIN)/fewshift demo
 
-# A file's tests share servers, so they stay in one process. The slow files come first as they are.
+# A file's tests share servers, so they stay in one process. The slow flow tests start first.
 test: $(INSTALLED)
 	$(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
 
