@@ -35,8 +35,9 @@ def demo() -> None:
 @common_options
 def init(**flags: Any) -> None:
     """Write NAME.yaml and draft its contract."""
+    from fewshift.columns import encode_labels, find_column
     from fewshift.readers import read_table
-    from fewshift.selection import Settings, build_dataset, resolve_metric
+    from fewshift.selection import positive_code
     from fewshift_flows.intake import ensure_contract
     from fewshift_flows.job_file import job_text, load_job
 
@@ -46,9 +47,8 @@ def init(**flags: Any) -> None:
         raise InputError(f"{path} exists already. Edit it, or choose another --name.")
     source = read_table(str(job.source), job.read, job.roles)
     if job.positive is not None:
-        resolve_metric(
-            Settings(job.metric, job.positive), build_dataset(source.frame, None, job.roles)
-        )
+        labels = source.frame[find_column(source.frame, job.label, source.origin)]
+        positive_code(job.positive, encode_labels(labels).classes)
     drafted = ensure_contract(job, contract, source)
     path.write_text(job_text(job, workspace.root), encoding="utf-8")
     if wants_json():

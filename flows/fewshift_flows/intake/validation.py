@@ -51,12 +51,12 @@ def training_roles(job: Job, path: Path, source: Table) -> Roles:
 
 
 def check_tables(path: Path, tables: Tables) -> dict[str, Validation]:
-    late = {}
+    contract, late = load_contract(path), {}
     if tables.labels is not None:
-        late["labels"] = check_contract(path, tables.labels, role="labels")
+        late["labels"] = check_contract(contract, tables.labels, role="labels")
         if not late["labels"].passed:  # the tables that they were joined to would share the blame
             return late
-    results = {"source": check_contract(path, tables.source, role="source")}
+    results = {"source": check_contract(contract, tables.source, role="source")}
     if tables.target is not None:
-        results["target"] = check_contract(path, tables.target, role="target")
+        results["target"] = check_contract(contract, tables.target, role="target")
     return results | late

@@ -19,7 +19,8 @@ def without_clocks(schema: Schema, source: Any, target: Any) -> Schema:
     Such a date differs in every new batch, so it would always count as moved, and what the source
     teaches about it cannot apply to later rows.
     """
-    if not (isinstance(source, pd.DataFrame) and isinstance(target, pd.DataFrame)):
+    has_dates = any(column.kind == "date" for column in schema.columns)
+    if not (has_dates and isinstance(source, pd.DataFrame) and isinstance(target, pd.DataFrame)):
         return schema
     kept, clocks = [], []
     for column in schema.columns:

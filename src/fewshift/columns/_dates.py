@@ -165,3 +165,9 @@ def parse_times(series: pd.Series, locate: Locate | None = None) -> np.ndarray:
             f"{locate(first)}. It must hold only dates, such as 2024-01-31, or only numbers."
         )
     return times
+
+
+def date_text(seconds: float, with_time: bool = False) -> str:
+    """Seconds since 1970 as the day, or the nearest minute."""
+    # The half minute also mends a midnight that a float32 has put a few seconds early.
+    return str(np.datetime64(round(seconds + 30), "s").astype("M8[m]" if with_time else "M8[D]"))

@@ -59,17 +59,16 @@ class Survey:
 
     def unlabelled_again(self, version: Contender) -> int:
         """How many target rows a version learned from, though no copy of them has a label now."""
-
-        def keys(rows: pd.DataFrame) -> NDArray:
-            return Fingerprints.of(rows, self.roles, version.model).keys
-
         if len(self.sides) == 1:
             return 0
+        source, target = self.sides
         learned = version.memory.values if self.roles.id is None else version.memory.ids
         try:
-            lost = np.intersect1d(keys(self.sides[1].frame), learned)
-            for side in self.sides if len(lost) else ():
-                lost = np.setdiff1d(lost, keys(side.frame)[side.codes >= 0])
+            keys = Fingerprints.of(target.frame, self.roles, version.model).keys
+            lost = np.setdiff1d(np.intersect1d(keys, learned), keys[target.codes >= 0])
+            if len(lost):
+                keys = Fingerprints.of(source.frame, self.roles, version.model).keys
+                lost = np.setdiff1d(lost, keys[source.codes >= 0])
         except InputError:  # its columns have changed
             return 0
         return len(lost)

@@ -15,6 +15,8 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 from numpy.typing import NDArray
 
+from fewshift.columns import date_text
+
 SOURCE, TARGET = "#3b6fb6", "#e07b28"
 STATES = {"broken": "#c2352b", "moved": "#d9a21b", "stable": "#8fa3b3"}
 CLASSES = ("#3b6fb6", "#e07b28", "#2f9168", "#b04a8c", "#7a62c4", "#8c6239", "#1fa3b8", "#9a9a1f")
@@ -52,7 +54,7 @@ def distributions(source: NDArray, target: NDArray, dates: bool = False) -> str:
         for values, side, colour in zip(samples, (-0.2, 0.2), (SOURCE, TARGET), strict=True):
             shares = (values[:, None] == levels).sum(axis=0) / max(len(values), 1)
             axes.bar(places + side, shares, 0.38, color=colour)
-        labels = [_day(level) if dates else f"{level:.4g}" for level in levels]
+        labels = [date_text(level) if dates else f"{level:.4g}" for level in levels]
         axes.set_xticks(places, labels, rotation=45 if dates and len(levels) > 3 else 0)
     elif len(levels):
         low, high = (ends.min(), ends.max()) if np.ptp(ends) > 0 else (levels[0], levels[-1])
@@ -63,15 +65,10 @@ def distributions(source: NDArray, target: NDArray, dates: bool = False) -> str:
             axes.stairs(shares, edges, color=colour, linewidth=1.2)
         if dates:
             ticks = low + np.array([0.1, 0.5, 0.9]) * (high - low)
-            axes.set_xticks(ticks, [_day(tick) for tick in ticks])
+            axes.set_xticks(ticks, [date_text(tick) for tick in ticks])
     axes.set_ylim(bottom=0)
     axes.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
     return _address(axes)
-
-
-def _day(seconds: float) -> str:
-    # A float32 may have put midnight a few seconds early.
-    return str(np.datetime64(round(seconds + 30), "s").astype("M8[D]"))
 
 
 def relation(source: NDArray, target: NDArray) -> str:

@@ -17,7 +17,7 @@ from fewshift.selection._outcome import (
     Outcome,
     RecipeScore,
 )
-from fewshift.selection._plan import Plan, Settings, Unit, make_plan, measure_shift, resolve_metric
+from fewshift.selection._plan import Plan, Settings, Unit, make_plan, measure_shift, positive_code
 from fewshift.selection._recipes import BASELINE, RECIPES
 from fewshift.selection._storage import load_model, save_model
 from fewshift.selection._suggestions import Suggestions, suggest_rows
@@ -50,7 +50,7 @@ __all__ = [
     "load_model",
     "make_plan",
     "measure_shift",
-    "resolve_metric",
+    "positive_code",
     "save_model",
     "suggest_rows",
 ]

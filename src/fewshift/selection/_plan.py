@@ -154,13 +154,16 @@ def resolve_metric(settings: Settings, dataset: Dataset) -> Metric:
     if settings.positive is None:
         counts = dataset.class_counts
         return Metric(settings.metric, int(counts[1] <= counts[0]) if len(counts) == 2 else None)
-    code = int(match_labels([settings.positive], dataset.classes)[0])
+    return Metric(settings.metric, positive_code(settings.positive, dataset.classes))
+
+
+def positive_code(positive: Any, classes: Sequence[Any]) -> int:
+    code = int(match_labels([positive], classes)[0])
     if code < 0:
         raise InputError(
-            f"The positive class {settings.positive!r} is not among the labels: "
-            f"{listed(dataset.classes, 10)}."
+            f"The positive class {positive!r} is not among the labels: {listed(classes, 10)}."
         )
-    return Metric(settings.metric, code)
+    return code
 
 
 def _panel(dataset: Dataset, folds: Folds, seed: int) -> Panel:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import NDArray
 
-from fewshift.columns import Column
+from fewshift.columns import Column, date_text
 from fewshift.shift._bins import Difference
 from fewshift.shift._findings import FeatureShift, Spread
 from fewshift.shift._links import Links
@@ -170,7 +170,7 @@ def _movement(found: Measurements, j: int, spell: Spell) -> str:
 
 def _date(seconds: float, digits: int) -> str:
     """With the time of day only where the days alone would look the same."""
-    return str(np.datetime64(round(seconds + 30), "s").astype("M8[m]" if digits > 6 else "M8[D]"))
+    return date_text(seconds, with_time=digits > 6)
 
 
 def _number(value: float, digits: int) -> str:
