@@ -1,6 +1,6 @@
 """Run benchmarks, print their tables, and log tables and plots to MLflow.
 
-Every module named ``bench_NAME.py`` is a benchmark. Its ``run(folder)`` returns tables by title
+Every module ``SUBJECT/bench_NAME.py`` is a benchmark. Its ``run(folder)`` returns tables by title
 and saves its plots in the folder.
 """
 
@@ -14,7 +14,10 @@ from pathlib import Path
 import pandas as pd
 
 HERE = Path(__file__).parent
-NAMES = sorted(path.stem.removeprefix("bench_") for path in HERE.glob("bench_*.py"))
+MODULES = {
+    path.stem.removeprefix("bench_"): f"benchmarks.{path.parent.name}.{path.stem}"
+    for path in sorted(HERE.glob("*/bench_*.py"))
+}
 
 
 def log(name: str, tables: dict[str, pd.DataFrame], folder: Path) -> None:
@@ -43,15 +46,15 @@ def log(name: str, tables: dict[str, pd.DataFrame], folder: Path) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)
-    parser.add_argument("names", nargs="*", help=f"default: all of {', '.join(NAMES)}")
+    parser.add_argument("names", nargs="*", help=f"default: all of {', '.join(MODULES)}")
     parser.add_argument("--out", type=Path, default=HERE / "results")
     arguments = parser.parse_args()
-    if unknown := set(arguments.names) - set(NAMES):
+    if unknown := set(arguments.names) - set(MODULES):
         parser.error(f"no benchmark is named {', '.join(sorted(unknown))}")
-    for name in arguments.names or NAMES:
+    for name in arguments.names or MODULES:
         folder = arguments.out.resolve() / name
         folder.mkdir(parents=True, exist_ok=True)
-        tables = import_module(f"benchmarks.bench_{name}").run(folder)
+        tables = import_module(MODULES[name]).run(folder)
         text = "".join(
             f"\n{title}\n{table.round(3).to_string()}\n" for title, table in tables.items()
         )

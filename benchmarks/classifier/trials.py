@@ -1,0 +1,44 @@
+"""The default model on a task, beside the same model without some of its choices."""
+
+import json
+from collections.abc import Iterator
+from pathlib import Path
+
+import pandas as pd
+from benchmarks.classifier.cached_fits import Task
+
+from fewshift.metrics import Predictions
+from fewshift.recipes import PUBLISHED, Portfolio, default_portfolio
+
+OURS, LEFT_OUT = "fewshift", "fewshift, family left out"
+Row = tuple[str, Predictions]
+
+
+def variants(task: Task) -> Iterator[Row]:
+    """Yield the portfolio derived without the task's family, and each published method's part.
+
+    A method is shown alone, and by the blend that is chosen without it.
+    """
+    stored = json.loads(Path(__file__).with_name("left-out.json").read_text())
+    if task.target is not None:
+        yield LEFT_OUT, task.predictions(Portfolio.from_dict(stored[task.family]).case(task.traits))
+    case = default_portfolio().case(task.traits)
+    for name in (name for name in PUBLISHED if name in task.plan.candidates):
+        alone = task.answers([name])[0]
+        yield f"{name} alone", Predictions(alone.argmax(axis=1), alone)
+        yield f"without {name}", task.predictions(case, without=[name])
+
+
+def record(task: Task, model: str, predictions: Predictions, **more: float) -> dict:
+    scores = task.scores(predictions)
+    points = {
+        name: value * (1 if name in ("log_loss", "brier") else 100)
+        for name, value in scores.items()
+    }
+    return {"family": task.family, "task": task.name, "model": model, **points, **more}
+
+
+def by_family(rows: pd.DataFrame, figure: str) -> pd.DataFrame:
+    """One row for each model, one column for each family, and their mean."""
+    table = rows.pivot_table(figure, "model", "family", sort=False)
+    return table.assign(mean=table.mean(axis=1))

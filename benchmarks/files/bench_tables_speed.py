@@ -1,0 +1,103 @@
+"""Speed and memory of reading, encoding and validating tables."""
+
+import tempfile
+import time
+import timeit
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+from benchmarks.measure import peak_gigabytes, seconds
+from pyarrow import csv
+
+from fewshift.columns import Roles, Schema, infer_schema
+from fewshift.contracts import check_contract, draft_contract
+from fewshift.readers import Table, read_batches, read_table, write_table
+
+ROLES = Roles(label="label")
+
+
+def cpu_seconds(call: Callable[[], object], repeats: int) -> float:
+    return min(timeit.repeat(call, timer=time.process_time, repeat=repeats, number=1))
+
+
+def sample(rows: int, columns: int, seed: int = 0) -> pd.DataFrame:
+    random = np.random.default_rng(seed)
+    frame = pd.DataFrame(random.normal(size=(rows, columns)).round(6)).add_prefix("f")
+    return frame.assign(label=random.integers(0, 2, rows))
+
+
+def save(path: Path, rows: int) -> Path:
+    tables = (pa.table(sample(100_000, 50, seed)) for seed in range(rows // 100_000))
+    with csv.CSVWriter(path, pa.table(sample(1, 50)).schema) as writer:
+        for table in tables:
+            writer.write_table(table)
+    return path
+
+
+def stream(path: Path, schema: Schema) -> int:
+    """What `predict` does around the model."""
+    encoded = (schema.encode(batch).values for batch in read_batches(path, None, ROLES, schema))
+    outputs = (pd.DataFrame({"prediction": values[:, 0] > 0}) for values in encoded)
+    return write_table(path.with_name("predictions.csv"), outputs)
+
+
+def reading(path: Path) -> pd.DataFrame:
+    readers = {
+        "pyarrow.csv.read_csv": partial(csv.read_csv, path),
+        "read_table, with its digest": partial(read_table, path, roles=ROLES),
+    }
+    runs = []
+    for name, read in [*readers.items()] * 3:
+        start = time.process_time()
+        runs.append((name, seconds(read, 1), time.process_time() - start))
+    table = pd.DataFrame(runs, columns=["reader", "seconds", "CPU seconds"]).groupby("reader").min()
+    table.loc["ratio"] = table.iloc[1] / table.iloc[0]
+    return table
+
+
+def streaming(paths: list[Path]) -> pd.DataFrame:
+    schema = infer_schema(sample(100, 50), ROLES)
+    peaks = dict(peak_gigabytes(stream, path, schema) for path in paths)
+    return pd.DataFrame({"peak GB": {f"{rows:,} rows": peak for rows, peak in peaks.items()}})
+
+
+def encoding() -> pd.DataFrame:
+    times = {}
+    for rows, columns in ((1, 128), (1, 4_096), (1_000_000, 50)):
+        frame = sample(max(rows, 100), columns).drop(columns="label")
+        schema, frame, repeats = infer_schema(frame), frame[:rows], 50 if rows == 1 else 3
+        times[f"{rows:,} x {columns:,}"] = {
+            "encode, ms": 1e3 * cpu_seconds(partial(schema.encode, frame), repeats),
+            "astype(float32), ms": 1e3 * cpu_seconds(partial(frame.astype, np.float32), repeats),
+        }
+    return pd.DataFrame(times).T
+
+
+def validating(folder: Path) -> pd.DataFrame:
+    times = {}
+    for columns in (30, 4_096):
+        frame, path = sample(1_000, columns), folder / f"{columns}.json"
+        source, shifted = Table.of(frame), Table.of((3 * frame).assign(label=frame.label))
+        draft_contract(path, "bench", source, infer_schema(frame, ROLES), ROLES, (0, 1))
+        times[f"1,000 x {columns:,}"] = {
+            name: cpu_seconds(partial(check_contract, path, table, role="source"), 5)
+            for name, table in (("unchanged, s", source), ("every column shifted, s", shifted))
+        }
+    table = pd.DataFrame(times).T
+    table.loc["ratio"] = table.iloc[1] / table.iloc[0]
+    return table
+
+
+def run(folder: Path) -> dict[str, pd.DataFrame]:
+    with tempfile.TemporaryDirectory() as scratch:
+        paths = [save(Path(scratch, f"{rows}.csv"), rows) for rows in (100_000, 1_000_000)]
+        return {
+            "Reading a 1,000,000 x 50 CSV": reading(paths[1]),
+            "Streaming 50 columns": streaming(paths),
+            "Encoding": encoding(),
+            "Validating": validating(Path(scratch)),
+        }

@@ -1,0 +1,173 @@
+"""The stream protocol: seven ordered families, replayed by the backtest's own parts.
+
+A night's fit depends on neither the policy nor earlier faults, so it is made once and kept on disk.
+"""
+
+import hashlib
+import pickle
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cache
+from pathlib import Path
+from typing import TypeVar
+
+import numpy as np
+import pandas as pd
+from benchmarks.protocols import table_domain, table_families
+from lightgbm import LGBMClassifier
+
+import fewshift
+from fewshift.jobs.job import Job
+from fewshift.readers import Table
+from fewshift.retraining.backtest import (
+    GateReplay,
+    LabelBudget,
+    Round,
+    Scorer,
+    Version,
+    cut_into_periods,
+    fit_baselines,
+    fit_version,
+    rounds_of,
+)
+
+T = TypeVar("T")
+
+FAMILIES = (
+    "bank_marketing", "beijing_air", "defects_releases", "electricity", "food_inspections",
+    "insurance_fraud", "online_shoppers",
+)  # fmt: skip
+PARTS, BUDGET = 10, LabelBudget(labels=100, rows=1000)
+NIGHTS = range(1, PARTS - 1)
+FAULTS = ("old labels shuffled", "newest labels shuffled", "top column emptied")
+
+
+class CachedReplay(GateReplay):
+    """Replays that meet the same versions share their verdicts."""
+
+    review = staticmethod(cache(GateReplay.review))
+    judge = staticmethod(cache(GateReplay.judge))
+
+
+def library_digest() -> str:
+    """Return a digest of the code that a fit runs, so that no fit outlives a change to it."""
+    root = Path(fewshift.__file__).parent
+    paths = [*sorted(root.rglob("*.py")), *sorted(root.rglob("*.json")), Path(__file__)]
+    return hashlib.sha256(b"".join(path.read_bytes() for path in paths)).hexdigest()[:12]
+
+
+@dataclass(eq=False)
+class Stream:
+    """One family's nights under one seed. ``folder`` keeps its fits."""
+
+    family: str
+    seed: int
+    folder: Path
+    recipes: tuple[str, ...] = ()
+
+    def __post_init__(self) -> None:
+        described = table_families()[self.family]
+        domains = (table_domain(self.family, name) for name in described["ordered"])
+        whole = pd.concat([X.assign(label=y) for X, y in domains], ignore_index=True)
+        self.job = Job(
+            name=self.family,
+            source="the stream",
+            label="label",
+            id="row_id",
+            metric="roc_auc",
+            positive=str(described["positive"]),
+            recipes=self.recipes,
+            seed=self.seed,
+        )
+        history = Table.of(whole.assign(row_id=np.arange(1, len(whole) + 1)))
+        self.periods = cut_into_periods(history, self.job.roles, PARTS)[0]
+        self.rounds = list(rounds_of(self.periods, "label", BUDGET, self.seed))
+        self.version, self.score = cache(self._version), cache(self._score)  # fmt: skip
+        self._scorer = cache(self._new_scorer)
+
+    def _version(self, night: int, fault: str | None) -> Version:
+        def fit() -> Version:
+            previous = self.version(night - 1, None) if night else None
+            return fit_version(self.job, self.job.roles, self._round(night, fault), previous)
+
+        return self._kept(f"{night} {fault or 'sound'}", fit)
+
+    def _score(self, version: Version, night: int) -> float:
+        """Score a version on the part after a night, in AUC points."""
+        scorer = self._scorer(night)
+        return 100 * scorer.score(scorer.answers(version.outcome.model))
+
+    def baselines(self, night: int, fault: str | None) -> dict[str, float]:
+        """Score LightGBM and logistic regression, retrained on a night's tables."""
+
+        def fit() -> dict[str, float]:
+            model, scorer = self.version(0, None).outcome.model, self._scorer(night)
+            fitted = fit_baselines(self._round(night, fault), self.job.roles, "roc_auc", model)
+            return {name: 100 * scorer.score(scorer.answers(fitted[name])) for name in fitted}
+
+        return self._kept(f"{night} {fault or 'sound'} baselines", fit)
+
+    def replay(self, rule: str, faults: Sequence[str | None]) -> Iterator[dict]:
+        """Yield what happens on each night, which has the fault at its place in ``faults``."""
+        first = self.version(0, None)
+        gate = CachedReplay(replace(self.job.promotion, rule=rule), first)  # type: ignore[arg-type]
+        for night, fault in zip(NIGHTS, faults, strict=True):
+            challenger, incoming = self.version(night, fault), gate.champion
+            *undone, ruling = gate.advance(challenger)
+            rival = gate.predecessor if ruling.action == "promoted" else gate.champion
+            yield {
+                "family": self.family,
+                "night": night,
+                "fault": fault or "none",
+                "promoted": ruling.action == "promoted",
+                "rolled back": bool(undone),
+                "alert": bool(ruling.evidence.get("alert")),
+                "check": ruling.evidence.get("failed_check", "comparison"),
+                "champion": gate.champion.number - 1,
+                "incoming": self.score(incoming, night),
+                "rival": self.score(rival, night),
+                "gated": self.score(gate.champion, night),
+                "always": self.score(challenger, night),
+                "never": self.score(first, night),
+            }
+
+    def _new_scorer(self, night: int) -> Scorer:
+        model, rows = self.version(0, None).outcome.model, self.periods[night + 1].rows.frame
+        return Scorer(rows, self.job.roles, "roc_auc", self.job.positive, model)
+
+    def _round(self, night: int, fault: str | None) -> Round:
+        """Return a night's tables. A fault spoils them for that night only."""
+        sound = self.rounds[night]
+        if fault is None or sound.target is None:
+            return sound
+        rng = np.random.default_rng([self.seed, night])
+        table = sound.target if fault == "newest labels shuffled" else sound.source
+        frame = table.frame.copy()
+        if fault == "top column emptied":
+            frame[_most_important(frame.drop(columns="row_id"))] = np.nan
+        else:
+            known = frame["label"].notna()
+            frame.loc[known, "label"] = rng.permutation(frame["label"][known].to_numpy())
+        spoiled = replace(table, frame=frame)
+        return (
+            replace(sound, target=spoiled)
+            if table is sound.target
+            else replace(sound, source=spoiled)
+        )
+
+    def _kept(self, name: str, make: Callable[[], T]) -> T:
+        path = self.folder / f"{self.family} {self.seed} {name}.pickle"
+        if not path.exists():
+            self.folder.mkdir(parents=True, exist_ok=True)
+            path.with_suffix(".part").write_bytes(pickle.dumps(make()))
+            path.with_suffix(".part").replace(path)
+        return pickle.loads(path.read_bytes())
+
+
+def _most_important(frame: pd.DataFrame) -> str:
+    """Name the column with the largest gain in a small LightGBM."""
+    X = frame.drop(columns="label")
+    text = X.select_dtypes(exclude=["number", "bool"]).columns
+    plain = X.astype(dict.fromkeys(text, "category")).set_axis(range(X.shape[1]), axis=1)
+    trees = LGBMClassifier(n_estimators=40, num_leaves=8, importance_type="gain", verbose=-1)
+    return str(X.columns[trees.fit(plain, frame["label"]).feature_importances_.argmax()])
