@@ -105,31 +105,46 @@ def shift(first_seed: int = 0, families: Iterable[str] = SHIFT_PAIRS) -> Iterato
                 )  # fmt: skip
 
 
-def table_families() -> dict[str, dict]:
-    """Each family's pairs, periods, positive class and credit."""
-    return json.loads((DATA / "tables" / "families.json").read_text(encoding="utf-8"))
+def table_families(folder: str = "tables") -> dict[str, dict]:
+    """Each family's pairs, periods, positive class and credit, in ``tables`` or ``more-tables``."""
+    return json.loads((DATA / folder / "families.json").read_text(encoding="utf-8"))
 
 
-def table_domain(family: str, name: str) -> tuple[pd.DataFrame, pd.Series]:
-    """One period or site, cut to 4,000 rows."""
-    X, y = load(f"tables/{family}/{name}")
-    rows = X.sample(4000, random_state=0).sort_index().index if len(X) > 4000 else X.index
-    return X.loc[rows], y.loc[rows]
+def table_domain(family: str, name: str, folder: str = "tables") -> tuple[pd.DataFrame, pd.Series]:
+    """One period or site, cut to 4,000 rows or to the family's own number. Dates are no features."""
+    X, y = load(f"{folder}/{family}/{name}")
+    most = table_families(folder)[family].get("rows", 4000)
+    rows = X.sample(most, random_state=0).sort_index().index if len(X) > most else X.index
+    dates = X.columns.intersection(["date", "label_date"] if folder == "more-tables" else [])
+    return X.loc[rows].drop(columns=dates), y.loc[rows]
 
 
-def tables(seed: int = 0, families: Iterable[str] | None = None) -> Iterator[ShiftSplit]:
-    """30 pairs of mixed tables, scored on the unseen half of the target."""
-    known = table_families()
+def tables(
+    seed: int = 0, families: Iterable[str] | None = None, folder: str = "tables"
+) -> Iterator[ShiftSplit]:
+    """Two pairs of each family of mixed tables, scored on the unseen half of the target."""
+    known = table_families(folder)
     for family in families or known:
         for source, target in known[family]["pairs"]:
-            X, y = table_domain(family, target)
+            X, y = table_domain(family, target, folder)
+            divisible = y.duplicated(keep=False)  # a class of one row cannot be stratified
             X_seen, X_test, y_seen, y_test = train_test_split(
-                X, y, test_size=0.5, stratify=y, random_state=seed
+                X[divisible], y[divisible], test_size=0.5, stratify=y[divisible], random_state=seed
             )
             yield ShiftSplit(
                 family, f"{source}>{target}", seed,
-                *table_domain(family, source), X_seen, y_seen, X_test, y_test,
+                *table_domain(family, source, folder), X_seen, y_seen, X_test, y_test,
             )  # fmt: skip
+
+
+def more_tables(seed: int = 0, *, text: bool = False) -> Iterator[ShiftSplit]:
+    """The five further families without text, or the two with it.
+
+    Rows of a class that the model has not seen are not to be scored.
+    """
+    known = table_families("more-tables")
+    families = [name for name, facts in known.items() if bool(facts["text"]) == text]
+    return tables(seed, families, "more-tables")
 
 
 def _splits(names: Iterable[str], seeds: list[int], test_size: float) -> Iterator[Split]:
