@@ -25,7 +25,7 @@ benchmarks: $(INSTALLED)
 
 lock: $(INSTALLED)
 	$(BIN)/uv pip compile --quiet --universal --python-version 3.11 \
-		$(addprefix --extra ,dask postgres s3 dev bench) \
+		$(addprefix --extra ,dask postgres s3 gcs azure text dev bench) \
 		--no-header --no-annotate pyproject.toml --output-file requirements.lock
 
 # uv installs several times faster than pip. Bytecode halves the libraries' import time.
