@@ -5,7 +5,6 @@ import json
 import re
 from pathlib import Path
 from typing import Any, Literal, Self
-from zoneinfo import ZoneInfo
 
 from pydantic import AliasChoices, BaseModel, ConfigDict, Field, field_validator, model_validator
 
@@ -13,9 +12,10 @@ from fewshift.columns import Roles
 from fewshift.errors import without_credentials
 from fewshift.gate import Policy
 from fewshift.jobs import row_ranges
-from fewshift.jobs._values import Location, Names, Numbers, Recipes
+from fewshift.jobs._values import Duration, Location, Names, Numbers, Recipes
 from fewshift.jobs.names import checked_name
 from fewshift.jobs.origin import JobOrigin
+from fewshift.jobs.sections import Schedule, Scoring
 from fewshift.jobs.workspace import Workspace
 from fewshift.metrics import MetricName
 from fewshift.model import DecisionRule
@@ -28,49 +28,13 @@ LOCATION_KEYS = ("source", "target", "watch", "labels", "pool", "transfer", "con
 _NOT_SETTINGS = {
     *LOCATION_KEYS,
     "schedule",
+    "score",
     "webhook",
     "webhook_format",
     "dask",
     "settle_seconds",
     "origin",
 }
-_SECONDS = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86400}
-
-
-class Schedule(BaseModel, frozen=True, extra="forbid"):
-    """When a job runs: by a cron line, or at an interval in seconds.
-
-    >>> Schedule(interval="6h").interval
-    21600.0
-    """
-
-    cron: str | None = None
-    interval: float | None = Field(default=None, gt=0)
-    timezone: str = "UTC"
-
-    @field_validator("interval", mode="before")
-    @classmethod
-    def _with_unit(cls, value: Any) -> Any:
-        if not isinstance(value, str):
-            return value
-        if match := re.fullmatch(r"(\d+(?:\.\d+)?) *([smhd]?)", value):
-            return float(match[1]) * _SECONDS[match[2]]
-        raise ValueError("write seconds, or a number with a unit: 90s, 15m, 6h, 1d")
-
-    @field_validator("timezone")
-    @classmethod
-    def _known_zone(cls, value: str) -> str:
-        try:
-            ZoneInfo(value)
-        except (KeyError, ValueError, OSError):
-            raise ValueError("no such time zone; write one such as Europe/Paris") from None
-        return value
-
-    @model_validator(mode="after")
-    def _one_kind(self) -> Self:
-        if (self.cron is None) == (self.interval is None):
-            raise ValueError("give either cron or interval")
-        return self
 
 
 class Job(BaseModel):
@@ -90,7 +54,11 @@ class Job(BaseModel):
     watch: Location | None = None
     target_files: int = Field(default=1, ge=1)
     target_rows: int | None = Field(default=None, ge=1)
+    target_window: Duration | None = None
     labels: Location | None = None
+    label_delay: Duration | None = None
+    label_time: str | None = None
+    default_label: str | None = None
     pool: Location | None = None
     transfer: Location | None = None
     settle_seconds: float = Field(default=5, ge=0)
@@ -104,7 +72,9 @@ class Job(BaseModel):
     weight: str | None = None
     ignore: Names = ()
     trust: Names = ()
-    types: dict[str, Literal["number", "boolean", "category", "date"]] = {}
+    types: dict[str, Literal["number", "boolean", "category", "date", "text"]] = {}
+    text_model: str | None = None
+    segments: Names = ()
 
     metric: MetricName = "balanced_accuracy"
     positive: str | None = None
@@ -116,6 +86,7 @@ class Job(BaseModel):
     dask: str | None = None
 
     schedule: Schedule | None = None
+    score: Scoring | None = None
     retrain_on: Names = ("change",)
     promotion: Policy = Policy()
     incumbent: str | None = None
@@ -181,6 +152,13 @@ class Job(BaseModel):
             raise ValueError("watch finds its own target, so leave target out")
         if self.watch is None and self.source is None:
             raise ValueError("name the labelled rows with --source, or the key source or watch")
+        return self
+
+    @model_validator(mode="after")
+    def _dated(self) -> Self:
+        for key in ("label_delay", "label_time", "default_label", "target_window"):
+            if getattr(self, key) is not None and self.time is None:
+                raise ValueError(f"the key {key} needs time, the column that dates each row")
         return self
 
     @property

@@ -3,8 +3,8 @@
 import difflib
 import os
 import re
-from collections.abc import Mapping
-from dataclasses import fields
+from collections.abc import Mapping, Sequence
+from dataclasses import fields, is_dataclass
 from pathlib import Path
 from typing import Any
 
@@ -13,15 +13,27 @@ from pydantic import ValidationError
 
 from fewshift.errors import InputError
 from fewshift.gate import Policy
-from fewshift.jobs.job import FORMAT, LOCATION_KEYS, Job, Schedule
+from fewshift.jobs._values import SqlTable
+from fewshift.jobs.job import FORMAT, LOCATION_KEYS, Job
 from fewshift.jobs.origin import origin_of
+from fewshift.jobs.sections import Schedule, Scoring
 from fewshift.readers import ReadOptions, SqlQuery, is_url
 
+_SECTIONS = {
+    "": Job,
+    "read": ReadOptions,
+    "promotion": Policy,
+    "schedule": Schedule,
+    "score": Scoring,
+    "score.output": SqlTable,
+    "score.schedule": Schedule,
+}
 _NEXT_KEYS = {
     "target": "this_week.csv      # recent production rows, labelled or not",
     "labels": "labelled/          # labels that arrive later, as for `fewshift suggest`",
     "decision": "{recall: 0.8}    # or a threshold, a precision, a flag_rate, or costs",
     "schedule": '{cron: "0 2 * * *", timezone: UTC}',
+    "score": "{output: predictions/}  # where `fewshift score` adds its answers",
 }
 
 
@@ -106,11 +118,19 @@ def _read_yaml(path: Path) -> dict[str, Any]:
     return content
 
 
-def _anchored(settings: Mapping[str, Any], folder: Path) -> dict[str, Any]:
+def _anchored(
+    settings: Mapping[str, Any], folder: Path, keys: Sequence[str] = LOCATION_KEYS
+) -> dict[str, Any]:
     anchored = dict(settings)
-    for key in LOCATION_KEYS:
+    for key in keys:
         if isinstance(value := settings.get(key), str) and not _is_remote(key, value):
             anchored[key] = os.path.normpath(folder / Path(value).expanduser())
+    if isinstance(scoring := settings.get("score"), Mapping):
+        anchored["score"] = _anchored(scoring, folder, ("input", "output"))
+    # An encoder that is no folder is a name on Hugging Face.
+    if isinstance(encoder := settings.get("text_model"), str):
+        local = folder / Path(encoder).expanduser()
+        anchored["text_model"] = os.path.normpath(local) if local.is_dir() else encoder
     # MLflow's own schemes, such as models:/ and runs:/, have one slash.
     if isinstance(uri := settings.get("incumbent"), str) and not re.match(r"[\w+.-]{2,}:/", uri):
         anchored["incumbent"] = os.path.normpath(folder / Path(uri).expanduser())
@@ -128,12 +148,7 @@ def _explain(error: Any) -> str:
     place = [str(part) for part in error["loc"] if part not in ("path", "sql")]
     key = ".".join(place)
     if error["type"] in ("extra_forbidden", "unexpected_keyword_argument"):
-        sections = {"read": ReadOptions, "promotion": Policy}
-        if len(place) == 1 or place[0] == "schedule":
-            model = Job if len(place) == 1 else Schedule
-            known = [name for name in model.model_fields if name != "origin"]
-        else:
-            known = [field.name for field in fields(sections.get(place[0], SqlQuery))]
+        known = _keys_of(_SECTIONS.get(".".join(place[:-1]), SqlQuery))
         close = difflib.get_close_matches(place[-1], known, 1)
         hint = f"Did you mean {close[0]!r}?" if close else f"The keys are {', '.join(known)}."
         return f"Unknown job key {key!r}. {hint}"
@@ -142,5 +157,11 @@ def _explain(error: Any) -> str:
         return f"No {key}: {flag}write the key {key} in the job file."
     message = error["msg"].removeprefix("Value error, ").rstrip(".")
     shown = isinstance(error["input"], str) and key not in ("name", "webhook", "incumbent")
+    shown = shown and not key.endswith("url_env")  # a URL in its place may hold a password
     value = f" is {error['input']!r}" if shown else ""
     return f"{key}{value}: {message}." if key else f"{message[0].upper()}{message[1:]}."
+
+
+def _keys_of(section: Any) -> list[str]:
+    names = [f.name for f in fields(section)] if is_dataclass(section) else section.model_fields
+    return [name for name in names if name != "origin"]
