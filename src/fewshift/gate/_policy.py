@@ -7,6 +7,7 @@ from fewshift.errors import InputError
 
 # With fewer rows no test is run, so none of the error rate is spent.
 FEWEST_ROWS = 10
+ON_PROBATION = "It is on probation."
 
 
 @dataclass(frozen=True)
@@ -23,10 +24,13 @@ class Policy:
     without_labels: Literal["hold", "promote"] = "hold"
     tolerance: float = 0.02
     rule: Literal["proven", "fresh"] = "proven"
+    approval: Literal["automatic", "manual"] = "automatic"
 
     def __post_init__(self) -> None:
         if self.rule not in ("proven", "fresh"):
             raise InputError(f"rule is {self.rule!r}; it must be fresh or proven.")
+        if self.approval not in ("automatic", "manual"):
+            raise InputError(f"approval is {self.approval!r}; it must be automatic or manual.")
         if not 0.5 <= self.confidence < 1:
             raise InputError(f"confidence is {self.confidence:g}; it must be from 0.5 to below 1.")
         for key in ("min_gain", "tolerance"):
@@ -53,6 +57,15 @@ class Verdict:
         """Return the verdict with one more sentence, and with figures that it does not have yet."""
         reason = f"{self.reason} {sentence}".strip()
         return replace(self, reason=reason, evidence=figures | self.evidence)
+
+    def awaiting(self) -> "Verdict":
+        """Turn a promotion into a wait for approval.
+
+        A pass spends no look: the error rate is about the first pass, and a version that supersedes
+        this one must not face a stricter test because nobody was there to approve.
+        """
+        reason = self.reason.replace(ON_PROBATION, "Once approved, it is on probation.")
+        return Verdict(False, reason, self.evidence | {"awaiting_approval": True})
 
     @property
     def record(self) -> dict[str, Any]:

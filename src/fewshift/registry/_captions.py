@@ -5,7 +5,7 @@ Either way these come before the digests. fewshift never reads them.
 """
 
 from fewshift.gate import Claims
-from fewshift.registry._history import Decision
+from fewshift.registry._history import Ruling
 from fewshift.registry._store import Store
 from fewshift.wording import figure
 
@@ -25,12 +25,20 @@ def first_captions(claims: Claims) -> dict[str, str]:
     }
 
 
-def caption_decision(store: Store, name: str, decision: Decision) -> None:
+def caption_ruling(store: Store, name: str, ruling: Ruling) -> None:
     """Show a decision on its version, and a rollback also on the version that it removed."""
-    outcomes = {decision.version: _OUTCOMES.get(decision.action)}
-    if decision.action == "rolled_back" and decision.previous is not None:
-        outcomes[decision.previous] = "rolled back"
+    outcomes = {ruling.version: _OUTCOMES.get(ruling.action)}
+    if ruling.awaits:
+        outcomes[ruling.version] = "awaiting approval"
+    if ruling.evidence.get("approved"):
+        outcomes[ruling.version] = f"approved by {ruling.by} on {ruling.time[:10]}"
+    if ruling.action == "rolled_back" and ruling.previous is not None:
+        outcomes[ruling.previous] = "rolled back"
     for version, outcome in outcomes.items():
         if outcome is not None:
             store.client.set_model_version_tag(name, str(version), _OUTCOME, outcome)
-            store.client.set_model_version_tag(name, str(version), _REASON, decision.reason)
+            store.client.set_model_version_tag(name, str(version), _REASON, ruling.reason)
+
+
+def caption_superseded(store: Store, name: str, version: int, newer: int) -> None:
+    store.client.set_model_version_tag(name, str(version), _OUTCOME, f"superseded by {newer}")

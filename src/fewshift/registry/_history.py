@@ -16,7 +16,7 @@ Action = Literal["promoted", "held", "rolled_back", "unpinned", "moved"]
 
 
 @dataclass(frozen=True)
-class Decision:
+class Ruling:
     """What was decided about ``version``, and the ``champion`` and pin that resulted.
 
     A decision is written as ``pending`` before the alias moves and confirmed afterwards, so that a
@@ -39,13 +39,25 @@ class Decision:
     def tag(self) -> str:
         return f"{_PREFIX}{self.number:05d}"
 
+    @property
+    def awaits(self) -> bool:
+        """Tell whether the version was left for a person to approve."""
+        return bool(self.evidence.get("awaiting_approval"))
+
+    @property
+    def changes_champion(self) -> bool:
+        return self.champion != self.previous
+
     def to_json(self) -> str:
         return json.dumps({"format": _FORMAT, **without_nan(asdict(self))}, ensure_ascii=False)
 
 
-def read_history(tags_of_versions: Iterable[Mapping[str, str]]) -> list[Decision]:
+Decision = Ruling
+
+
+def read_history(tags_of_versions: Iterable[Mapping[str, str]]) -> list[Ruling]:
     """Return the decisions found in the versions' tags, oldest first."""
-    decisions = []
+    rulings = []
     for tags in tags_of_versions:
         for key, text in tags.items():
             if not key.startswith(_PREFIX):
@@ -56,25 +68,32 @@ def read_history(tags_of_versions: Iterable[Mapping[str, str]]) -> list[Decision
                     f"This model's history has format {record['format']}, and this fewshift reads "
                     f"up to {_FORMAT}. Upgrade fewshift."
                 )
-            decisions.append(Decision(**{f.name: record[f.name] for f in fields(Decision)}))
-    return sorted(decisions, key=lambda decision: decision.number)
+            rulings.append(Ruling(**{f.name: record[f.name] for f in fields(Ruling)}))
+    return sorted(rulings, key=lambda ruling: ruling.number)
 
 
-def line_of_champions(history: Sequence[Decision]) -> list[int]:
+def line_of_champions(history: Sequence[Ruling]) -> list[int]:
     """Return the champions that rollbacks walk back through, the present one last."""
     line: list[int] = []
-    for decision in history:
-        if decision.champion is None or line[-1:] == [decision.champion]:
+    for ruling in history:
+        if ruling.champion is None or line[-1:] == [ruling.champion]:
             continue
-        if decision.action == "rolled_back" and decision.champion in line:
-            while line[-1] != decision.champion:
+        if ruling.action == "rolled_back" and ruling.champion in line:
+            while line[-1] != ruling.champion:
                 line.pop()
         else:
-            line.append(decision.champion)
+            line.append(ruling.champion)
     return line
 
 
-def versions_needed(history: Sequence[Decision], rollbacks: int = 1) -> dict[int, str]:
+def waiting(history: Sequence[Ruling]) -> int | None:
+    """Return the version that waits for approval. Any newer version supersedes it."""
+    newest = max((ruling.version for ruling in history), default=None)
+    last = next((ruling for ruling in reversed(history) if ruling.version == newest), None)
+    return last.version if last is not None and last.awaits else None
+
+
+def versions_needed(history: Sequence[Ruling], rollbacks: int = 1) -> dict[int, str]:
     """Say which versions the gate, probation and so many rollbacks need, and why each is needed.
 
     A decision is a tag on its version, so a version is also needed for a record that is still read.
@@ -82,12 +101,13 @@ def versions_needed(history: Sequence[Decision], rollbacks: int = 1) -> dict[int
     if not history:
         return {}
     champion, line = history[-1].champion, line_of_champions(history)
-    judged = [decision.version for decision in history if decision.by == "gate"]
+    judged = [ruling.version for ruling in history if ruling.by == "gate"]
     tested = last_comparison(history, champion)
-    # Without the decision that ended a probation, it would begin again.
+    # Without the ruling that ended a probation, it would begin again.
     passed = end_of_probation(history)
     needs = [
         (champion, "it is the champion"),
+        (waiting(history), "it waits for approval"),
         (predecessor_on_call(history), "probation may restore it"),
         *((version, "a rollback would restore it") for version in line[-1 - rollbacks : -1]),
         (max(judged, default=None), "it remembers when rows arrived"),

@@ -11,12 +11,14 @@ from mlflow.exceptions import MlflowException
 
 from fewshift.errors import FewshiftError, InputError
 from fewshift.registry._archive import decision_tags
-from fewshift.registry._history import Decision, read_history
+from fewshift.registry._history import Ruling, read_history, waiting
 from fewshift.registry._permissions import RefusedError, needing
 from fewshift.registry._store import Store, is_missing, pages
 
 CHAMPION, CHALLENGER = "champion", "challenger"
 LOOKS = "fewshift.looks"
+# The number of the last ruling that the webhook no longer has to hear of.
+ANNOUNCED = "fewshift.announced"
 MADE_BY_FEWSHIFT = {"fewshift": "true"}
 _ON_EVERY_VERSION = "fewshift.inputs"
 
@@ -33,10 +35,11 @@ class ModelState:
     name: str
     versions: Mapping[int, ModelVersion]
     aliases: Mapping[str, int]
-    records: tuple[Decision, ...]
+    records: tuple[Ruling, ...]
+    announced: int | None = None
 
     @property
-    def history(self) -> list[Decision]:
+    def history(self) -> list[Ruling]:
         """List the decisions that took effect."""
         return [
             replace(record, pending=False)
@@ -71,6 +74,19 @@ class ModelState:
     def last_judged(self) -> int | None:
         """Return the newest version that the gate ruled on. A killed run can leave a newer one."""
         return max((ruling.version for ruling in self.history if ruling.by == "gate"), default=None)
+
+    @property
+    def waiting(self) -> int | None:
+        """Return the version that waits for approval, if one does."""
+        version = waiting(self.history)
+        is_open = version in self.versions and version != self.aliases.get(CHAMPION)
+        return version if is_open else None
+
+    @property
+    def unannounced(self) -> list[Ruling]:
+        """List the rulings that no run has passed on. Those of older releases count as passed on."""
+        last = self.announced
+        return [] if last is None else [ruling for ruling in self.history if ruling.number > last]
 
     def looks(self, champion: int) -> int:
         """Count the tests that have been run against a champion."""
@@ -139,7 +155,13 @@ def read_model_state(store: Store, name: str) -> ModelState:
     if not (genuine or MADE_BY_FEWSHIFT.items() <= model.tags.items()):
         raise foreign_model(name)
     history = read_history([decision_tags(versions.values())])
-    return ModelState(name, versions, _aliases(model), tuple(history))
+    announced = int(model.tags[ANNOUNCED]) if ANNOUNCED in model.tags else None
+    return ModelState(name, versions, _aliases(model), tuple(history), announced)
+
+
+def mark_announced(store: Store, name: str, number: int) -> None:
+    """Record that the rulings up to ``number`` need no more announcing."""
+    store.client.set_registered_model_tag(name, ANNOUNCED, str(number))
 
 
 def model_names(store: Store) -> list[str]:
