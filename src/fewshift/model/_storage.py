@@ -24,7 +24,7 @@ from fewshift.model._model import Member, Model
 from fewshift.model._reference import Reference
 from fewshift.shift import Profile
 
-FORMAT = 2
+FORMAT = 3
 _STRUCTURE, _ARRAYS = "model.json", "arrays.npz"
 
 # A tag and the fields of its class are part of the format: neither may change within one.
