@@ -25,7 +25,7 @@ from fewshift.metrics import Judged, Predictions
 from fewshift.readers import ReadOptions, Table, read_table
 from fewshift.registry import Package
 from fewshift.report.evaluation import EvaluatedVersion, Evaluation, Segment
-from fewshift.scoring._evaluation_segments import split_rows
+from fewshift.segments import split_rows
 from fewshift.wording import counted, listed, quoted
 
 # With fewer rows of a class than this, intervals are too narrow.
@@ -90,7 +90,7 @@ def evaluate(
         _costs(versions, classes, warnings),
     )
     warnings += _few_rows_warnings(judged, classes)
-    parts = [] if by is None else split_rows(table.frame[by].iloc[rows], period)
+    parts = [] if by is None else split_rows(table.frame[by].iloc[rows], period).segments
     return Evaluation(
         table.origin,
         tuple(

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 from sklearn import metrics
 
-from fewshift.scoring._evaluation_segments import split_rows
+from fewshift.segments import split_rows
 
 
 @pytest.fixture
@@ -107,7 +107,7 @@ DAYS = pd.Series(pd.date_range("2024-01-01", periods=100))
     ],
 )
 def test_every_row_is_in_one_segment(cells, period, first, count):
-    segments = split_rows(cells, period)
+    segments = split_rows(cells, period).segments
     assert (segments[0][0], len(segments)) == (first, count)
     assert sorted(np.concatenate([rows for _, rows in segments])) == list(range(len(cells)))
 

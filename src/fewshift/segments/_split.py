@@ -1,34 +1,64 @@
 """Split rows by a column: into its values, ranges of a number, or periods of a date."""
 
+from dataclasses import dataclass
+
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
 from fewshift.columns import class_key, date_like, parse_times
-from fewshift.errors import InputError
-from fewshift.wording import quoted
+from fewshift.wording import counted, quoted
 
 _FREQUENCIES = {"day": "D", "week": "W", "month": "M", "quarter": "Q", "year": "Y"}
-_MOST_SEGMENTS = 30
-_MOST_PERIODS = 15
-_RANGES = 5
+# As many values and periods as a table in a terminal shows well. Other numbers become quintiles.
+_MOST_VALUES, _MOST_PERIODS, _RANGES = 30, 15, 5
+# A job's segments are guarded as well as shown, and this holds any country's states or provinces.
+MOST_IN_A_JOB = 100
 
 
-def split_rows(cells: pd.Series, period: str | None = None) -> list[tuple[str, NDArray]]:
-    """Each segment's name and the positions of its rows. Every row is in exactly one."""
-    cells = cells.reset_index(drop=True)
-    filled = cells.dropna()
-    if cells.dtype.kind == "M" or (len(filled) and date_like(filled).all()):
+@dataclass(frozen=True)
+class Split:
+    """Each segment's name and the positions of its rows. Every row is in exactly one.
+
+    ``remark`` is a sentence, set when the column had too many values to give each a segment.
+    """
+
+    segments: list[tuple[str, NDArray]]
+    remark: str | None = None
+
+
+def split_rows(cells: pd.Series, period: str | None = None, *, most: int = _MOST_VALUES) -> Split:
+    """Split rows by a column. Of more than ``most`` categories, the smaller ones are pooled.
+
+    >>> [name for name, _ in split_rows(pd.Series(["north", "North ", None])).segments]
+    ['north', '(empty)']
+    """
+    cells, remedy = cells.reset_index(drop=True), None
+    if holds_dates(cells):
         codes, names = _periods(cells, period)
-    elif period:
-        raise InputError(f"--period needs dates, and column {quoted(cells.name)} holds none.")
     elif cells.dtype.kind in "fiu":
         codes, names = _numbers(cells)
+        if cells.nunique() > _MOST_VALUES:
+            remedy = f"it is split into {counted(len(names), 'range')}."
     else:
-        codes, names = _values(cells)
+        codes, names = _values(cells, most)
+        if codes.max(initial=-1) == len(names) - 1:
+            remedy = (
+                f"all but the {most - 1} commonest are pooled. Segment by a column with fewer "
+                "values, such as a region in place of a shop."
+            )
     segments = [(name, np.flatnonzero(codes == code)) for code, name in enumerate(names)]
     segments.append(("(empty)", np.flatnonzero(codes < 0)))
-    return [(name, rows) for name, rows in segments if len(rows)]
+    remark = remedy and (
+        f"Column {quoted(cells.name)} has {cells.nunique():,} values, too many for a segment each, "
+        f"so {remedy}"
+    )
+    return Split([(name, rows) for name, rows in segments if len(rows)], remark)
+
+
+def holds_dates(cells: pd.Series) -> bool:
+    filled = cells.dropna()
+    return cells.dtype.kind == "M" or bool(len(filled) and date_like(filled).all())
 
 
 def _periods(cells: pd.Series, period: str | None) -> tuple[NDArray, list[str]]:
@@ -45,7 +75,7 @@ def _periods(cells: pd.Series, period: str | None) -> tuple[NDArray, list[str]]:
 
 def _numbers(cells: pd.Series) -> tuple[NDArray, list[str]]:
     codes, values = pd.factorize(cells, sort=True)
-    if len(values) <= _MOST_SEGMENTS:
+    if len(values) <= _MOST_VALUES:
         return codes, [class_key(value) for value in values]
     edges = np.unique(
         np.quantile(codes[codes >= 0], np.arange(1, _RANGES) / _RANGES, method="lower")
@@ -56,14 +86,12 @@ def _numbers(cells: pd.Series) -> tuple[NDArray, list[str]]:
     return np.where(codes < 0, -1, np.searchsorted(edges, codes)), names
 
 
-def _values(cells: pd.Series) -> tuple[NDArray, list[str]]:
+def _values(cells: pd.Series, most: int) -> tuple[NDArray, list[str]]:
     """Spellings that are one category are one segment. Beyond the largest, segments are pooled."""
     text = cells.astype("str")
     keys = text.map({value: class_key(value) for value in text.dropna().unique()})
     sizes = keys.value_counts()
-    shown = sorted(
-        sizes.index if len(sizes) <= _MOST_SEGMENTS else sizes.index[: _MOST_SEGMENTS - 1]
-    )
+    shown = sorted(sizes.index if len(sizes) <= most else sizes.index[: most - 1])
     codes = pd.Index(shown).get_indexer(keys)
     names = [*text.groupby(keys).first()[shown], f"({len(sizes) - len(shown):,} others)"]
     return np.where((codes < 0) & keys.notna(), len(shown), codes), names
