@@ -9,7 +9,7 @@ import click
 
 from fewshift.wording import counted
 from fewshift_flows.cli.options import common_options, current_workspace, wants_json
-from fewshift_flows.cli.terminal import show, show_json, show_table
+from fewshift_flows.cli.terminal import show, show_json, show_table, warn
 
 
 @click.command()
@@ -59,6 +59,12 @@ def _show_plan(plan: dict[str, Any]) -> None:
         show(f"Without --dry-run, this removes {what}{size}.")
     else:
         show(f"Removed {what}{size}. The history of decisions is kept.")
+    if left := plan["files_left"]:
+        warn(
+            f"MLflow could not delete the files in {counted(len(left), 'folder')}, such as {left[0]}, "
+            "so their runs were kept. Delete them with the storage's own tools (--json lists them "
+            "all), and prune again."
+        )
 
 
 def _ranges(numbers: Sequence[int]) -> str:

@@ -14,7 +14,7 @@ from fewshift.registry._model_state import (
 from fewshift.registry._ownership import claim_name
 from fewshift.registry._package import Package
 from fewshift.registry._promotion import deciding, promote, rollback, unpin
-from fewshift.registry._pruning import Removal, plan_removal, remove
+from fewshift.registry._pruning import Removal, check_removal, plan_removal, remove
 from fewshift.registry._recipes import log_outcome
 from fewshift.registry._runs import (
     Run,
@@ -35,6 +35,7 @@ __all__ = [
     "Removal",
     "Run",
     "Store",
+    "check_removal",
     "claim_name",
     "close_abandoned",
     "deciding",

@@ -10,12 +10,14 @@ from functools import partial
 from typing import TypeVar
 
 from mlflow.entities import LoggedModel, RunInfo, ViewType
+from mlflow.exceptions import MlflowException
 from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
 
 from fewshift.registry._archive import archive_tags, decision_tags
 from fewshift.registry._arrivals import ARRIVALS
 from fewshift.registry._history import line_of_champions, versions_needed
 from fewshift.registry._model_state import CHAMPION, ModelState
+from fewshift.registry._own_files import require_own_files
 from fewshift.registry._permissions import needing
 from fewshift.registry._runs import KIND, PARENT, last_run
 from fewshift.registry._store import Store, local_path, pages
@@ -82,9 +84,22 @@ def plan_removal(store: Store, state: ModelState, keep: int, rollbacks: int) -> 
     return Removal(kept, versions, tuple(old))
 
 
-def remove(store: Store, state: ModelState, removal: Removal) -> None:
-    """Remove the versions and then the runs, so that after a kill no version lacks its files."""
-    client, name = store.client, state.name
+def check_removal(store: Store, name: str, removal: Removal) -> None:
+    """Refuse to prune if the files are another store's."""
+    experiment = store.client.get_experiment(store.experiment_id(name))
+    locations = [location for run in removal.runs for location in run.locations]
+    with needing("MANAGE", "experiment", name):
+        require_own_files(
+            store, experiment.experiment_id, [experiment.artifact_location, *locations]
+        )
+
+
+def remove(store: Store, state: ModelState, removal: Removal) -> list[str]:
+    """Remove the versions and then the runs, so that after a kill no version lacks its files.
+
+    Return the locations whose files could not be deleted. Their runs stay, for a later try.
+    """
+    client, name, left = store.client, state.name, []
     with needing("MANAGE", "registered model", name):
         decisions = decision_tags(state.versions[number] for number in removal.versions)
         for key, text in archive_tags(decisions):
@@ -93,9 +108,11 @@ def remove(store: Store, state: ModelState, removal: Removal) -> None:
             client.delete_model_version(name, str(number))
     with needing("MANAGE", "experiment", name):
         for run in _with_progress(removal.runs, "runs"):
-            for location in run.locations:
-                _delete_files(store, location)
-            _delete_records(store, run)
+            if stuck := [place for place in run.locations if not _delete_files(store, place)]:
+                left += stuck
+            else:
+                _delete_records(store, run)
+    return left
 
 
 def _with_progress(items: Sequence[T], what: str) -> Iterator[T]:
@@ -147,11 +164,16 @@ def _flow_runs(store: Store, name: str) -> list[OldRun]:
     ]
 
 
-def _delete_files(store: Store, location: str) -> None:
-    get_artifact_repository(location, tracking_uri=store.uri).delete_artifacts()
+def _delete_files(store: Store, location: str) -> bool:
+    """Tell whether the files are gone, by looking: a store's answer to a deletion does not say."""
+    files = get_artifact_repository(location, tracking_uri=store.uri)
+    # ADLS and DBFS cannot delete, and Azure Blob calls it an error when nothing was there.
+    with suppress(MlflowException, NotImplementedError, OSError):
+        files.delete_artifacts()
     if folder := local_path(location):
         with suppress(OSError):
             folder.parent.rmdir()
+    return not files.list_artifacts()
 
 
 def _delete_records(store: Store, run: OldRun) -> None:

@@ -15,6 +15,7 @@ from mlflow.entities import Run as StoredRun
 
 from fewshift.errors import FewshiftError, without_credentials
 from fewshift.readers import Table
+from fewshift.registry._own_files import require_own_files
 from fewshift.registry._permissions import needing
 from fewshift.registry._store import Store
 
@@ -79,6 +80,8 @@ class Run:
 def parent_run(store: Store, name: str, run_name: str) -> Iterator[Run]:
     """Open a flow's run, which is marked failed or killed with the cause if the block raises."""
     experiment_id = store.experiment_id(name)
+    location = store.client.get_experiment(experiment_id).artifact_location
+    require_own_files(store, experiment_id, [location])
     created = store.client.create_run(experiment_id, run_name=run_name, tags={KIND: "flow"})
     run = Run(store, experiment_id, created.info.run_id)
     try:

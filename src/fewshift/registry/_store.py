@@ -15,10 +15,12 @@ from urllib.request import url2pathname
 from filelock import FileLock
 from mlflow import MlflowClient
 from mlflow.exceptions import MlflowException
+from sqlalchemy import make_url
 
 from fewshift.errors import FewshiftError, InputError, without_credentials
 from fewshift.registry._upgrade import upgrade
 
+DATABASE = "mlflow.db"
 _ARTIFACTS = "/mlruns/artifacts/"
 _STORED_PATHS = (
     ("experiments", "artifact_location"),
@@ -84,16 +86,22 @@ def local_path(location: str) -> Path | None:
 
 
 def has_store(workspace: Path) -> bool:
-    return "MLFLOW_TRACKING_URI" in os.environ or (workspace / "mlruns" / "mlflow.db").exists()
+    return "MLFLOW_TRACKING_URI" in os.environ or (workspace / "mlruns" / DATABASE).exists()
 
 
 def open_store(workspace: Path, create: bool = False) -> Store:
-    """Connect to ``MLFLOW_TRACKING_URI`` or, without it, to the workspace's own store."""
-    folder = workspace.resolve() / "mlruns"
-    database = folder / "mlflow.db"
-    uri = os.environ.get("MLFLOW_TRACKING_URI")
-    if uri and not _names_file(uri, database):
-        return Store(MlflowClient(uri), uri, None)
+    """Connect to ``MLFLOW_TRACKING_URI`` or, without it, to the workspace's own store.
+
+    The database of any workspace is opened as an embedded store, with the files that lie beside it.
+    """
+    database = workspace.resolve() / "mlruns" / DATABASE
+    if uri := os.environ.get("MLFLOW_TRACKING_URI"):
+        _refuse_databricks(uri)
+        named = database_named(uri)
+        if named is None or not (named == database or _is_embedded(named)):
+            return Store(MlflowClient(uri), uri, None)
+        database = named
+    folder = database.parent
     if not database.exists():
         if not create:
             raise InputError(
@@ -111,9 +119,24 @@ def _sqlite_uri(database: Path) -> str:
     return "sqlite:///" + database.as_posix().replace("%", "%25").replace("?", "%3F")
 
 
-def _names_file(uri: str, database: Path) -> bool:
-    path = Path(uri.removeprefix("sqlite:///"))
-    return uri.startswith("sqlite:///") and path.resolve() == database
+def database_named(uri: str) -> Path | None:
+    """Return the file of an SQLite URI, or None for any other URI."""
+    url = make_url(uri) if uri.startswith("sqlite") else None
+    return Path(url.database).resolve() if url and url.database else None
+
+
+def _is_embedded(database: Path) -> bool:
+    return database.match(f"mlruns/{DATABASE}") and (database.parent / "artifacts").is_dir()
+
+
+def _refuse_databricks(uri: str) -> None:
+    for address in (uri, os.environ.get("MLFLOW_REGISTRY_URI", "")):
+        if address.startswith(("databricks", "uc:")):
+            raise InputError(
+                "fewshift does not work with Databricks' tracking or with Unity Catalog, whose "
+                "names, searches and tags differ from MLflow's. Set MLFLOW_TRACKING_URI to an "
+                "MLflow server, or unset it and MLFLOW_REGISTRY_URI."
+            )
 
 
 def _create(database: Path) -> None:

@@ -20,26 +20,37 @@ def prune(
     state.require()
     if dry_run:
         removal = registry.plan_removal(store, state, keep, rollbacks)
-        return _plan(name, removal, _old_reports(workspace, state, removal)) | {"dry_run": True}
+        return _plan(name, removal, _old_reports(store, workspace, state, removal)) | {
+            "dry_run": True
+        }
     with (
         registry.hold_lock(store, name, "run") as confirm,
         registry.deciding(store, name) as session,
     ):
         state = session.state
         removal = registry.plan_removal(store, state, keep, rollbacks)
-        reports = _old_reports(workspace, state, removal)
+        reports = _old_reports(store, workspace, state, removal)
         plan = _plan(name, removal, reports)
+        registry.check_removal(store, name, removal)
         if removal.versions or removal.runs:
             archive_life(store, name)
         confirm()
-        registry.remove(store, state, removal)
+        left = registry.remove(store, state, removal)
         for report in reports:
             report.unlink(missing_ok=True)
+    if left:
+        stayed = sum(not set(left).isdisjoint(run.locations) for run in removal.runs)
+        plan |= {"runs": plan["runs"] - stayed, "bytes": None, "files_left": left}
     return plan | {"dry_run": False}
 
 
-def _old_reports(workspace: Workspace, state: ModelState, removal: Removal) -> list[Path]:
+def _old_reports(
+    store: Store, workspace: Workspace, state: ModelState, removal: Removal
+) -> list[Path]:
     """Find the reports of removed versions, also of those pruned from another machine."""
+    own = workspace.root / "mlruns"
+    if store.folder != own and (own / "mlflow.db").exists() and not store.uri.startswith("http"):
+        return []  # they are of the workspace's own store, which is not the opened one
     gone = (number for number in range(1, max(state.versions)) if number not in removal.kept)
     reports = (workspace.report(state.name, f"version-{number}") for number in gone)
     return [report for report in reports if report.is_file()]
@@ -53,5 +64,6 @@ def _plan(name: str, removal: Removal, reports: list[Path]) -> dict[str, Any]:
         "removed": list(removal.versions),
         "runs": len(removal.runs),
         "reports": len(reports),
+        "files_left": [],
         "bytes": None if size is None else size + sum(path.stat().st_size for path in reports),
     }

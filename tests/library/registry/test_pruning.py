@@ -4,8 +4,11 @@ import json
 import shutil
 
 import pytest
+from mlflow.exceptions import MlflowException
+from mlflow.store.artifact.local_artifact_repo import LocalArtifactRepository
 
 from fewshift import registry
+from fewshift.errors import InputError
 from fewshift.jobs.workspace import Workspace
 from fewshift.registry import _archive
 from fewshift.retraining import status_of
@@ -111,3 +114,49 @@ def test_status_alerts_on_a_champion_whose_files_are_gone(store, workspace):
     shutil.rmtree(workspace / "mlruns" / "artifacts" / "m" / run_id)
     (alert,) = status_of(store, "m")["alerts"]
     assert "Version 4 of m cannot be loaded" in alert and "fewshift rollback m" in alert
+
+
+def test_a_copy_named_by_the_tracking_uri_loses_its_own_files_alone(workspace, store, monkeypatch):
+    copy = shutil.copytree(workspace / "mlruns", workspace.parent / "backup" / "mlruns")
+    original, copied = files(workspace), files(copy)
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", f"sqlite:///{copy}/mlflow.db")
+    plan = pruned(workspace)
+    assert plan["removed"] == [1, 2, 5, 7] and files(workspace) == original
+    assert sum(copied.values()) - sum(files(copy).values()) == plan["bytes"] > 0
+
+
+def test_a_copy_of_the_database_alone_neither_deletes_nor_writes(
+    workspace, store, monkeypatch, add_version
+):
+    copy = shutil.copy(workspace / "mlruns" / "mlflow.db", workspace.parent / "copy.db")
+    original = files(workspace)
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", f"sqlite:///{copy}")
+    opened = registry.open_store(workspace.parent)
+    for change in (lambda: pruned(workspace.parent), lambda: add_version(opened)):
+        with pytest.raises(InputError, match="belong to the store there"):
+            change()
+    assert files(workspace) == original
+    assert len(registry.read_model_state(opened, "m").versions) == 8
+
+
+@pytest.mark.parametrize("refusal", [NotImplementedError(), MlflowException("Not implemented yet")])
+def test_files_that_a_store_cannot_delete_are_not_reported_as_freed(
+    workspace, monkeypatch, refusal
+):
+    def refuse(self, artifact_path=None):  # as MLflow's ADLS and DBFS stores do
+        raise refusal
+
+    with monkeypatch.context() as patch:
+        patch.setattr(LocalArtifactRepository, "delete_artifacts", refuse)
+        plan = pruned(workspace)
+    assert (plan["removed"], plan["runs"], plan["bytes"]) == ([1, 2, 5, 7], 1, None)
+    assert len(plan["files_left"]) == 8
+    again = pruned(workspace)
+    assert (again["runs"], again["files_left"]) == (4, []) and again["bytes"] > 0
+
+
+@pytest.mark.parametrize("uri", ["databricks", "databricks://team", "databricks-uc"])
+def test_databricks_is_refused_before_any_call(tmp_path, monkeypatch, uri):
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", uri)
+    with pytest.raises(InputError, match="does not work with Databricks"):
+        registry.open_store(tmp_path)
