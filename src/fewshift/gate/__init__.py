@@ -11,6 +11,7 @@ from fewshift.gate._incumbent import (
 )
 from fewshift.gate._margins import chance_level
 from fewshift.gate._memory import Claims, Contender, Fingerprints, Memory
+from fewshift.gate._outages import Outage, find_outages
 from fewshift.gate._paired import Evidence
 from fewshift.gate._policy import Policy, Verdict
 from fewshift.gate._probation import review_probation
@@ -21,10 +22,11 @@ from fewshift.gate._record import (
     looks_spent,
     predecessor_on_call,
 )
-from fewshift.gate._survey import Survey, has_dates, survey
+from fewshift.gate._survey import DAY, Survey, has_dates, survey
 from fewshift.gate._yardstick import Yardstick
 
 __all__ = [
+    "DAY",
     "Claims",
     "Contender",
     "Evidence",
@@ -32,6 +34,7 @@ __all__ = [
     "Health",
     "Incumbent",
     "Memory",
+    "Outage",
     "Policy",
     "Standing",
     "Survey",
@@ -43,6 +46,7 @@ __all__ = [
     "contender",
     "decide",
     "end_of_probation",
+    "find_outages",
     "gather",
     "has_dates",
     "judge_proven",

@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 
 from fewshift.gate._margins import chance_level
 from fewshift.gate._memory import Claims, Contender
+from fewshift.gate._outages import columns_in_runs
 from fewshift.gate._paired import Evidence
 from fewshift.gate._survey import Survey
 from fewshift.metrics import Predictions
@@ -26,6 +27,7 @@ def contender(
         outcome.source_estimate.value,
         tuple(f.name for f in diagnosis.features if f.state == "broken") if diagnosis else (),
         chance_level(metric, target.truth, target.weights) if target else outcome.constant.value,
+        columns_in_runs(model, survey),
     )
     return Contender(model, survey.remember(model, previous), claims)
 

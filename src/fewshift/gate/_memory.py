@@ -96,7 +96,8 @@ class Memory:
 class Claims:
     """What a version scored out of fold when it was trained, and the features broken by then.
 
-    ``chance`` is a constant prediction's score on the rows of ``estimate``.
+    ``chance`` is a constant prediction's score on the rows of ``estimate``. ``in_runs`` are the
+    columns whose values come in runs over time; older versions have no record of them.
     """
 
     metric: str
@@ -105,6 +106,7 @@ class Claims:
     source_score: float
     broken: tuple[str, ...]
     chance: float | None = None
+    in_runs: tuple[str, ...] | None = None
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from fewshift.columns import Roles, class_key, match_column
+from fewshift.columns import Roles, class_key, match_column, parse_times
 from fewshift.errors import InputError
 from fewshift.gate._margins import brier_losses, class_rates, mean_of
 from fewshift.gate._memory import Contender, Fingerprints, Memory
@@ -20,7 +20,7 @@ from fewshift.model import Model
 from fewshift.pyfunc import far_features
 from fewshift.training import Dataset, linked
 
-_DAY = 86400.0
+DAY = 86400.0
 _SAMPLE_ROWS = 2000
 MOST_SCORED_ROWS = 20_000
 # Rows from before the window whose arrival is remembered, in case their labels still come.
@@ -117,6 +117,13 @@ class Survey:
         rows = np.arange(len(frame)) if rows is None else rows
         return frame.iloc[sampled(rows)]
 
+    def in_time_order(self, side: int) -> pd.DataFrame:
+        """Return enough of a table's last rows to describe them, oldest first."""
+        frame = self.sides[side].frame
+        name = match_column(frame, self.roles.time)
+        times = np.arange(len(frame)) if name is None else parse_times(frame[name])
+        return frame.iloc[np.argsort(times, kind="stable")[-MOST_SCORED_ROWS:]]
+
     def far(self, model: Model, side: int = -1, rows: NDArray | None = None) -> tuple[str, ...]:
         """Name the features in which rows are far from those that a model was adapted to."""
         encoded = model.schema.encode(self.sample(side, rows), model.needed)
@@ -205,19 +212,19 @@ def survey(
     target or a watched stream; a source row that never did is old, unless there is no target.
     The window counts back from the newest labels, however long these took to come.
     """
-    window = window_days * _DAY
+    window = window_days * DAY
     tables = list(zip(frames, dataset.tables, strict=False))
     arrivals = [
         _arrivals(frame, roles, previous, table is dataset.target, streamed, now, now - window)
         for frame, table in tables
     ]
-    dated = all(table.times is not None and has_dates(frame, roles) for frame, table in tables)
+    dated = all(table.times is not None and has_dates(frame, roles.time) for frame, table in tables)
     moments = [np.asarray(table.times) for _, table in tables] if dated else arrivals
     labelled = np.concatenate(
         [moment[table.codes >= 0] for moment, (_, table) in zip(moments, tables, strict=True)]
     )
     # A date in the future is a slip or a placeholder, and must not make every other row old.
-    labelled = np.sort(labelled[np.isfinite(labelled) & (labelled <= now + _DAY)])
+    labelled = np.sort(labelled[np.isfinite(labelled) & (labelled <= now + DAY)])
     # Nor must a stray label or two, while the others take months.
     newest = labelled[-FEWEST_ROWS:][0] if len(labelled) else now
     sides = []
@@ -261,7 +268,7 @@ def _arrivals(
 
 def _capacity(moments: NDArray, newest: float, window: float) -> float:
     """Estimate how many labels a window holds, from the sorted moments of the labelled rows."""
-    if len(moments) == 0 or moments[-1] - moments[0] < min(_DAY, window):
+    if len(moments) == 0 or moments[-1] - moments[0] < min(DAY, window):
         return math.inf  # one batch shows no pace
     if moments[0] < newest - window:
         return float(np.sum(moments >= newest - window))
@@ -278,9 +285,9 @@ def _selection_weights(frame: pd.DataFrame) -> NDArray:
     return np.where(known, weights / weights[known].mean(), 1.0) if known.any() else ~known * 1.0
 
 
-def has_dates(frame: pd.DataFrame, roles: Roles) -> bool:
+def has_dates(frame: pd.DataFrame, time: str | None) -> bool:
     """Say whether the time column has days to count; plain numbers give only an order."""
-    name = match_column(frame, roles.time)
+    name = match_column(frame, time)
     if name is None:
         return False
     cells = frame[name].dropna().head(100)

@@ -1,0 +1,83 @@
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from fewshift.columns import Roles
+from fewshift.gate import find_outages
+
+from .runs import rows, run
+
+WEEK = 70
+
+
+def daily(count, seed, start):
+    """Ten rows a day, with a region, a price, and a rate that changes only from month to month."""
+    rng = np.random.default_rng(seed)
+    day = pd.Timestamp(start) + pd.to_timedelta(np.arange(count) // 10, "D")
+    frame = rows(count, seed, signal=(3.0, 1.0, 0.5))
+    return frame.assign(
+        day=day,
+        b=np.exp(4 + frame["b"] / 3),
+        region=rng.choice(["north", "south", "east"], count),
+        rate=day.month / 10,
+    )
+
+
+@pytest.fixture(scope="module")
+def champion():
+    return run(daily(900, 0, "2024-01-01"), roles=Roles(label="y", time="day")).version
+
+
+@pytest.fixture
+def later():
+    return daily(1500, 1, "2024-04-01").drop(columns="y")
+
+
+def spoiled(frame, column, change):
+    frame = frame.copy()
+    frame.loc[frame.index[-WEEK:], column] = change(frame[column].iloc[-WEEK:])
+    return frame.sample(frac=1, random_state=0)
+
+
+@pytest.mark.parametrize(
+    ("column", "change", "kind", "words"),
+    [
+        ("a", lambda cells: np.nan, "gaps", "is empty in 100% of the 70 newest rows"),
+        ("a", lambda cells: -1.0, "stuck", "is stuck at '-1.0'"),
+        ("region", lambda cells: cells.str[0], "new_categories", "has unknown categories"),
+        ("b", lambda cells: cells * 100, "units", "times larger than usual"),
+        ("b", lambda cells: cells / 2.2, "units", "times smaller than usual"),
+    ],
+)
+def test_one_broken_week_is_found_in_months_of_rows(champion, later, column, change, kind, words):
+    (outage,) = find_outages(champion, spoiled(later, column, change), "day")
+    assert (outage.column, outage.kind, outage.since) == (column, kind, "2024-08-22")
+    assert words in outage.alert and "Since 2024-08-22" in outage.alert
+    model = champion.model
+    assert outage.reliance == model.importances[model.schema.names.index(column)]
+
+
+def test_sound_rows_raise_nothing_though_a_monthly_rate_stands_still(champion):
+    assert champion.claims.in_runs == ("rate",)
+    for seed in range(2, 22):
+        assert find_outages(champion, daily(200, seed, "2024-04-01"), "day") == ()
+
+
+def test_an_outage_that_has_ended_is_no_news(champion, later):
+    later.loc[300:400, "a"] = np.nan
+    assert find_outages(champion, later, "day") == ()
+
+
+def test_rows_without_a_time_are_one_batch_unless_they_are_in_order(champion, later):
+    later.loc[later.index[-WEEK:], "a"] = np.nan
+    assert find_outages(champion, later) == ()
+    assert find_outages(champion, later, in_order=True)[0].rows == WEEK
+    assert find_outages(champion, later.tail(WEEK))[0].since is None
+
+
+def test_a_version_without_a_record_of_runs_is_checked_too(champion, later):
+    older = replace(champion, claims=replace(champion.claims, in_runs=None))
+    found = find_outages(older, spoiled(later, "a", lambda cells: 0.0), "day")
+    assert [(outage.column, outage.kind) for outage in found] == [("a", "stuck")]
