@@ -1,7 +1,8 @@
 """From a job's locations to validated tables: `ingest` reads, `admit` and `check_tables` judge."""
 
 from fewshift.intake._admission import admit
-from fewshift.intake._late_labels import WEIGHT, join_labels
+from fewshift.intake._fair_labels import FairLabels, fair_labels
+from fewshift.intake._late_labels import WEIGHT, join_labels, label_rows
 from fewshift.intake._reading import ingest
 from fewshift.intake._screening import Screening
 from fewshift.intake._settling import unchanging, unfinished
@@ -9,6 +10,7 @@ from fewshift.intake._tables import Delivery, Tables
 from fewshift.intake._validation import (
     check_tables,
     ensure_contract,
+    roles_in,
     source_schema,
     training_roles,
     validated,
@@ -18,13 +20,17 @@ from fewshift.intake._watching import split_stream
 __all__ = [
     "WEIGHT",
     "Delivery",
+    "FairLabels",
     "Screening",
     "Tables",
     "admit",
     "check_tables",
     "ensure_contract",
+    "fair_labels",
     "ingest",
     "join_labels",
+    "label_rows",
+    "roles_in",
     "source_schema",
     "split_stream",
     "training_roles",

@@ -6,10 +6,11 @@ from pathlib import Path
 from fewshift.columns import Roles
 from fewshift.contracts import load_contract
 from fewshift.errors import InputError
-from fewshift.intake._late_labels import join_labels
+from fewshift.intake._fair_labels import with_fair_labels
+from fewshift.intake._late_labels import join_labels, named_labels
 from fewshift.intake._screening import Screening
 from fewshift.intake._tables import Delivery, Tables
-from fewshift.intake._validation import ensure_contract, require_same_label
+from fewshift.intake._validation import ensure_contract, require_same_label, roles_in
 from fewshift.intake._watching import split_stream
 from fewshift.jobs.job import Job
 from fewshift.readers import Table, combine
@@ -26,7 +27,13 @@ def admit(
     require_same_label(job, contract)
     needs = Roles(id=job.id, group=job.group, time=job.time)
     stream = screening.usable(delivery.stream, needs)
-    labels = screening.usable(delivery.labels, Roles(label=job.label, id=job.id))
+    parts = [
+        replace(part, content=named_labels(job, part.content))
+        if isinstance(part.content, Table)
+        else part
+        for part in delivery.labels
+    ]
+    labels = screening.usable(parts, Roles(label=job.label, id=job.id))
     while not contract.exists():
         screening.report()
         try:
@@ -51,6 +58,8 @@ def _assemble(
     source, target, notes = delivery.source, delivery.target, [*delivery.notes, *screening.notes]
     if job.watch is not None:
         source, target = split_stream(job, source, stream)
+    elif job.target_window is not None and source is not None:
+        source, target = split_stream(job, None, [source] if target is None else [source, target])
     if source is None:
         nothing = f"There is no finished, readable table in {job.watch} yet."
         raise InputError("\n".join([nothing, *notes]))
@@ -58,7 +67,8 @@ def _assemble(
     late = combine(labels, origin) if labels else None
     tables = Tables(source, target, late, delivery.pool, delivery.transfer)
     notes += [note for table in tables.by_role.values() for note in table.notes]
-    roles = job.roles
+    roles = roles_in(job, source)
     if contract.exists():
         roles = load_contract(contract).roles_for(source.frame, roles)
-    return join_labels(replace(tables, notes=tuple(dict.fromkeys(notes))), roles)
+    tables = join_labels(replace(tables, notes=tuple(dict.fromkeys(notes))), roles, job.label_time)
+    return with_fair_labels(job, tables)

@@ -14,16 +14,32 @@ from fewshift.columns import (
     match_column,
 )
 from fewshift.errors import InputError
+from fewshift.intake._fair_labels import FairLabels, fair_labels, relabelled
 from fewshift.intake._tables import Tables
 from fewshift.intake._validation import source_schema
+from fewshift.jobs.job import Job
 from fewshift.readers import Table, combine
 from fewshift.wording import counted
 
 WEIGHT = "selection_weight"
 
 
-def join_labels(tables: Tables, roles: Roles) -> Tables:
-    """Give the source's and the target's rows their late labels.
+def label_rows(job: Job, rows: Table, labels: Table | None) -> FairLabels:
+    """Join late labels to all of a job's rows, and apply its label keys."""
+    tables = Tables(rows, labels=labels and named_labels(job, labels))
+    return fair_labels(job, join_labels(tables, job.roles, job.label_time).source)
+
+
+def named_labels(job: Job, labels: Table) -> Table:
+    """Give a list of positives alone, such as chargebacks, the label column that it may lack."""
+    if job.default_label is None or job.positive is None or match_column(labels.frame, job.label):
+        return labels
+    positive = int(job.positive) if job.positive.isdecimal() else job.positive
+    return relabelled(labels, job.label, pd.Series([positive] * len(labels.frame)))
+
+
+def join_labels(tables: Tables, roles: Roles, dates: str | None = None) -> Tables:
+    """Give the source's and the target's rows their late labels, and those labels' ``dates``.
 
     Rows are found by their id. Without one, a file of labels must repeat the rows' values, as
     `fewshift suggest` writes them.
@@ -34,7 +50,7 @@ def join_labels(tables: Tables, roles: Roles) -> Tables:
     if roles.id is not None:
         ids = (t.frame[find_column(t.frame, roles.id, t.origin)] for t in (late, *sides))
         late_keys, *keys = map(fingerprint_values, ids)
-        return _join(tables, late, roles, late_keys, keys)
+        return _join(tables, late, roles, late_keys, keys, dates)
     try:
         schema = source_schema(tables.source, roles)
         keys = [schema.fingerprints(table.frame) for table in sides]
@@ -47,11 +63,16 @@ def join_labels(tables: Tables, roles: Roles) -> Tables:
             f"The labels in {late.origin} cannot be matched to rows. Give the job an id "
             f"column, or keep every column in the file of labels. {error}"
         ) from None
-    return _join(tables, late, roles, late_keys, keys)
+    return _join(tables, late, roles, late_keys, keys, dates)
 
 
 def _join(
-    tables: Tables, late: Table, roles: Roles, late_keys: NDArray, keys: list[NDArray]
+    tables: Tables,
+    late: Table,
+    roles: Roles,
+    late_keys: NDArray,
+    keys: list[NDArray],
+    dates: str | None,
 ) -> Tables:
     label, sides = str(roles.label), tables.sides[::-1]
     given = late.frame[find_column(late.frame, label, late.origin)]
@@ -78,7 +99,7 @@ def _join(
     joined = []
     for side, table in enumerate(sides):
         frame, found = table.frame.copy(deep=False), pairs[pairs["side"] == side]
-        for name in (label, WEIGHT):
+        for name in filter(None, (label, WEIGHT, dates)):
             if len(found) and (column := match_column(late.frame, name)) is not None:
                 _fill(frame, name, found["row"].to_numpy(), late.frame[column].iloc[found["line"]])
         joined.append(replace(table, frame=frame))

@@ -33,7 +33,7 @@ class Delivery:
 
 @dataclass(frozen=True)
 class Tables:
-    """One table for each role.
+    """One table for each role. ``held_back`` counts the labels that are no fair sample yet.
 
     >>> import pandas as pd
     >>> list(Tables(Table.of(pd.DataFrame({"x": [1]}))).by_role)
@@ -46,6 +46,7 @@ class Tables:
     pool: Table | None = None
     transfer: Table | None = None
     notes: tuple[str, ...] = ()
+    held_back: int = 0
 
     @property
     def by_role(self) -> dict[str, Table]:

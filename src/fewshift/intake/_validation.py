@@ -24,6 +24,12 @@ from fewshift.wording import near
 _log = logging.getLogger("fewshift")
 
 
+def roles_in(job: Job, table: Table) -> Roles:
+    """Return the job's roles. The labels' dates are no feature, where a table has them."""
+    dates = match_column(table.frame, job.label_time)
+    return job.roles if dates is None else replace(job.roles, ignore=(*job.ignore, dates))
+
+
 def source_schema(source: Table, roles: Roles) -> Schema:
     """Infer the columns' kinds. An error names the file and the line."""
     label = match_column(source.frame, roles.label)
@@ -37,7 +43,7 @@ def ensure_contract(job: Job, path: Path, source: Table) -> bool:
         return False
     if not len(source.frame):
         raise ContractError(f"{source.origin} has no rows.")
-    roles = job.roles.resolve(source.frame, source.origin)
+    roles = roles_in(job, source).resolve(source.frame, source.origin)
     schema = source_schema(source, roles)
     # Data that cannot be trained on must not leave a contract behind for the next attempt.
     classes = build_dataset(source.frame, None, roles, schema=schema).classes
@@ -61,7 +67,7 @@ def training_roles(job: Job, path: Path, source: Table) -> Roles:
     """Return the job's roles, with the contract's column types and without its retired columns."""
     for name in filter(None, (job.id, job.group, job.time, job.weight)):
         find_column(source.frame, name, source.origin)
-    return load_contract(path).roles_for(source.frame, job.roles)
+    return load_contract(path).roles_for(source.frame, roles_in(job, source))
 
 
 def check_tables(path: Path, tables: Tables) -> dict[str, Validation]:

@@ -4,6 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fewshift.columns import find_column, parse_times
+from fewshift.intake._fair_labels import row_times, today_of
 from fewshift.jobs.job import Job
 from fewshift.readers import Table, combine, file_stamp
 
@@ -22,11 +23,11 @@ def split_stream(
         return source, None
     fewest_older = 0 if source is not None else 1
     one_table = not isinstance(job.watch, str) or file_stamp(job.watch) is not None
-    if one_table or job.target_rows:
+    if one_table or job.target_rows or job.target_window:
         whole = combine(stream)
         rows = len(whole.frame)
         order = np.argsort(_times(whole, job.time), kind="stable") if job.time else np.arange(rows)
-        cut = max(rows - (job.target_rows or round(rows * _NEWEST_SHARE)), 0)
+        cut = max(rows - _target_size(job, whole), 0)
         if cut < fewest_older or cut == rows:
             cut = rows
         older = [whole.take(np.sort(order[:cut]))] if cut or source is None else []
@@ -38,6 +39,15 @@ def split_stream(
         cut = max(len(stream) - job.target_files, fewest_older)
         older, newer = stream[:cut], stream[cut:]
     return combine(older if source is None else [source, *older]), combine(newer) if newer else None
+
+
+def _target_size(job: Job, whole: Table) -> int:
+    """Count the newest rows that are the target. With both keys, the rows bound the window."""
+    if job.target_window is None:
+        return job.target_rows or round(len(whole.frame) * _NEWEST_SHARE)
+    times = row_times(job, whole)
+    within = int(np.sum(times > today_of(times) - job.target_window))
+    return min(within, job.target_rows or within)
 
 
 def _times(table: Table, name: str) -> NDArray:

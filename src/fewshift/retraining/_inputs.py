@@ -77,6 +77,7 @@ def run_inputs(job: Job, contract: Path, tables: Tables, past: Past, now: float)
     else:
         recent = survey.rows_to_cross_fit(past.champion)
     dataset = replace(encoded, recent=recent)
+    forgotten = [] if tables.held_back else _forgotten_labels(survey, past.previous)
     return RunInputs(
         tables,
         dataset,
@@ -85,7 +86,7 @@ def run_inputs(job: Job, contract: Path, tables: Tables, past: Past, now: float)
         past.champion,
         past.previous,
         digests(job, tables, dataset, survey, contract),
-        (*tables.notes, *_forgotten_labels(survey, past.previous), *dataset.notes),
+        (*tables.notes, *forgotten, *dataset.notes),
         past.notes,
     )
 

@@ -45,7 +45,7 @@ def read_history(job: Job, contract: Path) -> tuple[Tables, Roles]:
     else:
         roles = job.roles if job.labels else job.roles.resolve(whole.frame, whole.origin)
     tables = Tables(whole, None, read(job.labels, True), read(job.pool), read(job.transfer))
-    tables = join_labels(tables, roles)
+    tables = join_labels(tables, roles, job.label_time)
     find_column(tables.source.frame, job.label, whole.origin)
     return replace(_without_copies(tables, roles), labels=None), roles
 
@@ -97,7 +97,7 @@ def cut_into_periods(
             f"By {by}, the job's rows make only {counted(len(members), 'period')}. A backtest "
             f"needs {_FEWEST_PERIODS}: one to start from, one to retrain on, and one to score."
         )
-    dated = has_dates(history.frame, roles)
+    dated = has_dates(history.frame, roles.time)
     periods = [
         Period(_name(history, by, rows, times[rows], dated), history.take(rows)) for rows in members
     ]

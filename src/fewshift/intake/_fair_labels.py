@@ -1,0 +1,257 @@
+"""Applying `label_delay`, `label_time` and `default_label`: which labels are a fair sample today.
+
+Labels that would overstate their class are held back, as if they had not come yet. What is left is
+a fair sample at every age, so no later stage needs to know of delays.
+"""
+
+import time
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from fewshift.columns import (
+    class_key,
+    date_text,
+    encode_labels,
+    find_column,
+    fingerprint_values,
+    match_column,
+    parse_times,
+)
+from fewshift.errors import InputError
+from fewshift.gate import DAY, has_dates
+from fewshift.intake._delays import Delays
+from fewshift.intake._tables import Tables
+from fewshift.jobs._values import duration_text
+from fewshift.jobs.job import Job
+from fewshift.readers import Table, combine
+from fewshift.wording import counted, quoted
+
+# Rows are complete at the age at which every class has this share of its labels.
+NEARLY_ALL = 0.95
+# A default label is wrong for each label that is still to come, so it waits for more of them.
+_BEFORE_DEFAULT = 0.99
+# Where a class has less than this share of its labels, those few are unlike the rest of it.
+_LEAST_ARRIVED = 0.1
+# Up to this share of rows, dates in the future are slips or placeholders, and do not move today.
+_STRAY = 0.01
+# Numbers in this range are seconds since 1970: the years 1973 to 2286.
+_UNIX_SECONDS = (1e8, 1e10)
+
+
+@dataclass(frozen=True)
+class FairLabels:
+    """The ``labels`` that may be learned from and scored on, with None for every other row.
+
+    Rows are ``complete`` when they are old enough that nearly all their labels have come.
+    ``held_back`` counts the labels left out, and ``note`` says what was done.
+    """
+
+    labels: pd.Series
+    complete: NDArray
+    held_back: int = 0
+    note: str | None = None
+
+
+def has_label_keys(job: Job) -> bool:
+    return any(key is not None for key in (job.label_delay, job.label_time, job.default_label))
+
+
+def fair_labels(job: Job, rows: Table, today: float | None = None) -> FairLabels:
+    """Apply a job's label keys to all its rows, whose late labels are joined.
+
+    ``today`` is in seconds since 1970; by default it is the newest time in the rows.
+    """
+    name = match_column(rows.frame, job.label)
+    cells = np.full(len(rows.frame), None) if name is None else rows.frame[name].to_numpy(object)
+    if not has_label_keys(job) or not len(cells):
+        return FairLabels(pd.Series(cells, dtype=object), np.ones(len(cells), bool))
+    times = row_times(job, rows)
+    today = today_of(times) if today is None else today
+    # A row without a time counts as the oldest, but its age cannot earn it a default label.
+    ages = np.nan_to_num(today - times, nan=np.inf)
+    labels = encode_labels(cells)
+    given = codes = labels.codes[0]
+    delay, kept, measured = job.label_delay, np.zeros(len(cells), bool), ""
+    if job.label_time is not None and np.any(given >= 0):
+        known = _label_times(job, rows, times, given >= 0)
+        codes = np.where(known >= today + DAY, -1, given)
+        delays = _measure(codes, known - times, ages, len(labels.classes))
+        if delays is not None:
+            share = NEARLY_ALL if job.default_label is None else _BEFORE_DEFAULT
+            needed = delays.age_for(share)[~np.isnan(delays.arrived[:, 0])]
+            delay = np.nan_to_num(needed, nan=np.inf).max() if delay is None else delay
+            if job.default_label is None:
+                kept = _draws(job, rows, times) < _fair_shares(delays, codes, ages)
+            measured = _delays_in_words(delays, labels.classes)
+    elif delay is None and job.label_time is None:
+        raise InputError(
+            "`default_label` needs `label_delay`, the age at which a row without a label takes "
+            "it, or `label_time`, from which that age is measured."
+        )
+    complete = ages >= (np.inf if delay is None else delay)
+    kept = (kept | complete) & (codes >= 0)
+    fair = np.where(kept, cells, None)
+    sentences = [measured] if measured else []
+    if held_back := int(np.sum((given >= 0) & ~kept)):
+        sentences.append(
+            f"As of {date_text(today)}, {counted(held_back, 'label')} of young rows wait until they "
+            "are a fair sample."
+        )
+    if job.default_label is not None:
+        silent = complete & (given < 0) & np.isfinite(ages)
+        fair[silent] = _like(job.default_label, labels.classes)
+        sentences.append(
+            f"With no label after {days_text(delay or 0)}, {counted(int(silent.sum()), 'row')} "
+            f"count as {quoted(job.default_label)}."
+        )
+    return FairLabels(
+        pd.Series(fair, dtype=object), complete, held_back, " ".join(sentences) or None
+    )
+
+
+def with_fair_labels(job: Job, tables: Tables) -> Tables:
+    """Leave only fair labels in a run's source and target."""
+    if not has_label_keys(job):
+        return tables
+    columns = (job.label, job.id, job.time, job.label_time)
+    rows = combine([_narrowed(table, columns) for table in tables.sides], tables.source.origin)
+    fair, older = fair_labels(job, rows), len(tables.source.frame)
+    if fair.labels[:older].isna().all():
+        _refuse_too_young(job, rows, older, fair)
+    parts = fair.labels[:older], fair.labels[older:]
+    source, *target = (
+        relabelled(t, job.label, p) for t, p in zip(tables.sides, parts, strict=False)
+    )
+    return replace(
+        tables,
+        source=source,
+        target=target[0] if target else None,
+        notes=(*tables.notes, *filter(None, [fair.note])),
+        held_back=fair.held_back,
+    )
+
+
+def relabelled(table: Table, label: str, labels: pd.Series) -> Table:
+    """Return a table with other labels, in the same order."""
+    frame = table.frame.copy(deep=False)
+    frame[match_column(frame, label) or label] = labels.set_axis(frame.index)
+    return replace(table, frame=frame)
+
+
+def row_times(job: Job, rows: Table) -> NDArray:
+    """Return the rows' dates in seconds since 1970, which a job's durations need."""
+    name = find_column(rows.frame, str(job.time), rows.origin)
+    times = parse_times(rows.frame[name], rows.locate)
+    known = times[~np.isnan(times)]
+    is_unix = len(known) and _UNIX_SECONDS[0] < np.median(known) < _UNIX_SECONDS[1]
+    if not len(known) or not (is_unix or has_dates(rows.frame, name)):
+        found = f"numbers such as {known[0]:.10g}" if len(known) else "no value"
+        raise InputError(
+            f"The time column {quoted(name)} of {rows.origin} has {found}. The keys label_delay, "
+            "label_time, default_label and target_window need dates, such as 2024-01-31."
+        )
+    return times
+
+
+def today_of(times: NDArray) -> float:
+    """Return the newest time, but for a few that lie in the future."""
+    known = times[np.isfinite(times)]
+    future = known > time.time() + DAY
+    return float(known[~future].max() if future.mean() <= _STRAY else known.max())
+
+
+def days_text(seconds: float) -> str:
+    """Spell a measured time in whole days, or in hours if it is under two."""
+    if seconds < 2 * DAY:
+        return counted(round(seconds / 3600), "hour")
+    return counted(round(seconds / DAY), "day") if np.isfinite(seconds) else "any age seen"
+
+
+def _narrowed(table: Table, names: tuple[str | None, ...]) -> Table:
+    found = dict.fromkeys(match_column(table.frame, name) for name in names)
+    return replace(table, frame=table.frame[[name for name in found if name is not None]])
+
+
+def _label_times(job: Job, rows: Table, times: NDArray, labelled: NDArray) -> NDArray:
+    name = match_column(rows.frame, job.label_time)
+    if name is None:
+        raise InputError(
+            f"`label_time` names the column {quoted(job.label_time)}, which is neither in "
+            f"{rows.origin} nor in the job's `labels`. If those are a query, select it too."
+        )
+    known = np.where(labelled, parse_times(rows.frame[name], rows.locate), np.nan)
+    if np.isnan(known).all():
+        raise InputError(f"No label has a date in {quoted(name)}, the job's `label_time`.")
+    # A label dated by its day alone may seem to come before a row of that day.
+    if (early := known <= times - DAY).any():
+        first = int(early.argmax())
+        raise InputError(
+            f"The label of {rows.locate(first)} is dated {date_text(known[first])} in "
+            f"{quoted(name)}, before the row itself, {date_text(times[first])}; "
+            f"{counted(int(early.sum()), 'label')} in all. Check that `label_time` is when the label "
+            "became known, and that the labels are joined to the right rows."
+        )
+    return known
+
+
+def _measure(codes: NDArray, delays: NDArray, ages: NDArray, classes: int) -> Delays | None:
+    waits = np.where(codes >= 0, delays.clip(0, ages), ages)
+    dated = np.isfinite(waits) & (ages >= 0)
+    return Delays.measure(codes[dated], waits[dated], classes) if any(codes[dated] >= 0) else None
+
+
+def _fair_shares(delays: Delays, codes: NDArray, ages: NDArray) -> NDArray:
+    """Return the chance to keep each label, so that every class has the slowest one's share."""
+    arrived = delays.at(ages)
+    slowest, own = np.nanmin(arrived, axis=0), arrived[codes, np.arange(len(codes))]
+    shares = np.where(own > 0, slowest / np.where(own > 0, own, 1), 1)
+    return np.where(slowest >= _LEAST_ARRIVED, shares, 0)
+
+
+def _draws(job: Job, rows: Table, times: NDArray) -> NDArray:
+    """Give each row a number from 0 to 1 that it has in every run, so that a kept label stays."""
+    if (name := match_column(rows.frame, job.id)) is not None:
+        keys = pd.DataFrame({"id": fingerprint_values(rows.frame[name])})
+    else:
+        keys = pd.DataFrame({"time": times, "turn": pd.Series(times).groupby(times).cumcount()})
+    return pd.util.hash_pandas_object(keys, index=False).to_numpy() / 2.0**64
+
+
+def _delays_in_words(delays: Delays, classes: tuple[Any, ...]) -> str:
+    halves = np.nan_to_num(delays.age_for(0.5), nan=np.inf)
+    codes = np.flatnonzero(~np.isnan(delays.arrived[:, 0]))
+    ends = dict.fromkeys(codes[np.argsort(halves[codes], kind="stable")][[0, -1]])
+    clauses = (f"{days_text(halves[code])} for {quoted(classes[code])}" for code in ends)
+    return f"Half of the labels come within {' and '.join(clauses)}."
+
+
+def _like(default: str, classes: tuple[Any, ...]) -> Any:
+    """Spell the default label, which a job keeps as text, as the other labels are spelled."""
+    others = {bool: (False, True), int: (), float: ()}
+    kind = type(classes[0]) if classes else str
+    for label in (*classes, *others.get(kind, ())):
+        if class_key(label) == class_key(default):
+            return label
+    return kind(default) if kind in (int, float) and default.lstrip("-").isdecimal() else default
+
+
+def _refuse_too_young(job: Job, rows: Table, older: int, fair: FairLabels) -> None:
+    if not fair.held_back and job.default_label is None:
+        return  # there is no label at all, as encoding will say
+    times = row_times(job, rows)
+    oldest = days_text(today_of(times) - np.nanmin(times[:older], initial=np.inf))
+    if job.label_delay is None:
+        raise InputError(
+            f"No row of the source is old enough for its label to be a fair sample: the oldest is "
+            f"{oldest} old. {fair.note} Add older rows."
+        )
+    remedy = "" if job.label_time else ", or give `label_time` so that younger labels can be used"
+    raise InputError(
+        f"`label_delay` is {duration_text(job.label_delay)}, and no labelled row of the source is "
+        f"that old: the oldest row is {oldest} older than the newest. Add older rows, shorten the "
+        f"delay{remedy}."
+    )
