@@ -1,19 +1,20 @@
 """Everything that touches MLflow: runs, stored versions, aliases, history and locks."""
 
 from fewshift.registry._arrivals import log_arrivals, with_later_arrivals
-from fewshift.registry._history import Decision
-from fewshift.registry._links import run_link, runs_link
+from fewshift.registry._history import Decision, Ruling
+from fewshift.registry._links import comparison_link, run_link, runs_link, ui_address
 from fewshift.registry._locks import hold_lock
 from fewshift.registry._lookup import find_version, resolve
 from fewshift.registry._model_state import (
     CHAMPION,
     ModelState,
+    mark_announced,
     model_names,
     read_model_state,
 )
 from fewshift.registry._ownership import claim_name
 from fewshift.registry._package import Package
-from fewshift.registry._promotion import deciding, promote, rollback, unpin
+from fewshift.registry._promotion import current_user, deciding, promote, rollback, unpin
 from fewshift.registry._pruning import Removal, check_removal, plan_removal, remove
 from fewshift.registry._recipes import log_outcome
 from fewshift.registry._runs import (
@@ -33,11 +34,14 @@ __all__ = [
     "ModelState",
     "Package",
     "Removal",
+    "Ruling",
     "Run",
     "Store",
     "check_removal",
     "claim_name",
     "close_abandoned",
+    "comparison_link",
+    "current_user",
     "deciding",
     "find_version",
     "has_store",
@@ -46,6 +50,7 @@ __all__ = [
     "load_version",
     "log_arrivals",
     "log_outcome",
+    "mark_announced",
     "model_names",
     "open_store",
     "parent_run",
@@ -59,6 +64,7 @@ __all__ = [
     "rollback",
     "run_link",
     "runs_link",
+    "ui_address",
     "unpin",
     "with_later_arrivals",
     "without_nan",
