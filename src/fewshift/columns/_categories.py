@@ -9,6 +9,7 @@ import pandas as pd
 
 from fewshift.columns._cells import GAPS, LOOSE_GAPS, category_keys
 from fewshift.columns._column import Column
+from fewshift.text import are_phrases
 from fewshift.wording import listed, quoted
 
 ID_NAME = re.compile(r"(?i:(^|[\W_])(id|uuid|guid)$|^id[\W_])|[a-z]I[dD]$")
@@ -107,6 +108,7 @@ def infer_category(
         rare=tuple(rare[:_MOST_RARE]),
         coded=True,
         not_missing=not_missing,
+        phrases=are_phrases(levels),
     )
 
 

@@ -117,6 +117,13 @@ def category_keys(
     return codes, values, keys
 
 
+def strings(series: pd.Series, not_missing: Collection[str] = ()) -> np.ndarray:
+    """Each cell as text in its canonical spelling, and "" for a gap."""
+    codes, values = distinct(series)
+    gaps = GAPS.difference(not_missing)
+    return spread(codes, ["" if t in gaps else t for t in map(canonical, values)], "", object)
+
+
 def parse_booleans(series: pd.Series) -> tuple[np.ndarray, np.ndarray]:
     """0, 1 or NaN for each row, and a mask of the rows that hold something else."""
     codes, values = distinct(series)

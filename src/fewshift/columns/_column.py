@@ -7,7 +7,14 @@ import numpy as np
 import pandas as pd
 import pyarrow.compute as pc
 
-from fewshift.columns._cells import Locate, category_keys, class_key, parse_booleans, spread
+from fewshift.columns._cells import (
+    Locate,
+    category_keys,
+    class_key,
+    parse_booleans,
+    spread,
+    strings,
+)
 from fewshift.columns._dates import ORDERS, date_order, parse_dates, unclear_date
 from fewshift.columns._missing import CODES, is_listed, limits, spelled
 from fewshift.columns._numbers import as_text, mask, parse_numbers, parse_styled, text_numbers
@@ -34,6 +41,9 @@ class Column:
     other values in training. Nothing in ``not_missing`` is a gap. In a ``ticked`` column, which
     training had as 1 or blank, a blank is 0.
 
+    A text is one feature, its length. Encoded rows also carry its strings, and those of a category
+    whose levels are ``phrases``.
+
     >>> Column("weight", "number", unit="kg").parse(pd.Series(["50.5 kg", "7", "n/a"]))[0].tolist()
     [50.5, 7.0, nan]
     """
@@ -52,6 +62,11 @@ class Column:
     span: tuple[float, ...] = ()
     not_missing: tuple[str, ...] = ()
     ticked: bool = False
+    phrases: bool = False
+
+    @property
+    def has_words(self) -> bool:
+        return self.kind == "text" or self.phrases
 
     @property
     def feature_names(self) -> tuple[str, ...]:
@@ -64,7 +79,8 @@ class Column:
     def description(self) -> str:
         """The kind in a few words, such as "number in kg" or "category, 12 levels"."""
         if self.kind == "category":
-            return f"category, {counted(len(self.categories), 'level')}"
+            words = ", and their words" if self.phrases else ""
+            return f"category, {counted(len(self.categories), 'level')}{words}"
         if self.ticked:
             return "flag, blank for no"
         text = "duration" if self.unit == SECONDS else self.kind
@@ -88,6 +104,9 @@ class Column:
             return parse_dates(cells, self.style, self.format)
         if self.kind == "boolean":
             return parse_booleans(cells)
+        if self.kind == "text":
+            lengths = [len(text) or np.nan for text in strings(cells)]
+            return np.array(lengths, float), np.zeros(len(cells), bool)
         codes, _, keys = category_keys(cells, self.not_missing)
         slots = [np.nan if key is None else self._slots.get(key, -1) for key in keys]
         values = spread(codes, slots, np.nan)

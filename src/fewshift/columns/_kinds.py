@@ -9,7 +9,7 @@ import pandas as pd
 import pyarrow.compute as pc
 
 from fewshift.columns._categories import infer_category, whole_number_role
-from fewshift.columns._cells import TRUTHS, Locate
+from fewshift.columns._cells import TRUTHS, Locate, strings
 from fewshift.columns._column import Column
 from fewshift.columns._dates import date_format, date_like, date_order, order_of
 from fewshift.columns._missing import find_codes, spelled
@@ -29,6 +29,7 @@ from fewshift.columns._quantities import (
 )
 from fewshift.columns._survey import SAMPLE
 from fewshift.errors import InputError
+from fewshift.text import is_prose
 from fewshift.wording import quoted
 
 # Up to this many amounts, such as "36 months" and "60 months", are as well learned as categories.
@@ -56,6 +57,10 @@ class Judge:
         if cells.dtype.kind == "c":
             raise InputError(f"Complex data not supported, in column {quoted(name)}.")
         kind = forced or _kind(cells)
+        if kind == "category" and not forced and cells.dtype != "category" and is_prose(cells):
+            kind = "text"
+        if kind == "text":
+            return Column(name, kind) if any(strings(cells)) else "empty"
         if kind == "category":
             return self._category(cells, bool(forced) or cells.dtype == "category")
         column = self._spelled(cells, kind)

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 from scipy.sparse import csr_matrix, issparse
 
-from fewshift.columns._cells import Locate, category_keys, row_namer, spread
+from fewshift.columns._cells import Locate, category_keys, row_namer, spread, strings
 from fewshift.columns._column import Column
 from fewshift.columns._fingerprints import cell_terms, hash_texts, mix, number_words
 from fewshift.columns._frames import as_table, cells_at, is_plain, number_blocks, sparse_columns
@@ -18,9 +18,10 @@ from fewshift.columns._missing import limits
 from fewshift.columns._names import match_names, name_key, offer
 from fewshift.columns._oddities import Oddities, Tally
 from fewshift.errors import InputError
+from fewshift.text import Texts, with_texts
 from fewshift.wording import listed
 
-FORMAT = 2
+FORMAT = 3
 
 
 @dataclass(frozen=True)
@@ -189,7 +190,20 @@ class Schema:
         gaps, infinite = self._gaps(values, layout.positions, needed, tally)
         codes = {key: n for key, n in tally.codes.items() if needed is None or key[0] in needed}
         counts = (gaps, infinite, tally.unseen, tally.examples, codes, tally.restyled)
+        values = with_texts(values, self._texts(rows, layout.positions))
         return Encoded(values, Oddities(len(values), layout.extra, layout.moved, *counts))
+
+    def _texts(self, rows: Any, positions: np.ndarray) -> dict[int, Texts]:
+        """The strings of the columns that have words, by the numbers of their features."""
+        return {
+            int(self._starts[index]): Texts.of(
+                strings(cells_at(rows, positions[index]), column.not_missing)
+                if positions[index] >= 0
+                else [""] * rows.shape[0]
+            )
+            for index, column in enumerate(self.columns)
+            if column.has_words
+        }
 
     def _encode_plain(
         self, rows: Any, positions: np.ndarray, plain: np.ndarray, values: np.ndarray, tally: Tally
@@ -231,7 +245,7 @@ class Schema:
             sums += np.diff(running[matrix.indptr])
         for index in other:
             column, cells = self.columns[index], cells_at(rows, layout.positions[index])
-            if column.kind == "category":
+            if column.kind in ("category", "text"):
                 codes, _, keys = category_keys(cells)
                 hashes = hash_texts([*(key or "" for key in keys), ""])
                 words = spread(codes, hashes[:-1], hashes[-1], np.uint64)

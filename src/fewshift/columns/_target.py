@@ -71,7 +71,7 @@ def for_target(
                     f"{quoted(column.name)} has codes with letters in the target, so its numbers are "
                     "taken as categories."
                 )
-        elif column.coded and len(column.categories) > FEW_LEVELS:
+        elif column.coded and not column.phrases and len(column.categories) > FEW_LEVELS:
             values, unseen = column.parse(cells_at(target, places[index]))
             if unseen.sum() >= max(_ENOUGH_ROWS, _NEARLY_ALL * np.isfinite(values).sum()):
                 reasons[column.name] = "id-like"

@@ -51,7 +51,7 @@ class Request:
         return frozenset(map(name_key, (*self._kinds, *self.roles.ignore)))
 
     def keeps_text(self, name: str) -> bool:
-        return self.kind(name) in ("label", "id", "group", "category")
+        return self.kind(name) in ("label", "id", "group", "category", "text")
 
     @cached_property
     def _columns(self) -> dict[str, Column]:

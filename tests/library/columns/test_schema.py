@@ -67,7 +67,7 @@ def test_it_survives_json_and_refuses_a_newer_format(frame):
     stored = json.loads(json.dumps(schema.to_dict()))
     assert Schema.from_dict(stored) == schema
     with pytest.raises(InputError, match="Upgrade"):
-        Schema.from_dict(stored | {"format": 3})
+        Schema.from_dict(stored | {"format": stored["format"] + 1})
 
 
 def test_format_1_keeps_its_meaning():
@@ -88,14 +88,13 @@ def test_useless_columns_are_set_aside_and_not_needed_later(frame):
         patient_id=rows * 7 + 1000,
         row_number=rows,
         code=[f"A-{row}" for row in rows],
-        remark=[f"seen again on visit {row}" for row in rows],
+        page=[f"https://example.org/seen-again/{row}" for row in rows],
         unit="mm",
         blank=np.nan,
     )
     schema = infer_schema(extra, ROLES)
     assert dict(schema.set_aside) == {
-        **dict.fromkeys(["patient_id", "row_number", "code"], "id-like"),
-        "remark": "free-text",
+        **dict.fromkeys(["patient_id", "row_number", "code", "page"], "id-like"),
         "unit": "constant",
         "blank": "empty",
     }
