@@ -9,7 +9,7 @@ COPY pyproject.toml requirements.lock README.md LICENSE ./
 COPY src src
 COPY flows flows
 # As constraints, the lock fixes every version without bringing in the development tools.
-RUN /opt/fewshift/bin/pip install --no-cache-dir --constraint requirements.lock ".[dask,postgres]"
+RUN /opt/fewshift/bin/pip install --no-cache-dir --constraint requirements.lock ".[dask,postgres,s3]"
 
 FROM ${PYTHON_IMAGE}
 # LightGBM needs OpenMP.

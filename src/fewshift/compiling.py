@@ -1,6 +1,8 @@
 """How Numba compiles the loops that NumPy would make slow."""
 
+import logging
 from collections.abc import Callable
+from functools import cache
 from typing import Any
 
 from numba import njit
@@ -24,6 +26,15 @@ def kernel(*, reorder: bool = False, inner: bool = False) -> Callable[[Callable]
         try:
             return njit(cache=not inner, **options)(function)
         except RuntimeError:  # no writable cache folder, as in a read-only container
+            _say_uncached()
             return njit(**options)(function)
 
     return compile_lazily
+
+
+@cache
+def _say_uncached() -> None:
+    logging.getLogger("fewshift").warning(
+        "Neither fewshift's folder nor the home folder can be written, so every process compiles "
+        "its loops again, which takes some seconds. Set NUMBA_CACHE_DIR to a folder that can be."
+    )

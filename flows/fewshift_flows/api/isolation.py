@@ -21,11 +21,13 @@ from logging.handlers import QueueHandler
 from typing import IO, Any
 
 from fewshift.errors import FewshiftError
+from fewshift.redaction import without_secrets
 from fewshift_flows.failures import explain
 from fewshift_flows.quiet import quieten_libraries
+from fewshift_flows.stopping import end_soon_after_ctrl_c
 
 # For an interrupted run to close its records and stop its server.
-_STOP_SECONDS = 30
+_STOP_SECONDS = 5
 
 _log = logging.getLogger("fewshift")
 
@@ -84,6 +86,7 @@ def serve() -> None:
     _log.propagate = False
     _log.addHandler(QueueHandler(channel))
     signal.signal(signal.SIGINT, signal.default_int_handler)
+    end_soon_after_ctrl_c()
     threading.Thread(target=_interrupt_when_abandoned, daemon=True).start()
     try:
         answer = pkgutil.resolve_name(function)(*arguments)
@@ -105,5 +108,5 @@ def _portable(error: Exception) -> FewshiftError:
     if isinstance(error, FewshiftError):
         return error
     portable = FewshiftError(explain(error)[0])
-    portable.add_note("".join(traceback.format_exception(error)))
+    portable.add_note(without_secrets("".join(traceback.format_exception(error))))
     return portable

@@ -24,6 +24,7 @@ from fewshift_flows.cli.options import workspace_option
 from fewshift_flows.cli.terminal import show, show_json, show_progress
 from fewshift_flows.failures import explain
 from fewshift_flows.quiet import quieten_libraries
+from fewshift_flows.stopping import INTERRUPTED, end_soon_after_ctrl_c
 
 quieten_libraries()
 
@@ -47,7 +48,6 @@ _COMMANDS = (
     operating.serve,
     operating.ui,
 )
-_INTERRUPTED = 130
 
 
 class _Fewshift(click.Group):
@@ -61,7 +61,7 @@ class _Fewshift(click.Group):
             raise
         except KeyboardInterrupt:
             show("Stopped.", err=True)
-            ctx.exit(_INTERRUPTED)
+            ctx.exit(INTERRUPTED)
         except Exception as error:
             if os.environ.get("FEWSHIFT_DEBUG"):
                 raise
@@ -94,4 +94,5 @@ def main() -> None:
         # Ours are logged. Those of libraries are of no use to someone at a terminal.
         warnings.simplefilter("ignore")
         os.environ["PYTHONWARNINGS"] = "ignore"  # for scheduled runs and workers
+    end_soon_after_ctrl_c()
     cli(prog_name="fewshift")

@@ -1,6 +1,5 @@
 """``schedule``, ``serve`` and ``ui``: the commands that keep running."""
 
-import os
 import signal
 import time
 from contextlib import ExitStack, suppress
@@ -10,7 +9,7 @@ from typing import TYPE_CHECKING
 import click
 
 from fewshift.errors import FewshiftError, without_credentials
-from fewshift_flows.addresses import MLFLOW_PORT, PREFECT_PORT
+from fewshift_flows.addresses import MLFLOW_PORT, PREFECT_PORT, prefect_url
 from fewshift_flows.cli.options import current_workspace, model_reference, workspace_option
 from fewshift_flows.cli.terminal import show, warn
 
@@ -94,7 +93,7 @@ def ui(mlflow_port: int | None, prefect_port: int | None) -> None:
     store = open_store(workspace.root, create=True)
     addresses = {
         "MLflow": store.shown_uri,
-        "Prefect": without_credentials(os.environ.get("PREFECT_API_URL", "")),
+        "Prefect": without_credentials(prefect_url()),
     }
     addresses["Prefect"] = addresses["Prefect"].rstrip("/").removesuffix("/api")
     signal.signal(signal.SIGTERM, signal.default_int_handler)

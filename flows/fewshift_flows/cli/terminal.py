@@ -7,6 +7,8 @@ from collections.abc import Sequence
 
 import click
 
+from fewshift.redaction import without_secrets
+
 # A column name must not be able to move the cursor or recolour the terminal.
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
@@ -36,10 +38,11 @@ def show_table(header: Sequence[str], rows: Sequence[Sequence[object]]) -> None:
 
 class _Progress(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
+        text = without_secrets(record.getMessage())
         if record.levelno >= logging.WARNING:
-            warn(record.getMessage())
+            warn(text)
         else:
-            show(record.getMessage(), err=True)
+            show(text, err=True)
 
 
 _PROGRESS = _Progress()

@@ -1,7 +1,7 @@
 """Run a command for as long as standard input stays open: ``python -m`` this module, then COMMAND.
 
 The process that starts a server holds the other end of that pipe. However it ends, even by
-SIGKILL, the pipe closes, and the server and its children are stopped.
+SIGKILL, the pipe closes, and the server and its children are stopped, once nobody borrows it.
 """
 
 import os
@@ -9,8 +9,13 @@ import subprocess
 import sys
 import threading
 from contextlib import suppress
+from pathlib import Path
 
 import psutil
+
+from fewshift_flows.deploy.lending import wait_for_borrowers
+
+LENT_IN = "FEWSHIFT_LENT_IN"
 
 # Prefect idles for five seconds on its way out. Both servers keep their state in SQLite, which
 # survives a kill.
@@ -29,6 +34,8 @@ def main(command: list[str]) -> int:
     while not released.wait(0.2):
         if server.poll() is not None:
             return server.returncode
+    if LENT_IN in os.environ:
+        wait_for_borrowers(Path(os.environ[LENT_IN]))
     family = psutil.Process().children(recursive=True)
     for process in family:
         with suppress(psutil.NoSuchProcess):

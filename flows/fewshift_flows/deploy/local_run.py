@@ -20,29 +20,22 @@ _RECORD_SECONDS = 5
 
 
 @contextmanager
-def trainer(
+def flow_runner(
     workspace: Workspace, parent: str | None = None
 ) -> Iterator[Callable[..., dict[str, Any]]]:
-    """Yield ``train(job, force)``, which runs the flow once and returns its summary.
+    """Yield ``run(flow, job, **parameters)``, which runs a flow once and returns its summary.
 
-    The runs are subflows of the Prefect flow run ``parent``, which another process may be running.
+    Import the flow inside the block, while the server starts. The runs are subflows of the Prefect
+    flow run ``parent``, which another process may be running.
     """
     with prefect_api(workspace) as server:
-        # Great Expectations is imported here because the server is still starting anyway.
-        import great_expectations  # noqa: F401
         from prefect.flow_engine import run_flow
 
-        from fewshift_flows.retrain import retrain
-
-        def train(job: "Job", force: bool = False) -> dict[str, Any]:
+        def run(flow: "Flow", job: "Job", **parameters: Any) -> dict[str, Any]:
             if server is not None:
                 server.ready()
-            named = retrain.with_options(flow_run_name=f"{job.name} {time.strftime('%F %T')}")
-            parameters = {
-                "job": job.model_dump(mode="json"),
-                "workspace": str(workspace.root),
-                "force": force,
-            }
+            named = flow.with_options(flow_run_name=f"{job.name} {time.strftime('%F %T')}")
+            parameters |= {"job": job.model_dump(mode="json"), "workspace": str(workspace.root)}
             record = parent and _subflow_run(named, parameters, parent)
             state: Any = run_flow(named, record or None, parameters, return_type="state")
             if server is not None:
@@ -50,7 +43,18 @@ def trainer(
                     _wait_for_records(state.state_details.flow_run_id)
             return state.result()
 
-        yield train
+        yield run
+
+
+@contextmanager
+def trainer(
+    workspace: Workspace, parent: str | None = None
+) -> Iterator[Callable[..., dict[str, Any]]]:
+    """Yield ``train(job, force)``, which runs the retraining flow once."""
+    with flow_runner(workspace, parent) as run:
+        from fewshift_flows.retrain import retrain
+
+        yield lambda job, force=False: run(retrain, job, force=force)
 
 
 def _subflow_run(flow: "Flow", parameters: dict[str, Any], parent: str) -> "FlowRun":
@@ -90,4 +94,4 @@ def _wait_for_records(flow_run_id: Any) -> None:
             last = [run for run in ended if run.name == "summarise" or run.state_name == "Failed"]
             if last and len(ended) == len(runs):
                 return
-            time.sleep(0.2)
+            time.sleep(0.05)

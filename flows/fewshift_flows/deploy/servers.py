@@ -7,7 +7,7 @@ import sys
 import time
 import urllib.request
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -15,9 +15,13 @@ from filelock import FileLock
 
 from fewshift.errors import FewshiftError, InputError
 from fewshift.jobs.workspace import Workspace
-from fewshift_flows.addresses import HOST, PREFECT_PORT
+from fewshift_flows.addresses import HOST, PREFECT_PORT, prefect_url
+from fewshift_flows.deploy.child_process import LENT_IN
+from fewshift_flows.deploy.lending import borrowing, lending
 
 _START_SECONDS = 300
+# A server that takes longer to stop is lent, and stops when its borrowers have ended.
+_STOP_SECONDS = 1.5
 
 _PREFECT_SETTINGS = {
     "PREFECT_API_BLOCKS_REGISTER_ON_START": "false",
@@ -42,7 +46,7 @@ class Server:
     alive: Callable[[], bool]
 
 
-def free_port(preferred: int = 0, insist: bool = False) -> int:
+def free_port(preferred: int = 0, *, insist: bool = False) -> int:
     """Return the preferred port if it is free, and otherwise any."""
     try:
         with socket.create_server((HOST, preferred)) as probe:
@@ -55,9 +59,12 @@ def free_port(preferred: int = 0, insist: bool = False) -> int:
 
 @contextmanager
 def prefect_server(
-    workspace: Workspace, port: int, ui: bool = False, schedules: bool = False
+    workspace: Workspace, port: int, *, ui: bool = False, schedules: bool = False
 ) -> Iterator[Server]:
-    """Start Prefect on the workspace's database, while the caller goes on importing."""
+    """Start Prefect on the workspace's database, while the caller goes on importing.
+
+    One with a UI keeps running, so it is lent to the workspace's other commands once it is ready.
+    """
     home = workspace.state / "prefect"
     home.mkdir(parents=True, exist_ok=True)
     url = f"http://{HOST}:{port}"
@@ -69,6 +76,7 @@ def prefect_server(
         "PREFECT_SERVER_UI_STATIC_DIRECTORY": str(home / "ui"),
         "PREFECT_SERVER_SERVICES_SCHEDULER_ENABLED": str(schedules),
         "PREFECT_SERVER_SERVICES_SCHEDULER_LOOP_SECONDS": "10",
+        **({LENT_IN: str(_offers(workspace))} if ui else {}),
     }
     command = ["prefect", "server", "start", "--host", HOST, "--port", str(port)]
     migrated = home / "migrated"
@@ -89,24 +97,36 @@ def prefect_server(
             server.ready()
             migrated.touch()
             starting.close()
+            if ui:
+                stack.enter_context(lending(_offers(workspace), url))
 
         yield replace(server, ready=ready)
 
 
 @contextmanager
-def prefect_api(workspace: Workspace, schedules: bool = False) -> Iterator[Server | None]:
-    """Point Prefect at ``PREFECT_API_URL`` or at a server of our own. Import Prefect inside."""
-    if os.environ.get("PREFECT_API_URL"):
+def prefect_api(workspace: Workspace, *, schedules: bool = False) -> Iterator[Server | None]:
+    """Point Prefect at the user's server, or else at the workspace's. Import Prefect inside."""
+    if prefect_url():
         yield None
         return
-    port = free_port(PREFECT_PORT if schedules else 0)
-    with prefect_server(workspace, port, ui=schedules, schedules=schedules) as server:
+    with ExitStack() as stack:
+        if lent := not schedules and stack.enter_context(borrowing(_offers(workspace))):
+            server = Server(lent, ready=lambda: None, alive=lambda: True)
+        else:
+            port = free_port(PREFECT_PORT if schedules else 0)
+            own = prefect_server(workspace, port, ui=schedules, schedules=schedules)
+            server = stack.enter_context(own)
         os.environ["PREFECT_HOME"] = str(workspace.state / "prefect")
         os.environ["PREFECT_API_URL"] = f"{server.url}/api"
-        # The port above is gone after the command; links should lead to `fewshift ui`.
-        os.environ["PREFECT_UI_URL"] = server.url if schedules else f"http://{HOST}:{PREFECT_PORT}"
+        # A command's own port is gone when it ends, so its links lead to `fewshift ui`.
+        lasting = lent or schedules
+        os.environ["PREFECT_UI_URL"] = server.url if lasting else f"http://{HOST}:{PREFECT_PORT}"
         os.environ["NO_PROXY"] = ",".join(filter(None, [os.environ.get("NO_PROXY"), HOST]))
         yield server
+
+
+def _offers(workspace: Workspace) -> Path:
+    return workspace.state / "prefect" / "lent"
 
 
 @contextmanager
@@ -155,7 +175,8 @@ def _child_server(
             alive=lambda: process.poll() is None,
         )
     finally:
-        process.communicate()
+        with suppress(subprocess.TimeoutExpired):
+            process.communicate(timeout=_STOP_SECONDS)
 
 
 def _wait_for(title: str, url: str, process: subprocess.Popen, log: Path) -> None:

@@ -3,9 +3,11 @@
 import logging
 import os
 import re
+import threading
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from uuid import UUID
 
@@ -20,6 +22,7 @@ import fewshift
 from fewshift.errors import without_credentials
 from fewshift.jobs.job import Job
 from fewshift.jobs.workspace import Workspace
+from fewshift.redaction import without_secrets
 from fewshift.registry import (
     Run,
     Store,
@@ -32,7 +35,8 @@ from fewshift.registry import (
 )
 from fewshift.retraining.provenance import log_provenance
 from fewshift_flows.addresses import HOST, MLFLOW_PORT
-from fewshift_flows.failures import explain
+from fewshift_flows.failures import explain, secrets_withheld
+from fewshift_flows.stopping import before_forced_exit, end_soon_after_ctrl_c
 from fewshift_flows.tasks.webhook import notify
 
 _FLOW_RUN = "prefect.flow_run_id"
@@ -64,14 +68,16 @@ class _ToPrefect(logging.Handler):
 
     def emit(self, record: logging.LogRecord) -> None:
         if FlowRunContext.get() is not None and flow_run.id == self._flow_run_id:
-            get_run_logger().log(record.levelno, "%s", record.getMessage())
+            get_run_logger().log(record.levelno, "%s", without_secrets(record.getMessage()))
 
 
 class _ToStderr(logging.StreamHandler):
     """Progress for a worker's log. A column's name must not be able to move the cursor."""
 
     def format(self, record: logging.LogRecord) -> str:
-        text = "Warning: " * (record.levelno >= logging.WARNING) + record.getMessage()
+        text = "Warning: " * (record.levelno >= logging.WARNING) + without_secrets(
+            record.getMessage()
+        )
         return "".join(c if c.isprintable() or c == "\n" else repr(c)[1:-1] for c in text)
 
 
@@ -86,6 +92,8 @@ def _logs_in_prefect() -> Iterator[None]:
         # Prefect started this process for the run, so there is no caller whose level would count.
         _log.setLevel(logging.INFO)
         _log.addHandler(_TO_STDERR)
+        if threading.current_thread() is threading.main_thread():
+            end_soon_after_ctrl_c()
     handler = _ToPrefect()
     _log.addHandler(handler)
     try:
@@ -95,25 +103,31 @@ def _logs_in_prefect() -> Iterator[None]:
 
 
 @contextmanager
-def tracked(job: Job, workspace: Workspace, contract: Path) -> Iterator[Context]:
+def tracked(
+    job: Job, workspace: Workspace, contract: Path, experiment: str | None = None
+) -> Iterator[Context]:
     """Open the MLflow run of this flow run, under the job's lock, and announce a failure.
 
-    Runs of one job take turns, so a run that is found open was abandoned.
+    Runs of one job take turns, so a run that is found open was abandoned. Runs that train nothing
+    name another ``experiment``, which has a lock of its own.
     """
-    run = None
-    with _logs_in_prefect():
+    run, name, stack = None, experiment or job.name, ExitStack()
+    killed = partial(stack.__exit__, KeyboardInterrupt, KeyboardInterrupt(), None)
+    crashed = partial(mark_crashed, UUID(flow_run.id))
+    with _logs_in_prefect(), secrets_withheld():
         try:
-            with ExitStack() as stack:
+            with before_forced_exit(killed), before_forced_exit(crashed), stack:
                 store = open_store(workspace.root, create=True)
                 claim_name(store, job.name)
-                confirm = stack.enter_context(hold_lock(store, job.name, "run"))
-                for tags in close_abandoned(store, job.name):
+                confirm = stack.enter_context(hold_lock(store, name, "run"))
+                for tags in close_abandoned(store, name):
                     _log.info("Closed a run that an earlier process left open.")
                     if _FLOW_RUN in tags:
                         mark_crashed(UUID(tags[_FLOW_RUN]))
-                run = stack.enter_context(parent_run(store, job.name, flow_run.name))
+                run = stack.enter_context(parent_run(store, name, flow_run.name))
                 _describe(run, job)
-                log_provenance(run, job)
+                if experiment is None:
+                    log_provenance(run, job)
                 yield Context(job, workspace, contract, run, confirm)
         except Exception as error:
             message, status = explain(error)
@@ -131,7 +145,9 @@ def _describe(run: Run, job: Job) -> None:
     for key, value in job.shown().items():
         if key == "origin":
             continue
-        nested = value if key in ("promotion", "read", "schedule") and value else {"": value}
+        nested = (
+            value if key in ("promotion", "read", "schedule", "score") and value else {"": value}
+        )
         for inner, item in nested.items():
             if item not in (None, [], {}):
                 settings[f"{key}.{inner}".rstrip(".")] = item

@@ -70,6 +70,12 @@ Output = Annotated[
 ]
 Seconds = Annotated[float, BeforeValidator(_in_seconds), Field(gt=0)]
 Duration = Annotated[Seconds, PlainSerializer(duration_text, when_used="json")]
+Delay = Annotated[
+    float,
+    BeforeValidator(_in_seconds),
+    Field(ge=0),
+    PlainSerializer(duration_text, when_used="json"),
+]
 Names = Annotated[tuple[str, ...], BeforeValidator(_as_list)]
 Numbers = Annotated[dict[str, Any], BeforeValidator(_with_numbers)]
 Recipes = Annotated[

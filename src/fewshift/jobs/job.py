@@ -12,7 +12,7 @@ from fewshift.columns import Roles
 from fewshift.errors import without_credentials
 from fewshift.gate import Policy
 from fewshift.jobs import row_ranges
-from fewshift.jobs._values import Duration, Location, Names, Numbers, Recipes
+from fewshift.jobs._values import Delay, Duration, Location, Names, Numbers, Recipes
 from fewshift.jobs.names import checked_name
 from fewshift.jobs.origin import JobOrigin
 from fewshift.jobs.sections import Schedule, Scoring
@@ -56,7 +56,7 @@ class Job(BaseModel):
     target_rows: int | None = Field(default=None, ge=1)
     target_window: Duration | None = None
     labels: Location | None = None
-    label_delay: Duration | None = None
+    label_delay: Delay | None = None
     label_time: str | None = None
     default_label: str | None = None
     pool: Location | None = None

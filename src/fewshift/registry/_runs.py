@@ -13,8 +13,9 @@ from typing import Any
 from mlflow.entities import Dataset, DatasetInput, InputTag, Metric, Param, RunTag
 from mlflow.entities import Run as StoredRun
 
-from fewshift.errors import FewshiftError, without_credentials
+from fewshift.errors import FewshiftError
 from fewshift.readers import Table
+from fewshift.redaction import without_secrets
 from fewshift.registry._own_files import require_own_files
 from fewshift.registry._permissions import needing
 from fewshift.registry._store import Store
@@ -77,12 +78,12 @@ class Run:
 
 
 @contextmanager
-def parent_run(store: Store, name: str, run_name: str) -> Iterator[Run]:
+def parent_run(store: Store, name: str, run_name: str, *, kind: str = "flow") -> Iterator[Run]:
     """Open a flow's run, which is marked failed or killed with the cause if the block raises."""
     experiment_id = store.experiment_id(name)
     location = store.client.get_experiment(experiment_id).artifact_location
     require_own_files(store, experiment_id, [location])
-    created = store.client.create_run(experiment_id, run_name=run_name, tags={KIND: "flow"})
+    created = store.client.create_run(experiment_id, run_name=run_name, tags={KIND: kind})
     run = Run(store, experiment_id, created.info.run_id)
     try:
         yield run
@@ -91,7 +92,7 @@ def parent_run(store: Store, name: str, run_name: str) -> Iterator[Run]:
         with suppress(Exception):
             run.end("FAILED" if isinstance(error, Exception) else "KILLED")
             cause = str(error) if isinstance(error, FewshiftError) else repr(error)
-            run.log(tags={"outcome": "failed", "error": without_credentials(cause)})
+            run.log(tags={"outcome": "failed", "error": cause})
         raise
     run.end()
 
@@ -159,4 +160,4 @@ def _columns(table: Table) -> str:
 
 def _text(value: object) -> str:
     text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, default=str)
-    return text[:_LONGEST_TEXT]
+    return without_secrets(text)[:_LONGEST_TEXT]
