@@ -6,8 +6,9 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy import sparse, special
+from scipy import special
 
+from fewshift.model.steps._boosted import Trees as Trees  # released pickles name it here
 from fewshift.model.steps._paths import Matrix, squared_distances
 
 POINT_FLOOR = 1e-4
@@ -189,27 +190,6 @@ class Constant:
 
     def __call__(self, rows: Matrix) -> NDArray:
         return np.ones((rows.shape[0], 1))
-
-
-@dataclass(frozen=True, eq=False)
-class Trees:
-    """LightGBM's model text."""
-
-    text: str
-
-    @cached_property
-    def _booster(self) -> Any:
-        from lightgbm import Booster
-
-        return Booster(model_str=self.text)
-
-    def __reduce__(self) -> tuple[type, tuple[str]]:
-        return Trees, (self.text,)
-
-    def __call__(self, rows: Matrix) -> NDArray:
-        rows = sparse.csr_matrix(rows) if sparse.issparse(rows) else rows
-        answers = self._booster.predict(rows, num_threads=1)
-        return np.column_stack([1 - answers, answers]) if answers.ndim == 1 else answers
 
 
 @dataclass(frozen=True, eq=False)
