@@ -22,6 +22,13 @@ def register(
 ) -> int:
     _log.info("Registering the model")
     log_inherited(context.run, context.job, inputs)
+    sample = inputs.survey.sides[-1].frame.head(_TRIAL_ROWS)
+    left = registry.left_unjudged(
+        context.store, inputs.state, inputs.digests, outcome.model, sample
+    )
+    if left is not None:
+        _log.info("A run that was cut off has registered it as version %s", left)
+        return left
     contender = rules.contender(outcome, inputs.survey, diagnosis, inputs.previous)
     package = Package(contender, context.job.roles, context.job.read)
     tags = {
@@ -33,6 +40,5 @@ def register(
         tags["forecast"] = "true"
     if contender.claims.chance is not None:
         tags["score_by_chance"] = f"{contender.claims.chance:.6f}"
-    sample = inputs.survey.sides[-1].frame.head(_TRIAL_ROWS)
     context.confirm_lock()
     return registry.register(context.run, context.job.name, package, sample, tags | inputs.digests)

@@ -26,7 +26,7 @@ from fewshift.registry._runs import (
     without_nan,
 )
 from fewshift.registry._store import Store, has_store, open_store
-from fewshift.registry._versions import load_version, register
+from fewshift.registry._versions import left_unjudged, load_version, register
 
 __all__ = [
     "CHAMPION",
@@ -47,6 +47,7 @@ __all__ = [
     "has_store",
     "hold_lock",
     "last_run",
+    "left_unjudged",
     "load_version",
     "log_arrivals",
     "log_outcome",

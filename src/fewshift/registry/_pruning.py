@@ -160,7 +160,8 @@ def _flow_runs(store: Store, name: str) -> list[OldRun]:
         models[model.source_run_id].append(model)
     return [
         OldRun(run.info, tuple(children[run.info.run_id]), tuple(models[run.info.run_id]))
-        for run in pages(of_kind("flow"))
+        for kind in ("flow", "decide")
+        for run in pages(of_kind(kind))
     ]
 
 

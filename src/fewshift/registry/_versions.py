@@ -2,7 +2,7 @@
 
 import tempfile
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import mlflow.artifacts
@@ -15,6 +15,7 @@ from fewshift.pyfunc import answer
 from fewshift.registry._captions import first_captions
 from fewshift.registry._example import described_inputs
 from fewshift.registry._logged_model import link_metrics, link_version, logging_model
+from fewshift.registry._model_state import ModelState
 from fewshift.registry._ownership import claim_name, create_model
 from fewshift.registry._package import Package, read_package, write_package
 from fewshift.registry._permissions import needing
@@ -46,6 +47,22 @@ def register(
     version = int(client.create_model_version(name, source, run.id, tags).version)
     link_version(run, model_id, name, version)
     return version
+
+
+def left_unjudged(
+    store: Store, state: ModelState, digests: Mapping[str, str], model: Model, sample: pd.DataFrame
+) -> int | None:
+    """Find this very model among the versions, where a run was cut off before the gate ruled."""
+    newest = max(state.versions, default=None)
+    if newest is None or any(ruling.version == newest for ruling in state.history):
+        return None
+    tags = state.versions[newest].tags
+    if digests.items() <= tags.items() and "fewshift.derived_from" not in tags:
+        with suppress(FewshiftError, OSError):  # a budget or an upgrade can give another model
+            source = store.client.get_model_version_download_uri(state.name, str(newest))
+            _check_answers(store, source, model, sample)
+            return newest
+    return None
 
 
 def _check_answers(store: Store, source: str, model: Model, sample: pd.DataFrame) -> None:

@@ -52,7 +52,8 @@ def _old_reports(
     if store.folder != own and (own / "mlflow.db").exists() and not store.uri.startswith("http"):
         return []  # they are of the workspace's own store, which is not the opened one
     gone = (number for number in range(1, max(state.versions)) if number not in removal.kept)
-    reports = (workspace.report(state.name, f"version-{number}") for number in gone)
+    titles = (f"{page}-{number}" for number in gone for page in ("version", "card"))
+    reports = (workspace.report(state.name, title) for title in titles)
     return [report for report in reports if report.is_file()]
 
 
