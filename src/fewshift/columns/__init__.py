@@ -13,7 +13,16 @@ from fewshift.columns._dates import (
     unclear_date,
 )
 from fewshift.columns._fingerprints import fingerprint_values
-from fewshift.columns._frames import as_frame, is_plain, number_blocks, sparse_columns, sparse_frame
+from fewshift.columns._frames import (
+    as_frame,
+    cells_at,
+    flat_record,
+    is_plain,
+    number_blocks,
+    records_frame,
+    sparse_columns,
+    sparse_frame,
+)
 from fewshift.columns._infer import infer_schema
 from fewshift.columns._labels import Labels, encode_labels, match_labels, near_classes
 from fewshift.columns._names import (
@@ -54,6 +63,7 @@ __all__ = [
     "as_frame",
     "as_moments",
     "as_text",
+    "cells_at",
     "class_key",
     "clock_format",
     "date_format",
@@ -64,6 +74,7 @@ __all__ = [
     "encode_labels",
     "find_column",
     "fingerprint_values",
+    "flat_record",
     "for_target",
     "infer_schema",
     "is_plain",
@@ -78,6 +89,7 @@ __all__ = [
     "parse_dates",
     "parse_numbers",
     "parse_times",
+    "records_frame",
     "sparse_columns",
     "sparse_frame",
     "turned_to_codes",

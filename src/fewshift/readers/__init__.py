@@ -1,20 +1,43 @@
 """Files and databases to tables, and tables to files."""
 
+from fewshift.readers._chunks import UnreadableRow
 from fewshift.readers._files import list_files
-from fewshift.readers._options import ReadOptions, SqlQuery
-from fewshift.readers._read import Location, read_batches, read_bytes, read_table, unpacked_size
-from fewshift.readers._storage import Stamp, absolute, file_stamp, is_url, open_file, whole_file
+from fewshift.readers._options import ReadOptions, SqlQuery, TableTooLarge
+from fewshift.readers._parquet import RowGroups
+from fewshift.readers._read import (
+    Location,
+    read_batches,
+    read_bytes,
+    read_table,
+    split_location,
+    stream_tables,
+    unpacked_size,
+)
+from fewshift.readers._sql import database
+from fewshift.readers._storage import (
+    Stamp,
+    absolute,
+    file_stamp,
+    is_url,
+    open_file,
+    storage,
+    whole_file,
+)
 from fewshift.readers._table import Table, combine
 from fewshift.readers._write import write_table
 
 __all__ = [
     "Location",
     "ReadOptions",
+    "RowGroups",
     "SqlQuery",
     "Stamp",
     "Table",
+    "TableTooLarge",
+    "UnreadableRow",
     "absolute",
     "combine",
+    "database",
     "file_stamp",
     "is_url",
     "list_files",
@@ -22,6 +45,9 @@ __all__ = [
     "read_batches",
     "read_bytes",
     "read_table",
+    "split_location",
+    "storage",
+    "stream_tables",
     "unpacked_size",
     "whole_file",
     "write_table",

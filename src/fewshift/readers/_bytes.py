@@ -19,6 +19,7 @@ from fewshift.readers._options import LONGEST_LINE, setting
 
 BLOCK = 4_000_000
 DAMAGE = (EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile, OSError)
+_ZIP_METHODS = (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED, zipfile.ZIP_BZIP2, zipfile.ZIP_LZMA)
 _COMPRESSIONS = {rb"\x1f\x8b": "gzip", rb"\xfd7zXZ\0": "xz", rb"BZh[1-9]1AY": "bz2"}
 # What cannot be decoded becomes a zero byte, which no table holds, and is refused with its line.
 codecs.register_error("fewshift.zero", lambda error: ("\0", error.end))
@@ -32,9 +33,13 @@ def unpacked(raw: IO[bytes], origin: str) -> IO[bytes]:
     if magic.startswith(b"PK\3\4"):
         members = zipfile.ZipFile(raw).infolist()
         members = [member for member in members if not re.search(r"/$|(^|/)[._]", member.filename)]
-        if len(members) != 1 or members[0].flag_bits & 1:
+        if (
+            len(members) != 1
+            or members[0].flag_bits & 1
+            or members[0].compress_type not in _ZIP_METHODS
+        ):
             raise InputError(
-                f"{origin} is not an archive of one open file. Unpack it and name the file or "
+                f"{origin} is not an archive of one readable file. Unpack it and name the file or "
                 "folder, or save the table as CSV or .xlsx."
             )
         return compr["zip"](raw, filename=members[0].filename)

@@ -8,7 +8,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from decimal import Decimal
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -23,6 +23,14 @@ CHUNK_CELLS = 500_000
 _TYPED = {str, bool, datetime.date, datetime.datetime, datetime.timedelta}
 
 
+class UnreadableRow(NamedTuple):
+    """A row that was left out: where it stands, why, and its cells or its line as text."""
+
+    place: str
+    reason: str
+    cells: dict[str, str | None]
+
+
 @dataclass(frozen=True)
 class Request:
     """One source to read. ``whole`` is False for a stream, which has no limit on its length."""
@@ -33,6 +41,8 @@ class Request:
     schema: Schema | None
     whole: bool
     notes: list[str] = field(default_factory=list)
+    unreadable: list[UnreadableRow] | None = None
+    keep_blank: bool = False
 
     @cached_property
     def _kinds(self) -> dict[str, str]:
@@ -68,6 +78,13 @@ class Request:
 
     def fault(self, line: int, message: str) -> InputError:
         return InputError(f"Line {line:,} of {self.origin} {message}")
+
+    def reject(self, line: int, error: InputError, text: str) -> None:
+        """Leave a line out if the caller collects unreadable rows, and else raise its error."""
+        if self.unreadable is None:
+            raise error from None
+        place = f"line {line:,} of {self.origin}"
+        self.unreadable.append(UnreadableRow(place, str(error), {"line": text}))
 
     def note(self, text: str) -> None:
         if (note := f"{self.origin}: {text}") not in self.notes:

@@ -58,7 +58,7 @@ def _parse(
     lines: range, block: bytes, dialect: Dialect, request: Request
 ) -> tuple[pa.Table, np.ndarray]:
     """A block's cells, and the line on which each row starts."""
-    if block.endswith((b"\n\n", b"\n\r\n")):
+    if not request.keep_blank and block.endswith((b"\n\n", b"\n\r\n")):
         block = block.rstrip(b"\r\n") + b"\n"
         lines = lines[: line_count(block)]
     regular = dialect.delimiter != " " and len(dialect.names) > 1
@@ -73,10 +73,14 @@ def _parse(
     width = len(dialect.names)
     cells: list[str] = []
     numbers = []
-    for line, _, row in records(block.decode(), dialect.delimiter, request, lines.start):
+    for line, _, row in records(
+        block.decode(), dialect.delimiter, request, lines.start, width * request.keep_blank
+    ):
         if len(row) != width:
             if len(row) < dialect.least or any(map(str.strip, row[width:])):
-                raise request.fault(line, _ragged(row, dialect))
+                error = request.fault(line, _ragged(row, dialect))
+                request.reject(line, error, dialect.delimiter.join(row))
+                continue
             row = row[:width] + [""] * (width - len(row))
         cells += row
         numbers.append(line)

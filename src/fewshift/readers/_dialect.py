@@ -48,7 +48,9 @@ class Dialect:
     types: dict[str, pa.DataType]
 
 
-def records(text: str, delimiter: str, request: Request, start: int = 1) -> Iterator[_Record]:
+def records(
+    text: str, delimiter: str, request: Request, start: int = 1, blank_width: int = 0
+) -> Iterator[_Record]:
     """The first line, last line and cells of each record that is not blank."""
     lines = io.StringIO(text, newline="").readlines()
     if delimiter == " ":
@@ -62,8 +64,8 @@ def records(text: str, delimiter: str, request: Request, start: int = 1) -> Iter
         if last > first and (last > len(lines) or _runs_on(lines[first - 1 : last], delimiter)):
             problem = "opens a quote that is not closed. The file may be cut off."
             raise request.fault(start + first - 1, problem)
-        if any(map(str.strip, row)):
-            yield start + first - 1, start + last - 1, row
+        if any(map(str.strip, row)) or max(1, len(row)) == blank_width:
+            yield start + first - 1, start + last - 1, row or [""]
 
 
 def _runs_on(lines: list[str], delimiter: str) -> bool:

@@ -11,6 +11,10 @@ MOST_COLUMNS = 100_000
 LONGEST_LINE = 32_000_000
 
 
+class TableTooLarge(InputError):
+    """A table that would take more memory than ``max_gigabytes`` allows."""
+
+
 def setting(example: str) -> str:
     return f"set `{example}` under `read:` in the job file, or with --read KEY=VALUE"
 
@@ -82,7 +86,7 @@ class ReadOptions:
     def check_size(self, origin: str, size: float) -> None:
         """Refuse a table that would take more bytes than the limit."""
         if size > self.max_gigabytes * 1e9:
-            raise InputError(
+            raise TableTooLarge(
                 f"{origin} would take {size / 1e9:,.3g} GB or more in memory, and the limit is "
                 f"{self.max_gigabytes:g} GB. Take a sample of its rows or, with the memory for "
                 f"it, {setting('max_gigabytes')}."

@@ -2,6 +2,8 @@
 
 import re
 from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
 from itertools import accumulate
 from typing import IO, Any
 
@@ -11,8 +13,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import parquet
 
+from fewshift.columns import cells_at
 from fewshift.errors import InputError
-from fewshift.readers._chunks import Chunk, Request, chunk_rows
+from fewshift.readers._chunks import Chunk, Request, chunk_rows, from_values
 from fewshift.readers._header import column_names
 from fewshift.readers._options import check_width
 
@@ -20,15 +23,42 @@ from fewshift.readers._options import check_width
 _OPTIONS = {"pre_buffer": False, "buffer_size": 1 << 16, "coerce_int96_timestamp_unit": "us"}
 
 
-def read_parquet(raw: IO[bytes], request: Request) -> Iterator[Chunk]:
+@dataclass(frozen=True)
+class RowGroups:
+    """Some row groups of a Parquet file, and the number of rows before them.
+
+    >>> RowGroups("claims.parquet", range(2, 4), 200_000).file
+    'claims.parquet'
+    """
+
+    file: str
+    groups: range
+    first_row: int
+
+
+def split_parquet(raw: IO[bytes], name: str, rows: int) -> list[RowGroups]:
+    """A file in runs of whole row groups, each but the last with at least so many rows."""
+    facts, parts = parquet.read_metadata(raw), []
+    start = first_row = done = 0
+    for end in range(1, facts.num_row_groups + 1):
+        done += facts.row_group(end - 1).num_rows
+        if done - first_row >= rows or end == facts.num_row_groups:
+            parts.append(RowGroups(name, range(start, end), first_row))
+            start, first_row = end, done
+    return parts
+
+
+def read_parquet(
+    raw: IO[bytes], request: Request, part: RowGroups | None = None
+) -> Iterator[Chunk]:
     try:
         file = parquet.ParquetFile(raw, **_OPTIONS)
         check_width(request.origin, file.metadata.num_columns)
-        for size in accumulate(parquet_sizes(raw)) if request.whole else ():
+        for size in accumulate(parquet_sizes(raw)) if request.whole and not part else ():
             request.check_size(size)
-        noted, done = file.schema_arrow.pandas_metadata or {}, 0
+        noted, done = file.schema_arrow.pandas_metadata or {}, part.first_row if part else 0
         rows = chunk_rows(file.metadata.num_columns) * (8 if request.whole else 1)
-        for batch in file.iter_batches(rows, use_threads=request.whole):
+        for batch in file.iter_batches(rows, part and part.groups, use_threads=request.whole):
             cells = _as_in_pandas(pa.Table.from_batches([batch]), noted, done, file, request)
             yield _chunk(cells, done, request)
             done += len(batch)
@@ -60,6 +90,25 @@ def parquet_sizes(raw: IO[bytes]) -> Iterator[int]:
                 )
             yield max(text - size, 0)
             size = max(size, text)
+
+
+def read_frame(frame: pd.DataFrame, request: Request) -> Iterator[Chunk]:
+    """A data frame, as if it had been saved as Parquet."""
+    named = [name for name in frame.index.names if name is not None and name not in frame]
+    frame = frame.reset_index(named) if named else frame
+    if isinstance(frame.columns, pd.RangeIndex):
+        frame = frame.add_prefix("x")
+    rows = max(1, len(frame)) if request.whole else chunk_rows(frame.shape[1])
+    for done in range(0, max(1, len(frame)), rows):
+        some = frame.iloc[done : done + rows]
+        columns = [_as_arrow(cells_at(some, at)) for at in range(frame.shape[1])]
+        yield _chunk(pa.table(columns, names=list(map(str, frame))), done, request)
+
+
+def _as_arrow(cells: pd.Series) -> pa.Array:
+    with suppress(pa.ArrowException, OverflowError, UnicodeError):
+        return pa.array(cells, from_pandas=True)
+    return from_values(cells.astype(object).mask(cells.isna(), None).tolist())
 
 
 def _as_in_pandas(cells: pa.Table, noted: dict, done: int, file: Any, request: Request) -> pa.Table:

@@ -4,12 +4,13 @@ import io
 import json
 import re
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import IO, Any
 
 import numpy as np
 import pyarrow as pa
 
-from fewshift.columns import name_key
+from fewshift.columns import flat_record, name_key
 from fewshift.errors import InputError
 from fewshift.readers._bytes import blocks
 from fewshift.readers._chunks import Chunk, Request, from_values
@@ -30,7 +31,8 @@ def read_json(raw: IO[bytes], request: Request) -> Iterator[Chunk]:
     keys: dict[str, None] = {}
     wanted = [*request.schema.names, request.roles.id] if request.schema else []
     # Writers leave out null members, so a model's column may first appear far down the file.
-    for _, rows, _ in _objects(raw, request) if wanted and not request.whole else ():
+    ahead = replace(request, unreadable=[])
+    for _, rows, _ in _objects(raw, ahead) if wanted and not request.whole else ():
         keys.update(dict.fromkeys(key for row in rows for key in row))
         if {name_key(name) for name in wanted if name} <= set(map(name_key, keys)):
             break
@@ -52,8 +54,13 @@ def _objects(raw: IO[bytes], request: Request) -> Iterator[tuple[Any, list[dict]
             rows = [_flat(item, f"Item {n:,}", request) for n, item in enumerate(items, 1)]
             yield range(1, len(rows) + 1), rows, "item"
         else:
-            rows = [_flat(_load(text, [n], request), f"Line {n:,}", request) for n, text in lines]
-            yield [number for number, _ in lines], rows, "line"
+            found = {}
+            for n, text in lines:
+                try:
+                    found[n] = _flat(_load(text, [n], request), f"Line {n:,}", request)
+                except InputError as error:
+                    request.reject(n, error, text.decode())
+            yield list(found), list(found.values()), "line"
 
 
 def _load(text: bytes, numbers: list[int], request: Request) -> Any:
@@ -69,19 +76,11 @@ def _load(text: bytes, numbers: list[int], request: Request) -> Any:
 
 
 def _flat(item: Any, where: str, request: Request) -> dict[str, Any]:
-    """An object with the members of its nested objects named "outer.inner"."""
     if not isinstance(item, dict):
         raise InputError(
             f"{where} of {request.origin} is {quoted(json.dumps(item))}, not an object of columns."
         )
-    while dict in set(map(type, item.values())):
-        nested, item = item, {}
-        for key, value in nested.items():
-            if isinstance(value, dict):
-                item.update({f"{key}.{inner}": cell for inner, cell in value.items()})
-            else:
-                item[key] = value
-    return item
+    return flat_record(item)
 
 
 def read_svmlight(raw: IO[bytes], request: Request) -> Iterator[Chunk]:

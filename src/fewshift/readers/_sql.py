@@ -3,12 +3,13 @@
 import os
 import re
 from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from fewshift.errors import InputError, UnavailableError
+from fewshift.errors import FewshiftError, InputError, UnavailableError
 from fewshift.readers._chunks import Chunk, Request, chunk_rows, from_rows
 from fewshift.readers._header import column_names
 from fewshift.readers._options import SqlQuery
@@ -22,54 +23,70 @@ _CAUSES = {
     "resolve|translate host|not known": (UnavailableError, "its host name is unknown"),
     "": (UnavailableError, "check the URL and the server"),
 }
-# SQLSTATEs of a lost connection, a deadlock, a lack of resources, a lock and a shutdown or timeout.
-_PASSING = ("08", "40", "53", "55P03", "57", "HYT", "SQLITE_BUSY", "SQLITE_LOCKED")
+# A lost connection, a deadlock, a lack of resources, a lock, a shutdown and a timeout: as SQLSTATEs,
+# and in the codes of SQLite, of MySQL and SQL Server, and of Oracle.
+_PASSING = re.compile(
+    r"(08|40|53|57)\w{3}|55P03|HYT0\d|SQLITE_(BUSY|LOCKED)\w*"
+    r"|1040|1205|1213|1222|1969|2006|2013|3024|20003|ORA-(00054|00060|01013|08177|30006)|DPY-4024"
+)
+_CODE_NAMES = ("sqlstate", "pgcode", "sqlite_errorname", "errno", "full_code")
 
 
 def read_sql(query: SqlQuery, request: Request) -> Iterator[Chunk]:
-    try:
-        yield from _chunks(query, request)
-        return
-    except InputError as error:
-        refusal = type(error)(str(error))
-    # Raised out here, it has neither the driver's error as its context nor its frames.
-    raise refusal
+    """Run a query, read-only where the database can promise that, and yield its rows."""
+    with database(query.url_env, request.origin) as connection:
+        connection.execution_options(stream_results=True, no_parameters=True)
+        if connection.dialect.name == "sqlite":
+            connection.exec_driver_sql("PRAGMA query_only = ON")
+        elif connection.dialect.name == "postgresql":
+            connection.execution_options(postgresql_readonly=True)
+        if connection.dialect.driver == "psycopg":
+            _read_infinity_as_gap(connection.connection.driver_connection, request)
+        result = connection.exec_driver_sql(query.query.strip().rstrip(";"))
+        names, done = column_names(list(result.keys()), request.origin), 0
+        for rows in result.partitions(chunk_rows(len(names))):
+            yield Chunk(
+                from_rows(rows, names), np.arange(done, done := done + len(rows)) + 1, "row"
+            )
+        if not done:
+            yield Chunk(from_rows([], names), np.arange(0), "row")
 
 
-def _chunks(query: SqlQuery, request: Request) -> Iterator[Chunk]:
-    engine = _engine(query.url_env)
+@contextmanager
+def database(url_env: str, what: str, *, create: bool = False) -> Iterator[Any]:
+    """Connect to the database whose URL is in a variable, and explain the driver's faults.
+
+    Nothing is committed unless the block does so. ``create`` lets SQLite make its file.
+    """
     try:
-        connection = engine.connect()
-    except Exception as error:
-        kind, cause = next(_CAUSES[sign] for sign in _CAUSES if re.search(sign, str(error), re.I))
-        raise kind(f"Cannot connect to the database in ${query.url_env}: {cause}.") from None
-    try:
-        with connection:  # never committed
-            connection.execution_options(stream_results=True, no_parameters=True)
-            if engine.dialect.name == "postgresql":
-                connection.execution_options(postgresql_readonly=True)
-                if engine.dialect.driver == "psycopg":
-                    _read_infinity_as_gap(connection.connection.driver_connection, request)
-            elif engine.dialect.name == "sqlite":
-                connection.exec_driver_sql("PRAGMA query_only = ON")
-            result = connection.exec_driver_sql(query.query.strip().rstrip(";"))
-            names = column_names(list(result.keys()), request.origin)
-            done = 0
-            while (rows := result.fetchmany(chunk_rows(len(names)))) or not done:
-                yield Chunk(from_rows(rows, names), np.arange(done, done + len(rows)) + 1, "row")
-                if not rows:
-                    return
-                done += len(rows)
-    except (InputError, MemoryError):
+        engine = _engine(url_env, create=create)
+        try:
+            connection = engine.connect()
+        except Exception as error:
+            kind, why = next(_CAUSES[sign] for sign in _CAUSES if re.search(sign, str(error), re.I))
+            raise kind(f"Cannot connect to the database in ${url_env}: {why}.") from None
+        try:
+            with connection:
+                yield connection
+        except (FewshiftError, MemoryError):
+            raise
+        except Exception as error:
+            fault = getattr(error, "orig", None) or error
+            passing = _is_passing(fault) or getattr(error, "connection_invalidated", False)
+            said = _scrubbed(str(fault).strip().partition("\n")[0], engine.url)
+            raise (UnavailableError if passing else InputError)(f"{what} failed: {said}") from None
+    except InputError as refusal:
+        refusal.__context__ = None  # `from None` only hides the driver's error
         raise
-    except Exception as error:
-        fault = getattr(error, "orig", None) or error
-        said = str(fault).strip().partition("\n")[0]
-        # By its code and not by its words, which may quote a column such as closed_at.
-        code = getattr(fault, "sqlstate", None) or getattr(fault, "sqlite_errorname", "")
-        passing = code.startswith(_PASSING) or getattr(error, "connection_invalidated", False)
-        kind = UnavailableError if passing or "try restarting transaction" in said else InputError
-        raise kind(f"{request.origin} failed: {_scrubbed(said, engine.url)}") from None
+
+
+def _is_passing(fault: BaseException) -> bool:
+    """Tell by a fault's code, since its words may quote a column such as closed_at."""
+    first = next(iter(fault.args), None)  # where most drivers put the code, pg8000 in a dict
+    codes = [getattr(holder, name, None) for holder in (fault, first) for name in _CODE_NAMES]
+    codes.append(first.get("C") if isinstance(first, dict) else first)
+    lost = isinstance(fault, ConnectionError | TimeoutError)
+    return lost or any(_PASSING.fullmatch(str(code)) for code in codes)
 
 
 def _read_infinity_as_gap(connection: Any, request: Request) -> None:
@@ -92,7 +109,7 @@ def _read_infinity_as_gap(connection: Any, request: Request) -> None:
         connection.adapters.register_loader(name, Finite)
 
 
-def _engine(variable: str) -> Any:
+def _engine(variable: str, *, create: bool) -> Any:
     import sqlalchemy
 
     if not (address := os.environ.get(variable, "").strip()):
@@ -108,13 +125,18 @@ def _engine(variable: str) -> Any:
             f"The database in ${variable} needs the Python package {error.name}. For PostgreSQL, "
             "install fewshift[postgres]."
         ) from None
+    except sqlalchemy.exc.NoSuchModuleError:
+        raise InputError(
+            f"SQLAlchemy has no dialect for the kind of database in ${variable}. Check what stands "
+            "before ://, and install its package, such as snowflake-sqlalchemy."
+        ) from None
     except Exception:
         raise InputError(
             f"${variable} does not hold a database URL such as postgresql://user:password@host/db "
             "or sqlite:///file.db. Write an @ in the password as %40."
         ) from None
-    # SQLite would create the file.
-    if backend == "sqlite" and "uri" not in url.query and not Path(url.database or "").is_file():
+    is_file = backend == "sqlite" and "uri" not in url.query
+    if is_file and not create and not Path(url.database or "").is_file():
         raise InputError(f"The SQLite file named in ${variable} does not exist.")
     return engine
 

@@ -114,6 +114,13 @@ def open_file(location: str | Path) -> Iterator[IO[bytes]]:
 
 
 @contextmanager
+def open_ranges(location: str | Path) -> Iterator[IO[bytes]]:
+    """A file of which only the parts that are read are fetched."""
+    with storage(location) as (system, path), system.open(path, "rb") as stream:
+        yield stream
+
+
+@contextmanager
 def whole_file(location: str | Path) -> Iterator[IO[bytes]]:
     """A stream whose bytes appear at the location when the block ends well, and else not at all."""
     if is_url(location):

@@ -1,0 +1,69 @@
+"""Parts of a source, rows that are left out, and frames in memory."""
+
+import pickle
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pytest
+from pandas.testing import assert_frame_equal
+
+from fewshift.columns import Roles, infer_schema
+from fewshift.readers import read_batches, read_bytes, read_table, split_location, stream_tables
+
+FRAME = pd.DataFrame({"a": np.arange(100) / 4, "y": ["u", "v"] * 50})
+
+
+@pytest.mark.parametrize("remote", [False, True])
+def test_the_parts_of_a_folder_add_up_to_it(remote, tmp_path, request):
+    folder = request.getfixturevalue("s3") if remote else tmp_path
+    (tmp_path / "site=x").mkdir()
+    indexed = FRAME.set_axis(pd.RangeIndex(500, 600, name="id"))
+    indexed.to_parquet(f"{folder}/site=x/1.parquet", row_group_size=15)
+    indexed.to_parquet(f"{folder}/site=x/2.parquet")
+    parts = pickle.loads(pickle.dumps(split_location(folder, rows=40)))
+    tables = [table for part in parts for table in stream_tables(part, within=folder)]
+    assert [len(table.frame) for table in tables] == [45, 45, 10, 100]
+    assert tables[1].locate(0) == f"row 46 of {folder}/site=x/1.parquet"
+    whole = pd.concat([table.frame for table in tables], ignore_index=True)
+    assert_frame_equal(whole, read_table(folder).frame)
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("t.csv", "a,y\n1.5,u\n2,5,u\nsoon,v\n3.5,v\n"),
+        ("t.jsonl", '\n{"a": 1.5}\n{"a": 2,\n{"a": "soon", "y": "v"}\n{"a": 3.5}\n'),
+    ],
+)
+def test_unreadable_rows_are_left_out_with_their_reasons(tmp_path, name, text):
+    (path := tmp_path / name).write_text(text)
+    schema, left = infer_schema(FRAME, Roles(label="y")), []
+    (frame,) = read_batches(path, schema=schema, unreadable=left)
+    assert frame.a.to_dict() == {0: 1.5, 1: 3.5}
+    assert [row.place for row in left] == [f"line {line} of {path}" for line in (3, 4)]
+    assert "'soon' in line 4" in left[1].reason
+    assert left[1].cells == {"a": "soon", "y": "v"}
+
+
+def test_a_data_frame_is_read_as_its_parquet_file_is(tmp_path):
+    frame = FRAME.assign(
+        price="1.234,5",
+        wait=pd.Timedelta(minutes=2),
+        month=pd.Period("2024-02"),
+        zone=pd.Categorical([1, 2] * 50),
+        trip=[{"km": 3}] * 100,
+    ).set_axis(pd.Index([f"r{n}" for n in range(100)], name="id"))
+    frame.to_parquet(tmp_path / "t.parquet")
+    table = read_table(frame)
+    assert_frame_equal(table.frame, read_table(tmp_path / "t.parquet").frame, check_like=True)
+    assert_frame_equal(pd.concat(read_batches(frame)), table.frame)
+    assert table.locate(1) == "row 2 of the data frame"
+    assert read_table(pa.table(FRAME)).digest == read_table(FRAME).digest
+    assert read_table(pd.DataFrame({"a": [1, "2.5", None]})).frame.a.sum() == 3.5
+
+
+@pytest.mark.parametrize("body", ["a,b\n1,2\n,\n3,4\n,\n\n", 'a\n1\n\n3\n""\n'])
+def test_a_request_keeps_its_rows_of_gaps(body):
+    assert read_bytes(body, keep_blank_rows=True).frame.a.fillna(0).tolist() == [1, 0, 3, 0]
+    assert read_bytes(body).frame.a.tolist() == [1, 3]
