@@ -11,6 +11,7 @@ from fewshift.errors import FewshiftError, InputError, without_credentials
 from fewshift.jobs.job import Job
 from fewshift.jobs.workspace import Workspace
 from fewshift.wording import near
+from fewshift_flows.addresses import prefect_url
 from fewshift_flows.deploy.deployments import Deployed, check_cron, check_jobs, save_deployment
 
 _TRACKING = "MLFLOW_TRACKING_URI"
@@ -21,7 +22,7 @@ _log = logging.getLogger("fewshift")
 def deploy(jobs: list[Job], workspace: Workspace, pool: str) -> list[Deployed]:
     """Deploy each job to the pool, with its contract as it is now."""
     check_jobs(jobs)
-    if not os.environ.get("PREFECT_API_URL"):
+    if not prefect_url():
         raise InputError(
             "A work pool lives on a Prefect server. Set PREFECT_API_URL, or leave out --work-pool "
             "to run the schedules here."
@@ -85,7 +86,7 @@ def _ensure_pool(name: str) -> None:
         )
     with get_client(sync_client=True) as client, suppress(ObjectAlreadyExists):
         if isinstance(client.api_healthcheck(), httpx.TransportError):
-            address = without_credentials(os.environ["PREFECT_API_URL"])
+            address = without_credentials(prefect_url())
             raise FewshiftError(f"The Prefect server at {address} does not answer.")
         client.create_work_pool(pool)
         _log.info("Created the process work pool %s.", name)
