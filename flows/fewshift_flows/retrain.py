@@ -13,7 +13,6 @@ from fewshift.jobs.job import Job
 from fewshift.jobs.workspace import Workspace
 from fewshift.retraining import Trained, why_not_retrain
 from fewshift_flows.tasks import data, promotion, publishing, registration, training
-from fewshift_flows.tasks.fan_out import workers_for
 from fewshift_flows.tasks.tracking import tracked
 from fewshift_flows.tasks.worker import job_on_worker
 
@@ -35,11 +34,7 @@ def retrain(
         inputs, checkup = promotion.check_models(context, inputs, diagnosis)
         if not force and (reason := why_not_retrain(settings, inputs, diagnosis)):
             return publishing.summarise(context, inputs, diagnosis, checkup, reason)
-        plan = training.select_features(context, inputs, diagnosis)
-        with workers_for(plan, settings.dask) as workers:
-            representations = training.learn_representations(plan, workers)
-            fits = training.train_classifiers(plan, representations, workers)
-        outcome = training.blend(context, plan, fits)
+        outcome = training.train(context, inputs, diagnosis)
         version = registration.register(context, inputs, diagnosis, outcome)
         decision = promotion.gate(context, inputs, diagnosis, outcome, version, force, checkup)
         return publishing.summarise(context, inputs, diagnosis, checkup, Trained(outcome, decision))

@@ -3,14 +3,7 @@ import pandas as pd
 import pytest
 
 from fewshift.columns import Roles
-from fewshift.training import (
-    Settings,
-    build_dataset,
-    conclude,
-    fit_locally,
-    make_plan,
-    measure_shift,
-)
+from fewshift.training import Settings, build_dataset, make_plan, measure_shift, train
 
 
 @pytest.fixture(scope="session")
@@ -40,9 +33,9 @@ def planned():
 
 
 @pytest.fixture(scope="session")
-def fitted(planned):
-    def fit(*tables, **settings):
-        plan = planned(*tables, **settings)
-        return conclude(plan, fit_locally(plan))
+def fitted():
+    def fit(source, target=None, roles=None, data=None, **settings):
+        dataset = build_dataset(source, target, roles or Roles("label"), **(data or {}))
+        return train(dataset, Settings(**settings), for_report=True)
 
     return fit

@@ -15,21 +15,20 @@ from prefect.states import Crashed, State
 from prefect_dask import PrefectDaskClient
 
 from fewshift.errors import without_credentials
-from fewshift.training import Plan
+from fewshift.training import Work
 from fewshift_flows.dask.connecting import LOCAL, connect
 from fewshift_flows.dask.payload import Payload
 from fewshift_flows.dask.spreading import Shared, spread
 from fewshift_flows.tasks.stage import as_task
 
 _RECORD_SECONDS = 10
+# A default plan has about this many units, so further workers would only take memory.
+_MOST_LOCAL_WORKERS = 24
 
 _log = logging.getLogger("fewshift")
 
 
-_Work = tuple[str, Callable[[Plan], Any]]
-
-
-def _do(plan: Payload, call: Callable[[Plan], Any], title: str) -> Any:
+def _do(plan: Payload, call: Callable[[Any], Any], title: str) -> Any:
     return call(plan.content)
 
 
@@ -37,14 +36,18 @@ _unit_task = as_task(_do, "unit of work", task_run_name="{title}")
 
 
 @contextmanager
-def dask_workers(plan: Plan, address: str) -> Iterator[Callable[[Sequence[_Work]], list[Any]]]:
-    """Yield a function that does a list of work. The plan is sent once for all such lists."""
-    with connect(address, len(plan.units), PrefectDaskClient) as client:
-        submit, shared = _Submitter(client, local=address == LOCAL), Shared(Payload.of(plan))
-        yield lambda works: [
-            outcome.result() if isinstance(outcome, State) else outcome
-            for outcome in spread(client, shared, works, submit)
-        ]
+def dask_workers(address: str) -> Iterator[Callable[[Any, Sequence[Work]], list[Any]]]:
+    """Yield a function that does a list of work. A plan is sent once for all lists that share it."""
+    with connect(address, _MOST_LOCAL_WORKERS, PrefectDaskClient) as client:
+        submit, sent = _Submitter(client, local=address == LOCAL), list[tuple[Any, Shared]]()
+
+        def on_dask(plan: Any, works: Sequence[Work]) -> list[Any]:
+            if not sent or sent[0][0] is not plan:
+                sent[:] = [(plan, Shared(Payload.of(plan)))]
+            outcomes = spread(client, sent[0][1], works, submit)
+            return [found.result() if isinstance(found, State) else found for found in outcomes]
+
+        yield on_dask
         if address == LOCAL:
             client.run(_send_records, on_error="ignore")
 
@@ -52,14 +55,14 @@ def dask_workers(plan: Plan, address: str) -> Iterator[Callable[[Sequence[_Work]
 class _Submitter:
     """Starts a unit as a Prefect task, or as a plain one on a worker that cannot reach Prefect."""
 
-    def __init__(self, client: Client, local: bool) -> None:
+    def __init__(self, client: Client, *, local: bool) -> None:
         self._client, self._local = client, local
-        self._task_runs: dict[_Work, UUID] = {}
+        self._task_runs: dict[Work, UUID] = {}
         # Prefect sends its context with each task. A stage's holds the plan, the flow's does not.
         self._in_flow = copy_context()
         self._reaches: dict[str, object] = {}
 
-    def __call__(self, plan: Future, work: _Work, **options: Any) -> Future:
+    def __call__(self, plan: Future, work: Work, **options: Any) -> Future:
         parameters = {"plan": plan, "title": work[0], "call": work[1]}
         if work in self._task_runs:
             _mark_lost(self._task_runs.pop(work))

@@ -8,16 +8,15 @@ from prefect.futures import PrefectFuture
 from prefect.task_runners import ThreadPoolTaskRunner
 from prefect.utilities.annotations import quote
 
-from fewshift.training import Plan
+from fewshift.training import Work
 from fewshift_flows.dask.connecting import cores, require_dask
-from fewshift_flows.tasks.stage import as_task
+from fewshift_flows.tasks.stage import as_task, upstream
 
-# A title for Prefect to show, and a call that lacks only the plan.
-Work = tuple[str, Callable[[Plan], Any]]
-Workers = Callable[[Sequence[Work]], list[Any]]
+# Takes the data that the units share, and the units.
+Workers = Callable[[Any, Sequence[Work]], list[Any]]
 
 
-def _do(plan: Plan, call: Callable[[Plan], Any], title: str) -> Any:
+def _do(plan: Any, call: Callable[[Any], Any], title: str) -> Any:
     return call(plan)
 
 
@@ -25,21 +24,23 @@ _unit_task = as_task(_do, "unit of work", task_run_name="{title}")
 
 
 @contextmanager
-def workers_for(plan: Plan, dask: str | None) -> Iterator[Workers]:
+def start_workers(dask: str | None) -> Iterator[Workers]:
     """Yield a function that does a list of work on threads or on Dask, and returns its results."""
     if dask:
         require_dask()
         from fewshift_flows.tasks.dask_fan_out import dask_workers
 
-        with dask_workers(plan, dask) as workers:
+        with dask_workers(dask) as workers:
             yield workers
         return
     runner: ThreadPoolTaskRunner
     with ThreadPoolTaskRunner(max_workers=cores()) as runner:
 
-        def on_threads(works: Sequence[Work]) -> list[Any]:
+        def on_threads(plan: Any, works: Sequence[Work]) -> list[Any]:
             futures: list[PrefectFuture] = [
-                runner.submit(_unit_task, {"plan": quote(plan), "call": call, "title": title})
+                runner.submit(
+                    _unit_task, {"plan": quote(plan), "call": call, "title": title}, upstream()
+                )
                 for title, call in works
             ]
             return [future.result() for future in futures]

@@ -3,11 +3,12 @@
 from fewshift.metrics._alc import alc_score
 from fewshift.metrics._calibration import CalibrationBin, calibration_bins, confusion_counts
 from fewshift.metrics._comparison import COST, LOWER_IS_BETTER, Difference, Judged, Score, Scorecard
-from fewshift.metrics._intervals import Estimate, estimate, resampled_weights
+from fewshift.metrics._intervals import Estimate, estimate, rarest_class, resampled_weights
 from fewshift.metrics._scorecard import (
     LOSSES,
     SCORES,
     all_scores,
+    chance_level,
     chance_levels,
     row_losses,
 )
@@ -31,9 +32,11 @@ __all__ = [
     "alc_score",
     "all_scores",
     "calibration_bins",
+    "chance_level",
     "chance_levels",
     "confusion_counts",
     "estimate",
+    "rarest_class",
     "resampled_weights",
     "row_losses",
 ]

@@ -13,7 +13,9 @@ _CELLS_AT_ONCE = 2_000_000
 
 @dataclass(frozen=True)
 class Estimate:
-    """A score, its 90% interval, and the number of rows it rests on.
+    """A score, its 90% interval, the rows it rests on, and how many are of the rarest class.
+
+    ``rarest_rows`` is None in what releases before 0.3 stored.
 
     >>> codes = np.array([0, 1] * 5)
     >>> perfect = estimate(Metric("accuracy"), codes, Predictions(codes, np.eye(2)[codes]))
@@ -25,6 +27,21 @@ class Estimate:
     low: float
     high: float
     rows: int
+    rarest_rows: int | None = None
+
+
+def rarest_class(truth: NDArray, metric: Metric) -> tuple[int, int]:
+    """Return the code and the rows of the rarest class that a score needs.
+
+    Those are the classes that the rows have, the positive one, and in any case two.
+
+    >>> rarest_class(np.array([0, 2, 2, 0, 2]), Metric()), rarest_class(np.zeros(9, int), Metric())
+    ((0, 2), (1, 0))
+    """
+    counts = np.bincount(truth, minlength=max(2, (metric.positive or 0) + 1))
+    needed = (counts > 0) | (np.arange(len(counts)) == metric.positive)
+    code = int(np.argmin(counts if needed.sum() < 2 else np.where(needed, counts, np.inf)))
+    return code, int(counts[code])
 
 
 def resampled_weights(
@@ -51,11 +68,11 @@ def estimate(
     A plain bootstrap gives ten right answers the interval [1, 1]. So half a right and half a wrong
     row join the resampled ones, spread over the classes, as in Jeffreys' interval for a share.
     """
-    rows = len(truth)
+    rows, rarest = len(truth), rarest_class(truth, metric)[1]
     weights = np.ones(rows) if weights is None else weights
     value = metric.score(truth, predictions, weights)
     if np.isnan(value):
-        return Estimate(value, value, value, rows)
+        return Estimate(value, value, value, rows, rarest)
     longer_truth, longer = padded(truth, predictions)
     rng = np.random.default_rng(0)
     scores = []
@@ -63,7 +80,7 @@ def estimate(
         prior = prior_weights(len(block), len(longer_truth) - rows, rng)
         scores.append(metric.scores(longer_truth, longer, np.hstack([block, prior])))
     low, high = np.nanquantile(np.concatenate(scores), [0.05, 0.95])
-    return Estimate(value, min(float(low), value), max(float(high), value), rows)
+    return Estimate(value, min(float(low), value), max(float(high), value), rows, rarest)
 
 
 def padded(truth: NDArray, predictions: Predictions) -> tuple[NDArray, Predictions]:

@@ -90,3 +90,10 @@ def chance_levels(
         "average_precision": rate.mean(),
     }
     return {name: float(level) for name, level in (levels | losses).items()}
+
+
+def chance_level(
+    metric: Metric, truth: NDArray, predictions: Predictions, weights: NDArray | None = None
+) -> float:
+    """Return one metric's entry of `chance_levels`."""
+    return chance_levels(truth, predictions, metric.positive, weights)[metric.name]

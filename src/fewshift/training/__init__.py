@@ -7,7 +7,6 @@ from fewshift.training._drift import measure_shift
 from fewshift.training._fitting import (
     Representations,
     UnitResult,
-    fit_locally,
     fit_unit,
     learn_representations,
 )
@@ -20,10 +19,11 @@ from fewshift.training._outcome import (
     RepresentationView,
 )
 from fewshift.training._plan import Plan, Unit
-from fewshift.training._planning import make_plan
 from fewshift.training._recipe_choice import read_asked
+from fewshift.training._runner import Runner, Work
 from fewshift.training._settings import Settings, positive_code, resolve_metric
 from fewshift.training._suggestions import suggest_rows
+from fewshift.training._training import fit_locally, make_plan, train
 
 __all__ = [
     "Dataset",
@@ -35,9 +35,11 @@ __all__ = [
     "Plan",
     "RepresentationView",
     "Representations",
+    "Runner",
     "Settings",
     "Unit",
     "UnitResult",
+    "Work",
     "build_dataset",
     "conclude",
     "fit_locally",
@@ -50,4 +52,5 @@ __all__ = [
     "read_asked",
     "resolve_metric",
     "suggest_rows",
+    "train",
 ]

@@ -19,13 +19,10 @@ from fewshift.errors import InputError
 from fewshift.metrics import Estimate, Predictions
 from fewshift.model import DecisionRule, Model, by_input, effects_table, pack, unpack
 from fewshift.naming import exported
-from fewshift.training._conclusion import conclude
 from fewshift.training._dataset import Raw, encode_dataset
-from fewshift.training._drift import measure_shift
-from fewshift.training._fitting import fit_locally
 from fewshift.training._outcome import Outcome
-from fewshift.training._planning import make_plan
 from fewshift.training._settings import Settings, positive_code
+from fewshift.training._training import train
 
 _ACHIEVED = (
     "threshold", "flag_rate", "recall", "precision", "cost", "rows", "rests_on", "shortfall",
@@ -171,8 +168,7 @@ class FewShiftClassifier(ClassifierMixin, BaseEstimator):
             trust=trust,
         )
         dataset = encode_dataset(source, target, trust=trust)
-        plan = make_plan(dataset, measure_shift(dataset, settings.seed, trust), settings)
-        self._keep(conclude(plan, fit_locally(plan), for_report=False))
+        self._keep(train(dataset, settings))
         return self
 
     def predict(self, X: Any) -> NDArray:

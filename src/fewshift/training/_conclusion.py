@@ -7,28 +7,39 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import NDArray
 
-from fewshift.metrics import Estimate, Predictions, all_scores, estimate
+from fewshift.metrics import Estimate, Predictions, all_scores, chance_level, estimate, rarest_class
 from fewshift.model import Member, Model
 from fewshift.recipes import BASELINE, Recipe
 from fewshift.shift import Profile
 from fewshift.threads import one_blas_thread
 from fewshift.training._choice import choose, unseen_chances
 from fewshift.training._cross_fitting import Fits
+from fewshift.training._evidence import evidence_notes, is_enough, table_to_score
 from fewshift.training._fitting import UnitResult
 from fewshift.training._insights import learning_curve, representation_views
-from fewshift.training._outcome import CrossFitted, Outcome, OutOfFold, RecipeScore
+from fewshift.training._outcome import CrossFitted, Forecast, Outcome, OutOfFold, RecipeScore
 from fewshift.training._plan import Plan
+from fewshift.training._planning import class_notes
 from fewshift.training._scored_rows import Kind
 from fewshift.training._serving import for_serving
 
 Sides = dict[Kind, OutOfFold]
 
+# The bootstrap's rows times draws, for the model and for each recipe, and the range of its draws.
+_CELLS, _RECIPE_CELLS, _DRAWS = 1_000_000, 200_000, (40, 200)
 
-def conclude(plan: Plan, results: Iterable[UnitResult], *, for_report: bool = True) -> Outcome:
+
+def conclude(
+    plan: Plan,
+    results: Iterable[UnitResult],
+    forecast: Forecast | None = None,
+    *,
+    for_report: bool = True,
+) -> Outcome:
     """Choose the blend, and score that way of choosing. The order of the results does not matter."""
     fits = Fits(plan, results)
     with one_blas_thread():
-        outcome = _conclude(plan, fits)
+        outcome = _conclude(plan, fits, forecast)
         if not for_report:
             return outcome
         in_time = plan.deadline is None or time.time() < plan.deadline
@@ -39,22 +50,25 @@ def conclude(plan: Plan, results: Iterable[UnitResult], *, for_report: bool = Tr
         )
 
 
-def _conclude(plan: Plan, fits: Fits) -> Outcome:
-    dataset, notes = plan.dataset, [*plan.dataset.notes, *plan.notes]
+def _conclude(plan: Plan, fits: Fits, forecast: Forecast | None) -> Outcome:
+    dataset, folds = plan.dataset, plan.folds
+    notes = [*dataset.notes, *folds.notes, *class_notes(dataset, folds), *plan.strategy.notes]
     if fits.usable == [BASELINE] and list(plan.candidates) != [BASELINE]:
         notes.append(f"No other recipe finished, so the model is plain {BASELINE}.")
-    crossed = _sides(plan, fits.cross_fitted(fits.usable))
+    crossed = _sides(plan, fits.cross_fitted())
     model = _model(plan, fits, crossed[Kind.SOURCE])
     if (decision := model.blend.decision) and decision.shortfall:
         notes.append(decision.shortfall)
-    answered = crossed | {kind: forecast.model for kind, forecast in plan.forecasts.items()}
-    estimates = {kind: _estimate(plan, kind, rows) for kind, rows in answered.items()}
-    rests_on = Kind.TARGET if estimates.get(Kind.TARGET) else Kind.SOURCE
-    main, on_source = estimates[rests_on], estimates[Kind.SOURCE]
+    answered = crossed | ({forecast.kind: forecast.model} if forecast else {})
+    rests_on = forecast.kind if forecast else table_to_score(plan)
+    scored = answered[rests_on]
+    estimates = {kind: _estimate(plan, kind, answered[kind]) for kind in {rests_on, Kind.SOURCE}}
     constant = _estimate(plan, Kind.SOURCE, _constant(plan, answered[Kind.SOURCE]))
-    assert main is not None and on_source is not None and constant is not None
+    notes += evidence_notes(plan, rests_on, scored.truth)
     shares = dict(zip((m.recipe for m in model.members), model.blend.shares.tolist(), strict=True))
-    recipes = tuple(_recipe_score(fits, recipe, shares, rests_on) for recipe in plan.recipes)
+    recipes = tuple(
+        _recipe_score(fits, recipe, shares, rests_on, forecast) for recipe in plan.recipes
+    )
     evidence = crossed[Kind.SOURCE]
     if dataset.target is not None:
         recent = np.zeros(len(dataset.source), bool) if dataset.recent is None else dataset.recent
@@ -65,20 +79,24 @@ def _conclude(plan: Plan, fits: Fits) -> Outcome:
         metric=plan.metric,
         recipes=recipes,
         baseline=next(score for score in recipes if score.name == BASELINE),
-        estimate=main,
+        estimate=estimates[rests_on],
         rests_on="target" if rests_on == Kind.TARGET else "source",
-        source_estimate=on_source,
+        source_estimate=estimates[Kind.SOURCE],
         constant=constant,
         cross_fitted=CrossFitted(
             evidence if len(evidence.rows) else None, crossed.get(Kind.TARGET)
         ),
-        scored=answered[rests_on],
+        scored=scored,
         dropped=tuple(dataset.schema.feature_names[index] for index in broken),
         notes=tuple(notes),
         learning_curve=None,
-        metrics=_metrics(plan, answered[rests_on]),
+        metrics=_metrics(plan, scored),
         selections=plan.selections,
-        forecast=rests_on in plan.forecasts,
+        forecast=forecast is not None,
+        chance=chance_level(plan.metric, scored.truth, scored.predictions, scored.weights),
+        rarest_class=dataset.classes[rarest_class(scored.truth, plan.metric)[0]],
+        too_few=not is_enough(plan, scored.truth),
+        diagnosis=plan.diagnosis,
     )
 
 
@@ -107,13 +125,12 @@ def _sides(plan: Plan, predictions: Predictions) -> Sides:
     return {kind: whole.take(scored.kind == kind) for kind in Kind if np.any(scored.kind == kind)}
 
 
-def _estimate(plan: Plan, kind: Kind, rows: OutOfFold, effort: int = 1_000_000) -> Estimate | None:
+def _estimate(plan: Plan, kind: Kind, rows: OutOfFold, effort: int = _CELLS) -> Estimate:
     groups: NDArray | None = plan.dataset.tables[kind].groups
     if groups is not None:
         groups = np.where(groups[rows.rows] < 0, -1 - rows.rows, groups[rows.rows])
-    draws = int(np.clip(effort // len(rows.rows), 40, 200))
-    found = estimate(plan.metric, rows.truth, rows.predictions, rows.weights, groups, draws)
-    return None if kind == Kind.TARGET and np.isnan(found.value) else found
+    draws = int(np.clip(effort // len(rows.rows), *_DRAWS))
+    return estimate(plan.metric, rows.truth, rows.predictions, rows.weights, groups, draws)
 
 
 def _metrics(plan: Plan, rows: OutOfFold) -> dict[str, float]:
@@ -132,17 +149,19 @@ def _constant(plan: Plan, rows: OutOfFold) -> OutOfFold:
 
 
 def _recipe_score(
-    fits: Fits, recipe: Recipe, shares: dict[str, float], rests_on: Kind
+    fits: Fits, recipe: Recipe, shares: dict[str, float], rests_on: Kind, forecast: Forecast | None
 ) -> RecipeScore:
     plan, name = fits.plan, recipe.name
     sides: Sides = {}
     if name in fits.scored:
         sides = _sides(plan, fits.alone(name))
-        for kind, forecast in plan.forecasts.items():
-            sides.pop(kind, None)
-            if name in forecast.recipes:
-                sides[kind] = replace(forecast.model, predictions=forecast.recipes[name])
-    scores = {kind: _estimate(plan, kind, rows, 200_000) for kind, rows in sides.items()}
+        if rests_on == Kind.SOURCE:  # too few target rows for the model are too few for a recipe
+            sides.pop(Kind.TARGET, None)
+        if forecast is not None and name in forecast.recipes:
+            sides[rests_on] = replace(forecast.model, predictions=forecast.recipes[name])
+        elif forecast is not None:
+            sides = {}
+    scores = {kind: _estimate(plan, kind, rows, _RECIPE_CELLS) for kind, rows in sides.items()}
     error, unfinished = fits.error(name), name in plan.candidates and name not in fits.usable
     return RecipeScore(
         name,

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
@@ -45,9 +46,12 @@ class Fits:
     @cached_property
     def usable(self) -> list[str]:
         """The candidates with all their fits; failing those, the baseline."""
-        plan = self.plan
+        return self._usable(self.plan)
+
+    def _usable(self, plan: Plan) -> list[str]:
+        nested = plan.nested and plan.folds.count > 2
         usable = [
-            n for n in self.scored if n in plan.candidates and (self._nested(n) or not plan.nested)
+            n for n in self.scored if n in plan.candidates and (self._nested(n) or not nested)
         ]
         if not usable and BASELINE not in self.scored:
             raise FewshiftError(f"No recipe could be fitted. {BASELINE}: {self.error(BASELINE)}")
@@ -73,16 +77,29 @@ class Fits:
         whole: HeldOut = () if without is None else (without,)
         unlabelled = np.stack([_given(self.by_recipe[name][whole].unlabelled) for name in recipes])
         rows = folds != without
-        if without is not None and plan.gives_evidence and not nested:
+        if without is not None and plan.nested and not nested:
             rows[:] = False  # the other folds' answers were learned from this one
-        return Answers(recipes, plan.scored_rows.take(rows), labelled[:, rows], unlabelled)
+        # The blend, like the recipes, should suit the recent rows.
+        scored = plan.scored_rows
+        weights, ours = scored.weights.astype(float), scored.kind == Kind.SOURCE
+        weights[ours] *= plan.without(whole).recency[scored.rows[ours]]
+        scored = replace(scored, weights=weights)
+        return Answers(recipes, scored.take(rows), labelled[:, rows], unlabelled)
 
-    def cross_fitted(self, recipes: list[str]) -> Predictions:
-        """Answer every scored row by the blend of these recipes that is chosen without its fold."""
-        scored, given = self.plan.scored_rows, self.answers(recipes).labelled
-        codes, probabilities = np.zeros(len(scored), np.intp), np.zeros(given.shape[1:])
+    def cross_fitted(self, recipes: list[str] | None = None) -> Predictions:
+        """Answer every scored row by the blend that is chosen without its fold.
+
+        It blends ``recipes``, or else the candidates of that fold's strategy.
+        """
+        scored, n_classes = self.plan.scored_rows, len(self.plan.dataset.classes)
+        codes, probabilities = np.zeros(len(scored), np.intp), np.zeros((len(scored), n_classes))
         for fold in np.unique(scored.fold).tolist():
-            choice = choose(self.plan, self.answers(recipes, fold), fold)
+            plan = self.plan.without((fold,))
+            names = recipes or self._usable(plan)
+            choice, given = (
+                choose(plan, self.answers(names, fold), fold),
+                self.answers(names).labelled,
+            )
             for kind, blend in zip(Kind, (choice.source, choice.production), strict=True):
                 rows = (scored.fold == fold) & (scored.kind == kind)
                 found = blend.predict(given[:, rows])

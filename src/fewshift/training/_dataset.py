@@ -60,6 +60,10 @@ class EncodedTable:
         parts: list[Any] = [None if part is None else part[rows] for part in vars(self).values()]
         return EncodedTable(*parts)
 
+    def hiding(self, rows: NDArray) -> "EncodedTable":
+        """Return the table without the labels of the rows in a mask."""
+        return replace(self, codes=np.where(rows, -1, self.codes))
+
 
 @dataclass(frozen=True)
 class Dataset:

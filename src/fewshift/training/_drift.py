@@ -100,9 +100,12 @@ def _familiar(dataset: Dataset, sound: NDArray, moved: NDArray) -> bool:
 
 
 def measure_shift(
-    dataset: Dataset, seed: int = 0, trust: Sequence[str] = ()
+    dataset: Dataset, seed: int = 0, trust: Sequence[str] = (), scores: NDArray | None = None
 ) -> ShiftDiagnosis | None:
-    """Compare the tables. The plan reads the result, so the gate's evidence is kept out of it."""
+    """Compare the target with the source's older rows, without a look at the target's labels.
+
+    ``scores`` is the transport ranking of the same rows, if that is known: it reads no label.
+    """
     if dataset.target is None:
         return None
     codes = dataset.source.codes

@@ -1,11 +1,8 @@
 """Fitting one unit of work. It reads only what it is given, so it runs anywhere, in any order."""
 
-import os
 import time
 from collections.abc import Iterator, Mapping
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
-from functools import partial
 
 import numpy as np
 from numpy.typing import NDArray
@@ -83,18 +80,9 @@ def fit_unit(plan: Plan, unit: Unit, representations: Representations | None = N
     return UnitResult(unit, tuple(fits))
 
 
-def fit_locally(plan: Plan) -> list[UnitResult]:
-    """Fit every unit on ``n_jobs`` threads: None is one, and −1 is every core."""
-    asked = plan.settings.n_jobs or 1
-    threads = asked if asked > 0 else max(1, (os.cpu_count() or 1) + 1 + asked)
-    if threads == 1:
-        return [fit_unit(plan, unit) for unit in plan.units]
-    with ThreadPoolExecutor(threads) as pool:
-        return list(pool.map(partial(fit_unit, plan), plan.units))
-
-
 def training_rows(plan: Plan, held_out: HeldOut) -> tuple[Training, NDArray]:
     """Return what a fit without these folds may see, and the classes that its codes stand for."""
+    plan = plan.without(held_out)
     dataset, seed = plan.dataset, plan.settings.seed
     source, target = dataset.source, dataset.tables[-1]
     ours = np.flatnonzero(source.taught & ~np.isin(plan.folds.source, held_out))
@@ -116,7 +104,10 @@ def training_rows(plan: Plan, held_out: HeldOut) -> tuple[Training, NDArray]:
 
     training = Training(
         source=rows(source, ours, our_codes, source.row_weights * plan.recency),
-        target=rows(target, theirs, their_codes, target.row_weights),
+        # Labelled target rows count as the newest source rows do.
+        target=rows(
+            target, theirs, their_codes, target.row_weights * plan.recency.max() ** target.taught
+        ),
         levels=dataset.levels,
         n_classes=len(seen),
         mix=mix / mix.sum(),
@@ -148,7 +139,7 @@ def _fits_of(plan: Plan, unit: Unit) -> Iterator[tuple[Recipe, HeldOut, View, ND
 
 
 def _wanted(plan: Plan, recipe: Recipe, held_out: HeldOut) -> bool:
-    if len(held_out) == 2 and recipe.name not in plan.candidates:
+    if len(held_out) == 2 and not plan.is_candidate(recipe.name):
         return False
     essential = recipe.name == BASELINE and len(held_out) < 2
     return essential or plan.deadline is None or time.time() < plan.deadline

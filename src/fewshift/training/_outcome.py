@@ -1,13 +1,15 @@
 """What a fit hands back: the model, the scores of every recipe, and the gate's evidence."""
 
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Any, Literal
 
 from numpy.typing import NDArray
 
 from fewshift.metrics import Estimate, Metric, Predictions
 from fewshift.model import Model
 from fewshift.recipes import Stages
+from fewshift.shift import ShiftDiagnosis
+from fewshift.training._scored_rows import Kind
 
 
 @dataclass(frozen=True)
@@ -49,6 +51,7 @@ class OutOfFold:
 class Forecast:
     """The latest rows of one table, as a model of the earlier ones and each of its recipes answer."""
 
+    kind: Kind
     model: OutOfFold
     recipes: dict[str, Predictions]
 
@@ -91,11 +94,15 @@ class RepresentationView:
 
 @dataclass(frozen=True)
 class Outcome:
-    """``estimate`` includes the cost of choosing; ``constant`` always answers the commonest class.
+    """A model and its scores. ``estimate`` is the one figure to show: its score on the next rows.
 
-    ``source_estimate`` and ``constant`` are on out-of-fold source rows, whatever ``rests_on`` says.
-    ``scored`` holds the answers behind ``estimate``. With ``forecast`` those are the latest rows,
-    answered by a model of the earlier ones.
+    ``scored`` holds the answers behind ``estimate``, ``chance``, ``metrics`` and each recipe's score.
+    They are rows of the table ``rests_on``: with ``forecast`` the latest, as a model of the earlier
+    ones answered them, and otherwise out of fold. ``estimate.rarest_rows`` of them are of
+    ``rarest_class``; with ``too_few`` the score cannot be told, and a note says so.
+
+    ``source_estimate``, and ``constant`` for the best answer that ignores the row, are on source
+    rows whatever ``rests_on`` says. They are for the gate's checks.
     """
 
     model: Model
@@ -115,3 +122,7 @@ class Outcome:
     selections: tuple[KeptColumns, ...] = ()
     representations: tuple[RepresentationView, ...] = ()
     forecast: bool = False
+    chance: float = float("nan")
+    rarest_class: Any = None
+    too_few: bool = False
+    diagnosis: ShiftDiagnosis | None = None

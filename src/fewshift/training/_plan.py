@@ -1,6 +1,7 @@
 """What a fit consists of: the folds, the recipes, the rows to score, and the units of work."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import combinations
 
 import numpy as np
@@ -11,9 +12,10 @@ from fewshift.recipes import Case, Drift, Recipe
 from fewshift.shift import ShiftDiagnosis
 from fewshift.training._dataset import Dataset
 from fewshift.training._folds import Folds
-from fewshift.training._outcome import Forecast, KeptColumns
-from fewshift.training._scored_rows import Kind, ScoredRows
-from fewshift.training._settings import Settings
+from fewshift.training._outcome import KeptColumns
+from fewshift.training._recency import recency_weights
+from fewshift.training._scored_rows import ScoredRows
+from fewshift.training._settings import Settings, resolve_metric
 
 HeldOut = tuple[int, ...]
 
@@ -28,60 +30,104 @@ class Unit:
     held_out: tuple[HeldOut, ...]
 
     @property
+    def rows(self) -> str:
+        folds = ("+".join(str(fold + 1) for fold in folds) or "none" for folds in self.held_out)
+        return "on all rows" if self.held_out == ((),) else f"holding out {', '.join(folds)}"
+
+    @property
     def name(self) -> str:
-        names, more = (
-            self.recipes[:_MOST_NAMES_IN_A_TITLE],
-            len(self.recipes) - _MOST_NAMES_IN_A_TITLE,
-        )
-        folds = ", ".join(
-            "+".join(str(fold + 1) for fold in folds) or "none" for folds in self.held_out
-        )
-        rows = "on all rows" if self.held_out == ((),) else f"holding out {folds}"
-        return f"{', '.join(names)}{f' and {more} more' * (more > 0)}, {rows}"
+        names, more = self.recipes[:_MOST_NAMES_IN_A_TITLE], self.recipes[_MOST_NAMES_IN_A_TITLE:]
+        return f"{', '.join(names)}{f' and {len(more)} more' * bool(more)}, {self.rows}"
+
+
+@dataclass(frozen=True)
+class Strategy:
+    """All that is learned from labels before a recipe is fitted.
+
+    ``candidates`` maps the recipes that may enter the blend to their prior shares. A source row's
+    weight halves for each ``half_life``, a share of the rows, that is newer.
+    """
+
+    diagnosis: ShiftDiagnosis | None
+    drift: Drift
+    case: Case
+    recipes: tuple[Recipe, ...]
+    candidates: dict[str, float]
+    half_life: float | None = None
+    notes: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
 class Plan:
     """All that a worker needs.
 
-    ``candidates`` maps the recipes that may enter the blend to their shares before any row has
-    spoken. ``probe`` is a sample of the rows most like production's, and ``recency`` the weight
-    that the source's rows get for their age. ``rehearsed`` has, for each fold, the shares that a
-    rehearsal gives without that fold's labels. With times, ``forecasts`` give the scores.
+    ``probe`` is a sample of the rows most like production's. ``strategies`` has one for the fit on
+    all rows, under ``()``, and for each other fit one that never saw the labels that it holds out.
+    With ``nested`` the candidates are also fitted without each pair of folds, so that a fold's blend
+    is chosen on answers that never saw that fold.
     """
 
     dataset: Dataset
-    diagnosis: ShiftDiagnosis | None
     settings: Settings
-    metric: Metric
     folds: Folds
     scored_rows: ScoredRows
     probe: NDArray
-    recipes: tuple[Recipe, ...]
-    candidates: dict[str, float]
-    drift: Drift
-    case: Case
+    strategies: dict[HeldOut, Strategy]
+    nested: bool = False
     deadline: float | None = None
-    notes: tuple[str, ...] = ()
-    recency: NDArray | float = 1.0
-    rehearsed: dict[int, dict[str, float]] = field(default_factory=dict)
-    forecasts: dict[Kind, Forecast] = field(default_factory=dict)
-    is_replay: bool = False
+
+    def without(self, held_out: HeldOut) -> "Plan":
+        """Return the plan as the fit without these folds must see it."""
+        return replace(self, strategies={(): self.strategies.get(held_out, self.strategy)})
 
     @property
-    def gives_evidence(self) -> bool:
-        """Whether the gate will read some of the scored rows."""
-        dataset, labelled = self.dataset, np.any(self.scored_rows.kind == Kind.TARGET)
-        recent = dataset.recent is not None and dataset.recent.any()
-        return not self.is_replay and bool(dataset.target is None or labelled or recent)
+    def strategy(self) -> Strategy:
+        return self.strategies[()]
 
     @property
-    def nested(self) -> bool:
-        """Whether the candidates are also fitted without each pair of folds.
+    def diagnosis(self) -> ShiftDiagnosis | None:
+        return self.strategy.diagnosis
 
-        A fold's blend is then chosen on answers that never saw that fold.
-        """
-        return self.folds.count > 2 and self.gives_evidence
+    @property
+    def drift(self) -> Drift:
+        return self.strategy.drift
+
+    @property
+    def case(self) -> Case:
+        return self.strategy.case
+
+    @property
+    def candidates(self) -> dict[str, float]:
+        return self.strategy.candidates
+
+    @property
+    def rehearsed(self) -> dict[int, dict[str, float]]:
+        return {}
+
+    @cached_property
+    def recency(self) -> NDArray:
+        """The weight that each source row gets for its age."""
+        return recency_weights(self.dataset.source, self.strategy.half_life)
+
+    @cached_property
+    def metric(self) -> Metric:
+        return resolve_metric(self.settings, self.dataset)
+
+    @property
+    def recipes(self) -> tuple[Recipe, ...]:
+        """The recipes of every strategy, the baseline first."""
+        every = (recipe for strategy in self.strategies.values() for recipe in strategy.recipes)
+        return tuple({recipe.name: recipe for recipe in every}.values())
+
+    def is_candidate(self, recipe: str) -> bool:
+        """Tell whether any fold's blend may use a recipe."""
+        return any(recipe in strategy.candidates for strategy in self.strategies.values())
+
+    @property
+    def held_out(self) -> list[HeldOut]:
+        """The folds that each fit lacks: none, each one, and if nested each pair."""
+        sizes = (0, 1, 2) if self.nested and self.folds.count > 2 else (0, 1)
+        return [folds for size in sizes for folds in combinations(range(self.folds.count), size)]
 
     @property
     def units(self) -> tuple[Unit, ...]:
@@ -123,8 +169,6 @@ class Plan:
         return tuple(found.values())
 
     def _units_of(self, names: tuple[str, ...]) -> list[Unit]:
-        outer = tuple((fold,) for fold in range(self.folds.count))
-        parts: list[tuple[HeldOut, ...]] = [((),), outer[0::2], outer[1::2]]
-        if self.nested and any(name in self.candidates for name in names):
-            parts.append(tuple(combinations(range(self.folds.count), 2)))
-        return [Unit(names, part) for part in parts]
+        outer, pairs = (tuple(f for f in self.held_out if len(f) == size) for size in (1, 2))
+        parts = [((),), outer[0::2], outer[1::2], pairs * any(map(self.is_candidate, names))]
+        return [Unit(names, part) for part in parts if part]

@@ -1,33 +1,103 @@
-"""Deciding what to fit: by the portfolio's rule, and by what the job's own history shows."""
+"""Deciding what to fit: the folds, and the strategy that the default portfolio gives."""
 
 import time
+from collections.abc import Mapping
 from dataclasses import replace
 from numbers import Real
 
+import numpy as np
+
 from fewshift.errors import InputError
 from fewshift.model import DecisionRule
-from fewshift.recipes import default_portfolio
+from fewshift.recipes import Case, Drift, default_portfolio
 from fewshift.shift import ShiftDiagnosis
 from fewshift.threads import one_blas_thread
 from fewshift.training._dataset import Dataset
-from fewshift.training._draft import draft_plan
 from fewshift.training._drift import read_drift
-from fewshift.training._history import with_history
-from fewshift.training._plan import Plan
-from fewshift.training._recipe_choice import traits_of
-from fewshift.training._settings import Settings
+from fewshift.training._folds import Folds, assign_folds
+from fewshift.training._plan import HeldOut, Plan, Strategy
+from fewshift.training._recipe_choice import read_asked, suited, traits_of, with_default
+from fewshift.training._scored_rows import rows_to_score
+from fewshift.training._settings import Settings, resolve_metric
+from fewshift.wording import counted, listed
+
+_MOST_CLASS_NOTES = 3
+# The target rows that each fit answers: enough for a mean probability, and more for a decision.
+_PROBE_ROWS, _DECISION_PROBE_ROWS = 2000, 20_000
+# Without a target nothing reads the probe's answers, and a few rows show that a path works.
+_TRIAL_ROWS = 8
 
 
-def make_plan(dataset: Dataset, diagnosis: ShiftDiagnosis | None, settings: Settings) -> Plan:
-    """Choose the recipes, the features that each reads, and the folds. The budget starts here."""
+def outline(
+    dataset: Dataset, diagnosis: ShiftDiagnosis | None, settings: Settings, *, scored: bool = True
+) -> Plan:
+    """Return the plan before any rehearsal, and start the budget."""
     budget = settings.budget
     if budget is not None and not (isinstance(budget, Real) and float(budget) > 0):
         raise InputError(f"The budget is {budget!r}. Give a number of seconds above 0.")
     deadline = None if budget is None else time.time() + float(budget)
+    positive = resolve_metric(settings, dataset).positive
+    if rule := DecisionRule.of(settings.decision):
+        rule.check(dataset.classes, positive)
+    if positive is not None:  # in a part of the rows another class may be the rarer
+        settings = replace(settings, positive=dataset.classes[positive])
     with one_blas_thread():
         drift = read_drift(dataset, diagnosis, settings.trust)
-        traits = traits_of(dataset, drift, settings.seed)
-        plan = draft_plan(dataset, diagnosis, settings, drift, default_portfolio().case(traits))
-        if rule := DecisionRule.of(settings.decision):
-            rule.check(dataset.classes, plan.metric.positive)
-        return with_history(replace(plan, deadline=deadline), traits)
+        case = default_portfolio().case(traits_of(dataset, drift, settings.seed))
+    plan = draft_plan(dataset, diagnosis, settings, drift, case)
+    return replace(plan, nested=scored and plan.nested, deadline=deadline)
+
+
+def draft_plan(
+    dataset: Dataset, diagnosis: ShiftDiagnosis | None, settings: Settings, drift: Drift, case: Case
+) -> Plan:
+    """Plan the recipes that are asked for, with those of one case of the portfolio as the default."""
+    folds, target = assign_folds(dataset, settings.seed), dataset.target
+    newest = np.random.default_rng(settings.seed).permutation(len(dataset.tables[-1]))
+    most = _DECISION_PROBE_ROWS if settings.decision else _PROBE_ROWS
+    recent = dataset.recent is not None and bool(dataset.recent.any())
+    return Plan(
+        dataset,
+        settings,
+        folds,
+        rows_to_score(dataset, folds, settings.seed),
+        np.sort(newest[: _TRIAL_ROWS if target is None else most]),
+        {(): strategy_of(dataset, diagnosis, settings, drift, case)},
+        # Only then does the gate compare models on rows that were answered out of fold.
+        nested=target is None or bool(target.taught.any()) or recent,
+    )
+
+
+def strategy_of(
+    dataset: Dataset, diagnosis: ShiftDiagnosis | None, settings: Settings, drift: Drift, case: Case
+) -> Strategy:
+    """Return the strategy that one case of the portfolio stands for."""
+    asked = read_asked(settings.recipes)
+    named, candidates = with_default(asked, case.shares, dataset)
+    recipes, skipped = suited(named, asked, dataset)
+    return Strategy(diagnosis, drift, case, recipes, candidates, notes=tuple(skipped))
+
+
+def with_strategies(draft: Plan, strategies: Mapping[HeldOut, Strategy]) -> Plan:
+    """Settle each fit's recipes, and with them the ranked columns that it keeps."""
+    return replace(draft, strategies={**draft.strategies, **strategies})
+
+
+def class_notes(dataset: Dataset, folds: Folds) -> list[str]:
+    codes = np.concatenate([table.codes for table in dataset.tables])
+    fold = np.concatenate([folds.source, folds.target])
+    notes, small = [], []
+    for code, label in enumerate(dataset.classes):
+        rows = fold[codes == code]
+        if len(np.unique(rows)) == 1:
+            small.append((label, len(rows)))
+        elif not np.any(dataset.source.codes == code):
+            notes.append(f"Class {label!r} is learned from the target alone: the source lacks it.")
+    notes += [
+        f"Class {label!r} is too small to cross-validate: {counted(size, 'row')}, in one fold. The "
+        "model learns it, and the scores count it as missed."
+        for label, size in small[:_MOST_CLASS_NOTES]
+    ]
+    if others := [label for label, _ in small[_MOST_CLASS_NOTES:]]:
+        notes.append(f"The same goes for {listed(others, 100)}.")
+    return notes

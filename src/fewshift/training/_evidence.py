@@ -1,0 +1,105 @@
+"""Which rows a model's one score rests on: those most like the next, if they are enough."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fewshift.metrics import rarest_class
+from fewshift.training._dataset import Dataset, EncodedTable
+from fewshift.training._folds import linked
+from fewshift.training._plan import Plan
+from fewshift.training._scored_rows import Kind
+from fewshift.wording import counted, quoted
+
+# Rows of a class. With 10, a recall's 90% interval is still 0.5 wide; with 50, under 0.25.
+FEWEST_ROWS, _AMPLE_ROWS = 10, 50
+# The shares of a table's labelled rows that may count as the latest. The smallest with ample rows
+# is taken, since the model that forecasts them is then most like the one that ships.
+_LATEST = {Kind.SOURCE: (1 / 8, 1 / 4, 1 / 3), Kind.TARGET: (1 / 4, 1 / 2)}
+
+
+def is_enough(plan: Plan, truth: NDArray, least: int = FEWEST_ROWS) -> bool:
+    """Tell whether each class has ``least`` rows, but for stray ones beside two or more others."""
+    overall = plan.dataset.class_counts
+    counted_ = (overall >= FEWEST_ROWS) | (np.arange(len(overall)) == plan.metric.positive)
+    counts = np.bincount(truth, minlength=len(overall))
+    return bool(counted_.sum() >= 2 and counts[counted_].min() >= least)
+
+
+def table_to_score(plan: Plan) -> Kind:
+    """Prefer the target. The source stands in for too few of its labels if it is like the target."""
+    dataset, scored = plan.dataset, plan.scored_rows
+    ours, theirs = (scored.truth[scored.kind == kind] for kind in Kind)
+    if not len(theirs) or (plan.metric.ranks and not rarest_class(theirs, plan.metric)[1]):
+        return Kind.SOURCE
+    alike = dataset.source.times is not None or not plan.drift.features_changed
+    wider = alike and not is_enough(plan, theirs) and is_enough(plan, ours)
+    return Kind.SOURCE if wider else Kind.TARGET
+
+
+def rows_to_forecast(plan: Plan) -> tuple[Kind, NDArray, NDArray] | None:
+    """Return the table to score, a mask of its latest rows, and a mask of those that can be scored.
+
+    A row that repeats an earlier one's id or group cannot, since its label is no secret.
+    """
+    kind, found = table_to_score(plan), None
+    table = plan.dataset.tables[kind]
+    for share in _LATEST[kind]:
+        if (latest := _latest(table, share)) is None:
+            return None
+        unseen = latest & table.taught & ~known_earlier(plan.dataset, kind, latest)
+        if is_enough(plan, table.codes[unseen]):
+            found = kind, latest, unseen
+        if is_enough(plan, table.codes[unseen], _AMPLE_ROWS):
+            break
+    return found
+
+
+def evidence_notes(plan: Plan, rests_on: Kind, truth: NDArray) -> list[str]:
+    """Say so if a score passes the target's labels over, or rests on too few rows."""
+
+    def rarest(codes: NDArray) -> str:
+        code, count = rarest_class(codes, plan.metric)
+        return f"{counted(count, 'row')} of class {quoted(plan.dataset.classes[code])}"
+
+    notes, theirs = [], plan.scored_rows.truth[plan.scored_rows.kind == Kind.TARGET]
+    if rests_on == Kind.SOURCE and len(theirs):
+        notes.append(
+            f"The target's labels have {rarest(theirs)}, too few for a score, so it rests on the "
+            "source."
+        )
+    if not is_enough(plan, truth):
+        notes.append(
+            f"How good the model is cannot be told yet: its score rests on {rarest(truth)}. That "
+            f"takes at least {FEWEST_ROWS} of each class."
+        )
+    return notes
+
+
+def known_earlier(dataset: Dataset, kind: Kind, latest: NDArray) -> NDArray:
+    """Mark one table's rows that share an id or a group with a labelled row before ``latest``."""
+    tables = dataset.tables[: kind + 1]
+    groups = np.concatenate(
+        [np.zeros(len(t), int) if t.groups is None else t.groups + 1 for t in tables]
+    )
+    ids = np.concatenate([np.zeros(len(t), np.uint64) if t.ids is None else t.ids for t in tables])
+    bundles, start = linked(groups, ids), len(groups) - len(latest)
+    taught = np.concatenate([t.taught for t in tables]) & ~np.pad(latest, (start, 0))
+    return np.isin(bundles[start:], bundles[taught])
+
+
+def newest_rows(dataset: Dataset) -> NDArray | None:
+    """Mark the source's last period: its latest quarter, or else the earlier targets that it holds."""
+    latest = _latest(dataset.source, _LATEST[Kind.SOURCE][1])
+    return dataset.recent if latest is None else latest
+
+
+def _latest(table: EncodedTable, share: float) -> NDArray | None:
+    """Mark the newest rows. Rows of one moment stay together, and one without a time is old."""
+    if table.times is None:
+        return None
+    times = np.nan_to_num(table.times, nan=-np.inf)
+    moments, counts = np.unique(times[table.taught], return_counts=True)
+    if len(moments) < 2:
+        return None
+    newer = 1 - np.cumsum(counts)[:-1] / counts.sum()
+    return times > moments[np.argmin(abs(newer - share))]
