@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,16 +9,18 @@ from numpy.typing import NDArray
 
 from fewshift.columns import Column
 from fewshift.errors import InputError
-from fewshift.shift._categories import level_counts
+from fewshift.shift._categories import level_counts, pool_new_levels, scored
 from fewshift.shift._class_mix import MixEstimator, matters, surely_changed
 from fewshift.shift._evidence import describe, states
 from fewshift.shift._findings import ShiftDiagnosis
 from fewshift.shift._mix_posterior import MixEvidence, mix_posterior, summarise
 from fewshift.shift._periods import periodic_columns
-from fewshift.shift._ranking import transport_scores
+from fewshift.shift._ranking import rows_to_rank
 from fewshift.shift._samples import Samples
+from fewshift.shift._selector import TransportFeatureSelector
 from fewshift.shift._tables import Matrix, as_matrix
 
+_MOST_RANKED_ROWS = 3000  # ranked in about a second
 _LEAST_OVERALL = 0.2
 _SAME_MIX = 0.05
 _WIDEST_RELIABLE = 0.2  # the interval that 100 random labels give an even mix, with room
@@ -37,6 +38,7 @@ def diagnose_shift(
     target_times: NDArray | None = None,
     trusted: NDArray | None = None,
     new_levels: Mapping[str, Sequence[str]] | None = None,
+    scores: NDArray | None = None,
     seed: int = 0,
 ) -> ShiftDiagnosis:
     """Compare two float tables of shapes (n, d) and (m, d), dense with NaN for gaps or sparse.
@@ -49,7 +51,8 @@ def diagnose_shift(
     With the ``columns`` behind the features, the evidence is given in their own values, and coded
     ones are compared as categories; ``new_levels`` gives examples of their unseen levels by name.
     The rows' times, or else their order, show which columns are constant within each period: those
-    are not stuck. A feature in the mask ``trusted`` is never broken.
+    are not stuck. A feature in the mask ``trusted`` is never broken. The transport ranking reads
+    no label, so an earlier diagnosis of the same tables can lend its ``scores``.
     """
     source, target = as_matrix(source, "source"), as_matrix(target, "target")
     _check_shapes(source, target, feature_names)
@@ -62,12 +65,9 @@ def diagnose_shift(
     if not labelled:
         known, given = np.zeros_like(known), np.full_like(given, -1)
     rng, levels = np.random.default_rng(seed), level_counts(columns)
-    rank = partial(transport_scores, rng=rng, most_rows=3000, exact_rows=1000)
-    scores = None if levels else rank(source, target)
+    scores = _ranking(source, target, levels, seed) if scores is None else scores
     periodic = periodic_columns(source, *times, m)
     samples = Samples.of(source, known, target, given, levels, periodic, rng)
-    if scores is None:
-        scores = rank(samples.source.values, samples.target.values)
     estimator = MixEstimator(samples, known, given)
     rough = estimator.rough(rng)
     found = samples.measure(rough)
@@ -131,6 +131,14 @@ def with_labels(
         mix_is_reliable=reliable,
         labelled_rows=int(np.sum(codes >= 0)),
     )
+
+
+def _ranking(source: Matrix, target: Matrix, levels: dict[int, int], seed: int) -> NDArray:
+    """Return the public selector's scores on a sample, with each category's levels as numbers."""
+    cells = rows_to_rank(source, target, _MOST_RANKED_ROWS, np.random.default_rng(seed))
+    pool_new_levels(cells[0], cells[1], source, levels)
+    ours, theirs = scored(cells, levels)
+    return TransportFeatureSelector(random_state=seed).fit(ours, X_target=theirs).scores_
 
 
 def _vector(values: Any, length: int, name: str) -> NDArray[np.float64] | None:

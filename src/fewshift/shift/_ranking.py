@@ -9,21 +9,17 @@ from fewshift.errors import FewshiftError
 from fewshift.shift._fourier_cost import fourier_match
 from fewshift.shift._tables import Matrix, dense, some_rows
 
-_BLOCK_ROWS = 500
-_MOST_CELLS = 12_000_000
-_MOST_FOURIER_ROWS = 5000
+# Exact transport takes about a second at the first size, and is done in blocks beyond it.
+_EXACT_ROWS, _BLOCK_ROWS = 2000, 500
+# A sample of 100 MB at most, but of enough rows to pair. The Fourier cost pairs them many times.
+_MOST_CELLS, _FEWEST_ROWS, _MOST_ROWS, _MOST_FOURIER_ROWS = 12_000_000, 200, 20_000, 5000
 _FEATURES_AT_ONCE = 4096
 _SIMPLEX_STEPS = 10**9
 _SINKHORN_STEPS = 10**6
 
 
 def transport_scores(
-    source: Matrix,
-    target: Matrix,
-    rng: np.random.Generator,
-    most_rows: int = 20_000,
-    exact_rows: int = 2000,
-    fourier: bool = False,
+    source: Matrix, target: Matrix, rng: np.random.Generator, *, fourier: bool = False
 ) -> NDArray[np.float64]:
     """How alike each feature is in two tables of shapes (n, d) and (m, d); higher is more alike.
 
@@ -31,28 +27,32 @@ def transport_scores(
     the target's, and a feature's score is the mass that stays on it: at most 1/d, and about 1/d²
     by chance. A feature that is constant or empty on either side scores 0.
 
-    Tables are sampled down to ``most_rows``, and matched in blocks beyond ``exact_rows``² pairs.
-    With ``fourier``, rows are paired under a learned cost instead of the squared distance.
+    Large tables are sampled, and matched in blocks. With ``fourier``, rows are paired under a
+    learned cost instead of the squared distance.
     """
-    most_rows = min(most_rows, max(200, _MOST_CELLS // source.shape[1]))
-    most_rows = min(most_rows, _MOST_FOURIER_ROWS) if fourier else most_rows
-    ours, theirs = (
-        standardised(dense(table, some_rows(table.shape[0], most_rows, rng)))
-        for table in (source, target)
-    )
+    most_rows = _MOST_FOURIER_ROWS if fourier else _MOST_ROWS
+    ours, theirs = map(standardised, rows_to_rank(source, target, most_rows, rng))
     scores = np.zeros(source.shape[1])
     varied = ours.any(axis=0) & theirs.any(axis=0)
     if not varied.any():
         return scores
     if not varied.all():
         ours, theirs = ours[:, varied], theirs[:, varied]
-    match = partial(matched_rows, rng=rng, exact_rows=exact_rows)
+    match = partial(matched_rows, rng=rng, exact_rows=_EXACT_ROWS)
     our_rows, their_rows = (
         fourier_match(ours, theirs, match, rng) if fourier else match(ours, theirs)
     )
     ours, theirs = ours[our_rows], theirs[their_rows]
     scores[varied] = _column_scores(ours, theirs, rng)
     return scores
+
+
+def rows_to_rank(
+    source: Matrix, target: Matrix, most_rows: int, rng: np.random.Generator
+) -> list[NDArray]:
+    """Return a dense random sample of each table."""
+    most = min(most_rows, max(_FEWEST_ROWS, _MOST_CELLS // source.shape[1]))
+    return [dense(table, some_rows(table.shape[0], most, rng)) for table in (source, target)]
 
 
 def standardised(values: NDArray) -> NDArray:

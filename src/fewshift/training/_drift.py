@@ -123,5 +123,6 @@ def measure_shift(
             target_times=dataset.target.times,
             trusted=_trusted(dataset, trust),
             new_levels=dataset.new_levels,
+            scores=scores,
             seed=seed,
         )

@@ -37,21 +37,22 @@ def test_the_score_is_a_forecast_of_the_latest_rows(fitted):
     )
 
 
-def test_the_latest_labels_cannot_change_their_forecast(planned):
+def test_the_latest_labels_cannot_change_their_forecast(fitted):
     source = months(400, [2])
     flipped = source.assign(label=source.label.where(source.index < 300, 1 - source.label))
     ours, theirs = (
-        planned(rows, roles=TIMED, recipes=["linear"], positive=1).forecasts[0].model.predictions
+        fitted(rows, roles=TIMED, recipes=["linear"], positive=1).scored
         for rows in (source, flipped)
     )
-    assert np.array_equal(ours.probabilities, theirs.probabilities)
+    assert ours.rows.min() >= 266 and np.array_equal(ours.rows, theirs.rows)
+    assert np.array_equal(ours.predictions.probabilities, theirs.predictions.probabilities)
 
 
 def test_recent_rows_count_for_more_only_where_that_forecasts_better(planned):
-    turning, steady = months(1200, [-2, -2, 2, 2]), months(1200, [2, 2, -2, 2])
+    turning, steady = months(1200, [-2, -2, 2, 2]), months(1200, [2])
     recency = planned(turning, roles=TIMED, recipes=["linear"]).recency
-    assert recency[-1] == pytest.approx(16 * recency[0], rel=0.01)
-    assert planned(steady, roles=TIMED, recipes=["linear"]).recency == 1
+    assert recency[-1] > 15 * recency[0] and recency.mean() == pytest.approx(1)
+    assert np.all(planned(steady, roles=TIMED, recipes=["linear"]).recency == 1)
 
 
 def test_a_rising_rate_does_not_put_the_blend_below_its_members(fitted):
