@@ -52,7 +52,8 @@ def stage(name: str, *, retry: bool = False) -> Callable[[Callable[P, R]], Calla
             named = {key: quote(value) for key, value in kwargs.items()}
             state = wrapped(*map(quote, args), **named, wait_for=upstream(), return_state=True)
             result = state.result()
-            _last.set((flow_run.id, state.model_copy(update={"data": None})))
+            # Without its result, which may be a large table that nothing else still needs.
+            _last.set((flow_run.id, state.model_copy(update={"data": name})))
             return result
 
         return call

@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fewshift.errors import InputError
-from fewshift.metrics._scores import Metric, Predictions, ratio
+from fewshift.metrics._scores import METRICS, Metric, Predictions, ratio
 
 LOSSES = ("log_loss", "brier")
 SCORES = (
@@ -58,14 +58,37 @@ def all_scores(
     return {n: float(weighted_scores(n, truth, predictions, positive, one)[0]) for n in SCORES}
 
 
+def chance_level(metric: Metric, truth: NDArray, weights: NDArray | None = None) -> float:
+    """Return the best score that is to be had on these rows without reading them.
+
+    For accuracy that is the commonest class, and for one class's F1 a flag on every row. Macro F1 is
+    best with guesses at the class rates.
+
+    >>> chance_level(Metric("average_precision", 1), np.array([0, 0, 0, 1]))
+    0.25
+    """
+    totals = np.bincount(truth, weights, (metric.positive or 0) + 1)
+    if not totals.sum():
+        return np.nan
+    rates, even = totals / totals.sum(), 1 / np.count_nonzero(totals)
+    rate = even if metric.positive is None else rates[metric.positive]
+    levels = {
+        "accuracy": rates.max(),
+        "balanced_accuracy": even,
+        "f1": even if metric.positive is None else 2 * rate / (rate + 1),
+        "roc_auc": 0.5,
+        "average_precision": rate,
+    }
+    return float(levels[metric.name])
+
+
 def chance_levels(
     truth: NDArray, predictions: Predictions, positive: int | None, weights: NDArray | None = None
 ) -> dict[str, float]:
-    """For each of `SCORES`, what is to be had on these rows without reading them.
+    """Return a `chance_level` for each of `SCORES`.
 
-    That is the best constant answer: the commonest class for accuracy, the class rates for the
-    losses, and for F1 a flag on every row. Recall, and F1 without ``positive``, are those of
-    flagging as many rows as ``predictions`` do, at random.
+    The losses are those of the class rates, and recall that of flagging as many rows as
+    ``predictions`` do, at random.
     """
     n_classes = predictions.probabilities.shape[1]
     totals = np.bincount(truth, weights, n_classes)
@@ -73,27 +96,11 @@ def chance_levels(
         return dict.fromkeys(SCORES, np.nan)
     rates = totals / totals.sum()
     called = np.bincount(predictions.codes, weights, n_classes) / totals.sum()
-    present = np.flatnonzero(rates)
-    rate, flagged = (
-        shares[present if positive is None else [positive]] for shares in (rates, called)
-    )
-    f1 = 2 * rate * flagged / (rate + flagged) if positive is None else 2 * rate / (rate + 1)
-    constant = np.tile(rates, (n_classes, 1))
-    losses = {kind: rates @ row_losses(np.arange(n_classes), constant, kind) for kind in LOSSES}
-    levels = {
-        "accuracy": rates.max(),
-        "balanced_accuracy": 1 / len(present),
-        "f1": f1.mean(),
-        "precision": rate.mean(),
-        "recall": flagged.mean(),
-        "roc_auc": 0.5,
-        "average_precision": rate.mean(),
-    }
-    return {name: float(level) for name, level in (levels | losses).items()}
-
-
-def chance_level(
-    metric: Metric, truth: NDArray, predictions: Predictions, weights: NDArray | None = None
-) -> float:
-    """Return one metric's entry of `chance_levels`."""
-    return chance_levels(truth, predictions, metric.positive, weights)[metric.name]
+    levels = {name: chance_level(Metric(name, positive), truth, weights) for name in METRICS}
+    levels["precision"] = levels["average_precision"]
+    levels["recall"] = called[np.flatnonzero(rates) if positive is None else [positive]].mean()
+    for kind in LOSSES:
+        levels[kind] = rates @ row_losses(
+            np.arange(n_classes), np.tile(rates, (n_classes, 1)), kind
+        )
+    return {name: float(levels[name]) for name in SCORES}

@@ -93,7 +93,7 @@ def _conclude(plan: Plan, fits: Fits, forecast: Forecast | None) -> Outcome:
         metrics=_metrics(plan, scored),
         selections=plan.selections,
         forecast=forecast is not None,
-        chance=chance_level(plan.metric, scored.truth, scored.predictions, scored.weights),
+        chance=chance_level(plan.metric, scored.truth, scored.weights),
         rarest_class=dataset.classes[rarest_class(scored.truth, plan.metric)[0]],
         too_few=not is_enough(plan, scored.truth),
         diagnosis=plan.diagnosis,

@@ -29,7 +29,7 @@ def table_to_score(plan: Plan) -> Kind:
     """Prefer the target. The source stands in for too few of its labels if it is like the target."""
     dataset, scored = plan.dataset, plan.scored_rows
     ours, theirs = (scored.truth[scored.kind == kind] for kind in Kind)
-    if not len(theirs) or (plan.metric.ranks and not rarest_class(theirs, plan.metric)[1]):
+    if not rarest_class(theirs, plan.metric)[1]:
         return Kind.SOURCE
     alike = dataset.source.times is not None or not plan.drift.features_changed
     wider = alike and not is_enough(plan, theirs) and is_enough(plan, ours)

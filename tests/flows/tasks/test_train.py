@@ -10,8 +10,8 @@ import pytest
 import fewshift
 from fewshift.registry import load_version
 
-STAGES = ["ingest", "validate", "diagnose", "select features", "learn representations"]
-STAGES += ["train classifiers", "blend", "register", "gate"]
+STAGES = ["ingest", "validate", "diagnose", "rehearse", "select features"]
+STAGES += ["learn representations", "train classifiers", "blend", "register", "gate"]
 
 
 def flow_run(run):
@@ -69,7 +69,10 @@ def test_the_default_plan_is_tracked_in_mlflow_and_prefect(desk, until):
         artifacts = prefect.read_artifacts(artifact_filter=ArtifactFilter(flow_run_id=ours))
         tasks = lambda: prefect.read_task_runs(flow_run_filter=FlowRunFilter(id=ours))  # noqa: E731
         until(lambda: "summarise" in {task.name for task in tasks()})
-        names = [task.name for task in sorted(tasks(), key=lambda task: task.start_time)]
+        done = {task.name: task for task in sorted(tasks(), key=lambda task: task.start_time)}
+    names = list(done)
+    for later, earlier in (("blend", "train classifiers"), ("validate", "ingest")):
+        assert [arrow.id for arrow in done[later].task_inputs["wait_for"]] == [done[earlier].id]
     assert [name for name in names if name in STAGES] == STAGES
     assert "fit lightgbm, on all rows" in names and "learn iml for iml-kernel" in names
     left = {artifact.key: artifact.data for artifact in artifacts}
