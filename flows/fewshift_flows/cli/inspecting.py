@@ -1,32 +1,36 @@
 """``check`` and ``shift``: looking at data without training."""
 
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from fewshift.errors import ContractError, InputError
 from fewshift.wording import near
 from fewshift_flows.cli.options import (
+    TABLE,
     column_options,
     common_options,
     current_workspace,
-    path_option,
     read_option,
+    table_option,
     wants_json,
 )
 from fewshift_flows.cli.terminal import show, show_json, show_table, warn
 
-_MOST_FEATURES = 15
+if TYPE_CHECKING:
+    from fewshift.readers import Location
+
+_MOST_FEATURES = 15  # fills half a terminal; the report has them all
 
 
 @click.command()
 @click.argument("name")
-@click.argument("file")
+@click.argument("file", type=TABLE, metavar="TABLE")
 @read_option
 @common_options
-def check(name: str, file: str, read: dict[str, Any]) -> None:
-    """Validate a file against a contract. NAME is a job's name, or the contract's path."""
+def check(name: str, file: "Location", read: dict[str, Any]) -> None:
+    """Validate a table against a contract. NAME is a job's name, or the contract's path."""
     from fewshift.contracts import check_file, load_contract
     from fewshift.jobs.job import checked_name
     from fewshift.jobs.job_file import read_options
@@ -45,15 +49,20 @@ def check(name: str, file: str, read: dict[str, Any]) -> None:
 
 
 @click.command()
-@path_option("--source", "The rows from the past.", required=True)
-@path_option("--target", "The recent rows.", required=True)
+@table_option("--source", "The rows from the past.", required=True)
+@table_option("--target", "The recent rows.", required=True)
 @column_options
 @click.option("--trust", metavar="COLUMN", multiple=True, help="Never called broken. Repeatable.")
 @click.option("--out", default="shift.html", show_default=True, help="Where to write the report.")
 @read_option
 @common_options
 def shift(
-    source: str, target: str, trust: tuple[str, ...], out: str, read: dict[str, Any], **columns: Any
+    source: "Location",
+    target: "Location",
+    trust: tuple[str, ...],
+    out: str,
+    read: dict[str, Any],
+    **columns: Any,
 ) -> None:
     """Say which features moved or broke between two tables."""
     import numpy as np

@@ -1,5 +1,7 @@
 """Options and arguments that several commands share."""
 
+import os
+import re
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -13,6 +15,36 @@ F = TypeVar("F", bound=Callable[..., Any])
 # Spelled out, because importing the library would make --help slow.
 METRICS = ("balanced_accuracy", "f1", "accuracy", "roc_auc", "average_precision")
 _PAIRS: dict[str | None, str] = {"read": "decimal=,", "decision": "recall=0.8"}
+_QUERY = re.compile(r"(?is)(\s|\(|--[^\n]*\n|/\*.*?\*/)*(select|with|table|values)[\s*(]")
+
+
+class _Table(click.ParamType):
+    """A path or a URL, a query on the database of --url-env, or a query as a job file spells it."""
+
+    name = "table"
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        inline = isinstance(value, str) and value.startswith("{") and "url_env" in value
+        if not (inline or (isinstance(value, str) and _QUERY.match(value))):
+            return value
+        import yaml
+
+        from fewshift.readers import SqlQuery
+
+        if inline:
+            try:
+                keys = yaml.load(value, yaml.BaseLoader)
+                return SqlQuery(**keys)
+            except (yaml.YAMLError, TypeError):
+                self.fail('write a query as {url_env: NAME, query: "select ..."}.', param, ctx)
+        if ctx and (variable := ctx.meta.get("url_env")):
+            return SqlQuery(variable, value)
+        if re.search(r"(?i)\sfrom\s", value) and not os.path.lexists(value):
+            self.fail("a query needs --url-env, the variable with the database's URL.", param, ctx)
+        return value
+
+
+TABLE = _Table()
 
 
 def _remember(ctx: click.Context, option: click.Parameter, value: Any) -> None:
@@ -36,16 +68,16 @@ def _decision(ctx: click.Context, option: click.Parameter, values: tuple[str, ..
     return (pairs | {"costs": costs} if costs else pairs) or None
 
 
-def _once(_ctx: click.Context, _option: click.Parameter, paths: tuple[str, ...]) -> str | None:
+def _once(_ctx: click.Context, _option: click.Parameter, paths: tuple[Any, ...]) -> Any:
     if len(paths) > 1:
         raise click.BadParameter("give it once. For several files, name their folder or a glob.")
     return paths[0] if paths else None
 
 
-def path_option(flag: str, text: str, required: bool = False) -> Callable[[F], F]:
-    """Make an option that refuses a second path, where click would silently drop the first."""
+def table_option(flag: str, text: str, *, required: bool = False) -> Callable[[F], F]:
+    """Make an option that refuses a second table, where click would silently drop the first."""
     return click.option(
-        flag, metavar="PATH", multiple=True, required=required, callback=_once, help=text
+        flag, type=TABLE, multiple=True, required=required, callback=_once, help=text
     )
 
 
@@ -69,12 +101,22 @@ json_option = click.option(
     "--json", is_flag=True, expose_value=False, callback=_remember, help="Print one JSON object."
 )
 common_options = stacked(workspace_option, json_option)
-read_option = click.option(
-    "--read",
-    multiple=True,
-    metavar="KEY=VALUE",
-    callback=_pairs,
-    help="Settle an ambiguous file, such as decimal=, or date_order=dmy. Repeatable.",
+read_option = stacked(
+    click.option(
+        "--url-env",
+        metavar="VARIABLE",
+        is_eager=True,
+        expose_value=False,
+        callback=_remember,
+        help="The variable with a database's URL. Any table may then be a query on it.",
+    ),
+    click.option(
+        "--read",
+        multiple=True,
+        metavar="KEY=VALUE",
+        callback=_pairs,
+        help="Settle an ambiguous file, such as decimal=, or date_order=dmy. Repeatable.",
+    ),
 )
 column_options = stacked(
     click.option("--label", metavar="COLUMN", help="The column to predict."),
@@ -85,9 +127,9 @@ column_options = stacked(
 )
 data_options = stacked(
     click.option("--name", help="Names the job, its contract and its model."),
-    path_option("--source", "Labelled rows: a file, a folder or a glob."),
-    path_option("--target", "Recent production rows, labelled or not."),
-    path_option("--labels", "Labels that came later, such as suggested rows."),
+    table_option("--source", "Labelled rows: a file, a folder, a glob or a query."),
+    table_option("--target", "Recent production rows, labelled or not."),
+    table_option("--labels", "Labels that came later, such as suggested rows."),
     column_options,
     click.option("--weight", metavar="COLUMN", help="How much each row counts."),
     click.option("--trust", metavar="COLUMN", multiple=True, help="Never drop it. Repeatable."),

@@ -6,6 +6,7 @@ import click
 
 from fewshift.errors import InputError
 from fewshift_flows.cli.options import (
+    TABLE,
     common_options,
     current_workspace,
     model_reference,
@@ -17,7 +18,7 @@ from fewshift_flows.cli.terminal import show, show_json, warn
 
 _model_and_files = stacked(
     click.argument("model", metavar="NAME[@ALIAS|/VERSION]"),
-    click.argument("file"),
+    click.argument("file", type=TABLE, metavar="TABLE"),
     click.option(
         "--out",
         required=True,
@@ -40,9 +41,9 @@ _model_and_files = stacked(
 @click.option("--dask", metavar="ADDRESS", help="Score a folder's files on Dask workers.")
 @common_options
 def predict(
-    model: str, file: str, out: str, read: dict[str, Any], reasons: int, dask: str | None
+    model: str, file: Any, out: str, read: dict[str, Any], reasons: int, dask: str | None
 ) -> None:
-    """Score a file, by default with the champion."""
+    """Score a table, by default with the champion."""
     from fewshift.jobs.job_file import read_options
     from fewshift.readers import absolute, list_files
     from fewshift.registry import CHAMPION, load_version, open_store, resolve
@@ -50,7 +51,7 @@ def predict(
     from fewshift_flows.dask.scoring import write_predictions_on_dask
 
     name, wanted = model_reference(model)
-    if absolute(out) in map(absolute, list_files(file)):
+    if isinstance(file, str) and absolute(out) in map(absolute, list_files(file)):
         raise InputError(f"--out {out} is one of the files to score. Name another.")
     store = open_store(current_workspace().root)
     version = resolve(store, name, CHAMPION if wanted is None else wanted)
@@ -70,7 +71,7 @@ def predict(
 )
 @click.option("--seed", type=click.IntRange(0), default=0, show_default=True)
 @common_options
-def suggest(model: str, file: str, out: str, read: dict[str, Any], count: int, seed: int) -> None:
+def suggest(model: str, file: Any, out: str, read: dict[str, Any], count: int, seed: int) -> None:
     """Pick the rows most worth labelling, by default with the newest version."""
     from fewshift.jobs.job_file import read_options
     from fewshift.readers import file_stamp, read_table, write_table

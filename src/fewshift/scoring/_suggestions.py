@@ -1,6 +1,7 @@
 """The table that `fewshift suggest` hands to whoever labels."""
 
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -9,7 +10,7 @@ from fewshift.columns import Roles, match_column, match_labels
 from fewshift.errors import InputError
 from fewshift.gate import Fingerprints
 from fewshift.intake import WEIGHT
-from fewshift.readers import ReadOptions, Table, file_stamp, list_files, read_table
+from fewshift.readers import Location, ReadOptions, Table, file_stamp, list_files, read_table
 from fewshift.registry import Package
 from fewshift.training import suggest_rows
 
@@ -38,12 +39,15 @@ def rows_to_label(package: Package, table: Table, count: int, seed: int = 0) -> 
     return pd.concat([rows, added], axis=1)
 
 
-def as_written(rows: pd.DataFrame, file: str, options: ReadOptions, roles: Roles) -> pd.DataFrame:
+def as_written(
+    rows: pd.DataFrame, file: Location, options: ReadOptions, roles: Roles
+) -> pd.DataFrame:
     """Spell whole numbers as the file does: a postcode keeps its zeros, a count gains no ".0"."""
     numbers = rows.drop(columns=WEIGHT).select_dtypes("number")
     names = [name for name, cells in numbers.items() if _is_whole(cells)]
     rows = rows.astype(dict.fromkeys(names, "Int64"))
-    if not names or not all(map(file_stamp, list_files(file))):  # a pipe is read only once
+    # A pipe is read only once, and a query may give its rows in another order.
+    if not (names and isinstance(file, str | Path) and all(map(file_stamp, list_files(file)))):
         return rows
     types = {**roles.types, **dict.fromkeys(map(str, names), "category")}
     again = read_table(file, options, replace(roles, types=types)).frame
