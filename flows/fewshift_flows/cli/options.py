@@ -125,6 +125,13 @@ column_options = stacked(
     click.option("--time", metavar="COLUMN", help="Orders the rows; folds become blocks of time."),
     click.option("--ignore", metavar="COLUMN", multiple=True, help="Not a feature. Repeatable."),
 )
+decision_option = click.option(
+    "--decision",
+    multiple=True,
+    metavar="KEY=VALUE",
+    callback=_decision,
+    help="When to flag a row, such as recall=0.8, or missed=10 with false_alarm=1.",
+)
 data_options = stacked(
     click.option("--name", help="Names the job, its contract and its model."),
     table_option("--source", "Labelled rows: a file, a folder, a glob or a query."),
@@ -135,13 +142,7 @@ data_options = stacked(
     click.option("--trust", metavar="COLUMN", multiple=True, help="Never drop it. Repeatable."),
     click.option("--metric", type=click.Choice(METRICS), help="[default: balanced_accuracy]"),
     click.option("--positive", metavar="CLASS", help="[default: the rarer of two classes]"),
-    click.option(
-        "--decision",
-        multiple=True,
-        metavar="KEY=VALUE",
-        callback=_decision,
-        help="When to flag a row, such as recall=0.8, or missed=10 with false_alarm=1.",
-    ),
+    decision_option,
     click.option("--incumbent", metavar="URI", help="The MLflow model that you run today."),
     read_option,
 )
