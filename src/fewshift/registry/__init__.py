@@ -25,11 +25,20 @@ from fewshift.registry._runs import (
     read_json,
     without_nan,
 )
+from fewshift.registry._scoring import (
+    SERVED,
+    SET_ASIDE,
+    last_record,
+    log_record,
+    scoring_experiment,
+)
 from fewshift.registry._store import Store, has_store, open_store
 from fewshift.registry._versions import left_unjudged, load_version, register
 
 __all__ = [
     "CHAMPION",
+    "SERVED",
+    "SET_ASIDE",
     "Decision",
     "ModelState",
     "Package",
@@ -46,11 +55,13 @@ __all__ = [
     "find_version",
     "has_store",
     "hold_lock",
+    "last_record",
     "last_run",
     "left_unjudged",
     "load_version",
     "log_arrivals",
     "log_outcome",
+    "log_record",
     "mark_announced",
     "model_names",
     "open_store",
@@ -65,6 +76,7 @@ __all__ = [
     "rollback",
     "run_link",
     "runs_link",
+    "scoring_experiment",
     "ui_address",
     "unpin",
     "with_later_arrivals",

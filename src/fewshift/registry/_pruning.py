@@ -20,10 +20,11 @@ from fewshift.registry._model_state import CHAMPION, ModelState
 from fewshift.registry._own_files import require_own_files
 from fewshift.registry._permissions import needing
 from fewshift.registry._runs import KIND, PARENT, last_run
+from fewshift.registry._scoring import SERVED, SET_ASIDE, scoring_experiment
 from fewshift.registry._store import Store, local_path, pages
 
 # Later runs and `status` read the newest run that has each of these tags.
-_REMEMBERED = (ARRIVALS, "health", "outcome", "watched_files.json")
+_REMEMBERED = (ARRIVALS, "health", "outcome", "watched_files.json", SERVED, SET_ASIDE)
 _PROGRESS_EVERY = 100
 
 T = TypeVar("T")
@@ -76,10 +77,19 @@ def plan_removal(store: Store, state: ModelState, keep: int, rollbacks: int) -> 
     versions = tuple(number for number in state.versions if number not in kept)
 
     spared = {state.versions[number].run_id for number in kept} | shared.keys()
-    remembered = (last_run(store, state.name, having) for having in (None, *_REMEMBERED))
+    scoring = scoring_experiment(state.name)
+    names = [state.name, *([scoring] if store.client.get_experiment_by_name(scoring) else [])]
+    remembered = (last_run(store, name, tag) for name in names for tag in (None, *_REMEMBERED))
     spared |= {run.info.run_id for run in remembered if run}
     before = min((state.versions[number].creation_timestamp for number in newest), default=math.inf)
-    runs = _flow_runs(store, state.name)
+    runs = [run for name in names for run in _flow_runs(store, name)]
+    # The job's lock does not keep its scoring out.
+    ours = store.experiment_id(state.name)
+    spared |= {
+        info.run_id
+        for info in (run.info for run in runs)
+        if info.status == "RUNNING" and info.experiment_id != ours
+    }
     old = (run for run in runs if run.info.run_id not in spared and run.info.start_time < before)
     return Removal(kept, versions, tuple(old))
 
