@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
 
-.PHONY: demo test lint install benchmarks lock
+.PHONY: demo test check lint install benchmarks lock
 
 demo: $(INSTALLED)
 	$(BIN)/fewshift demo
@@ -11,6 +11,11 @@ demo: $(INSTALLED)
 # A file's tests share servers, so they stay in one process. The slow flow tests start first.
 test: $(INSTALLED)
 	$(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
+
+# The library's quick tests: no server and no flow.
+check: $(INSTALLED)
+	$(BIN)/ruff check .
+	$(BIN)/pytest --numprocesses 2 --dist loadfile -m "not slow" tests/library tests/released src
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .
@@ -37,4 +42,5 @@ $(INSTALLED): requirements.lock pyproject.toml
 		|| $(BIN)/python -m pip install --quiet --requirement requirements.lock
 	$(BIN)/python -m pip install --quiet --disable-pip-version-check --no-deps --editable .
 	$(BIN)/python -m compileall -q src flows
+	$(BIN)/python -m fewshift_flows.warm_up
 	@touch $@

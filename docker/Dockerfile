@@ -25,4 +25,6 @@ ENV PATH=/opt/fewshift/bin:$PATH \
     FEWSHIFT_WORKSPACE=/workspace
 USER 10001
 WORKDIR /workspace
+# Into the home folder, where Numba keeps its cache when the install is read-only.
+RUN python -m fewshift_flows.warm_up
 CMD ["fewshift", "--help"]

@@ -11,7 +11,7 @@ from prefect.runtime import flow_run
 from prefect.states import State
 from prefect.utilities.annotations import quote
 
-from fewshift.errors import UnavailableError
+from fewshift_flows.failures import is_passing, secrets_withheld
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -22,8 +22,14 @@ _last: ContextVar[tuple[str | None, State] | None] = ContextVar("last stage", de
 
 
 def as_task(function: Callable, name: str, **options: Any) -> Task:
-    """Make a task whose tables Prefect neither hashes nor stores."""
-    return task(name=name, cache_policy=NO_CACHE, persist_result=False, **options)(function)
+    """Make a task whose tables Prefect neither hashes nor stores, and whose errors hold no secret."""
+
+    @wraps(function)
+    def discreet(*args: Any, **kwargs: Any) -> Any:
+        with secrets_withheld():
+            return function(*args, **kwargs)
+
+    return task(name=name, cache_policy=NO_CACHE, persist_result=False, **options)(discreet)
 
 
 def upstream() -> list[State]:
@@ -62,4 +68,4 @@ def stage(name: str, *, retry: bool = False) -> Callable[[Callable[P, R]], Calla
 
 
 def _is_passing(_task: Task, _run: Any, state: State) -> bool:
-    return isinstance(state.data, UnavailableError | ConnectionError | TimeoutError)
+    return is_passing(state.data)

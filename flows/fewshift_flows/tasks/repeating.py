@@ -1,0 +1,26 @@
+"""The short way through the flow, for a run that has nothing new at all."""
+
+import logging
+from typing import Any
+
+from mlflow.entities import Run as StoredRun
+
+from fewshift.intake import Delivery
+from fewshift.retraining import Past, repeats
+from fewshift_flows.tasks.artifacts import leave_summary
+from fewshift_flows.tasks.stage import stage
+from fewshift_flows.tasks.tracking import Context
+
+_log = logging.getLogger("fewshift")
+
+
+def same_as_last(context: Context, past: Past, delivery: Delivery) -> StoredRun | None:
+    return repeats.same_as_last(context.run, context.job, context.contract, delivery, past.state)
+
+
+@stage("summarise")
+def summarise(context: Context, last: StoredRun) -> dict[str, Any]:
+    _log.info("They are as the last run found them, so its findings stand")
+    summary = repeats.repeat(context.run, last)
+    leave_summary(context, summary)
+    return summary
