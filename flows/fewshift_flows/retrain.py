@@ -12,7 +12,7 @@ from prefect import flow
 from fewshift.jobs.job import Job
 from fewshift.jobs.workspace import Workspace
 from fewshift.retraining import Trained, why_not_retrain
-from fewshift_flows.tasks import data, promotion, publishing, registration, training
+from fewshift_flows.tasks import data, promotion, publishing, registration, repeating, training
 from fewshift_flows.tasks.tracking import tracked
 from fewshift_flows.tasks.worker import job_on_worker
 
@@ -28,6 +28,8 @@ def retrain(
     with tracked(settings, folder, settings.contract_path(folder)) as context:
         past = data.recall(context)
         delivery = data.ingest(context)
+        if not force and (last := repeating.same_as_last(context, past, delivery)):
+            return repeating.summarise(context, last)
         tables = data.validate(context, delivery)
         inputs = data.encode(context, tables, past)
         diagnosis = data.diagnose(context, inputs)
