@@ -1,30 +1,48 @@
-"""``report``: a model's life so far, as one page."""
+"""``report``: a model's life so far, or a version's card, as one page."""
 
 from dataclasses import asdict
 
 import click
 
 from fewshift.wording import counted, near
-from fewshift_flows.cli.options import common_options, current_workspace, wants_json
+from fewshift_flows.cli.options import (
+    common_options,
+    current_workspace,
+    model_reference,
+    wants_json,
+)
 from fewshift_flows.cli.terminal import show, show_json, warn
 
 
 @click.command()
-@click.argument("name")
-@click.option("--out", metavar="FILE.html", help="[default: reports/NAME/life.html]")
+@click.argument("model", metavar="NAME[@ALIAS|/VERSION]")
+@click.option(
+    "--out", metavar="FILE.html", help="[default: reports/NAME/life.html, or card-N.html]"
+)
 @common_options
-def report(name: str, out: str | None) -> None:
-    """Write one page of a model's life: scores, rates, shift and decisions."""
-    from fewshift.jobs.names import checked_name
+def report(model: str, out: str | None) -> None:
+    """Write one page of a model's life so far, or with an alias or a version, its model card."""
     from fewshift.readers import absolute, is_url
-    from fewshift.registry import open_store
-    from fewshift.report.life import write_life_page
+    from fewshift.registry import open_store, resolve
+    from fewshift.report.life_page import write_life_page
+    from fewshift.retraining.card import write_card
     from fewshift.retraining.life import read_life
 
-    workspace, name = current_workspace(), checked_name(name)
+    workspace, (name, wanted) = current_workspace(), model_reference(model)
     if out is not None and not out.lower().endswith((".html", ".htm")):
         raise click.BadParameter("the page's name must end in .html.", param_hint="--out")
-    life = read_life(open_store(workspace.root), name)
+    store = open_store(workspace.root)
+    if wanted is not None:
+        version = resolve(store, name, wanted)
+        path = absolute(write_card(store, workspace, name, version, out=out))
+        if wants_json():
+            show_json({"name": name, "version": version, "card": path})
+        else:
+            show(
+                f"The model card of {name}/{version} is in {path if is_url(path) else near(path)}."
+            )
+        return
+    life = read_life(store, name)
     path = absolute(out or workspace.report(name, "life"))
     write_life_page(path, life)
     if wants_json():

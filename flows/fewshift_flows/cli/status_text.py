@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from fewshift.report import brief
 from fewshift.wording import counted, figure
 from fewshift_flows.cli.terminal import show, show_table
 
@@ -16,7 +17,9 @@ def show_overview(models: list[dict[str, Any]]) -> None:
         [
             model["name"],
             _champion(model),
-            model["challenger"] or "-",
+            f"{model['waiting']} (waits for approval)"
+            if model["waiting"]
+            else model["challenger"] or "-",
             len(model["versions"]),
             "{outcome}, {time}".format(**model["last_run"]) if model["last_run"] else "-",
         ]
@@ -32,6 +35,17 @@ def show_model(model: dict[str, Any]) -> None:
     show(f"{model['name']}: champion {_champion(model)}", bold=True)
     for alert in model["alerts"]:
         show(f"ALERT: {alert}", colour="red", bold=True)
+    if waiting := model["waiting"]:
+        name = model["name"]
+        show(
+            f"Version {waiting} waits for approval. `fewshift report {name}/{waiting}` writes its "
+            f"card, and `fewshift promote {name} {waiting}` approves it.",
+            colour="yellow",
+        )
+    if figures := model["champion_figures"]:
+        show(f"When trained: {brief.score_sentence(figures)} {brief.evidence_sentence(figures)}")
+        if decision := brief.decision_sentence(figures):
+            show(f"Decision: {decision}")
     if model["health"] and not model["degraded"]:
         show(f"Health: {model['health']['message']}")
     if probation := model["probation"]:
@@ -40,31 +54,48 @@ def show_model(model: dict[str, Any]) -> None:
     versions = model["versions"]
     shown = [version for version in versions[:-_MOST_SHOWN] if version["aliases"]]
     shown += versions[-_MOST_SHOWN:]
+    # Each version's own score is of other rows, so only the gate's paired scores stand in a line.
+    tests = {
+        past["version"]: past
+        for past in model["history"]
+        if past["by"] == "gate" and past["action"] != "rolled_back"
+    }
     rows = [
-        [
-            version["version"],
-            ", ".join(version["aliases"]),
-            _score(version),
-            "-" if version["chance"] is None else figure(version["chance"]),
-            version["time"],
-        ]
-        for version in shown
+        [v["version"], ", ".join(v["aliases"]), v["time"], _paired(v, tests.get(v["version"]))]
+        for v in shown
     ]
     show()
-    show_table(["version", "aliases", "held-out score", "by chance", "made"], rows)
+    show_table(["version", "aliases", "made", "against its rival, on the same rows"], rows)
     if hidden := len(versions) - len(shown):
         show(f"  and {counted(hidden, 'older version')}, which --json lists")
+    if model["compare"]:
+        show(f"Compare in MLflow: {model['compare']}")
     show()
     show("Decisions, newest first:", bold=True)
     for decision in reversed(model["history"][-_MOST_SHOWN:]):
-        action = decision["action"].replace("_", " ")
+        action = (
+            "approved"
+            if decision["evidence"].get("approved")
+            else decision["action"].replace("_", " ")
+        )
         show(f"  {decision['time']}  version {decision['version']}: {action} by {decision['by']}")
         show(f"    {decision['reason']}")
 
 
-def _score(version: dict[str, Any]) -> str:
-    rows = f"{'the latest ' * version['forecast']}{version['rests_on']} rows"
-    return f"{version['metric']} {figure(version['score'])} on {rows}"
+def _paired(version: dict[str, Any], test: dict[str, Any] | None) -> str:
+    if version["derived_from"]:
+        return f"version {version['derived_from']} with another decision"
+    found = test["evidence"] if test else {}
+    rivals = {"champion": f"version {test and test['previous']}", "incumbent": "the incumbent"}
+    for key, rival in (rivals | {"constant": "a constant"}).items():
+        if key in found and "challenger" in found:
+            metric = found.get("metric", version["metric"])
+            text = f"{metric} {figure(found['challenger'])} against {figure(found[key])}"
+            if f"{key}_cost" in found:
+                ours, theirs = (brief.amount(found[f"{who}_cost"]) for who in ("challenger", key))
+                text += f", cost {ours} against {theirs}"
+            return f"{text} for {rival}, on {counted(found['rows'], 'row')}"
+    return "not compared"
 
 
 def _champion(model: dict[str, Any]) -> str:

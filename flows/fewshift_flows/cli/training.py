@@ -42,7 +42,7 @@ def init(**flags: Any) -> None:
     path, contract = workspace.root / f"{job.name}.yaml", job.contract_path(workspace)
     if path.exists():
         raise InputError(f"{path} exists already. Edit it, or choose another --name.")
-    source = read_table(str(job.source), job.read, job.roles)
+    source = read_table(job.source, job.read, job.roles)
     if job.positive is not None:
         labels = source.frame[find_column(source.frame, job.label, source.origin)]
         positive_code(job.positive, encode_labels(labels).classes)
@@ -69,8 +69,9 @@ def init(**flags: Any) -> None:
 @click.option("--seed", type=int, help="[default: 0]")
 @click.option("--force", is_flag=True, help="Train even if nothing has changed.")
 @click.option("--dask", metavar="ADDRESS", help="Fit on a Dask scheduler, or on `local` workers.")
+@click.option("--details", is_flag=True, help="Also print each recipe, segment and note.")
 @common_options
-def train(job_file: Path | None, force: bool, **flags: Any) -> None:
+def train(job_file: Path | None, *, force: bool, details: bool, **flags: Any) -> None:
     """Run the retraining flow once. A flag overrides its key in the job file."""
     from fewshift.jobs.job_file import load_job
     from fewshift.readers import list_files
@@ -83,7 +84,7 @@ def train(job_file: Path | None, force: bool, **flags: Any) -> None:
         require_dask()
     # A mistyped path needs no server. A job file's paths are left to the run, which reports them.
     for key in ("source", "target", "labels"):
-        if flags[key]:
+        if flags[key] and isinstance(flags[key], str):
             list_files(flags[key])
     with redirect_stdout(sys.stderr), trainer(workspace) as run:
         summary = run(job, force)
@@ -92,4 +93,4 @@ def train(job_file: Path | None, force: bool, **flags: Any) -> None:
             warn(alert)
         show_json(summary)
     else:
-        show_run(summary, job)
+        show_run(summary, job, details=details)

@@ -7,15 +7,17 @@ from fewshift import gate as rules
 from fewshift import registry
 from fewshift.errors import FewshiftError, InputError, without_credentials
 from fewshift.gate import Incumbent
-from fewshift.registry import Decision
+from fewshift.registry import Ruling
+from fewshift.registry.held_out import log_held_out
 from fewshift.registry.incumbent import ask_incumbent
 from fewshift.retraining import RunInputs, positive_class
+from fewshift.retraining.figures import check_segments, figures_of, held_out_of
 from fewshift.retraining.promotion import Checkup, paired_metrics, standing_of
 from fewshift.shift import ShiftDiagnosis
 from fewshift.training import Outcome, resolve_metric
 from fewshift_flows.tasks.stage import stage
 from fewshift_flows.tasks.tracking import Context
-from fewshift_flows.tasks.webhook import announce_rollback
+from fewshift_flows.tasks.webhook import announce_rulings
 
 _log = logging.getLogger("fewshift")
 
@@ -29,6 +31,8 @@ def check_models(
     The inputs come back with the restored champion if probation has sent one back.
     """
     checkup = Checkup()
+    announce_rulings(context.job, context.run)
+    notes = check_segments(inputs, context.job.segments)
     if inputs.champion is not None:
         _log.info("Checking the champion, version %s", inputs.state.champion)
         inputs, checkup = _review_probation(context, inputs)
@@ -39,7 +43,7 @@ def check_models(
             context.run.log(metrics={"champion_score": health.score.value})
     if context.job.incumbent is not None:
         checkup = _with_incumbent(context, inputs, checkup, context.job.incumbent)
-    return inputs, checkup
+    return inputs, replace(checkup, notes=tuple(notes))
 
 
 @stage("gate")
@@ -51,23 +55,27 @@ def gate(
     version: int,
     force: bool,
     checkup: Checkup,
-) -> Decision:
+) -> Ruling:
     """Decide on a registered version, carry the verdict out, and log the scores behind it."""
     job = context.job
     _log.info("Deciding on promotion")
+    held = held_out_of(inputs, outcome, job.segments)
+    # Before the ruling, so that a run that is cut off leaves no champion without them.
+    run_id = registry.find_version(context.store, job.name, version).run_id
+    log_held_out(context.store, run_id, held, figures_of(inputs, outcome, held))
     with registry.deciding(context.store, job.name) as session:
         # Someone may have promoted or rolled back while the recipes were fitted.
         state, champion = session.state, inputs.champion
         if state.champion is not None and state.champion != inputs.state.champion:
             champion = registry.load_version(context.store, job.name, state.champion).contender
-        standing = standing_of(state, version, inputs.digests, force)
+        standing = standing_of(state, version, inputs.digests, force=force)
         verdict = rules.decide(
             inputs.survey, outcome, champion, diagnosis, job.promotion, standing, checkup.incumbent
         )
         context.confirm_lock()
-        decision = session.apply(version, verdict)
-    context.run.log(metrics=paired_metrics(decision))
-    return decision
+        ruling = session.apply(version, verdict, approval=job.promotion.approval)
+    context.run.log(metrics=paired_metrics(ruling))
+    return ruling
 
 
 def _review_probation(context: Context, inputs: RunInputs) -> tuple[RunInputs, Checkup]:
@@ -88,8 +96,7 @@ def _review_probation(context: Context, inputs: RunInputs) -> tuple[RunInputs, C
             return inputs, Checkup()
         context.confirm_lock()
         rollback = session.send_back(earlier, verdict)
-    _log.info("Rolled back to version %s", earlier)
-    announce_rollback(job, context.run.id, rollback)
+    announce_rulings(job, context.run)
     return replace(inputs, state=session.state, champion=predecessor), Checkup(rollback=rollback)
 
 

@@ -11,9 +11,12 @@ from typing import Any
 import httpx
 
 from fewshift.jobs.job import Job
-from fewshift.registry import Decision, without_nan
+from fewshift.redaction import without_secrets
+from fewshift.registry import Ruling, Run, mark_announced, read_model_state, without_nan
 
+# Seconds before each try: enough for a restart or a rate limit, without holding the run up.
 _DELAYS = (0, 1, 4)
+_TIMEOUT_SECONDS = 10
 # Even at four bytes each, this many characters are within Teams' 28 KB and Google Chat's 32 KB.
 _LONGEST_MESSAGE = 4000
 # Google Chat reads <...> as a link or a mention.
@@ -22,43 +25,85 @@ _HARMLESS_BRACKETS = str.maketrans("<>", "＜＞")
 _log = logging.getLogger("fewshift")
 
 
-def notify(job: Job, event: str, text: str, details: Mapping[str, Any]) -> None:
-    """Post one JSON object. A failure is a warning, without the address, which may be a secret."""
+def notify(job: Job, event: str, text: str, details: Mapping[str, Any]) -> bool:
+    """Post one JSON object, and return False if it is worth posting again in a later run.
+
+    A failure is a warning, without the address, which may be a secret.
+    """
     if job.webhook is None:
-        return
+        return True
     url = os.environ.get(job.webhook[1:]) if job.webhook.startswith("$") else job.webhook
     if not url:
         _log.warning("The webhook was not told of %r: %s is not set.", event, job.webhook)
-        return
-    body = json.dumps(without_nan(_body(job, event, text, details)), ensure_ascii=False)
+        return False
+    body = json.dumps(
+        _body(job, event, without_secrets(text), _fit_to_send(details)), ensure_ascii=False
+    )
     # A file name that is not valid Unicode must not cost the message.
     content, headers = body.encode(errors="replace"), {"Content-Type": "application/json"}
+    refused = False
     for delay in _DELAYS:
         time.sleep(delay)
         try:
-            response = httpx.post(url, content=content, headers=headers, timeout=10)
+            response = httpx.post(url, content=content, headers=headers, timeout=_TIMEOUT_SECONDS)
         except (httpx.HTTPError, httpx.InvalidURL) as error:
             problem = type(error).__name__
             continue
         if response.is_success:
-            return
+            return True
         problem = f"HTTP status {response.status_code}"
         if response.status_code == 400 and job.webhook_format == "json":
             problem += ". For a chat service, set webhook_format to slack, teams or google-chat"
-        if response.status_code < 500 and response.status_code != 429:
+        if refused := response.status_code < 500 and response.status_code != 429:
             break
     _log.warning("The webhook was not told of %r: %s.", event, problem)
+    return refused
 
 
-def announce_rollback(job: Job, run_id: str, decision: Decision) -> None:
-    """Tell the webhook that a champion was sent back."""
-    text = (
-        f"Version {decision.previous} was rolled back; version {decision.champion} is the champion "
-        f"again. {decision.reason}"
+def announce_rulings(job: Job, run: Run, own: tuple[str, dict[str, Any]] | None = None) -> None:
+    """Announce, in order, each change of champion and each wait for approval that no run has yet.
+
+    That covers moves by hand and runs that were cut off. ``own`` is this run's text and summary, for
+    the gate's ruling on its version.
+    """
+    state = read_model_state(run.store, job.name)
+    for ruling in state.unannounced:
+        event = "promoted" if ruling.action == "moved" else ruling.action
+        keys = ("version", "champion", "previous", "by", "time", "reason", "evidence")
+        details = {"run_id": run.id, **{key: getattr(ruling, key) for key in keys}}
+        if own and ruling.by == "gate" and ruling.version == own[1]["version"]:
+            text, details = own
+        elif ruling.changes_champion or (ruling.awaits and ruling.version == state.waiting):
+            text = f"{_news(job.name, ruling)} {ruling.reason}"
+            _log.info("%s", _news(job.name, ruling))
+        else:
+            text = ""
+        details = {**details, "awaiting_approval": ruling.awaits, "ruling": ruling.number}
+        if text and not notify(job, event, text, details):
+            return
+        mark_announced(run.store, job.name, ruling.number)
+
+
+def _news(name: str, ruling: Ruling) -> str:
+    if ruling.awaits:
+        return f"Version {ruling.version} waits for approval: `fewshift promote {name}`."
+    if ruling.action == "rolled_back":
+        return (
+            f"Version {ruling.previous} was rolled back; version {ruling.champion} is the champion "
+            "again."
+        )
+    how = "approved" if ruling.evidence.get("approved") else "promoted"
+    return (
+        f"Version {ruling.version} became the champion on {ruling.time[:10]}, {how} by {ruling.by}."
     )
-    keys = ("champion", "previous", "reason", "evidence")
-    details = {"run_id": run_id, **{key: getattr(decision, key) for key in keys}}
-    notify(job, "rolled_back", text, details)
+
+
+def _fit_to_send(content: Any) -> Any:
+    if isinstance(content, Mapping):
+        return {key: _fit_to_send(value) for key, value in content.items()}
+    if isinstance(content, list | tuple):
+        return [_fit_to_send(value) for value in content]
+    return without_secrets(content) if isinstance(content, str) else without_nan(content)
 
 
 def _body(job: Job, event: str, text: str, details: Mapping[str, Any]) -> dict[str, Any]:

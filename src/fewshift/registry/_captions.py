@@ -7,7 +7,7 @@ Either way these come before the digests. fewshift never reads them.
 from fewshift.gate import Claims
 from fewshift.registry._history import Ruling
 from fewshift.registry._store import Store
-from fewshift.wording import figure
+from fewshift.wording import figure, quoted
 
 _OUTCOME, _REASON = "Outcome", "Reason"
 _OUTCOMES = {"promoted": "promoted", "held": "held", "rolled_back": "restored", "moved": "promoted"}
@@ -18,10 +18,13 @@ def first_captions(claims: Claims) -> dict[str, str]:
     score = claims.estimate
     scores = f"{figure(score.value)} {claims.metric} ({figure(score.low)} to {figure(score.high)})"
     chance = "" if claims.chance is None else f", {figure(claims.chance)} by chance"
+    if claims.positive is not None:
+        scores += f" for class {quoted(claims.positive)}"
+    rarest = "" if score.rarest_rows is None else f", {score.rarest_rows:,} of the rarest class"
     return {
         _OUTCOME: "undecided",
         _REASON: "The gate has not ruled on it.",
-        "Scores": scores + chance,
+        "Scores": f"{scores}{chance}, on {score.rows:,} rows{rarest}",
     }
 
 

@@ -43,8 +43,12 @@ def run_link(run: Run, address: str) -> str:
 
 def comparison_link(store: Store, state: ModelState, versions: Iterable[int]) -> str:
     """Link to a comparison of the runs that made some versions, and of no others."""
-    runs = [state.versions[version].run_id for version in versions]
-    experiments = [store.client.get_run(runs[0]).info.experiment_id]
+    runs = []
+    for version in versions:
+        state.require(version)
+        runs.append(state.versions[version].run_id)
+    experiment = store.client.get_experiment_by_name(state.name)
+    experiments = [experiment.experiment_id] if experiment else []
     runs_text, experiments_text = (
         quote(json.dumps(ids, separators=(",", ":")), safe=",") for ids in (runs, experiments)
     )

@@ -156,7 +156,7 @@ def promote(store: Store, name: str, version: int | None, reason: str | None = N
     """
     state = read_model_state(store, name)
     state.require(version)
-    if (version := version or state.waiting) is None:
+    if (version := state.waiting if version is None else version) is None:
         raise InputError(
             f"No version of {name} waits for approval. To promote one anyway, name it: "
             f"`fewshift promote {name} VERSION`."

@@ -14,10 +14,9 @@ __all__ = ["ReportContent", "representation_pictures", "shift_verdict", "write_r
 
 def write_report(path: str | Path, content: ReportContent) -> Path:
     """Write one HTML page that needs no script, network or other file. Safe to call in threads."""
-    from fewshift.report._frame import write_page
-    from fewshift.report._page import render
+    from fewshift.report._page import write_report_page
 
-    write_page(path, render(content))
+    write_report_page(path, content)
     return Path(path)
 
 

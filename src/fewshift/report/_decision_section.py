@@ -4,26 +4,21 @@ from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.special import expit
 
 from fewshift.model import Decision
 from fewshift.report import _model_plots as plots
 from fewshift.report._model_plots import Plot
 from fewshift.report._plots import CLASSES, OTHER
-from fewshift.report._wording import METRIC_NAMES, scored_rows
 from fewshift.training import Outcome, OutOfFold
-from fewshift.wording import quoted
 
-_MOST_CURVES = 40
-_POINTS = 250
+# More curves or points than these make the page larger and show nothing new.
+_MOST_CURVES, _POINTS = 40, 250
 
 
 @dataclass(frozen=True)
 class DecisionSection:
     """``by_rate`` sets recall and precision, or with costs the cost, against the flag rate."""
 
-    sentences: list[str]
-    shortfall: str | None
     precision_recall: Plot | None
     by_rate: Plot | None
 
@@ -64,65 +59,14 @@ def decision_section(outcome: Outcome, names: list[str], positive: int | None) -
     scored, decision = outcome.scored, outcome.model.blend.decision
     present = np.flatnonzero(np.bincount(scored.truth, scored.weights)).tolist()
     curves = [_TradeOff.of(scored, code) for code in present if positive in (None, code)]
-    sentences = [_rule_sentence(outcome, names, positive), _result_sentence(outcome, curves)]
-    if decision is None:
-        sentences.append("The job key `decision` sets a recall, a precision, a flag rate or costs.")
     return DecisionSection(
-        [sentence for sentence in sentences if sentence],
-        decision.shortfall if decision else None,
         _precision_recall(curves, names) if curves else None,
         _by_rate(curves[0], decision) if len(curves) == 1 and positive is not None else None,
     )
 
 
-def _rule_sentence(outcome: Outcome, names: list[str], positive: int | None) -> str:
-    blend, metric = outcome.model.blend, METRIC_NAMES[outcome.metric.name]
-    decision = blend.decision
-    if decision is None:
-        if positive is None or len(names) > 2:
-            return f"The decisions suit {metric}."
-        threshold = expit(blend.decision_offset[1 - positive] - blend.decision_offset[positive])
-        return f"{_flagging(names[positive], threshold)}, which suits {metric}."
-    if decision.threshold is None or positive is None:
-        return "Each row gets the answer of least expected cost."
-    if decision.kind == "costs":
-        costs = decision.asked["costs"]
-        purpose = (
-            f"since a miss costs {costs['missed']:g} and a false alarm {costs['false_alarm']:g}"
-        )
-    elif decision.kind == "threshold":
-        purpose = "as the job asks"
-    else:
-        purpose = f"for a {decision.kind.replace('_', ' ')} of {100 * (decision.wanted or 0):.4g}%"
-    return f"{_flagging(names[positive], decision.threshold)}, {purpose}."
-
-
-def _flagging(name: str, threshold: float) -> str:
-    return f"A row is flagged as {quoted(name)} from a probability of {threshold:.3g}"
-
-
-def _result_sentence(outcome: Outcome, curves: list[_TradeOff]) -> str:
-    scored, model, parts = outcome.scored, outcome.model, []
-    if len(curves) == 1:
-        (curve,) = curves
-        parts = [
-            f"flags {curve.chosen_flagged:.1%}",
-            f"has a recall of {curve.chosen_hits / curve.rate:.1%}",
-        ]
-        if curve.chosen_flagged:
-            parts[1] += f" and a precision of {curve.chosen_hits / curve.chosen_flagged:.1%}"
-    if model.costs is not None:
-        costs = model.costs[scored.truth]
-        paid = np.average(
-            costs[np.arange(len(costs)), scored.predictions.codes], None, scored.weights
-        )
-        constant = np.average(costs, 0, scored.weights).min()
-        parts.append(f"costs {paid:.3g} a row, where the best constant answer costs {constant:.3g}")
-    return f"On {scored_rows(outcome)}, unseen, that {', '.join(parts)}." if parts else ""
-
-
 def _precision_recall(curves: list[_TradeOff], names: list[str]) -> Plot:
-    """One curve for the positive class, or one for each class, the weakest in colour."""
+    """Draw one curve for the positive class, or one for each class, the weakest in colour."""
     lines, dots, legend = [], [], []
     for place, curve in enumerate(sorted(curves, key=lambda c: c.area)[:_MOST_CURVES]):
         colour, (flagged, hits) = plots.class_colour(place), curve.points

@@ -10,19 +10,20 @@ from markupsafe import Markup
 from fewshift import __version__
 from fewshift.readers import whole_file
 from fewshift.report._wording import percent
-from fewshift.wording import counted
+from fewshift.wording import counted, figure
 
 
-def render_page(template: str, **values: Any) -> str:
-    """Fill a template that extends ``frame.html``. All text in ``values`` is escaped."""
-    return _environment().get_template(template).render(fewshift_version=__version__, **values)
+def write_page(location: str | Path, template: str, **values: Any) -> str:
+    """Fill a template that extends ``frame.html``, write it whole or not at all, and return it.
 
-
-def write_page(location: str | Path, page: str) -> None:
-    """Write a page to a path or URL, whole or not at all."""
+    All text in ``values`` is escaped. The page needs no script, network or other file.
+    """
+    page = _environment().get_template(template).render(fewshift_version=__version__, **values)
+    # A file name that is not valid Unicode must not cost the run its report.
+    content = page.encode(errors="replace")
     with whole_file(location) as stream:
-        # A file name that is not valid Unicode must not cost the run its report.
-        stream.write(page.encode(errors="replace"))
+        stream.write(content)
+    return content.decode()
 
 
 @cache
@@ -34,7 +35,7 @@ def _environment() -> Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters.update(percent=percent, counted=counted, prose=_prose)
+    environment.filters.update(percent=percent, counted=counted, figure=figure, prose=_prose)
     return environment
 
 

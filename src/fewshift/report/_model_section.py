@@ -5,20 +5,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fewshift.metrics import (
-    LOSSES,
-    Estimate,
-    all_scores,
-    calibration_bins,
-    chance_levels,
-    confusion_counts,
-)
+from fewshift.metrics import Estimate, calibration_bins, chance_levels, confusion_counts
 from fewshift.recipes import Stages
 from fewshift.report import _model_plots, _plots
 from fewshift.report._confusion import Confusion
 from fewshift.report._decision_section import DecisionSection, decision_section
-from fewshift.report._wording import METRIC_NAMES, class_name, percent, scored_rows
-from fewshift.training import Outcome, OutOfFold
+from fewshift.report._wording import METRIC_NAMES, class_name
+from fewshift.training import Outcome
 from fewshift.wording import counted
 
 
@@ -36,25 +29,18 @@ class RecipeRow:
 
 
 @dataclass(frozen=True)
-class ScoreRow:
-    """A score and its chance level, as text."""
-
-    name: str
-    value: str
-    chance: str
-
-
-@dataclass(frozen=True)
 class ModelSection:
-    """``floor`` is the score at the left end of the recipes' interval bars."""
+    """``floor`` is the score at the left end of the recipes' interval bars.
+
+    Each of ``scores`` is a name, the model's score and the chance level.
+    """
 
     outcome: Outcome
     metric: str
-    rows: str
     positive: str | None
     recipes: list[RecipeRow]
     floor: float
-    scores: dict[str, ScoreRow]
+    scores: list[tuple[str, float, float]]
     decision: DecisionSection
     calibration: str
     confusion: Confusion
@@ -68,18 +54,16 @@ def model_section(outcome: Outcome) -> ModelSection:
     names = [class_name(classes, code) for code in range(len(classes))]
     scored, curve = outcome.scored, outcome.learning_curve
     positive = outcome.metric.positive
-    if positive is None and len(names) == 2:
-        positive = int(np.bincount(scored.truth, minlength=2).argmin())
+    chance = chance_levels(scored.truth, scored.predictions, positive, scored.weights)
     recipes = _recipe_rows(outcome)
     lowest = min((c.estimate.low for c in recipes if c.estimate), default=0)
     return ModelSection(
         outcome=outcome,
         metric=metric,
-        rows=scored_rows(outcome),
         positive=None if positive is None else names[positive],
         recipes=recipes,
         floor=min(np.floor(lowest * 10) / 10, 0.9),
-        scores=_scores(scored, positive),
+        scores=[(METRIC_NAMES[key], value, chance[key]) for key, value in outcome.metrics.items()],
         decision=decision_section(outcome, names, positive),
         calibration=_plots.calibration(
             calibration_bins(
@@ -128,16 +112,6 @@ def _in_words(stages: Stages) -> str:
     return " → ".join(steps) + (
         f" ({counted(int(stages.keep), 'column')})" if stages.keep.isdigit() else ""
     )
-
-
-def _scores(scored: OutOfFold, positive: int | None) -> dict[str, ScoreRow]:
-    arguments = scored.truth, scored.predictions, positive, scored.weights
-    scores, chance = all_scores(*arguments), chance_levels(*arguments)
-    spell = {name: "{:.3f}".format if name in LOSSES else percent for name in scores}
-    return {
-        name: ScoreRow(METRIC_NAMES[name], spell[name](value), spell[name](chance[name]))
-        for name, value in scores.items()
-    }
 
 
 def _class_legend(names: list[str]) -> list[tuple[str, str]]:

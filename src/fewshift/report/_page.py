@@ -1,46 +1,50 @@
 """Putting the sections of a report together."""
 
 import re
+from pathlib import Path
 
 from fewshift.report._content import ReportContent
-from fewshift.report._frame import render_page
+from fewshift.report._frame import write_page
 from fewshift.report._reliance_section import reliance_section
 from fewshift.report._shift_section import shift_section
 from fewshift.report._shift_wording import shift_verdict
-from fewshift.report._wording import score_sentence
+from fewshift.report._wording import METRIC_NAMES
 
 
-def render(content: ReportContent) -> str:
+def write_report_page(location: str | Path, content: ReportContent) -> None:
+    """Work out the sections that the content allows, and write them."""
     outcome, diagnosis = content.outcome, content.diagnosis
     classes = content.classes or (outcome.model.classes if outcome else ())
-    headline, tone, sentences = content.headline, content.tone, list(content.sentences)
-    shift = model = None
+    headline, tone = content.headline, content.tone
+    shift, model, shift_headline = None, None, ""
+    details: tuple[str, ...] = ()
     if outcome:
         from fewshift.report._model_section import model_section
 
         model = model_section(outcome)
-        sentences.append(score_sentence(outcome))
     if diagnosis:
         shift = shift_section(diagnosis, content.source, content.target, classes)
-        summary, details = shift_verdict(diagnosis, classes)
-        if headline:
-            sentences.append(" ".join([f"{summary}.", *details]))
-        else:
-            headline, tone = summary, "warning" if diagnosis.shifted else "good"
-            sentences += details
+        shift_headline, details = shift_verdict(diagnosis, classes)
+        if not headline:
+            headline, tone = shift_headline, "warning" if diagnosis.shifted else "good"
     relying = outcome.model if outcome else content.champion
-    notes = dict.fromkeys([*content.notes, *(outcome.notes if outcome else ())])
-    notes.pop((model and model.decision.shortfall) or "", None)
+    reliance = relying and reliance_section(relying, diagnosis)
+    cautions = [*content.cautions, *([reliance.headline] if reliance and reliance.alarming else [])]
+    notes = [note for note in content.notes if note not in cautions]
     earlier = set(map(_gist, content.earlier_notes))
-    return render_page(
+    write_page(
+        location,
         "page.html",
         content=content,
         headline=headline or content.title,
         tone=tone,
-        sentences=list(dict.fromkeys(sentences)),
+        cautions=cautions,
+        metric_names=METRIC_NAMES,
+        shift_headline=shift_headline,
+        shift_sentences=details,
         notes=[note for note in notes if _gist(note) not in earlier],
         repeated_notes=[note for note in notes if _gist(note) in earlier],
-        reliance=relying and reliance_section(relying, diagnosis),
+        reliance=reliance,
         shift=shift,
         model=model,
     )

@@ -1,6 +1,7 @@
 """The result of an evaluation, as data and in words."""
 
 from dataclasses import asdict, dataclass
+from itertools import groupby
 from math import isnan
 from typing import Any
 
@@ -14,14 +15,17 @@ SCORE_NAMES = METRIC_NAMES | {COST: "cost per row"}
 
 @dataclass(frozen=True)
 class EvaluatedVersion:
-    """A version, and how many of the table's labelled rows it had learned from."""
+    """A version, and how many of the table's labelled rows it had learned from.
+
+    A foreign model has its address as its ``name``, and neither number.
+    """
 
     name: str
-    version: int
-    learned_rows: int
+    version: int | None
+    learned_rows: int | None
 
     def __str__(self) -> str:
-        return f"{self.name}/{self.version}"
+        return self.name if self.version is None else f"{self.name}/{self.version}"
 
 
 @dataclass(frozen=True)
@@ -33,6 +37,7 @@ class Segment:
     class_counts: list[int]
     positive_rate: float
     results: tuple[Scorecard, ...]
+    column: str | None = None
 
     def chance(self, name: str) -> str:
         """A score's chance level as text, or each version's where it follows their flag rates."""
@@ -44,7 +49,8 @@ class Segment:
 class Evaluation:
     """Versions on one labelled table. ``metric`` is the one that the first version's job names.
 
-    ``warnings`` bear on what the scores mean, and ``notes`` on how the table was read.
+    ``by`` is the first of the segments' columns. ``warnings`` bear on what the scores mean, and
+    ``notes`` on how the table was read.
     """
 
     file: str
@@ -61,6 +67,11 @@ class Evaluation:
 
     def to_dict(self) -> dict[str, Any]:
         return without_nan(asdict(self))
+
+    @property
+    def by_column(self) -> dict[str | None, list[Segment]]:
+        """The segments of each column."""
+        return {column: list(some) for column, some in groupby(self.segments, lambda s: s.column)}
 
     @property
     def main_score(self) -> str:
@@ -105,8 +116,8 @@ class Evaluation:
         return sentences
 
 
-def spelled(name: str, value: float, signed: bool = False) -> str:
-    """A loss or cost as it is, another score as a percentage, and its difference in points."""
+def spelled(name: str, value: float, *, signed: bool = False) -> str:
+    """Spell a loss or cost as it is, another score as a percentage, and its difference in points."""
     if isnan(value):
         return "-"
     sign = "+" if signed else ""
@@ -117,14 +128,14 @@ def spelled(name: str, value: float, signed: bool = False) -> str:
 
 def spelled_range(name: str, score: Score | Difference) -> str:
     signed = isinstance(score, Difference)
-    ends = (spelled(name, end, signed).removesuffix("%") for end in (score.low, score.high))
+    ends = (spelled(name, end, signed=signed).removesuffix("%") for end in (score.low, score.high))
     return "" if isnan(score.low) else " to ".join(ends)
 
 
 def with_range(name: str, score: Score | Difference, unit: str = "") -> str:
-    """A score or a difference with its interval."""
+    """Spell a score or a difference with its interval."""
     value, ends = (
-        spelled(name, score.value, isinstance(score, Difference)),
+        spelled(name, score.value, signed=isinstance(score, Difference)),
         spelled_range(name, score),
     )
     return f"{value}{unit} ({ends})" if ends else value

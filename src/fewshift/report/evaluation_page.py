@@ -7,7 +7,7 @@ import numpy as np
 from fewshift.metrics import LOWER_IS_BETTER
 from fewshift.report import _plots
 from fewshift.report._confusion import Confusion
-from fewshift.report._frame import render_page, write_page
+from fewshift.report._frame import write_page
 from fewshift.report.evaluation import SCORE_NAMES, Evaluation, spelled, spelled_range
 
 
@@ -21,7 +21,8 @@ def write_evaluation_page(location: str, evaluation: Evaluation) -> None:
     low, high = (
         (np.floor(10 * marks.min()) / 10, np.ceil(10 * marks.max()) / 10) if len(marks) else (0, 1)
     )
-    page = render_page(
+    write_page(
+        location,
         "evaluation.html",
         evaluation=evaluation,
         names=SCORE_NAMES,
@@ -33,4 +34,3 @@ def write_evaluation_page(location: str, evaluation: Evaluation) -> None:
         confusions=[Confusion.of(np.array(card.confusion), names) for card in results],
         axis=(float(low), float(max(high, low + 0.1))),
     )
-    write_page(location, page)

@@ -9,7 +9,7 @@ TextTable = tuple[str, list[str], list[list[str]]]
 
 
 def evaluation_tables(evaluation: Evaluation) -> list[TextTable]:
-    """Each table's title, header and rows."""
+    """Return each table's title, header and rows."""
     overall, versions = evaluation.overall, [str(version) for version in evaluation.versions]
     columns = [*versions, *(f"{other} less {versions[0]}" for other in versions[1:]), "chance"]
     scores = [[SCORE_NAMES[name], *_cells(overall, name)] for name in overall.results[0].scores]
@@ -34,13 +34,10 @@ def evaluation_tables(evaluation: Evaluation) -> list[TextTable]:
             for code, row in enumerate(card.confusion)
         ]
         tables.append(("Confusion", ["", "", *(f"said {name}" for name in names)], counts))
-    if evaluation.segments:
-        main = evaluation.main_score
-        parts = [
-            [_short(part.name), f"{part.rows:,}", *_cells(part, main)]
-            for part in evaluation.segments
-        ]
-        title = f"By {quoted(evaluation.by)}: {SCORE_NAMES[main]}"
+    main = evaluation.main_score
+    for column, segments in evaluation.by_column.items():
+        parts = [[_short(part.name), f"{part.rows:,}", *_cells(part, main)] for part in segments]
+        title = f"By {quoted(column)}: {SCORE_NAMES[main]}"
         tables.append((title, ["", "rows", *columns], parts))
     return tables
 

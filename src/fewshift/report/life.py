@@ -1,7 +1,6 @@
 """A model's life so far: what each run found of the champion, and each decision."""
 
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 
@@ -65,6 +64,7 @@ class Life:
     alerts: tuple[str, ...]
     checks: tuple[Check, ...]
     decisions: tuple[dict[str, Any], ...]
+    waiting: int | None = None
 
     @property
     def headline(self) -> str:
@@ -76,11 +76,3 @@ class Life:
         if since is None:
             return f"Version {self.champion} is the champion"
         return f"Version {self.champion} has been the champion since {since[:10]}"
-
-
-def write_life_page(location: str | Path, life: Life) -> None:
-    """Write one HTML page that needs no script, network or other file."""
-    from fewshift.report._frame import write_page
-    from fewshift.report._life_page import render
-
-    write_page(location, render(life))

@@ -7,7 +7,18 @@ from typing import Any
 
 from fewshift.errors import FewshiftError
 from fewshift.gate import predecessor_on_call
-from fewshift.registry import CHAMPION, Store, last_run, load_version, read_model_state
+from fewshift.registry import (
+    CHAMPION,
+    ModelState,
+    Store,
+    comparison_link,
+    last_run,
+    load_version,
+    read_model_state,
+)
+from fewshift.registry.derived import DERIVED_FROM
+from fewshift.registry.held_out import read_figures
+from fewshift.report.card import with_claims
 
 
 def status_of(store: Store, name: str) -> dict[str, Any]:
@@ -20,7 +31,16 @@ def status_of(store: Store, name: str) -> dict[str, Any]:
     health = json.loads(checked.data.tags["health"]) if checked else None
     health = health if health and health["version"] == champion else None
     history = state.history
-    alerts = [] if champion is None else _loading_alerts(store, name, champion)
+    alerts, figures = [], None
+    try:
+        figures = champion and _figures(store, state, champion)
+    except FewshiftError as error:
+        alerts.append(
+            f"The champion cannot answer. {str(error).rstrip('.')}. Restore its files from a backup, "
+            f"or replace it with `fewshift rollback {name}` or `fewshift promote {name} VERSION`."
+        )
+    pair = [state.aliases.get(alias) for alias in (CHAMPION, "challenger")]
+    pair = pair if None not in pair else list(state.versions)[-2:]
     predecessor = None if state.moved_outside else predecessor_on_call(history)
     if health and health["degraded"]:
         alerts.append(f"The champion, version {champion}, is degraded. {health['message']}")
@@ -33,6 +53,10 @@ def status_of(store: Store, name: str) -> dict[str, Any]:
         "name": name,
         "champion": champion,
         "challenger": state.aliases.get("challenger"),
+        "awaiting_approval": state.waiting is not None,
+        "waiting": state.waiting,
+        "champion_figures": figures,
+        "compare": comparison_link(store, state, pair) if len(pair) == 2 else None,
         "pinned": state.pinned,
         "probation": champion and predecessor and {"falls_back_to": predecessor},
         "degraded": bool(health and health["degraded"]),
@@ -57,6 +81,7 @@ def status_of(store: Store, name: str) -> dict[str, Any]:
                 "chance": _score(version.tags.get("score_by_chance", "nan")),
                 "forecast": "forecast" in version.tags,
                 "rests_on": version.tags.get("scored_on"),
+                "derived_from": int(version.tags.get(DERIVED_FROM, 0)) or None,
             }
             for number, version in state.versions.items()
         ],
@@ -67,15 +92,10 @@ def status_of(store: Store, name: str) -> dict[str, Any]:
     }
 
 
-def _loading_alerts(store: Store, name: str, champion: int) -> list[str]:
-    try:
-        load_version(store, name, champion)
-    except FewshiftError as error:
-        return [
-            f"The champion cannot answer. {str(error).rstrip('.')}. Restore its files from a backup, "
-            f"or replace it with `fewshift rollback {name}` or `fewshift promote {name} VERSION`."
-        ]
-    return []
+def _figures(store: Store, state: ModelState, version: int) -> dict[str, Any]:
+    package = load_version(store, state.name, version)
+    figures = with_claims(package, read_figures(store, state.versions[version].run_id))
+    return {key: figures.get(key) for key in ("label", "positive", "score", "flagging", "decision")}
 
 
 def _time(milliseconds: int) -> str:

@@ -1,19 +1,19 @@
 """What a run did, as the JSON object that `train --json`, Prefect and the webhook all get."""
 
+import json
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 from typing import Any
 
 from fewshift.errors import InputError
-from fewshift.metrics import chance_levels
-from fewshift.model import Model
-from fewshift.registry import Decision, without_nan
+from fewshift.registry import Ruling, without_nan
+from fewshift.registry.derived import DERIVED_FROM
+from fewshift.report.brief import headline as headline
 from fewshift.retraining._inputs import RunInputs
+from fewshift.retraining.figures import MOST_ANSWERED_ROWS
 from fewshift.retraining.promotion import Checkup, with_checkup
 from fewshift.shift import ShiftDiagnosis
 from fewshift.training import Outcome
-
-# Enough to know a flag rate within a point.
-_MOST_ROWS = 10_000
 
 
 @dataclass(frozen=True)
@@ -21,7 +21,7 @@ class Trained:
     """A new version: its fit, and what the gate made of it."""
 
     outcome: Outcome
-    decision: Decision
+    ruling: Ruling
 
 
 def summary_of(
@@ -30,10 +30,12 @@ def summary_of(
     diagnosis: ShiftDiagnosis | None,
     checkup: Checkup,
     result: Trained | str,
+    figures: Mapping[str, Any],
 ) -> dict[str, Any]:
     """Sum a run up, under keys that are promised to users' programs.
 
-    ``result`` is the reason, if no version was made.
+    ``result`` is the reason, if no version was made. ``figures`` are the new version's, or
+    without one the ``segments`` alone.
     """
     state, target, health = inputs.state, inputs.dataset.target, checkup.health
     summary: dict[str, Any] = {
@@ -42,14 +44,19 @@ def summary_of(
         "version": state.last_judged,
         "champion": state.champion,
         "outcome": "unchanged",
+        "awaiting_approval": state.waiting is not None,
+        "waiting": state.waiting,
         "reason": result,
         "rows": {
             "source": len(inputs.dataset.source),
             "target": 0 if target is None else len(target),
             "target_labelled": 0 if target is None else int((target.codes >= 0).sum()),
         },
+        "label": inputs.survey.roles.label,
+        "positive": inputs.champion and inputs.champion.claims.positive,
         "score": None,
         "metrics": {},
+        "flagging": None,
         "decision": None,
         "recipes": [],
         "dropped": [],
@@ -57,7 +64,8 @@ def summary_of(
         "shift": diagnosis and _shift(diagnosis),
         "health": health and {"version": state.champion, **asdict(health)},
     }
-    notes = list(inputs.notes)
+    summary |= figures
+    notes = [*inputs.notes, *checkup.notes]
     if isinstance(result, Trained):
         summary |= _trained(result)
         notes += result.outcome.notes
@@ -69,18 +77,30 @@ def summary_of(
     summary |= {"degraded": degraded, "alerts": alerts, "notes": list(dict.fromkeys(notes))}
     summary["repeated_notes"] = [note for note in summary["notes"] if note in inputs.said]
     summary["warnings"] = _unexpected_answers(inputs) if summary["outcome"] != "promoted" else []
-    decision = result.decision if isinstance(result, Trained) else None
-    return with_checkup(without_nan(summary), checkup, decision)
+    if not isinstance(result, Trained):
+        return with_checkup(without_nan(summary), checkup, None)
+    summary["alerts" if summary["outcome"] == "promoted" else "warnings"] += _lost_decision(
+        inputs, result
+    )
+    return with_checkup(without_nan(summary), checkup, result.ruling)
 
 
-def headline(summary: dict[str, Any]) -> str:
-    version, champion = summary["version"], summary["champion"]
-    if summary["outcome"] == "promoted":
-        return f"Version {version} is the new champion."
-    staying = f"version {champion} stays champion" if champion else "there is no champion yet"
-    if summary["outcome"] == "held":
-        return f"Version {version} is held as the challenger; {staying}."
-    return f"No new version was made; {staying}."
+def _lost_decision(inputs: RunInputs, result: Trained) -> list[str]:
+    """Say so if the champion's decision came from `fewshift decide`, and the job's is another."""
+    state, champion = inputs.state, inputs.champion
+    if (
+        champion is None
+        or state.champion is None
+        or DERIVED_FROM not in state.versions[state.champion].tags
+    ):
+        return []
+    if champion.model.decision == result.outcome.model.decision:
+        return []
+    return [
+        f"Version {result.ruling.version} follows the job's decision, not the one that `fewshift "
+        f"decide` gave version {state.champion}. To keep that one, put `decision: "
+        f"{json.dumps(champion.model.decision)}` in the job file."
+    ]
 
 
 def _unexpected_answers(inputs: RunInputs) -> list[str]:
@@ -89,26 +109,12 @@ def _unexpected_answers(inputs: RunInputs) -> list[str]:
         return []
     model, rows = inputs.champion.model, inputs.tables.target.frame
     try:
-        predictions = model.predict(rows.sample(min(len(rows), _MOST_ROWS), random_state=0))[0]
+        predictions = model.predict(
+            rows.sample(min(len(rows), MOST_ANSWERED_ROWS), random_state=0)
+        )[0]
     except InputError:  # which its health check has said
         return []
     return [f"Version {inputs.state.champion}: {text}" for text in model.unexpected(predictions)]
-
-
-def _decision(model: Model) -> dict[str, Any] | None:
-    if (fitted := model.blend.decision) is None:
-        return None
-    keys = (
-        "threshold",
-        "flag_rate",
-        "recall",
-        "precision",
-        "cost",
-        "rests_on",
-        "rows",
-        "shortfall",
-    )
-    return {"asked": model.decision, **{key: getattr(fitted, key) for key in keys}}
 
 
 def _shift(diagnosis: ShiftDiagnosis) -> dict[str, Any]:
@@ -122,25 +128,15 @@ def _shift(diagnosis: ShiftDiagnosis) -> dict[str, Any]:
 
 
 def _trained(result: Trained) -> dict[str, Any]:
-    outcome, decision = result.outcome, result.decision
-    baseline, scored, metric = outcome.baseline.estimate, outcome.scored, outcome.metric
-    chance = chance_levels(scored.truth, scored.predictions, metric.positive, scored.weights)
+    ruling = result.ruling
     return {
-        "version": decision.version,
-        "champion": decision.champion,
-        "outcome": decision.action,
-        "reason": decision.reason,
-        "evidence": decision.evidence,
-        "score": {
-            "metric": outcome.metric.name,
-            **asdict(outcome.estimate),
-            "rests_on": outcome.rests_on,
-            "forecast": outcome.forecast,
-            "baseline": baseline and baseline.value,
-            "chance": chance[metric.name],
-        },
-        "metrics": outcome.metrics,
-        "decision": _decision(outcome.model),
+        "version": ruling.version,
+        "champion": ruling.champion,
+        "outcome": ruling.action,
+        "awaiting_approval": ruling.awaits,
+        "waiting": ruling.version if ruling.awaits else None,
+        "reason": ruling.reason,
+        "evidence": ruling.evidence,
         "recipes": [
             {
                 "name": recipe.name,
@@ -149,7 +145,6 @@ def _trained(result: Trained) -> dict[str, Any]:
                 "seconds": recipe.seconds,
                 "problem": recipe.error or recipe.skipped,
             }
-            for recipe in outcome.recipes
+            for recipe in result.outcome.recipes
         ],
-        "dropped": list(outcome.dropped),
     }

@@ -2,7 +2,6 @@
 
 import json
 import math
-import re
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, astuple
 from datetime import UTC, datetime
@@ -18,6 +17,7 @@ from fewshift.registry.life import ended_runs, read_archive, write_archive
 from fewshift.report.life import Check, ColumnShift, Life
 from fewshift.retraining._inputs import RunInputs
 from fewshift.retraining._status import status_of
+from fewshift.retraining.figures import metric_key
 from fewshift.shift import ShiftDiagnosis
 
 # The fields of a check, and the MLflow metrics that hold them.
@@ -89,6 +89,7 @@ def read_life(store: Store, name: str) -> Life:
         tuple(status["alerts"]),
         tuple(sorted(checks.values(), key=lambda check: check.time)),
         tuple(decisions[key] for key in sorted(decisions)),
+        status["waiting"],
     )
 
 
@@ -121,8 +122,7 @@ def _columns_that_matter(model: Model, diagnosis: ShiftDiagnosis) -> list[Column
 def _as_metrics(figures: Mapping[str, Any], columns: Sequence[ColumnShift]) -> dict[str, float]:
     metrics: dict[str, Any] = {key: figures.get(field) for field, key in _METRICS.items()}
     for column in columns:
-        # MLflow allows few signs in a key, and two names may differ in no others.
-        key = "shift/" + re.sub(r"[^\w -]", "_", column.name)
+        key = "shift/" + metric_key(column.name)
         while key in metrics:
             key += "_"
         metrics[key] = column.distance

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from fewshift.gate import Health, Incumbent, Standing, last_comparison, looks_spent
-from fewshift.registry import Decision, ModelState, without_nan
+from fewshift.registry import ModelState, Ruling, without_nan
 from fewshift.retraining._digests import LABELS, SETTINGS
 
 
@@ -16,18 +16,26 @@ class Checkup:
     """
 
     health: Health | None = None
-    rollback: Decision | None = None
+    rollback: Ruling | None = None
     incumbent: Incumbent | None = None
     incumbent_score: dict[str, Any] | None = None
     alerts: tuple[str, ...] = ()
+    notes: tuple[str, ...] = ()
 
 
-def standing_of(state: ModelState, version: int, digests: dict[str, str], force: bool) -> Standing:
+def standing_of(
+    state: ModelState, version: int, digests: dict[str, str], *, force: bool
+) -> Standing:
     """Read the pin, the looks spent, and whether these labels and settings were tested before."""
     champion, history = state.champion, state.history
     last = last_comparison(history, champion)
     tested = None
-    if last is not None and last.version in state.versions and not force:
+    # A version that passed on these labels, and only waits, is no reason to hold its successor.
+    if (
+        last is not None
+        and last.version in state.versions
+        and not (force or last.evidence.get("awaiting_approval"))
+    ):
         tags = state.versions[last.version].tags
         same = all(tags.get(key) == digests[key] for key in (LABELS, SETTINGS))
         tested = last.version if same else None
@@ -36,7 +44,7 @@ def standing_of(state: ModelState, version: int, digests: dict[str, str], force:
 
 
 def with_checkup(
-    summary: dict[str, Any], checkup: Checkup, decision: Decision | None
+    summary: dict[str, Any], checkup: Checkup, ruling: Ruling | None
 ) -> dict[str, Any]:
     """Add ``incumbent``, ``rollback`` and the gate's alerts to a run's summary."""
     alerts, rollback = list(checkup.alerts), None
@@ -48,10 +56,10 @@ def with_checkup(
             "evidence": undone.evidence,
         }
         alerts.insert(0, f"Rolled back to version {undone.version}. {undone.reason}")
-    if decision is not None and decision.evidence.get("alert"):
-        alerts.append(decision.reason)
+    if ruling is not None and ruling.evidence.get("alert"):
+        alerts.append(ruling.reason)
     earlier = summary["alerts"]
-    if decision is not None and decision.evidence.get("failed_check") == "newest_labels":
+    if ruling is not None and ruling.evidence.get("failed_check") == "newest_labels":
         doubt = "This score rests on those doubtful labels."
         earlier = [f"{alert} {doubt}" if "is degraded" in alert else alert for alert in earlier]
     incumbent = checkup.incumbent_score
@@ -65,9 +73,9 @@ def with_checkup(
     return summary | without_nan(found)
 
 
-def paired_metrics(decision: Decision) -> dict[str, float]:
+def paired_metrics(ruling: Ruling) -> dict[str, float]:
     """Return the scores that a decision compared on the same rows, under their MLflow keys."""
-    figures = decision.evidence
+    figures = ruling.evidence
     if "champion" not in figures and "incumbent" not in figures:
         return {}
     keys = {"rows": "gate_rows", "chance": "gate_chance"}

@@ -1,7 +1,8 @@
-"""Score stored versions side by side on a labelled table."""
+"""Score stored versions, and foreign MLflow models, side by side on a labelled table."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -19,22 +20,37 @@ from fewshift.columns import (
     near_classes,
     parse_numbers,
 )
-from fewshift.errors import InputError
+from fewshift.errors import InputError, without_credentials
 from fewshift.gate import Fingerprints
-from fewshift.metrics import Judged, Predictions
-from fewshift.readers import ReadOptions, Table, read_table
-from fewshift.registry import Package
+from fewshift.jobs.job_file import read_options
+from fewshift.jobs.names import model_reference
+from fewshift.jobs.workspace import Workspace
+from fewshift.metrics import Judged, Metric, Predictions
+from fewshift.readers import ReadOptions, Table, absolute, read_table
+from fewshift.registry import (
+    CHAMPION,
+    Package,
+    Store,
+    find_version,
+    load_version,
+    open_store,
+    resolve,
+)
+from fewshift.registry.incumbent import ask_incumbent
 from fewshift.report.evaluation import EvaluatedVersion, Evaluation, Segment
-from fewshift.segments import split_rows
+from fewshift.report.evaluation_page import write_evaluation_page
+from fewshift.segments import holds_dates, split_rows
 from fewshift.wording import counted, listed, quoted
 
 # With fewer rows of a class than this, intervals are too narrow.
 _FEW_ROWS = 10
+# More unknown labels than this are a wrong column, not new classes.
+_MOST_NEW_CLASSES = 20
 
 
 @dataclass(frozen=True)
-class NamedVersion:
-    """A version to evaluate, and how the table is read for it."""
+class _Version:
+    """A version that fewshift made, and how the table is read for it."""
 
     name: str
     version: int
@@ -45,43 +61,85 @@ class NamedVersion:
         return f"{self.name}/{self.version}"
 
 
-def evaluate(
-    versions: Sequence[NamedVersion],
-    location: str,
+def evaluate_models(
+    workspace: Workspace,
+    models: Sequence[str],
+    table: Any,
     *,
-    by: str | None = None,
+    read: Mapping[str, Any] | None = None,
+    out: str | None = None,
+    **choices: Any,
+) -> tuple[Evaluation, str]:
+    """Compare models on a labelled table, write the page, and return both.
+
+    A model is NAME, NAME@alias, NAME/version or any address of an MLflow model. The ``choices`` are
+    the command's options.
+    """
+    store, found, warnings = open_store(workspace.root), {}, []
+    for text in models:
+        if str(model := _load(store, text, read or {})) in found:
+            warnings.append(f"{text} is {model} again, which is scored once.")
+        found[str(model)] = model
+    evaluation = _evaluate(store, list(found.values()), table, read or {}, warnings, **choices)
+    name = next((model.name for model in found.values() if isinstance(model, _Version)), "foreign")
+    page = absolute(out or workspace.report(name, "evaluation"))
+    write_evaluation_page(page, evaluation)
+    return evaluation, page
+
+
+def _load(store: Store, text: str, read: Mapping[str, Any]) -> _Version | str:
+    """Load a version, or return the address of a model that fewshift did not make."""
+    if ":/" in text or Path(text, "MLmodel").is_file():
+        return text
+    name, wanted = model_reference(text)
+    number = resolve(store, name, CHAMPION if wanted is None else wanted)
+    if "fewshift.inputs" not in find_version(store, name, number).tags:
+        return f"models:/{name}/{number}"
+    package = load_version(store, name, number)
+    return _Version(name, number, package, read_options(package.options, dict(read)))
+
+
+def _evaluate(
+    store: Store,
+    models: Sequence[_Version | str],
+    location: Any,
+    read: Mapping[str, Any],
+    warnings: list[str],
+    *,
+    by: str | Sequence[str] | None = None,
     period: str | None = None,
     label: str | None = None,
     weight: str | None = None,
     positive: str | None = None,
     unseen_only: bool = False,
 ) -> Evaluation:
-    """Score each version on the labelled rows, and compare the others with the first.
+    """Score each model on the labelled rows, and compare the others with the first.
 
     The first version's job names the label, the weight, the group and the positive class.
     """
-    first = versions[0].package
-    roles = replace(
-        first.roles, label=label or first.roles.label, weight=weight or first.roles.weight
-    )
-    tables = _tables(versions, location, str(roles.label))
+    versions = [model for model in models if isinstance(model, _Version)]
+    first = versions[0].package if versions else None
+    roles = first.roles if first else Roles()
+    roles = replace(roles, label=label or roles.label, weight=weight or roles.weight)
+    if roles.label is None:
+        raise InputError("No model is fewshift's, so name the true classes with --label.")
+    tables = _tables(versions, location, roles, read)
     table, notes = tables[0], [note for table in tables for note in table.notes]
-    warnings: list[str] = []
-    cells = table.frame[find_column(table.frame, str(roles.label), table.origin)]
-    if by is not None:
-        by = str(find_column(table.frame, by, table.origin))
+    columns = _segment_columns(table, [by] if isinstance(by, str) else by or (), period)
+    cells = table.frame[find_column(table.frame, roles.label, table.origin)]
     classes, truth = _truth(cells, versions, table.origin, warnings)
-    weights, weighted_by = _weights(table, roles, truth >= 0, weight is not None, warnings)
+    weights, weighted_by = _weights(table, roles, truth >= 0, warnings, required=bool(weight))
     rows = np.flatnonzero((truth >= 0) & (weights > 0))
     if not len(rows):
         raise InputError(f"No labelled row of {table.origin} has a weight above 0.")
-    pairs = list(zip(versions, tables, strict=True))
-    answers = [_answers(version, own, rows, classes, notes) for version, own in pairs]
-    learned = np.array([_learned(version.package, own.frame.iloc[rows]) for version, own in pairs])
-    warnings += _learned_warnings(versions, learned, unseen_only)
+    pairs = list(zip(versions, tables, strict=False))
+    answered = {str(v): _answers(v, own, rows, classes, notes) for v, own in pairs}
+    learned = {str(v): _learned(v.package, own.frame.iloc[rows]) for v, own in pairs}
+    seen = np.any([np.zeros(len(rows), bool), *learned.values()], axis=0)
+    warnings += _learned_warnings(learned, seen, leave_out=unseen_only)
     if unseen_only:
-        unseen = np.flatnonzero(~learned.any(axis=0))
-        rows, answers = rows[unseen], [given.take(unseen) for given in answers]
+        unseen = np.flatnonzero(~seen)
+        rows, answered = rows[unseen], {key: given.take(unseen) for key, given in answered.items()}
     judged = Judged(
         truth[rows],
         weights[rows],
@@ -89,61 +147,105 @@ def evaluate(
         _positive(positive, first, classes, truth[rows]),
         _costs(versions, classes, warnings),
     )
+    frame, entries, answers = table.frame.iloc[rows], [], []
+    for model in models:
+        if isinstance(model, _Version):
+            count = int(learned[str(model)].sum())
+            entries.append(EvaluatedVersion(model.name, model.version, count))
+            answers.append(answered[str(model)])
+        else:
+            entries.append(EvaluatedVersion(without_credentials(model), None, None))
+            answers.append(
+                _foreign(store, model, frame, roles, classes, judged, versions, warnings)
+            )
     warnings += _few_rows_warnings(judged, classes)
-    parts = [] if by is None else split_rows(table.frame[by].iloc[rows], period).segments
+    splits = {column: split_rows(frame[column], period) for column in columns}
+    warnings += [split.remark for split in splits.values() if split.remark]
     return Evaluation(
         table.origin,
-        tuple(
-            EvaluatedVersion(version.name, version.version, int(count))
-            for version, count in zip(versions, learned.sum(axis=1), strict=True)
-        ),
+        tuple(entries),
         classes,
         None if judged.positive is None else classes[judged.positive],
-        first.contender.claims.metric,
+        first.contender.claims.metric if first else Metric().name,
         weighted_by,
-        _segment("all", judged, answers),
-        by,
+        _segment(None, "all", judged, answers),
+        next(iter(columns), None),
         tuple(
-            _segment(name, judged.take(some), [given.take(some) for given in answers])
-            for name, some in parts
+            _segment(column, name, judged.take(some), [given.take(some) for given in answers])
+            for column, split in splits.items()
+            for name, some in split.segments
         ),
         tuple(warnings),
         tuple(dict.fromkeys(notes)),
     )
 
 
-def _segment(name: str, rows: Judged, answers: list[Predictions]) -> Segment:
+def _segment_columns(table: Table, names: Sequence[str], period: str | None) -> list[str]:
+    columns = list(dict.fromkeys(find_column(table.frame, name, table.origin) for name in names))
+    if period and not any(holds_dates(table.frame[column]) for column in columns):
+        raise InputError("--period needs dates, and no column of --by holds any.")
+    return columns
+
+
+def _foreign(
+    store: Store,
+    uri: str,
+    frame: pd.DataFrame,
+    roles: Roles,
+    classes: tuple[Any, ...],
+    rows: Judged,
+    versions: Sequence[_Version],
+    warnings: list[str],
+) -> Predictions:
+    """Ask a foreign model. With probabilities, it gets the first version's decision."""
+    answers, has_probabilities = ask_incumbent(store, uri, frame, roles, classes, rows.positive)
+    shown = without_credentials(uri)
+    if (answers.codes == len(classes)).any():
+        raise InputError(f"{shown} answers a class that is not among {listed(classes, 10)}.")
+    answers = replace(answers, probabilities=answers.probabilities[:, :-1])
+    warnings.append(f"{shown} is not fewshift's, so the rows that it learned from are not known.")
+    if not has_probabilities:
+        warnings.append(f"{shown} gives no probabilities: only scores of its decisions are fair.")
+    return answers
+
+
+def _segment(column: str | None, name: str, rows: Judged, answers: list[Predictions]) -> Segment:
     counts = np.bincount(rows.truth, minlength=answers[0].probabilities.shape[1])
     rate = np.nan
     if rows.positive is not None:
         rate = float(np.average(rows.truth == rows.positive, weights=rows.weights))
-    return Segment(name, len(rows.truth), counts.tolist(), rate, tuple(rows.compare(answers)))
+    results = tuple(rows.compare(answers))
+    return Segment(name, len(rows.truth), counts.tolist(), rate, results, column)
 
 
-def _tables(versions: Sequence[NamedVersion], location: str, label: str) -> list[Table]:
-    """The table as each version would read it to predict."""
+def _tables(
+    versions: Sequence[_Version], location: Any, roles: Roles, read: Mapping[str, Any]
+) -> list[Table]:
+    """Read the table as each version would to predict."""
+    if not versions:
+        return [read_table(location, read_options(ReadOptions(), dict(read)), roles)]
     tables = [
         read_table(
             location,
             v.options,
-            replace(v.package.roles, label=label),
+            replace(v.package.roles, label=roles.label),
             v.package.contender.model.schema,
         )
         for v in versions
     ]
     if len({len(table.frame) for table in tables}) > 1:
         raise InputError(
-            f"The versions' `read` keys find different numbers of rows in {location}. Settle how it "
-            "is read with --read."
+            f"The versions' `read` keys find different numbers of rows in {tables[0].origin}. "
+            "Settle how it is read with --read."
         )
     return tables
 
 
 def _truth(
-    cells: pd.Series, versions: Sequence[NamedVersion], origin: str, warnings: list[str]
+    cells: pd.Series, versions: Sequence[_Version], origin: str, warnings: list[str]
 ) -> tuple[tuple[Any, ...], NDArray]:
-    """The versions' classes and then any new ones, and each row's code, -1 without a label."""
-    classes: tuple[Any, ...] = ()
+    """Return the versions' classes and any new ones, and each row's code; -1 is no label."""
+    classes: tuple[Any, ...] = () if versions else encode_labels(cells).classes
     for version in versions:
         own = version.package.contender.model.classes
         codes = match_labels(own, classes)
@@ -157,7 +259,11 @@ def _truth(
         return classes, truth
     new = encode_labels(cells[unknown]).classes
     near = near_classes(new[:100], classes)
-    if near or unknown.sum() > (truth >= 0).sum() or len(new) > max(20, len(classes)):
+    if (
+        near
+        or unknown.sum() > (truth >= 0).sum()
+        or len(new) > max(_MOST_NEW_CLASSES, len(classes))
+    ):
         hints = [f" {quoted(label)} is near {quoted(known)}." for label, known in near.items()]
         raise InputError(
             f"Column {quoted(cells.name)} of {origin} has the unknown label {listed(new)} in "
@@ -172,9 +278,9 @@ def _truth(
 
 
 def _weights(
-    table: Table, roles: Roles, labelled: NDArray, required: bool, warnings: list[str]
+    table: Table, roles: Roles, labelled: NDArray, warnings: list[str], *, required: bool
 ) -> tuple[NDArray, tuple[str, ...]]:
-    """The product of the job's weight and that of `suggest`, and the columns that gave it."""
+    """Multiply the job's weight by that of `suggest`, and name the columns that gave them."""
     frame, weights, used = table.frame, np.ones(len(table.frame)), []
     if required:
         find_column(frame, str(roles.weight), table.origin)
@@ -202,13 +308,13 @@ def _weights(
 
 
 def _answers(
-    version: NamedVersion,
+    version: _Version,
     table: Table,
     rows: NDArray,
     classes: tuple[Any, ...],
     notes: list[str],
 ) -> Predictions:
-    """A version's answers, with a column for each of ``classes``."""
+    """Return a version's answers, with a column for each of ``classes``."""
     model = version.package.contender.model
     try:
         encoded = model.schema.encode(
@@ -233,9 +339,9 @@ def _learned(package: Package, frame: pd.DataFrame) -> NDArray:
 
 
 def _learned_warnings(
-    versions: Sequence[NamedVersion], learned: NDArray, leave_out: bool
+    learned: Mapping[str, NDArray], seen: NDArray, *, leave_out: bool
 ) -> list[str]:
-    total, shared = learned.shape[1], int(learned.any(axis=0).sum())
+    total, shared = len(seen), int(seen.sum())
     if leave_out and shared == total:
         raise InputError(
             "Every row is one that a version learned from, so --unseen-only leaves none to score."
@@ -246,8 +352,8 @@ def _learned_warnings(
     return [
         f"{version} learned from {count:,} of these {counted(total, 'row')}, or from rows with their "
         f"id, group or values, which flatters its scores.{advice}"
-        for version, count in zip(versions, learned.sum(axis=1).tolist(), strict=True)
-        if count
+        for version, mask in learned.items()
+        if (count := int(mask.sum()))
     ]
 
 
@@ -266,7 +372,7 @@ def _few_rows_warnings(rows: Judged, classes: tuple[Any, ...]) -> list[str]:
 
 
 def _groups(frame: pd.DataFrame, roles: Roles) -> NDArray:
-    """A number for each row, shared within a group. A row without a group is its own."""
+    """Number the rows, alike within a group. A row without a group is its own."""
     alone = np.arange(len(frame))
     if (name := match_column(frame, roles.group)) is None:
         return alone
@@ -275,17 +381,16 @@ def _groups(frame: pd.DataFrame, roles: Roles) -> NDArray:
 
 
 def _positive(
-    asked: str | None, first: Package, classes: tuple[Any, ...], truth: NDArray
+    asked: str | None, first: Package | None, classes: tuple[Any, ...], truth: NDArray
 ) -> int | None:
-    """The class that was asked for, else the job's, else the rarer of two."""
-    model = first.contender.model
-    label = first.contender.claims.positive if asked is None else asked
-    if label is None and model.positive is not None:
-        label = model.classes[model.positive]
+    """Return the class that was asked for, else the job's, else the rarer of two."""
+    label, known = asked, classes
+    if first is not None:
+        model = first.contender.model
+        known = model.classes
+        label = known[model.positive] if label is None and model.positive is not None else label
     if label is None:
-        return (
-            int(np.bincount(truth, minlength=2)[:2].argmin()) if len(model.classes) == 2 else None
-        )
+        return int(np.bincount(truth, minlength=2)[:2].argmin()) if len(known) == 2 else None
     code = int(match_labels([label], classes)[0])
     if code < 0:
         raise InputError(f"--positive {label} is not one of the classes, {listed(classes, 10)}.")
@@ -293,9 +398,9 @@ def _positive(
 
 
 def _costs(
-    versions: Sequence[NamedVersion], classes: tuple[Any, ...], warnings: list[str]
+    versions: Sequence[_Version], classes: tuple[Any, ...], warnings: list[str]
 ) -> NDArray | None:
-    """The costs of the first version that has any, by which all are judged."""
+    """Return the costs of the first version that has any, by which all are judged."""
     priced = [(v, m) for v in versions if (m := v.package.contender.model).costs is not None]
     if not priced:
         return None

@@ -1,14 +1,13 @@
 """A model's score and its rates of mistakes in each segment, with 90% intervals."""
 
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
-import pandas as pd
 from numpy.typing import NDArray
 from scipy.special import betaincinv
 
-from fewshift.metrics import Judged, Metric, Predictions, estimate
-from fewshift.segments._split import MOST_IN_A_JOB, split_rows
+from fewshift.metrics import Judged, Metric, Predictions, estimate, rarest_class
 
 RATES = ("recall", "false_alarm_rate", "flag_rate")
 # Enough to place the ends of a 90% interval within a tenth of its width.
@@ -16,22 +15,25 @@ _DRAWS = 200
 
 
 def segment_scores(
-    cells: pd.DataFrame, rows: Judged, answers: Predictions, metric: Metric
+    segments: Mapping[str, Sequence[tuple[str, NDArray]]],
+    rows: Judged,
+    answers: Predictions,
+    metric: Metric,
 ) -> list[dict[str, Any]]:
-    """Return an entry for each segment of each column of ``cells``, which has a line for each row.
+    """Return an entry for each column's segments, which are names with positions in ``rows``.
 
     The rates are about the class ``rows.positive``. A figure that the rows cannot give is None.
 
-    >>> truth, cells = np.array([0, 1, 0, 1]), pd.DataFrame({"site": ["a", "a", "b", "b"]})
+    >>> truth, sites = np.array([0, 1, 0, 1]), {"site": [("a", [0, 1]), ("b", [2, 3])]}
     >>> answers = Predictions(np.array([0, 1, 1, 1]), np.full((4, 2), 0.5))
     >>> rows = Judged(truth, np.ones(4), np.arange(4), positive=1)
-    >>> [(s["value"], s["flag_rate"]["value"]) for s in segment_scores(cells, rows, answers, Metric())]
+    >>> [(s["value"], s["flag_rate"]["value"]) for s in segment_scores(sites, rows, answers, Metric())]
     [('a', 0.5), ('b', 1.0)]
     """
     return [
         {"column": str(column), "value": name, **_scores(rows.take(at), answers.take(at), metric)}
-        for column in cells
-        for name, at in split_rows(cells[column], most=MOST_IN_A_JOB).segments
+        for column, parts in segments.items()
+        for name, at in parts
     ]
 
 
@@ -45,16 +47,17 @@ def _scores(rows: Judged, answers: Predictions, metric: Metric) -> dict[str, Any
     among = member, ~member, np.ones_like(member)
     return {
         "rows": len(member),
-        "positive_rows": int(member.sum()),
+        "positive_rows": None if rows.positive is None else int(member.sum()),
+        "rarest_rows": rarest_class(rows.truth, metric)[1],
         "score": score,
         **{key: _share(flagged, rows, mask) for key, mask in zip(RATES, among, strict=True)},
     }
 
 
 def _share(hit: NDArray, rows: Judged, among: NDArray) -> dict[str, float] | None:
-    """Jeffreys' interval, at the effective number of independent groups."""
+    """Return a share with Jeffreys' interval, at the effective number of independent groups."""
     weights = rows.weights[among]
-    if not weights.any():
+    if not weights.any() or rows.positive is None:
         return None
     share = float(np.average(hit[among], weights=weights))
     by_group = np.bincount(np.unique(rows.groups[among], return_inverse=True)[1], weights)

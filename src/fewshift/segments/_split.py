@@ -21,10 +21,12 @@ class Split:
     """Each segment's name and the positions of its rows. Every row is in exactly one.
 
     ``remark`` is a sentence, set when the column had too many values to give each a segment.
+    ``categories`` counts the values of a column that has neither dates nor numbers.
     """
 
     segments: list[tuple[str, NDArray]]
     remark: str | None = None
+    categories: int = 0
 
 
 def split_rows(cells: pd.Series, period: str | None = None, *, most: int = _MOST_VALUES) -> Split:
@@ -33,7 +35,7 @@ def split_rows(cells: pd.Series, period: str | None = None, *, most: int = _MOST
     >>> [name for name, _ in split_rows(pd.Series(["north", "North ", None])).segments]
     ['north', '(empty)']
     """
-    cells, remedy = cells.reset_index(drop=True), None
+    cells, remedy, categories = cells.reset_index(drop=True), None, 0
     if holds_dates(cells):
         codes, names = _periods(cells, period)
     elif cells.dtype.kind in "fiu":
@@ -41,7 +43,7 @@ def split_rows(cells: pd.Series, period: str | None = None, *, most: int = _MOST
         if cells.nunique() > _MOST_VALUES:
             remedy = f"it is split into {counted(len(names), 'range')}."
     else:
-        codes, names = _values(cells, most)
+        (codes, names), categories = _values(cells, most), cells.nunique()
         if codes.max(initial=-1) == len(names) - 1:
             remedy = (
                 f"all but the {most - 1} commonest are pooled. Segment by a column with fewer "
@@ -53,16 +55,17 @@ def split_rows(cells: pd.Series, period: str | None = None, *, most: int = _MOST
         f"Column {quoted(cells.name)} has {cells.nunique():,} values, too many for a segment each, "
         f"so {remedy}"
     )
-    return Split([(name, rows) for name, rows in segments if len(rows)], remark)
+    return Split([(name, rows) for name, rows in segments if len(rows)], remark, categories)
 
 
 def holds_dates(cells: pd.Series) -> bool:
+    """Tell whether every filled cell is a date."""
     filled = cells.dropna()
     return cells.dtype.kind == "M" or bool(len(filled) and date_like(filled).all())
 
 
 def _periods(cells: pd.Series, period: str | None) -> tuple[NDArray, list[str]]:
-    """Unless one is asked for, the shortest period that gives a readable number of them."""
+    """Split dates by the period asked for, or by the shortest that gives a readable number."""
     moments = pd.Series(pd.to_datetime(np.floor(parse_times(cells)), unit="s"))
     for frequency in [_FREQUENCIES[period]] if period else _FREQUENCIES.values():
         codes, periods = pd.factorize(moments.dt.to_period(frequency), sort=True)
@@ -87,7 +90,7 @@ def _numbers(cells: pd.Series) -> tuple[NDArray, list[str]]:
 
 
 def _values(cells: pd.Series, most: int) -> tuple[NDArray, list[str]]:
-    """Spellings that are one category are one segment. Beyond the largest, segments are pooled."""
+    """Give each category a segment, however it is spelled, and pool those beyond the largest."""
     text = cells.astype("str")
     keys = text.map({value: class_key(value) for value in text.dropna().unique()})
     sizes = keys.value_counts()

@@ -1,10 +1,11 @@
 """The page of a model's life, from checks and decisions that are written out here."""
 
 import re
+import tempfile
 from datetime import UTC, datetime, timedelta
 
-from fewshift.report._life_page import render
 from fewshift.report.life import Check, ColumnShift, Life
+from fewshift.report.life_page import write_life_page
 
 HOSTILE = "<script>alert(1)</script>$x$"
 
@@ -28,7 +29,9 @@ def decision(number, action, version, champion, previous=None, reason="Because."
 
 
 def page(checks=(), decisions=(), champion=1):
-    return render(Life("m", champion, False, (), tuple(checks), tuple(decisions)))
+    life = Life("m", champion, False, (), tuple(checks), tuple(decisions))
+    with tempfile.TemporaryDirectory() as folder:
+        return write_life_page(f"{folder}/life.html", life)
 
 
 def text_of(html, section):
@@ -45,7 +48,7 @@ def test_the_headline_dates_the_present_reign():
     )
     life = Life("m", 1, False, (), (), decisions)
     assert life.headline == "Version 1 has been the champion since 2026-03-04"
-    assert "2 → 1 rolled back" in text_of(render(life), "decisions")
+    assert "2 → 1 rolled back" in text_of(page((), decisions), "decisions")
 
 
 def test_holds_in_a_row_are_folded_and_none_is_lost():

@@ -5,12 +5,14 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import groupby
+from pathlib import Path
 from typing import Any
 
-from fewshift.report._frame import render_page
+from fewshift.report._frame import write_page
 from fewshift.report._life_plots import Timeline
 from fewshift.report._wording import METRIC_NAMES
 from fewshift.report.life import Check, ColumnShift, Life
+from fewshift.wording import quoted
 
 _MOST_COLUMNS = 9
 _ACTIONS = {
@@ -30,8 +32,8 @@ class _Folded:
     times: list[str]
 
 
-def render(life: Life) -> str:
-    """Fill the template."""
+def write_life_page(location: str | Path, life: Life) -> str:
+    """Write the page, and return it."""
     checks, timeline = life.checks, Timeline(life)
     scored = [check for check in checks if check.score is not None]
     rated = [check for check in checks if check.flag_rate is not None]
@@ -42,14 +44,18 @@ def render(life: Life) -> str:
         by_metric[_metric_name(check)].append(check)
     for check in rated:
         by_class[check.positive].append(check)
-    return render_page(
+    return write_page(
+        location,
         "life.html",
         life=life,
         latest=scored[-1] if scored else None,
         metric_name=_metric_name,
         counts=Counter(decision["action"] for decision in life.decisions),
         actions=_ACTIONS,
-        scores=[(name, timeline.scores(some, name)) for name, some in by_metric.items()],
+        scores=[
+            (name, timeline.scores(some, name.partition(" for ")[0]))
+            for name, some in by_metric.items()
+        ],
         rates=[(positive, timeline.rates(some)) for positive, some in by_class.items()],
         costs=timeline.costs(costed) if costed else None,
         overall=timeline.overall_shift(shifted) if shifted else None,
@@ -67,7 +73,8 @@ def render(life: Life) -> str:
 
 
 def _metric_name(check: Check) -> str:
-    return METRIC_NAMES.get(check.metric or "", check.metric or "score")
+    name = METRIC_NAMES.get(check.metric or "", check.metric or "score")
+    return name if check.positive is None else f"{name} for class {quoted(check.positive)}"
 
 
 def _columns_that_matter(checks: Sequence[Check]) -> list[list[tuple[Check, ColumnShift]]]:
