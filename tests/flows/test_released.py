@@ -1,6 +1,7 @@
 """A whole workspace of a release opens and goes on, and the paths that stored things name exist."""
 
 import inspect
+import json
 import subprocess
 import sys
 import tarfile
@@ -11,14 +12,21 @@ import mlflow
 import pandas as pd
 import pytest
 
+from fewshift.registry import read_json
+
 WORKSPACES = sorted((Path(__file__).parents[1] / "released").glob("*/workspace.tar.xz"))
+PROGRAMS = [path.parent for path in WORKSPACES if path.with_name("program.py").exists()]
+
+
+def unpack(path, desk):
+    with tarfile.open(path) as archive:
+        archive.extractall(desk.root, filter="data")
+    return desk
 
 
 @pytest.fixture(params=WORKSPACES, ids=lambda path: path.parent.name)
 def released(request, bare_desk):
-    with tarfile.open(request.param) as archive:
-        archive.extractall(bare_desk.root, filter="data")
-    return bare_desk
+    return unpack(request.param, bare_desk)
 
 
 def test_its_versions_answer_as_they_did(released):
@@ -53,3 +61,46 @@ def test_the_paths_that_models_and_deployments_name():
     assert list(inspect.signature(flow.fn).parameters) == ["job", "workspace", "force", "deployed"]
     command = [sys.executable, "-m", "fewshift_flows", "--version"]
     assert subprocess.check_output(command, text=True, timeout=120).startswith("fewshift ")
+
+
+def keys(content, prefix=""):
+    """List a JSON object's keys at every depth, but those that name a class or a column."""
+    if isinstance(content, list):
+        return set().union(*(keys(item, prefix) for item in content))
+    items = content.items() if isinstance(content, dict) else ()
+    return {
+        path for key, value in items for path in (prefix + key, *keys(value, f"{prefix}{key}."))
+    }
+
+
+@pytest.mark.parametrize("release", PROGRAMS, ids=lambda path: path.name)
+def test_its_program_runs_and_finds_every_key(release, bare_desk, prefect):
+    unpack(release / "workspace.tar.xz", bare_desk)
+    client = bare_desk.store.client
+    then = client.get_model_version("kept", "2")
+    command = [sys.executable, release / "program.py"]
+    summary = json.loads(subprocess.check_output(command, cwd=bare_desk.root, timeout=300))
+    now = client.get_model_version("kept", str(summary["version"]))
+
+    earlier = read_json(bare_desk.store, then.run_id, "summary.json")
+    # The gate's figures depend on the rule that decided.
+    assert keys(earlier | {"evidence": {}}) - keys(summary) == set()
+    assert {tag for tag in then.tags if "." not in tag} - set(now.tags) == set()
+    runs = [client.get_run(version.run_id).data for version in (then, now)]
+    for part in ("params", "tags", "metrics"):
+        old, new = (set(getattr(run, part)) for run in runs)
+        # Likewise: the forced run has no new rows on which to score the champion.
+        assert {
+            k for k in old - new if not k.startswith(("gate_", "champion_", "labelled_"))
+        } == set()
+
+
+@pytest.mark.parametrize("release", PROGRAMS, ids=lambda path: path.name)
+def test_its_deployment_still_runs(release, bare_desk, prefect, monkeypatch):
+    from prefect.flows import load_flow_from_entrypoint
+
+    unpack(release / "workspace.tar.xz", bare_desk)
+    stored = json.loads((release / "deployment.json").read_text())
+    monkeypatch.setenv("FEWSHIFT_WORKSPACE", str(bare_desk.root))
+    summary = load_flow_from_entrypoint(stored["entrypoint"])(**stored["parameters"])
+    assert (summary["outcome"], summary["champion"]) == ("unchanged", 2)

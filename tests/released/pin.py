@@ -1,0 +1,172 @@
+"""Pin what the installed fewshift stores, with its answers: ``python tests/released/pin.py FOLDER``.
+
+Run it once for each release, into a new folder, and add a ``program.py`` that uses what is new. The
+tests open every folder with today's code.
+"""
+
+import json
+import os
+import pickle
+import shutil
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import yaml
+from scipy import sparse
+from sklearn.base import is_classifier
+from sklearn.naive_bayes import GaussianNB
+
+import fewshift
+from fewshift import FewShiftClassifier
+from fewshift.model import save_model
+from fewshift.recipes import RECIPES
+
+JOB = {
+    "format": 1,
+    "name": "kept",
+    "source": "source.csv",
+    "label": "label",
+    "id": "id",
+    "settle_seconds": 0,
+    "recipes": ["logistic", "kernel", "trees"],
+    "decision": {"recall": 0.9},
+    "schedule": {"interval": "7d"},
+}
+
+
+def patients(rows, first, offset=0):
+    """Numbers with gaps, a category and a date. ``offset`` moves the two columns that tell most."""
+    rng = np.random.default_rng(first)
+    ill = np.arange(rows) % 3 == 0
+    values = rng.normal(size=(rows, 3)) + np.outer(ill, [3, 2, 0]) + [offset, offset, 0]
+    frame = pd.DataFrame(values.round(3), columns=list("abc"))
+    frame.loc[::11, "b"] = np.nan
+    frame.insert(0, "id", [f"r{first + row}" for row in range(rows)])
+    days = pd.Timestamp("2024-01-01") + pd.to_timedelta(rng.integers(0, 365, rows), "D")
+    return frame.assign(
+        ward=rng.choice(["north", "south", "east"], rows),
+        seen=days.strftime("%F"),
+        label=np.where(ill, "ill", "well"),
+    )
+
+
+def counts(rows, first, offset=0):
+    """Three classes of counts, which differ in the columns that they favour."""
+    rng = np.random.default_rng(first)
+    label = np.arange(rows) % 3
+    rates = 0.3 + offset / 20 + 4 * (np.arange(24) % 3 == label[:, None])
+    return pd.DataFrame(rng.poisson(rates)).add_prefix("c").assign(label=label)
+
+
+def pin_estimators(folder):
+    folder.mkdir()
+    table = counts(90, 0)
+    X, y = table.iloc[:, :6].to_numpy(float), table["label"].to_numpy() == 0
+    target = counts(90, 1, 8).iloc[:, :6].to_numpy(float)
+    answers = {"X": target[:20]}
+    for name in fewshift.__all__:
+        if not isinstance(kind := getattr(fewshift, name), type):
+            continue
+        estimator = kind(recipes=["logistic", "kernel"]) if kind is FewShiftClassifier else kind()
+        adapts = name.endswith(("Adapter", "Selector"))
+        estimator.fit(X, y, **({"X_target": target} if adapts else {}))
+        (folder / f"{name}.pickle").write_bytes(pickle.dumps(estimator))
+        for method in ["predict", "predict_proba"] if is_classifier(estimator) else ["transform"]:
+            answers[f"{name}.{method}"] = getattr(estimator, method)(answers["X"])
+    np.savez_compressed(folder / "answers.npz", **answers)
+
+
+def fits():
+    """Yield models of every recipe on each kind of table, with rows to answer."""
+    for make, form in (
+        (patients, pd.DataFrame),
+        (counts, pd.DataFrame),
+        (counts, sparse.csr_matrix),
+    ):
+        source, target, rows = (
+            make(*how).drop(columns="id", errors="ignore")
+            for how in ((90, 0), (60, 200, 8), (20, 400, 8))
+        )
+        some = target["label"].where(target.index < 24)
+        X, X_target = (form(table.drop(columns="label")) for table in (source, target))
+        for recipes in (["default"], [("bayes", GaussianNB())], *([name] for name in RECIPES)):
+            decision = {"recall": 0.9} if make is patients else None
+            estimator = FewShiftClassifier(recipes=recipes, decision=decision)
+            estimator.fit(X, source["label"], X_target, some)
+            yield estimator._model, rows.drop(columns="label"), form
+
+
+def pin_models(folder):
+    """Keep each model that has a tag of the stored format which those before it lack."""
+    seen = set()
+    for model, rows, form in fits():
+        with tempfile.TemporaryDirectory() as scratch:
+            save_model(model, scratch)
+            objects = json.loads(Path(scratch, "model.json").read_text())["objects"]
+            if new := {entry["type"] for entry in objects} - seen:
+                seen |= new
+                rows.to_json(Path(scratch, "rows.json"), orient="records")
+                answers = model.predict(form(rows))[0]
+                np.savez(Path(scratch, "answers.npz"), **vars(answers), sparse=form != pd.DataFrame)
+                shutil.copytree(scratch, folder / min(new))
+
+
+def pin_workspace(root):
+    def run(*arguments):
+        command = [sys.executable, "-m", "fewshift_flows", *arguments]
+        subprocess.run(command, cwd=root, check=True)
+
+    root.mkdir()
+    patients(120, 0).to_csv(root / "source.csv", index=False)
+    patients(90, 1000, 8).to_csv(root / "target.csv", index=False)
+    patients(40, 2000, 8).drop(columns="label").to_csv(root / "rows.csv", index=False)
+    for version, keys in ((1, {}), (2, {"target": "target.csv"})):
+        (root / "kept.yaml").write_text(yaml.safe_dump(JOB | keys, sort_keys=False))
+        run("train", "kept.yaml")
+        run("predict", f"kept/{version}", "rows.csv", "--out", f"answers-{version}.csv")
+    run("train", "kept.yaml")
+    run("prune", "kept", "--keep", "1")
+
+
+def deployment(root):
+    """Return the job's deployment, as Prefect stores it."""
+    from fewshift.jobs.job_file import load_job
+    from fewshift.jobs.workspace import Workspace
+    from fewshift_flows.deploy.servers import prefect_api
+
+    with prefect_api(Workspace(root)) as server:
+        from prefect import get_client
+
+        from fewshift_flows.deploy.work_pools import deploy
+
+        server.ready()
+        deploy([load_job(root / "kept.yaml", {})], Workspace(root), "pool")
+        with get_client(sync_client=True) as client:
+            return client.read_deployment_by_name("fewshift/kept").model_dump_json(indent=1)
+
+
+def main(folder):
+    from fewshift_flows.quiet import quieten_libraries
+
+    quieten_libraries()
+    folder.mkdir()
+    names = subprocess.check_output([sys.executable, Path(__file__).with_name("surface.py")])
+    (folder / "surface.json").write_bytes(names)
+    pin_estimators(folder / "estimators")
+    with tempfile.TemporaryDirectory() as scratch:
+        os.chdir(scratch)
+        models, root = Path(scratch, "models"), Path(scratch, "workspace")
+        pin_models(models)
+        pin_workspace(root)
+        (folder / "deployment.json").write_text(deployment(root) + "\n")
+        shutil.rmtree(root / ".fewshift")
+        for part in (models, root):
+            shutil.make_archive(str(folder / part.name), "xztar", part)
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]).resolve())
