@@ -9,7 +9,7 @@ import uuid
 from pathlib import Path
 
 from fewshift.errors import InputError
-from fewshift.jobs.job import LOCATION_KEYS, Job
+from fewshift.jobs.job import Job
 from fewshift.jobs.workspace import Workspace
 
 
@@ -28,12 +28,7 @@ def job_on_worker(job: Job, origin: Workspace, deployed: dict[str, str]) -> tupl
             f"This worker has no folder {origin.root}, where {job.name} was deployed. Start it "
             "with FEWSHIFT_WORKSPACE set to a folder of its own."
         )
-    moved = {
-        key: _moved(path, origin.root, workspace.root)
-        for key in (*LOCATION_KEYS, "incumbent")
-        if isinstance(path := getattr(job, key), str)
-    }
-    job = job.model_copy(update=moved)
+    job = job.with_locations(lambda path: _moved(path, origin.root, workspace.root))
     contract = gzip.decompress(base64.b64decode(deployed["contract"]))
     if (own := job.contract_path(workspace)).is_file() and own.read_bytes() != contract:
         get_run_logger().warning(

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import re
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, Literal, Self
 
@@ -177,6 +178,18 @@ class Job(BaseModel):
             decision=self.decision,
             trust=self.trust,
         )
+
+    def with_locations(self, change: Callable[[str], str]) -> Self:
+        """Return the job with every path and URL that it names passed through ``change``."""
+
+        def changed(section: BaseModel, *keys: str) -> dict[str, Any]:
+            named = {key: getattr(section, key) for key in keys}
+            return {key: change(value) for key, value in named.items() if isinstance(value, str)}
+
+        update = changed(self, *LOCATION_KEYS, "incumbent", "text_model")
+        if self.score is not None:
+            update["score"] = self.score.model_copy(update=changed(self.score, "input", "output"))
+        return self.model_copy(update=update)
 
     def contract_path(self, workspace: Workspace) -> Path:
         return Path(self.contract) if self.contract else workspace.contract(self.name)

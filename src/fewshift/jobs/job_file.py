@@ -67,14 +67,13 @@ def read_options(base: ReadOptions, flags: Mapping[str, Any]) -> ReadOptions:
 
 def job_text(job: Job, folder: Path) -> str:
     """Write out a job file to be kept in ``folder``, with the usual next steps as comments."""
+    job = job.with_locations(
+        lambda path: os.path.relpath(path, folder) if Path(path).is_relative_to(folder) else path
+    )
     settings = {
         "format": FORMAT,
         **job.model_dump(mode="json", exclude={"origin"}, exclude_defaults=True),
     }
-    for key in (*LOCATION_KEYS, "incumbent"):
-        if isinstance(settings.get(key), str):
-            nearby = Path(settings[key]).is_relative_to(folder)
-            settings[key] = os.path.relpath(settings[key], folder) if nearby else settings[key]
     settings["metric"] = job.metric
     hints = [f"# {key}: {example}\n" for key, example in _NEXT_KEYS.items() if key not in settings]
     return yaml.safe_dump(settings, sort_keys=False, allow_unicode=True) + "\n" + "".join(hints)

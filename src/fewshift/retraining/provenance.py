@@ -7,9 +7,9 @@ from importlib.metadata import distributions
 import yaml
 
 import fewshift
-from fewshift.errors import without_credentials
-from fewshift.jobs.job import LOCATION_KEYS, Job
+from fewshift.jobs.job import Job
 from fewshift.jobs.row_ranges import ranges_of
+from fewshift.redaction import without_secrets
 from fewshift.registry import Run
 from fewshift.retraining._inputs import RunInputs, positive_class
 
@@ -51,10 +51,8 @@ def _log_job(run: Run, job: Job) -> None:
     password, and a rebuild should alert nobody.
     """
     left_out = {"origin", "webhook", "webhook_format"}
+    job = job.with_locations(without_secrets)
     settings = job.model_dump(mode="json", exclude=left_out, exclude_none=True)
-    for key in LOCATION_KEYS:
-        if isinstance(settings.get(key), str):
-            settings[key] = without_credentials(settings[key])
     settings["contract"] = "contract.json"
     run.log_text("job.yaml", yaml.safe_dump(settings, sort_keys=False, allow_unicode=True))
 

@@ -45,6 +45,21 @@ def test_an_incumbent_is_a_uri_or_a_folder_beside_the_job(tmp_path):
     assert load(tmp_path, START + "incumbent: old").incumbent == str(tmp_path / "old")
 
 
+def test_late_labels_scoring_and_an_encoder_are_read_and_written_back(tmp_path):
+    (tmp_path / "encoder").mkdir()
+    text = (
+        "time: day\nlabel_delay: 90d\ntarget_window: 36h\ndefault_label: no\ntext_model: encoder\n"
+    )
+    job = load(
+        tmp_path, START + text + "score: {input: new, output: out, schedule: {interval: 1h}}"
+    )
+    assert (job.label_delay, job.target_window, job.default_label) == (90 * 86400, 36 * 3600, "no")
+    assert (job.score.output, job.text_model) == (str(tmp_path / "out"), str(tmp_path / "encoder"))
+    written = job_text(job, tmp_path)
+    assert str(tmp_path) not in written and load(tmp_path, written) == job
+    assert load(tmp_path, START + "text_model: Xenova/model").text_model == "Xenova/model"
+
+
 def test_a_written_job_reads_back_equal(tmp_path):
     job = load(tmp_path, START + "positive: 'null'\nschedule: {interval: 6h}\nrecipe: lightgbm")
     assert job.schedule.interval == 21600
@@ -66,6 +81,9 @@ def test_a_written_job_reads_back_equal(tmp_path):
         (START + "decision: {recall: 80}", "recall"),
         (START + "recipes: [[a]]", "write a recipe's name"),
         (START + "recipes: {represent: imll}", "imll"),
+        (START + "label_delay: 9d", "label_delay needs time"),
+        (START + "time: t\nlabel_delay: soon", "a number with a unit"),
+        (START + "score: {output: {url_env: DB, tabel: t}}", "Did you mean 'table'?"),
         (START + "format: 2", "Upgrade fewshift"),
         (START + "watch: in\ntarget: t", "leave target out"),
         ("name: ../m\nsource: s\nlabel: y", "may have only letters"),
