@@ -9,19 +9,21 @@ import venv
 import zipfile
 from pathlib import Path
 
-import httpx
 import pandas as pd
-import psutil
 import pytest
 
-from fewshift_flows.deploy.servers import free_port
-
 CHECKOUT = Path(__file__).parents[2]
-LOAD = """
+# What `mlflow models serve` does with a request.
+SERVE = """
+import importlib.util, json, sys
+assert importlib.util.find_spec("fewshift") is None
+sys.modules["lightgbm"] = None  # it cannot load in the image of `mlflow models build-docker`
 import mlflow, pandas as pd
-model, rows = mlflow.pyfunc.load_model("models:/gas@champion"), pd.read_parquet("target.parquet")
-model.predict(rows).to_parquet("many.parquet")
-model.predict(rows.iloc[[5]]).to_parquet("one.parquet")
+from mlflow.pyfunc.scoring_server import invocations
+
+model = mlflow.pyfunc.load_model("models:/m@champion")
+body = json.dumps({"dataframe_split": pd.read_parquet("target.parquet").to_dict("split")})
+print(invocations(body, "application/json", model, None).response)
 """
 
 
@@ -35,7 +37,7 @@ def environment(folder):
 
 
 def run(*command, cwd, **variables):
-    env = {key: value for key, value in os.environ.items() if not key.startswith("PREFECT_")}
+    env = {key: value for key, value in os.environ.items() if key != "PYTHONPATH"}
     done = subprocess.run(
         command, cwd=cwd, env=env | variables, capture_output=True, text=True, timeout=400
     )
@@ -65,73 +67,18 @@ def test_the_wheel_has_a_version_and_shell_completion(installed, tmp_path):
     assert "rollback" in run(installed / "fewshift", cwd=tmp_path, **asked)
 
 
-def test_the_main_job_on_drifting_gas_sensors(installed, shared_data, tmp_path):
-    target = pd.read_parquet(shared_data / "shift/gas/batch2.parquet")
-    target.drop(columns="label").to_parquet(tmp_path / "target.parquet")
-    flags = ["--source", shared_data / "shift/gas/batch1.parquet", "--target", "target.parquet"]
-    flags += ["--label", "label", "--name", "gas", "--json"]
-    summary = json.loads(run(installed / "fewshift", "train", *flags, cwd=tmp_path))
+def test_the_wheel_trains_and_stock_mlflow_serves_the_version(installed, desk, tmp_path):
+    target = desk.table(40, seed=1).drop(columns="id")
+    desk.save(desk.table().drop(columns="id"), "source.parquet")
+    desk.save(target.drop(columns="label"), "target.parquet")
+    flags = ["--source", "source.parquet", "--label", "label"]
+    flags += ["--name", "m", "--recipe", "lightgbm"]
+    summary = json.loads(run(installed / "fewshift", "train", *flags, "--json", cwd=desk.root))
     assert (summary["outcome"], summary["version"]) == ("promoted", 1)
-    run(
-        installed / "fewshift",
-        "predict",
-        "gas",
-        "target.parquet",
-        "--out",
-        "out.parquet",
-        cwd=tmp_path,
-    )
-    out = pd.read_parquet(tmp_path / "out.parquet")
-    assert (out["prediction"] == target["label"].to_numpy()).mean() > 0.5
+    desk.run("predict", "m", desk.root / "target.parquet", "--out", desk.root / "out.parquet")
+    out = pd.read_parquet(desk.root / "out.parquet")
+    assert (out["prediction"] == target["label"].to_numpy()).mean() > 0.8
 
-    store = "sqlite:///mlruns/mlflow.db"
-    run(installed / "python", "-c", LOAD, cwd=tmp_path, MLFLOW_TRACKING_URI=store)
-    pd.testing.assert_frame_equal(
-        pd.read_parquet(tmp_path / "many.parquet").reset_index(drop=True), out
-    )
-    one = pd.read_parquet(tmp_path / "one.parquet")
-    pd.testing.assert_frame_equal(one, out.iloc[[5]].set_axis(one.index))
-
-
-def test_stock_mlflow_serves_a_version_where_fewshift_is_absent(trained, tmp_path, until):
-    programs, port = environment(tmp_path / "env"), free_port()
-    absent = subprocess.run(
-        [programs / "python", "-c", "import fewshift"],
-        capture_output=True,
-        cwd=tmp_path,
-        timeout=60,
-    )
-    assert absent.returncode != 0
-    # MLflow starts `uvicorn` from the PATH.
-    (programs / "uvicorn").write_text(f'#!/bin/sh\nexec "{programs}/python" -m uvicorn "$@"\n')
-    (programs / "uvicorn").chmod(0o755)
-    rows = trained.table(20, 9, drifted=True)
-    trained.run("predict", "m", trained.save(rows, "in.csv"), "--out", trained.root / "out.csv")
-    command = [
-        programs / "python",
-        "-m",
-        "mlflow",
-        "models",
-        "serve",
-        "--model-uri",
-        "models:/m@champion",
-    ]
-    command += ["--env-manager", "local", "--host", "127.0.0.1", "--port", str(port)]
-    variables = {"PATH": f"{programs}:{os.defpath}", "MLFLOW_TRACKING_URI": trained.store.uri}
-    server = psutil.Popen(command, cwd=tmp_path, env=os.environ | variables)
-
-    def answer():
-        assert server.poll() is None
-        try:
-            body = {"dataframe_split": rows.to_dict("split")}
-            return httpx.post(f"http://127.0.0.1:{port}/invocations", json=body, timeout=60).json()
-        except httpx.ConnectError:
-            return None
-
-    try:
-        served = pd.DataFrame(until(answer)["predictions"])
-    finally:
-        for process in [*server.children(recursive=True), server]:
-            process.kill()
-        server.wait(60)
-    pd.testing.assert_frame_equal(served, pd.read_csv(trained.root / "out.csv").drop(columns="id"))
+    python = environment(tmp_path / "bare") / "python"
+    served = run(python, "-c", SERVE, cwd=desk.root, MLFLOW_TRACKING_URI=desk.store.uri)
+    pd.testing.assert_frame_equal(pd.DataFrame(json.loads(served)["predictions"]), out)

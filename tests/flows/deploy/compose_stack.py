@@ -110,7 +110,7 @@ class Stack:
             while not self.healthy(name):
                 alive = self._running[name].poll() is None
                 assert alive and time.monotonic() < deadline, self.log(name)
-                time.sleep(0.5)
+                time.sleep(1)
 
     def healthy(self, name, address=None):
         """Run the service's health check, if wanted at another address than its own."""

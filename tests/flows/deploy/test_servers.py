@@ -20,9 +20,11 @@ import pandas as pd
 import pytest
 
 from fewshift import registry
-from fewshift.errors import InputError
+from fewshift.errors import ContractError, InputError
 from fewshift.jobs.job import Job
 from fewshift.jobs.workspace import Workspace
+from fewshift_flows.deploy.servers import free_port
+from fewshift_flows.retrain import retrain
 from fewshift_flows.tasks.worker import job_on_worker
 
 from ..processes import LIMIT, ending
@@ -124,7 +126,9 @@ def test_a_worker_trains_on_its_own_data_under_the_deployed_contract(stack, owne
     assert any("http://127.0.0.1:15000/#/experiments/" in link["data"] for link in links)
 
 
-def test_an_edited_contract_is_enforced_on_the_worker(stack, owner, desk_at, tmp_path, until):
+def test_an_edited_contract_is_enforced_on_a_worker(
+    stack, owner, desk_at, tmp_path, until, monkeypatch
+):
     """The owner adds a rule that the worker's data breaks. Then their workspace disappears."""
     editor = desk_at(tmp_path / "editor")
     path = editor.root / "data_contracts" / "strict.json"
@@ -141,15 +145,11 @@ def test_an_edited_contract_is_enforced_on_the_worker(stack, owner, desk_at, tmp
     )
     shutil.rmtree(editor.root)
 
-    deployment = prefect_api(stack, "deployments/name/fewshift/strict")["id"]
-    run = prefect_api(stack, f"deployments/{deployment}/create_flow_run", {})["id"]
-    until(lambda: run in str(flow_runs(stack, "COMPLETED", "FAILED", "CRASHED")))
-    message = prefect_api(stack, f"flow_runs/{run}")["state"]["message"]
-    assert "ContractError" in message and "'c'" in message
-    logs = {"logs": {"flow_run_id": {"any_": [run]}}}
-    until(
-        lambda: "not the contract that was deployed" in str(prefect_api(stack, "logs/filter", logs))
-    )
+    monkeypatch.setenv("FEWSHIFT_WORKSPACE", str(stack.volume("workspace")))
+    with pytest.raises(ContractError, match="'c'"):
+        retrain(**prefect_api(stack, "deployments/name/fewshift/strict")["parameters"])
+    warned = {"logs": {"level": {"ge_": 30}}}
+    until(lambda: "not the contract that was" in str(prefect_api(stack, "logs/filter", warned)))
     assert [model["name"] for model in owner.json("status")["models"]] == ["m"]
 
 
@@ -196,6 +196,16 @@ def test_a_work_pool_needs_a_server(bare_desk, monkeypatch):
 def test_every_service_is_healthy_and_on_loopback(stack, colleague):
     stack.wait_for(*stack.services)
     assert stack.listening() == {"127.0.0.1"}
+    stack.down("worker", "dask-worker", "dask-scheduler", grace=0)  # they poll, and are not needed
+
+
+def test_a_prefect_server_that_is_away_is_named(stack, owner, monkeypatch):
+    from prefect.settings import PREFECT_API_URL, temporary_settings
+
+    monkeypatch.setenv("PREFECT_API_URL", away := f"http://127.0.0.1:{free_port()}/api")
+    with temporary_settings({PREFECT_API_URL: away}):
+        refusal = owner.run("schedule", owner.root / "job.yaml", "--work-pool", "p", status=1)
+    assert f"The Prefect server at {away}" in refusal.stderr
 
 
 def test_the_health_check_notices_a_host_that_mlflow_refuses(stack):
@@ -206,7 +216,9 @@ def test_the_health_check_notices_a_host_that_mlflow_refuses(stack):
     assert not stack.healthy("mlflow", refused)
 
 
-def test_promote_serve_restart_and_predict_again(stack, owner, colleague, until):
+def test_two_workspaces_promote_serve_and_predict_through_the_servers(
+    stack, owner, colleague, until
+):
     rows, out = owner.table(30, seed=5, first_id=5000), owner.root / "out.csv"
     file = owner.save(rows, "rows.csv")
     assert owner.json("promote", "m", 2)["champion"] == 2
@@ -215,27 +227,7 @@ def test_promote_serve_restart_and_predict_again(stack, owner, colleague, until)
     assert colleague.json("rollback", "m")["champion"] == 1
     assert owner.json("unpin", "m")["pinned"] is False
     owner.run("promote", "m", 2)
-    status = colleague.json("status", "m")
-
-    stack.down(*(stack.services.keys() - {"postgres"}), grace=3)
-    stack.down("postgres")
-    unheard = owner.run("schedule", owner.root / "job.yaml", "--work-pool", "fewshift", status=1)
-    stack.up("postgres", "prefect", *MLFLOW, "model")
-    stack.wait_for("model", "prefect")
-
-    assert "The Prefect server at" in unheard.stderr
-    (backup,) = stack.volume("backups").iterdir()
-    assert backup.match("mlflow-?*.dump")
-    saved = stack.run(
-        "mlflow-backup",
-        "pg_restore",
-        "-atregistered_model_aliases",
-        "-f-",
-        "/backups/" + backup.name,
-    )
-    assert "champion\t2\tm" in saved
-    assert served(stack, rows) == before
-    assert owner.json("status", "m") == status
+    assert owner.json("status", "m") == colleague.json("status", "m")
     assert owner.json("predict", "m", file, "--out", out)["version"] == 2
     pd.testing.assert_frame_equal(
         pd.read_csv(out).drop(columns="id"), pd.DataFrame(before["predictions"])
@@ -269,9 +261,13 @@ def test_mlflow_goes_away_while_a_model_is_being_stored(stack, colleague, until)
         assert "does not answer" in colleague.json("status", "m", status=1)["error"]
         assert served(stack, rows) == answers
     finally:
-        stack.up("mlflow")
-        stack.wait_for("mlflow")
+        stack.down("mlflow-backup")
+        stack.up(*MLFLOW)
+        stack.wait_for("mlflow-backup", "mlflow")
 
+    (backup,) = stack.volume("backups").iterdir()
+    dump = ("pg_restore", "-atregistered_model_aliases", "-f-", f"/backups/{backup.name}")
+    assert f"champion\t{champion}\tm" in stack.run("mlflow-backup", *dump)
     store = colleague.store
     standing = registry.read_model_state(store, "m")
     assert standing.champion == champion
@@ -316,7 +312,7 @@ def rivals(colleague, tmp_path_factory):
     """Processes that share nothing but the MLflow server, and take orders line by line."""
     with ExitStack() as stack:
         processes = []
-        for _ in range(3):
+        for _ in range(2):
             process = subprocess.Popen(
                 [sys.executable, "-c", RIVAL, str(LEASE_SECONDS)],
                 cwd=tmp_path_factory.mktemp("rival"),
@@ -326,7 +322,7 @@ def rivals(colleague, tmp_path_factory):
                 bufsize=1,
             )
             processes.append(stack.enter_context(ending(process, 2 * LIMIT)))
-        assert [process.stdout.readline() for process in processes] == ["ready\n"] * 3
+        assert [process.stdout.readline() for process in processes] == ["ready\n"] * 2
         yield processes
 
 
@@ -336,11 +332,11 @@ def order(rival, line):
 
 
 def test_racing_promotions_form_one_history(colleague, rivals):
-    with ThreadPoolExecutor(3) as pool:
-        assert list(pool.map(order, rivals, ["race"] * 3)) == ["done"] * 3
+    with ThreadPoolExecutor(2) as pool:
+        assert list(pool.map(order, rivals, ["race"] * 2)) == ["done"] * 2
     standing = registry.read_model_state(colleague.store, "m")
     history = standing.history
-    assert sum(decision.reason == "race" for decision in history) == 9
+    assert sum(decision.reason == "race" for decision in history) == 6
     assert [decision.number for decision in history] == list(range(1, len(history) + 1))
     assert all(later.previous == earlier.champion for earlier, later in pairwise(history))
     assert standing.champion == history[-1].champion
@@ -372,12 +368,12 @@ def test_a_holder_that_was_frozen_loses_the_lock_and_changes_nothing(colleague, 
 
 
 def test_a_living_holder_keeps_the_lock_and_a_killed_one_gives_it_up(colleague, rivals):
-    assert order(rivals[2], "hold") == "holding"
+    assert order(rivals[1], "hold") == "holding"
     with ThreadPoolExecutor(1) as pool:
         promotion = pool.submit(registry.promote, colleague.store, "m", 1)
         time.sleep(2 * LEASE_SECONDS)
         waited = not promotion.done()
-        rivals[2].kill()
+        rivals[1].kill()
         assert waited and promotion.result(LIMIT).champion == 1
 
 

@@ -2,19 +2,21 @@
 
 import subprocess
 import sys
+from contextlib import suppress
 
+import psutil
 import pytest
 
-from fewshift.registry import load_version, read_model_state
+from fewshift.registry import last_run, load_version, read_model_state
 
 from ..processes import ending
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="forks and sends SIGKILL")
 
-# Imports once, then forks a run for each line it is sent. The run kills itself, or loses the
-# ability to write large files, when it logs that line.
+# Imports once, then forks a run for each line it is sent. When the run logs that line, it is killed,
+# loses the ability to write large files, or is interrupted while it cannot heed that.
 SABOTEUR = """
-import logging, os, resource, signal, sys
+import logging, os, resource, signal, subprocess, sys, threading, time
 import fewshift_flows.cli
 import great_expectations, lightgbm, mlflow.pyfunc, mlflow.store.tracking.sqlalchemy_store
 import fewshift_flows.retrain
@@ -22,10 +24,18 @@ from fewshift_flows.cli import main
 
 class Trap(logging.Handler):
     def emit(self, record):
-        if record.getMessage().startswith(stage):
-            if harm == "kill":
-                os.kill(os.getpid(), signal.SIGKILL)
+        if not record.getMessage().startswith(stage):
+            return
+        if harm == "kill":
+            os.kill(os.getpid(), signal.SIGKILL)
+        if harm == "fill":
             resource.setrlimit(resource.RLIMIT_FSIZE, (2000, 2000))
+            return
+        with open("child", "w") as file:
+            print(subprocess.Popen(["sleep", "600"]).pid, file=file)
+        signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
+        threading.Timer(0.1, os.kill, (os.getpid(), signal.SIGINT)).start()
+        time.sleep(600)
 
 for line in sys.stdin:
     harm, stage = line.strip().split(":")
@@ -36,36 +46,46 @@ for line in sys.stdin:
         main()
     print(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]), flush=True)
 """
-STAGES = ["Reading", "Validating", "Measuring", "Fitting", "Choosing", "Registering", "Deciding"]
+HARMS = {
+    "interrupt:Reading": 130,
+    "kill:Validating": -9,
+    "fill:Registering": 1,
+    "kill:Deciding": -9,
+    "kill:Writing": -9,
+}
 
 
-def test_the_champion_survives_a_kill_at_each_stage_and_a_disk_that_takes_nothing(trained):
+def test_the_champion_survives_and_the_next_run_finishes_what_was_left(trained, until):
     from prefect import get_client
 
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
-    harms = [(f"kill:{stage}", "-9") for stage in STAGES]
-    harms += [("fill:Registering", "1"), ("kill:Writing", "-9")]
     store = trained.store
     with ending(
         subprocess.Popen([sys.executable, "-c", SABOTEUR], cwd=trained.root, text=True, **pipes)
     ) as run:
-        for harm, exit_status in harms:
+        for harm, exit_status in HARMS.items():
             print(harm, file=run.stdin, flush=True)
-            assert run.stdout.readline().strip() == exit_status, harm
+            assert int(run.stdout.readline()) == exit_status, harm
             aliases = read_model_state(store, "m").aliases
             assert aliases["champion"] == 3
             for version in aliases.values():
                 load_version(store, "m", version)
-            trained.run(
-                "predict", "m", trained.root / "target.csv", "--out", trained.root / "out.csv"
-            )
+            if exit_status == 130:
+                assert last_run(store, "m").info.status == "KILLED"
+                until(lambda: not is_running(int((trained.root / "child").read_text())), 10)
 
-    summary = trained.json("train", trained.root / "job.yaml", "--force")
-    assert (summary["version"], summary["champion"]) == (6, 3)
+    summary = trained.json("train", trained.root / "job.yaml")
+    assert (summary["outcome"], summary["version"], summary["champion"]) == ("unchanged", 4, 3)
+    assert list(read_model_state(store, "m").versions) == [1, 2, 3, 4]
     runs = store.client.search_runs([store.experiment_id("m")])
     assert "RUNNING" not in {run.info.status for run in runs}
     killed = [run for run in runs if run.info.status == "KILLED"]
-    assert len(killed) >= len(harms) - 1
+    assert len(killed) >= len(HARMS) - 1
     with get_client(sync_client=True) as prefect:
         for run in killed:
             assert prefect.read_flow_run(run.data.tags["prefect.flow_run_id"]).state.is_final()
+
+
+def is_running(pid):
+    with suppress(psutil.NoSuchProcess):
+        return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE

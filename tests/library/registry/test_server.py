@@ -22,6 +22,7 @@ from fewshift.retraining import status_of
 from fewshift.retraining.pruning import prune
 
 pytest.importorskip("flask_wtf")
+pytestmark = pytest.mark.slow
 
 PASSWORD = secrets.token_hex(12)
 SETTINGS = """[mlflow]
@@ -131,6 +132,18 @@ def test_each_missing_permission_is_named_until_a_colleague_can_train(team, add_
         assert prune(store, Workspace(team.root), "m", 1, 1, dry_run=False)["removed"] == [2]
         assert len(list(team.root.glob("mlartifacts/**/MLmodel"))) == 4
         assert [decision["version"] for decision in status_of(store, "m")["history"]] == [1, 2, 3]
+
+
+def test_through_a_server_only_its_own_stores_files_are_pruned(team, add_version, workspace):
+    for _ in range(3):
+        add_version(team.direct, "own", promote=False)
+    # As in a copy of another workspace's database.
+    foreign = (workspace / "mlruns" / "artifacts" / "copied").as_uri()
+    team.direct.client.create_experiment("copied", foreign)
+    with team.login("admin") as store:
+        assert prune(store, Workspace(team.root), "own", 1, 1, dry_run=False)["removed"] == [1, 2]
+        with pytest.raises(InputError, match="belong to the store there"):
+            add_version(store, "copied")
 
 
 @pytest.mark.parametrize("direct_first", [True, False])

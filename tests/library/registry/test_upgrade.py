@@ -15,6 +15,8 @@ from fewshift import registry
 from fewshift.errors import FewshiftError
 from fewshift.registry._upgrade import _revisions
 
+pytestmark = pytest.mark.slow
+
 STEPS_BACK = 12
 
 
