@@ -1,6 +1,8 @@
 """Every promotion and health rule, as pure functions of a run's tables and its models."""
 
+from fewshift.gate._class_codes import costs_by_code, in_codes
 from fewshift.gate._evidence import contender, gather
+from fewshift.gate._foreign_decisions import decided_like
 from fewshift.gate._gate import Standing, decide
 from fewshift.gate._health import Health, changed_features, check_health
 from fewshift.gate._incumbent import (
@@ -9,7 +11,7 @@ from fewshift.gate._incumbent import (
     score_incumbent,
     unscored_incumbent,
 )
-from fewshift.gate._margins import chance_level
+from fewshift.gate._lopsided import DAY, Lopsided
 from fewshift.gate._memory import Claims, Contender, Fingerprints, Memory
 from fewshift.gate._outages import Outage, find_outages
 from fewshift.gate._paired import Evidence
@@ -22,7 +24,7 @@ from fewshift.gate._record import (
     looks_spent,
     predecessor_on_call,
 )
-from fewshift.gate._survey import DAY, Survey, has_dates, survey
+from fewshift.gate._survey import Survey, has_dates, survey
 from fewshift.gate._yardstick import Yardstick
 
 __all__ = [
@@ -33,6 +35,7 @@ __all__ = [
     "Fingerprints",
     "Health",
     "Incumbent",
+    "Lopsided",
     "Memory",
     "Outage",
     "Policy",
@@ -40,15 +43,17 @@ __all__ = [
     "Survey",
     "Verdict",
     "Yardstick",
-    "chance_level",
     "changed_features",
     "check_health",
     "contender",
+    "costs_by_code",
     "decide",
+    "decided_like",
     "end_of_probation",
     "find_outages",
     "gather",
     "has_dates",
+    "in_codes",
     "judge_proven",
     "last_comparison",
     "looks_spent",

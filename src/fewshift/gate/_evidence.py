@@ -5,37 +5,46 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import NDArray
 
-from fewshift.gate._margins import chance_level
 from fewshift.gate._memory import Claims, Contender
 from fewshift.gate._outages import columns_in_runs
 from fewshift.gate._paired import Evidence
 from fewshift.gate._survey import Survey
-from fewshift.metrics import Predictions
+from fewshift.metrics import Estimate, Predictions
 from fewshift.shift import ShiftDiagnosis
-from fewshift.training import Outcome, OutOfFold
+from fewshift.training import Outcome
 
 
 def contender(
     outcome: Outcome, survey: Survey, diagnosis: ShiftDiagnosis | None, previous: Contender | None
 ) -> Contender:
     """Return a new model with all that later gates must know about it."""
-    model, metric, target = outcome.model, outcome.metric, target_rows(outcome)
+    model, metric = outcome.model, outcome.metric
+    score, chance = against_constants(outcome)[0]
     claims = Claims(
         metric.name,
         None if metric.positive is None else model.classes[metric.positive],
-        outcome.estimate if target else outcome.source_estimate,
+        score,
         outcome.source_estimate.value,
         tuple(f.name for f in diagnosis.features if f.state == "broken") if diagnosis else (),
-        chance_level(metric, target.truth, target.weights) if target else outcome.constant.value,
+        chance,
         columns_in_runs(model, survey),
     )
     return Contender(model, survey.remember(model, previous), claims)
 
 
-def target_rows(outcome: Outcome) -> OutOfFold | None:
-    """Return the target rows that the model's score rests on, unless they are all of one class."""
-    rows = outcome.scored if outcome.rests_on == "target" else None
-    return rows if rows is not None and len(np.unique(rows.truth)) > 1 else None
+def against_constants(outcome: Outcome) -> list[tuple[Estimate, float]]:
+    """Pair each out-of-fold estimate with a constant prediction's score, the headline first.
+
+    A headline on target rows of one class says nothing, and is left out.
+    """
+    on_source = outcome.source_estimate, outcome.constant.value
+    if outcome.rests_on == "source":
+        return [(outcome.estimate, outcome.chance)]
+    return (
+        [(outcome.estimate, outcome.chance), on_source]
+        if np.ptp(outcome.scored.truth)
+        else [on_source]
+    )
 
 
 def gather(survey: Survey, champion: Contender, outcome: Outcome) -> Evidence:

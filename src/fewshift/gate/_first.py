@@ -4,26 +4,19 @@ import math
 
 from scipy.special import ndtr, ndtri
 
-from fewshift.gate._evidence import target_rows
-from fewshift.gate._margins import chance_level
 from fewshift.gate._paired import allowed_risk
-from fewshift.gate._policy import Policy, Verdict
+from fewshift.gate._policy import FEWEST_ROWS, Policy, Verdict
 from fewshift.metrics import Estimate, Metric
-from fewshift.training import Outcome
 
 _INTERVAL_Z = float(ndtri(0.95))
 
 
-def against_constants(outcome: Outcome) -> list[tuple[Estimate, float]]:
-    """Pair each out-of-fold estimate with a constant prediction's score on the same rows."""
-    pairs = [(outcome.source_estimate, outcome.constant.value)]
-    if rows := target_rows(outcome):
-        pairs.insert(0, (outcome.estimate, chance_level(outcome.metric, rows.truth, rows.weights)))
-    return pairs
-
-
 def judge_first(
-    metric: Metric, scores: list[tuple[Estimate, float]], policy: Policy, looks: int
+    metric: Metric,
+    scores: list[tuple[Estimate, float]],
+    policy: Policy,
+    looks: int,
+    praise: str = "The first champion",
 ) -> Verdict:
     """Decide on a version that has no champion to beat, after ``looks`` others have failed.
 
@@ -44,10 +37,12 @@ def judge_first(
         f"{metric.name} {score.value:.3f} ({score.low:.3f} to {score.high:.3f}) "
         f"against {constant:.3f}, on {score.rows:,} rows"
     )
+    if score.rarest_rows is not None and score.rarest_rows < FEWEST_ROWS:
+        shown += f", only {score.rarest_rows} of them of the rarest class, which tells little"
     figures = {"rows": score.rows, "challenger": score.value, "constant": constant}
     figures |= {"risk": risks[place], "allowed_risk": allowed}
     if above and not below:
-        reason = f"The first champion: it beats a constant prediction out of fold, {shown}."
+        reason = f"{praise}: it beats a constant prediction out of fold, {shown}."
         return Verdict(True, reason, figures, look)
     reason = (
         f"It does not clearly beat a constant prediction out of fold: {shown} "

@@ -10,7 +10,8 @@ from fewshift.gate._yardstick import Yardstick
 # Labels lean against a challenger whose Brier loss is higher by this many standard errors, and by
 # this share: between two models that are nearly the same, a trifle can be sure.
 _LEAN_Z, _LEAST_LOSS = 1.0, 0.03
-_ENOUGH_TARGET_ROWS = 50
+# With this many rows of the rare class, the target needs no help from the source.
+_ENOUGH_RARE_ROWS = 20
 
 
 def judge_fresh(evidence: Evidence, yardstick: Yardstick, policy: Policy) -> Verdict:
@@ -24,7 +25,7 @@ def judge_fresh(evidence: Evidence, yardstick: Yardstick, policy: Policy) -> Ver
         return _judge(evidence, yardstick, policy)
     alone = _judge(target, yardstick, policy)
     is_clear = alone.evidence["lead"] >= ndtri(policy.confidence)
-    if not alone.promote or is_clear or len(target.truth) >= _ENOUGH_TARGET_ROWS:
+    if not alone.promote or is_clear or alone.evidence["rare_rows"] >= _ENOUGH_RARE_ROWS:
         return alone
     return _judge(evidence, yardstick, policy)
 

@@ -1,30 +1,33 @@
 """The whole gate in one function: a run's tables and two models in, a verdict out."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
 from fewshift.errors import InputError
 from fewshift.gate import _sanity
-from fewshift.gate._evidence import contender, gather
-from fewshift.gate._first import against_constants, judge_first
+from fewshift.gate._class_codes import costs_by_code
+from fewshift.gate._evidence import against_constants, contender, gather
+from fewshift.gate._first import judge_first
 from fewshift.gate._fresh import judge_fresh
 from fewshift.gate._health import changed_features
 from fewshift.gate._incumbent import Incumbent, judge_against_incumbent
 from fewshift.gate._label_free import LabelFree, judge_without_labels
 from fewshift.gate._margins import class_rates
 from fewshift.gate._memory import Contender
+from fewshift.gate._outages import newest_outages
 from fewshift.gate._paired import Evidence
 from fewshift.gate._policy import Policy, Verdict
 from fewshift.gate._proven import judge_proven
 from fewshift.gate._record import was_compared
+from fewshift.gate._segment_guard import guard_segments
 from fewshift.gate._survey import Survey
-from fewshift.gate._yardstick import Yardstick, costs_by_code
-from fewshift.metrics import Metric
+from fewshift.gate._yardstick import Yardstick, dearer_than_a_constant
+from fewshift.metrics import Metric, Predictions
 from fewshift.shift import ShiftDiagnosis
 from fewshift.training import Outcome
-from fewshift.wording import counted
+from fewshift.wording import counted, listed
 
 
 @dataclass(frozen=True)
@@ -65,23 +68,22 @@ def decide(
             "lets the gate decide again."
         )
         return Verdict(False, reason)
+    if survey.lopsided is not None:
+        figures = {"failed_check": "lopsided_labels", "label_delay": f"{survey.lopsided.delay}d"}
+        return Verdict(False, survey.lopsided.alert, figures | {"alert": True})
     if champion is None:
         verdict = _decide_first(survey, outcome, policy, standing.looks, incumbent)
     else:
-        try:
-            verdict = _Contest(survey, outcome, champion, diagnosis, policy, standing).verdict()
-        except InputError as error:
-            reason = (
-                f"The champion cannot score the new rows, so there is no comparison. {error} "
-                f"To replace it, run {standing.promote_command}."
-            )
-            return Verdict(False, reason, {"champion_unusable": True})
+        without = replace(survey, hidden=survey.ignored(champion))
+        verdict = _Contest(without, outcome, champion, diagnosis, policy, standing).verdict()
     if standing.tested is not None and was_compared(verdict.record):
         reason = (
             f"No label is new since version {standing.tested} was tested and held, so no look is "
             "spent. More labels would settle it, and --force tests anyway."
         )
         return Verdict(False, reason, {"rows": verdict.evidence["rows"]})
+    if dearer := dearer_than_a_constant(outcome):
+        return verdict.adding(dearer, alert=True)
     return verdict
 
 
@@ -89,15 +91,20 @@ def _decide_first(
     survey: Survey, outcome: Outcome, policy: Policy, looks: int, incumbent: Incumbent | None
 ) -> Verdict:
     first = judge_first(outcome.metric, against_constants(outcome), policy, looks)
-    if incumbent is None or not first.promote:
+    if not first.promote:
         return first
-    challenger = contender(outcome, survey, None, None)
-    yardstick = _job_yardstick(survey, outcome)
-    return judge_against_incumbent(survey, outcome, challenger, incumbent, yardstick, policy, looks)
+    challenger, yardstick = contender(outcome, survey, None, None), _job_yardstick(survey, outcome)
+    if incumbent is not None:
+        first = judge_against_incumbent(
+            survey, outcome, challenger, incumbent, yardstick, policy, looks
+        )
+    # Later versions have a champion's health check to say so.
+    alerts = [outage.alert for outage in newest_outages(survey, challenger) if outage.matters]
+    return first.adding(" ".join(alerts), alert=True) if alerts else first
 
 
 def _job_yardstick(survey: Survey, outcome: Outcome) -> Yardstick:
-    return Yardstick(outcome.metric, costs_by_code(survey, outcome.model))
+    return Yardstick(outcome.metric, costs_by_code(outcome.model, survey.classes))
 
 
 @dataclass(frozen=True)
@@ -112,10 +119,34 @@ class _Contest:
     standing: Standing
 
     def verdict(self) -> Verdict:
+        promote, hidden = self.standing.promote_command, self.survey.hidden
+        try:
+            verdict = self._compared()
+        except InputError as error:
+            reason = (
+                f"The champion cannot score the new rows, so there is no comparison. {error} "
+                f"To replace it, run {promote}."
+            )
+            return Verdict(False, reason, {"champion_unusable": True})
+        if not hidden:
+            return verdict
+        fact = f"The champion reads {listed(hidden)}, which the job now ignores, and is judged without."
+        if verdict.promote:
+            return verdict.adding(fact, ignored=list(hidden))
+        return verdict.adding(
+            f"{fact} To replace it anyway, run {promote}.", ignored=list(hidden), alert=True
+        )
+
+    def _compared(self) -> Verdict:
         evidence = gather(self.survey, self.champion, self.outcome)
-        if lacking := evidence.lacking(self.outcome.metric):
+        lacking = evidence.lacking(self.outcome.metric)
+        if lacking and self.survey.hidden:
+            # All that speaks for such a champion is a score that it may owe to the column.
+            scores = against_constants(self.outcome)
+            return judge_first(self.outcome.metric, scores, self.policy, 0, "It is sound")
+        if lacking:
             verdict = self._without_labels(lacking, evidence)
-        elif self.policy.rule == "fresh":
+        elif self.policy.rule == "fresh" or self.survey.hidden:  # then a draw is enough
             verdict = self._fresh(evidence)
         else:
             verdict = judge_proven(
@@ -123,12 +154,13 @@ class _Contest:
             )
             if not verdict.promote and self._fresh(evidence).promote:
                 verdict = verdict.adding("With `promotion.rule: fresh` it would be promoted.")
+        verdict = guard_segments(verdict, evidence, evidence.cells, self._yardstick, self.policy)
         if self._decision_changed and not verdict.promote:
             verdict = verdict.adding(
                 "The champion does not follow the job's `decision`; to apply that now, run "
                 f"{self.standing.promote_command}."
             )
-        if verdict.promote and self.policy.rule == "fresh":
+        if verdict.promote and self.policy.rule == "fresh" and not self.survey.hidden:
             verdict = verdict.adding("It is on probation.", probation=True)
         return verdict
 
@@ -138,7 +170,7 @@ class _Contest:
         stored, policy = self._stored_score, self.policy
         score_fell = outcome.source_estimate.value < stored - policy.tolerance
         objection = (
-            _sanity.emptied_columns(survey, champion, score_fell)
+            _sanity.emptied_columns(survey, champion, score_fell=score_fell)
             or _sanity.worse_on_old_rows(survey, outcome, champion, stored, newest, policy)
             or _sanity.misjoined_labels(newest)
             or _sanity.no_skill(outcome, stored, newest, self._answers)
@@ -146,7 +178,9 @@ class _Contest:
         )
         if objection is None:
             verdict = judge_fresh(evidence, self._yardstick, self.policy)
-            return verdict.adding(new_labels=len(evidence.truth))
+            return verdict.adding(
+                new_labels=len(evidence.truth), new_rare_labels=evidence.rarest_rows(outcome.metric)
+            )
         return _objected(objection).adding(**self._yardstick.figures(newest))
 
     def _without_labels(self, lacking: str, evidence: Evidence) -> Verdict:
@@ -162,7 +196,7 @@ class _Contest:
         if not verdict.promote:
             return verdict.adding(" ".join(self._labels_left_out(evidence)))
         if self.policy.rule == "fresh" and (
-            objection := _sanity.emptied_columns(survey, champion, False)
+            objection := _sanity.emptied_columns(survey, champion, score_fell=False)
             or _sanity.odd_answers(survey, self._answers, None)
         ):
             return _objected(objection).adding(**verdict.evidence)
@@ -191,11 +225,10 @@ class _Contest:
         return sentences
 
     @cached_property
-    def _answers(self) -> _sanity.Answers:
-        survey, sample = self.survey, [self.survey.sample()]
-        return survey.answers(self.outcome.model, sample), survey.answers(
-            self.champion.model, sample
-        )
+    def _answers(self) -> list[Predictions]:
+        """The finished challenger's and the champion's answers for a sample of the newest table."""
+        models = self.outcome.model, self.champion.model
+        return [self.survey.answers(model, [self.survey.sample()]) for model in models]
 
     @property
     def _decision_changed(self) -> bool:
@@ -216,7 +249,7 @@ class _Contest:
         positive = None if metric.positive is None else self.survey.classes[metric.positive]
         comparable = (claims.metric, claims.positive) == (metric.name, positive)
         comparable &= metric.ranks or not self._decision_changed
-        return claims.source_score if comparable else np.nan
+        return claims.source_score if comparable and not self.survey.hidden else np.nan
 
 
 def _objected(objection: _sanity.Objection) -> Verdict:

@@ -9,14 +9,15 @@ from numpy.typing import NDArray
 from scipy.special import logit
 
 from fewshift.errors import InputError
-from fewshift.gate._margins import chance_level, class_rates, mean_of
+from fewshift.gate._margins import class_rates, mean_of
 from fewshift.gate._memory import Claims, Contender
+from fewshift.gate._outages import Outage, newest_outages
 from fewshift.gate._paired import Evidence
 from fewshift.gate._policy import FEWEST_ROWS
 from fewshift.gate._sanity import expected_rates, one_sided
 from fewshift.gate._survey import MOST_SCORED_ROWS, Survey, sampled
-from fewshift.gate._yardstick import Yardstick, mean_cost, yardstick_of
-from fewshift.metrics import Estimate, estimate
+from fewshift.gate._yardstick import Yardstick, mean_cost, rare_in_words, yardstick_of
+from fewshift.metrics import Estimate, chance_level, estimate
 from fewshift.shift import ShiftDiagnosis
 from fewshift.wording import counted, listed, quoted
 
@@ -53,6 +54,7 @@ class Health:
     flag_rate: float | None = None
     mean_probability: float | None = None
     cost: float | None = None
+    outages: tuple[Outage, ...] = ()
 
 
 def check_health(survey: Survey, champion: Contender, diagnosis: ShiftDiagnosis | None) -> Health:
@@ -60,6 +62,7 @@ def check_health(survey: Survey, champion: Contender, diagnosis: ShiftDiagnosis 
     try:
         changed = changed_features(survey, champion, diagnosis)
         answers = survey.answers(champion.model, [survey.sample()])
+        outages = newest_outages(survey, champion)
         evidence, shows_change = _new_labels(survey, champion, changed)
     except InputError as error:
         return Health(True, f"It cannot score the new rows. {error}")
@@ -83,16 +86,19 @@ def check_health(survey: Survey, champion: Contender, diagnosis: ShiftDiagnosis 
         doubt = _CAUTION * math.hypot(claimed.value - claimed.low, score.high - score.value)
         dropped = expected - score.value > max(doubt, _LEAST_DROP)
         cleared = shows_change and score.low >= expected - _HARMLESS_DROP
-        sentences.append(_score_in_words(claims, score, chance))
+        rare = rare_in_words(evidence.rarest_rows(metric), metric)
+        sentences.append(_score_in_words(claims, score, chance, rare))
         if yardstick.costs is not None:
             figures["cost"] = mean_cost(evidence, evidence.champion, yardstick.costs)
             sentences.append(f"Its decisions cost {figures['cost']:,.3f} per row.")
             faults.append(_dearer_than_a_constant(evidence, yardstick))
     if one_sided(answers.codes, expected_rates(survey)):
-        answer = quoted(champion.model.classes[_own_code(survey, champion, answers.codes[0])])
+        answer = quoted((*survey.classes, "a class that no label has")[answers.codes[0]])
         flags_none = metric.positive not in (None, answers.codes[0])
         start = "It flags no row: it answers" if flags_none else "It answers"
         faults.append(f"{start} {answer} for all {len(answers.codes):,} newest rows.")
+    if failed := [outage.column for outage in outages if outage.matters]:
+        faults.append(f"Its newest rows have an outage in {listed(failed)}.")
     sentences += filter(None, faults)
     if changed:
         sentences.append(
@@ -106,6 +112,7 @@ def check_health(survey: Survey, champion: Contender, diagnosis: ShiftDiagnosis 
         " ".join(sentences),
         expected=claims.estimate.value,
         changed=changed,
+        outages=outages,
         expected_chance=claims.chance,
         **figures,
     )
@@ -149,12 +156,12 @@ def _expected_now(claims: Claims, chance: float) -> float:
     return chance + (1 - chance) * (claims.estimate.value - claims.chance) / (1 - claims.chance)
 
 
-def _score_in_words(claims: Claims, score: Estimate, chance: float) -> str:
+def _score_in_words(claims: Claims, score: Estimate, chance: float, rare: str) -> str:
     then = "" if claims.chance is None else f" and chance was {claims.chance:.3f}"
     return (
         f"Its {claims.metric} is {score.value:.3f} ({score.low:.3f} to {score.high:.3f}) on "
-        f"{score.rows:,} new labelled rows, where chance is {chance:.3f}, against "
-        f"{claims.estimate.value:.3f} when it was trained{then}."
+        f"{score.rows:,} new labelled rows, {rare}. Chance is {chance:.3f}. When it "
+        f"was trained it had {claims.estimate.value:.3f}{then}."
     )
 
 
@@ -189,7 +196,3 @@ def _dearer_than_a_constant(evidence: Evidence, yardstick: Yardstick) -> str | N
     if mean_of(excess, evidence).z < _SURE_Z:
         return None
     return f"Giving every row the same answer would cost {constant.min():,.3f}."
-
-
-def _own_code(survey: Survey, champion: Contender, code: int) -> int:
-    return int(np.argmax(survey.codes_of(champion.model) == code))

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from fewshift.errors import InputError
 from fewshift.gate._evidence import padded
+from fewshift.gate._foreign_decisions import decided_like
 from fewshift.gate._margins import metric_margin
 from fewshift.gate._memory import Contender
 from fewshift.gate._paired import Evidence
@@ -66,7 +67,11 @@ def judge_against_incumbent(
     """Decide on a first version that has to beat the model in use today."""
     yardstick = Yardstick(incumbent.fair_metric(yardstick.metric), yardstick.costs, "incumbent")
     fitted = outcome.cross_fitted.target
-    evidence = None
+    evidence, target = None, survey.sides[-1]
+    if incumbent.has_probabilities:
+        truth, weights = target.codes[incumbent.rows], target.weights[incumbent.rows]
+        answers = decided_like(outcome.model, survey.classes, incumbent.answers, truth, weights)
+        incumbent = replace(incumbent, answers=answers)
     if fitted is not None and (kept := np.isin(fitted.rows, incumbent.rows)).any():
         rows = fitted.rows[kept]
         evidence = incumbent.against(survey, rows, padded(fitted.predictions.take(kept)))
@@ -79,7 +84,9 @@ def judge_against_incumbent(
         )
         return Verdict(False, reason, {"rows": count})
     gain = metric_margin(evidence, yardstick.deciding(evidence))
-    is_ahead = gain.value > policy.min_gain and gain.z >= _AHEAD_Z
+    # A few rare rows on the right side of a threshold must not outweigh a worse ranking.
+    trails = metric_margin(evidence, yardstick.metric).value < -policy.tolerance
+    is_ahead = gain.value > policy.min_gain and gain.z >= (_CLEAR_Z if trails else _AHEAD_Z)
     if policy.rule == "proven":
         verdict = judge_proven(evidence, yardstick, policy, looks)
         hint = "With `promotion.rule: fresh` it would be promoted."
@@ -93,6 +100,8 @@ def judge_against_incumbent(
     renamed = {key.replace("champion", "incumbent"): v for key, v in verdict.evidence.items()}
     if not incumbent.has_probabilities:
         del renamed["incumbent_brier"]
+    elif yardstick.costs is not None or not yardstick.metric.ranks:
+        verdict = verdict.adding("The incumbent was given the job's decision.")
     return replace(verdict, evidence=renamed)
 
 

@@ -89,13 +89,6 @@ def promised_skill(evidence: Evidence, answers: Predictions) -> float:
     return float(np.nan_to_num(skills).mean())
 
 
-def chance_level(metric: Metric, truth: NDArray, weights: NDArray | None) -> float:
-    """Return the best score of an answer that is the same for every row."""
-    certain = np.eye(max(int(truth.max()), metric.positive or 0) + 1)
-    always = (np.full(len(truth), code) for code in np.unique(truth))
-    return max(metric.score(truth, Predictions(codes, certain[codes]), weights) for codes in always)
-
-
 def class_rates(evidence: Evidence) -> NDArray:
     """Return each class's share of the evidence rows."""
     size = evidence.champion.probabilities.shape[1]

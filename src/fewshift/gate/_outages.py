@@ -38,6 +38,8 @@ _LEAST_FACTOR, _LEAST_SEASONAL_FACTOR = 1.9, 9.0
 _IN_RUNS = 0.2
 # A version that has no record of such columns trusts only those with this many distinct quantiles.
 _CONTINUOUS = 30
+# A column with a smaller share of the importance changes few decisions when it fails.
+_LEAST_RELIANCE = 0.05
 
 
 @dataclass(frozen=True)
@@ -53,6 +55,11 @@ class Outage:
     rows: int
     since: str | None
     reliance: float
+
+    @property
+    def matters(self) -> bool:
+        """Whether the model relies on the column enough for an alert; otherwise it is a warning."""
+        return self.reliance >= _LEAST_RELIANCE
 
     @property
     def alert(self) -> str:
@@ -102,6 +109,12 @@ def find_outages(
                 since = date_text(start) if has_dates(rows, name) else f"{name} {start:.10g}"
             outages.append(Outage(column.name, *found, since, float(model.importances[index])))
     return tuple(sorted(outages, key=lambda outage: -outage.reliance))
+
+
+def newest_outages(survey: Survey, version: Contender) -> tuple[Outage, ...]:
+    """Find the outages in a run's newest table."""
+    rows = survey.sides[-1].frame
+    return find_outages(version, rows, survey.roles.time, in_order=survey.streamed)
 
 
 def columns_in_runs(model: Model, survey: Survey) -> tuple[str, ...]:

@@ -1,9 +1,10 @@
 """The paired test between a champion and a challenger on the same rows."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
+import pandas as pd
 from numpy.typing import NDArray
 from scipy.special import ndtr
 from scipy.stats import rankdata
@@ -24,7 +25,8 @@ class Evidence:
     """Labelled rows that neither model was fitted on, and what each model says of them.
 
     ``weights`` are row weights times selection weights. Rows with the same ``units`` value (a
-    group, or copies of one row) are one independent observation. ``in_target`` masks target rows.
+    group, or copies of one row) are one independent observation. ``in_target`` masks target rows,
+    and ``cells`` has the job's segment columns.
 
     >>> answers = Predictions(np.array([0, 1]), np.eye(2))
     >>> Evidence(np.array([0, 1]), answers, answers).lacking(Metric())
@@ -37,6 +39,15 @@ class Evidence:
     weights: NDArray | None = None
     units: NDArray | None = None
     in_target: NDArray | None = None
+    cells: pd.DataFrame = field(default_factory=pd.DataFrame)
+
+    def rarest_rows(self, metric: Metric) -> int:
+        """Count the rows outside the commonest class, or the positive ones if those are fewer."""
+        others = len(self.truth) - np.bincount(self.truth, minlength=1).max()
+        positives = (
+            len(self.truth) if metric.positive is None else np.sum(self.truth == metric.positive)
+        )
+        return int(min(others, positives))
 
     @property
     def row_weights(self) -> NDArray:

@@ -22,6 +22,8 @@ def review_probation(survey: Survey, champion: Contender, predecessor: Contender
 
     They must favour it in the Brier score or the job's metric, and not the champion in the other.
     """
+    if survey.ignored(predecessor):  # it must not win its place back by such a column
+        return None
     try:
         evidence = _later_evidence(survey, champion, predecessor)
     except InputError:  # one of them cannot read the new rows

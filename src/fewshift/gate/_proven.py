@@ -32,9 +32,10 @@ def judge_proven(
         return Verdict(False, f"It is not better{margin}: {scores}.", figures, look)
     more = _rows_to_settle(risk, figures["rows"], allowed_risk(policy.confidence, look + 1))
     if len(evidence.truth) + more <= capacity:
+        rare = math.ceil(more * figures["rare_rows"] / figures["rows"])
         advice = (
-            f"If the gain is real, about {more:,} more labelled rows, with the rare classes among "
-            "them, would settle it."
+            f"If the gain is real, about {more:,} more labelled rows, {rare:,} of them of the rarer "
+            "classes, would settle it."
         )
     else:
         advice = (

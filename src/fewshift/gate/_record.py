@@ -4,8 +4,9 @@ from collections.abc import Mapping, Sequence
 from itertools import takewhile
 from typing import Any, Protocol
 
-# A champion that has stood against this many later labels has passed its probation.
-PROBATION_ROWS = 1000
+# A champion that has stood against this many later labels, and of the rare class, has passed its
+# probation. Decisions of earlier releases counted only the first.
+_PROBATION_ROWS = {"new_labels": 1000, "new_rare_labels": 100}
 
 
 class PastDecision(Protocol):
@@ -41,9 +42,12 @@ def looks_spent(history: Sequence[PastDecision], champion: int | None) -> int:
 def end_of_probation(history: Sequence[PastDecision]) -> PastDecision | None:
     """Return a test in which the champion has stood against enough later labels, if there is one."""
     held = takewhile(lambda past: past.action == "held", reversed(history))
-    return next(
-        (past for past in held if past.evidence.get("new_labels", 0) >= PROBATION_ROWS), None
-    )
+    return next((past for past in held if _ends_probation(past.evidence)), None)
+
+
+def _ends_probation(figures: Mapping[str, Any]) -> bool:
+    enough = (figures.get(key, least) >= least for key, least in _PROBATION_ROWS.items())
+    return "new_labels" in figures and all(enough)
 
 
 def predecessor_on_call(history: Sequence[PastDecision]) -> int | None:

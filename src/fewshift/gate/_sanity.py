@@ -1,12 +1,13 @@
 """What must be true of a challenger, and of the labels, before ``fresh`` compares it at all."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy.stats import rankdata
 
-from fewshift.columns import match_column, name_key
+from fewshift.columns import match_column
 from fewshift.errors import InputError
 from fewshift.gate._margins import metric_margin, promised_skill, ranking_skill
 from fewshift.gate._memory import Contender
@@ -29,9 +30,6 @@ _FURTHER_OFF = 0.15
 _ALIKE = 0.7
 # New kinds of row make a source harder. This share of the champion's lead over a constant may go.
 _HARDER_SOURCE = 0.15
-
-Answers = tuple[Predictions, Predictions]
-"""The finished challenger's and the champion's answers for a sample of the newest table."""
 
 
 @dataclass(frozen=True)
@@ -59,7 +57,7 @@ def misjoined_labels(newest: Evidence) -> Objection | None:
 
 
 def no_skill(
-    outcome: Outcome, stored: float, newest: Evidence, answers: Answers
+    outcome: Outcome, stored: float, newest: Evidence, answers: Sequence[Predictions]
 ) -> Objection | None:
     """Object unless the challenger is better than a constant.
 
@@ -74,7 +72,7 @@ def no_skill(
         return None
     if not skilled_on_source:
         further = "nor is it on the source"
-    elif stored - constant < score.value - score.low:
+    elif not stored - constant >= score.value - score.low:
         return None
     elif (agreement := _agreement(*answers)) < _ALIKE:
         further = f"and it ranks the newest rows unlike the champion (correlation {agreement:.2f})"
@@ -94,12 +92,11 @@ def _agreement(ours: Predictions, theirs: Predictions) -> float:
     return float(np.sum(first * second) / (np.linalg.norm(first) * np.linalg.norm(second) or 1.0))
 
 
-def emptied_columns(survey: Survey, champion: Contender, score_fell: bool) -> Objection | None:
+def emptied_columns(survey: Survey, champion: Contender, *, score_fell: bool) -> Objection | None:
     """Object if the source has lost every value of a column that the champion relies on.
 
     A column that is empty in the target too, and whose loss costs nothing, has been retired.
     """
-    ignored = {name_key(name) for name in survey.roles.ignore}
 
     def is_empty(side: int, name: str) -> bool:
         frame = survey.sides[side].frame
@@ -108,10 +105,8 @@ def emptied_columns(survey: Survey, champion: Contender, score_fell: bool) -> Ob
 
     lost = [
         name
-        for name in sorted(champion.model.needed)
-        if name_key(name) not in ignored
-        and is_empty(0, name)
-        and (score_fell or not is_empty(-1, name))
+        for name in sorted(champion.model.needed.difference(survey.ignored(champion)))
+        if is_empty(0, name) and (score_fell or not is_empty(-1, name))
     ]
     reason = (
         f"The source has no value in {listed(lost)}, which the champion relies on. Mend the "
@@ -169,11 +164,13 @@ def _still_predicts_source(survey: Survey, champion: Contender) -> bool:
     return ranking_skill(rows, rows.champion).value > promised_skill(rows, rows.champion) / 2
 
 
-def odd_answers(survey: Survey, answers: Answers, rates: NDArray | None) -> Objection | None:
+def odd_answers(
+    survey: Survey, answers: Sequence[Predictions], rates: NDArray | None
+) -> Objection | None:
     """Object to what the finished model says of the newest table, unless the champion says it too.
 
-    Cross-fitted answers come from other fits, and without target labels from another path.
-    ``rates`` are the classes' shares of the newest labels, if there are any.
+    ``answers`` are the challenger's and the champion's. Cross-fitted ones come from other fits, and
+    without target labels from another path. ``rates`` are the classes' shares of the newest labels.
     """
     (ours, theirs), expected = answers, expected_rates(survey)
     if one_sided(ours.codes, expected) and not one_sided(theirs.codes, expected):

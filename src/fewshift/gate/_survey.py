@@ -9,8 +9,10 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from fewshift.columns import Roles, class_key, match_column, parse_times
+from fewshift.columns import Roles, find_column, match_column, name_key, parse_times
 from fewshift.errors import InputError
+from fewshift.gate._class_codes import in_codes
+from fewshift.gate._lopsided import DAY, Lopsided, find_lopsided
 from fewshift.gate._margins import brier_losses, class_rates, mean_of
 from fewshift.gate._memory import Contender, Fingerprints, Memory
 from fewshift.gate._paired import Evidence
@@ -20,14 +22,10 @@ from fewshift.model import Model
 from fewshift.pyfunc import far_features
 from fewshift.training import Dataset, linked
 
-DAY = 86400.0
 _SAMPLE_ROWS = 2000
 MOST_SCORED_ROWS = 20_000
 # Rows from before the window whose arrival is remembered, in case their labels still come.
 _MOST_AWAITED_ROWS = 1_000_000
-
-Rows = Mapping[int, NDArray]
-"""Positions in each table, by the table's number: 0 for the source and 1 for the target."""
 
 
 @dataclass(frozen=True)
@@ -46,7 +44,8 @@ class Survey:
     """A run's tables as the gate sees them, the source first. `survey` makes one.
 
     ``streamed`` is true of a watched folder or table. ``capacity`` is how many labels the window
-    holds at the pace at which they have come so far.
+    holds at the pace at which they have come so far. The labels of ``lopsided`` rows weigh nothing.
+    Models answer as if the ``hidden`` columns were empty.
     """
 
     sides: tuple[Side, ...]
@@ -55,6 +54,9 @@ class Survey:
     streamed: bool
     window_start: float
     capacity: float = math.inf
+    lopsided: Lopsided | None = None
+    segments: tuple[str, ...] = ()
+    hidden: tuple[str, ...] = ()
 
     @property
     def has_target(self) -> bool:
@@ -76,6 +78,11 @@ class Survey:
                     raise
                 masks.append(np.zeros_like(mask))
         return masks
+
+    def ignored(self, version: Contender) -> tuple[str, ...]:
+        """Name the columns that a version reads, though the job now ignores them."""
+        ignored = {name_key(name) for name in self.roles.ignore}
+        return tuple(sorted(name for name in version.model.needed if name_key(name) in ignored))
 
     def unlabelled_again(self, version: Contender) -> int:
         """Count the target rows that a version learned from, though no copy has a label now."""
@@ -147,26 +154,30 @@ class Survey:
         loss = mean_of(brier_losses(known.truth, known.champion), known).value
         return bool(loss < (1 - rates @ rates) / 2)  # a constant's loss
 
-    def codes_of(self, model: Model) -> NDArray:
-        """Return this run's code for each of a model's classes; one more for any that it lacks."""
-        known = {class_key(label): code for code, label in enumerate(self.classes)}
-        return np.array([known.get(class_key(label), len(self.classes)) for label in model.classes])
-
     def answers(self, model: Model, frames: Sequence[pd.DataFrame]) -> Predictions:
-        """Predict raw rows, in the class codes of `codes_of`."""
-        codes = self.codes_of(model)
-        own = Predictions.joined([model.predict(frame)[0] for frame in frames])
-        spread = np.eye(len(self.classes) + 1)[codes]
-        return Predictions(codes[own.codes], own.probabilities @ spread)
+        """Predict raw rows, in this run's class codes."""
+        empty = ({match_column(f, name) or name: np.nan for name in self.hidden} for f in frames)
+        shown = (frame.assign(**cells) for frame, cells in zip(frames, empty, strict=True))
+        own = Predictions.joined([model.predict(frame)[0] for frame in shown])
+        return in_codes(own, model.classes, self.classes)
 
-    def examine(self, champion: Contender, rows: Rows) -> Evidence:
-        """Return the evidence in some rows, with the champion's answers on both sides."""
+    def examine(self, champion: Contender, rows: Mapping[int, NDArray]) -> Evidence:
+        """Return the evidence in some rows, with the champion's answers on both sides.
+
+        ``rows`` are positions by the table's number: 0 for the source and 1 for the target.
+        """
         frames = [self.sides[side].frame.iloc[positions] for side, positions in rows.items()]
         answers = self.answers(champion.model, frames)
         prints = Fingerprints.joined(
             [Fingerprints.of(frame, self.roles, champion.model) for frame in frames]
         )
         copies = prints.values * (champion.memory.values_identify | (prints.ids == 0))
+        cells = {
+            name: np.concatenate(
+                [f[find_column(f, name, "the rows")].astype(object) for f in frames]
+            )
+            for name in self.segments
+        }
         return Evidence(
             np.concatenate([self.sides[side].codes[at] for side, at in rows.items()]),
             answers,
@@ -174,6 +185,7 @@ class Survey:
             np.concatenate([self.sides[side].weights[at] for side, at in rows.items()]),
             linked(copies, prints.groups, prints.ids),
             np.concatenate([np.full(len(at), side == 1) for side, at in rows.items()]),
+            pd.DataFrame(cells).infer_objects(),
         )
 
     def remember(self, model: Model, previous: Contender | None) -> Memory:
@@ -205,6 +217,8 @@ def survey(
     streamed: bool,
     window_days: float,
     now: float,
+    labels_are_fair: bool = False,
+    segments: Sequence[str] = (),
 ) -> Survey:
     """Find the recent rows. ``previous`` is the newest version, which remembers earlier targets.
 
@@ -220,23 +234,37 @@ def survey(
     ]
     dated = all(table.times is not None and has_dates(frame, roles.time) for frame, table in tables)
     moments = [np.asarray(table.times) for _, table in tables] if dated else arrivals
-    labelled = np.concatenate(
-        [moment[table.codes >= 0] for moment, (_, table) in zip(moments, tables, strict=True)]
-    )
+    chosen = [_selection_weights(frame) for frame, _ in tables]
+    lopsided = None
+    if dated and not labels_are_fair:
+        lopsided = find_lopsided(dataset, now, ~np.isnan(np.concatenate(chosen)))
+    until = lopsided.until if lopsided else math.inf
+    labelled = np.concatenate(moments)[np.concatenate([table.codes >= 0 for _, table in tables])]
     # A date in the future is a slip or a placeholder, and must not make every other row old.
-    labelled = np.sort(labelled[np.isfinite(labelled) & (labelled <= now + DAY)])
+    labelled = np.sort(labelled[np.isfinite(labelled) & (labelled <= min(now + DAY, until))])
     # Nor must a stray label or two, while the others take months.
     newest = labelled[-FEWEST_ROWS:][0] if len(labelled) else now
     sides = []
-    for (frame, table), arrived, moment in zip(tables, arrivals, moments, strict=True):
+    for (frame, table), arrived, moment, drawn in zip(
+        tables, arrivals, moments, chosen, strict=True
+    ):
         undated = (arrived >= now - window) | (dataset.target is None)
         recent = np.where(np.isnan(moment), undated, moment >= newest - window)
         if not dated:
             recent |= dataset.target is None
-        weights = _selection_weights(frame) * (1.0 if table.weights is None else table.weights)
+        weights = np.nan_to_num(drawn, nan=1.0) * table.row_weights * ~(moment > until)
         sides.append(Side(frame, table.codes, weights, arrived, recent))
     capacity = _capacity(labelled, newest, window)
-    return Survey(tuple(sides), roles, dataset.classes, streamed, now - window, capacity)
+    return Survey(
+        tuple(sides),
+        roles,
+        dataset.classes,
+        streamed,
+        now - window,
+        capacity,
+        lopsided,
+        tuple(segments),
+    )
 
 
 def sampled(rows: NDArray, most: int = _SAMPLE_ROWS) -> NDArray:
@@ -277,12 +305,12 @@ def _capacity(moments: NDArray, newest: float, window: float) -> float:
 
 
 def _selection_weights(frame: pd.DataFrame) -> NDArray:
-    """Read the weights that follow a suggested row into the source. Other rows are average."""
+    """Read the weights that follow a suggested row into the source. Other rows have NaN."""
     if (name := match_column(frame, "selection_weight")) is None:
-        return np.ones(len(frame))
+        return np.full(len(frame), np.nan)
     weights = pd.to_numeric(frame[name], errors="coerce").to_numpy(float, na_value=np.nan)
     known = np.isfinite(weights) & (weights > 0)
-    return np.where(known, weights / weights[known].mean(), 1.0) if known.any() else ~known * 1.0
+    return np.where(known, weights / (weights[known].mean() if known.any() else 1), np.nan)
 
 
 def has_dates(frame: pd.DataFrame, time: str | None) -> bool:

@@ -7,12 +7,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fewshift.columns import match_labels
-from fewshift.gate._margins import brier_losses, chance_level, class_rates
+from fewshift.gate._class_codes import costs_by_code
+from fewshift.gate._margins import brier_losses, class_rates
 from fewshift.gate._memory import Contender
 from fewshift.gate._paired import Evidence
+from fewshift.gate._policy import FEWEST_ROWS
 from fewshift.gate._survey import Survey
-from fewshift.metrics import Metric, Predictions
-from fewshift.model import Model
+from fewshift.metrics import Metric, Predictions, chance_level
+from fewshift.training import Outcome
+from fewshift.wording import quoted
 
 
 @dataclass(frozen=True)
@@ -41,18 +44,28 @@ class Savings(Metric):
         return 1 - cost / self.constant_cost
 
 
-def costs_by_code(survey: Survey, model: Model) -> NDArray | None:
-    """Lay a model's costs out by a run's class codes. An unknown class costs the most."""
-    if (costs := model.costs) is None:
-        return None
-    codes, laid_out = survey.codes_of(model), costs.max() * (1 - np.eye(len(survey.classes) + 1))
-    laid_out[np.ix_(codes, codes)] = costs
-    return laid_out
-
-
 def mean_cost(evidence: Evidence, answers: Predictions, costs: NDArray) -> float:
     """Return what a model's decisions cost for each evidence row."""
     return float(np.average(costs[evidence.truth, answers.codes], weights=evidence.row_weights))
+
+
+def dearer_than_a_constant(outcome: Outcome) -> str | None:
+    """Say so if a new model's decisions cost more than one answer for every row would."""
+    rows, costs = outcome.scored, outcome.model.costs
+    if costs is None:
+        return None
+    cost = np.average(costs[rows.truth, rows.predictions.codes], weights=rows.weights)
+    constants = np.average(costs[rows.truth], axis=0, weights=rows.weights)
+    if cost <= constants.min() or np.isclose(cost, constants.min()):
+        return None
+    code = int(constants.argmin())
+    constant = f"answering {quoted(outcome.model.classes[code])} for every row"
+    if outcome.metric.positive is not None and len(costs) == 2:
+        constant = f"flagging {'every' if code == outcome.metric.positive else 'no'} row"
+    return (
+        f"Its decisions cost more than {constant} would: {cost:,.3f} a row against "
+        f"{constants.min():,.3f}, on the {len(rows.truth):,} rows of its score."
+    )
 
 
 @dataclass(frozen=True)
@@ -77,6 +90,7 @@ class Yardstick:
         """Score both models on the same rows."""
         truth, weights = evidence.truth, evidence.row_weights
         figures: dict[str, Any] = {"rows": len(truth), "metric": self.metric.name}
+        figures["rare_rows"] = evidence.rarest_rows(self.metric)
         figures["chance"] = chance_level(self.metric, truth, weights)
         for name, answers in (("champion", evidence.champion), ("challenger", evidence.challenger)):
             figures[name] = self.metric.score(truth, answers, weights)
@@ -86,7 +100,7 @@ class Yardstick:
                 figures[f"{name}_cost"] = mean_cost(evidence, answers, self.costs)
         return figures
 
-    def worded(self, figures: dict[str, Any], brier: bool = False) -> str:
+    def worded(self, figures: dict[str, Any], *, brier: bool = False) -> str:
         """Put `figures` into a clause, the challenger's first."""
         clauses = [
             f"{self.metric.name} {figures['challenger']:.3f} against the {self.rival}'s "
@@ -99,11 +113,20 @@ class Yardstick:
             ours, theirs = figures["challenger_brier"], figures["champion_brier"]
             clauses.append(f"a Brier loss of {ours:.4f} against {theirs:.4f}")
         rows = "target rows" if self.rival == "incumbent" else "rows that neither had learned from"
-        return f"{' and '.join(clauses)}, on {figures['rows']:,} labelled {rows}"
+        rare = rare_in_words(figures["rare_rows"], self.metric)
+        return f"{' and '.join(clauses)}, on {figures['rows']:,} labelled {rows}, {rare}"
+
+
+def rare_in_words(count: int, metric: Metric) -> str:
+    """Say how many of some rows are of the rare class, and if that is a mere handful."""
+    kind = "outside the commonest class" if metric.positive is None else "of the rarer class"
+    if count < FEWEST_ROWS:
+        return f"only {count} of them {kind}, which tells little"
+    return f"{count:,} of them {kind}"
 
 
 def yardstick_of(survey: Survey, version: Contender) -> Yardstick:
     """Return the metric and the costs that a version was trained for, in a run's class codes."""
     positive = int(match_labels([version.claims.positive], survey.classes)[0])
     metric = Metric(version.claims.metric, positive if positive >= 0 else None)
-    return Yardstick(metric, costs_by_code(survey, version.model))
+    return Yardstick(metric, costs_by_code(version.model, survey.classes))

@@ -63,15 +63,7 @@ def run_inputs(job: Job, contract: Path, tables: Tables, past: Past, now: float)
     """Encode the tables, and find the rows on which the gate will compare the models."""
     roles = training_roles(job, contract, tables.source)
     encoded = encode_tables(tables, roles, job.trust)
-    survey = gate.survey(
-        [table.frame for table in tables.sides],
-        encoded,
-        roles,
-        past.previous,
-        streamed=job.watch is not None,
-        window_days=job.promotion.evidence_window,
-        now=now,
-    )
+    survey = survey_tables(job, tables, encoded, roles, past.previous, now)
     if job.recent_rows is not None and past.previous is None:
         recent: NDArray | None = mask_of(job.recent_rows, len(encoded.source))
     else:
@@ -88,6 +80,23 @@ def run_inputs(job: Job, contract: Path, tables: Tables, past: Past, now: float)
         digests(job, tables, dataset, survey, contract),
         (*tables.notes, *forgotten, *dataset.notes),
         past.notes,
+    )
+
+
+def survey_tables(
+    job: Job, tables: Tables, dataset: Dataset, roles: Roles, previous: Contender | None, now: float
+) -> Survey:
+    """Look at encoded tables as the job's gate does."""
+    return gate.survey(
+        [table.frame for table in tables.sides],
+        dataset,
+        roles,
+        previous,
+        streamed=job.watch is not None,
+        window_days=job.promotion.evidence_window,
+        now=now,
+        labels_are_fair=job.label_time is not None or job.label_delay == 0,
+        segments=job.segments,
     )
 
 

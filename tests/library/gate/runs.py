@@ -59,8 +59,7 @@ def run(source, target=None, previous=None, adapted=False, settings=None, **opti
     dataset = replace(dataset, recent=survey.rows_to_cross_fit(previous))
     diagnosis = training.measure_shift(dataset)
     asked = {"recipes": None if adapted else ["logistic"], "positive": "yes"} | (settings or {})
-    plan = training.make_plan(dataset, diagnosis, training.Settings(**asked))
-    outcome = training.conclude(plan, training.fit_locally(plan), for_report=False)
+    outcome = training.train(dataset, training.Settings(**asked), diagnosis=diagnosis)
     return Run(survey, diagnosis, outcome, gate.contender(outcome, survey, diagnosis, previous))
 
 

@@ -209,4 +209,4 @@ def test_a_new_base_rate_is_read_as_neither_gain_nor_loss():
     health = gate.check_health(survey, champion, None)
     assert health.score.value > health.expected + 0.1 and health.degraded
     assert (health.chance, health.expected_chance) == pytest.approx((0.4, 0.08), abs=0.01)
-    assert "where chance is 0.400" in health.message
+    assert "Chance is 0.400" in health.message
