@@ -32,8 +32,7 @@ TRUTHS = {
 def train(frames: list[pd.DataFrame]) -> tuple[training.Outcome, gate.Survey]:
     dataset = training.build_dataset(frames[0], frames[1] if frames[1:] else None, ROLES)
     survey = gate.survey(frames, dataset, ROLES, None, streamed=False, window_days=90, now=0)
-    plan = training.make_plan(dataset, training.measure_shift(dataset), training.Settings())
-    return training.conclude(plan, training.fit_locally(plan), for_report=False), survey
+    return training.train(dataset, training.Settings()), survey
 
 
 def true_score(outcome: training.Outcome, rows: pd.DataFrame) -> float:

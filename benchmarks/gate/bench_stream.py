@@ -7,7 +7,8 @@ import numpy as np
 import pandas as pd
 from benchmarks.gate.streams import FAMILIES, FAULTS, NIGHTS, Stream, library_digest
 
-SEED, MIXES = 0, 12
+# No rule was chosen on this seed. Of the 12 courses of faults, each stream runs ``COURSES``.
+SEED, MIXES, COURSES = 1, 12, 3
 CLEARLY_WORSE = 5
 SOUND = [None] * len(NIGHTS)
 
@@ -47,8 +48,8 @@ def faulty_nights(streams: Sequence[Stream], rule: str) -> pd.DataFrame:
     """Return every night of every course of faults."""
     courses = [
         pd.DataFrame(stream.replay(rule, faults)).assign(course=number)
-        for stream in streams
-        for number, faults in enumerate(fault_mixes())
+        for place, stream in enumerate(streams)
+        for number, faults in enumerate((2 * fault_mixes())[place * COURSES % MIXES :][:COURSES])
     ]
     return pd.concat(courses, ignore_index=True)
 
@@ -70,6 +71,17 @@ def clearly_worse(nights: pd.DataFrame) -> pd.DataFrame:
     table.loc["any fault"] = table.drop(index="none").sum()
     table.loc["all"] = table.loc["any fault"] + table.loc["none"]
     return table.assign(**{"held, %": 100 * table["of these held"] / table["clearly worse"]})
+
+
+def false_alarms(nights: pd.DataFrame) -> pd.DataFrame:
+    """Count the alarms of sound nights. One about the data is false whenever no fault was made."""
+    false = nights[["alert", "outage", "false degraded", "false rollback"]]
+    counts = false.assign(
+        **{"any false": false.any(axis=1), "nights": 1}, **nights[["degraded", "rolled back"]]
+    )
+    table = counts.groupby(nights["family"]).sum()
+    table.loc["all"] = table.sum()
+    return table
 
 
 def fates(nights: pd.DataFrame) -> pd.DataFrame:
@@ -99,6 +111,7 @@ def tables(streams: Sequence[Stream]) -> dict[str, pd.DataFrame]:
     return {
         "AUC on the next part": sound,
         "What decided the sound nights": pd.crosstab(nights["check"], nights["promoted"]),
+        "Alarms on sound nights": false_alarms(nights),
         "AUC with a quarter of the nights faulty": faulty,
         "Challengers under fresh": clearly_worse(fresh),
         "Clearly worse challengers that were promoted": fates(fresh),

@@ -17,6 +17,7 @@ from benchmarks.protocols import table_domain, table_families
 from lightgbm import LGBMClassifier
 
 import fewshift
+from fewshift import gate, training
 from fewshift.jobs.job import Job
 from fewshift.readers import Table
 from fewshift.retraining.backtest import (
@@ -30,6 +31,7 @@ from fewshift.retraining.backtest import (
     fit_version,
     rounds_of,
 )
+from fewshift.training import Dataset, Outcome, Settings
 
 T = TypeVar("T")
 
@@ -47,6 +49,11 @@ class CachedReplay(GateReplay):
 
     review = staticmethod(cache(GateReplay.review))
     judge = staticmethod(cache(GateReplay.judge))
+
+
+@cache
+def _health(today: Version, champion: Version) -> gate.Health:
+    return gate.check_health(today.survey, champion.contender, today.outcome.diagnosis)
 
 
 def library_digest() -> str:
@@ -81,16 +88,19 @@ class Stream:
         )
         history = Table.of(whole.assign(row_id=np.arange(1, len(whole) + 1)))
         self.periods = cut_into_periods(history, self.job.roles, PARTS)[0]
-        self.rounds = list(rounds_of(self.periods, "label", BUDGET, self.seed))
+        self.rounds = list(rounds_of(self.periods, self.job, BUDGET))
         self.version, self.score = cache(self._version), cache(self._score)  # fmt: skip
         self._scorer = cache(self._new_scorer)
 
     def _version(self, night: int, fault: str | None) -> Version:
-        def fit() -> Version:
-            previous = self.version(night - 1, None) if night else None
-            return fit_version(self.job, self.job.roles, self._round(night, fault), previous)
+        def train(dataset: Dataset, settings: Settings) -> Outcome:
+            name = f"{night} {fault or 'sound'}"
+            return self._kept(name, lambda: training.train(dataset, settings))
 
-        return self._kept(f"{night} {fault or 'sound'}", fit)
+        previous = self.version(night - 1, None) if night else None
+        return fit_version(
+            self.job, self.job.roles, self._round(night, fault), previous, train=train
+        )
 
     def _score(self, version: Version, night: int) -> float:
         """Score a version on the part after a night, in AUC points."""
@@ -110,12 +120,12 @@ class Stream:
     def replay(self, rule: str, faults: Sequence[str | None]) -> Iterator[dict]:
         """Yield what happens on each night, which has the fault at its place in ``faults``."""
         first = self.version(0, None)
-        gate = CachedReplay(replace(self.job.promotion, rule=rule), first)  # type: ignore[arg-type]
+        course = CachedReplay(replace(self.job.promotion, rule=rule), first)  # type: ignore[arg-type]
         for night, fault in zip(NIGHTS, faults, strict=True):
-            challenger, incoming = self.version(night, fault), gate.champion
-            *undone, ruling = gate.advance(challenger)
-            rival = gate.predecessor if ruling.action == "promoted" else gate.champion
-            yield {
+            challenger, incoming = self.version(night, fault), course.champion
+            *undone, ruling = course.advance(challenger)
+            rival = course.predecessor if ruling.action == "promoted" else course.champion
+            yield self._alarms(night, challenger, incoming, rival, course.champion) | {
                 "family": self.family,
                 "night": night,
                 "fault": fault or "none",
@@ -123,13 +133,29 @@ class Stream:
                 "rolled back": bool(undone),
                 "alert": bool(ruling.evidence.get("alert")),
                 "check": ruling.evidence.get("failed_check", "comparison"),
-                "champion": gate.champion.number - 1,
+                "champion": course.champion.number - 1,
                 "incoming": self.score(incoming, night),
                 "rival": self.score(rival, night),
-                "gated": self.score(gate.champion, night),
+                "gated": self.score(course.champion, night),
                 "always": self.score(challenger, night),
                 "never": self.score(first, night),
             }
+
+    def _alarms(
+        self, night: int, challenger: Version, incoming: Version, rival: Version, champion: Version
+    ) -> dict[str, bool]:
+        """Say which alarms a night raises, and whether all the labels of its part bear them out.
+
+        ``rival`` is the champion once probation has had its say.
+        """
+        health, real = _health(challenger, rival), self.score(rival, night - 1)
+        degraded = health.degraded and champion is rival
+        return {
+            "outage": any(outage.matters for outage in health.outages),
+            "degraded": degraded,
+            "false degraded": degraded and real > 100 * rival.contender.claims.estimate.value - 2,
+            "false rollback": rival is not incoming and real <= self.score(incoming, night - 1),
+        }
 
     def _new_scorer(self, night: int) -> Scorer:
         model, rows = self.version(0, None).outcome.model, self.periods[night + 1].rows.frame

@@ -57,21 +57,10 @@ def backtest(
 ) -> None:
     """Replay a job over its own history; register nothing."""
     from fewshift.jobs.job_file import load_job
-    from fewshift.registry import open_store
-    from fewshift.retraining import backtest as library
+    from fewshift.retraining.backtest import LabelBudget, run_backtest
 
-    workspace, job = current_workspace(), load_job(job_file, {})
-    history, roles = library.read_history(job, job.contract_path(workspace))
-    parts, by = library.cut_into_periods(history.source, roles, periods, by)
-    # Opened first, so that a store that is down does not cost the whole replay.
-    store = open_store(workspace.root, create=True)
-    budget = library.LabelBudget(labels_per_period, rows_per_period, delay)
-    summary = library.backtest(job, history, roles, parts, budget)
-    summary["by"] = by
-    if by == "row":
-        summary["notes"].append("With no `time` and one file, the rows' order stands for time.")
-    folder = workspace.report(job.name, "backtest").parent
-    summary = library.record_backtest(store, job, summary, folder)
+    budget = LabelBudget(labels_per_period, rows_per_period, delay)
+    summary = run_backtest(load_job(job_file, {}), current_workspace(), periods, by, budget)
     (show_json if wants_json() else _show_backtest)(summary)
 
 
@@ -108,23 +97,27 @@ def _show_backtest(summary: dict[str, Any]) -> None:
 def _conclusions(summary: dict[str, Any]) -> list[str]:
     from fewshift.retraining.backtest import CONTESTANTS
 
-    mean, other = summary["mean"], summary["other_rule"]
-    scores = [
-        p["scores"] for p in summary["periods"] if p["scores"] and None not in p["scores"].values()
-    ]
+    by_cost = summary["mean_cost"] is not None
+    key, overall, sign = ("costs", "mean_cost", -1) if by_cost else ("scores", "mean", 1)
+    mean, other = summary[overall], summary["other_rule"]
+    scores = [p[key] for p in summary["periods"] if p[key] and None not in p[key].values()]
+    verb = "cost" if by_cost else "score"
     lines = [
         f"Under the rule {summary['rule']}: {counted(summary['promotions'], 'promotion')} and "
-        f"{counted(summary['rollbacks'], 'rollback')}. The gated champion scores"
+        f"{counted(summary['rollbacks'], 'rollback')}. The gated champion {verb}s"
     ]
     for name in list(CONTESTANTS)[1:]:
-        ahead = sum(period["gated"] > period[name] for period in scores)
-        behind = sum(period["gated"] < period[name] for period in scores)
+        leads = [sign * (period["gated"] - period[name]) for period in scores]
+        gap = mean["gated"] - mean[name]
+        distance = f"{100 * gap:+.1f} points against"
+        if by_cost:
+            distance = f"{abs(gap):,.3f} a row {'more' if gap > 0 else 'less'} than"
         lines.append(
-            f"  {100 * (mean['gated'] - mean[name]):+.1f} points against {CONTESTANTS[name]}, "
-            f"ahead in {ahead} and behind in {behind} of {counted(len(scores), 'period')}"
+            f"  {distance} {CONTESTANTS[name]}, ahead in {sum(lead > 0 for lead in leads)} and "
+            f"behind in {sum(lead < 0 for lead in leads)} of {counted(len(scores), 'period')}"
         )
     lines.append(
-        f"With `promotion.rule: {other['rule']}` it would score {other['mean']:.3f}, after "
+        f"With `promotion.rule: {other['rule']}` it would {verb} {other[overall]:,.3f}, after "
         f"{counted(other['promotions'], 'promotion')}."
     )
     return lines

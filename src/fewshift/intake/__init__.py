@@ -1,8 +1,9 @@
 """From a job's locations to validated tables: `ingest` reads, `admit` and `check_tables` judge."""
 
 from fewshift.intake._admission import admit
-from fewshift.intake._fair_labels import FairLabels, fair_labels
-from fewshift.intake._late_labels import WEIGHT, join_labels, label_rows
+from fewshift.intake._advice import label_advice
+from fewshift.intake._fair_labels import FairLabels, fair_labels, has_label_keys, relabelled
+from fewshift.intake._late_labels import WEIGHT, join_labels, label_rows, named_labels
 from fewshift.intake._reading import ingest
 from fewshift.intake._screening import Screening
 from fewshift.intake._settling import unchanging, unfinished
@@ -27,9 +28,13 @@ __all__ = [
     "check_tables",
     "ensure_contract",
     "fair_labels",
+    "has_label_keys",
     "ingest",
     "join_labels",
+    "label_advice",
     "label_rows",
+    "named_labels",
+    "relabelled",
     "roles_in",
     "source_schema",
     "split_stream",

@@ -32,6 +32,8 @@ from fewshift.wording import counted, quoted
 
 # Rows are complete at the age at which every class has this share of its labels.
 NEARLY_ALL = 0.95
+# A `label_delay` by which a class has less than this share is too short.
+_MOST = 0.8
 # A default label is wrong for each label that is still to come, so it waits for more of them.
 _BEFORE_DEFAULT = 0.99
 # Where a class has less than this share of its labels, those few are unlike the rest of it.
@@ -60,10 +62,13 @@ def has_label_keys(job: Job) -> bool:
     return any(key is not None for key in (job.label_delay, job.label_time, job.default_label))
 
 
-def fair_labels(job: Job, rows: Table, today: float | None = None) -> FairLabels:
+def fair_labels(
+    job: Job, rows: Table, today: float | None = None, *, replayed: bool = False
+) -> FairLabels:
     """Apply a job's label keys to all its rows, whose late labels are joined.
 
-    ``today`` is in seconds since 1970; by default it is the newest time in the rows.
+    ``today`` is in seconds since 1970; by default it is the newest time in the rows. A label that
+    is dated later waits, and in a day that is ``replayed`` its row is as if it had none.
     """
     name = match_column(rows.frame, job.label)
     cells = np.full(len(rows.frame), None) if name is None else rows.frame[name].to_numpy(object)
@@ -79,6 +84,7 @@ def fair_labels(job: Job, rows: Table, today: float | None = None) -> FairLabels
     if job.label_time is not None and np.any(given >= 0):
         known = _label_times(job, rows, times, given >= 0)
         codes = np.where(known >= today + DAY, -1, given)
+        given = codes if replayed else given
         delays = _measure(codes, known - times, ages, len(labels.classes))
         if delays is not None:
             share = NEARLY_ALL if job.default_label is None else _BEFORE_DEFAULT
@@ -87,6 +93,10 @@ def fair_labels(job: Job, rows: Table, today: float | None = None) -> FairLabels
             if job.default_label is None:
                 kept = _draws(job, rows, times) < _fair_shares(delays, codes, ages)
             measured = _delays_in_words(delays, labels.classes)
+            if np.nanmin(arrived := delays.at(np.array([delay]))) < _MOST:
+                measured += (
+                    f" After `label_delay`, one class has only {np.nanmin(arrived):.0%}: raise it."
+                )
     elif delay is None and job.label_time is None:
         raise InputError(
             "`default_label` needs `label_delay`, the age at which a row without a label takes "

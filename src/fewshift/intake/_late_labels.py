@@ -32,8 +32,13 @@ def label_rows(job: Job, rows: Table, labels: Table | None) -> FairLabels:
 
 def named_labels(job: Job, labels: Table) -> Table:
     """Give a list of positives alone, such as chargebacks, the label column that it may lack."""
-    if job.default_label is None or job.positive is None or match_column(labels.frame, job.label):
+    if job.default_label is None or match_column(labels.frame, job.label):
         return labels
+    if job.positive is None:
+        raise InputError(
+            f"{labels.origin} has no column {job.label!r}. If it lists the rows of one class, name "
+            "that class as `positive`."
+        )
     positive = int(job.positive) if job.positive.isdecimal() else job.positive
     return relabelled(labels, job.label, pd.Series([positive] * len(labels.frame)))
 

@@ -19,7 +19,7 @@ from fewshift.intake._tables import Tables
 from fewshift.jobs.job import Job
 from fewshift.readers import Table
 from fewshift.training import build_dataset
-from fewshift.wording import near
+from fewshift.wording import near, quoted
 
 _log = logging.getLogger("fewshift")
 
@@ -45,12 +45,23 @@ def ensure_contract(job: Job, path: Path, source: Table) -> bool:
         raise ContractError(f"{source.origin} has no rows.")
     roles = roles_in(job, source).resolve(source.frame, source.origin)
     schema = source_schema(source, roles)
+    _refuse_positives_alone(job, source)
     # Data that cannot be trained on must not leave a contract behind for the next attempt.
     classes = build_dataset(source.frame, None, roles, schema=schema).classes
     drafted = draft_contract(path, job.name, source, schema, roles, classes, job.read)
     if drafted:
         _log.info("Drafted the contract %s from the source. Edit it and commit it.", near(path))
     return drafted
+
+
+def _refuse_positives_alone(job: Job, source: Table) -> None:
+    labels = encode_labels(source.frame[find_column(source.frame, job.label, source.origin)])
+    if job.default_label is None and len(labels.classes) == 1 and (labels.codes[0] < 0).any():
+        raise InputError(
+            f"The labels of {source.origin} have only one class, {quoted(labels.classes[0])}. If a "
+            "row that never gets a label is of the other, name that class as `default_label`, and "
+            "give `time` and `label_delay`, the age by which a label would have come."
+        )
 
 
 def require_same_label(job: Job, path: Path) -> None:

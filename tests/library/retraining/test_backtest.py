@@ -71,7 +71,9 @@ def test_files_are_periods_with_their_late_labels_and_without_copies(tmp_path):
 def test_a_round_has_only_the_labels_that_have_come(delay, source, target):
     rows = Table.of(pd.concat(map(month, range(1, 7))))
     periods = cut_into_periods(rows, Roles(label="y", time="day"))[0]
-    first, *rounds = rounds_of(periods, "y", LabelBudget(10, 50, delay), seed=0)
+    first, *rounds = rounds_of(
+        periods, Job(name="m", source="s", label="y"), LabelBudget(10, 50, delay)
+    )
     assert first.target is None and [len(r.source.frame) for r in rounds] == source
     for each in rounds:
         assert (len(each.target.frame), each.target.frame["y"].count()) == (50, target)
@@ -98,3 +100,20 @@ def test_a_backtest_shows_a_stale_model_a_promotion_and_a_rollback(tmp_path):
         (scores["never"] + mended["scores"]["never"]) / 2
     )
     assert found["other_rule"]["rule"] == "proven" and found["other_rule"]["rollbacks"] == 0
+
+
+def test_labels_are_replayed_as_they_arrived_and_costs_are_scored(tmp_path):
+    rows = pd.concat(map(month, range(1, 8)), ignore_index=True)
+    known = pd.to_datetime(rows["day"]) + pd.to_timedelta(np.where(rows["y"] == "ill", 50, 5), "D")
+    rows.assign(known=known).to_csv(tmp_path / "all.csv", index=False)
+    keys = {"source": str(tmp_path / "all.csv"), "time": "day", "label_time": "known"}
+    job, tables, roles = history(
+        tmp_path, **keys, decision={"costs": {"missed": 3, "false_alarm": 1}}
+    )
+    found = backtest(job, tables, roles, cut_into_periods(tables.source, roles)[0], LabelBudget())
+    assert [(p["trained_on"], p["labels"], p["scored_rows"]) for p in found["periods"]] == [
+        ("2024-04-15", 240, 120),
+        ("2024-05-15", 360, 0),
+        ("2024-06-15", 480, 0),
+    ]
+    assert 0.8 < found["mean"]["gated"] < 1 and found["other_rule"]["mean_cost"] < 0.5

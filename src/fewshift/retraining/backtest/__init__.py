@@ -1,7 +1,7 @@
 """Replaying a job over its own history, through the same training and gate code."""
 
 from fewshift.retraining.backtest._history import Period, cut_into_periods, read_history
-from fewshift.retraining.backtest._record import record_backtest
+from fewshift.retraining.backtest._record import run_backtest
 from fewshift.retraining.backtest._replay import GateReplay, Version, fit_version
 from fewshift.retraining.backtest._rounds import LabelBudget, Round, rounds_of
 from fewshift.retraining.backtest._run import CONTESTANTS, backtest
@@ -20,6 +20,6 @@ __all__ = [
     "fit_baselines",
     "fit_version",
     "read_history",
-    "record_backtest",
     "rounds_of",
+    "run_backtest",
 ]

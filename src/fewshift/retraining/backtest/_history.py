@@ -10,14 +10,14 @@ from numpy.typing import NDArray
 from fewshift.columns import Roles, date_text, find_column, fingerprint_values, parse_times
 from fewshift.errors import InputError
 from fewshift.gate import has_dates
-from fewshift.intake import Tables, join_labels, training_roles
+from fewshift.intake import Tables, join_labels, named_labels, training_roles
 from fewshift.jobs.job import Job
 from fewshift.readers import Location, Table, combine, list_files, read_table
 from fewshift.wording import counted
 
 _USUAL_PERIODS = 10
 # One to start from, one to retrain on, and one to score.
-_FEWEST_PERIODS = 3
+FEWEST_PERIODS = 3
 
 
 @dataclass(frozen=True)
@@ -31,22 +31,30 @@ class Period:
 def read_history(job: Job, contract: Path) -> tuple[Tables, Roles]:
     """Read all of a job's rows as one source, with their late labels. Nothing is written."""
 
-    def read(location: Location | None, may_be_empty: bool = False) -> Table | None:
+    def read(location: Location | None, *, may_be_empty: bool = False) -> Table | None:
         if location is None:
             return None
         if may_be_empty and isinstance(location, str) and not list_files(location):
             return None
         return read_table(location, job.read, job.roles)
 
-    parts = [read(job.source), read(job.target), read(job.watch, job.source is not None)]
+    parts = [
+        read(job.source),
+        read(job.target),
+        read(job.watch, may_be_empty=job.source is not None),
+    ]
     whole = combine([part for part in parts if part is not None])
     if contract.exists():
         roles = training_roles(job, contract, whole)
     else:
         roles = job.roles if job.labels else job.roles.resolve(whole.frame, whole.origin)
-    tables = Tables(whole, None, read(job.labels, True), read(job.pool), read(job.transfer))
+    labels = read(job.labels, may_be_empty=True)
+    tables = Tables(
+        whole, None, labels and named_labels(job, labels), read(job.pool), read(job.transfer)
+    )
     tables = join_labels(tables, roles, job.label_time)
     find_column(tables.source.frame, job.label, whole.origin)
+    roles = replace(roles, ignore=(*roles.ignore, *filter(None, [job.label_time])))
     return replace(_without_copies(tables, roles), labels=None), roles
 
 
@@ -92,19 +100,19 @@ def cut_into_periods(
         before = np.arange(len(sizes)) if by == "file" else np.cumsum(sizes) - sizes
         step = (before * count // (len(sizes) if by == "file" else len(files)))[step]
     members = [np.flatnonzero(step == number) for number in np.unique(step)]
-    if len(members) < _FEWEST_PERIODS:
+    if len(members) < FEWEST_PERIODS:
         raise InputError(
             f"By {by}, the job's rows make only {counted(len(members), 'period')}. A backtest "
-            f"needs {_FEWEST_PERIODS}: one to start from, one to retrain on, and one to score."
+            f"needs {FEWEST_PERIODS}: one to start from, one to retrain on, and one to score."
         )
-    dated = has_dates(history.frame, roles.time)
     periods = [
-        Period(_name(history, by, rows, times[rows], dated), history.take(rows)) for rows in members
+        Period(_name(history, by, rows, times[rows], roles.time), history.take(rows))
+        for rows in members
     ]
     return periods, by
 
 
-def _name(history: Table, by: str, rows: NDArray, times: NDArray, dated: bool) -> str:
+def _name(history: Table, by: str, rows: NDArray, times: NDArray, time: str | None) -> str:
     if by == "row":
         return f"rows {rows[0] + 1:,} to {rows[-1] + 1:,}"
     if by == "file":
@@ -114,5 +122,5 @@ def _name(history: Table, by: str, rows: NDArray, times: NDArray, dated: bool) -
         return "no time"
     else:
         span = np.nanmin(times), np.nanmax(times)
-        ends = [date_text(time) if dated else f"{time:.10g}" for time in span]
+        ends = [date_text(end) if has_dates(history.frame, time) else f"{end:.10g}" for end in span]
     return " to ".join(dict.fromkeys(ends))

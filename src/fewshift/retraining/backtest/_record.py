@@ -2,7 +2,6 @@
 
 import json
 import time
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -11,8 +10,11 @@ from matplotlib.ticker import MaxNLocator
 from mlflow.entities import Metric
 
 from fewshift.jobs.job import Job
-from fewshift.registry import Store, parent_run
-from fewshift.retraining.backtest._run import CONTESTANTS
+from fewshift.jobs.workspace import Workspace
+from fewshift.registry import open_store, parent_run
+from fewshift.retraining.backtest._history import cut_into_periods, read_history
+from fewshift.retraining.backtest._rounds import LabelBudget
+from fewshift.retraining.backtest._run import CONTESTANTS, backtest
 
 _LINES = {
     "gated": ("#3b6fb6", "-", 3.0),
@@ -24,13 +26,21 @@ _LINES = {
 _SETTINGS = ("metric", "rule", "by", "labels_per_period", "rows_per_period", "delay")
 
 
-def record_backtest(
-    store: Store, job: Job, summary: dict[str, Any], folder: Path
+def run_backtest(
+    job: Job, workspace: Workspace, periods: int | None, by: str | None, budget: LabelBudget
 ) -> dict[str, Any]:
-    """Write the files and the run, and return the summary with where they are.
+    """Replay a job, write the files and the run, and return what `backtest --json` prints.
 
     The run has an experiment of its own, so it is never taken for a run of the job.
     """
+    history, roles = read_history(job, job.contract_path(workspace))
+    parts, by = cut_into_periods(history.source, roles, periods, by)
+    # Opened first, so that a store that is down does not cost the whole replay.
+    store = open_store(workspace.root, create=True)
+    summary = backtest(job, history, roles, parts, budget) | {"by": by}
+    if by == "row":
+        summary["notes"].append("With no `time` and one file, the rows' order stands for time.")
+    folder = workspace.report(job.name, "backtest").parent
     plot, listing = folder / "backtest.png", folder / "backtest.json"
     folder.mkdir(parents=True, exist_ok=True)
     _plot(summary).savefig(plot, dpi=130)
@@ -60,7 +70,8 @@ def record_backtest(
 def _plot(summary: dict[str, Any]) -> Figure:
     periods = [period for period in summary["periods"] if period["scores"]]
     numbers = np.array([period["period"] for period in periods])
-    scores = {name: np.array([p["scores"][name] for p in periods], float) for name in CONTESTANTS}
+    key, unit = ("costs", 1) if summary["mean_cost"] else ("scores", 100)
+    scores = {name: np.array([p[key][name] for p in periods], float) for name in CONTESTANTS}
     figure = Figure(figsize=(9, 6.2), layout="constrained")
     above, below = figure.subplots(2, sharex=True, height_ratios=(3, 2))
     for name, (colour, dashes, width) in _LINES.items():
@@ -68,7 +79,7 @@ def _plot(summary: dict[str, Any]) -> Figure:
         label = f"{CONTESTANTS[name]}: {np.nanmean(scores[name]):.3f}"
         above.plot(numbers, scores[name], label=label, **style)
         # Periods differ far more than models do, so the differences get axes of their own.
-        below.plot(numbers, 100 * (scores[name] - scores["never"]), **style)
+        below.plot(numbers, unit * (scores[name] - scores["never"]), **style)
     events = (
         ("promoted", "^", "#3b6fb6", [period["outcome"] == "promoted" for period in periods]),
         ("rolled back", "x", "#c2352b", [period["rollback"] is not None for period in periods]),
@@ -77,9 +88,10 @@ def _plot(summary: dict[str, Any]) -> Figure:
         if any(happened):
             where = numbers[happened], scores["gated"][happened]
             above.plot(*where, marker, color=colour, markersize=10, label=label)
-    above.set_ylabel(f"{summary['metric']} on the next period")
+    shown, gap = ("cost per row", "cost") if key == "costs" else (summary["metric"], "points")
+    above.set_ylabel(f"{shown} on the next period")
     below.set(
-        xlabel="period at whose end the models were trained", ylabel="points above never retrained"
+        xlabel="period at whose end the models were trained", ylabel=f"{gap} above never retrained"
     )
     below.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
     for axes in (above, below):

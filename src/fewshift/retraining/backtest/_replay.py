@@ -1,6 +1,7 @@
 """Fitting a round's version as the flow does, and the gate's course through the versions."""
 
 import time
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -9,12 +10,10 @@ from fewshift.columns import Roles
 from fewshift.gate import Contender, Policy, Standing, Survey, Verdict
 from fewshift.intake import Tables
 from fewshift.jobs.job import Job
-from fewshift.retraining._inputs import encode_tables
+from fewshift.retraining._inputs import encode_tables, survey_tables
 from fewshift.retraining.backtest._rounds import Round
-from fewshift.shift import ShiftDiagnosis
-from fewshift.training import Outcome
+from fewshift.training import Dataset, Outcome, Settings
 
-_DAY = 86400.0
 _START = time.time()
 
 
@@ -24,44 +23,38 @@ class Version:
 
     number: int
     survey: Survey
-    diagnosis: ShiftDiagnosis | None
     outcome: Outcome
     contender: Contender
 
 
 def fit_version(
-    job: Job, roles: Roles, round_: Round, previous: Version | None, others: Tables | None = None
+    job: Job,
+    roles: Roles,
+    round_: Round,
+    previous: Version | None,
+    others: Tables | None = None,
+    train: Callable[[Dataset, Settings], Outcome] = training.train,
 ) -> Version:
     """Train on a round's tables. ``others`` has the job's pool and transfer table.
 
-    Rounds are a day apart, which matters only to rows that have no date.
+    Rounds are a day apart, which matters only to rows that have no date. ``train`` lets a benchmark
+    keep its fits.
     """
     tables = Tables(round_.source, round_.target)
     if others is not None:
         tables = replace(tables, pool=others.pool, transfer=others.transfer)
     earlier = None if previous is None else previous.contender
     dataset = encode_tables(tables, roles, job.trust)
-    survey = gate.survey(
-        [table.frame for table in tables.sides],
-        dataset,
-        roles,
-        earlier,
-        streamed=False,
-        window_days=job.promotion.evidence_window,
-        now=_START + round_.number * _DAY,
-    )
-    dataset = replace(dataset, recent=survey.rows_to_cross_fit(None))
-    diagnosis = training.measure_shift(dataset, job.seed, job.trust)
+    survey = survey_tables(job, tables, dataset, roles, earlier, _START + round_.number * gate.DAY)
     # The rarer class can change, and the question must not.
-    positive = job.positive if earlier is None else earlier.claims.positive
-    plan = training.make_plan(dataset, diagnosis, job.settings(positive))
-    outcome = training.conclude(plan, training.fit_locally(plan), for_report=False)
-    contender = gate.contender(outcome, survey, diagnosis, earlier)
-    return Version(round_.number + 1, survey, diagnosis, outcome, contender)
+    settings = job.settings(job.positive if earlier is None else earlier.claims.positive)
+    outcome = train(replace(dataset, recent=survey.rows_to_cross_fit(None)), settings)
+    contender = gate.contender(outcome, survey, outcome.diagnosis, earlier)
+    return Version(round_.number + 1, survey, outcome, contender)
 
 
 @dataclass(frozen=True)
-class Ruling:
+class ReplayedRuling:
     """A decision in a replay. ``previous`` was the champion when it was made."""
 
     action: str
@@ -78,10 +71,10 @@ class GateReplay:
     """
 
     def __init__(self, policy: Policy, first: Version) -> None:
-        self.policy, self.champion, self.history = policy, first, list[Ruling]()
+        self.policy, self.champion, self.history = policy, first, list[ReplayedRuling]()
         self.predecessor = first
 
-    def advance(self, challenger: Version) -> list[Ruling]:
+    def advance(self, challenger: Version) -> list[ReplayedRuling]:
         """Review the champion's probation on a round's labels, then rule on the round's version."""
         start = len(self.history)
         if gate.predecessor_on_call(self.history) is not None:
@@ -103,13 +96,13 @@ class GateReplay:
             challenger.survey,
             challenger.outcome,
             champion.contender,
-            challenger.diagnosis,
+            challenger.outcome.diagnosis,
             policy,
             Standing(version=challenger.number, looks=looks),
         )
 
     def _record(self, action: str, version: Version, verdict: Verdict) -> None:
-        ruling = Ruling(
+        ruling = ReplayedRuling(
             action, version.number, self.champion.number, verdict.reason, verdict.record
         )
         self.history.append(ruling)

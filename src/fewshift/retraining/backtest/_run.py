@@ -14,8 +14,14 @@ from fewshift.intake import Tables
 from fewshift.jobs.job import Job
 from fewshift.registry import without_nan
 from fewshift.retraining.backtest._history import Period
-from fewshift.retraining.backtest._replay import GateReplay, Ruling, Version, fit_version
-from fewshift.retraining.backtest._rounds import LabelBudget, Round, rounds_of
+from fewshift.retraining.backtest._replay import GateReplay, ReplayedRuling, Version, fit_version
+from fewshift.retraining.backtest._rounds import (
+    LabelBudget,
+    Round,
+    from_first_labels,
+    rounds_of,
+    settled,
+)
 from fewshift.retraining.backtest._scoring import Scorer, fit_baselines
 
 CONTESTANTS = {
@@ -36,36 +42,51 @@ def backtest(
 
     ``other_rule`` in the result is what the rule that the job does not use makes of the same fits.
     """
-    rounds = rounds_of(periods, job.label, budget, job.seed)
-    first = version = _fit(job, history, roles, periods, next(rounds), None)
+    periods = from_first_labels(periods, job)
+    rounds, truths = rounds_of(periods, job, budget), settled(periods, job)
+
+    def fit(round_: Round, previous: Version | None) -> Version:
+        number, name = round_.number + 1, periods[round_.number].name
+        _log.info("Training %s of %s, on %s", number, len(periods) - 1, name)
+        try:
+            return fit_version(job, roles, round_, previous, history)
+        except InputError as error:
+            advice = "" if previous else " Fewer --periods make the first one longer."
+            raise InputError(
+                f"Period {number}, {name}, cannot be trained on. {error}{advice}"
+            ) from None
+
+    first = version = fit(next(rounds), None)
     other_rule: Literal["fresh", "proven"] = "fresh" if job.promotion.rule == "proven" else "proven"
     replay = GateReplay(job.promotion, first)
     other = GateReplay(replace(job.promotion, rule=other_rule), first)
-    results, other_scores = [], []
+    results, other_scores, other_costs = [], [], []
     for round_ in rounds:
-        version = _fit(job, history, roles, periods, round_, version)
+        version = fit(round_, version)
         rulings, _ = replay.advance(version), other.advance(version)
-        result = _described(round_, periods, version, rulings) | {
-            "champion": replay.champion.number
-        }
         model, positive = version.outcome.model, first.contender.claims.positive
-        scorer = Scorer(periods[round_.number + 1].rows.frame, roles, job.metric, positive, model)
-        result |= {"scored_rows": len(scorer.truth), "chance": None, "scores": None, "costs": None}
-        if scorer.can_score:
-            in_use = {"gated": replay.champion, "never": first, "always": version}
-            by_version = {
-                each: scorer.answers(each.outcome.model)
-                for each in {*in_use.values(), other.champion}
-            }
-            answers = {name: by_version[each] for name, each in in_use.items()}
-            for name, baseline in fit_baselines(round_, roles, job.metric, model).items():
-                answers[name] = scorer.answers(baseline)
-            result["chance"] = scorer.chance
-            result["scores"] = {name: scorer.score(given) for name, given in answers.items()}
-            if scorer.costs is not None:
-                result["costs"] = {name: scorer.cost(given) for name, given in answers.items()}
-            other_scores.append(scorer.score(by_version[other.champion]))
+        scorer = Scorer(truths[round_.number + 1].frame, roles, job.metric, positive, model)
+        result = _described(round_, periods, version, rulings) | dict.fromkeys(
+            ("chance", "scores", "costs")
+        )
+        result |= {"champion": replay.champion.number, "scored_rows": len(scorer.truth)}
         results.append(result)
+        if not scorer.can_score:
+            continue
+        in_use = {"gated": replay.champion, "never": first, "always": version}
+        given = {
+            each: scorer.answers(each.outcome.model) for each in {*in_use.values(), other.champion}
+        }
+        answers = {name: given[each] for name, each in in_use.items()}
+        for name, baseline in fit_baselines(round_, roles, job.metric, model).items():
+            answers[name] = scorer.answers(baseline)
+        result["chance"] = scorer.chance
+        result["scores"] = {name: scorer.score(answer) for name, answer in answers.items()}
+        other_scores.append(scorer.score(given[other.champion]))
+        if scorer.costs is not None:
+            result["costs"] = {name: scorer.cost(answer) for name, answer in answers.items()}
+            result["constant_cost"] = scorer.constant_cost
+            other_costs.append(scorer.cost(given[other.champion]))
     if not other_scores:
         raise InputError(
             "No period after the second has labelled rows of two classes, so nothing can be scored. "
@@ -85,6 +106,7 @@ def backtest(
         "other_rule": {
             "rule": other_rule,
             "mean": float(np.nanmean(other_scores)),
+            "mean_cost": float(np.mean(other_costs)) if other_costs else None,
             **_counts(other),
         },
         "notes": [*history.notes, *_notes(job, first, results)],
@@ -92,27 +114,8 @@ def backtest(
     return without_nan(summary)
 
 
-def _fit(
-    job: Job,
-    history: Tables,
-    roles: Roles,
-    periods: Sequence[Period],
-    round_: Round,
-    previous: Version | None,
-) -> Version:
-    number, name = round_.number + 1, periods[round_.number].name
-    _log.info("Training %s of %s, on %s", number, len(periods) - 1, name)
-    try:
-        return fit_version(job, roles, round_, previous, history)
-    except InputError as error:
-        advice = "" if previous else " Fewer --periods make the first one longer."
-        raise InputError(
-            f"Period {number}, {name}, cannot be trained on. {error}{advice}"
-        ) from None
-
-
 def _described(
-    round_: Round, periods: Sequence[Period], version: Version, rulings: list[Ruling]
+    round_: Round, periods: Sequence[Period], version: Version, rulings: list[ReplayedRuling]
 ) -> dict[str, Any]:
     *undone, last = rulings
     return {
@@ -151,6 +154,13 @@ def _notes(job: Job, first: Version, results: list[dict[str, Any]]) -> list[str]
             "The replay starts with the first version as champion, though the gate would have held "
             f"it. {verdict.reason}"
         )
+    if costed := [(r["costs"]["gated"], r["constant_cost"]) for r in results if r["costs"]]:
+        ours, constant = np.mean(costed, axis=0)
+        if ours > constant:
+            notes.append(
+                f"The gated champion costs more than one answer for every row would: {ours:,.3f} "
+                f"a row against {constant:,.3f}."
+            )
     if job.incumbent is not None:
         notes.append("The incumbent is left out, since it may have learned from these very rows.")
     return notes

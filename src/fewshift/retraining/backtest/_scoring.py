@@ -1,7 +1,6 @@
 """Scoring models on a later period, and the two that a cron job would retrain instead."""
 
 import warnings
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -18,8 +17,8 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 from fewshift.columns import Roles, Schema, encode_labels, match_column, match_labels
-from fewshift.gate import chance_level
-from fewshift.metrics import Metric, Predictions
+from fewshift.gate import costs_by_code, in_codes
+from fewshift.metrics import Metric, Predictions, chance_level
 from fewshift.model import Model
 from fewshift.readers import combine
 from fewshift.retraining.backtest._rounds import Round
@@ -101,10 +100,7 @@ class Scorer:
         self.rows, self.truth, self.weights = rows[kept], labels.codes[1][kept], weights[kept]
         self.classes = labels.classes
         code = None if positive is None else int(match_labels([positive], self.classes)[0])
-        self.metric, self.costs = Metric(metric, code), None
-        if model.costs is not None:
-            self.costs = model.costs.max() * (1 - np.eye(len(self.classes) + 1))
-            self.costs[np.ix_(labels.codes[0], labels.codes[0])] = model.costs
+        self.metric, self.costs = Metric(metric, code), costs_by_code(model, self.classes)
 
     @property
     def can_score(self) -> bool:
@@ -114,11 +110,15 @@ class Scorer:
     def chance(self) -> float:
         return chance_level(self.metric, self.truth, self.weights)
 
+    @property
+    def constant_cost(self) -> float:
+        """What the cheapest single answer for every row costs."""
+        assert self.costs is not None
+        return float(np.average(self.costs[self.truth], axis=0, weights=self.weights).min())
+
     def answers(self, model: Model | Baseline) -> Predictions:
         """Predict the rows, in this period's class codes and one more for any other class."""
-        own, codes = model.predict(self.rows)[0], self._codes(model.classes)
-        spread = np.eye(len(self.classes) + 1)[codes]
-        return Predictions(codes[own.codes], own.probabilities @ spread)
+        return in_codes(model.predict(self.rows)[0], model.classes, self.classes)
 
     def score(self, answers: Predictions) -> float:
         return self.metric.score(self.truth, answers, self.weights)
@@ -126,7 +126,3 @@ class Scorer:
     def cost(self, answers: Predictions) -> float:
         assert self.costs is not None
         return float(np.average(self.costs[self.truth, answers.codes], weights=self.weights))
-
-    def _codes(self, classes: Sequence[Any]) -> NDArray:
-        codes = match_labels(classes, self.classes)
-        return np.where(codes < 0, len(self.classes), codes)
