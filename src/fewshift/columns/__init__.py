@@ -46,6 +46,7 @@ from fewshift.columns._oddities import Oddities
 from fewshift.columns._quantities import SECONDS, clock_format
 from fewshift.columns._schema import Encoded, Schema
 from fewshift.columns._target import for_target
+from fewshift.columns._vectors import lists_as_text, short_list
 
 __all__ = [
     "GAPS",
@@ -78,6 +79,7 @@ __all__ = [
     "for_target",
     "infer_schema",
     "is_plain",
+    "lists_as_text",
     "match_column",
     "match_labels",
     "match_names",
@@ -90,6 +92,7 @@ __all__ = [
     "parse_numbers",
     "parse_times",
     "records_frame",
+    "short_list",
     "sparse_columns",
     "sparse_frame",
     "turned_to_codes",

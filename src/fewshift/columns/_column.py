@@ -1,12 +1,13 @@
 """One input column: its kind, and how its cells become a feature."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 import pandas as pd
 import pyarrow.compute as pc
 
+from fewshift.columns._calendar import cycle_features
 from fewshift.columns._cells import (
     Locate,
     category_keys,
@@ -19,6 +20,7 @@ from fewshift.columns._dates import ORDERS, date_order, parse_dates, unclear_dat
 from fewshift.columns._missing import CODES, is_listed, limits, spelled
 from fewshift.columns._numbers import as_text, mask, parse_numbers, parse_styled, text_numbers
 from fewshift.columns._quantities import PRINTED_DURATION, SECONDS, parse_durations, without_unit
+from fewshift.columns._vectors import json_cells, parse_vectors, vector_length
 from fewshift.errors import InputError
 from fewshift.wording import counted, quoted
 
@@ -40,6 +42,9 @@ class Column:
     ``missing`` are gaps, and so is any usual code that lies far outside ``span``, the range of the
     other values in training. Nothing in ``not_missing`` is a gap. In a ``ticked`` column, which
     training had as 1 or blank, a blank is 0.
+
+    A date also gives two features for each of its ``cycles``, and only those if it ``runs_on``. A
+    vector gives one for each of its ``length`` places.
 
     A text is one feature, its length. Encoded rows also carry its strings, and those of a category
     whose levels are ``phrases``.
@@ -63,6 +68,14 @@ class Column:
     not_missing: tuple[str, ...] = ()
     ticked: bool = False
     phrases: bool = False
+    cycles: tuple[str, ...] = ()
+    runs_on: bool = False
+    length: int = 0
+
+    @property
+    def is_strict(self) -> bool:
+        """Whether a cell that does not parse is an error, and not an unseen category."""
+        return self.kind in ("number", "date", "vector")
 
     @property
     def has_words(self) -> bool:
@@ -70,10 +83,29 @@ class Column:
 
     @property
     def feature_names(self) -> tuple[str, ...]:
+        if self.length:
+            return tuple(f"{self.name}[{place}]" for place in range(self.length))
+        if self.kind == "date" and self.cycles:
+            waves = [
+                f"{self.name} ({c}, {wave})" for c in self.cycles for wave in ("sine", "cosine")
+            ]
+            return tuple(waves if self.runs_on else [self.name, *waves])
         if self.kind != "category" or self.coded:
             return (self.name,)
         levels = (*self.categories, "(other)") if self.rare else self.categories
         return tuple(f"{self.name}={level}" for level in levels)
+
+    @property
+    def parts(self) -> tuple["Column", ...]:
+        """The column as columns of the same name that are each one number, or one category."""
+        if self.length:
+            return (Column(self.name, "number"),) * self.length
+        if self.kind != "date" or not self.cycles:
+            return (self,)
+        waves = [
+            Column(self.name, "number", cycles=(cycle,)) for cycle in self.cycles for _ in "sc"
+        ]
+        return tuple(waves if self.runs_on else [replace(self, cycles=()), *waves])
 
     @property
     def description(self) -> str:
@@ -81,6 +113,10 @@ class Column:
         if self.kind == "category":
             words = ", and their words" if self.phrases else ""
             return f"category, {counted(len(self.categories), 'level')}{words}"
+        if self.length:
+            return f"vector of {counted(self.length, 'number')}"
+        if self.cycles:
+            return f"date, {'only' if self.runs_on else 'with'} its {', '.join(self.cycles)}"
         if self.ticked:
             return "flag, blank for no"
         text = "duration" if self.unit == SECONDS else self.kind
@@ -97,6 +133,7 @@ class Column:
         """A float64 for each cell, NaN for gaps, and a mask of those that this column cannot hold.
 
         A category gives its position, and -1 if it is unseen. Codes for "missing" stay numbers.
+        A vector gives its largest number.
         """
         if self.kind == "number":
             return self._parse_numbers(cells)
@@ -104,13 +141,27 @@ class Column:
             return parse_dates(cells, self.style, self.format)
         if self.kind == "boolean":
             return parse_booleans(cells)
+        if self.kind == "vector":
+            vectors, wrong = parse_vectors(cells, self.length)
+            return np.fmax.reduce(vectors, axis=1).astype(np.float64), wrong
         if self.kind == "text":
             lengths = [len(text) or np.nan for text in strings(cells)]
             return np.array(lengths, float), np.zeros(len(cells), bool)
+        values = self._levels(cells)
+        if (unseen := values == -1).any():  # a list may have been learned as its JSON text
+            values[unseen] = self._levels(json_cells(cells[unseen]))
+        return values, values == -1
+
+    def _levels(self, cells: pd.Series) -> np.ndarray:
         codes, _, keys = category_keys(cells, self.not_missing)
         slots = [np.nan if key is None else self._slots.get(key, -1) for key in keys]
-        values = spread(codes, slots, np.nan)
-        return values, values == -1
+        return spread(codes, slots, np.nan)
+
+    def date_features(self, seconds: np.ndarray) -> np.ndarray:
+        """A date's features, (rows, features), from its seconds since 1970."""
+        time = np.minimum(seconds, np.inf if self.latest is None else self.latest) - self.offset
+        waves = cycle_features(seconds, self.cycles)
+        return np.column_stack(waves if self.runs_on else [time, *waves])
 
     def _parse_numbers(self, cells: pd.Series) -> tuple[np.ndarray, np.ndarray]:
         numbers, wrong = parse_styled(cells, self.style)
@@ -147,9 +198,15 @@ class Column:
         return is_text & np.isnan(text_numbers(text, own)) & ~np.isnan(text_numbers(text, other))
 
     def refusal(self, cells: pd.Series, wrong: np.ndarray, locate: Locate) -> InputError:
-        """The error for cells of a number or date column that are something else."""
+        """The error for cells of a number, date or vector column that are something else."""
         first = int(wrong.argmax())
         cell, name, value = cells.iloc[[first]], quoted(self.name), quoted(cells.iloc[first])
+        if self.kind == "vector":
+            found = f"one of {size:,}" if (size := vector_length(cell)) else value
+            return InputError(
+                f"Column {name} holds lists of {counted(self.length, 'number')}, but has "
+                f"{found} in {locate(first)}. Correct or empty the cell."
+            )
         if self.kind == "date":
             order, is_open = date_order(cell)
             if not self.style and is_open.any():

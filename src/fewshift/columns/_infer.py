@@ -14,7 +14,7 @@ from fewshift.columns._cells import Locate, row_namer
 from fewshift.columns._column import Column
 from fewshift.columns._frames import as_table, cells_at, is_plain, positional_names
 from fewshift.columns._kinds import Judge, offsets
-from fewshift.columns._leaks import leak_notes
+from fewshift.columns._leaks import cycle_notes, leak_notes
 from fewshift.columns._missing import spelled
 from fewshift.columns._names import Roles, match_names
 from fewshift.columns._schema import Schema
@@ -49,6 +49,9 @@ def infer_schema(
     match_names(names, names)
     reserved = set(match_names(roles.reserved, names))
     forced = dict(zip(match_names(list(roles.types), names), roles.types.values(), strict=True))
+    (time,) = match_names([roles.time], names) if roles.time else (None,)
+    if forced.get(time) == "date":  # the user asks for its cycles
+        reserved.discard(time)
     positions = [position for position in range(len(names)) if position not in reserved]
     dtypes = frame.dtypes.tolist()
     thin = {p for p in positions if isinstance(dtypes[p], pd.SparseDtype)}
@@ -69,6 +72,8 @@ def infer_schema(
         if position not in verdicts:
             cells = cells_at(frame, position).rename(names[position])
             verdicts[position] = judge.verdict(cells, forced.get(position))
+    if time is not None and isinstance(dated := verdicts.get(time), Column):
+        verdicts[time] = replace(dated, runs_on=True) if dated.cycles else "advancing date"
     columns = tuple(column for p in positions if isinstance(column := verdicts[p], Column))
     set_aside = tuple((names[p], why) for p in positions if isinstance(why := verdicts[p], str))
     notes = [*judge.notes, *missing_notes((c.name, code) for c in columns for code in c.missing)]
@@ -82,6 +87,8 @@ def infer_schema(
     schema = Schema(columns, inputs, set_aside, roles.reserved, named, bool(thin))
     if labels is not None and not thin:
         notes += leak_notes(schema, frame.set_axis(names, axis=1), np.asarray(labels))
+        if time is not None and time not in verdicts:
+            notes += cycle_notes(cells_at(frame, time).rename(names[time]), np.asarray(labels))
     return replace(schema, notes=tuple(notes))
 
 

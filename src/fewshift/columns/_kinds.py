@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 import pyarrow.compute as pc
 
+from fewshift.columns._calendar import cycles_in
 from fewshift.columns._categories import infer_category, whole_number_role
 from fewshift.columns._cells import TRUTHS, Locate, strings
 from fewshift.columns._column import Column
@@ -28,6 +29,7 @@ from fewshift.columns._quantities import (
     without_unit,
 )
 from fewshift.columns._survey import SAMPLE
+from fewshift.columns._vectors import json_cells, parse_vectors, vector_length
 from fewshift.errors import InputError
 from fewshift.text import is_prose
 from fewshift.wording import quoted
@@ -36,6 +38,7 @@ from fewshift.wording import quoted
 _FEW_AMOUNTS = 20
 # Text that is no number, duration, amount or date, such as "north" or "s15".
 _WORD = r"^(?:\PN+|\pL{1,2}[-_]?\d+)$"
+_VECTOR_SAMPLE = 200
 _DTYPE_KINDS = {"b": "boolean", "M": "date", **dict.fromkeys("fium", "number")}
 
 
@@ -57,6 +60,9 @@ class Judge:
         if cells.dtype.kind == "c":
             raise InputError(f"Complex data not supported, in column {quoted(name)}.")
         kind = forced or _kind(cells)
+        if kind == "vector":
+            return self._vector(cells)
+        cells = json_cells(cells)
         if kind == "category" and not forced and cells.dtype != "category" and is_prose(cells):
             kind = "text"
         if kind == "text":
@@ -84,9 +90,8 @@ class Judge:
             column = replace(column, ticked=bool(filled[0] == 1))
         if kind == "date":
             middle = np.sort(filled[:: max(1, len(filled) // SAMPLE)])
-            return replace(
-                column, offset=float(middle[len(middle) // 2]), latest=float(filled.max())
-            )
+            offset, latest = float(middle[len(middle) // 2]), float(filled.max())
+            return replace(column, offset=offset, latest=latest, cycles=cycles_in(filled))
         return self._measured(column, values) if kind == "number" else column
 
     def number(self, name: str, **facts: Any) -> Column:
@@ -99,6 +104,15 @@ class Judge:
             not_missing=tuple(word for word in self.not_missing if word[-1:].isdigit()),
             **facts,
         )
+
+    def _vector(self, cells: pd.Series) -> Column | str:
+        vectors, wrong = parse_vectors(cells)
+        column = Column(str(cells.name), "vector", length=vectors.shape[1])
+        if wrong.any():
+            raise column.refusal(cells, wrong, self.locate)
+        if np.isnan(vectors).all():
+            return "empty"
+        return "constant" if (vectors == vectors[0]).all() else column
 
     def _category(self, cells: pd.Series, wanted: bool) -> Column | str:
         return infer_category(cells, wanted, self.not_missing, self.notes)
@@ -177,6 +191,8 @@ def _kind(cells: pd.Series) -> str:
     if kind := _DTYPE_KINDS.get(cells.dtype.kind):
         return kind
     cells = _sample(cells)
+    if vector_length(cells.iloc[:: max(1, len(cells) // _VECTOR_SAMPLE)]):
+        return "vector"
     text = as_text(cells).drop_null()
     if not len(text):
         return "category"

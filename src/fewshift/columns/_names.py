@@ -12,7 +12,7 @@ import pandas as pd
 from fewshift.errors import InputError
 from fewshift.wording import listed
 
-KINDS = ("number", "boolean", "category", "date", "text")
+KINDS = ("number", "boolean", "category", "date", "text", "vector")
 # The column that `fewshift suggest` adds to the rows that come back with labels.
 SUGGESTED = "selection_weight"
 

@@ -17,6 +17,7 @@ from fewshift.columns._frames import as_table, cells_at, is_plain, number_blocks
 from fewshift.columns._missing import limits
 from fewshift.columns._names import match_names, name_key, offer
 from fewshift.columns._oddities import Oddities, Tally
+from fewshift.columns._vectors import parse_vectors
 from fewshift.errors import InputError
 from fewshift.text import Texts, with_texts
 from fewshift.wording import listed
@@ -126,11 +127,32 @@ class Schema:
 
     @cached_property
     def feature_columns(self) -> tuple[Column, ...]:
-        """The input column behind each feature."""
-        return tuple(column for column in self.columns for _ in column.feature_names)
+        """The input column behind each feature, or its part."""
+        return tuple(part for c in self.columns for part in c.parts for _ in part.feature_names)
 
     @cached_property
-    def _starts(self) -> np.ndarray:
+    def parts(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The column, first feature and end of each of the `Column.parts`.
+
+        Each column's first part stands at the column's own position, and the others after those.
+        """
+        counts = np.array([len(column.parts) for column in self.columns], int)
+        owners = np.repeat(np.arange(len(counts)), counts - 1)
+        further = np.arange(len(owners)) - np.searchsorted(owners, owners) + 1
+        starts = np.append(self.starts[:-1], self.starts[owners] + further)
+        widths = np.append(np.where(counts > 1, 1, np.diff(self.starts)), np.ones(len(owners), int))
+        return np.append(np.arange(len(counts)), owners), starts, starts + widths
+
+    def by_column(self, figures: np.ndarray) -> np.ndarray:
+        """Add up figures for the `parts`, along the last axis, to figures for the columns."""
+        width = len(self.columns)
+        sums = figures[..., :width].copy()
+        np.add.at(sums.T, self.parts[0][width:], figures[..., width:].T)
+        return sums
+
+    @cached_property
+    def starts(self) -> np.ndarray:
+        """Where each column's features start, and last their number."""
         return np.cumsum([0, *(len(column.feature_names) for column in self.columns)])
 
     @cached_property
@@ -165,26 +187,32 @@ class Schema:
             if not len(plain) + len(other):
                 oddities = Oddities(rows.shape[0], layout.extra, layout.moved)
                 return Encoded(self._encode_sparse(matrix, thin), oddities)
-        values = np.full((rows.shape[0], self._starts[-1]), np.nan, np.float32)
+        values = np.full((rows.shape[0], self.starts[-1]), np.nan, np.float32)
         if self.sparse:
-            values[:, self._starts[:-1][layout.positions < 0]] = 0
+            values[:, self.starts[:-1][layout.positions < 0]] = 0
         tally = Tally()
         with np.errstate(over="ignore"):
             if len(thin):
-                values[:, self._starts[thin]] = matrix.toarray() - self._offsets[thin]
+                values[:, self.starts[thin]] = matrix.toarray() - self._offsets[thin]
             if len(plain):
                 self._encode_plain(rows, layout.positions, plain, values, tally)
             for index in other:
                 column, cells = self.columns[index], cells_at(rows, layout.positions[index])
-                parsed, wrong = column.parse(cells)
+                parsed, wrong = (
+                    parse_vectors(cells, column.length) if column.length else column.parse(cells)
+                )
                 if needed is None or column.name in needed:
-                    if wrong.any() and column.kind in ("number", "date"):
+                    if wrong.any() and column.is_strict:
                         raise column.refusal(cells, wrong, locate or row_namer(cells))
                     tally.add_cells(column, cells, wrong)
-                start, end = self._starts[index : index + 2]
+                start, end = self.starts[index : index + 2]
                 if column.kind == "category" and not column.coded:
                     values[:, start:end] = parsed[:, None] == np.arange(end - start)
                     values[np.isnan(parsed), start:end] = np.nan
+                elif column.kind == "date":
+                    values[:, start:end] = column.date_features(parsed)
+                elif column.length:
+                    values[:, start:end] = parsed
                 else:
                     values[:, start] = _feature(column, parsed, wrong, tally)
         gaps, infinite = self._gaps(values, layout.positions, needed, tally)
@@ -196,7 +224,7 @@ class Schema:
     def _texts(self, rows: Any, positions: np.ndarray) -> dict[int, Texts]:
         """The strings of the columns that have words, by the numbers of their features."""
         return {
-            int(self._starts[index]): Texts.of(
+            int(self.starts[index]): Texts.of(
                 strings(cells_at(rows, positions[index]), column.not_missing)
                 if positions[index] >= 0
                 else [""] * rows.shape[0]
@@ -209,7 +237,7 @@ class Schema:
         self, rows: Any, positions: np.ndarray, plain: np.ndarray, values: np.ndarray, tally: Tally
     ) -> None:
         """Fill in the columns of plain numbers, all at once but for those with more to do."""
-        slots, offsets = self._starts[plain], self._offsets[plain]
+        slots, offsets = self.starts[plain], self._offsets[plain]
         run = slots[-1] - slots[0] + 1 == len(slots)
         into = slice(slots[0], slots[-1] + 1) if run else slots
         low, high = self._limits[plain].T
@@ -232,6 +260,9 @@ class Schema:
         needed = None if needed is None else frozenset(needed)
         rows, layout, *groups = self._prepare(rows, needed)
         counts = np.array([needed is None or name in needed for name in self.names], bool)
+        # A date that only runs on may say when a row was exported, and so differ for the same row.
+        if (lasting := counts & ~np.array([column.runs_on for column in self.columns], bool)).any():
+            counts = lasting
         plain, thin, other = (group[counts[group]] for group in groups)
         salts = hash_texts(name_key(name) for name in self.names)
         sums = np.zeros(rows.shape[0], np.uint64)
@@ -252,6 +283,11 @@ class Schema:
             elif column.kind == "date":
                 seconds = np.nan_to_num(column.parse(cells)[0], nan=-(2.0**62))
                 words = np.round(seconds).astype(np.int64).view(np.uint64)
+            elif column.length:
+                places = number_words(parse_vectors(cells, column.length)[0])
+                words = cell_terms(places, mix(np.arange(column.length, dtype=np.uint64))).sum(
+                    axis=1
+                )
             else:
                 words = number_words(column.parse(cells)[0])
             sums += cell_terms(words, salts[index])
@@ -330,8 +366,8 @@ class Schema:
         with np.errstate(over="ignore"):
             data = matrix.data.astype(np.float32)
         data[np.isinf(data)] = np.nan
-        slots = self._starts[thin].astype(matrix.indices.dtype)[matrix.indices]
-        return csr_matrix((data, slots, matrix.indptr), (matrix.shape[0], self._starts[-1]))
+        slots = self.starts[thin].astype(matrix.indices.dtype)[matrix.indices]
+        return csr_matrix((data, slots, matrix.indptr), (matrix.shape[0], self.starts[-1]))
 
     def _gaps(
         self,
@@ -351,7 +387,7 @@ class Schema:
                 if needed is None or self.names[index] in needed
             }
             for counts in (
-                marks.sum(axis=0)[self._starts[:-1]] for marks in (np.isnan(values), overflow)
+                marks.sum(axis=0)[self.starts[:-1]] for marks in (np.isnan(values), overflow)
             )
         )
         values[overflow] = np.nan
@@ -367,4 +403,4 @@ def _feature(column: Column, parsed: np.ndarray, wrong: Any, tally: Tally) -> np
     if column.span and (is_code := column.is_missing_code(parsed)).any():
         tally.add_codes(column, parsed[is_code])
         parsed = np.where(is_code, np.nan, parsed)
-    return np.minimum(parsed, np.inf if column.latest is None else column.latest) - column.offset
+    return parsed - column.offset

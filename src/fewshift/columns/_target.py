@@ -39,7 +39,7 @@ def for_target(
     codes with letters becomes a category. The rows that ``labelled`` masks add their levels, and
     columns that were constant in the source. Dates that only say when a row was made, and ids that
     do not come back, are set aside unless in ``trust``: they differ in every new batch, and what
-    the source teaches about them cannot apply to later rows.
+    the source teaches about them cannot apply to later rows. Such a date keeps its cycles.
     """
     source, target = as_table(source), as_table(target)
     if sparse.issparse(target) or not target.shape[0]:
@@ -77,6 +77,13 @@ def for_target(
                 reasons[column.name] = "id-like"
     trusted = set(map(name_key, trust))
     reasons = {name: why for name, why in reasons.items() if name_key(name) not in trusted}
+    if cyclic := [c.name for c in columns if c.cycles and c.name in reasons]:
+        columns = [replace(c, runs_on=True) if c.name in cyclic else c for c in columns]
+        reasons = {name: why for name, why in reasons.items() if name not in cyclic}
+        notes.append(
+            f"The target is later than the source in {listed(cyclic, 10)}, so only the place in the "
+            "day, week or year is learned, and not the date."
+        )
     if len(reasons) == len(columns):
         reasons = {}
     for reason, note in _NOTES.items():

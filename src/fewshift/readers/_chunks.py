@@ -61,7 +61,7 @@ class Request:
         return frozenset(map(name_key, (*self._kinds, *self.roles.ignore)))
 
     def keeps_text(self, name: str) -> bool:
-        return self.kind(name) in ("label", "id", "group", "category", "text")
+        return self.kind(name) in ("label", "id", "group", "category", "text", "vector")
 
     @cached_property
     def _columns(self) -> dict[str, Column]:

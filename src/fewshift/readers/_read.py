@@ -251,7 +251,7 @@ def _without_strays(
     reasons: dict[int, str] = {}
     frame, dtypes = table.frame, table.frame.dtypes.tolist()
     for column, at in zip(schema.columns, match_names(schema.names, frame.columns), strict=True):
-        if at is None or is_plain(dtypes[at]) or column.kind not in ("number", "date", "vector"):
+        if at is None or is_plain(dtypes[at]) or not column.is_strict:
             continue
         cells = frame.iloc[:, at]
         if (needed is None or column.name in needed) and (wrong := column.parse(cells)[1]).any():

@@ -13,6 +13,7 @@ from fewshift.columns import (
     Locate,
     as_text,
     date_like,
+    lists_as_text,
     mostly_numbers,
     name_key,
     parse_numbers,
@@ -146,6 +147,9 @@ class Tidier:
         if types.is_decimal(kind):
             text = column.cast(pa.string())
             return text if role else text.cast(pa.float64())
+        items = getattr(kind, "value_type", pa.null())
+        if types.is_floating(items) and self.request.kind(name) in (None, "vector"):
+            return lists_as_text(column)
         return from_values(column.to_pylist()).cast(pa.string())
 
     def _trimmed(self, column: Any) -> Any:

@@ -21,11 +21,11 @@ def test_kinds_and_features(frame):
     schema = infer_schema(frame, ROLES)
     kinds = [column.kind for column in schema.columns]
     assert kinds == ["number", "number", "boolean", "category", "date", "number"]
-    assert schema.feature_names == tuple(frame.columns[:-1])
+    assert schema.names == tuple(frame.columns[:-1])
     assert schema.columns[3].categories == ("north", "south", "東京")
     values = schema.encode(frame).values
     assert values.dtype == np.float32
-    assert np.flatnonzero(np.isnan(values[3])).tolist() == [1, 3, 4]
+    assert np.flatnonzero(np.isnan(values[3])).tolist() == [1, 3, 4, 5, 6]
 
 
 @pytest.mark.parametrize(
@@ -99,7 +99,7 @@ def test_useless_columns_are_set_aside_and_not_needed_later(frame):
         "blank": "empty",
     }
     assert all(name in said(schema) for name, _ in schema.set_aside)
-    assert schema.encode(frame).values.shape == (120, 6)
+    assert schema.encode(frame).values.shape == (120, 8)
     kept = infer_schema(extra, Roles(label="label", types={"Patient_ID": "number"}))
     assert "patient_id" in kept.names
 
