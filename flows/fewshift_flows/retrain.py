@@ -14,6 +14,7 @@ from fewshift.jobs.workspace import Workspace
 from fewshift.retraining import Trained, why_not_retrain
 from fewshift_flows.tasks import data, promotion, publishing, registration, repeating, training
 from fewshift_flows.tasks.tracking import tracked
+from fewshift_flows.tasks.webhook import announce_rulings
 from fewshift_flows.tasks.worker import job_on_worker
 
 
@@ -26,6 +27,7 @@ def retrain(
     if deployed is not None:
         settings, folder = job_on_worker(settings, folder, deployed)
     with tracked(settings, folder, settings.contract_path(folder)) as context:
+        announce_rulings(settings, context.run)
         past = data.recall(context)
         delivery = data.ingest(context)
         if not force and (last := repeating.same_as_last(context, past, delivery)):
