@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,6 +17,8 @@ _ROWS_AT_ONCE = 1024
 
 class Adapter(TransformerMixin, BaseEstimator, ABC):
     """A pipeline trains on ``fit_transform``'s source rows and scores ``transform``'s target rows."""
+
+    __metadata_request__fit: ClassVar = {"X_target": True}
 
     def fit(self, X: Any, y: Any = None, X_target: Any = None) -> Self:
         """Learn both maps from the source ``X`` and ``X_target``. With no target they agree."""

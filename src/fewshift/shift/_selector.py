@@ -1,7 +1,7 @@
 """Keeping the features that look alike in the source and the target."""
 
 from numbers import Integral, Real
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -65,6 +65,7 @@ class TransportFeatureSelector(SelectorMixin, BaseEstimator):
     [3]
     """
 
+    __metadata_request__fit: ClassVar = {"X_target": True}
     cost = "euclidean"  # for selectors that were pickled without it
 
     def __init__(

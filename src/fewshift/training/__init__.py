@@ -1,5 +1,6 @@
 """Cross-fitting and blending: from two tables to a model and its honest score."""
 
+from fewshift.training._classes import positive_code, resolve_metric
 from fewshift.training._classifier import FewShiftClassifier
 from fewshift.training._conclusion import conclude
 from fewshift.training._dataset import Dataset, build_dataset
@@ -21,7 +22,7 @@ from fewshift.training._outcome import (
 from fewshift.training._plan import Plan, Unit
 from fewshift.training._recipe_choice import read_asked
 from fewshift.training._runner import Runner, Work
-from fewshift.training._settings import Settings, positive_code, resolve_metric
+from fewshift.training._settings import Settings
 from fewshift.training._suggestions import suggest_rows
 from fewshift.training._training import fit_locally, make_plan, train
 

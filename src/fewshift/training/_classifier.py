@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from numbers import Integral
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import pandas as pd
@@ -19,14 +19,17 @@ from fewshift.errors import InputError
 from fewshift.metrics import Estimate, Predictions
 from fewshift.model import DecisionRule, Model, by_input, effects_table, pack, unpack
 from fewshift.naming import exported
+from fewshift.training._classes import positive_code
 from fewshift.training._dataset import Raw, encode_dataset
 from fewshift.training._outcome import Outcome
-from fewshift.training._settings import Settings, positive_code
+from fewshift.training._pipeline import warn_if_unprocessed
+from fewshift.training._settings import Settings
 from fewshift.training._training import train
 
 _ACHIEVED = (
     "threshold", "flag_rate", "recall", "precision", "cost", "rows", "rests_on", "shortfall",
 )  # fmt: skip
+_ABOUT_SCORE = "rests_on", "forecast", "chance", "positive", "rarest_class", "too_few"
 
 
 @exported
@@ -63,17 +66,18 @@ class FewShiftClassifier(ClassifierMixin, BaseEstimator):
     ----------
     classes_ : ndarray of shape (n_classes,)
     estimate_ : dict
-        The cross-fitted score with the cost of choosing: ``value``, the 90% interval ``low`` and
-        ``high``, the number of ``rows``, and ``rests_on``, which is "target" or "source".
+        The score to expect on the next rows: ``value``, the 90% interval ``low`` and ``high``, and
+        ``chance``, about the class ``positive``. It rests on ``rows`` of the table ``rests_on``,
+        the latest if ``forecast``. ``rarest_rows`` of them, maybe ``too_few``, are ``rarest_class``.
     recipes_ : list of dict
         For each recipe its ``name``, out-of-fold ``source`` and ``target`` scores, ``weight`` in the
         blend, ``seconds``, and why it failed or was skipped as ``problem``.
     dropped_features_ : list of str
         The features that the diagnosis found broken and the model does not read.
     decision_ : dict or None
-        With ``decision``: the ``threshold``, the ``flag_rate``, and the ``recall``, ``precision``
-        and ``cost`` per row on ``rows`` labelled rows of the table ``rests_on``. ``shortfall`` is
-        a sentence if what was asked cannot be met.
+        With ``decision``: the ``threshold`` and ``flag_rate`` of the class ``positive``, and the
+        ``recall``, ``precision`` and ``cost`` per row on ``rows`` labelled rows of the table
+        ``rests_on``. ``shortfall`` is a sentence if what was asked cannot be met.
     feature_importances_ : ndarray of shape (n_features_in_,)
         Each input column's share of the mean effect in ``explain``, on typical rows.
     notes_ : list of str
@@ -92,6 +96,9 @@ class FewShiftClassifier(ClassifierMixin, BaseEstimator):
     >>> model.explain(new)[["debt", "town"]].abs().idxmax(axis=1).tolist()
     ['debt', 'debt']
     """
+
+    # So that a pipeline's ``transform_input`` reaches the target without ``set_fit_request``.
+    __metadata_request__fit: ClassVar = {"X_target": True, "y_target": True}
 
     def __init__(
         self,
@@ -168,6 +175,9 @@ class FewShiftClassifier(ClassifierMixin, BaseEstimator):
             trust=trust,
         )
         dataset = encode_dataset(source, target, trust=trust)
+        if target is not None and dataset.target is not None:
+            same = isinstance(source.rows, pd.DataFrame) == isinstance(target.rows, pd.DataFrame)
+            warn_if_unprocessed(dataset.source.values, dataset.target.values, same_type=same)
         self._keep(train(dataset, settings))
         return self
 
@@ -196,8 +206,10 @@ class FewShiftClassifier(ClassifierMixin, BaseEstimator):
     @property
     def decision_(self) -> dict[str, Any] | None:
         check_is_fitted(self)
-        decision = self._model.blend.decision
-        return None if decision is None else {key: getattr(decision, key) for key in _ACHIEVED}
+        if (decision := self._model.blend.decision) is None:
+            return None
+        positive = None if decision.positive is None else self._model.classes[decision.positive]
+        return {"positive": positive} | {key: getattr(decision, key) for key in _ACHIEVED}
 
     @classmethod
     def from_model(cls, model: Model, **parameters: Any) -> Self:
@@ -222,7 +234,9 @@ class FewShiftClassifier(ClassifierMixin, BaseEstimator):
 
     def _keep(self, outcome: Outcome) -> None:
         self._keep_model(outcome.model)
-        self.estimate_ = {**vars(outcome.estimate), "rests_on": outcome.rests_on}
+        self.estimate_ = vars(outcome.estimate) | {
+            key: getattr(outcome, key) for key in _ABOUT_SCORE
+        }
         self.recipes_ = [
             {
                 "name": score.name,

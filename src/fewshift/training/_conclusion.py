@@ -19,7 +19,6 @@ from fewshift.training._fitting import UnitResult
 from fewshift.training._insights import learning_curve, representation_views
 from fewshift.training._outcome import CrossFitted, Forecast, Outcome, OutOfFold, RecipeScore
 from fewshift.training._plan import Plan
-from fewshift.training._planning import class_notes
 from fewshift.training._scored_rows import Kind
 from fewshift.training._serving import for_serving
 
@@ -51,8 +50,7 @@ def conclude(
 
 
 def _conclude(plan: Plan, fits: Fits, forecast: Forecast | None) -> Outcome:
-    dataset, folds = plan.dataset, plan.folds
-    notes = [*dataset.notes, *folds.notes, *class_notes(dataset, folds), *plan.strategy.notes]
+    dataset, notes = plan.dataset, [*plan.dataset.notes, *plan.strategy.notes]
     if fits.usable == [BASELINE] and list(plan.candidates) != [BASELINE]:
         notes.append(f"No other recipe finished, so the model is plain {BASELINE}.")
     crossed = _sides(plan, fits.cross_fitted())
@@ -63,7 +61,7 @@ def _conclude(plan: Plan, fits: Fits, forecast: Forecast | None) -> Outcome:
     rests_on = forecast.kind if forecast else table_to_score(plan)
     scored = answered[rests_on]
     estimates = {kind: _estimate(plan, kind, answered[kind]) for kind in {rests_on, Kind.SOURCE}}
-    constant = _estimate(plan, Kind.SOURCE, _constant(plan, answered[Kind.SOURCE]))
+    source = answered[Kind.SOURCE]
     notes += evidence_notes(plan, rests_on, scored.truth)
     shares = dict(zip((m.recipe for m in model.members), model.blend.shares.tolist(), strict=True))
     recipes = tuple(
@@ -82,7 +80,7 @@ def _conclude(plan: Plan, fits: Fits, forecast: Forecast | None) -> Outcome:
         estimate=estimates[rests_on],
         rests_on="target" if rests_on == Kind.TARGET else "source",
         source_estimate=estimates[Kind.SOURCE],
-        constant=constant,
+        source_chance=chance_level(plan.metric, source.truth, source.weights),
         cross_fitted=CrossFitted(
             evidence if len(evidence.rows) else None, crossed.get(Kind.TARGET)
         ),
@@ -135,17 +133,6 @@ def _estimate(plan: Plan, kind: Kind, rows: OutOfFold, effort: int = _CELLS) -> 
 
 def _metrics(plan: Plan, rows: OutOfFold) -> dict[str, float]:
     return all_scores(rows.truth, rows.predictions, plan.metric.positive, rows.weights)
-
-
-def _constant(plan: Plan, rows: OutOfFold) -> OutOfFold:
-    """Give the best answer that ignores the row: the commonest class, or for F1 the positive one."""
-    counts, metric = np.bincount(rows.truth, rows.weights, len(plan.dataset.classes)), plan.metric
-    code = (
-        metric.positive if metric.name == "f1" and metric.positive is not None else counts.argmax()
-    )
-    size = len(rows.rows)
-    same = Predictions(np.full(size, code), np.tile(counts / counts.sum(), (size, 1)))
-    return replace(rows, predictions=same)
 
 
 def _recipe_score(

@@ -19,6 +19,7 @@ from fewshift.columns import (
     for_target,
     infer_schema,
     match_column,
+    match_labels,
     parse_times,
 )
 from fewshift.errors import InputError
@@ -162,6 +163,8 @@ def encode_dataset(
     sides = {"source": source} if target is None else {"source": source, "target": target}
     labels = encode_labels(*(raw.labels for raw in sides.values()))
     _check_length("labels", labels.codes[0], "source", _length(source.rows))
+    if target is not None:
+        _check_minus_one(labels.classes, labels.codes[0])
     schema = schema or infer_schema(source.rows, roles, labels.codes[0])
     if target is not None:
         schema = for_target(schema, source.rows, target.rows, trust, labels.codes[1] >= 0)
@@ -239,6 +242,14 @@ def _check_length(what: str, column: Any, side: str, count: int) -> None:
         raise InputError(
             f"The {side} has {counted(count, 'row')} but {len(column)} {what}. Give one for each "
             "row, and leave it missing where it is not known."
+        )
+
+
+def _check_minus_one(classes: tuple[Any, ...], source_codes: NDArray) -> None:
+    if (code := match_labels([-1], classes)[0]) >= 0 and code not in source_codes:
+        raise InputError(
+            "The target has the label -1, which the source lacks. Leave an unlabelled row's label "
+            "empty (None or NaN), not -1. If -1 is a new class, give it another name."
         )
 
 

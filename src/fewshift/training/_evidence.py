@@ -47,6 +47,7 @@ def rows_to_forecast(plan: Plan) -> tuple[Kind, NDArray, NDArray] | None:
         if (latest := _latest(table, share)) is None:
             return None
         unseen = latest & table.taught & ~known_earlier(plan.dataset, kind, latest)
+        unseen &= ~plan.strays[table.codes]
         if is_enough(plan, table.codes[unseen]):
             found = kind, latest, unseen
         if is_enough(plan, table.codes[unseen], _AMPLE_ROWS):

@@ -101,8 +101,7 @@ class Outcome:
     ones answered them, and otherwise out of fold. ``estimate.rarest_rows`` of them are of
     ``rarest_class``; with ``too_few`` the score cannot be told, and a note says so.
 
-    ``source_estimate``, and ``constant`` for the best answer that ignores the row, are on source
-    rows whatever ``rests_on`` says. They are for the gate's checks.
+    ``source_estimate`` and ``source_chance`` are on source rows, for the gate's checks.
     """
 
     model: Model
@@ -112,7 +111,7 @@ class Outcome:
     estimate: Estimate
     rests_on: Literal["target", "source"]
     source_estimate: Estimate
-    constant: Estimate
+    source_chance: float
     cross_fitted: CrossFitted
     scored: OutOfFold
     dropped: tuple[str, ...]
@@ -126,3 +125,12 @@ class Outcome:
     rarest_class: Any = None
     too_few: bool = False
     diagnosis: ShiftDiagnosis | None = None
+
+    @property
+    def positive(self) -> Any:
+        """The label of the class that recall, precision and a decision are about, if there is one."""
+        return None if self.metric.positive is None else self.model.classes[self.metric.positive]
+
+    @property
+    def constant(self) -> Estimate:
+        return Estimate(*[self.source_chance] * 3, self.source_estimate.rows)

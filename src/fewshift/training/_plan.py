@@ -10,12 +10,13 @@ from numpy.typing import NDArray
 from fewshift.metrics import Metric
 from fewshift.recipes import Case, Drift, Recipe
 from fewshift.shift import ShiftDiagnosis
+from fewshift.training._classes import resolve_metric, stray_classes
 from fewshift.training._dataset import Dataset
 from fewshift.training._folds import Folds
 from fewshift.training._outcome import KeptColumns
 from fewshift.training._recency import recency_weights
 from fewshift.training._scored_rows import ScoredRows
-from fewshift.training._settings import Settings, resolve_metric
+from fewshift.training._settings import Settings
 
 HeldOut = tuple[int, ...]
 
@@ -112,6 +113,11 @@ class Plan:
     @cached_property
     def metric(self) -> Metric:
         return resolve_metric(self.settings, self.dataset)
+
+    @cached_property
+    def strays(self) -> NDArray:
+        """A mask of the classes that are too rare to score or to favour."""
+        return stray_classes(self.dataset, self.settings.positive)
 
     @property
     def recipes(self) -> tuple[Recipe, ...]:

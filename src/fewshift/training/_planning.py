@@ -12,16 +12,15 @@ from fewshift.model import DecisionRule
 from fewshift.recipes import Case, Drift, default_portfolio
 from fewshift.shift import ShiftDiagnosis
 from fewshift.threads import one_blas_thread
+from fewshift.training._classes import class_notes, resolve_metric, stray_classes
 from fewshift.training._dataset import Dataset
 from fewshift.training._drift import read_drift
-from fewshift.training._folds import Folds, assign_folds
+from fewshift.training._folds import assign_folds
 from fewshift.training._plan import HeldOut, Plan, Strategy
 from fewshift.training._recipe_choice import read_asked, suited, traits_of, with_default
 from fewshift.training._scored_rows import rows_to_score
-from fewshift.training._settings import Settings, resolve_metric
-from fewshift.wording import counted, listed
+from fewshift.training._settings import Settings
 
-_MOST_CLASS_NOTES = 3
 # The target rows that each fit answers: enough for a mean probability, and more for a decision.
 _PROBE_ROWS, _DECISION_PROBE_ROWS = 2000, 20_000
 # Without a target nothing reads the probe's answers, and a few rows show that a path works.
@@ -39,13 +38,15 @@ def outline(
     positive = resolve_metric(settings, dataset).positive
     if rule := DecisionRule.of(settings.decision):
         rule.check(dataset.classes, positive)
-    if positive is not None:  # in a part of the rows another class may be the rarer
-        settings = replace(settings, positive=dataset.classes[positive])
     with one_blas_thread():
         drift = read_drift(dataset, diagnosis, settings.trust)
         case = default_portfolio().case(traits_of(dataset, drift, settings.seed))
     plan = draft_plan(dataset, diagnosis, settings, drift, case)
-    return replace(plan, nested=scored and plan.nested, deadline=deadline)
+    notes = *dataset.notes, *plan.folds.notes, *class_notes(dataset, settings, plan.folds)
+    if positive is not None:  # in a part of the rows another class may be the rarer
+        plan = replace(plan, settings=replace(settings, positive=dataset.classes[positive]))
+    dataset = replace(dataset, notes=notes)
+    return replace(plan, dataset=dataset, nested=scored and plan.nested, deadline=deadline)
 
 
 def draft_plan(
@@ -60,7 +61,7 @@ def draft_plan(
         dataset,
         settings,
         folds,
-        rows_to_score(dataset, folds, settings.seed),
+        rows_to_score(dataset, folds, stray_classes(dataset, settings.positive), settings.seed),
         np.sort(newest[: _TRIAL_ROWS if target is None else most]),
         {(): strategy_of(dataset, diagnosis, settings, drift, case)},
         # Only then does the gate compare models on rows that were answered out of fold.
@@ -81,23 +82,3 @@ def strategy_of(
 def with_strategies(draft: Plan, strategies: Mapping[HeldOut, Strategy]) -> Plan:
     """Settle each fit's recipes, and with them the ranked columns that it keeps."""
     return replace(draft, strategies={**draft.strategies, **strategies})
-
-
-def class_notes(dataset: Dataset, folds: Folds) -> list[str]:
-    codes = np.concatenate([table.codes for table in dataset.tables])
-    fold = np.concatenate([folds.source, folds.target])
-    notes, small = [], []
-    for code, label in enumerate(dataset.classes):
-        rows = fold[codes == code]
-        if len(np.unique(rows)) == 1:
-            small.append((label, len(rows)))
-        elif not np.any(dataset.source.codes == code):
-            notes.append(f"Class {label!r} is learned from the target alone: the source lacks it.")
-    notes += [
-        f"Class {label!r} is too small to cross-validate: {counted(size, 'row')}, in one fold. The "
-        "model learns it, and the scores count it as missed."
-        for label, size in small[:_MOST_CLASS_NOTES]
-    ]
-    if others := [label for label, _ in small[_MOST_CLASS_NOTES:]]:
-        notes.append(f"The same goes for {listed(others, 100)}.")
-    return notes

@@ -1,14 +1,8 @@
-"""What a user asks of a fit, and the metric that follows from it."""
+"""What a user asks of a fit."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
-
-from fewshift.columns import match_labels
-from fewshift.errors import InputError
-from fewshift.metrics import Metric
-from fewshift.training._dataset import Dataset
-from fewshift.wording import listed
 
 
 @dataclass(frozen=True)
@@ -27,20 +21,3 @@ class Settings:
     n_jobs: int | None = None
     decision: Mapping[str, Any] | None = None
     trust: Sequence[str] = ()
-
-
-def resolve_metric(settings: Settings, dataset: Dataset) -> Metric:
-    """Of two classes the rarer is positive, and of equals the later."""
-    if settings.positive is None:
-        counts = dataset.class_counts
-        return Metric(settings.metric, int(counts[1] <= counts[0]) if len(counts) == 2 else None)
-    return Metric(settings.metric, positive_code(settings.positive, dataset.classes))
-
-
-def positive_code(positive: Any, classes: Sequence[Any]) -> int:
-    code = int(match_labels([positive], classes)[0])
-    if code < 0:
-        raise InputError(
-            f"The positive class {positive!r} is not among the labels: {listed(classes, 10)}."
-        )
-    return code

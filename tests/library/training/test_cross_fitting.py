@@ -10,7 +10,8 @@ from scipy import sparse
 
 from fewshift.columns import Roles, sparse_frame
 from fewshift.errors import InputError
-from fewshift.training import conclude, fit_locally, fit_unit
+from fewshift.training import Runner, Settings, build_dataset, train
+from fewshift.training._folds import assign_folds
 
 
 def shifted(table, rows, labelled):
@@ -19,36 +20,33 @@ def shifted(table, rows, labelled):
     return target.assign(label=target.label.where(target.index < labelled))
 
 
-def with_flipped_labels(plan, fold):
-    def flip(table, folds):
-        return replace(table, codes=np.where(folds == fold, 1 - table.codes, table.codes))
-
-    dataset, scored_rows = plan.dataset, plan.scored_rows
-    target = dataset.target and flip(dataset.target, plan.folds.target)
-    return replace(
-        plan,
-        dataset=replace(dataset, source=flip(dataset.source, plan.folds.source), target=target),
-        scored_rows=replace(
-            scored_rows,
-            truth=np.where(scored_rows.fold == fold, 1 - scored_rows.truth, scored_rows.truth),
-        ),
-    )
-
-
+@pytest.mark.slow
 @pytest.mark.parametrize("with_target", [False, True])
-def test_a_folds_labels_cannot_change_its_own_predictions(table, planned, with_target):
-    source = table(160, shares=(0.7, 0.3))
-    target = shifted(table, 100, labelled=48) if with_target else None
-    plan = planned(source, target, data={"recent": source.index >= 130}, metric="f1")
+def test_permuting_a_folds_labels_cannot_change_its_own_answers(table, with_target):
+    """With times the folds do not depend on the labels, so the whole training can be repeated."""
+    source = table(200, shares=(0.6, 0.4)).assign(day=np.arange(200))
+    source.loc[140:, ["a", "b"]] = 3 - source[["a", "b"]]
+    target = shifted(table, 80, labelled=24).assign(day=200 + np.arange(80))
+    tables = source, target if with_target else None
+    dataset = build_dataset(*tables, Roles("label", time="day"), recent=source.index >= 100)
+    folds, rng = assign_folds(dataset, 0), np.random.default_rng(0)
+
+    def permuted(side):
+        rows, own = getattr(dataset, side), getattr(folds, side) == 1
+        codes = rows.codes.copy()
+        codes[own] = rng.permutation(codes[own])
+        return replace(rows, codes=codes)
+
+    sides = ("source", "target")[: 1 + with_target]
+    settings = Settings("f1", recipes=None if with_target else ["logistic", "kernel"])
     before, after = (
-        conclude(p, fit_locally(p), for_report=False).cross_fitted
-        for p in (plan, with_flipped_labels(plan, 1))
+        train(rows, settings).cross_fitted
+        for rows in (dataset, replace(dataset, **{side: permuted(side) for side in sides}))
     )
-    for side in ("source", "target") if with_target else ("source",):
+    for side in sides:
         ours, theirs = getattr(before, side), getattr(after, side)
-        own = getattr(plan.folds, side)[ours.rows] == 1
-        assert own.any()
-        assert np.all(ours.truth[own] != theirs.truth[own])
+        own = getattr(folds, side)[ours.rows] == 1
+        assert np.any(ours.truth[own] != theirs.truth[own])
         same = (ours.predictions.probabilities == theirs.predictions.probabilities).all(axis=1)
         assert np.array_equal(same, own)
         assert np.array_equal(ours.predictions.codes[own], theirs.predictions.codes[own])
@@ -72,19 +70,37 @@ def test_evidence_is_the_labelled_target_rows_and_the_recent_source_rows(table, 
 def test_shuffled_labels_score_chance_even_when_rows_repeat(table, fitted):
     source = table(80)
     source["label"] = np.random.default_rng(0).permutation(source.label)
-    outcome = fitted(pd.concat([source] * 3, ignore_index=True))
+    outcome = fitted(pd.concat([source] * 3, ignore_index=True), recipes=["kernel", "logistic"])
     assert outcome.estimate.value < 0.6
-    assert outcome.constant.value == 0.5
+    assert outcome.chance == 0.5
 
 
-def test_the_model_does_not_depend_on_threads_order_or_process(table, planned):
+class Elsewhere(Runner):
+    """Does the units last to first, on copies of what a worker would be sent."""
+
+    def __init__(self):
+        self.stages = []
+
+    def stage(self, name, function, *arguments):
+        self.stages.append(name)
+        return function(*arguments)
+
+    def fan_out(self, shared, work):
+        shared, work = pickle.loads(pickle.dumps((shared, work)))
+        return pickle.loads(pickle.dumps([call(shared) for _, call in work[::-1]][::-1]))
+
+
+@pytest.mark.slow
+def test_the_model_does_not_depend_on_what_runs_the_stages(table):
     target = shifted(table, 60, labelled=8)
-    plan = planned(table(100), target, recipes=["shared-graph", "logistic", "trees"])
-    sent = pickle.loads(pickle.dumps(plan))
-    remote = [pickle.loads(pickle.dumps(fit_unit(sent, unit))) for unit in reversed(plan.units)]
-    threaded = fit_locally(replace(plan, settings=replace(plan.settings, n_jobs=3)))
-    ours, theirs = (conclude(plan, r).model.predict(target)[0] for r in (remote, threaded))
+    dataset, runner = build_dataset(table(100), target, Roles("label")), Elsewhere()
+    settings = Settings(recipes=["shared-graph", "logistic"], n_jobs=3)
+    ours, theirs = (train(dataset, settings, r).model.predict(target)[0] for r in (runner, None))
     assert np.array_equal(ours.probabilities, theirs.probabilities)
+    assert runner.stages == [
+        *("diagnose", "rehearse", "select features"),
+        *("learn representations", "train classifiers", "blend"),
+    ]
 
 
 @pytest.mark.parametrize("thin", [False, True])
@@ -122,14 +138,6 @@ def test_a_spent_budget_keeps_the_baseline(table, fitted):
     assert [member.recipe for member in outcome.model.members] == ["lightgbm"]
     assert outcome.estimate.value > 0.75
     assert {score.skipped for score in outcome.recipes[1:]} == {"the budget ran out"}
-
-
-def test_a_class_of_one_row_is_learned_and_noted(table, fitted):
-    source = table(60)
-    source.loc[0, ["a", "label"]] = [40.0, "odd"]
-    outcome = fitted(source, recipes=["kernel", "logistic"])
-    assert any("'odd' is too small to cross-validate" in note for note in outcome.notes)
-    assert outcome.model.labels(outcome.model.predict(source.iloc[:1])[0])[0] == "odd"
 
 
 def test_under_f1_a_lone_recipe_scores_what_the_model_does(table, fitted):

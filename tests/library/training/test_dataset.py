@@ -19,10 +19,3 @@ def test_a_repeated_id_draws_a_note(table):
     assert not build_dataset(rows, None, Roles("label", id="key")).notes
     (note,) = build_dataset(rows.assign(key=rows.key % 5), None, Roles("label", id="key")).notes
     assert "45 rows" in note and "`group`" in note
-
-
-def test_many_tiny_classes_are_named_in_few_notes(table, planned):
-    rows = table(200)
-    rows.loc[:9, "label"] = [f"rare {number}" for number in range(10)]
-    notes = planned(rows).notes
-    assert len(notes) == 4 and all(f"'rare {n}'" in " ".join(notes) for n in range(10))

@@ -37,6 +37,33 @@ def test_the_score_is_a_forecast_of_the_latest_rows(fitted):
     )
 
 
+def test_after_a_change_of_rule_the_score_is_that_of_the_next_rows(fitted):
+    rows = months(4000, [-0.15] * 3 + [1.5] * 5).drop(columns="b")
+    outcome = fitted(rows[:2000], roles=TIMED, metric="roc_auc", recipes=["logistic"])
+    later = outcome.metric.score(
+        rows.label[2000:].to_numpy(), outcome.model.predict(rows[2000:])[0]
+    )
+    assert later > 0.75 and outcome.estimate.value == pytest.approx(later, abs=0.1)
+    assert outcome.estimate.low > outcome.chance
+
+
+def test_too_few_target_labels_of_a_class_give_way_to_the_source(fitted):
+    source, target = months(600, [2], -2), months(80, [2], -2, seed=1, start=600)
+    target["label"] = np.where(target.index == 70, 1, 0)
+    outcome = fitted(source, target, TIMED, metric="average_precision", recipes=["lightgbm"])
+    assert (outcome.rests_on, outcome.too_few, outcome.rarest_class) == ("source", False, 1)
+    assert outcome.estimate.rarest_rows == outcome.scored.truth.sum() >= 10
+    assert outcome.metrics["average_precision"] == outcome.estimate.value
+    assert any("1 row of class 1, too few" in note for note in outcome.notes)
+
+
+def test_with_too_few_anywhere_the_score_cannot_be_told(fitted):
+    rows = months(100, [0]).assign(label=np.arange(100) % 25 == 0)
+    outcome = fitted(rows, roles=TIMED, recipes=["lightgbm"])
+    assert outcome.too_few and outcome.estimate.rarest_rows == 4
+    assert any("cannot be told" in note for note in outcome.notes)
+
+
 def test_the_latest_labels_cannot_change_their_forecast(fitted):
     source = months(400, [2])
     flipped = source.assign(label=source.label.where(source.index < 300, 1 - source.label))
