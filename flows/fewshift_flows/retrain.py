@@ -20,7 +20,11 @@ from fewshift_flows.tasks.worker import job_on_worker
 
 @flow(name="fewshift", persist_result=False)
 def retrain(
-    job: dict[str, Any], workspace: str, force: bool = False, deployed: dict[str, str] | None = None
+    job: dict[str, Any],
+    workspace: str,
+    *,
+    force: bool = False,
+    deployed: dict[str, str] | None = None,
 ) -> dict[str, Any]:
     """Train a job's model on today's data, register it, and let the gate decide on it."""
     settings, folder = Job.model_validate(job), Workspace(Path(workspace))

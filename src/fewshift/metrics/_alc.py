@@ -1,12 +1,12 @@
 """The area under the learning curve."""
 
-from numbers import Integral
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 
+from fewshift.arguments import require_count
 from fewshift.errors import InputError
 
 _SIZES = (1, 2, 4, 8, 16, 32, 64)
@@ -34,8 +34,7 @@ def alc_score(
     # scikit-learn takes a second to import, which the other metrics should not pay.
     from sklearn.utils import check_array, check_random_state
 
-    if not isinstance(n_draws, Integral) or n_draws < 1:
-        raise InputError(f"n_draws is {n_draws!r}: give a whole number of at least 1.")
+    require_count("n_draws", n_draws)
     try:
         rows = check_array(X, accept_sparse="csr", dtype=np.float64, input_name="X")
     except ValueError as error:

@@ -1,28 +1,34 @@
-"""Leading principal axes of dense or sparse rows."""
+"""Principal axes of dense or sparse rows."""
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy import sparse
+from scipy import linalg, sparse
 
-from fewshift.representation._input import Rows
+from fewshift.representation._input import Matrix
 
-_SPARE_AXES = 20
-_POWER_STEPS = 5
+# Halko, Martinsson and Tropp (2011) advise about this many for a spectrum that falls slowly.
+_SPARE_AXES, _POWER_STEPS = 20, 5
+# An axis with less of the first one's variance is the rounding of single precision.
+_ROUNDING = 1e-10
 
 
 def principal_axes(
-    X: Rows, mean: NDArray, scale: NDArray, count: int, rng: np.random.RandomState
+    X: Matrix,
+    mean: NDArray,
+    count: int,
+    rng: np.random.RandomState | np.random.Generator,
+    *,
+    scale: NDArray | None = None,
+    steps: int = _POWER_STEPS,
 ) -> tuple[NDArray, NDArray]:
-    """Right singular vectors (axes, features) and singular values of ``(X − mean) / scale``.
+    """Return about what `exact_axes` gives for ``(X − mean) / scale``, in time linear in its size.
 
-    Randomised subspace iteration (Halko, Martinsson and Tropp 2011), linear in the rows. Sparse
-    rows are centred inside the products and so stay sparse, which scikit-learn's randomised SVD
-    cannot do. Axes along which the rows do not vary are left out, so fewer than ``count`` may
-    come back.
+    Randomised subspace iteration first narrows the columns. Sparse rows are centred inside the
+    products and so stay sparse, which scikit-learn's randomised SVD cannot do.
     """
     if not sparse.issparse(X):
         X, mean = X - mean.astype(X.dtype), np.zeros_like(mean)
-    inverse = (1 / scale)[:, None]
+    inverse = 1 if scale is None else 1 / scale[:, None]
 
     def project(basis: NDArray) -> NDArray:
         basis = np.ascontiguousarray(basis * inverse, dtype=X.dtype)
@@ -32,13 +38,41 @@ def principal_axes(
 
     width = min(count + _SPARE_AXES, *X.shape)
     basis = rng.standard_normal((X.shape[1], width))
-    for _ in range(1 if width == min(X.shape) else _POWER_STEPS):
+    for _ in range(1 if width == min(X.shape) else steps):
         scores = project(basis)
-        pulled = (X.T @ scores - np.outer(mean, scores.sum(axis=0))) * inverse
-        basis = np.linalg.qr(pulled)[0]
-    scores = project(basis).astype(np.float64, copy=False)
-    energy, rotation = np.linalg.eigh(scores.T @ scores)
-    kept = np.flatnonzero(energy > max(energy[-1], 0) * 1e-10)[::-1][:count]
-    axes = (basis @ rotation[:, kept]).T
-    signs = np.sign(axes[np.arange(len(axes)), np.abs(axes).argmax(axis=1)])
-    return axes * signs[:, None], np.sqrt(energy[kept])
+        basis = np.linalg.qr((X.T @ scores - np.outer(mean, scores.sum(axis=0))) * inverse)[0]
+    axes, singular = exact_axes(project(basis).astype(np.float64, copy=False), count, _ROUNDING)
+    return signed(axes @ basis.T), singular
+
+
+def exact_axes(
+    centred: NDArray, count: int | None = None, least: float | None = None
+) -> tuple[NDArray, NDArray]:
+    """Return the leading axes (rank, features) and singular values, by the smaller Gram matrix.
+
+    Axes with under ``least`` of the first one's variance are left out, so there may be none.
+    """
+    n, d = centred.shape
+    gram = centred.T @ centred if d <= n else centred @ centred.T
+    values, vectors = leading_eigenpairs(gram, count)
+    real = values > max(values[0], 0) * (least or min(n, d) * 10 * np.finfo(float).eps)
+    singular, vectors = np.sqrt(values[real]), vectors[real]
+    return signed(vectors if d <= n else vectors @ centred / singular[:, None]), singular
+
+
+def leading_eigenpairs(symmetric: NDArray, count: int | None) -> tuple[NDArray, NDArray]:
+    """Return eigenvalues from the largest down, and their vectors as rows."""
+    size = len(symmetric)
+    if count is not None and 4 * count < size:
+        values, vectors = linalg.eigh(symmetric, subset_by_index=(size - count, size - 1))
+        # LAPACK's partial solver can come back short when many eigenvalues are equal.
+        if len(values) == count:
+            return values[::-1], vectors.T[::-1]
+    values, vectors = np.linalg.eigh(symmetric)
+    return values[::-1][:count], vectors.T[::-1][:count]
+
+
+def signed(axes: NDArray) -> NDArray:
+    """Return the axes with their largest entry positive, whichever sign LAPACK chose."""
+    largest = np.take_along_axis(axes, np.abs(axes).argmax(axis=1)[:, None], axis=1)
+    return np.ascontiguousarray(axes * np.where(largest < 0, -1, 1))

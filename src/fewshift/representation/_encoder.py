@@ -15,17 +15,12 @@ from fewshift.arguments import require_choice, require_count, require_number
 from fewshift.errors import InputError
 from fewshift.naming import exported
 from fewshift.representation._axes import principal_axes
-from fewshift.representation._grid import Units, nearest_units
-from fewshift.representation._input import (
-    Rows,
-    blocks,
-    checked_rows,
-    column_moments,
-)
+from fewshift.representation._grid import Units, nearest_units, squared_distances
+from fewshift.representation._input import Matrix, blocks, checked_rows, column_moments
 from fewshift.representation._map import WeightedSOM, grid_shape
 from fewshift.threads import one_blas_thread
 
-_FEW_VALUES = 50
+_FEW_VALUES = 50  # a column that is filled in this many rows has its variance doubled
 
 
 @exported
@@ -135,7 +130,9 @@ class PrototypeEncoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEs
             result[block] = code
         return result
 
-    def _learn_projection(self, rows: Rows, rng: np.random.RandomState) -> tuple[NDArray, NDArray]:
+    def _learn_projection(
+        self, rows: Matrix, rng: np.random.RandomState
+    ) -> tuple[NDArray, NDArray]:
         rows = rows.astype(np.float64, copy=False)
         mean, variance = column_moments(rows)
         variance[variance == 0] = np.inf
@@ -148,13 +145,13 @@ class PrototypeEncoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEs
             scale = np.sqrt(variance * (1 + _FEW_VALUES / np.maximum(filled, 1)))
         else:
             scale = variance**0.25
-        axes, singular = principal_axes(rows, mean, scale, self.n_components, rng)
+        axes, singular = principal_axes(rows, mean, self.n_components, rng, scale=scale)
         if len(axes) == 0:
             return mean, np.zeros((rows.shape[1], 1))
         power = 1 if self.scaling == "paper" else 0.5
         return mean, np.ascontiguousarray(axes.T / scale[:, None] / singular**power)
 
-    def _latent(self, rows: Rows) -> NDArray:
+    def _latent(self, rows: Matrix) -> NDArray:
         if sparse.issparse(rows):
             latent = rows @ self.projection_ - self.mean_ @ self.projection_
         else:
@@ -164,13 +161,9 @@ class PrototypeEncoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEs
         return latent
 
     def _distances(self, latent: NDArray) -> NDArray:
-        prototypes = self.map_.prototypes_[self.units_]
-        distances = latent @ (-2 * prototypes.T)
-        distances += np.square(prototypes).sum(axis=1)
-        distances += np.square(latent).sum(axis=1, keepdims=True)
-        return np.maximum(distances, 0, out=distances)
+        return squared_distances(latent, self.map_.prototypes_[self.units_])
 
-    def _blocks(self, rows: Rows) -> list[slice]:
+    def _blocks(self, rows: Matrix) -> list[slice]:
         width = max(self.shape[0] * self.shape[1], 0 if sparse.issparse(rows) else rows.shape[1])
         return list(blocks(rows.shape[0], width))
 

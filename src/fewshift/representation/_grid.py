@@ -1,15 +1,16 @@
 """Batch training of a self-organising map whose units weight the features."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
-from fewshift.representation._input import Rows, blocks, column_moments
+from fewshift.representation._input import Matrix, blocks, column_moments
 
-_VARIANCE_FLOOR = 0.1
-_ROWS_PER_NEIGHBOURHOOD = 200
+_VARIANCE_FLOOR = 0.1  # or a feature that is constant near a unit would take all its weight
+_ROWS_PER_NEIGHBOURHOOD = 200  # these place a mean within 0.07 deviations
 
 
 @dataclass(frozen=True)
@@ -23,7 +24,7 @@ class Units:
 class Distances:
     """Squared distances ``‖π_j ⊙ (x − m_j)‖²`` from rows to units, as matrix products."""
 
-    def __init__(self, units: Units, centre: bool) -> None:
+    def __init__(self, units: Units, *, centre: bool) -> None:
         # Expanding the square cancels digits far from the origin, so dense rows are moved to it.
         self.origin = units.prototypes.mean(axis=0) if centre else None
         prototypes = units.prototypes if self.origin is None else units.prototypes - self.origin
@@ -32,7 +33,7 @@ class Distances:
         self.linear = np.ascontiguousarray(-2 * (squared * prototypes).T)
         self.constant = (squared * prototypes**2).sum(axis=1)
 
-    def __call__(self, X: Rows) -> NDArray:
+    def __call__(self, X: Matrix) -> NDArray:
         X = X.astype(np.float64, copy=False) if self.origin is None else X - self.origin
         distances = (X * X) @ self.quadratic
         distances += X @ self.linear
@@ -40,18 +41,30 @@ class Distances:
         return np.maximum(distances, 0, out=distances)
 
 
-def nearest_units(X: Rows, units: Units) -> NDArray:
-    """The unit at the least weighted distance from each row."""
+def squared_distances(left: NDArray, right: NDArray) -> NDArray:
+    distances = left @ right.T
+    distances *= -2
+    distances += np.einsum("ij,ij->i", left, left)[:, None]
+    distances += np.einsum("ij,ij->i", right, right)
+    return np.maximum(distances, 0, out=distances)
+
+
+def distance_blocks(X: Matrix, units: Units) -> Iterator[tuple[slice, NDArray, NDArray]]:
+    """Yield blocks of rows with their squared distances to the units, and each unit's own size."""
     dense = not sparse.issparse(X)
     distances = Distances(units, centre=dense)
-    width = max(len(units.prototypes), X.shape[1] * dense)
+    for block in blocks(X.shape[0], max(len(units.prototypes), X.shape[1] * dense)):
+        yield block, distances(X[block]), distances.constant
+
+
+def nearest_units(X: Matrix, units: Units) -> NDArray:
+    """Return the unit at the least weighted distance from each row."""
     nearest = np.empty(X.shape[0], dtype=np.intp)
-    for block in blocks(len(nearest), width):
+    for block, squared, sizes in distance_blocks(X, units):
         # Units can coincide where rows are few. The first of them wins, rather than the one that
         # rounding favours, which would depend on the other rows of the block.
-        squared = distances(X[block])
         least = squared.min(axis=1, keepdims=True)
-        nearest[block] = (squared <= least + 1e-13 * (least + distances.constant)).argmax(axis=1)
+        nearest[block] = (squared <= least + 1e-13 * (least + sizes)).argmax(axis=1)
     return nearest
 
 
@@ -65,7 +78,7 @@ def smooth(values: NDArray, shape: tuple[int, int], radius: float) -> NDArray:
 
 
 def train_map(
-    X: Rows, shape: tuple[int, int], radii: NDArray, weighted: bool, rng: np.random.RandomState
+    X: Matrix, shape: tuple[int, int], radii: NDArray, rng: np.random.RandomState, *, weighted: bool
 ) -> Units:
     """Alternate between assigning rows to units and refitting the units to their neighbourhoods."""
     (rows, width), count = X.shape, shape[0] * shape[1]
@@ -98,7 +111,7 @@ def train_map(
     return Units(prototypes * unit + origin, weights)
 
 
-def _powers(X: Rows, origin: NDArray, unit: float, order: NDArray) -> Rows:
+def _powers(X: Matrix, origin: NDArray, unit: float, order: NDArray) -> Matrix:
     """Shuffled rows ``[x², x, 1]``: both the distances and the units' sums are linear in these."""
     rows, width = X.shape
     if sparse.issparse(X):
@@ -112,7 +125,7 @@ def _powers(X: Rows, origin: NDArray, unit: float, order: NDArray) -> Rows:
     return powers
 
 
-def _sums_by_unit(powers: Rows, units: Units) -> NDArray:
+def _sums_by_unit(powers: Matrix, units: Units) -> NDArray:
     rows, count = powers.shape[0], len(units.prototypes)
     terms = Distances(units, centre=False)
     table = np.vstack([terms.quadratic, terms.linear, terms.constant], dtype=powers.dtype)

@@ -11,7 +11,7 @@ from sklearn.utils.validation import validate_data
 
 from fewshift.errors import InputError
 
-Rows = Any
+Matrix = Any
 """A dense array or a CSR array of shape (rows, features)."""
 
 _BLOCK_CELLS = 1 << 18  # A block of results this large stays in the processor's cache.
@@ -25,7 +25,7 @@ def checked(estimator: BaseEstimator, *arrays: Any, **options: Any) -> Any:
         raise InputError(str(error)) from error
 
 
-def checked_rows(estimator: BaseEstimator, X: Any, reset: bool) -> Rows:
+def checked_rows(estimator: BaseEstimator, X: Any, *, reset: bool) -> Matrix:
     """Dense rows as they are, sparse rows as a CSR array with one entry a cell."""
     X = checked(estimator, X, accept_sparse="csr", reset=reset)
     if not sparse.issparse(X):
@@ -42,7 +42,7 @@ def blocks(rows: int, width: int) -> Iterator[slice]:
     return (slice(start, min(start + step, rows)) for start in range(0, rows, step))
 
 
-def column_moments(X: Rows) -> tuple[NDArray, NDArray]:
+def column_moments(X: Matrix) -> tuple[NDArray, NDArray]:
     """Each column's mean and variance; the variance is exactly 0 where only rounding varies."""
     rows, width = X.shape
     squares: Any

@@ -4,7 +4,6 @@ from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
-from scipy import sparse
 from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils import Tags, check_random_state
 from sklearn.utils.validation import check_is_fitted
@@ -12,12 +11,8 @@ from sklearn.utils.validation import check_is_fitted
 from fewshift.arguments import require_choice, require_count, require_number
 from fewshift.errors import InputError
 from fewshift.naming import exported
-from fewshift.representation._grid import Distances, Units, nearest_units, train_map
-from fewshift.representation._input import (
-    Rows,
-    blocks,
-    checked_rows,
-)
+from fewshift.representation._grid import Units, distance_blocks, nearest_units, train_map
+from fewshift.representation._input import Matrix, checked_rows
 from fewshift.threads import one_blas_thread
 
 
@@ -79,14 +74,14 @@ class WeightedSOM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
         shape = grid_shape(self.shape)
         require_count("n_epochs", self.n_epochs)
         require_number("final_radius", self.final_radius)
-        require_choice("weighted", self.weighted, True, False)
+        require_choice("weighted", self.weighted, *(True, False))
         rows = checked_rows(self, X, reset=True)
         rng = check_random_state(self.random_state)
         # Built from its end, so that a single epoch runs at the final radius.
         radii = np.geomspace(
             self.final_radius, max(*shape, 2 * self.final_radius) / 2, self.n_epochs
         )
-        units = train_map(rows, shape, radii[::-1], self.weighted, rng)
+        units = train_map(rows, shape, radii[::-1], rng, weighted=self.weighted)
         self.prototypes_, self.feature_weights_ = units.prototypes, units.weights
         return self
 
@@ -97,24 +92,18 @@ class WeightedSOM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
     def transform(self, X: ArrayLike) -> NDArray:
         """Weighted distances ``‖π_j ⊙ (x − m_j)‖`` of shape (rows, units)."""
         rows, units = self._rows_and_units(X)
-        dense = not sparse.issparse(rows)
-        distances = Distances(units, centre=dense)
         result = np.empty((rows.shape[0], len(units.prototypes)))
-        for block in blocks(len(result), max(result.shape[1], rows.shape[1] * dense)):
-            np.sqrt(distances(rows[block]), out=result[block])
+        for block, squared, _ in distance_blocks(rows, units):
+            np.sqrt(squared, out=result[block])
         return result
 
     def score(self, X: ArrayLike, y: object = None) -> float:
         """Minus the quantisation error: the mean unweighted distance to the nearest prototype."""
         rows, units = self._rows_and_units(X)
-        dense = not sparse.issparse(rows)
-        distances = Distances(Units(units.prototypes, np.ones_like(units.weights)), centre=dense)
-        parts = blocks(rows.shape[0], max(len(units.prototypes), rows.shape[1] * dense))
-        return -float(
-            sum(np.sqrt(distances(rows[b]).min(axis=1)).sum() for b in parts) / rows.shape[0]
-        )
+        parts = distance_blocks(rows, Units(units.prototypes, np.ones_like(units.weights)))
+        return -float(np.sqrt(np.concatenate([part[1].min(axis=1) for part in parts])).mean())
 
-    def _rows_and_units(self, X: ArrayLike) -> tuple[Rows, Units]:
+    def _rows_and_units(self, X: ArrayLike) -> tuple[Matrix, Units]:
         check_is_fitted(self)
         return checked_rows(self, X, reset=False), Units(self.prototypes_, self.feature_weights_)
 

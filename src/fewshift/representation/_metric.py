@@ -13,20 +13,14 @@ from fewshift.arguments import require_choice, require_count, require_number
 from fewshift.errors import InputError
 from fewshift.naming import exported
 from fewshift.representation._axes import principal_axes
-from fewshift.representation._input import (
-    blocks,
-    checked,
-    column_moments,
-)
+from fewshift.representation._input import blocks, checked, column_moments
 from fewshift.representation._pair_loss import PairLoss, descend
 from fewshift.representation._pairs import draw_batch, make_pairs
 from fewshift.threads import one_blas_thread
 
-_FULL_RANK_LIMIT = 128
-_LOW_RANK = 64
-_ONE_BATCH_LIMIT = 12_000
-_BATCH = 4096
-_STEPS_PER_BATCH = 5
+# A step costs rows × features × rank, and the neighbour search rows², so both are bounded.
+_FULL_RANK_LIMIT, _LOW_RANK = 128, 64
+_ONE_BATCH_LIMIT, _BATCH, _STEPS_PER_BATCH = 12_000, 4096, 5
 
 
 @exported
@@ -219,11 +213,9 @@ def _class_codes(labels: Any) -> NDArray:
 
 
 def _leading_axes(features: NDArray, rank: int, rng: np.random.RandomState) -> NDArray:
-    width = features.shape[1]
-    mean = features.mean(axis=0, dtype=np.float64)
-    axes, _ = principal_axes(features, mean, np.ones(width), rank, rng)
+    axes = principal_axes(features, features.mean(axis=0, dtype=np.float64), rank, rng)[0]
     # Components beyond the rows' own rank stay zero, so the output is always as wide as asked.
-    return np.vstack([axes, np.zeros((rank - len(axes), width))])
+    return np.pad(axes, ((0, rank - len(axes)), (0, 0)))
 
 
 def _stability(features: NDArray, counts: NDArray, weights: NDArray, strength: float) -> float:

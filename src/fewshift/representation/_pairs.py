@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from fewshift.representation._input import blocks
 
-_CANDIDATES_PER_ROW = 4
+_CANDIDATES_PER_ROW = 4  # so that partners in a batch are nearly as close as in all rows
 
 
 @dataclass(frozen=True)
@@ -82,7 +82,7 @@ def _even_shares(counts: NDArray, total: int) -> NDArray:
     return shares
 
 
-def _nearest(queries: NDArray, candidates: NDArray, k: int, skip_self: bool = False) -> NDArray:
+def _nearest(queries: NDArray, candidates: NDArray, k: int, *, skip_self: bool = False) -> NDArray:
     """Each query's ``k`` nearest candidates, exactly. With ``skip_self``, query i is candidate i.
 
     Candidates are dealt into groups. The k nearest lie in the k groups whose best members are

@@ -9,14 +9,12 @@ from sklearn.base import OneToOneFeatureMixin
 from fewshift.arguments import require_number
 from fewshift.errors import InputError
 from fewshift.naming import exported
+from fewshift.representation import squared_distances
 from fewshift.shift._adapter import Adapter
-from fewshift.shift._ranking import squared_distances
 from fewshift.shift._tables import dense, generator, some_rows, some_rows_of_each
 
-_MOST_ROWS = 2000
-_ROUNDS = 10
-_ROUGH_STEPS = 20
-_SINKHORN_STEPS = 20_000
+_MOST_ROWS = 2000  # a plan of this side takes a few seconds
+_ROUNDS, _ROUGH_STEPS, _SINKHORN_STEPS = 10, 20, 20_000  # as many rounds as POT makes
 _LARGEST_EXPONENT = 200
 
 
@@ -145,7 +143,5 @@ def _class_codes(y: Any, n_rows: int) -> NDArray:
         raise InputError(
             f"y has the shape {labels.shape}. Give one class for each of {n_rows} rows."
         )
-    labels = labels.ravel()
-    return np.unique(labels.astype(str) if labels.dtype == object else labels, return_inverse=True)[
-        1
-    ]
+    labels = labels.astype(str) if labels.dtype == object else labels
+    return np.unique(labels.ravel(), return_inverse=True)[1]

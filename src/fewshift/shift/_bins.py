@@ -12,7 +12,7 @@ _TESTS_PER_COLUMN = 4
 
 
 @dataclass(frozen=True)
-class Difference:
+class ColumnChanges:
     """How each column differs between two samples; all arrays have the shape (n_columns,).
 
     ``distance`` is the largest gap between the distribution functions of the known values (the
@@ -78,7 +78,7 @@ def effective_rows(weights: NDArray) -> float:
 
 def difference(
     ours: NDArray, n: float, theirs: NDArray, m: float, *, false_alarms: float, least_effect: float
-) -> Difference:
+) -> ColumnChanges:
     """Compare histograms of ``n`` and ``m`` rows.
 
     Each edge gets a binomial likelihood-ratio test, which unlike Kolmogorov-Smirnov's sees the tails
@@ -88,7 +88,7 @@ def difference(
     needed = evidence_needed(ours.shape[1], false_alarms)
     our_known, their_known = n * ours[:-1].sum(axis=0), m * theirs[:-1].sum(axis=0)
     p, q = cumulative(ours), cumulative(theirs)
-    return Difference(
+    return ColumnChanges(
         np.abs(p - q).max(axis=0) * ((our_known > 0) & (their_known > 0)),
         shares_differ(p, our_known, q, their_known, needed, least_effect).max(axis=0),
         shares_differ(ours[-1], n, theirs[-1], m, needed, least_effect),

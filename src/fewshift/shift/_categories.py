@@ -24,11 +24,10 @@ from fewshift.shift._links import unit_columns
 from fewshift.shift._tables import Matrix, dense
 
 _FEWEST_ROWS = 5  # of both tables together, for a level to get a score of its own
-_MOST_SCALED = 24
-_MOST_INDICATORS = 12
-_MOST_CONTEXT = 200
-_MOST_TESTED = 30
-_COMMON = 0.05
+# The commonest levels that set the scores' direction, that serve as context, and that are tested.
+_MOST_SCALED, _MOST_INDICATORS, _MOST_TESTED = 24, 12, 30
+_MOST_CONTEXT = 200  # columns; more would cost time and hardly move the scores
+_COMMON = 0.05  # a new level with this share of the target is worth naming
 
 
 @dataclass(frozen=True)
@@ -89,7 +88,7 @@ def compare_levels(
     source, weights, target = source[known], weights[known], target[~np.isnan(target)]
     before, after = level_shares(source, n_levels, weights), level_shares(target, n_levels)
     if not (len(source) and len(target)):
-        return LevelChange(before, after, 0.0, False)
+        return LevelChange(before, after, 0.0, differs=False)
     tested = np.argsort(-(before + after), kind="stable")[:_MOST_TESTED]
     ours, theirs = before[tested], after[tested]
     n, m = effective_rows(weights), len(target)

@@ -21,8 +21,8 @@ from fewshift.shift._selector import TransportFeatureSelector
 from fewshift.shift._tables import Matrix, as_matrix
 
 _MOST_RANKED_ROWS = 3000  # ranked in about a second
-_LEAST_OVERALL = 0.2
-_SAME_MIX = 0.05
+_LEAST_OVERALL = 0.2  # an AUC of 0.6 between the tables
+_SAME_MIX = 0.05  # a smaller correction of the mix would change no verdict
 _WIDEST_RELIABLE = 0.2  # the interval that 100 random labels give an even mix, with room
 
 

@@ -7,18 +7,18 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fewshift.columns import Column, date_text
-from fewshift.shift._bins import Difference
+from fewshift.shift._bins import ColumnChanges
 from fewshift.shift._categories import LevelChange
 from fewshift.shift._findings import FeatureShift, LevelShare, Spread
 from fewshift.shift._links import Links
 from fewshift.wording import listed, quoted
 
-_NEARLY_ALL = 0.95
-_CLEARLY_FEWER = 0.75
-_BROAD_SHIFT = 0.25
-_LARGE_FALL = 0.7
-_MOST_LEVELS = 8
-_NOTABLE = 0.02
+# A column is stuck or empty at the first share of rows, if the source had at most the second.
+_NEARLY_ALL, _CLEARLY_FEWER = 0.95, 0.75
+# Once this share of the columns has moved, only a correlation that falls this far is a fault.
+_BROAD_SHIFT, _LARGE_FALL = 0.25, 0.7
+# The levels that a report can show, and the change of share that is worth a sentence.
+_MOST_LEVELS, _NOTABLE = 8, 0.02
 
 Spell = Callable[[float, int], str]
 
@@ -41,7 +41,7 @@ class Measurements:
     source_at_median: NDArray
     target_at_median: NDArray
     source_at_own_median: NDArray
-    change: Difference
+    change: ColumnChanges
     links: Links
     class_links: Links
     levels: dict[int, LevelChange]
@@ -100,7 +100,8 @@ def describe(
             evidence = _gaps(found, j)
         elif change is not None and change.differs:
             gappy = max(found.source_gaps[j], found.target_gaps[j]) >= 0.01
-            levels = _level_changes(shares, new_levels.get(columns[j].name, ()), stuck[j], gappy)
+            examples = new_levels.get(columns[j].name, ())
+            levels = _level_changes(shares, examples, stuck=stuck[j], gappy=gappy)
             evidence = " ".join([levels, *_other_changes(found, j, names)])
         elif stuck[j]:
             evidence = f"Stuck at {_commonest(found, j, spell)}"
@@ -173,7 +174,7 @@ def _level_shares(change: LevelChange, column: Column) -> tuple[LevelShare, ...]
 
 
 def _level_changes(
-    shares: Sequence[LevelShare], examples: Sequence[str], stuck: bool, gappy: bool
+    shares: Sequence[LevelShare], examples: Sequence[str], *, stuck: bool, gappy: bool
 ) -> str:
     """Name the levels that grew and shrank most, and new ones; of two levels, one says it all."""
     changes = [share.target - share.source for share in shares]

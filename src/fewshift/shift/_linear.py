@@ -4,16 +4,16 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy import linalg
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, OneToOneFeatureMixin
 
 from fewshift.arguments import require_count, require_number
 from fewshift.naming import exported
+from fewshift.representation import exact_axes, leading_eigenpairs, signed
 from fewshift.shift._adapter import Adapter
 from fewshift.shift._tables import dense, generator, some_rows
 
-_MOST_CELLS = 10_000_000
-_LARGEST_EIGENPROBLEM = 2048
+# Axes come from a sample of 80 MB at most, whose Gram matrix is solved in a few seconds.
+_MOST_CELLS, _LARGEST_EIGENPROBLEM = 10_000_000, 2048
 
 
 @exported
@@ -181,24 +181,23 @@ class TransferComponentAdapter(ClassNamePrefixFeaturesOutMixin, Adapter):
         tables = [source] if target is None else [source, target]
         rows = np.vstack([_sample(table, rng, len(tables)) for table in tables])
         self.mean_ = _centre(rows)
-        variances, axes = _principal_axes(rows)
+        axes, lengths = exact_axes(rows)
         if len(axes) == 0:
             self.components_ = _at_least_one(axes)
             return
-        lengths = np.sqrt(variances * (len(rows) - 1))
         gap = source.mean(axis=0, dtype=float) - tables[-1].mean(axis=0, dtype=float)
         gap = lengths * (axes @ gap) / np.sqrt(self.regularization)
         # The penalty is I + gap·gapᵀ, and its inverse root is I − correction·gapᵀ.
         root = np.sqrt(1 + gap @ gap)
         correction = gap / (root * (1 + root))
-        kept = np.diag((variances / variances[0]) ** 2)
+        kept = np.diag((lengths / lengths[0]) ** 4)
         kept -= np.outer(correction, gap @ kept)
         kept -= np.outer(kept @ gap, correction)
-        vectors = _leading_eigenpairs(kept, self.n_components)[1]
+        vectors = leading_eigenpairs(kept, self.n_components)[1]
         vectors = vectors - np.outer(vectors @ gap, correction)
         directions = (vectors * lengths) @ axes
         sizes = np.maximum(np.linalg.norm(directions, axis=1), np.finfo(float).tiny)
-        self.components_ = _signed(directions * (np.linalg.norm(vectors, axis=1) / sizes)[:, None])
+        self.components_ = signed(directions * (np.linalg.norm(vectors, axis=1) / sizes)[:, None])
 
     def _map_source(self, rows: NDArray) -> NDArray:
         return (rows - self.mean_) @ self.components_.T
@@ -232,37 +231,8 @@ def _described(
     """The mean of a table, and the variances and directions of its leading principal axes."""
     rows = _sample(table, rng)
     _centre(rows)
-    return table.mean(axis=0, dtype=float), *_principal_axes(rows, most)
-
-
-def _principal_axes(centred: NDArray, most: int | None = None) -> tuple[NDArray, NDArray]:
-    """Variances (rank,) and axes (rank, d), from the smaller of the two Gram matrices."""
-    n, d = centred.shape
-    values, vectors = _leading_eigenpairs(
-        centred.T @ centred if d <= n else centred @ centred.T, most
-    )
-    real = values > max(values[0], 0) * min(n, d) * 10 * np.finfo(float).eps
-    values, vectors = values[real], vectors[real]
-    axes = vectors if d <= n else vectors @ centred / np.sqrt(values)[:, None]
-    return values / max(n - 1, 1), _signed(axes)
-
-
-def _leading_eigenpairs(symmetric: NDArray, most: int | None) -> tuple[NDArray, NDArray]:
-    """Eigenvalues from the largest down, with their vectors as rows."""
-    size = len(symmetric)
-    if most is not None and 4 * most < size:
-        values, vectors = linalg.eigh(symmetric, subset_by_index=(size - most, size - 1))
-        # LAPACK's partial solver can come back short when many eigenvalues are equal.
-        if len(values) == most:
-            return values[::-1], vectors.T[::-1]
-    values, vectors = np.linalg.eigh(symmetric)
-    return values[::-1][:most], vectors.T[::-1][:most]
-
-
-def _signed(axes: NDArray) -> NDArray:
-    """The same axes with their largest entry positive, whichever sign LAPACK chose."""
-    largest = np.take_along_axis(axes, np.abs(axes).argmax(axis=1)[:, None], axis=1)
-    return np.ascontiguousarray(axes * np.where(largest < 0, -1, 1))
+    axes, singular = exact_axes(rows, most)
+    return table.mean(axis=0, dtype=float), singular**2 / max(len(rows) - 1, 1), axes
 
 
 def _at_least_one(axes: NDArray) -> NDArray:

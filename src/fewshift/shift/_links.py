@@ -11,12 +11,11 @@ from numpy.typing import NDArray
 from scipy import linalg
 from scipy.special import ndtri
 
-_FALSE_ALARMS = 0.005
-_WEAKEST_LINK = 0.3
-_KEPT_SHARE = 0.35
-_ROUNDS = 8
-_RIDGE = 2.0
-_MOST_WITNESSES = 1000
+_FALSE_ALARMS = 0.005  # for a whole table; half the other tests', since a lost tie drops a column
+# A weaker correlation is no tie. A shuffle keeps none of it, and a new population more than this.
+_WEAKEST_LINK, _KEPT_SHARE = 0.3, 0.35
+_RIDGE = 2.0  # strong, so that a prediction leans on many columns and outlasts one broken one
+_ROUNDS, _MOST_WITNESSES = 8, 1000  # these bound the time on a wide table
 
 
 @dataclass(frozen=True)

@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fewshift.errors import FewshiftError
+from fewshift.representation import squared_distances
 from fewshift.shift._fourier_cost import fourier_match
 from fewshift.shift._tables import Matrix, dense, some_rows
 
@@ -13,9 +14,8 @@ from fewshift.shift._tables import Matrix, dense, some_rows
 _EXACT_ROWS, _BLOCK_ROWS = 2000, 500
 # A sample of 100 MB at most, but of enough rows to pair. The Fourier cost pairs them many times.
 _MOST_CELLS, _FEWEST_ROWS, _MOST_ROWS, _MOST_FOURIER_ROWS = 12_000_000, 200, 20_000, 5000
-_FEATURES_AT_ONCE = 4096
-_SIMPLEX_STEPS = 10**9
-_SINKHORN_STEPS = 10**6
+_FEATURES_AT_ONCE = 4096  # a coupling of 130 MB
+_SIMPLEX_STEPS, _SINKHORN_STEPS = 10**9, 10**6  # so many that only a real failure reaches them
 
 
 def transport_scores(
@@ -69,14 +69,6 @@ def standardised(values: NDArray) -> NDArray:
     deviation = np.sqrt(np.einsum("ij,ij->j", values, values) / known)
     values /= np.where(deviation > 0, deviation, 1)
     return values
-
-
-def squared_distances(left: NDArray, right: NDArray) -> NDArray:
-    distances = left @ right.T
-    distances *= -2
-    distances += np.einsum("ij,ij->i", left, left)[:, None]
-    distances += np.einsum("ij,ij->i", right, right)
-    return np.maximum(distances, 0, out=distances)
 
 
 def matched_rows(

@@ -25,10 +25,9 @@ from fewshift.shift._periods import constant_together
 from fewshift.shift._tables import Matrix, dense, some_rows, some_rows_of_each
 
 _LEVELS = np.linspace(0, 1, 17)
-_MOST_ROWS = 4000
-_MOST_CELLS = 2_000_000
-_FEWEST_LABELS = 10
-_LEAST_EFFECT = 0.25
+# Cohen's h of about 0.3 deviations: less is a trifle, and these rows find that much for sure.
+_LEAST_EFFECT, _MOST_ROWS, _MOST_CELLS = 0.25, 4000, 2_000_000
+_FEWEST_LABELS = 10  # of the target, for a correlation with the class
 BINS = 2 * len(_LEVELS) + 2
 FALSE_ALARMS = 0.01
 

@@ -18,8 +18,8 @@ from fewshift.training._dataset import Dataset
 # Beyond this distance a typical feature's classes no longer overlap their old selves, so the
 # diagnosis has nothing to estimate the class mix from.
 _TOO_FAR = 0.5
-_MOST_ROWS = 4000
-_MOST_COLUMNS = 400
+# The bounds of `_familiar`, which inverts a covariance matrix.
+_MOST_ROWS, _MOST_COLUMNS = 4000, 400
 
 
 def read_drift(

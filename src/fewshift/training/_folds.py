@@ -14,7 +14,7 @@ from fewshift.training._dataset import Dataset, EncodedTable
 # A table with this few distinct rows repeats them by chance. Holding out every copy of one would
 # test the model on a kind of row that it will never meet unprepared.
 _FEW_DISTINCT = 16
-_MOST_PLACED_ONE_BY_ONE = 20_000
+_MOST_PLACED_ONE_BY_ONE = 20_000  # more groups even out when they are dealt in turn
 # Each fold has this many stretches of time. With one, the folds' class rates and calibrations would
 # differ so much that their answers could not be pooled.
 _STRETCHES = 12

@@ -3,11 +3,11 @@
 from dataclasses import replace
 
 import numpy as np
-from sklearn.utils.extmath import randomized_svd
 
 from fewshift.metrics import Predictions
 from fewshift.model.steps import Beside, Native, Path, Widen, follow
 from fewshift.recipes import View, sample_rows
+from fewshift.representation import principal_axes
 from fewshift.training._cross_fitting import Fits
 from fewshift.training._fitting import answers_of, training_rows
 from fewshift.training._outcome import LearningCurve, RecipeScore, RepresentationView
@@ -15,18 +15,11 @@ from fewshift.training._plan import Plan
 from fewshift.training._scored_rows import Kind
 
 _QUICK = (
-    "logistic",
-    "linear",
-    "additive",
-    "kernel",
-    "smooth-kernel",
-    "forest",
-    "trees",
-    "random-trees",
+    *("logistic", "linear", "additive", "kernel", "smooth-kernel"),
+    *("forest", "trees", "random-trees"),
 )
-_MOST_ROWS = 8000
-_MOST_CELLS = 1_000_000
-_PICTURED_ROWS = 600
+# These keep the curve's five fits to a second or two, and a picture legible.
+_MOST_ROWS, _MOST_CELLS, _PICTURED_ROWS = 8000, 1_000_000, 600
 
 
 def learning_curve(plan: Plan, scores: tuple[RecipeScore, ...]) -> LearningCurve | None:
@@ -75,7 +68,7 @@ def representation_views(plan: Plan, fits: Fits) -> tuple[RepresentationView, ..
             codes.append(follow(_up_to_code(path), table.values[rows].astype(float)))
             truth.append(table.codes[rows])
         centre = codes[0].mean(axis=0)
-        axes = randomized_svd(codes[0] - centre, 2, random_state=0)[2].T
+        axes = principal_axes(codes[0], centre, 2, np.random.default_rng(0))[0].T
         places = [
             np.pad((code - centre) @ axes, ((0, 0), (0, 2 - axes.shape[1]))) for code in codes
         ]

@@ -101,10 +101,6 @@ class Plan:
     def candidates(self) -> dict[str, float]:
         return self.strategy.candidates
 
-    @property
-    def rehearsed(self) -> dict[int, dict[str, float]]:
-        return {}
-
     @cached_property
     def recency(self) -> NDArray:
         """The weight that each source row gets for its age."""

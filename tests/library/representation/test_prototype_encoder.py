@@ -33,7 +33,7 @@ def latent(model):
 @pytest.mark.parametrize("container", [np.asarray, sparse.csr_array])
 def test_axes_match_a_full_svd(container):
     mean, scale = X.mean(axis=0), np.linspace(1, 2, 64)
-    axes, singular = principal_axes(container(X), mean, scale, 10, np.random.RandomState(0))
+    axes, singular = principal_axes(container(X), mean, 10, np.random.RandomState(0), scale=scale)
     _, S, Vt = np.linalg.svd((X - mean) / scale, full_matrices=False)
     assert_allclose(singular, S[:10], rtol=1e-4)
     assert_allclose(np.abs(axes @ Vt[:10].T), np.eye(10), atol=1e-2)

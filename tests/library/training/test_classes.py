@@ -29,7 +29,7 @@ def test_a_class_of_one_row_in_a_small_table_is_learned(table, fitted):
 def test_many_tiny_classes_are_named_in_one_note(table, planned):
     rows = table(200)
     rows.loc[:9, "label"] = [f"rare {number}" for number in range(10)]
-    (note,) = planned(rows, recipes=["logistic"]).dataset.notes
+    (note,) = planned(rows, recipes=["logistic"], positive="yes").dataset.notes
     assert all(f"'rare {number}'" in note for number in range(10))
 
 
@@ -53,4 +53,4 @@ def test_the_positive_class_is_named(table, asked, positive):
     model = FewShiftClassifier(pos_label=asked, decision={"recall": 0.9}, recipes=["logistic"])
     model.fit(X, y)
     assert model.decision_["positive"] == model.estimate_["positive"] == positive
-    assert any("The positive class is 0" in note for note in model.notes_) == (asked is None)
+    assert any("The positive class is '0'" in note for note in model.notes_) == (asked is None)

@@ -54,7 +54,7 @@ def test_too_few_target_labels_of_a_class_give_way_to_the_source(fitted):
     assert (outcome.rests_on, outcome.too_few, outcome.rarest_class) == ("source", False, 1)
     assert outcome.estimate.rarest_rows == outcome.scored.truth.sum() >= 10
     assert outcome.metrics["average_precision"] == outcome.estimate.value
-    assert any("1 row of class 1, too few" in note for note in outcome.notes)
+    assert any("1 row of class '1', too few" in note for note in outcome.notes)
 
 
 def test_with_too_few_anywhere_the_score_cannot_be_told(fitted):
