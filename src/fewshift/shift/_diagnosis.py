@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy import sparse
 
 from fewshift.columns import Column
 from fewshift.errors import InputError
@@ -56,6 +57,10 @@ def diagnose_shift(
     """
     source, target = as_matrix(source, "source"), as_matrix(target, "target")
     _check_shapes(source, target, feature_names)
+    # Two stretches of time always differ in their places in the calendar, which is no drift.
+    cyclic = np.array([bool(column.cycles) for column in columns or ()], bool)
+    if cyclic.any() and not (sparse.issparse(source) or sparse.issparse(target)):
+        source, target = (np.where(cyclic, 0, table) for table in (source, target))
     (n, width), m = source.shape, target.shape[0]
     known = _checked_labels(source_labels, n, "source")
     given = _checked_labels(target_labels, m, "target")

@@ -94,7 +94,9 @@ def describe(
             sources[j], targets[j] = (
                 replace(side[j], low=None, median=None, high=None) for side in (sources, targets)
             )
-        if state == "stable":
+        if columns[j].cycles:
+            evidence = "Follows the calendar, so it is not compared."
+        elif state == "stable":
             evidence = "No clear change."
         elif emptied[j]:
             evidence = _gaps(found, j)

@@ -66,7 +66,7 @@ def _trusted(dataset: Dataset, trust: Sequence[str]) -> NDArray:
             f"`trust` names {name!r}, which is not a feature. {offer(name, schema.inputs)}"
         )
     wanted = {schema.inputs[place] for place in places if place is not None}
-    return np.array([column.name in wanted for column in schema.feature_columns])
+    return np.array([c.name in wanted or bool(c.cycles) for c in schema.feature_columns])
 
 
 def _familiar(dataset: Dataset, sound: NDArray, moved: NDArray) -> bool:
