@@ -83,8 +83,8 @@ def far_features(model: Model, values: Any) -> tuple[str, ...]:
     profile, schema = model.profile, model.schema
 
     def ran_on(index: int) -> bool:
-        if schema.feature_columns[index].kind != "date":
-            return False
+        if (column := schema.feature_columns[index]).kind != "date":
+            return bool(column.cycles)
         # A date is encoded as the time since the training table's median.
         return bool((sample_values(values[:, [index]], 500, 500) >= 0).mean() > 0.5)
 
