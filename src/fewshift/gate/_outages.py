@@ -103,7 +103,10 @@ def find_outages(
         if champion.claims.in_runs is not None:
             in_runs = column.name in champion.claims.in_runs
         cause = _Cause(column, cells[:, index], usual, rows, search, in_runs)
-        if found := cause.gaps() or cause.new_categories(model) or cause.stuck() or cause.units():
+        found = cause.gaps()
+        if not (found or column.runs_on):  # every batch has its own place in the calendar
+            found = cause.new_categories(model) or cause.stuck() or cause.units()
+        if found:
             start, since = times[found[2] - 1], None
             if name is not None and np.isfinite(start):
                 since = date_text(start) if has_dates(rows, name) else f"{name} {start:.10g}"
@@ -126,7 +129,7 @@ def columns_in_runs(model: Model, survey: Survey) -> tuple[str, ...]:
         return ()
     names, sides = [], range(len(survey.sides))
     table = np.vstack([_cells(model, survey.in_time_order(side)) for side in sides])
-    for column, cells in zip(model.schema.columns, table.T, strict=True):
+    for column, cells in zip(model.schema.columns, table.T, strict=False):
         known = cells[~np.isnan(cells)]
         values, counts = np.unique(known, return_counts=True)
         if len(values) < 2:
