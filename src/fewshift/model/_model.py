@@ -119,20 +119,21 @@ class Model:
             )
         else:
             codes = outputs = self.predict_encoded(values).codes
-        effects = np.zeros((values.shape[0], len(self.schema.columns)))
+        effects = np.zeros((values.shape[0], len(self.schema.parts[0])))
         effects[:, self._needed_columns], base = self._explainer.explain(values, outputs)
-        return Explanation(effects, base, codes)
+        return Explanation(self.schema.by_column(effects), base, codes)
 
     @cached_property
     def importances(self) -> NDArray:
         """Each of the schema's columns' share of the mean effect on typical rows."""
-        sizes = np.zeros(len(self.schema.columns))
+        sizes = np.zeros(len(self.schema.parts[0]))
         sizes[self._needed_columns] = self._explainer.importances.round(12)
-        return sizes / sizes.sum() if sizes.any() else sizes
+        return self.schema.by_column(sizes / sizes.sum() if sizes.any() else sizes)
 
     @cached_property
     def _needed_columns(self) -> NDArray:
-        return np.flatnonzero([name in self.needed for name in self.schema.names])
+        names = self.schema.names
+        return np.flatnonzero([names[column] in self.needed for column in self.schema.parts[0]])
 
     @cached_property
     def _explained(self) -> int:

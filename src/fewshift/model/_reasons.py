@@ -7,6 +7,7 @@ import pandas as pd
 from numpy.typing import NDArray
 from scipy import sparse
 
+from fewshift.columns import short_list
 from fewshift.model._model import Model
 from fewshift.model.steps import Matrix
 
@@ -72,6 +73,8 @@ def _cells(model: Model, rows: Any, columns: NDArray) -> NDArray:
 
 def _text(cell: Any) -> str | None:
     """Spell a cell alike in every batch: a gap elsewhere in its column makes a 3 into 3.0."""
+    if isinstance(cell, list | tuple | np.ndarray | str) and (listed := short_list(cell)):
+        return listed
     if pd.isna(cell):
         return None
     if isinstance(cell, float | np.floating):

@@ -71,7 +71,7 @@ class Reference:
 
 
 def to_columns(schema: Schema, values: Matrix) -> NDArray:
-    """Encoded rows with one number a column: indicators become a code, −1 if none is set."""
+    """Encoded rows with one number a part: indicators become a code, −1 if none is set."""
     values, (starts, ends) = dense(values), _spans(schema)
     cells = values[:, starts]
     for index in np.flatnonzero(ends - starts > 1):
@@ -86,10 +86,11 @@ class Features:
     def __init__(self, schema: Schema, columns: NDArray) -> None:
         starts, ends = (bounds[columns] for bounds in _spans(schema))
         self._width, self._starts = len(schema.feature_names), starts
+        self._in_order = bool((np.diff(starts) > 0).all())
         self._indicated = [(i, starts[i], ends[i]) for i in np.flatnonzero(ends - starts > 1)]
 
     def __call__(self, cells: NDArray) -> NDArray:
-        if cells.shape[1] == self._width:
+        if cells.shape[1] == self._width and self._in_order:
             return cells
         values = np.zeros((len(cells), self._width), cells.dtype)
         values[:, self._starts] = cells
@@ -100,9 +101,8 @@ class Features:
 
 
 def _spans(schema: Schema) -> tuple[NDArray, NDArray]:
-    """Where each column's features start and end."""
-    bounds = np.cumsum([0, *(len(column.feature_names) for column in schema.columns)])
-    return bounds[:-1], bounds[1:]
+    """Where the features of each of the schema's parts start and end."""
+    return schema.parts[1:]
 
 
 def _starts_empty(schema: Schema) -> bool:
@@ -110,5 +110,5 @@ def _starts_empty(schema: Schema) -> bool:
 
 
 def _levels(schema: Schema) -> NDArray:
-    count = _QUANTILES if len(schema.columns) <= _NARROW else _WIDE_QUANTILES
+    count = _QUANTILES if len(schema.parts[0]) <= _NARROW else _WIDE_QUANTILES
     return (np.arange(count) + 0.5) / count
