@@ -22,7 +22,9 @@ from fewshift.model._answer_profile import AnswerProfile
 from fewshift.model._blend import Blend, Decision
 from fewshift.model._model import Member, Model
 from fewshift.model._reference import Reference
+from fewshift.model.steps._words import Sentences, Terms, Tfidf
 from fewshift.shift import Profile
+from fewshift.text import SentenceEncoder
 
 FORMAT = 3
 _STRUCTURE, _ARRAYS = "model.json", "arrays.npz"
@@ -62,6 +64,10 @@ _TYPES: dict[str, type] = {
     "kernel_sum": steps.KernelSum,
     "forest": steps.Forest,
     "rebalance": steps.Rebalance,
+    "terms": Terms,
+    "tfidf": Tfidf,
+    "sentences": Sentences,
+    "sentence_encoder": SentenceEncoder,
 }
 _TAGS = {kind: tag for tag, kind in _TYPES.items()}
 _RENAMED = {"lean": "decision_offset"}  # fields as format 1 calls them

@@ -3,7 +3,16 @@
 from fewshift.text._encoder import SentenceEncoder
 from fewshift.text._prose import are_phrases, is_prose
 from fewshift.text._terms import PAIR, RUN, WORD, Counts, Spans, kinds
-from fewshift.text._texts import Corpus, Texts, joined, prepare, stacked, texts_of, with_texts
+from fewshift.text._texts import (
+    Corpus,
+    Texts,
+    joined,
+    prepared,
+    stacked,
+    text_hashes,
+    texts_of,
+    with_texts,
+)
 
 __all__ = [
     "PAIR",
@@ -18,8 +27,9 @@ __all__ = [
     "is_prose",
     "joined",
     "kinds",
-    "prepare",
+    "prepared",
     "stacked",
+    "text_hashes",
     "texts_of",
     "with_texts",
 ]

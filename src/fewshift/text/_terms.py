@@ -7,7 +7,6 @@ these keys, so what this module makes of a text must never change.
 import unicodedata
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 import pandas as pd
@@ -141,10 +140,11 @@ class Counts:
         cells = matrix.data[kept], places[matrix.indices[kept]], bounds
         return sparse.csr_matrix(cells, (matrix.shape[0], len(keys)))
 
-    @cached_property
-    def frequencies(self) -> NDArray:
-        """The number of texts that have each term."""
-        return np.bincount(self.matrix.indices, minlength=len(self.keys))
+    def commonest(self, most: int) -> NDArray:
+        """Return the sorted keys of at most so many terms, of those that two texts have."""
+        texts = np.bincount(self.matrix.indices, minlength=len(self.keys))
+        shared = np.flatnonzero(texts > 1)
+        return self.keys[np.sort(shared[np.argsort(-texts[shared], kind="stable")[:most]])]
 
 
 def _batches(texts: Sequence[str]) -> Iterator[Sequence[str]]:

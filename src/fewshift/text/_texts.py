@@ -6,6 +6,7 @@ array, so that whatever takes rows of it, or sends it to a worker, needs to know
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -57,9 +58,12 @@ class Texts:
         places, codes = pd.factorize(self.codes)
         return Texts(self.corpus, codes), places
 
+    @cached_property
     def counts(self) -> Counts:
         if (known := self.corpus.counts) is None:
-            return Counts.of(self.strings.tolist())
+            once, places = self.distinct()
+            known = Counts.of(once.strings.tolist())
+            return Counts(known.keys, known.matrix[places])
         return Counts(known.keys, known.matrix[self.codes])
 
     def vectors(self, encoder: SentenceEncoder) -> NDArray:
@@ -118,6 +122,15 @@ def texts_of(values: Any) -> Mapping[int, Texts]:
     return values.texts if isinstance(values, _WithTexts) else {}
 
 
+def text_hashes(values: NDArray) -> NDArray:
+    """Return a uint64 for the texts of each row, so that equal lengths do not make rows equal."""
+    hashes = np.zeros(len(values), np.uint64)
+    for texts in texts_of(values).values():
+        spelled = [text.encode(errors="replace") for text in texts.strings]
+        hashes = hashes * np.uint64(3) + pd.util.hash_array(np.array(spelled, object))
+    return hashes
+
+
 def stacked(blocks: Sequence[NDArray]) -> NDArray:
     """Join dense blocks of rows, and the texts that they all carry."""
     carried = [texts_of(block) for block in blocks]
@@ -126,14 +139,21 @@ def stacked(blocks: Sequence[NDArray]) -> NDArray:
     return with_texts(np.vstack([np.asarray(block) for block in blocks]), texts)
 
 
-def prepare(tables: Sequence[Any], text_model: str | None = None) -> None:
-    """Count the terms of the tables' texts and encode them, once for all the fits that follow."""
-    encoder = None if text_model is None else SentenceEncoder.named(text_model)
+def prepared(tables: Sequence[Any], text_model: str | None = None) -> list[Any]:
+    """Return the tables with their texts counted and encoded, once for all the fits that follow."""
+    carried: list[dict[int, Texts]] = [{} for _ in tables]
     bounds = np.cumsum([table.shape[0] for table in tables])[:-1]
-    for feature in texts_of(tables[0]):
+    features = list(texts_of(tables[0]))
+    encoder = SentenceEncoder.named(text_model) if text_model and features else None
+    for feature in features:
         whole = joined([table.texts[feature] for table in tables])
         strings = whole.corpus.strings
+        counts = Counts.of(strings.tolist())
+        # Most terms are in one row only, and no vocabulary takes those.
+        rows = counts.matrix.sign().T @ np.bincount(whole.codes, minlength=len(strings))
+        keys = counts.keys[rows > 1]
         vectors = None if encoder is None else encoder.encode(strings.tolist())
-        corpus = Corpus(strings, Counts.of(strings.tolist()), encoder, vectors)
-        for table, codes in zip(tables, np.split(whole.codes, bounds), strict=True):
-            table.texts = {**table.texts, feature: Texts(corpus, codes)}
+        corpus = Corpus(strings, Counts(keys, counts.of_terms(keys)), encoder, vectors)
+        for texts, codes in zip(carried, np.split(whole.codes, bounds), strict=True):
+            texts[feature] = Texts(corpus, codes)
+    return [with_texts(table, texts) for table, texts in zip(tables, carried, strict=True)]
