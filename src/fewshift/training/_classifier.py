@@ -56,6 +56,9 @@ class FewShiftClassifier(ClassifierMixin, BaseEstimator):
     recipes : list or None
         Names of recipes, estimators, or (name, estimator) pairs; "default" stands for the
         automatic plan, which None is too. Plain LightGBM is always run as the baseline.
+    text_model : str or None
+        A sentence encoder for the text columns, by its name on Hugging Face or its folder. It
+        needs ``fewshift[text]``. With None, text is learned from its words alone.
     budget : float or None
         Seconds after which no new fit starts, except the baseline's.
     n_jobs : int or None
@@ -108,6 +111,7 @@ class FewShiftClassifier(ClassifierMixin, BaseEstimator):
         decision: Mapping[str, Any] | None = None,
         trust: Sequence[str] | None = None,
         recipes: Sequence[Any] | None = None,
+        text_model: str | None = None,
         budget: float | None = None,
         n_jobs: int | None = None,
         random_state: Any = 0,
@@ -117,6 +121,7 @@ class FewShiftClassifier(ClassifierMixin, BaseEstimator):
         self.decision = decision
         self.trust = trust
         self.recipes = recipes
+        self.text_model = text_model
         self.budget = budget
         self.n_jobs = n_jobs
         self.random_state = random_state
@@ -173,6 +178,7 @@ class FewShiftClassifier(ClassifierMixin, BaseEstimator):
             self.n_jobs,
             decision=self.decision,
             trust=trust,
+            text_model=self.text_model,
         )
         dataset = encode_dataset(source, target, trust=trust)
         if target is not None and dataset.target is not None:
@@ -277,8 +283,8 @@ class FewShiftClassifier(ClassifierMixin, BaseEstimator):
         return {name: value for name, value in super().__getstate__().items() if name != "_model"}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        # Pickles of release 0.1.0 lack these parameters.
-        super().__setstate__({"decision": None, "trust": None, **state})
+        # Pickles of earlier releases lack these parameters.
+        super().__setstate__({"decision": None, "trust": None, "text_model": None, **state})
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

@@ -9,6 +9,7 @@ from scipy.sparse.csgraph import connected_components
 
 from fewshift.errors import InputError
 from fewshift.model.steps import Matrix
+from fewshift.text import text_hashes
 from fewshift.training._dataset import Dataset, EncodedTable
 
 # A table with this few distinct rows repeats them by chance. Holding out every copy of one would
@@ -118,7 +119,7 @@ def _row_hashes(values: Matrix) -> NDArray:
         )
         return np.diff(np.cumsum(terms)[values.indptr])
     block = max(1, 2_000_000 // values.shape[1])
-    return np.concatenate(
+    return text_hashes(values) + np.concatenate(
         [bits(values[start : start + block]) @ factors for start in range(0, len(values), block)]
     )
 

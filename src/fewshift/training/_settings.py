@@ -21,3 +21,4 @@ class Settings:
     n_jobs: int | None = None
     decision: Mapping[str, Any] | None = None
     trust: Sequence[str] = ()
+    text_model: str | None = None

@@ -23,6 +23,7 @@ from fewshift.training._planning import outline, with_strategies
 from fewshift.training._rehearsal import rehearsed
 from fewshift.training._runner import Runner, Within
 from fewshift.training._settings import Settings
+from fewshift.training._text import with_corpus
 
 # The share of a budget after which the forecast starts no fit, so that the model gets the most.
 _FORECAST_BUDGET = 0.35
@@ -43,6 +44,7 @@ def train(
     curve and the pictures of representations.
     """
     runner = runner or Runner(settings.n_jobs)
+    dataset = with_corpus(dataset, settings.text_model)
     if diagnosis is None and dataset.target is not None:
         diagnosis = runner.stage("diagnose", measure_shift, dataset, settings.seed, settings.trust)
     plan, results, ahead = _fit(dataset, settings, runner, diagnosis, scored=True)
