@@ -51,8 +51,7 @@ class Choice:
 def choose(plan: Plan, answers: Answers, held_out: int | None = None) -> Choice:
     """Choose both blends. It reads no label of the fold ``held_out``, which ``answers`` must lack."""
     source, target = (_votes(plan, answers, kind) for kind in Kind)
-    known = plan.candidates if held_out is None else plan.rehearsed.get(held_out, plan.candidates)
-    shares = np.array([known.get(name, 0.0) for name in answers.recipes]) + 1e-9
+    shares = np.array([plan.candidates.get(name, 0.0) for name in answers.recipes]) + 1e-9
     mix = _source_mix(plan, held_out)
     weights, bias = stack(
         source,
@@ -64,12 +63,12 @@ def choose(plan: Plan, answers: Answers, held_out: int | None = None) -> Choice:
         _SOURCE_BIAS,
     )
     bias = bias - np.log(source.mix)  # now for equally common classes
-    plain = production = _blend(plan.metric, source, weights, bias + np.log(mix), mix)
+    plain = production = _blend(plan, source, weights, bias + np.log(mix), mix)
     own = votes(answers.unlabelled.astype(float))
     if plan.dataset.target is not None:
         weights, bias, mix = _for_target(plan, weights, bias, mix, target, own)
         production = _blend(
-            plan.metric, target if target.counts.min() >= 10 else source, weights, bias, mix
+            plan, target if target.counts.min() >= 10 else source, weights, bias, mix
         )
     production = _deciding(plan, answers, plain, production)
     return Choice(replace(plain, decision=production.decision), production)
@@ -116,8 +115,9 @@ def _for_target(
     return weights, bias, (expected / expected.sum()).clip(1e-4)
 
 
-def _blend(metric: Metric, rows: Votes, weights: NDArray, bias: NDArray, mix: NDArray) -> Blend:
-    return Blend(weights, bias, _decision_offset(metric, rows, weights, bias, mix))
+def _blend(plan: Plan, rows: Votes, weights: NDArray, bias: NDArray, mix: NDArray) -> Blend:
+    offset = _decision_offset(plan.metric, rows, weights, bias, mix)
+    return Blend(weights, bias, np.where(plan.strays, offset.min(), offset))
 
 
 def _deciding(plan: Plan, answers: Answers, plain: Blend, production: Blend) -> Blend:
