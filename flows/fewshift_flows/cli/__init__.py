@@ -11,6 +11,7 @@ import click
 from fewshift import __version__
 from fewshift_flows.cli import (
     backtest,
+    deciding,
     evaluate,
     inspecting,
     life,
@@ -38,6 +39,7 @@ _COMMANDS = (
     scoring.predict,
     scoring.suggest,
     evaluate.evaluate,
+    deciding.decide,
     promoting.status,
     life.report,
     promoting.promote,
