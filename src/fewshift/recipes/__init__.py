@@ -15,11 +15,14 @@ from fewshift.recipes._scaling import compact, like_columns, numeric, principal
 from fewshift.recipes._table import RECIPES
 from fewshift.recipes._training import Drift, Fitted, Pool, Rows, Training, sample_rows
 from fewshift.recipes._view import View, is_wide_sparse
+from fewshift.recipes._words import SELF_TRAINED_WORDS, WORDS, are_counts
 
 __all__ = [
     "BASELINE",
     "PUBLISHED",
     "RECIPES",
+    "SELF_TRAINED_WORDS",
+    "WORDS",
     "Case",
     "Drift",
     "Fitted",
@@ -31,6 +34,7 @@ __all__ = [
     "Training",
     "Traits",
     "View",
+    "are_counts",
     "case_name",
     "compact",
     "default_portfolio",

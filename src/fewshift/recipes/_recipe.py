@@ -21,6 +21,7 @@ from fewshift.recipes._self_training import (
 )
 from fewshift.recipes._training import Drift, Fitted
 from fewshift.recipes._view import View, selected
+from fewshift.recipes._words import words
 from fewshift.shift import (
     CoralAdapter,
     SubspaceAdapter,
@@ -98,6 +99,8 @@ class Recipe:
     @property
     def family(self) -> tuple:
         """What recipes have in common when they share work, and so are fitted together."""
+        if self.classify == "words":
+            return (self.classify,)
         unscaled = self.represent == "none" and not self.learns_from_target
         alone = self.classify if unscaled and self.classify in _UNSCALED else None
         return self.name == BASELINE, str(self.keep), self.adapt, self.stages.scaling, alone
@@ -124,6 +127,9 @@ class Recipe:
 
     def fit(self, view: View, representation: Step | None = None) -> Fitted:
         """Fit every slot to a training's first view, but for a representation already learned."""
+        if self.classify == "words":  # reads every row, and self-trains in its own way
+            prepared = replace(self, adapt="units")._prepared(view)
+            return words(prepared, self_train=self.adapt == "self-training")
         prepared = self._prepared(view)
         if self.represent != "none":
             step = representation or self.representation(view)

@@ -3,6 +3,7 @@
 from functools import partial
 
 from fewshift.recipes._recipe import ADAPTERS, BASELINE, Recipe
+from fewshift.recipes._words import SELF_TRAINED_WORDS, WORDS
 
 # The default plan tries each published representation on this many rows, so that it costs little.
 _TRIAL_ROWS = 600
@@ -37,6 +38,8 @@ _TABLE = (
     _repaired("map", "logistic", represent="map"),
     _repaired("landmark-features", "logistic", represent="landmarks"),
     _repaired("transport-selection", "kernel", keep=0.5),
+    _in_units(WORDS, "words"),
+    _self_trained(SELF_TRAINED_WORDS, "words", scaling="source"),
     *(Recipe(name, "logistic", adapt=name) for name in ADAPTERS),
 )  # fmt: skip
 RECIPES: dict[str, Recipe] = {recipe.name: recipe for recipe in _TABLE}

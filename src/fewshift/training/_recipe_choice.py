@@ -25,6 +25,7 @@ from fewshift.recipes import (
     sample_rows,
 )
 from fewshift.training._dataset import Dataset
+from fewshift.training._text import with_words
 from fewshift.wording import listed
 
 _TRAIT_ROWS = 1600
@@ -83,7 +84,7 @@ def with_default(
     """Return the candidates and their shares. One that is asked for has an average share."""
     recipes, default = {}, {}
     if asked.default:
-        default = dict.fromkeys(_on_trial(dataset), 0.0) | dict(shares)
+        default = with_words(dict.fromkeys(_on_trial(dataset), 0.0) | dict(shares), dataset)
         recipes = {name: RECIPES[name] for name in default if _affordable(RECIPES[name], dataset)}
         recipes = {
             name: r for name, r in recipes.items() if r.keep is None or dataset.target is not None

@@ -8,6 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
+from fewshift.text import stacked
+
 Matrix = Any  # a dense array with NaN for gaps, or a CSR matrix
 
 # Rows and cells that are walked at once: enough to hide the cost of a call, and few enough to stay
@@ -72,7 +74,7 @@ def stack(blocks: list[Matrix]) -> Matrix:
     blocks = [block for block in blocks if block.shape[0]] or blocks[:1]
     if len(blocks) == 1:
         return blocks[0]
-    return sparse.vstack(blocks, format="csr") if sparse.issparse(blocks[0]) else np.vstack(blocks)
+    return sparse.vstack(blocks, format="csr") if sparse.issparse(blocks[0]) else stacked(blocks)
 
 
 def squared_distances(rows: NDArray, anchors: NDArray) -> NDArray:
