@@ -34,6 +34,8 @@ def _cell(column: Column, row: int) -> Any:
         return column.categories[row % len(column.categories)] if column.categories else None
     if column.kind == "vector":
         return str([float(row)] * column.length)
+    if column.kind == "text":
+        return "some text"
     if column.kind == "date":
         return date(2000, 1, 1 + row).isoformat()
     return bool(row) if column.kind == "boolean" else float(row)
