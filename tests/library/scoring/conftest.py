@@ -1,0 +1,120 @@
+import sqlite3
+import uuid
+from contextlib import closing
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from fewshift.columns import Roles
+from fewshift.gate import Claims, Contender, Fingerprints, Memory
+from fewshift.jobs.job import Job
+from fewshift.readers import ReadOptions
+from fewshift.registry import Package
+from fewshift.scoring.batch import ScoringRun, Spool, open_output
+from fewshift.training import Settings, build_dataset, train
+
+
+def claims(count, first=0):
+    """One claim a day from 2020 on, a fifth of them frauds. Row n is the same in every table."""
+    rng, number = np.random.default_rng(0), np.arange(3000)
+    fraud = rng.random(3000) < 0.2
+    frame = pd.DataFrame(
+        {
+            "claim": [f"C{n}" for n in number],
+            "day": (pd.Timestamp("2020-01-01") + pd.to_timedelta(number, "D")).astype(str),
+            "amount": (rng.normal(size=3000) + 2 * fraud).round(6),
+            "region": rng.choice(["north", "south"], 3000),
+            "fraud": fraud.astype(int),
+        }
+    )
+    return frame[first : first + count].reset_index(drop=True)
+
+
+@pytest.fixture(scope="session")
+def champion():
+    """It learned from the first 300 claims."""
+    rows, roles = claims(300), Roles("fraud", "claim", None, "day")
+    decision = {"costs": {"missed": 5, "false_alarm": 1}}
+    settings = Settings("roc_auc", positive=1, recipes=["linear"], decision=decision)
+    outcome = train(
+        build_dataset(rows.drop(columns=["claim", "day"]), None, Roles("fraud")), settings
+    )
+    used = Fingerprints.of(rows, roles, outcome.model)
+    memory = Memory.of(used, used.keys, np.zeros(300))
+    said = Claims("roc_auc", 1, outcome.estimate, 0.9, ())
+    return Package(Contender(outcome.model, memory, said), roles, ReadOptions())
+
+
+@dataclass
+class Office:
+    """A job's database and folder, and the scoring flow's steps without Prefect."""
+
+    root: Path
+    champion: Package
+    keys: dict = field(default_factory=dict)
+
+    claims = staticmethod(claims)
+
+    def store(self, frame, table="claims"):
+        with closing(sqlite3.connect(self.root / "claims.db")) as connection:
+            frame.to_sql(table, connection, if_exists="replace", index=False)
+        return {"url_env": "CLAIMS", "query": f"select * from {table}"}
+
+    def job(self, reasons=0, **keys):
+        keys = (
+            {"name": "m", "label": "fraud", "id": "claim", "settle_seconds": 0} | self.keys | keys
+        )
+        output = keys.pop("output", str(self.root / "answers"))
+        keys.setdefault("watch", {"url_env": "CLAIMS", "query": "select * from claims"})
+        return Job(**keys, score={"output": output, "reasons": reasons})
+
+    def begin(self, version=1, **keys):
+        job = self.job(**keys)
+        run = ScoringRun(job, self.champion, version, open_output(job))
+        run.begin()
+        return run
+
+    def prepare(self, **keys):
+        run = self.begin(**keys)
+        return run, Spool(run.answers(run.readable(run.new_rows(run.inputs))))
+
+    def score(self, **keys):
+        run, answers = self.prepare(**keys)
+        if answers:
+            run.output.add(answers, run.shape, run.name)
+        return run
+
+    def answers(self, **keys):
+        frames = list(open_output(self.job(**keys)).read())
+        return pd.concat(frames, ignore_index=True) if frames else pd.DataFrame()
+
+
+@pytest.fixture
+def office(tmp_path, champion, monkeypatch):
+    monkeypatch.setenv("CLAIMS", f"sqlite:///{tmp_path / 'claims.db'}")
+    return Office(tmp_path, champion)
+
+
+@pytest.fixture(
+    params=[
+        "disk",
+        "sqlite",
+        pytest.param("postgres", marks=pytest.mark.slow),
+        pytest.param("s3", marks=pytest.mark.slow),
+    ]
+)
+def any_office(request, office, monkeypatch):
+    """An office for each kind of output. The table's name is one that needs quoting."""
+    if request.param == "s3":
+        office.keys["output"] = request.getfixturevalue("s3") + "/answers/"
+    elif request.param != "disk":
+        url = f"sqlite:///{office.root / 'new.db'}"
+        if request.param == "postgres":
+            url = request.getfixturevalue("postgres_url")
+        monkeypatch.setenv("OUT", url)
+        table = f'Order "{uuid.uuid4().hex[:8]}"; 5%s :x.y'
+        office.keys["output"] = {"url_env": "OUT", "table": table}
+    return office
