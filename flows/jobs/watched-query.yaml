@@ -1,4 +1,5 @@
-# Every six hours: the newest 5,000 rows of a table are the target. The URL stays in the environment.
+# Retrain every six hours, with a table's newest 5,000 rows as the target, and score new rows every
+# five minutes. The URL stays in the environment.
 format: 1
 name: watched-query
 watch:
@@ -15,3 +16,6 @@ promotion: {rule: fresh}
 retrain_on: [shift, labels]
 schedule:
   interval: 6h
+score:
+  output: {url_env: WAREHOUSE_URL, table: payment_scores}
+  schedule: {interval: 5m}

@@ -9,10 +9,10 @@ from filelock import FileLock, Timeout
 from fewshift.errors import InputError
 from fewshift.jobs.job import Job
 from fewshift.jobs.workspace import Workspace
-from fewshift_flows.deploy.deployments import Deployed, check_cron, check_jobs, save_deployment
+from fewshift_flows.deploy.deployments import Deployed, check_cron, check_jobs, save_deployments
 from fewshift_flows.deploy.servers import prefect_api
 
-_POLL_SECONDS = 2
+_POLL_SECONDS = 2  # how late a run may start; Prefect's own default is 10
 
 
 @dataclass(frozen=True)
@@ -51,7 +51,7 @@ def scheduler(jobs: list[Job], workspace: Workspace) -> Iterator[Scheduler]:
         if server is not None:
             server.ready()
             _release_slots(jobs)
-        deployed = tuple(save_deployment(job, workspace) for job in jobs)
+        deployed = tuple(entry for job in jobs for entry in save_deployments(job, workspace))
         yield Scheduler(None if server is None else server.url, deployed)
 
 

@@ -10,9 +10,10 @@ from pathlib import Path
 from fewshift.errors import FewshiftError, InputError, without_credentials
 from fewshift.jobs.job import Job
 from fewshift.jobs.workspace import Workspace
+from fewshift.readers import is_url
 from fewshift.wording import near
 from fewshift_flows.addresses import prefect_url
-from fewshift_flows.deploy.deployments import Deployed, check_cron, check_jobs, save_deployment
+from fewshift_flows.deploy.deployments import Deployed, check_cron, check_jobs, save_deployments
 
 _TRACKING = "MLFLOW_TRACKING_URI"
 
@@ -35,7 +36,19 @@ def deploy(jobs: list[Job], workspace: Workspace, pool: str) -> list[Deployed]:
         _log.warning(
             "%s is not set. A worker without it keeps models in its own workspace.", _TRACKING
         )
-    return [save_deployment(job, workspace, pool, deployed=parameters[job.name]) for job in jobs]
+    for job in jobs:
+        output = job.score.output if job.score and job.score.schedule else None
+        if isinstance(output, str) and not is_url(output):
+            _log.warning(
+                "%s scores into a folder on disk. Workers that do not share it each score every "
+                "row; give them a SQL table or object storage.",
+                job.name,
+            )
+    return [
+        entry
+        for job in jobs
+        for entry in save_deployments(job, workspace, pool, deployed=parameters[job.name])
+    ]
 
 
 def _deployed_parameters(job: Job, workspace: Workspace) -> dict[str, str]:

@@ -8,7 +8,7 @@ import pytest
 from fewshift.errors import InputError
 from fewshift.jobs.job import Job
 from fewshift.jobs.workspace import Workspace
-from fewshift_flows.deploy.deployments import check_cron, save_deployment
+from fewshift_flows.deploy.deployments import check_cron, save_deployments
 
 WEEKLY = {"interval": "7d", "timezone": "Europe/Paris"}
 LONG_AGO = datetime(2020, 1, 6, 12, tzinfo=UTC)
@@ -25,7 +25,8 @@ class Deployment:
         self.api, self.workspace, self.name = api, workspace, uuid.uuid4().hex
 
     def save(self, pool=None, **schedule):
-        return save_deployment(job(self.name, **schedule), self.workspace, pool)
+        (saved,) = save_deployments(job(self.name, **schedule), self.workspace, pool)
+        return saved
 
     @property
     def stored(self):
@@ -96,6 +97,36 @@ def test_only_the_pause_that_the_first_release_set_on_stopping_is_lifted(deploym
     deployment.save(pool, **WEEKLY)
     assert deployment.stored["paused"] is (pool is not None)
     assert "theirs" in deployment.stored["tags"]
+
+
+def test_job_variables_and_the_work_queue_survive_saving(deployment):
+    pool, other = uuid.uuid4().hex, uuid.uuid4().hex
+    for name in (pool, other):
+        deployment.api.post("work_pools/", json={"name": name, "type": "process"})
+    deployment.api.post(f"work_pools/{pool}/queues", json={"name": "urgent"})
+    deployment.save(pool, **WEEKLY)
+    theirs = {"work_queue_name": "urgent", "job_variables": {"env": {"REGION": "north"}}}
+    deployment.call("PATCH", work_pool_name=pool, **theirs)
+    deployment.save(pool, cron="0 2 * * *")
+    assert theirs.items() <= deployment.stored.items()
+    deployment.save(other, **WEEKLY)
+    assert deployment.stored["work_pool_name"] == other
+    assert deployment.stored["work_queue_name"] == "default"
+
+
+def test_each_flow_is_deployed_while_it_has_a_schedule(deployment):
+    def save(**keys):
+        scoring = Job(name=deployment.name, label="label", watch="rows.csv", **keys)
+        saved = save_deployments(scoring, deployment.workspace)
+        return [entry.deployment.entrypoint for entry in saved]
+
+    score = {"output": "answers", "schedule": {"interval": "5m"}}
+    flows = ["fewshift_flows.retrain.retrain", "fewshift_flows.scoring.score"]
+    assert save(schedule=WEEKLY, score=score) == flows
+    assert save(score=score) == flows[1:]
+    assert deployment.stored["schedules"] == []
+    stored = deployment.api.get(f"deployments/name/fewshift-score/{deployment.name}").json()
+    assert stored["schedules"][0]["schedule"]["interval"] == 300
 
 
 def test_missed_times_become_one_run_of_the_job_as_it_is_now(deployment):
