@@ -1,5 +1,5 @@
-"""The Prefect flows of fewshift and its command line. `train` and `load` are its Python API."""
+"""The Prefect flows of fewshift, its command line, and the commands as Python functions."""
 
-from fewshift_flows.api import load, train
+from fewshift_flows.api import backtest, evaluate, load, score, status, train
 
-__all__ = ["load", "train"]
+__all__ = ["backtest", "evaluate", "load", "score", "status", "train"]

@@ -1,26 +1,69 @@
-"""What `train` and `load` do in their child process."""
+"""What the Python functions do in their child process."""
 
+import json
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from fewshift.errors import InputError
+from fewshift.jobs.job import Job
 from fewshift.jobs.job_file import load_job
-from fewshift.jobs.names import model_reference
+from fewshift.jobs.names import checked_name, model_reference
 from fewshift.jobs.workspace import Workspace
 from fewshift_flows.dask.connecting import require_dask
 from fewshift_flows.deploy.local_run import trainer
+from fewshift_flows.deploy.local_scoring import score_once
 
 if TYPE_CHECKING:
     from fewshift import FewShiftClassifier
 
 
-def train(
-    given: Path | dict[str, Any], workspace: Workspace, force: bool, parent: str | None
-) -> dict[str, Any]:
-    job = load_job(given, {}) if isinstance(given, Path) else load_job(None, given)
+def as_json(function: str, workspace: Workspace, arguments: dict[str, Any]) -> dict[str, Any]:
+    """Call a function of this module, and return its result as the command's JSON would load."""
+    if isinstance(job := arguments.get("job"), str | dict):
+        arguments["job"] = load_job(Path(job), {}) if isinstance(job, str) else load_job(None, job)
+    return json.loads(
+        json.dumps(globals()[function](workspace=workspace, **arguments), default=str)
+    )
+
+
+def train(job: Job, workspace: Workspace, parent: str | None, *, force: bool) -> dict[str, Any]:
     if job.dask:
         require_dask()
     with trainer(workspace, parent) as run:
-        return run(job, force)
+        return run(job, force=force)
+
+
+def score(job: Job, workspace: Workspace, parent: str | None) -> dict[str, Any]:
+    return score_once(job, workspace, parent)
+
+
+def backtest(
+    job: Job, workspace: Workspace, periods: int | None, by: str | None, **budget: Any
+) -> dict[str, Any]:
+    from fewshift.retraining.backtest import LabelBudget, run_backtest
+
+    limits = (budget[key] for key in ("labels_per_period", "rows_per_period", "delay"))
+    return run_backtest(job, workspace, periods, by, LabelBudget(*limits))
+
+
+def evaluate(
+    models: list[str], table: str | dict[str, str], workspace: Workspace, **options: Any
+) -> dict[str, Any]:
+    from fewshift.readers import SqlQuery
+    from fewshift.scoring.evaluation import evaluate_models
+
+    if isinstance(table, dict) and set(table) != {"url_env", "query"}:
+        raise InputError("A table that is a mapping is a query, with the keys url_env and query.")
+    location = SqlQuery(**table) if isinstance(table, dict) else table
+    evaluation, page = evaluate_models(workspace, models, location, **options)
+    return {**evaluation.to_dict(), "report": page}
+
+
+def status(name: str, workspace: Workspace) -> dict[str, Any]:
+    from fewshift.registry import open_store
+    from fewshift.retraining import status_of
+
+    return status_of(open_store(workspace.root), checked_name(name))
 
 
 def load(reference: str, workspace: Workspace) -> "FewShiftClassifier":
