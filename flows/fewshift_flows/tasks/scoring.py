@@ -1,7 +1,6 @@
 """The stages of the scoring flow. Rows wait on disk between them."""
 
 import logging
-from collections.abc import Iterator
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
@@ -21,9 +20,7 @@ from fewshift.scoring.batch import (
     ScoringRun,
     SetAside,
     Spool,
-    accept_part,
     open_output,
-    score_part,
 )
 from fewshift.wording import counted, near
 from fewshift_flows.tasks.stage import stage
@@ -107,23 +104,6 @@ def predict(run: ScoringRun, readable: Spool[KeyedRows]) -> Unwritten:
     if readable:
         _log.info("Answering them with version %s", run.version)
     return Unwritten(Spool(run.answers(readable)))
-
-
-@stage("predict on Dask", retry=True)
-def predict_on_dask(run: ScoringRun) -> Unwritten:
-    from fewshift_flows.dask import over_parts
-
-    _log.info("Answering the new rows with version %s, on Dask", run.version)
-    run.begin()
-    staged: list[str] = []
-
-    def frames() -> Iterator[pd.DataFrame]:
-        for scored in over_parts(str(run.job.dask), score_part, run, scoring_input(run.job), []):
-            accepted = accept_part(run, scored)
-            staged.extend(filter(None, [accepted.staged]))
-            yield from accepted.answers
-
-    return Unwritten(Spool(frames() if run.inputs else ()), staged)
 
 
 @stage("write", retry=True)
