@@ -18,6 +18,7 @@ from fewshift_flows.cli import (
     operating,
     promoting,
     prune,
+    score,
     scoring,
     training,
 )
@@ -36,6 +37,7 @@ _COMMANDS = (
     backtest.backtest,
     inspecting.check,
     inspecting.shift,
+    score.score,
     scoring.predict,
     scoring.suggest,
     evaluate.evaluate,

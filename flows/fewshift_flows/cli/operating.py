@@ -48,8 +48,7 @@ def schedule(job_files: tuple[Path, ...], work_pool: str | None) -> None:
 
 
 def _show_schedule(deployed: "Deployed", where: str = "") -> None:
-    name, when = deployed.job.name, deployed.job.schedule
-    assert when is not None
+    name, when = deployed.title, deployed.schedule
     rhythm = (
         f"at {when.cron!r}, {when.timezone}" if when.cron else f"every {when.interval:.15g} seconds"
     )
