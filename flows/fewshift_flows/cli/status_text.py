@@ -3,6 +3,7 @@
 from typing import Any
 
 from fewshift.report import brief
+from fewshift.report.served import served_sentences, served_tables
 from fewshift.wording import counted, figure
 from fewshift_flows.cli.terminal import show, show_table
 
@@ -51,6 +52,13 @@ def show_model(model: dict[str, Any]) -> None:
     if probation := model["probation"]:
         predecessor = probation["falls_back_to"]
         show(f"Probation: if later labels speak against it, version {predecessor} comes back.")
+    if last := model["last_scoring"]:
+        show(f"Last scoring: {last['time']}, {counted(last['scored'], 'new row')}.")
+    if served := model["served"]:
+        show(f"As served, up to {served['measured_at']}: {' '.join(served_sentences(served))}")
+        for header, lines in served_tables(served, _MOST_SHOWN):
+            show()
+            show_table(header, lines)
     versions = model["versions"]
     shown = [version for version in versions[:-_MOST_SHOWN] if version["aliases"]]
     shown += versions[-_MOST_SHOWN:]

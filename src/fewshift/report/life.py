@@ -65,6 +65,7 @@ class Life:
     checks: tuple[Check, ...]
     decisions: tuple[dict[str, Any], ...]
     waiting: int | None = None
+    served: dict[str, Any] | None = None
 
     @property
     def headline(self) -> str:

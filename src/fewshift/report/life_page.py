@@ -10,6 +10,7 @@ from typing import Any
 
 from fewshift.report._frame import write_page
 from fewshift.report._life_plots import Timeline
+from fewshift.report._served_section import served_section
 from fewshift.report._wording import METRIC_NAMES
 from fewshift.report.life import Check, ColumnShift, Life
 from fewshift.wording import quoted
@@ -48,6 +49,7 @@ def write_life_page(location: str | Path, life: Life) -> str:
         location,
         "life.html",
         life=life,
+        served=life.served and served_section(life.served),
         latest=scored[-1] if scored else None,
         metric_name=_metric_name,
         counts=Counter(decision["action"] for decision in life.decisions),

@@ -19,6 +19,7 @@ from fewshift.registry import (
 from fewshift.registry.derived import DERIVED_FROM
 from fewshift.registry.held_out import read_figures
 from fewshift.report.card import with_claims
+from fewshift.retraining._production import production_of
 
 
 def status_of(store: Store, name: str) -> dict[str, Any]:
@@ -49,6 +50,7 @@ def status_of(store: Store, name: str) -> dict[str, Any]:
     if run and run.info.status != "FINISHED":
         cause = run.data.tags.get("error", "").partition("\n")[0]
         alerts.append(f"The last run failed. {cause}")
+    production, scoring_alerts = production_of(store, name)
     return {
         "name": name,
         "champion": champion,
@@ -61,7 +63,8 @@ def status_of(store: Store, name: str) -> dict[str, Any]:
         "probation": champion and predecessor and {"falls_back_to": predecessor},
         "degraded": bool(health and health["degraded"]),
         "health": health,
-        "alerts": alerts,
+        "alerts": [*alerts, *scoring_alerts],
+        **production,
         "last_run": run
         and {
             "run_id": run.info.run_id,

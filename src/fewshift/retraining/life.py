@@ -90,6 +90,7 @@ def read_life(store: Store, name: str) -> Life:
         tuple(sorted(checks.values(), key=lambda check: check.time)),
         tuple(decisions[key] for key in sorted(decisions)),
         status["waiting"],
+        status["served"],
     )
 
 
