@@ -177,6 +177,7 @@ class Job(BaseModel):
             seed=self.seed,
             decision=self.decision,
             trust=self.trust,
+            text_model=self.text_model,
         )
 
     def with_locations(self, change: Callable[[str], str]) -> Self:
