@@ -3,6 +3,7 @@
 Every stored model calls ``fewshift.pyfunc.load``, so that name is part of the stored format.
 """
 
+import traceback
 import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -12,10 +13,14 @@ from typing import Any
 import pandas as pd
 
 from fewshift.columns import Locate, Oddities, as_frame
+from fewshift.columns.records import Flattener
 from fewshift.errors import InputError
 from fewshift.model import AnswerProfile, Model, load_model, reasons_table
+from fewshift.model.outliers import Outliers
 from fewshift.shift import sample_values
 from fewshift.wording import counted, listed, quoted
+
+_MLFLOW_EVALUATORS = {f"mlflow.models.evaluation.evaluators.{n}" for n in ("classifier", "shap")}
 
 
 @dataclass(frozen=True)
@@ -26,11 +31,13 @@ class Remarks:
     far: tuple[str, ...]
     answered: AnswerProfile
     expected: AnswerProfile | None
+    outliers: Outliers
 
     def __add__(self, other: "Remarks") -> "Remarks":
         far = tuple(dict.fromkeys(self.far + other.far))
         answered = self.answered + other.answered
-        return Remarks(self.oddities + other.oddities, far, answered, self.expected)
+        outliers = self.outliers + other.outliers
+        return Remarks(self.oddities + other.oddities, far, answered, self.expected, outliers)
 
     @property
     def warnings(self) -> tuple[str, ...]:
@@ -39,7 +46,8 @@ class Remarks:
             f"{counted(len(self.far), 'feature')}: {listed(self.far)}. Retrain with them as target."
         )
         unexpected = self.expected.departures(self.answered) if self.expected else ()
-        return (*self.oddities.notes, *([far] if self.far else []), *unexpected)
+        shifted = [far] if self.far else []
+        return (*self.oddities.notes, *self.outliers.warnings, *shifted, *unexpected)
 
 
 @dataclass(frozen=True)
@@ -64,8 +72,8 @@ def answer(model: Model, rows: Any, locate: Locate | None = None, reasons: Any =
     if count:
         table = pd.concat([table, reasons_table(model, rows, encoded.values, count)], axis=1)
     answered = AnswerProfile.of(predictions, model.classes, model.positive)
-    far = far_features(model, encoded.values)
-    return Answers(table, Remarks(encoded.oddities, far, answered, model.expected))
+    far, outliers = far_features(model, encoded.values), Outliers.of(model, encoded.values)
+    return Answers(table, Remarks(encoded.oddities, far, answered, model.expected, outliers))
 
 
 def _reason_count(given: Any) -> int:
@@ -92,27 +100,53 @@ def far_features(model: Model, values: Any) -> tuple[str, ...]:
     return tuple(schema.feature_names[i] for i in far if model.relies_on[i] and not ran_on(i))
 
 
-def as_rows(given: Any) -> Any:
-    """MLflow's other forms of input as a table: records, columns by name, or one row by name."""
-    if isinstance(given, pd.Series):
-        given = given.to_dict()
-    if isinstance(given, Mapping):
-        one_row = all(getattr(v, "ndim", isinstance(v, list)) == 0 for v in given.values())
-        return pd.DataFrame([given] if one_row else dict(given))
-    if isinstance(given, list) and given and isinstance(given[0], Mapping):
-        return pd.DataFrame(given)
-    return as_frame(given)
+def is_one_row(given: Mapping[Any, Any]) -> bool:
+    """Tell a row by name from columns by name. Only a row holds an object, or no list at all."""
+    cells = given.values()
+    return any(isinstance(cell, Mapping) for cell in cells) or not any(
+        getattr(cell, "ndim", isinstance(cell, list)) for cell in cells
+    )
 
 
-@dataclass(frozen=True)
 class _Pyfunc:
-    model: Model
+    def __init__(self, model: Model) -> None:
+        self.model, self._flatten = model, Flattener(model.schema)
 
-    def predict(self, rows: Any, params: Mapping[str, Any] | None = None) -> pd.DataFrame:
-        answers = answer(self.model, as_rows(rows), reasons=(params or {}).get("reasons"))
+    def predict(self, rows: Any, params: Mapping[str, Any] | None = None) -> Any:
+        answers = answer(self.model, self._table(rows), reasons=(params or {}).get("reasons"))
         if remarks := answers.remarks.warnings:
             warnings.warn(" ".join(remarks), stacklevel=2)
-        return answers.table
+        return answers.table["prediction"].to_numpy() if _is_evaluated() else answers.table
+
+    def _table(self, given: Any) -> Any:
+        """Return any of MLflow's forms of input as a table without nested objects."""
+        if isinstance(given, pd.Series):
+            given = given.to_dict()
+        if isinstance(given, Mapping):
+            given = [given] if is_one_row(given) else pd.DataFrame(dict(given))
+        if isinstance(given, list) and given and isinstance(given[0], Mapping):
+            flat = self._flatten(given)
+            return pd.DataFrame(flat.rows(), columns=flat.columns)
+        if not isinstance(rows := as_frame(given), pd.DataFrame):
+            return rows
+        # Spark names the columns that it is given one by one "0", "1" and so on.
+        if rows.columns.tolist() == list(map(str, range(rows.shape[1]))) and not (
+            set(rows.columns) & set(self.model.schema.inputs)
+        ):
+            return rows.set_axis(pd.RangeIndex(rows.shape[1]), axis=1)
+        mixed = (rows.iloc[:, at] for at, kind in enumerate(rows.dtypes) if kind == "object")
+        if any(dict in set(map(type, cells)) for cells in mixed):
+            return self._table(rows.to_dict("records")).set_axis(rows.index)
+        return rows
+
+
+def _is_evaluated() -> bool:
+    """Tell whether `mlflow.models.evaluate` is scoring a classifier, for which it takes one column.
+
+    It passes no parameter and sets no context by which a model could tell.
+    """
+    callers = (frame.f_globals.get("__name__") for frame, _ in traceback.walk_stack(None))
+    return any(name in _MLFLOW_EVALUATORS for name in callers)
 
 
 def load(folder: str) -> _Pyfunc:

@@ -1,127 +1,153 @@
-"""The routes of MLflow's scoring protocol.
+"""The routes: MLflow's scoring protocol, Prometheus metrics and the OpenAPI description.
 
 Parsing and encoding hold Python's interpreter lock, so a large request would stall every other. It
-goes to a child process instead, through files, and large requests take turns there.
+goes to a child process instead, and large requests take turns there.
 """
 
-import tempfile
-from collections.abc import AsyncIterator, Iterator
-from pathlib import Path
-from typing import BinaryIO
+import asyncio
+import os
+import time
+from collections.abc import Coroutine
+from contextlib import suppress
+from importlib.metadata import version
+from tempfile import SpooledTemporaryFile
+from typing import IO, Any
 
-from anyio import BrokenWorkerProcess, CapacityLimiter, open_file, to_process
+from anyio import BrokenWorkerProcess, Lock, to_process, to_thread
+from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
 from starlette.applications import Starlette
-from starlette.concurrency import run_in_threadpool
 from starlette.requests import ClientDisconnect, Request
-from starlette.responses import JSONResponse, PlainTextResponse, Response, StreamingResponse
+from starlette.responses import JSONResponse, PlainTextResponse, Response
 from starlette.routing import Route
 
 from fewshift.errors import InputError
-from fewshift.readers import unpacked_size
 from fewshift_flows.serving.follower import Follower
+from fewshift_flows.serving.metrics import ServerMetrics
+from fewshift_flows.serving.openapi import description
+from fewshift_flows.serving.request_log import RequestLog
 from fewshift_flows.serving.requests import CSV, JSON, MOST_BYTES, PARQUET, TooLarge
-from fewshift_flows.serving.scoring import Served, score_file
+from fewshift_flows.serving.scoring import Reply, Served, reply_in_child
 
 VERSION_HEADER = "X-Model-Version"
 # A request up to these sizes is too little work to keep others waiting.
 _SMALL_BYTES, _SMALL_ROWS, _SMALL_ROWS_WITH_REASONS = 4_000_000, 5000, 20
-_BLOCK_BYTES = 1_000_000
+_HUNG_UP = 499  # as nginx logs it
 
 
-def application(follower: Follower) -> Starlette:
-    """Build the routes, which answer with whichever version the follower has loaded."""
-    one_at_a_time = CapacityLimiter(1)
+class _Routes:
+    def __init__(self, follower: Follower, log: RequestLog | None) -> None:
+        self._follower, self._log, self._metrics = follower, log, ServerMetrics(follower, log)
+        self._turn = Lock()
 
-    async def invocations(request: Request) -> Response:
-        if (served := follower.loaded) is None:
-            return _unavailable(follower)
+    async def invocations(self, request: Request) -> Response:
+        start = time.perf_counter()
+        try:
+            response = await self._respond(request)
+        except InputError as error:
+            response = _error(413 if isinstance(error, TooLarge) else 400, str(error))
+        except ClientDisconnect:
+            response = _error(_HUNG_UP, "The connection closed before the answer was ready.")
+        except (BrokenWorkerProcess, MemoryError):
+            message = "Scoring this request stopped, probably for want of memory. Send fewer rows."
+            response = _error(500, message, "INTERNAL_ERROR")
+        except Exception:
+            self._metrics.count_request(500, time.perf_counter() - start)
+            raise
+        self._metrics.count_request(response.status_code, time.perf_counter() - start)
+        return response
+
+    async def health(self, _request: Request) -> Response:
+        if (served := self._follower.loaded) is None:
+            return self._unavailable()
+        problem = self._follower.problem or (self._log and self._log.problem)
+        state = {"name": served.name, "version": served.version, "problem": problem}
+        return JSONResponse(state, headers={VERSION_HEADER: str(served.version)})
+
+    async def metrics(self, _request: Request) -> Response:
+        text = generate_latest(self._metrics.registry)
+        return Response(text, media_type=CONTENT_TYPE_PLAIN_0_0_4)
+
+    async def openapi(self, _request: Request) -> Response:
+        served = self._follower.loaded
+        return self._unavailable() if served is None else JSONResponse(description(served))
+
+    async def _respond(self, request: Request) -> Response:
+        if (served := self._follower.loaded) is None:
+            return self._unavailable()
         media_type = request.headers.get("content-type", "").partition(";")[0].strip().lower()
         if media_type not in (JSON, CSV, PARQUET):
             message = f"The Content-Type is {media_type!r}. Send {JSON}, {CSV} or {PARQUET}."
             return _error(415, message)
-        try:
-            return await _respond(served, request, media_type, one_at_a_time)
-        except InputError as error:
-            return _error(413 if isinstance(error, TooLarge) else 400, str(error))
-        except ClientDisconnect:
-            return _error(400, "The connection closed before the body had arrived.")
-        except (BrokenWorkerProcess, MemoryError):
-            message = "Scoring this request stopped, probably for want of memory. Send fewer rows."
-            return _error(500, message, "INTERNAL_ERROR")
+        # A large body waits for its turn in a file without a name, which no kill can leave behind.
+        with SpooledTemporaryFile(_SMALL_BYTES) as body:
+            async for chunk in request.stream():
+                if body.tell() + len(chunk) > MOST_BYTES:
+                    raise TooLarge(f"The body is over {MOST_BYTES:,} bytes. Send fewer rows.")
+                body.write(chunk)
+            work = self._reply(served, body, media_type, request.query_params.get("reasons"))
+            reply = await _while_connected(request, work)
+        if self._log and reply.logged:
+            await to_thread.run_sync(self._log.add, reply.logged)
+        self._metrics.count_reply(served.version, reply)
+        return Response(reply.body, headers={VERSION_HEADER: str(served.version)}, media_type=JSON)
 
-    async def health(_request: Request) -> Response:
-        if (served := follower.loaded) is None:
-            return _unavailable(follower)
-        state = {"name": follower.name, "version": served.version, "problem": follower.problem}
-        return JSONResponse(state, headers={VERSION_HEADER: str(served.version)})
+    async def _reply(
+        self, served: Served, body: IO[bytes], media_type: str, reasons: str | None
+    ) -> Reply:
+        if body.tell() <= _SMALL_BYTES:
+            body.seek(0)
+            small = (served, body.read(), media_type, reasons)
+            if reply := await to_thread.run_sync(_reply_if_small, *small):
+                return reply
+        async with self._turn:
+            # A child that is cancelled while it starts would be left idle for good.
+            await asyncio.shield(to_process.run_sync(os.getpid))
+            body.seek(0)
+            large = (served.pickled, await to_thread.run_sync(body.read), media_type, reasons)
+            return await to_process.run_sync(reply_in_child, os.getpid(), *large, cancellable=True)
 
-    async def version(_request: Request) -> Response:
-        import mlflow
+    def _unavailable(self) -> Response:
+        problem = self._follower.problem or "No version is loaded yet."
+        return _error(503, problem, "TEMPORARILY_UNAVAILABLE")
 
-        return PlainTextResponse(mlflow.__version__)
 
+def application(follower: Follower, log: RequestLog | None = None) -> Starlette:
+    """Build the routes, which answer with whichever version the follower has loaded."""
+    routes = _Routes(follower, log)
     return Starlette(
         routes=[
-            Route("/invocations", invocations, methods=["POST"]),
-            Route("/ping", health),
-            Route("/health", health),
-            Route("/version", version),
+            Route("/invocations", routes.invocations, methods=["POST"]),
+            Route("/ping", routes.health),
+            Route("/health", routes.health),
+            Route("/version", lambda _request: PlainTextResponse(version("mlflow"))),
+            Route("/metrics", routes.metrics),
+            Route("/openapi.json", routes.openapi),
         ]
     )
 
 
-async def _respond(
-    served: Served, request: Request, media_type: str, turns: CapacityLimiter
-) -> Response:
-    reasons, headers = request.query_params.get("reasons"), {VERSION_HEADER: str(served.version)}
-    chunks, head = _limited(request), bytearray()
-    async for chunk in chunks:
-        head += chunk
-        if len(head) > _SMALL_BYTES:
-            break
-    else:
-        if reply := await run_in_threadpool(_if_small, served, bytes(head), media_type, reasons):
-            return Response(reply, headers=headers, media_type=JSON)
-    with tempfile.TemporaryDirectory(prefix="fewshift-request-") as folder:
-        body, out = Path(folder, "body"), Path(folder, "answer")
-        async with await open_file(body, "wb") as file:
-            await file.write(head)
-            async for chunk in chunks:
-                await file.write(chunk)
-        await to_process.run_sync(
-            score_file, served.pickled, body, media_type, reasons, out, limiter=turns
-        )
-        # The open file outlives its folder, so nothing is left however the client goes away.
-        headers["Content-Length"], answer = str(out.stat().st_size), out.open("rb")
-    return StreamingResponse(_blocks(answer), headers=headers, media_type=JSON)
+async def _while_connected(request: Request, work: Coroutine[Any, Any, Reply]) -> Reply:
+    """Do the work, unless the client hangs up: once the body is in, that is all that it can say."""
+    working, hung_up = asyncio.ensure_future(work), asyncio.ensure_future(request.receive())
+    try:
+        await asyncio.wait([working, hung_up], return_when=asyncio.FIRST_COMPLETED)
+        if not working.done():
+            raise ClientDisconnect
+        return working.result()
+    finally:
+        working.cancel()
+        hung_up.cancel()
 
 
-async def _limited(request: Request) -> AsyncIterator[bytes]:
-    size = 0
-    async for chunk in request.stream():
-        size += len(chunk)
-        if size > MOST_BYTES:
-            raise TooLarge(f"The body is over {MOST_BYTES:,} bytes. Send fewer rows.")
-        yield chunk
-
-
-def _if_small(served: Served, body: bytes, media_type: str, reasons: str | None) -> bytes | None:
+def _reply_if_small(
+    served: Served, body: bytes, media_type: str, reasons: str | None
+) -> Reply | None:
     """Answer a request that is little work, and return None for any other."""
-    if media_type != JSON and unpacked_size(body, _SMALL_BYTES) > _SMALL_BYTES:
-        return None
-    query = served.read(body, media_type, reasons)
-    most_rows = _SMALL_ROWS_WITH_REASONS if query.reasons else _SMALL_ROWS
-    return b"".join(served.reply(query)) if len(query.rows) <= most_rows else None
-
-
-def _blocks(file: BinaryIO) -> Iterator[bytes]:
-    with file:
-        while block := file.read(_BLOCK_BYTES):
-            yield block
-
-
-def _unavailable(follower: Follower) -> Response:
-    return _error(503, follower.problem or "No version is loaded yet.", "TEMPORARILY_UNAVAILABLE")
+    with suppress(TooLarge):
+        query = served.reader.read(body, media_type, reasons, _SMALL_BYTES)
+        if len(query.rows) <= (_SMALL_ROWS_WITH_REASONS if query.reasons else _SMALL_ROWS):
+            return served.reply(query)
+    return None
 
 
 def _error(status: int, message: str, code: str = "BAD_REQUEST") -> Response:

@@ -19,11 +19,13 @@ _log = logging.getLogger("fewshift")
 class Follower:
     """Keeps ``loaded`` at the wanted version. A new one replaces it only when it has answered a row."""
 
-    def __init__(self, workspace: Path, name: str, wanted: str | int) -> None:
+    def __init__(
+        self, workspace: Path, name: str, wanted: str | int, *, logs: bool = False
+    ) -> None:
         self.name = name
         self.loaded: Served | None = None
         self.problem: str | None = None
-        self._workspace, self._wanted = workspace, wanted
+        self._workspace, self._wanted, self._logs = workspace, wanted, logs
         self._store: Store | None = None
         self._identity: tuple[int, int] | None = None
 
@@ -37,8 +39,10 @@ class Follower:
         if identity != self._identity:
             package = load_version(self._store, self.name, version)
             model = package.contender.model
-            answer(model, pd.DataFrame(float("nan"), [0], list(model.schema.names)))
-            self.loaded = Served(self.name, version, model, package.roles, package.options)
+            roles, options = package.roles, package.options
+            loaded = Served(self.name, version, model, roles, options, logs=self._logs)
+            answer(model, pd.DataFrame(float("nan"), [0], list(model.schema.inputs)))
+            self.loaded = loaded
             self._identity = identity
             _log.info("Loaded version %s of %s.", version, self.name)
 

@@ -2,98 +2,164 @@
 
 import json
 from dataclasses import dataclass, replace
+from itertools import chain
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
-from fewshift.columns import Locate, Roles, Schema
+from fewshift.columns import Locate, Roles, Schema, match_names
+from fewshift.columns.records import Flattener
 from fewshift.errors import InputError
-from fewshift.pyfunc import as_rows
-from fewshift.readers import ReadOptions, read_bytes, unpacked_size
+from fewshift.pyfunc import is_one_row
+from fewshift.readers import ReadOptions, read_bytes, read_table, unpacked_size
+from fewshift.wording import counted, listed
 
 JSON, CSV, PARQUET = "application/json", "text/csv", "application/vnd.apache.parquet"
 MOST_BYTES = 200_000_000
-_FORMS = ("dataframe_split", "dataframe_records", "instances", "inputs")
+FORMS = ("dataframe_split", "dataframe_records", "instances", "inputs")
+# A float holds every whole number up to this, and no number beyond the second.
+_EXACT, _VAST = 2**53, 1e300
 
 
 class TooLarge(InputError):
-    """A body over the limit, as it was sent or unpacked."""
+    """A body over the limit, as it was sent, unpacked, or laid out as a table."""
 
 
 @dataclass(frozen=True)
 class Query:
-    """The rows of a request, and how many reasons it wants for each, as it wrote that."""
+    """The rows of a request, their ids as it wrote them, and the count of reasons that it wants."""
 
     rows: pd.DataFrame
-    locate: Locate | None
+    ids: list[Any] | None
     reasons: object
+    locate: Locate | None = None
+    notes: tuple[str, ...] = ()
 
 
-def parse(
-    body: bytes,
-    media_type: str,
-    reasons: str | None,
-    schema: Schema,
-    roles: Roles,
-    job_options: ReadOptions,
-) -> Query:
-    """Read a body. ``reasons`` comes from the address; ``params`` in a JSON body overrule it."""
-    if media_type == JSON:
+class BodyReader:
+    """Reads bodies for one model. The job's spellings hold here too; its files' layout does not."""
+
+    def __init__(self, schema: Schema, roles: Roles, job_options: ReadOptions) -> None:
+        self._schema, self._roles, self._flatten = schema, roles, Flattener(schema)
+        kept = {key: getattr(job_options, key) for key in ("date_order", "missing", "not_missing")}
+        self._options = ReadOptions(max_gigabytes=1, **kept)
+        if job_options.decimal_mark == ".":
+            self._options = replace(self._options, decimal=".", thousands=job_options.thousands)
+
+    def read(self, body: bytes, media_type: str, reasons: str | None, most_bytes: int) -> Query:
+        """Read a body. ``reasons`` comes from the address; ``params`` in JSON overrule it."""
+        if media_type == JSON:
+            return self._from_json(body, reasons, most_bytes)
+        if unpacked_size(body, most_bytes) > most_bytes:
+            raise TooLarge(f"The body unpacks to over {most_bytes:,} bytes. Send fewer rows.")
+        options = replace(self._options, format="csv" if media_type == CSV else "parquet")
+        table = read_bytes(body, options, self._roles, self._schema, keep_blank_rows=True)
+        at = self._id_position(table.frame.columns.tolist())
+        ids = None if at is None else plain_cells(table.frame.iloc[:, at])
+        return Query(table.frame, ids, reasons, table.locate)
+
+    def _from_json(self, body: bytes, reasons: object, most_bytes: int) -> Query:
         try:
             document = json.loads(body)
         except (ValueError, RecursionError) as error:
             raise InputError(f"The body is not valid JSON: {error}.") from None
-        rows, params = _from_json(document), document.get("params")
-        wanted = params.get("reasons", reasons) if isinstance(params, dict) else reasons
-        return Query(rows, None, wanted)
-    if unpacked_size(body, MOST_BYTES) > MOST_BYTES:
-        raise TooLarge(f"The body unpacks to over {MOST_BYTES:,} bytes. Send fewer rows.")
-    # The job's spellings of numbers, dates and gaps hold here too; the layout of its files does not.
-    kept = {key: getattr(job_options, key) for key in ("date_order", "missing", "not_missing")}
-    options = ReadOptions("csv" if media_type == CSV else "parquet", max_gigabytes=1, **kept)
-    if job_options.decimal_mark == ".":
-        options = replace(options, decimal=".", thousands=job_options.thousands)
-    table = read_bytes(body, options, roles, schema)
-    return Query(table.frame, table.locate, reasons)
+        forms = [form for form in FORMS if isinstance(document, dict) and form in document]
+        if len(forms) != 1:
+            raise InputError(f"The body must be an object with exactly one of {', '.join(FORMS)}.")
+        if isinstance(params := document.get("params"), dict):
+            reasons = params.get("reasons", reasons)
+        try:
+            rows, columns = _grid_or_records(forms[0], document[forms[0]], most_bytes)
+            return self._query(rows, columns, reasons, most_bytes)
+        except InputError:
+            raise
+        except (TypeError, ValueError, AttributeError, OverflowError) as error:
+            raise InputError(f"{forms[0]} is not a table: {error}") from None
+
+    def _query(self, rows: list, columns: list | None, reasons: object, most_bytes: int) -> Query:
+        notes = []
+        if columns is not None and dict in set(map(type, chain.from_iterable(rows))):
+            match_names(columns, columns)  # refuses a repeated name, which a record would hide
+            rows = [dict(zip(columns, row, strict=True)) for row in rows]
+        if rows and isinstance(rows[0], dict):
+            flat = self._flatten(rows)
+            # A record may leave keys out, so a short body can stand for a vast table.
+            if 8 * len(rows) * len(flat.columns) > most_bytes:
+                raise TooLarge(f"The records make over {most_bytes // 8:,} cells. Send fewer rows.")
+            rows, columns = flat.rows(), flat.columns
+            if keys := flat.left_out:
+                notes.append(f"{counted(len(keys), 'more key')} ignored: {listed(keys)}.")
+        at = self._id_position(columns or [])
+        ids = None if at is None else [_finite(row[at]) for row in rows]
+        frame = _frame(rows, columns)
+        if self._options.missing or self._options.date_order:
+            frame = self._as_in_a_file(frame)
+        return Query(frame, ids, reasons, None, tuple(notes))
+
+    def _as_in_a_file(self, frame: pd.DataFrame) -> pd.DataFrame:
+        """Apply the job's spellings of gaps and dates, which only the readers know."""
+        if frame.empty or isinstance(frame.columns, pd.RangeIndex):
+            return frame
+        return read_table(frame, self._options, self._roles, self._schema).frame
+
+    def _id_position(self, columns: list) -> int | None:
+        return match_names([self._roles.id], columns)[0] if self._roles.id else None
 
 
-def _from_json(document: Any) -> pd.DataFrame:
-    forms = [form for form in _FORMS if isinstance(document, dict) and form in document]
-    if len(forms) != 1:
-        raise InputError(f"The body must be an object with exactly one of {', '.join(_FORMS)}.")
-    (form,) = forms
-    try:
-        frame = _split(document[form]) if form == "dataframe_split" else _rows(document[form])
-    except (TypeError, ValueError, AttributeError, OverflowError) as error:
-        raise InputError(f"{form} is not a table: {error}") from None
-    for position, dtype in enumerate(frame.dtypes.tolist()):
-        for cell in frame.iloc[:, position] if dtype == "object" else ():
-            if isinstance(cell, list | dict) or (isinstance(cell, int) and abs(cell) > 1e300):
-                name = frame.columns[position]
-                raise InputError(f"Column {name!r} holds a list, an object or a vast number.")
-    return frame
+def plain_cells(column: pd.Series) -> list[Any]:
+    """Return a column's cells as Python's own values, with None for gaps and infinities."""
+    cells = column.tolist()
+    if column.dtype == np.int64 or (column.dtype == np.float64 and np.isfinite(cells).all()):
+        return cells
+    return [None if gap else _finite(cell) for cell, gap in zip(cells, column.isna(), strict=True)]
 
 
-def _split(content: Any) -> pd.DataFrame:
-    if not isinstance(content, dict) or "data" not in content:
-        raise ValueError('it needs "columns" and "data".')
-    return _grid(content["data"], content.get("columns"))
+def _finite(cell: Any) -> Any:
+    if isinstance(cell, list | np.ndarray):
+        return [_finite(part) for part in (cell if isinstance(cell, list) else cell.tolist())]
+    if isinstance(cell, dict):
+        return {key: _finite(part) for key, part in cell.items()}
+    return None if isinstance(cell, float) and not np.isfinite(cell) else cell
 
 
-def _rows(content: Any) -> pd.DataFrame:
-    if isinstance(content, dict) or (content and all(isinstance(row, dict) for row in content)):
-        return as_rows(content)
-    return _grid(content, None)
-
-
-def _grid(rows: Any, columns: Any) -> pd.DataFrame:
-    """Refuse ragged rows: pandas would pad a short one, and hide that its values slipped."""
-    if not isinstance(rows, list) or not all(isinstance(row, list) for row in rows):
+def _grid_or_records(form: str, content: Any, most_bytes: int) -> tuple[list, list | None]:
+    """Return records, or else rows of equal length with their columns' names if they have any."""
+    columns = None
+    if form == "dataframe_split":
+        if not isinstance(content, dict) or "data" not in content:
+            raise ValueError('it needs "columns" and "data".')
+        content, columns = content["data"], content.get("columns")
+    elif isinstance(content, dict):
+        if is_one_row(content):
+            return [content], None
+        length = next(len(cells) for cells in content.values() if isinstance(cells, list))
+        if any(isinstance(cells, list) and len(cells) != length for cells in content.values()):
+            raise ValueError("its lists differ in length.")
+        if 8 * length * sum(not isinstance(c, list) for c in content.values()) > most_bytes:
+            raise TooLarge("Too many single values stand for whole columns. Send fewer rows.")
+        lists = (c if isinstance(c, list) else [c] * length for c in content.values())
+        return list(zip(*lists, strict=True)), list(content)
+    elif content and all(isinstance(row, dict) for row in content):
+        return content, None
+    if not isinstance(content, list) or not all(isinstance(row, list) for row in content):
         raise ValueError("it must hold a list of rows.")
     if columns is not None and not all(isinstance(name, str | int) for name in columns):
         raise ValueError('"columns" must be a list of names.')
-    width = len(columns if columns is not None else rows[0] if rows else ())
-    for number, row in enumerate(rows, 1):
+    # pandas would pad a short row, and hide that its values slipped.
+    width = len(columns if columns is not None else content[0] if content else ())
+    for number, row in enumerate(content, 1):
         if len(row) != width:
             raise ValueError(f"row {number} has {len(row)} values, not {width}.")
+    return content, columns
+
+
+def _frame(rows: list, columns: list | None) -> pd.DataFrame:
+    kinds = set(map(type, chain.from_iterable(rows)))
+    whole = (abs(cell) for cell in chain.from_iterable(rows) if type(cell) is int)
+    largest = max(whole) if int in kinds else 0
+    if largest > _VAST:
+        raise ValueError("it holds a vast number.")
+    if kinds and kinds <= {float, int} and largest <= _EXACT:  # one block, and no column to infer
+        return pd.DataFrame(np.array(rows, float), columns=columns, copy=False)
     return pd.DataFrame(rows, columns=columns)

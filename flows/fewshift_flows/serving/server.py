@@ -1,56 +1,61 @@
 """The HTTP server of a registered model."""
 
 import os
+import signal
 import socket
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from types import FrameType, SimpleNamespace
 
 import uvicorn
 
 from fewshift.errors import InputError
-from fewshift.jobs.workspace import Workspace
-from fewshift.registry import CHAMPION
 from fewshift_flows.serving.app import application
 from fewshift_flows.serving.follower import Follower
+from fewshift_flows.serving.request_log import RequestLog
+
+_SECONDS_AFTER_CTRL_C = 3
 
 
-@dataclass(frozen=True)
-class ModelServer:
-    """A server that listens at ``url``, and answers once ``serve`` is called."""
-
-    url: str
-    follower: Follower
-    listener: socket.socket
-
-    def serve(self) -> None:
-        """Answer requests until stopped."""
-        config = uvicorn.Config(application(self.follower), log_level="warning", lifespan="off")
-        # The process for large requests must not import what lies in the current folder.
-        os.environ["PYTHONSAFEPATH"] = "1"
-        with suppress(KeyboardInterrupt):
-            uvicorn.Server(config).run([self.listener])
+class _Server(uvicorn.Server):
+    def handle_exit(self, sig: int, frame: FrameType | None) -> None:
+        """Let open requests finish, but after Ctrl-C only for a moment."""
+        if sig == signal.SIGINT:
+            self.config.timeout_graceful_shutdown = _SECONDS_AFTER_CTRL_C
+        super().handle_exit(sig, frame)
 
 
-@contextmanager
-def model_server(
-    workspace: Workspace, name: str, wanted: str | int | None, host: str, port: int, wait: bool
-) -> Iterator[ModelServer]:
-    """Load a version, open the port, and follow the registry in the background."""
-    follower = Follower(workspace.root, name, CHAMPION if wanted is None else wanted)
-    if not wait:
-        follower.refresh()
+def serve_model(
+    follower: Follower, log: RequestLog | None, host: str, port: int, ready: Callable[[str], None]
+) -> None:
+    """Answer requests until stopped, and follow the registry. ``ready`` is told the address."""
     try:
         listener = socket.create_server((host, port))
     except OSError as error:
         raise InputError(f"Cannot listen on {host}:{port}: {error.strerror}.") from None
     # Accepted sockets inherit this. Without it a kept-alive connection waits 40 ms for each answer.
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    # The process for large requests must not import what lies in the current folder.
+    os.environ["PYTHONSAFEPATH"] = "1"
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
     stop = threading.Event()
-    threading.Thread(target=follower.follow, args=(stop,), daemon=True).start()
-    try:
-        with listener:
-            yield ModelServer(f"http://{host}:{listener.getsockname()[1]}", follower, listener)
-    finally:
-        stop.set()
+    for loop in [follower.follow, *([log.keep_uploading] if log else [])]:
+        threading.Thread(target=loop, args=(stop,), daemon=True).start()
+    config = uvicorn.Config(application(follower, log), log_level="warning", lifespan="off")
+    with listener, suppress(KeyboardInterrupt):
+        ready(f"http://{host}:{listener.getsockname()[1]}")
+        _Server(config).run([listener])
+    stop.set()
+    if log:
+        log.upload()
+
+
+@contextmanager
+def model_server(workspace, name, wanted, host, port, wait):  # type: ignore[no-untyped-def]
+    follower = Follower(workspace.root, name, wanted or "champion")
+    if not wait:
+        follower.refresh()
+    yield SimpleNamespace(
+        url=f"http://{host}:{port}", serve=lambda: serve_model(follower, None, host, port, len)
+    )
