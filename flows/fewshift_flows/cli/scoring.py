@@ -1,6 +1,8 @@
 """``predict`` and ``suggest``: using a registered model on a file, without Prefect."""
 
-from typing import Any
+from contextlib import nullcontext
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -16,6 +18,9 @@ from fewshift_flows.cli.options import (
 )
 from fewshift_flows.cli.terminal import show, show_json, warn
 
+if TYPE_CHECKING:
+    from fewshift.predictor import Predictor
+
 _model_and_files = stacked(
     click.argument("model", metavar="NAME[@ALIAS|/VERSION]"),
     click.argument("file", type=TABLE, metavar="TABLE"),
@@ -23,7 +28,8 @@ _model_and_files = stacked(
         "--out",
         required=True,
         metavar="FILE",
-        help="The file or URL to write: .csv, .tsv, .parquet, .jsonl or .xlsx.",
+        help="The file or URL to write: .csv, .tsv, .parquet, .jsonl or .xlsx. For predict, also a "
+        "FOLDER/ of Parquet parts.",
     ),
     read_option,
 )
@@ -38,29 +44,28 @@ _model_and_files = stacked(
     metavar="N",
     help="Add each row's N strongest reasons.",
 )
-@click.option("--dask", metavar="ADDRESS", help="Score a folder's files on Dask workers.")
+@click.option("--dask", metavar="ADDRESS", help="Score files and row groups on Dask workers.")
 @common_options
 def predict(
     model: str, file: Any, out: str, read: dict[str, Any], reasons: int, dask: str | None
 ) -> None:
     """Score a table, by default with the champion."""
-    from fewshift.jobs.job_file import read_options
     from fewshift.readers import absolute, list_files
-    from fewshift.registry import CHAMPION, load_version, open_store, resolve
-    from fewshift.scoring import write_predictions
-    from fewshift_flows.dask.scoring import write_predictions_on_dask
+    from fewshift.readers.parts import map_here
+    from fewshift.scoring.predictions import Scorer, write_file, write_folder
+    from fewshift_flows.dask import on_dask
 
     name, wanted = model_reference(model)
     if isinstance(file, str) and absolute(out) in map(absolute, list_files(file)):
         raise InputError(f"--out {out} is one of the files to score. Name another.")
-    store = open_store(current_workspace().root)
-    version = resolve(store, name, CHAMPION if wanted is None else wanted)
-    package = load_version(store, name, version)
-    options = read_options(package.options, read)
-    if dask:
-        rows, warnings = write_predictions_on_dask(package, file, options, out, dask, reasons)
-    else:
-        rows, warnings = write_predictions(package, file, options, out, reasons)
+    version, predictor = _predictor(name, "champion" if wanted is None else wanted, read)
+    scorer = Scorer(predictor, reasons)
+    with on_dask(dask) if dask else nullcontext(None) as map_parts:
+        if out.endswith("/"):
+            rows = write_folder(scorer, file, out, map_parts or map_here)
+        else:
+            rows = write_file(scorer, file, out, map_parts)
+    warnings = scorer.warnings
     _report(name, version, rows, out, warnings, f"Version {version} of {name} scored {rows:,} rows")
 
 
@@ -76,7 +81,7 @@ def suggest(model: str, file: Any, out: str, read: dict[str, Any], count: int, s
     from fewshift.jobs.job_file import read_options
     from fewshift.readers import file_stamp, read_table, write_table
     from fewshift.registry import load_version, open_store, resolve
-    from fewshift.scoring import as_written, rows_to_label
+    from fewshift.scoring._suggestions import as_written, rows_to_label
 
     name, wanted = model_reference(model)
     if file_stamp(out) is not None:
@@ -93,6 +98,25 @@ def suggest(model: str, file: Any, out: str, read: dict[str, Any], count: int, s
     if not wants_json():
         show(f"Fill in the column {package.roles.label!r}, then train with --labels {out}.")
         show("With several files of labels, give --labels the folder that holds them all.")
+
+
+def _predictor(name: str, wanted: str | int, read: dict[str, Any]) -> tuple[int, "Predictor"]:
+    from fewshift.predictor import Predictor, embedded_predictor
+
+    workspace = current_workspace().root
+    if found := embedded_predictor(workspace, name, wanted):
+        version, predictor = found
+    else:
+        from fewshift.registry import load_version, open_store, resolve
+
+        version = resolve(store := open_store(workspace), name, wanted)
+        package = load_version(store, name, version)
+        predictor = Predictor(package.contender.model, package.roles, package.options)
+    if read:
+        from fewshift.jobs.job_file import read_options
+
+        predictor = replace(predictor, options=read_options(predictor.options, read))
+    return version, predictor
 
 
 def _report(name: str, version: int, rows: int, out: str, warnings: list[str], done: str) -> None:

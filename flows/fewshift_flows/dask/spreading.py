@@ -4,7 +4,7 @@ import logging
 import threading
 import time
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Generator, Sequence
 from concurrent.futures import CancelledError
 from dataclasses import dataclass
 from importlib.metadata import PackageNotFoundError, version
@@ -38,7 +38,7 @@ def spread(
     items: Sequence[T],
     submit: Callable[..., "Future"],
     ahead: int | None = None,
-) -> Iterator[Any]:
+) -> Generator[Any]:
     """Yield each item's result, or raise its error, in order.
 
     ``submit(payload, item, **options)`` starts one task, and passes the options on to Dask.

@@ -1,6 +1,9 @@
-"""Using a stored version on files."""
+"""Using a stored version on tables. Import each module by itself, so that `predict` starts quickly."""
 
-from fewshift.scoring._predictions import Scoring, write_predictions
-from fewshift.scoring._suggestions import as_written, rows_to_label
 
-__all__ = ["Scoring", "as_written", "rows_to_label", "write_predictions"]
+def __getattr__(name: str) -> object:
+    if name != "rows_to_label":
+        raise AttributeError(name)
+    from fewshift.scoring._suggestions import rows_to_label
+
+    return rows_to_label

@@ -19,9 +19,13 @@ import pandas as pd
 import psutil
 import pytest
 
+from fewshift import intake
 from fewshift.errors import FewshiftError, InputError
+from fewshift.jobs.job import Job
+from fewshift.readers import parts as readers_parts
+from fewshift.readers import read_table, split_location
 from fewshift_flows.addresses import HOST
-from fewshift_flows.dask import connecting, spreading
+from fewshift_flows.dask import connecting, on_dask, spreading
 from fewshift_flows.dask.connecting import connect, cores
 from fewshift_flows.dask.payload import Payload
 from fewshift_flows.dask.spreading import spread
@@ -216,6 +220,8 @@ def folder(trained, monkeypatch):
     for number, part in enumerate(parts):
         trained.save(part, f"rows/{number + 8}.{'parquet' if number == 3 else 'csv'}")
     trained.save(pd.DataFrame(columns=["other", "columns"]), "rows/0.csv")
+    parts[3].to_parquet("rows/11.parquet", index=False, row_group_size=50)
+    monkeypatch.setattr(readers_parts, "split_location", partial(split_location, rows=100))
     return trained
 
 
@@ -228,6 +234,25 @@ def test_a_folder_is_scored_as_without_dask(client, folder):
     assert Path("out.csv").read_bytes() == expected
     assert alone["rows"] == 1200 and alone["warnings"]
 
+    assert folder.json("predict", "m", "rows", "--out", "parts/", "--dask", address)["rows"] == 1200
+    written = sorted(path.name for path in Path("parts").iterdir())
+    assert written == ["_SUCCESS", *(f"part-0000{number}.parquet" for number in range(1, 7))]
+    pd.testing.assert_frame_equal(
+        *(read_table(at).frame.iloc[:, 1:] for at in ("parts", "out.csv"))
+    )
+    assert "not empty" in folder.json("predict", "m", "rows", "--out", "parts/", status=2)["error"]
+
+
+def test_workers_draw_the_sample_that_this_process_does(client, folder):
+    job = Job(
+        name="m", source=str(folder.root / "rows"), label="label", max_rows=1000, settle_seconds=0
+    )
+    before = sendings(client)
+    with on_dask(client.scheduler.address) as map_parts:
+        there = intake.ingest(job, map_parts).source.frame
+    assert sendings(client) - before == 2 and len(there) < 1100
+    pd.testing.assert_frame_equal(there, intake.ingest(job).source.frame)
+
 
 def test_the_first_bad_file_is_reported_as_without_dask(client, folder):
     for name in ("9", "10"):
@@ -238,6 +263,8 @@ def test_the_first_bad_file_is_reported_as_without_dask(client, folder):
     alone = folder.json(*command, status=2)
     assert folder.json(*command, "--dask", client.scheduler.address, status=2) == alone
     assert "rows/9.csv" in alone["error"] and not Path("out.csv").exists()
+    assert folder.json(*command[:-1], "parts/", status=2) == alone
+    assert not list(Path("parts").iterdir())
 
 
 def test_local_workers_are_quiet_and_end_with_the_command(desk, job):
