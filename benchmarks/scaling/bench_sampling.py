@@ -1,0 +1,45 @@
+"""What a sample of one row in twenty costs, on a table that does fit."""
+
+import tempfile
+from pathlib import Path
+
+import pandas as pd
+from benchmarks.scaling.bench_larger_than_memory import scores, table
+from lightgbm import LGBMClassifier
+
+from fewshift import intake, training
+from fewshift.jobs.job import Job
+
+ROWS, SHARE = 600_000, 20
+
+
+def trained(path: Path, max_rows: int | None) -> training.Outcome:
+    keys = {"label": "label", "id": "id", "metric": "average_precision", "settle_seconds": 0}
+    job = Job(name="m", source=str(path), max_rows=max_rows, **keys)
+    dataset = training.build_dataset(intake.ingest(job).source.frame, None, job.roles)
+    return training.train(dataset, job.settings(None))
+
+
+def run(folder: Path, rows: int = ROWS) -> dict[str, pd.DataFrame]:
+    whole, later, found = table(rows, 1)[0], table(500_000, 0)[0], {}
+    features = whole.columns.drop(["id", "label"])
+    with tempfile.TemporaryDirectory() as scratch:
+        all_rows, drawn = Path(scratch, "all.parquet"), Path(scratch, "drawn.parquet")
+        whole.to_parquet(all_rows)
+        whole.sample(rows // SHARE, random_state=0).to_parquet(drawn)
+        for name, path, max_rows in (
+            ("fewshift's sample", all_rows, rows // SHARE),
+            ("a plain sample as large", drawn, None),
+            ("every row", all_rows, None),
+        ):
+            outcome = trained(path, max_rows)
+            chances = outcome.model.predict(later)[0].probabilities[:, 1]
+            found[name] = scores(later["label"], chances) | {
+                "its own estimate": outcome.estimate.value
+            }
+            print(name, found[name], flush=True)
+    peer = LGBMClassifier(class_weight="balanced", verbose=-1).fit(whole[features], whole["label"])
+    found["LightGBM on every row"] = scores(
+        later["label"], peer.predict_proba(later[features])[:, 1]
+    )
+    return {f"Trained on {rows:,} x 30, scored on 500,000 new rows": pd.DataFrame(found).T}
