@@ -20,6 +20,7 @@ from fewshift_flows.cli import (
     prune,
     score,
     scoring,
+    serving,
     training,
 )
 from fewshift_flows.cli.options import workspace_option
@@ -49,7 +50,7 @@ _COMMANDS = (
     promoting.unpin,
     prune.prune,
     operating.schedule,
-    operating.serve,
+    serving.serve,
     operating.ui,
 )
 

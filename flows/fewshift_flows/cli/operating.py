@@ -1,4 +1,4 @@
-"""``schedule``, ``serve`` and ``ui``: the commands that keep running."""
+"""``schedule`` and ``ui``: commands that keep running."""
 
 import signal
 import time
@@ -10,7 +10,7 @@ import click
 
 from fewshift.errors import FewshiftError, without_credentials
 from fewshift_flows.addresses import MLFLOW_PORT, PREFECT_PORT, prefect_url
-from fewshift_flows.cli.options import current_workspace, model_reference, workspace_option
+from fewshift_flows.cli.options import current_workspace, workspace_option
 from fewshift_flows.cli.terminal import show, warn
 
 if TYPE_CHECKING:
@@ -59,21 +59,6 @@ def _show_schedule(deployed: "Deployed", where: str = "") -> None:
     if deployed.catches_up:
         show("  It missed a time, so it runs once now.")
     show("  Next: " + ", ".join(f"{time:%a %F %T %Z}" for time in deployed.next_times))
-
-
-@click.command()
-@click.argument("model", metavar="NAME[@ALIAS|/VERSION]")
-@click.option("--host", default="127.0.0.1", show_default=True, help="There is no authentication.")
-@click.option("--port", type=_PORT, default=5001, show_default=True)
-@click.option("--wait", is_flag=True, help="With no champion yet, answer 503 until there is one.")
-@workspace_option
-def serve(model: str, host: str, port: int, wait: bool) -> None:
-    """Serve the champion over HTTP, on MLflow's scoring protocol."""
-    from fewshift_flows.serving.server import model_server
-
-    with model_server(current_workspace(), *model_reference(model), host, port, wait) as server:
-        show(f"POST {server.url}/invocations")
-        server.serve()
 
 
 @click.command()

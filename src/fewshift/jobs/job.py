@@ -82,6 +82,7 @@ class Job(BaseModel):
     decision: Numbers | None = None
     recipes: Recipes = Field(default=(), validation_alias=AliasChoices("recipes", "recipe"))
     budget: float | None = Field(default=None, gt=0)
+    max_rows: int | None = Field(default=None, ge=1000)
     seed: int = Field(default=0, ge=0, lt=2**32)
     recent_rows: str | None = Field(default=None, pattern=row_ranges.PATTERN)
     dask: str | None = None

@@ -4,7 +4,7 @@ import json
 import shutil
 import tempfile
 import zipfile
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -12,17 +12,15 @@ from typing import Any
 import numpy as np
 
 import fewshift
-from fewshift.columns import Roles, match_labels
-from fewshift.errors import InputError
+from fewshift.columns import Roles
 from fewshift.gate import Claims, Contender, Memory
 from fewshift.metrics import Estimate
-from fewshift.model import load_model, save_model
+from fewshift.model import save_model
+from fewshift.predictor import CARD_FORMAT, DATA, read_card, read_predictor
 from fewshift.readers import ReadOptions
 from fewshift.registry._example import described_inputs, input_example
 from fewshift.registry._runs import without_nan
 
-_FORMAT = 2
-_DATA = Path("data", "fewshift")
 _LOADER = "fewshift_model_loader"
 _NEEDED_TO_PREDICT = (
     "mlflow", "cloudpickle", "lightgbm", "numba", "numpy", "pandas", "pyarrow", "scikit-learn",
@@ -54,7 +52,7 @@ def write_package(package: Package, folder: Path, run_id: str, model_id: str) ->
     outputs = [ColSpec(kind, "prediction")]
     outputs += [ColSpec("double", f"probability_{label}") for label in model.classes]
     with tempfile.TemporaryDirectory() as scratch:
-        data = Path(scratch) / _DATA.name
+        data = Path(scratch) / DATA.name
         _write_data(package, data)
         loader = shutil.copy(Path(__file__).with_name("_loader.py"), f"{scratch}/{_LOADER}.py")
         mlflow.pyfunc.save_model(
@@ -76,39 +74,20 @@ def write_package(package: Package, folder: Path, run_id: str, model_id: str) ->
 
 
 def read_package(folder: Path) -> Package:
-    data = folder / _DATA
-    if (folder / "MLmodel").exists() and not data.exists():
-        raise InputError(
-            "It was not made by fewshift. A job of another name can start from it, with the key "
-            "`incumbent`."
-        )
-    card = json.loads((data / "card.json").read_text(encoding="utf-8"))
-    if card["format"] > _FORMAT:
-        raise InputError(
-            f"It is stored in format {card['format']}, and this fewshift reads up to format "
-            f"{_FORMAT}. Upgrade fewshift."
-        )
-    claims = _tuples(card["claims"])
+    claims, predictor = read_card(folder)["claims"], read_predictor(folder)
     figures = {key: _figure(value) for key, value in claims["estimate"].items()}
     claims |= {"estimate": Estimate(**figures), "source_score": _figure(claims["source_score"])}
-    with (data / "rows.npz").open("rb") as file, np.load(file) as arrays:
+    with (folder / DATA / "rows.npz").open("rb") as file, np.load(file) as arrays:
         memory = Memory(**{**arrays, "values_identify": bool(arrays["values_identify"])})
-    model = load_model(data)
-    if model.positive is None and claims["positive"] is not None:
-        # Format 1 names the class that matters on the card alone.
-        model = replace(model, positive=int(match_labels([claims["positive"]], model.classes)[0]))
-    return Package(
-        Contender(model, memory, Claims(**claims)),
-        Roles(**_tuples(card["roles"])),
-        ReadOptions(**_tuples(card["read"])),
-    )
+    contender = Contender(predictor.model, memory, Claims(**claims))
+    return Package(contender, predictor.roles, predictor.options)
 
 
 def _write_data(package: Package, data: Path) -> None:
     save_model(package.contender.model, data)
     np.savez(data / "rows.npz", **vars(package.contender.memory))
     card = {
-        "format": _FORMAT,
+        "format": CARD_FORMAT,
         "claims": asdict(package.contender.claims),
         "roles": {**vars(package.roles), "types": dict(package.roles.types)},
         "read": asdict(package.options),
@@ -120,10 +99,6 @@ def _write_data(package: Package, data: Path) -> None:
     ) as bundle:
         for path in sorted([*library.rglob("*.py"), *library.rglob("*.json")]):
             bundle.write(path, path.relative_to(library.parent))
-
-
-def _tuples(stored: dict[str, Any]) -> dict[str, Any]:
-    return {key: tuple(v) if isinstance(v, list) else v for key, v in stored.items()}
 
 
 def _figure(stored: float | None) -> Any:
