@@ -13,6 +13,7 @@ from fewshift.jobs.job import Job
 from fewshift.jobs.workspace import Workspace
 from fewshift.retraining import Trained, why_not_retrain
 from fewshift_flows.tasks import data, promotion, publishing, registration, repeating, training
+from fewshift_flows.tasks.served import measure_production
 from fewshift_flows.tasks.tracking import tracked
 from fewshift_flows.tasks.webhook import announce_rulings
 from fewshift_flows.tasks.worker import job_on_worker
@@ -37,6 +38,7 @@ def retrain(
         if not force and (last := repeating.same_as_last(context, past, delivery)):
             return repeating.summarise(context, last)
         tables = data.validate(context, delivery)
+        measure_production(context)
         inputs = data.encode(context, tables, past)
         diagnosis = data.diagnose(context, inputs)
         inputs, checkup = promotion.check_models(context, inputs, diagnosis)
