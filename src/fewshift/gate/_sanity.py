@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from scipy.stats import rankdata
 
 from fewshift.columns import match_column
+from fewshift.columns.sampled import representative, sampling_weights
 from fewshift.errors import InputError
 from fewshift.gate._margins import metric_margin, promised_skill, ranking_skill
 from fewshift.gate._memory import Contender
@@ -195,8 +196,9 @@ def odd_answers(
 def expected_rates(survey: Survey) -> NDArray:
     """Estimate the newest table's class rates: its labels, and for its other rows all labels."""
     size = len(survey.classes) + 1
-    counts = [np.bincount(side.codes[side.codes >= 0], minlength=size) for side in survey.sides]
-    overall, newest = np.sum(counts, axis=0), survey.sides[-1].codes
+    sides = [s.codes[representative(sampling_weights(s.frame), len(s.codes))] for s in survey.sides]
+    counts = [np.bincount(codes[codes >= 0], minlength=size) for codes in sides]
+    overall, newest = np.sum(counts, axis=0), sides[-1]
     return (counts[-1] + np.sum(newest < 0) * overall / overall.sum()) / len(newest)
 
 

@@ -10,6 +10,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from fewshift.columns import Roles, find_column, match_column, name_key, parse_times
+from fewshift.columns.sampled import representative, sampling_weights
 from fewshift.errors import InputError
 from fewshift.gate._class_codes import in_codes
 from fewshift.gate._lopsided import DAY, Lopsided, find_lopsided
@@ -121,7 +122,7 @@ class Survey:
     def sample(self, side: int = -1, rows: NDArray | None = None) -> pd.DataFrame:
         """Return enough rows of a table, or of some positions in it, to describe them."""
         frame = self.sides[side].frame
-        rows = np.arange(len(frame)) if rows is None else rows
+        rows = representative(sampling_weights(frame), len(frame)) if rows is None else rows
         return frame.iloc[sampled(rows)]
 
     def in_time_order(self, side: int) -> pd.DataFrame:

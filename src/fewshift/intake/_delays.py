@@ -23,14 +23,18 @@ class Delays:
     arrived: NDArray
 
     @classmethod
-    def measure(cls, codes: NDArray, waits: NDArray, classes: int) -> Self:
+    def measure(
+        cls, codes: NDArray, waits: NDArray, classes: int, rows: NDArray | None = None
+    ) -> Self:
         """Estimate the curves by Aalen and Johansen's cumulative incidence of competing risks.
 
         ``waits`` is the delay of a row that has a label, and the age of one that is open (code −1).
+        In a sample, each stands for so many ``rows``.
         """
         ages, step = np.unique(waits, return_inverse=True)
-        waiting = len(waits) - np.cumsum(np.bincount(step)) + np.bincount(step)
-        events = np.stack([np.bincount(step, codes == code) for code in range(classes)])
+        rows = np.ones(len(waits)) if rows is None else rows
+        waiting = np.cumsum(np.bincount(step, rows)[::-1])[::-1]
+        events = np.stack([np.bincount(step, rows * (codes == code)) for code in range(classes)])
         hazards = events / waiting
         still_open = np.cumprod(1 - hazards.sum(axis=0))
         incidence = np.cumsum(hazards * np.append(1, still_open[:-1]), axis=1)

@@ -21,6 +21,7 @@ from fewshift.columns import (
     match_column,
     parse_times,
 )
+from fewshift.columns.sampled import STANDS_FOR, sampling_weights
 from fewshift.errors import InputError
 from fewshift.gate import DAY, has_dates
 from fewshift.intake._delays import Delays
@@ -85,7 +86,9 @@ def fair_labels(
         known = _label_times(job, rows, times, given >= 0)
         codes = np.where(known >= today + DAY, -1, given)
         given = codes if replayed else given
-        delays = _measure(codes, known - times, ages, len(labels.classes))
+        delays = _measure(
+            codes, known - times, ages, len(labels.classes), sampling_weights(rows.frame)
+        )
         if delays is not None:
             share = NEARLY_ALL if job.default_label is None else _BEFORE_DEFAULT
             needed = delays.age_for(share)[~np.isnan(delays.arrived[:, 0])]
@@ -127,7 +130,7 @@ def with_fair_labels(job: Job, tables: Tables) -> Tables:
     """Leave only fair labels in a run's source and target."""
     if not has_label_keys(job):
         return tables
-    columns = (job.label, job.id, job.time, job.label_time)
+    columns = (job.label, job.id, job.time, job.label_time, STANDS_FOR)
     rows = combine([_narrowed(table, columns) for table in tables.sides], tables.source.origin)
     fair, older = fair_labels(job, rows), len(tables.source.frame)
     if fair.labels[:older].isna().all():
@@ -208,10 +211,16 @@ def _label_times(job: Job, rows: Table, times: NDArray, labelled: NDArray) -> ND
     return known
 
 
-def _measure(codes: NDArray, delays: NDArray, ages: NDArray, classes: int) -> Delays | None:
+def _measure(
+    codes: NDArray, delays: NDArray, ages: NDArray, classes: int, weights: NDArray | None
+) -> Delays | None:
     waits = np.where(codes >= 0, delays.clip(0, ages), ages)
     dated = np.isfinite(waits) & (ages >= 0)
-    return Delays.measure(codes[dated], waits[dated], classes) if any(codes[dated] >= 0) else None
+    if not np.any(codes[dated] >= 0):
+        return None
+    return Delays.measure(
+        codes[dated], waits[dated], classes, None if weights is None else weights[dated]
+    )
 
 
 def _fair_shares(delays: Delays, codes: NDArray, ages: NDArray) -> NDArray:

@@ -4,6 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fewshift.columns import find_column, parse_times
+from fewshift.columns.sampled import sampling_weights
 from fewshift.intake._fair_labels import row_times, today_of
 from fewshift.jobs.job import Job
 from fewshift.readers import Table, combine, file_stamp
@@ -27,7 +28,7 @@ def split_stream(
         whole = combine(stream)
         rows = len(whole.frame)
         order = np.argsort(_times(whole, job.time), kind="stable") if job.time else np.arange(rows)
-        cut = max(rows - _target_size(job, whole), 0)
+        cut = max(rows - _target_size(job, whole, order), 0)
         if cut < fewest_older or cut == rows:
             cut = rows
         older = [whole.take(np.sort(order[:cut]))] if cut or source is None else []
@@ -41,13 +42,16 @@ def split_stream(
     return combine(older if source is None else [source, *older]), combine(newer) if newer else None
 
 
-def _target_size(job: Job, whole: Table) -> int:
+def _target_size(job: Job, whole: Table, order: NDArray) -> int:
     """Count the newest rows that are the target. With both keys, the rows bound the window."""
+    weights = sampling_weights(whole.frame)
+    weights = np.ones(len(order)) if weights is None else weights[order[::-1]]
+    wanted = job.target_rows or round(weights.sum() * (1 if job.target_window else _NEWEST_SHARE))
+    count = int(np.searchsorted(np.cumsum(weights), wanted + 0.5))
     if job.target_window is None:
-        return job.target_rows or round(len(whole.frame) * _NEWEST_SHARE)
+        return count
     times = row_times(job, whole)
-    within = int(np.sum(times > today_of(times) - job.target_window))
-    return min(within, job.target_rows or within)
+    return min(count, int(np.sum(times > today_of(times) - job.target_window)))
 
 
 def _times(table: Table, name: str) -> NDArray:
