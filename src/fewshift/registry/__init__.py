@@ -1,7 +1,7 @@
 """Everything that touches MLflow: runs, stored versions, aliases, history and locks."""
 
 from fewshift.registry._arrivals import log_arrivals, with_later_arrivals
-from fewshift.registry._history import Decision, Ruling
+from fewshift.registry._history import Ruling
 from fewshift.registry._links import comparison_link, run_link, runs_link, ui_address
 from fewshift.registry._locks import hold_lock
 from fewshift.registry._lookup import find_version, resolve
@@ -39,7 +39,6 @@ __all__ = [
     "CHAMPION",
     "SERVED",
     "SET_ASIDE",
-    "Decision",
     "ModelState",
     "Package",
     "Removal",
