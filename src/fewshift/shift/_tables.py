@@ -1,21 +1,23 @@
 """Checking the two tables, and taking dense samples of them."""
 
-from typing import Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
-from sklearn.base import BaseEstimator
-from sklearn.utils import check_random_state
-from sklearn.utils.validation import validate_data
 
 from fewshift.errors import InputError
+
+if TYPE_CHECKING:  # predicting takes samples too, and starts without scikit-learn
+    from sklearn.base import BaseEstimator
 
 Matrix: TypeAlias = NDArray | sparse.csr_array | sparse.csr_matrix
 
 
-def checked_target(estimator: BaseEstimator, X_target: Any, **options: Any) -> Any:
+def checked_target(estimator: "BaseEstimator", X_target: Any, **options: Any) -> Any:
     """``X_target`` as a matrix with the columns of ``X``, or None if it has no rows."""
+    from sklearn.utils.validation import validate_data
+
     if X_target is None or getattr(X_target, "shape", ())[:1] == (0,):
         return None
     try:
@@ -35,6 +37,8 @@ def as_matrix(table: Any, name: str) -> Matrix:
 
 
 def generator(random_state: Any) -> np.random.Generator:
+    from sklearn.utils import check_random_state
+
     return np.random.default_rng(check_random_state(random_state).randint(2**31))
 
 

@@ -7,6 +7,7 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import NDArray
 
+from fewshift.columns.sampled import representative
 from fewshift.metrics import Estimate, Predictions, all_scores, chance_level, estimate, rarest_class
 from fewshift.model import Member, Model
 from fewshift.recipes import BASELINE, Recipe
@@ -101,6 +102,8 @@ def _conclude(plan: Plan, fits: Fits, forecast: Forecast | None) -> Outcome:
 def _model(plan: Plan, fits: Fits, source: OutOfFold) -> Model:
     dataset, answers = plan.dataset, fits.answers(fits.usable)
     blend, newest = choose(plan, answers).production, dataset.tables[-1].values
+    if (stands_for := dataset.tables[-1].stands_for) is not None:
+        newest = newest[dataset.tables[-1].representative]
     kept = np.flatnonzero(blend.shares > 0)
     names = [fits.usable[index] for index in kept]
     relies_on = np.zeros(newest.shape[1], bool)
@@ -113,6 +116,8 @@ def _model(plan: Plan, fits: Fits, source: OutOfFold) -> Model:
     typical = source.predictions.probabilities
     if dataset.target is not None:
         typical = unseen_chances(plan, answers, blend)
+    elif stands_for is not None:
+        typical = typical[representative(stands_for[source.rows], len(typical))]
     return model.completed(newest, plan.metric.positive, typical)
 
 

@@ -22,10 +22,11 @@ from fewshift.columns import (
     match_labels,
     parse_times,
 )
+from fewshift.columns.sampled import STANDS_FOR, representative
 from fewshift.errors import InputError
 from fewshift.model.steps import Matrix, dense, stack
 from fewshift.recipes import Pool
-from fewshift.training._weights import row_weights, selection_weights
+from fewshift.training._weights import row_weights, selection_weights, with_sampling
 from fewshift.wording import counted, listed
 
 _FRACTION = re.compile(r"-?\d*[.,]\d*[1-9]\d*")
@@ -35,7 +36,8 @@ _FRACTION = re.compile(r"-?\d*[.,]\d*[1-9]\d*")
 class EncodedTable:
     """Encoded rows. A code of −1 is no label and a group of −1 no group; tables share both codes.
 
-    ``weights`` are the user's row weights. The labelled rows of both tables have a mean of 1.
+    ``weights`` are the user's row weights. The labelled rows of both tables have a mean of 1. In
+    a sample of a larger table, ``stands_for`` has the part of each weight that undoes the sampling.
     """
 
     values: Matrix
@@ -44,6 +46,7 @@ class EncodedTable:
     times: NDArray | None = None
     ids: NDArray | None = None
     weights: NDArray | None = None
+    stands_for: NDArray | None = None
 
     def __len__(self) -> int:
         return len(self.codes)
@@ -51,6 +54,18 @@ class EncodedTable:
     @property
     def row_weights(self) -> NDArray:
         return np.ones(len(self)) if self.weights is None else self.weights
+
+    @property
+    def representative(self) -> NDArray:
+        """The positions of rows that describe the whole table when they are counted as they are."""
+        return representative(self.stands_for, len(self))
+
+    @property
+    def own_weights(self) -> NDArray:
+        """The user's weights alone, which are those of the `representative` rows."""
+        if self.stands_for is None:
+            return self.row_weights
+        return self.row_weights / np.where(self.codes >= 0, self.stands_for, 1)
 
     @property
     def taught(self) -> NDArray:
@@ -111,12 +126,13 @@ class Raw:
     weights: Any = None
     ids: Any = None
     sample_weight: Any = None
+    stands_for: Any = None
 
     @classmethod
     def of(cls, frame: pd.DataFrame, roles: Roles) -> "Raw":
         """Read what goes with the rows from the columns that hold it."""
         names = (roles.label, roles.group, roles.time, "selection_weight", roles.id, roles.weight)
-        found = (match_column(frame, name) if name else None for name in names)
+        found = (match_column(frame, name) if name else None for name in (*names, STANDS_FOR))
         return cls(frame, *(None if name is None else frame[name] for name in found))
 
 
@@ -185,9 +201,8 @@ def encode_dataset(
             _check_length(what, column, side, count)
         values = _like(encoded.values, tables["source"].values) if tables else encoded.values
         ids = None if raw.ids is None else fingerprint_values(raw.ids)
-        tables[side] = EncodedTable(
-            values, codes, groups, times, ids, row_weights(raw.sample_weight, codes, side)
-        )
+        weights = with_sampling(row_weights(raw.sample_weight, codes, side), raw.stands_for, codes)
+        tables[side] = EncodedTable(values, codes, groups, times, ids, *weights)
         if ids is not None and (repeats := int(pd.Series(ids[ids != 0]).duplicated().sum())):
             notes.append(
                 f"In the {side}, the id of {counted(repeats, 'row')} repeats an earlier one. An id "

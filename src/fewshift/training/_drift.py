@@ -112,15 +112,20 @@ def measure_shift(
     # Unless that would leave too few labels to tell a new class mix from new features.
     if dataset.recent is not None and np.mean(dataset.recent[codes >= 0]) <= 0.75:
         codes = np.where(dataset.recent, -1, codes)
+    # A sample has too many rows of the rare classes, and the diagnosis counts rows.
+    source, target = (
+        table if table.stands_for is None else table.take(table.representative)
+        for table in (replace(dataset.source, codes=codes), dataset.target)
+    )
     with one_blas_thread():
         return diagnose_shift(
-            dataset.source.values,
-            dataset.target.values,
+            source.values,
+            target.values,
             dataset.schema.feature_names,
             columns=dataset.schema.feature_columns,
-            source_labels=codes,
-            source_times=dataset.source.times,
-            target_times=dataset.target.times,
+            source_labels=source.codes,
+            source_times=source.times,
+            target_times=target.times,
             trusted=_trusted(dataset, trust),
             new_levels=dataset.new_levels,
             scores=scores,

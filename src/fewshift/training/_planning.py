@@ -54,7 +54,7 @@ def draft_plan(
 ) -> Plan:
     """Plan the recipes that are asked for, with those of one case of the portfolio as the default."""
     folds, target = assign_folds(dataset, settings.seed), dataset.target
-    newest = np.random.default_rng(settings.seed).permutation(len(dataset.tables[-1]))
+    newest = np.random.default_rng(settings.seed).permutation(dataset.tables[-1].representative)
     most = _DECISION_PROBE_ROWS if settings.decision else _PROBE_ROWS
     recent = dataset.recent is not None and bool(dataset.recent.any())
     return Plan(

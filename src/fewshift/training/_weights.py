@@ -1,4 +1,4 @@
-"""Reading the two kinds of weight that rows can have."""
+"""Reading the kinds of weight that rows can have."""
 
 from typing import Any
 
@@ -23,6 +23,23 @@ def row_weights(given: Any, codes: NDArray, side: str) -> NDArray | None:
     if side == "source" and not weights[codes >= 0].any():
         raise InputError("Every row weight of the source is zero. Give some rows a weight above 0.")
     return np.where(codes >= 0, weights, 1.0)
+
+
+def with_sampling(
+    weights: NDArray | None, stands_for: Any, codes: NDArray
+) -> tuple[NDArray | None, NDArray | None]:
+    """Return the row weights times a sample's own, and those alone.
+
+    They have a mean of 1 in each table's labelled rows: a label is as much evidence in a table that
+    was sampled as in one that was not.
+    """
+    if (
+        stands_for is None
+        or np.ptp(shares := np.nan_to_num(np.array(stands_for, float), nan=1)) == 0
+    ):
+        return weights, None
+    shares /= shares[codes >= 0].mean() if np.any(codes >= 0) else 1
+    return np.where(codes >= 0, shares, 1) * (1 if weights is None else weights), shares
 
 
 def selection_weights(given: Any, codes: NDArray) -> NDArray | None:
