@@ -18,6 +18,7 @@ from fewshift.columns import (
     near_classes,
     offer,
 )
+from fewshift.columns.sampled import sampling_weights
 from fewshift.contracts._engine import Failure, run_rules
 from fewshift.contracts._findings import Finding, Validation
 from fewshift.contracts._statistics import column_statistics, faulty_cells, parsed_cells
@@ -62,17 +63,22 @@ def check_contract(path: str | Path | Contract, table: Table, *, role: Role) -> 
     ]
     on_labels = [rule for rule in on_rows if contract.lists_classes(rule)]
     on_rows = [rule for rule in on_rows if not contract.lists_classes(rule)]
+    on_count = [rule for rule in on_rows if "row_count" in rule.type]
+    on_rows = [rule for rule in on_rows if "row_count" not in rule.type]
     profiles = contract.profiles
     statistics = column_statistics(frame, profiles if on_columns else {})
-    by_row, by_label, by_column = run_rules(
+    by_row, by_label, by_count, by_column = run_rules(
         contract,
         [
             (*_row_job(contract, frame, on_rows), _EXAMPLES),
             (*_label_job(contract, frame, on_labels), _EXAMPLES),
+            (_counted_rows(frame), on_count, _EXAMPLES),
             (statistics, on_columns, max(1, len(statistics))),
         ],
     )
-    for rule, failure in zip(on_rows + on_labels, by_row + by_label, strict=True):
+    for rule, failure in zip(
+        on_rows + on_labels + on_count, by_row + by_label + by_count, strict=True
+    ):
         if failure:
             findings.append(_row_finding(contract, table, rule, failure))
     for rule, failure in zip(on_columns, by_column, strict=True):
@@ -187,6 +193,12 @@ def _row_job(
         elif (line := numbers.get(name_key(name))) and (cells[name].dtype == object or line.unit):
             cells[name] = parsed_cells(cells[name], line)[0]  # a stray word is reported once
     return cells, [_with_moments(rule.renamed(own), cells) for rule in rules]
+
+
+def _counted_rows(frame: pd.DataFrame) -> pd.DataFrame:
+    """A frame with as many rows as the table has, of which this one may be a sample."""
+    weights = sampling_weights(frame)
+    return frame if weights is None else pd.DataFrame(index=pd.RangeIndex(round(weights.sum())))
 
 
 def _with_moments(rule: Rule, cells: pd.DataFrame) -> Rule:

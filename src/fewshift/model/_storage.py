@@ -12,7 +12,6 @@ from typing import Any
 import cloudpickle
 import numpy as np
 from numpy.typing import NDArray
-from sklearn.base import BaseEstimator
 
 import fewshift
 from fewshift.columns import Schema
@@ -166,7 +165,7 @@ class _Writer:
                 "pickle": self.write(pickled),
                 "shares": self.write(value.shares),
             }
-        if isinstance(value, BaseEstimator) and type(value).__name__ in fewshift.__all__:
+        if hasattr(value, "get_params") and type(value).__name__ in fewshift.__all__:
             state = {k: v for k, v in vars(value).items() if k.endswith("_") and k[0] != "_"}
             return {
                 "type": "estimator",
