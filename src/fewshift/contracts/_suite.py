@@ -13,7 +13,8 @@ from fewshift.errors import InputError
 from fewshift.readers import ReadOptions
 from fewshift.wording import listed
 
-FORMAT = 2
+FORMAT = 3
+_WITH_TEXT = 3  # the first format with the kind text
 COLUMN_SET = "expect_table_columns_to_match_set"
 IN_SET = "expect_column_values_to_be_in_set"
 ROW_COUNT = "expect_table_row_count_to_be_between"
@@ -188,6 +189,7 @@ def _contract(path: Path, suite: Mapping[str, Any]) -> Contract:
             "Upgrade fewshift"
         )
     rules = tuple(_rule(entry, n) for n, entry in enumerate(suite["expectations"], 1))
+    aside = ours.get("set_aside", {})
     roles = Roles(**ours.get("roles", {}))
     profiles = {name: ColumnRules(**line) for name, line in ours.get("columns", {}).items()}
     columns: dict[str, ColumnRules | None] | None = dict(profiles) or None
@@ -205,7 +207,12 @@ def _contract(path: Path, suite: Mapping[str, Any]) -> Contract:
         roles,
         ReadOptions(**ours.get("read", {})),
         columns if ours else None,
-        tuple(ours.get("set_aside", ())),
+        # Text that an earlier release could not learn stays out until the owner lists it.
+        tuple(
+            n
+            for n, why in aside.items()
+            if why != "free-text" or ours.get("format", 1) >= _WITH_TEXT
+        ),
         suite.get("suite_parameters") or {},
     )
 

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from scipy import sparse
 
 from fewshift.columns import Schema
-from fewshift.model._reference import Features, Reference, to_columns
+from fewshift.model._reference import Features, Reference
 from fewshift.model.steps import Matrix
 
 # Evaluations for each row: with their overhead, they stay under 300 predictions.
@@ -112,19 +112,22 @@ class Explainer:
             return np.zeros((len(outputs), 0, outputs.shape[1]))
         if self._density is not None:
             return self._sparse_effects(values, outputs)
-        cells = to_columns(self._schema, values)[:, self._columns]
+        cells = self._features.cells(values)
 
         def evaluate(mixed: NDArray) -> NDArray:
-            return self._log_odds(self._features(mixed.reshape(-1, cells.shape[1])))
+            return self._log_odds(self._features(mixed.reshape(-1, cells.shape[1]), values))
 
         walks = _Walks(cells, outputs, evaluate)
         if cells.shape[1] <= _MOST_STEPS:
             return np.mean([walks.singly(start) for start in self._starts], axis=0)
         reach = np.ptp(self._curves, axis=1).max(axis=(0, 2))
-        effects = []
+        effects, worded = [], self._features.worded
+        numbers = cells.copy()
+        numbers[:, worded] = np.nan
         for start, curves in zip(self._starts, self._curves, strict=True):
-            alone, beyond = _interpolated(self._knots, curves, cells, outputs)
+            alone, beyond = _interpolated(self._knots, curves, numbers, outputs)
             strength = np.abs(alone).sum(axis=2) + reach * (0.25 + beyond)
+            strength[:, worded] = np.inf
             effects.append(walks.grouped(start, alone, strength))
         return np.mean(effects, axis=0)
 

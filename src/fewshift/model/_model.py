@@ -14,6 +14,7 @@ from fewshift.model._answer_profile import AnswerProfile
 from fewshift.model._blend import Blend
 from fewshift.model._explainer import Explainer
 from fewshift.model._reference import Reference
+from fewshift.model._word_use import Vocabulary, WordUse
 from fewshift.model.steps import Matrix, Path, follow_all
 from fewshift.shift import Profile
 from fewshift.threads import one_blas_thread
@@ -48,7 +49,8 @@ class Model:
     ``relies_on`` masks the schema's features that some member reads. ``profile`` describes the
     encoded rows that the model was adapted to: the target, else the source. So does
     ``reference``, for explanations, and ``expected`` describes the answers to them. ``positive`` is
-    the code of the class that matters. A model of format 1 lacks these three.
+    the code of the class that matters. A model of format 1 lacks these three. ``word_uses`` has
+    one for each text column whose words it reads.
     """
 
     schema: Schema
@@ -60,6 +62,7 @@ class Model:
     positive: int | None = None
     reference: Reference | None = None
     expected: AnswerProfile | None = None
+    word_uses: tuple[WordUse, ...] = ()
 
     def completed(
         self, values: Matrix, positive: int | None, probabilities: NDArray | None = None
@@ -74,7 +77,18 @@ class Model:
             probabilities = self.predict_encoded(values[np.sort(rows)]).probabilities
         expected = AnswerProfile.of(self.blend.decide(probabilities), self.classes, positive)
         reference = Reference.of(self.schema, values)
-        return replace(self, positive=positive, reference=reference, expected=expected)
+        model = replace(self, positive=positive, reference=reference, expected=expected)
+        uses = (
+            WordUse.of(feature, vocabulary, values, model._log_odds)
+            for feature, vocabulary in self.vocabularies.items()
+            if self.schema.feature_columns[feature].kind == "text"
+        )
+        return replace(model, word_uses=tuple(uses))
+
+    @cached_property
+    def vocabularies(self) -> dict[int, Vocabulary]:
+        """The terms that the members read, by the number of their feature."""
+        return Vocabulary.by_feature((member.path for member in self.members), self.blend.weights)
 
     @cached_property
     def features(self) -> tuple[str, ...]:
@@ -128,6 +142,8 @@ class Model:
         """Each of the schema's columns' share of the mean effect on typical rows."""
         sizes = np.zeros(len(self.schema.parts[0]))
         sizes[self._needed_columns] = self._explainer.importances.round(12)
+        for use in self.word_uses:  # typical rows have no words
+            sizes[self.schema.parts[1] == use.feature] += use.effect
         return self.schema.by_column(sizes / sizes.sum() if sizes.any() else sizes)
 
     @cached_property

@@ -10,10 +10,12 @@ from scipy import sparse
 from fewshift.columns import short_list
 from fewshift.model._model import Model
 from fewshift.model.steps import Matrix
+from fewshift.text import texts_of
 
 _EFFECTS_AT_ONCE = 2_000_000
 # Batches of different sizes round differently beyond this, which must not reorder equal reasons.
 _DECIMALS = 9
+_MOST_CHARACTERS = 80  # of a text in which no word stands out
 
 
 def effects_table(model: Model, rows: Any) -> pd.DataFrame:
@@ -36,18 +38,28 @@ def by_input(model: Model, figures: NDArray) -> NDArray:
 def reasons_table(model: Model, rows: Any, values: Matrix, count: int) -> pd.DataFrame:
     """The column, cell and effect of each row's strongest reasons. ``values`` are the rows encoded.
 
-    There are never more reasons than the model has columns.
+    There are never more reasons than the model has columns. A text's cell is its strongest words.
     """
     names = np.array(model.schema.names, object)
     needed = np.flatnonzero([name in model.needed for name in names])
     count = min(count, len(needed))
     columns, effects = (np.zeros((values.shape[0], count), kind) for kind in (int, float))
+    codes = np.zeros(values.shape[0], int)
     size = max(1, _EFFECTS_AT_ONCE // len(names))
     for span in (slice(first, first + size) for first in range(0, values.shape[0], size)):
-        found = model.explain_encoded(values[span]).effects[:, needed].round(_DECIMALS) + 0.0
+        explanation = model.explain_encoded(values[span])
+        codes[span], found = (
+            explanation.codes,
+            explanation.effects[:, needed].round(_DECIMALS) + 0.0,
+        )
         strongest = np.argsort(-np.abs(found), kind="stable")[:, :count]
         columns[span], effects[span] = needed[strongest], np.take_along_axis(found, strongest, 1)
     cells, table = _cells(model, rows, columns), {}
+    for use in model.word_uses:
+        texts, vocabulary = texts_of(values)[use.feature].strings, model.vocabularies[use.feature]
+        for row, place in np.argwhere(model.schema.starts[columns] == use.feature):
+            words = vocabulary.strongest(texts[row], codes[row], np.sign(effects[row, place]))
+            cells[row, place] = words or texts[row][:_MOST_CHARACTERS] or None
     for place in range(count):
         key = f"reason_{place + 1}"
         table[key], table[f"{key}_value"] = names[columns[:, place]], cells[:, place]

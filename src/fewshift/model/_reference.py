@@ -5,7 +5,7 @@ here: a category is its code, also where a model of format 1 reads indicators.
 """
 
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,6 +14,7 @@ from scipy import sparse
 from fewshift.columns import Schema
 from fewshift.model.steps import Matrix, dense
 from fewshift.shift import Profile, sample_values
+from fewshift.text import Corpus, Texts, texts_of, with_texts
 
 # Wider tables get fewer quantiles; wider sparse ones start from the empty row.
 _NARROW = 256
@@ -53,7 +54,7 @@ class Reference:
             density = (shares[:-2] * (edges > sizes * 1e-3)).sum(axis=0)
             return cls(sizes[None].astype(np.float32), density)
         levels, columns = _levels(schema), []
-        for column, start, end in zip(schema.columns, *_spans(schema), strict=True):
+        for column, start, end in zip(schema.columns, *schema.parts[1:], strict=True):
             if end - start > 1:
                 points, mass = np.arange(end - start), above_zero[start:end]
             else:
@@ -72,7 +73,7 @@ class Reference:
 
 def to_columns(schema: Schema, values: Matrix) -> NDArray:
     """Encoded rows with one number a part: indicators become a code, −1 if none is set."""
-    values, (starts, ends) = dense(values), _spans(schema)
+    values, (starts, ends) = dense(values), schema.parts[1:]
     cells = values[:, starts]
     for index in np.flatnonzero(ends - starts > 1):
         block = values[:, starts[index] : ends[index]]
@@ -81,28 +82,41 @@ def to_columns(schema: Schema, values: Matrix) -> NDArray:
 
 
 class Features:
-    """Turns the cells of some columns back into encoded rows; the other columns are 0."""
+    """Turns the cells of some of a schema's parts back into encoded rows; the others are 0.
+
+    A cell with words cannot be one number. The explained row's own is the marker −1 − its position,
+    a made-up level has the level's words, and a made-up text has a length and no words.
+    """
 
     def __init__(self, schema: Schema, columns: NDArray) -> None:
-        starts, ends = (bounds[columns] for bounds in _spans(schema))
-        self._width, self._starts = len(schema.feature_names), starts
-        self._in_order = bool((np.diff(starts) > 0).all())
+        owners, starts, ends = (side[columns] for side in schema.parts)
+        self._schema, self._columns, self._starts = schema, columns, starts
         self._indicated = [(i, starts[i], ends[i]) for i in np.flatnonzero(ends - starts > 1)]
+        self.worded = [i for i, owner in enumerate(owners) if schema.columns[owner].has_words]
 
-    def __call__(self, cells: NDArray) -> NDArray:
-        if cells.shape[1] == self._width and self._in_order:
+    def cells(self, values: Matrix) -> NDArray:
+        cells = to_columns(self._schema, values)[:, self._columns]
+        cells[:, self.worded] = -1 - np.arange(len(cells))[:, None]
+        return cells
+
+    def __call__(self, cells: NDArray, rows: Any = None) -> NDArray:
+        """``rows`` are the encoded rows that the markers stand for."""
+        width, texts = len(self._schema.feature_names), {}
+        if not self.worded and np.array_equal(self._starts, np.arange(width)):
             return cells
-        values = np.zeros((len(cells), self._width), cells.dtype)
+        values = np.zeros((len(cells), width), cells.dtype)
         values[:, self._starts] = cells
         for index, start, end in self._indicated:
             values[:, start:end] = cells[:, index, None] == np.arange(end - start)
             values[np.isnan(cells[:, index]), start:end] = np.nan
-        return values
-
-
-def _spans(schema: Schema) -> tuple[NDArray, NDArray]:
-    """Where the features of each of the schema's parts start and end."""
-    return schema.parts[1:]
+        for feature in self._starts[self.worded].tolist():
+            strings = [*self._schema.feature_columns[feature].categories, ""]
+            codes = np.fmin(values[:, feature], len(strings) - 1).astype(int)
+            if (own := codes < 0).any():
+                values[own, feature] = rows[-1 - codes[own], feature]
+                strings += texts_of(rows)[feature].strings[::-1].tolist()
+            texts[feature] = Texts(Corpus(np.array(strings, object)), codes % len(strings))
+        return with_texts(values, texts)
 
 
 def _starts_empty(schema: Schema) -> bool:

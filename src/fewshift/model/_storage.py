@@ -21,6 +21,7 @@ from fewshift.model._answer_profile import AnswerProfile
 from fewshift.model._blend import Blend, Decision
 from fewshift.model._model import Member, Model
 from fewshift.model._reference import Reference
+from fewshift.model._word_use import WordUse
 from fewshift.model.steps._words import Sentences, Terms, Tfidf
 from fewshift.shift import Profile
 from fewshift.text import SentenceEncoder
@@ -63,6 +64,7 @@ _TYPES: dict[str, type] = {
     "kernel_sum": steps.KernelSum,
     "forest": steps.Forest,
     "rebalance": steps.Rebalance,
+    "word_use": WordUse,
     "terms": Terms,
     "tfidf": Tfidf,
     "sentences": Sentences,

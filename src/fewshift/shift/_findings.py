@@ -13,7 +13,7 @@ State = Literal["stable", "moved", "broken"]
 
 @dataclass(frozen=True)
 class Spread:
-    """A feature in one table. The first three are None for a category, or for only gaps."""
+    """A feature in one table. The first three are None for a category, a text, or for only gaps."""
 
     low: float | None
     """The 5th percentile."""
@@ -58,7 +58,7 @@ class FeatureShift:
     periodic: bool = False
     """It is constant within each period, as a monthly index is, so a new value is no new unit."""
     levels: tuple[LevelShare, ...] = ()
-    """Of a category, the few levels whose shares changed most."""
+    """Of a category the few levels, and of a text the few words, whose shares changed most."""
 
 
 @dataclass(frozen=True)
