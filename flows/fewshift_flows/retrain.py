@@ -46,5 +46,7 @@ def retrain(
             return publishing.summarise(context, inputs, diagnosis, checkup, reason)
         outcome = training.train(context, inputs, diagnosis)
         version = registration.register(context, inputs, diagnosis, outcome)
-        decision = promotion.gate(context, inputs, diagnosis, outcome, version, force, checkup)
-        return publishing.summarise(context, inputs, diagnosis, checkup, Trained(outcome, decision))
+        ruling = promotion.gate(
+            context, inputs, diagnosis, outcome, version, force=force, checkup=checkup
+        )
+        return publishing.summarise(context, inputs, diagnosis, checkup, Trained(outcome, ruling))
