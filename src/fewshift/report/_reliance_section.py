@@ -8,7 +8,7 @@ from fewshift.model import Model
 from fewshift.shift import FeatureShift, ShiftDiagnosis
 from fewshift.wording import listed, quoted
 
-_MOST_LISTED = 200
+_MOST_LISTED, _MOST_CLASSES = 200, 12
 # The columns that matter are the most important ones, which between them have this share, and
 # any other that has this much alone.
 _TOGETHER, _ALONE = 0.8, 0.05
@@ -60,6 +60,13 @@ def reliance_section(model: Model, diagnosis: ShiftDiagnosis | None) -> Reliance
             ("Shifted, but not used", _names(rows, used=False)),
         )
         if names
+    ]
+    footnotes += [
+        f"In {quoted(model.schema.feature_names[use.feature])}, the words that speak most for "
+        f"{quoted(label)} are {listed(words, len(words))}."
+        for use in model.word_uses
+        for label, words in zip(model.classes[:_MOST_CLASSES], use.words, strict=False)
+        if words
     ]
     headline = _headline(used, alarming, any(row.shifted for row in rows))
     return RelianceSection(used[:_MOST_LISTED], len(used), headline, bool(alarming), footnotes)
