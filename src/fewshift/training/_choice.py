@@ -110,7 +110,7 @@ def _for_target(
     caution, on_mix = (case.caution, case.mix_caution) if drift.features_changed else (1.0, 1.0)
     weights, bias = caution * weights, caution * bias + on_mix * np.log(mix)
     weights, bias = stack(target, weights, bias, case.on_target, _TARGET_SUM, case.on_rate)
-    mass = plan.dataset.tables[-1].row_weights[plan.probe]
+    mass = plan.dataset.tables[-1].own_weights[plan.probe]
     expected = mass @ softmax(np.tensordot(weights, own, 1) + bias, axis=1) + _MIX_ROWS * mix
     return weights, bias, (expected / expected.sum()).clip(1e-4)
 
@@ -132,7 +132,7 @@ def _deciding(plan: Plan, answers: Answers, plain: Blend, production: Blend) -> 
     own, target = None, plan.dataset.target
     if target is not None:
         own = AnsweredRows(
-            unseen_chances(plan, answers, production), None, target.row_weights[plan.probe]
+            unseen_chances(plan, answers, production), None, target.own_weights[plan.probe]
         )
     return fit_decision(
         rule, production, plan.dataset.classes, plan.metric.positive, sides[0], sides[1], own
