@@ -77,11 +77,11 @@ class Desk:
     def train(self, *flags, status=0, **keys):
         return self.json("train", self.job(**keys), *flags, status=status)
 
-    def start(self, *arguments, embedded=False, env=None, module="fewshift_flows", **options):
+    def start(self, *arguments, embedded=False, env=None, **options):
         """Start a command as a process. ``embedded`` hides the tests' Prefect server from it."""
         hidden = ("PREFECT_API_URL", "PREFECT_HOME") if embedded else ()
         process = subprocess.Popen(
-            [sys.executable, "-m", module, *map(str, arguments)],
+            [sys.executable, "-m", "fewshift_flows", *map(str, arguments)],
             cwd=self.root,
             env={k: v for k, v in os.environ.items() if k not in hidden} | (env or {}),
             text=True,

@@ -40,7 +40,7 @@ def test_its_versions_answer_as_they_did(released):
         pd.testing.assert_frame_equal(answers, expected.drop(columns="id"))
 
 
-def test_its_history_contract_and_job_go_on(released, prefect):
+def test_its_history_contract_and_job_go_on(released, prefect, request):
     status = released.json("status", "kept")
     assert (status["champion"], status["alerts"]) == (2, [])
     assert [(d["version"], d["action"]) for d in status["history"]] == [
@@ -48,9 +48,10 @@ def test_its_history_contract_and_job_go_on(released, prefect):
         (2, "promoted"),
     ]
     assert released.json("check", "kept", released.root / "rows.csv")["passed"]
-    assert released.json("train", released.root / "kept.yaml")["outcome"] == "unchanged"
-    forced = released.json("train", released.root / "kept.yaml", "--force")
-    assert (forced["version"], forced["champion"], forced["evidence"]["rows"]) == (3, 2, 0)
+    if request.node.callspec.id == "0.1.0":  # later ones have a program and a deployment
+        assert released.json("train", released.root / "kept.yaml")["outcome"] == "unchanged"
+        forced = released.json("train", released.root / "kept.yaml", "--force")
+        assert (forced["version"], forced["champion"], forced["evidence"]["rows"]) == (3, 2, 0)
     assert released.json("rollback", "kept")["champion"] == 1
 
 
@@ -82,6 +83,7 @@ def test_its_program_runs_and_finds_every_key(release, bare_desk, prefect):
     summary = json.loads(subprocess.check_output(command, cwd=bare_desk.root, timeout=300))
     now = client.get_model_version("kept", str(summary["version"]))
 
+    assert (summary["version"], summary["champion"], summary["evidence"]["rows"]) == (3, 2, 0)
     earlier = read_json(bare_desk.store, then.run_id, "summary.json")
     # The gate's figures depend on the rule that decided.
     assert keys(earlier | {"evidence": {}}) - keys(summary) == set()

@@ -4,10 +4,13 @@ import pickle
 import traceback
 
 import httpx
+import mlflow
 import pytest
 
+from fewshift import intake
 from fewshift.errors import ContractError, UnavailableError
 from fewshift.redaction import without_secrets
+from fewshift_flows.deploy.servers import free_port
 from fewshift_flows.failures import secrets_withheld
 
 
@@ -50,26 +53,15 @@ def test_an_error_keeps_its_meaning_and_loses_its_causes_secret(kind, becomes):
     assert str(pickle.loads(pickle.dumps(raised.value))) == str(raised.value)
 
 
-def test_a_stages_failure_leaves_no_password_in_prefect_or_mlflow(desk, prefect, until):
+def test_a_stages_failure_leaves_no_password_in_prefect_or_mlflow(
+    desk, prefect, until, monkeypatch
+):
     """MLflow's own error names the address that it could not reach."""
-    from fewshift_flows.deploy.servers import free_port
-
     password = "s3cret-word"
-    (desk.root / "leaky.py").write_text(
-        "import mlflow, os\n"
-        "from fewshift import intake\n"
-        "intake.ingest = lambda job: mlflow.MlflowClient(os.environ['AWAY']).get_run('a')\n"
-        "from fewshift_flows.cli import main\n"
-        "main()\n"
-    )
-    away = {
-        "AWAY": f"http://ann:{password}@127.0.0.1:{free_port()}",
-        "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "0",
-    }
-    job = desk.job(name="leaky", source=desk.save(desk.table(), "source.csv"))
-    process = desk.start("train", job, module="leaky", env=away)
-    printed = "".join(process.communicate())
-    assert process.returncode == 1 and password not in printed
+    away = mlflow.MlflowClient(f"http://ann:{password}@127.0.0.1:{free_port()}")
+    monkeypatch.setenv("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "0")
+    monkeypatch.setattr(intake, "ingest", lambda job: away.get_run("a"))
+    assert password not in desk.run("train", desk.job(name="leaky", source="s"), status=1).output
 
     (run,) = desk.store.client.search_runs([desk.store.experiment_id("leaky")])
     assert "does not answer" in run.data.tags["error"] and password not in str(run.data)
