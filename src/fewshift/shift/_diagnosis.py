@@ -20,6 +20,8 @@ from fewshift.shift._ranking import rows_to_rank
 from fewshift.shift._samples import Samples
 from fewshift.shift._selector import TransportFeatureSelector
 from fewshift.shift._tables import Matrix, as_matrix
+from fewshift.shift._word_changes import with_word_changes
+from fewshift.text import texts_of
 
 _MOST_RANKED_ROWS = 3000  # ranked in about a second
 _LEAST_OVERALL = 0.2  # an AUC of 0.6 between the tables
@@ -55,6 +57,7 @@ def diagnose_shift(
     are not stuck. A feature in the mask ``trusted`` is never broken. The transport ranking reads
     no label, so an earlier diagnosis of the same tables can lend its ``scores``.
     """
+    ours, theirs = texts_of(source), texts_of(target)
     source, target = as_matrix(source, "source"), as_matrix(target, "target")
     _check_shapes(source, target, feature_names)
     # Two stretches of time always differ in their places in the calendar, which is no drift.
@@ -83,6 +86,12 @@ def diagnose_shift(
         found = samples.measure(mix.shares)
     kept = np.zeros(width, bool) if marks is None else marks > 0
     features = describe(feature_names, scores, found, columns, kept, new_levels or {})
+    features = tuple(
+        with_word_changes(feature, ours[j], known, theirs[j], trusted=bool(kept[j]))
+        if j in ours and j in theirs and j not in levels
+        else feature
+        for j, feature in enumerate(features)
+    )
     overall, sure = samples.separation(mix.shares, np.arange(width), rng)
     flagged = any(feature.state != "stable" for feature in features)
     rows = 1 / (1 / len(samples.source.cells) + 1 / len(samples.target.cells))
