@@ -76,7 +76,7 @@ def _ages(table: EncodedTable) -> NDArray:
 
 def _features(rows: Rows, levels: NDArray, seed: int) -> tuple[NDArray, NDArray]:
     """Return a constant, the scaled columns and curved features of them, with each one's penalty."""
-    view = compact(numeric(View.of(Training.alone(rows, levels, seed))), False)
+    view = compact(numeric(View.of(Training.alone(rows, levels, seed))), unit_rows=False)
     flat = (principal(view, _MOST_AXES) if len(view.levels) > _MOST_AXES else view).source.values
     rng, spread = np.random.default_rng(seed), np.sqrt(flat.var(axis=0).sum()) or 1.0
     waves = rng.normal(size=(flat.shape[1], _CURVED_FEATURES)) * 2 / spread

@@ -79,7 +79,9 @@ def _with_rehearsed_shares(plan: Plan, traits: Traits) -> Strategy:
     if past is None or past.diagnosis is None or not past.diagnosis.features_changed:
         return plan.strategy
     drift = read_drift(past.dataset, past.diagnosis, settings.trust)
-    cases = (portfolio.case(replace(traits, has_target_labels=False), s) for s in (False, True))
+    cases = (
+        portfolio.case(replace(traits, has_target_labels=False), clustered=s) for s in (False, True)
+    )
     plain, adapted = (
         _votes(past, draft_plan(past.dataset, past.diagnosis, settings, drift, c)) for c in cases
     )
@@ -89,7 +91,9 @@ def _with_rehearsed_shares(plan: Plan, traits: Traits) -> Strategy:
     losses = np.array([_loss(past, (1 - s) * plain + s * adapted) for s in _ADAPTED_SHARES])
     share = softmax(-losses - 2 * _PRIOR_ODDS * abs(_ADAPTED_SHARES - prior)) @ _ADAPTED_SHARES
     ours, theirs = (
-        strategy_of(dataset, plan.diagnosis, settings, plan.drift, portfolio.case(traits, side))
+        strategy_of(
+            dataset, plan.diagnosis, settings, plan.drift, portfolio.case(traits, clustered=side)
+        )
         for side in (False, True)
     )
     names = ours.candidates | theirs.candidates
