@@ -20,17 +20,18 @@ from fewshift.model import Model, Reference
 from fewshift.model._reference import to_columns
 from fewshift.wording import counted, listed, quoted
 
-Kind = Literal["gaps", "new_categories", "stuck", "units"]
+Kind = Literal["gaps", "new_categories", "stuck", "units", "words"]
 
 # Fewer rows than this are a stray record or two, and no outage.
 _FEWEST_ROWS = 10
 # The newest rows that are searched, and the cells that bound their memory.
 _MOST_ROWS, _MOST_CELLS = 200_000, 10_000_000
+_MOST_TEXTS, _MOST_CHARACTERS = 5000, 200
 # The chance that sound rows raise an alarm in any column.
 _FALSE_ALARMS = 0.002
 # The share of the rows that are usually sound which must be affected. Gaps and new categories are
 # faults in any number; a sound column, too, repeats values and has large ones.
-_AFFECTED = {"gaps": 0.4, "new_categories": 0.4, "stuck": 0.97, "units": 0.65}
+_AFFECTED = {"gaps": 0.4, "new_categories": 0.4, "stuck": 0.97, "units": 0.65, "words": 0.5}
 # The least factor that is taken for a unit: pounds for kilograms are 2.2. A column that follows
 # the seasons moves further by itself.
 _LEAST_FACTOR, _LEAST_SEASONAL_FACTOR = 1.9, 9.0
@@ -106,6 +107,7 @@ def find_outages(
         found = cause.gaps()
         if not (found or column.runs_on):  # every batch has its own place in the calendar
             found = cause.new_categories(model) or cause.stuck() or cause.units()
+            found = found or cause.unknown_words(model)
         if found:
             start, since = times[found[2] - 1], None
             if name is not None and np.isfinite(start):
@@ -204,6 +206,19 @@ class _Cause:
         examples = listed(self._raw[:length][odd[:length]].value_counts().index, 3)
         finding = f"has unknown categories ({examples}) in {_share(odd[:length], usual)}"
         return "new_categories", finding, length
+
+    def unknown_words(self, model: Model) -> _Found:
+        for use in model.word_uses:
+            if model.schema.feature_names[use.feature] == self.column.name:
+                texts = self._raw[:_MOST_TEXTS].fillna("").astype(str).str[:_MOST_CHARACTERS]
+                odd = model.vocabularies[use.feature].unread(texts.tolist())
+                usual = np.arange(len(self.usual)) < use.unread * len(self.usual)
+                lengths = self.search.lengths.clip(max=len(odd))
+                if length := _Search(lengths, self.search.needed).stretch("words", odd, usual):
+                    example = quoted(texts[odd].iloc[0])
+                    finding = f"has hardly a known word in {_share(odd[:length], usual)}"
+                    return "words", f"{finding}, as in {example}", length
+        return None
 
     def stuck(self) -> _Found:
         if self.in_runs or self.column.kind == "date":
