@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from fewshift.columns._cells import canonical, distinct, spread
 
@@ -43,6 +44,9 @@ def fingerprint_values(values: Any) -> np.ndarray:
     series = values if isinstance(values, pd.Series) else pd.Series(values)
     if isinstance(series.dtype, np.dtype) and series.dtype.kind == "i":
         return mix(series.to_numpy(np.int64).view(np.uint64))
+    is_text = isinstance(series.dtype, pd.StringDtype) and len(series)
+    if is_text and series.fillna("").str.fullmatch(r"[0-9]{1,18}").all():
+        return mix(pa.array(series).cast(pa.int64()).to_numpy().view(np.uint64))
     codes, cells = distinct(series)
     texts = [canonical(cell) for cell in cells]
     whole = np.array([_fits_int64(text) for text in texts], bool)

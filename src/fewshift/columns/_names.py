@@ -9,6 +9,7 @@ from typing import Any
 
 import pandas as pd
 
+from fewshift.columns.sampled import STANDS_FOR
 from fewshift.errors import InputError
 from fewshift.wording import listed
 
@@ -22,7 +23,7 @@ class Roles:
     """The columns that are not features, and the kinds that the job forces on features.
 
     >>> Roles(label="churned", ignore=("name",), types={"postcode": "category"}).reserved
-    ('churned', 'name', 'selection_weight')
+    ('churned', 'name', 'selection_weight', 'fewshift_weight')
     """
 
     label: str | None = None
@@ -47,7 +48,7 @@ class Roles:
     def reserved(self) -> tuple[str, ...]:
         """Every name that is not a feature."""
         named = (self.label, self.id, self.group, self.time, self.weight, *self.ignore, SUGGESTED)
-        return tuple(name for name in named if name is not None)
+        return (*(name for name in named if name is not None), STANDS_FOR)
 
     def resolve(self, frame: pd.DataFrame, origin: str = "the table") -> "Roles":
         """These roles as the frame spells them. A name that the frame lacks is an error."""
