@@ -82,7 +82,9 @@ def _space(model: Model, rows: Matrix, probabilities: NDArray, seed: int) -> NDA
     sound = np.flatnonzero(model.relies_on)
     given = Rows(rows[:, sound], np.zeros(rows.shape[0], int), np.ones(rows.shape[0]))
     alone = Training.alone(given, feature_levels(model.schema)[sound], seed)
-    axes = follow(principal(compact(numeric(View.of(alone)), True), _AXES).path, given.values)
+    axes = follow(
+        principal(compact(numeric(View.of(alone)), unit_rows=True), _AXES).path, given.values
+    )
     parts = axes, np.sqrt(probabilities)
     return np.hstack([part / np.sqrt(part.var(axis=0).sum() + 1e-12) for part in parts])
 
