@@ -1,5 +1,6 @@
 """Settings that keep the libraries quiet and off the network."""
 
+import gc
 import logging
 import os
 
@@ -23,9 +24,13 @@ _DEFAULTS = {
     "MLFLOW_UV_AUTO_DETECT": "false",
 }
 
+# Python's default of 700 has the libraries' many objects searched over and over while they load.
+_OBJECTS_BETWEEN_COLLECTIONS = 50_000
+
 
 def quieten_libraries() -> None:
     """Set the defaults. The libraries read them when they are imported."""
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     for key, value in _DEFAULTS.items():
         os.environ.setdefault(key, value)
     for name in ("alembic", "urllib3"):
