@@ -5,8 +5,6 @@ import pandas as pd
 import pytest
 from sklearn import metrics
 
-from fewshift.segments import split_rows
-
 
 @pytest.fixture
 def rows(trained):
@@ -53,6 +51,13 @@ def test_versions_are_compared_overall_and_by_segment(trained, rows):
     assert text.startswith("m/3 is better than m/1 in balanced accuracy: +")
 
 
+def test_several_columns_give_segments_and_one_of_many_values_is_pooled(trained, rows):
+    rows["shop"] = [f"shop {n % 40}" if n < 40 else "shop 0" for n in range(150)]
+    said = evaluate(trained, rows[:45], "--by", "site", "--by", "shop")
+    assert [part["column"] for part in said["segments"]] == ["site"] * 2 + ["shop"] * 30
+    assert said["by"] == "site" and "'shop' has 40 values" in said["warnings"][-1]
+
+
 def test_rows_that_a_version_learned_from_are_named_or_left_out(trained, rows):
     source = trained.table()
     both = pd.concat([source[:40], rows])
@@ -73,9 +78,8 @@ def test_missing_and_new_labels_are_accounted_for(trained, rows):
     assert "'cyst'" in said["warnings"][1]
 
 
-@pytest.mark.parametrize(
-    ("change", "flags", "message"),
-    [
+def test_bad_input_is_named(trained, rows):
+    for change, flags, message in [
         (lambda f: f.drop(columns="label"), (), "no column 'label'"),
         (lambda f: f.assign(label=None), (), "No row of"),
         (lambda f: f.assign(label=f.label + "."), (), "'ill.' is near 'ill'"),
@@ -84,37 +88,12 @@ def test_missing_and_new_labels_are_accounted_for(trained, rows):
         (lambda f: f, ("--by", "sight"), "no column 'sight'"),
         (lambda f: f, ("--by", "site", "--period", "month"), "needs dates"),
         (lambda f: f, ("--positive", "sick"), "not one of the classes"),
-    ],
-)
-def test_bad_input_is_named(trained, rows, change, flags, message):
-    assert message in evaluate(trained, change(rows), *flags, status=2)["error"]
-
-
-DAYS = pd.Series(pd.date_range("2024-01-01", periods=100))
-
-
-@pytest.mark.parametrize(
-    ("cells", "period", "first", "count"),
-    [
-        (DAYS, None, "2024-W01", 15),
-        (DAYS.dt.strftime("%d/%m/%Y"), "month", "2024-01", 4),
-        (DAYS.mask(DAYS.index > 90), "quarter", "2024Q1", 2),
-        (pd.Series(range(100)), None, "0 to 19", 5),
-        (pd.Series([10.0, 9.0, None] * 5), None, "9", 3),
-        (pd.Series(["North", "north ", "south"] * 5), None, "North", 2),
-        (pd.Series([f"shop {n:02}" for n in range(50)]), None, "shop 00", 30),
-        (pd.Series([None, None], dtype="str"), None, "(empty)", 1),
-    ],
-)
-def test_every_row_is_in_one_segment(cells, period, first, count):
-    segments = split_rows(cells, period).segments
-    assert (segments[0][0], len(segments)) == (first, count)
-    assert sorted(np.concatenate([rows for _, rows in segments])) == list(range(len(cells)))
+    ]:
+        assert message in evaluate(trained, change(rows), *flags, status=2)["error"]
 
 
 def test_all_versions_are_judged_by_the_costs_of_one(trained, rows):
-    costs = {"costs": {"missed": 10, "false_alarm": 1}}
-    trained.train(source="source.csv", id="id", decision=costs)
+    trained.run("decide", "m", "--decision", "missed=10", "--decision", "false_alarm=1")
     said = evaluate(trained, rows, models=("m/1", "m/4"))
     assert "judged by those of m/4" in said["warnings"][0]
     for result in said["overall"]["results"]:

@@ -39,21 +39,23 @@ def test_the_series_are_what_the_champion_did_and_what_mlflow_holds(trained):
 
 def test_rollbacks_and_failed_runs_are_on_the_page(trained):
     trained.run("rollback", "m", "--reason", "Too many calls.")
+    text = trained.run("status", "m").stdout
+    assert "champion 1 (pinned)" in text and "for version 1, on 90 rows" in text
     trained.train(source="absent.csv", status=2)
     out = trained.root / "pages" / "m.html"
     assert "4 runs and 4 decisions" in trained.run("report", "m", "--out", out).stdout
     page = out.read_text()
     assert "3 → 1" in page and "Too many calls." in page and "fewshift unpin m" in page
     assert "absent.csv" in page.partition('id="failures"')[2]
+    assert not trained.json("unpin", "m")["pinned"]
 
 
 def test_pruning_takes_nothing_from_the_life(trained):
-    trained.run("train", trained.root / "job.yaml", "--force")
     before = trained.json("report", "m")
     for _ in range(2):
         trained.run("prune", "m", "--keep", 1)
         assert trained.json("report", "m") == before
-    assert len(trained.json("status", "m")["versions"]) < 4
+    assert len(trained.json("status", "m")["versions"]) < 3
 
     store = trained.store
     (run,) = store.client.search_runs([store.experiment_id("m")], "run_name = 'life'")

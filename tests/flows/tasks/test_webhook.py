@@ -7,8 +7,9 @@ from types import SimpleNamespace
 
 import pytest
 
+from fewshift import registry
+from fewshift.gate import Verdict
 from fewshift.jobs.job import Job
-from fewshift.registry import Decision
 from fewshift_flows.tasks import webhook
 
 TEXT = "The column '<!channel> & <users/all> [a](b)' broke."
@@ -92,20 +93,34 @@ def test_a_busy_service_is_tried_again_and_a_refusal_names_the_key(hook):
     assert len(hook.bodies) == 4 and "webhook_format" in warning and "s3cret" not in warning
 
 
-def test_a_rollback_is_announced_with_both_versions(hook):
-    evidence = {"rows": 80, "risk": float("nan")}
-    decision = Decision(5, "", "rolled_back", 3, "gate", "It is worse.", 4, 3, False, evidence)
-    webhook.announce_rollback(hook.job(), "abc", decision)
-    assert hook.bodies == [
-        {
-            "name": "m",
-            "event": "rolled_back",
-            "text": "fewshift m: Version 4 was rolled back; version 3 is the champion again. "
-            "It is worse.",
-            "run_id": "abc",
-            "champion": 3,
-            "previous": 4,
-            "reason": "It is worse.",
-            "evidence": {"rows": 80, "risk": None},
-        }
-    ]
+def test_a_secret_reaches_no_part_of_the_body(hook):
+    address = "postgresql://ann:hunter2@db/x"
+    webhook.notify(hook.job(), "failed", address, {"evidence": {"notes": [address]}})
+    assert "hunter2" not in str(hook.bodies) and "db/x" in hook.bodies[0]["text"]
+
+
+def test_each_change_of_champion_is_announced_once_and_in_order(hook, trained):
+    store, job = trained.store, hook.job()
+    run = registry.Run(store, store.experiment_id("m"), "abc")
+    with registry.deciding(store, "m") as session:  # as runs that were cut off leave them
+        session.send_back(1, Verdict(False, "It is worse.", {"risk": float("nan")}))
+        session.apply(2, Verdict(False, "It is no better."))
+        session.apply(3, Verdict(True, "It is better."))
+    hook.statuses += [200, 503, 503, 503]
+    for _ in range(3):
+        webhook.announce_rulings(job, run)
+    undone, *lost, promoted = hook.bodies
+    assert lost == [promoted] * 3
+    assert (promoted["event"], promoted["champion"], promoted["ruling"]) == ("promoted", 3, 6)
+    assert (undone["event"], undone["previous"], undone["champion"]) == ("rolled_back", 3, 1)
+    assert undone["text"].startswith("fewshift m: Version 3 was rolled back; version 1 is the")
+    assert (undone["run_id"], undone["evidence"]) == ("abc", {"risk": None})
+
+
+def test_a_run_tells_what_it_missed_and_that_its_version_waits(hook, trained):
+    trained.run("promote", "m", 1)
+    keys = {"source": "source.csv", "target": "target.csv", "labels": "labels.csv", "id": "id"}
+    trained.train(**keys, webhook=hook.job().webhook, promotion={"approval": "manual"})
+    assert [body["event"] for body in hook.bodies] == ["promoted", "held", "degraded"]
+    assert hook.bodies[1]["awaiting_approval"]
+    assert "`fewshift promote m 4` approves it" in hook.bodies[1]["text"]

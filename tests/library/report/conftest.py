@@ -40,7 +40,7 @@ def run_content():
         return ReportContent(
             "cellar",
             "Version 2 is held",
-            ("Run `fewshift suggest <name>` next.",),
+            findings=[("Why", "Run `fewshift suggest <name>` next.")],
             diagnosis=diagnosis,
             source=dataset.source.values,
             target=None if dataset.target is None else dataset.target.values,

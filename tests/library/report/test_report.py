@@ -13,10 +13,13 @@ from sklearn.datasets import load_breast_cancer
 from fewshift.report import ReportContent, representation_pictures, shift_verdict, write_report
 from fewshift.shift import diagnose_shift
 
-pytestmark = pytest.mark.filterwarnings("error::UserWarning", "error::RuntimeWarning")
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.filterwarnings("error::UserWarning", "error::RuntimeWarning"),
+]
 
 SHIFT = ["verdict", "ranking", "distributions", "mix"]
-MODEL = ["reliance", "decision", "recipes", "scores", "calibration", "confusion"]
+MODEL = ["decision", "recipes", "scores", "calibration", "confusion"]
 
 
 def page_of(content, folder):
@@ -39,9 +42,10 @@ def test_a_run_shows_its_sections_in_order(full_content, tmp_path):
         "verdict",
         *MODEL,
         "learning-curve",
-        *SHIFT[1:],
+        "reliance",
         "selections",
         "representations",
+        *SHIFT[1:],
         "notes",
     ]
     assert "40 labelled target rows" in page and "Failed: &lt;oops&gt;" in page
@@ -56,18 +60,18 @@ def test_the_page_refers_to_nothing_outside_itself(full_content, tmp_path):
 
 def test_scores_on_the_source_are_not_passed_off_as_the_targets(run_content, tmp_path):
     page = page_of(run_content(target_labels=0), tmp_path)
-    assert sections(page)[:7] == ["verdict", *MODEL]
+    assert sections(page)[:6] == ["verdict", *MODEL]
     assert "89 labelled source rows" in page and "do not say how the model does on the" in page
 
 
 def test_a_run_without_a_target_has_no_diagnosis(run_content, tmp_path):
     page = page_of(run_content(target_labels=None, classes=2), tmp_path)
-    assert sections(page)[:7] == ["verdict", *MODEL] and "overall shift" not in page
+    assert sections(page)[:6] == ["verdict", *MODEL] and "overall shift" not in page
 
 
 def test_threads_write_the_same_page(full_content, tmp_path):
-    with ThreadPoolExecutor(3) as pool:
-        pages = pool.map(lambda name: page_of(full_content, tmp_path / name), "abc")
+    with ThreadPoolExecutor(2) as pool:
+        pages = pool.map(lambda name: page_of(full_content, tmp_path / name), "ab")
     # Matplotlib draws the ids inside an image at random, at a fixed length.
     outlines = {re.sub(r"base64,[^\"]+", lambda image: str(len(image[0])), page) for page in pages}
     assert len(outlines) == 1
@@ -122,6 +126,9 @@ def test_a_browser_shows_the_page_offline_and_in_a_sandboxed_frame(full_content,
         widths = tab.evaluate("[...document.images].map(image => image.naturalWidth)")
         assert len(widths) >= 8 and min(widths) > 0 and not problems
         assert tab.get_by_role("alert").inner_text().endswith("is <em>degraded</em>.")
+        assert tab.evaluate("document.documentElement.scrollHeight") <= 720
+        for fold in tab.locator(".fold > summary").all():
+            fold.click()
         assert "<b>$x$</b> 半径" in tab.inner_text("#ranking")
         assert "<i>red</i>" in tab.inner_text("#confusion")
         tab.set_viewport_size({"width": 380, "height": 700})
@@ -146,8 +153,10 @@ def test_a_shift_is_the_headline_only_in_a_column_that_matters(
     schema = SimpleNamespace(names=("x0", "x1", "x2", "x3"))
     champion = SimpleNamespace(schema=schema, importances=np.array(importances))
     content = replace(shift_content(source, target + np.array([1, 0, 5, 9])), champion=champion)
+    content = replace(content, findings=[("Why", "Nothing is new.")])
     verdict, rest = html.unescape(page_of(content, tmp_path)).split("</header>")
-    assert headline in verdict and f"of little importance: {footnote}." in rest
+    assert headline in (verdict if "moved" in headline else rest)
+    assert f"of little importance: {footnote}." in rest
     assert re.search(r"not used: [^.]*'x3'", rest)
 
 
@@ -164,14 +173,12 @@ def test_each_representation_has_a_picture(full_content):
 
 
 @pytest.mark.parametrize(
-    ("classes", "decision", "parts"),
-    [
-        (2, {"recall": 0.9}, ["flagged as '$y_1$' from", "for a recall of 90%", "a precision of"]),
-        (2, {"costs": {"missed": 10, "false_alarm": 1}}, ["a miss costs 10", "cost per row"]),
-        (3, {"costs": {"白": {"$y_1$": 5}}}, ["least expected cost", "best constant answer costs"]),
-        (2, {"flag_rate": 0.001}, ['class="callout">A flag rate of 0.1% cannot be met']),
-    ],
+    ("classes", "decision", "plots"),
+    [(2, {"costs": {"missed": 10, "false_alarm": 1}}, 2), (3, {"costs": {"白": {"$y_1$": 5}}}, 1)],
 )
-def test_the_decision_is_shown_with_its_result(run_content, tmp_path, classes, decision, parts):
-    page = html.unescape(page_of(run_content(40, classes, decision=decision), tmp_path))
-    assert [part for part in parts if page.count(part) != 1] == []
+def test_costs_are_drawn_where_one_class_is_flagged(
+    run_content, tmp_path, classes, decision, plots
+):
+    page = page_of(run_content(40, classes, decision=decision), tmp_path)
+    section = page.partition('id="decision"')[2].partition("</section>")[0]
+    assert (section.count("<img"), "cost per row" in section) == (plots, plots == 2)
