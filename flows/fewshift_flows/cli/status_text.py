@@ -7,7 +7,7 @@ from fewshift.report.served import served_sentences, served_tables
 from fewshift.wording import counted, figure
 from fewshift_flows.cli.terminal import show, show_table
 
-_MOST_SHOWN = 10
+_MOST_SHOWN = 10  # versions and decisions; --json has all
 
 
 def show_overview(models: list[dict[str, Any]]) -> None:

@@ -32,7 +32,14 @@ def demo() -> None:
 def init(**flags: Any) -> None:
     """Write NAME.yaml and draft its contract."""
     from fewshift.columns import encode_labels, find_column
-    from fewshift.intake import ensure_contract, source_schema, training_roles
+    from fewshift.intake import (
+        Tables,
+        ensure_contract,
+        join_labels,
+        label_advice,
+        source_schema,
+        training_roles,
+    )
     from fewshift.jobs.job_file import job_text, load_job
     from fewshift.readers import read_table
     from fewshift.training import positive_code
@@ -47,16 +54,24 @@ def init(**flags: Any) -> None:
         labels = source.frame[find_column(source.frame, job.label, source.origin)]
         positive_code(job.positive, encode_labels(labels).classes)
     drafted = ensure_contract(job, contract, source)
-    schema = source_schema(source, training_roles(job, contract, source))
+    roles = training_roles(job, contract, source)
+    schema, late = (
+        source_schema(source, roles),
+        job.labels and read_table(job.labels, job.read, roles),
+    )
+    advice = label_advice(job, join_labels(Tables(source, labels=late), roles).source, roles)
     path.write_text(job_text(job, workspace.root), encoding="utf-8")
     if wants_json():
         written = {"name": job.name, "job": path, "contract": contract, "drafted": drafted}
         kinds = {column.name: column.kind for column in schema.columns}
+        written["suggested"] = {key: value for key, (value, _) in advice.items()}
         show_json(written | {"columns": kinds, "set_aside": dict(schema.set_aside)})
         return
     for note in source.notes:
         warn(note)
     show_columns(job, schema)
+    for key, (value, why) in advice.items():
+        warn(f"{why} Add `{key}: {value}` to the job file.")
     show(f"Wrote {near(path)}." + ("" if drafted else f" The contract {contract} was kept."))
     show(f"Next: fewshift train {shlex.quote(near(path))}")
 

@@ -31,7 +31,6 @@ def check_models(
     The inputs come back with the restored champion if probation has sent one back.
     """
     checkup = Checkup()
-    announce_rulings(context.job, context.run)
     notes = check_segments(inputs, context.job.segments)
     if inputs.champion is not None:
         _log.info("Checking the champion, version %s", inputs.state.champion)
@@ -53,6 +52,7 @@ def gate(
     diagnosis: ShiftDiagnosis | None,
     outcome: Outcome,
     version: int,
+    *,
     force: bool,
     checkup: Checkup,
 ) -> Ruling:

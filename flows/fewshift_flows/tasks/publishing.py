@@ -60,7 +60,7 @@ def summarise(
         if not repeated:
             run.log_file(path, "report.html")
     summary["report"] = str(path)
-    _log_summary(run, summary)
+    _log_summary(run, summary, checkup)
     leave_summary(context, summary)
     _tell_webhook(context, summary, repeated=repeated)
     return summary
@@ -126,7 +126,7 @@ def _content(
     )
 
 
-def _log_summary(run: registry.Run, summary: dict[str, Any]) -> None:
+def _log_summary(run: registry.Run, summary: dict[str, Any], checkup: Checkup) -> None:
     run.log_json(SUMMARY, summary)
     log_segments(run, summary["segments"])
     if summary["score"]:
@@ -138,6 +138,10 @@ def _log_summary(run: registry.Run, summary: dict[str, Any]) -> None:
     )
     if health := summary["health"]:
         tags["health"] = {key: health[key] for key in ("version", "degraded", "message")}
+    if outages := [
+        o.alert for o in (checkup.health.outages if checkup.health else ()) if o.matters
+    ]:
+        tags["outages"] = "\n".join(outages)
     if summary["compare"]:
         note = run.store.client.get_run(run.id).data.tags.get(_DESCRIPTION, "")
         tags[_DESCRIPTION] = f"[Compare with the version before it]({summary['compare']})\n\n{note}"

@@ -65,7 +65,8 @@ class Verdict:
         this one must not face a stricter test because nobody was there to approve.
         """
         reason = self.reason.replace(ON_PROBATION, "Once approved, it is on probation.")
-        return Verdict(False, reason, self.evidence | {"awaiting_approval": True})
+        evidence = self.evidence | {"awaiting_approval": True}
+        return Verdict(promote=False, reason=reason, evidence=evidence)
 
     @property
     def record(self) -> dict[str, Any]:

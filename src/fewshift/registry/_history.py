@@ -52,9 +52,6 @@ class Ruling:
         return json.dumps({"format": _FORMAT, **without_nan(asdict(self))}, ensure_ascii=False)
 
 
-Decision = Ruling
-
-
 def read_history(tags_of_versions: Iterable[Mapping[str, str]]) -> list[Ruling]:
     """Return the decisions found in the versions' tags, oldest first."""
     rulings = []

@@ -1,6 +1,5 @@
-"""A version's held-out answers, and the figures that they gave, as files of the version's run."""
+"""A version's held-out answers, their figures and its card, as files of its run."""
 
-import io
 import json
 import tempfile
 from contextlib import suppress
@@ -10,10 +9,12 @@ from typing import Any
 
 import numpy as np
 from mlflow.exceptions import MlflowException
+from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
 from numpy.typing import NDArray
 
 from fewshift.errors import InputError
 from fewshift.model import AnsweredRows
+from fewshift.registry._own_files import require_own_files
 from fewshift.registry._runs import Run, read_json
 from fewshift.registry._store import Store
 
@@ -63,9 +64,11 @@ def read_held_out(store: Store, run_id: str) -> HeldOut | None:
     """Return a run's held-out answers, or None if it kept none."""
     if _ANSWERS not in {file.path for file in store.client.list_artifacts(run_id)}:
         return None
-    with tempfile.TemporaryDirectory() as folder:
-        content = Path(store.client.download_artifacts(run_id, _ANSWERS, folder)).read_bytes()
-    stored = dict(np.load(io.BytesIO(content)))
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        np.load(store.client.download_artifacts(run_id, _ANSWERS, folder)) as arrays,
+    ):
+        stored = dict(arrays)
     _require_known(int(stored["format"]), _ANSWERS)
     tables: dict[str, Any] = dict.fromkeys(_TABLES)
     for table in _TABLES:
@@ -87,6 +90,16 @@ def read_figures(store: Store, run_id: str) -> dict[str, Any]:
             _require_known(figures.pop("format", 0), file)
             return figures
     return {}
+
+
+def log_card(store: Store, run_id: str, page: str) -> None:
+    """Replace the model card among a run's files, which must be this store's own."""
+    info = store.client.get_run(run_id).info
+    require_own_files(store, info.experiment_id, [info.artifact_uri])
+    with tempfile.TemporaryDirectory() as folder:
+        (path := Path(folder, "card.html")).write_text(page, encoding="utf-8")
+        # The client remembers where a run id's files lay, even in another copy of the store.
+        get_artifact_repository(info.artifact_uri, tracking_uri=store.uri).log_artifact(str(path))
 
 
 def _require_known(stored: int, file: str) -> None:

@@ -6,7 +6,7 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 
-_LARGEST_MATRIX = 30
+_LARGEST_MATRIX = 30  # as many columns as a laptop's screen holds
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,5 @@
 """Putting the sections of a report together."""
 
-import re
 from pathlib import Path
 
 from fewshift.report._content import ReportContent
@@ -8,7 +7,7 @@ from fewshift.report._frame import write_page
 from fewshift.report._reliance_section import reliance_section
 from fewshift.report._shift_section import shift_section
 from fewshift.report._shift_wording import shift_verdict
-from fewshift.report._wording import METRIC_NAMES
+from fewshift.report._wording import METRIC_NAMES, gist
 
 
 def write_report_page(location: str | Path, content: ReportContent) -> None:
@@ -31,7 +30,7 @@ def write_report_page(location: str | Path, content: ReportContent) -> None:
     reliance = relying and reliance_section(relying, diagnosis)
     cautions = [*content.cautions, *([reliance.headline] if reliance and reliance.alarming else [])]
     notes = [note for note in content.notes if note not in cautions]
-    earlier = set(map(_gist, content.earlier_notes))
+    earlier = set(map(gist, content.earlier_notes))
     write_page(
         location,
         "page.html",
@@ -42,14 +41,9 @@ def write_report_page(location: str | Path, content: ReportContent) -> None:
         metric_names=METRIC_NAMES,
         shift_headline=shift_headline,
         shift_sentences=details,
-        notes=[note for note in notes if _gist(note) not in earlier],
-        repeated_notes=[note for note in notes if _gist(note) in earlier],
+        notes=[note for note in notes if gist(note) not in earlier],
+        repeated_notes=[note for note in notes if gist(note) in earlier],
         reliance=reliance,
         shift=shift,
         model=model,
     )
-
-
-def _gist(note: str) -> str:
-    """Drop a note's counts, which change from run to run, but no digit of a quoted name."""
-    return re.sub(r"""('[^']*'|"[^"]*")|\d[\d,.]*""", lambda found: found[1] or "", note)

@@ -8,7 +8,7 @@ from fewshift.model import Model
 from fewshift.shift import FeatureShift, ShiftDiagnosis
 from fewshift.wording import listed, quoted
 
-_MOST_LISTED, _MOST_CLASSES = 200, 12
+_MOST_LISTED, _MOST_CLASSES = 200, 12  # the page of a wide table, or of many classes, stays small
 # The columns that matter are the most important ones, which between them have this share, and
 # any other that has this much alone.
 _TOGETHER, _ALONE = 0.8, 0.05
@@ -53,13 +53,13 @@ def reliance_section(model: Model, diagnosis: ShiftDiagnosis | None) -> Reliance
     ]
     used = [row for row in rows if row.importance > 0]
     alarming = [row for row in rows if row.matters and row.shifted]
+    minor = [row for row in rows if row.shifted and not row.matters]
+    groups = {
+        "of little importance": [row.name for row in minor if row.importance > 0],
+        "not used": [row.name for row in minor if not row.importance],
+    }
     footnotes = [
-        f"{start}: {listed(names, 12)}."
-        for start, names in (
-            ("Shifted, but of little importance", _names(rows, used=True)),
-            ("Shifted, but not used", _names(rows, used=False)),
-        )
-        if names
+        f"Shifted, but {why}: {listed(names, 12)}." for why, names in groups.items() if names
     ]
     footnotes += [
         f"In {quoted(model.schema.feature_names[use.feature])}, the words that speak most for "
@@ -68,20 +68,16 @@ def reliance_section(model: Model, diagnosis: ShiftDiagnosis | None) -> Reliance
         for label, words in zip(model.classes[:_MOST_CLASSES], use.words, strict=False)
         if words
     ]
-    headline = _headline(used, alarming, any(row.shifted for row in rows))
+    headline = _headline(used, alarming, minor)
     return RelianceSection(used[:_MOST_LISTED], len(used), headline, bool(alarming), footnotes)
 
 
-def _names(rows: list[ColumnRow], used: bool) -> list[str]:
-    return [r.name for r in rows if r.shifted and not r.matters and (r.importance > 0) == used]
-
-
-def _headline(used: list[ColumnRow], alarming: list[ColumnRow], any_shifted: bool) -> str:
+def _headline(used: list[ColumnRow], alarming: list[ColumnRow], minor: list[ColumnRow]) -> str:
     if not used:
         return "No column changes the model's answer."
     if not alarming:
         leading = listed([row.name for row in used if row.matters][:3])
-        calm = " No column that matters has shifted." if any_shifted else ""
+        calm = " No column that matters has shifted." if minor else ""
         return f"The model relies most on {leading}.{calm}"
     first, others = alarming[0], alarming[1:]
     assert first.shift is not None

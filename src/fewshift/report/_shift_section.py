@@ -13,8 +13,8 @@ from fewshift.report._plots import STATES
 from fewshift.report._wording import class_name
 from fewshift.shift import FeatureShift, ShiftDiagnosis, sample_values
 
-_MOST_LISTED = 300
-_MOST_PLOTTED = 6
+# These keep the page of a wide or long table under a megabyte, and quick to draw.
+_MOST_LISTED, _MOST_PLOTTED, _DRAWN_ROWS, _DRAWN_CELLS, _RANKED_ROWS = 300, 6, 3000, 2_000_000, 300
 
 
 @dataclass(frozen=True)
@@ -75,7 +75,9 @@ def _panels(
     features: Sequence[FeatureShift], columns: list[int], source: Any, target: Any
 ) -> list[FeatureCard]:
     offsets = np.array([feature.offset for feature in features])
-    ours, theirs = (sample_values(table, 3000, 2_000_000) + offsets for table in (source, target))
+    ours, theirs = (
+        sample_values(table, _DRAWN_ROWS, _DRAWN_CELLS) + offsets for table in (source, target)
+    )
     panels = []
     for column in columns:
         feature = features[column]
@@ -86,7 +88,9 @@ def _panels(
         unlinked = feature.state == "broken" and feature.target.link < feature.source.link / 2
         other = _closest(ours, column, features) if unlinked and not feature.is_date else None
         if other is None:
-            image = _shift_plots.distributions(ours[:, column], theirs[:, column], feature.is_date)
+            image = _shift_plots.distributions(
+                ours[:, column], theirs[:, column], dates=feature.is_date
+            )
             panels.append(FeatureCard(feature, image))
         else:
             image = _shift_plots.relation(ours[:, [other, column]], theirs[:, [other, column]])
@@ -95,9 +99,9 @@ def _panels(
 
 
 def _closest(values: NDArray, column: int, features: Sequence[FeatureShift]) -> int | None:
-    """The feature most correlated with this one in the source, by preference a stable one."""
+    """Find the feature most correlated with this one in the source, by preference a stable one."""
     preference = {"stable": 1, "moved": 0.6, "broken": 0}
-    centred = pd.DataFrame(values[:: len(values) // 300 + 1]).rank()
+    centred = pd.DataFrame(values[:: len(values) // _RANKED_ROWS + 1]).rank()
     ranks = (centred - centred.mean()).fillna(0).to_numpy()
     closeness = np.abs(ranks[:, column] @ ranks) / np.maximum(np.linalg.norm(ranks, axis=0), 1e-9)
     closeness *= [preference[f.state] * (not (f.is_date or f.levels)) for f in features]

@@ -1,5 +1,6 @@
 """Metrics, shares and classes as the pages spell them."""
 
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -18,6 +19,11 @@ METRIC_NAMES = {
 
 def percent(share: float) -> str:
     return f"{share:.1%}" if share == share else "unknown"
+
+
+def gist(message: str) -> str:
+    """Drop a message's figures, which change from run to run, but no digit of a quoted name."""
+    return re.sub(r"""('[^']*'|"[^"]*")|\d+(?:[.,]\d+)*""", lambda found: found[1] or "#", message)
 
 
 def class_name(classes: Sequence[Any], code: int) -> str:

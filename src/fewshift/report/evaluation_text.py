@@ -4,7 +4,7 @@ from fewshift.report._wording import percent
 from fewshift.report.evaluation import SCORE_NAMES, Evaluation, Segment, with_range
 from fewshift.wording import quoted
 
-_MOST_CLASSES = 8
+_MOST_CLASSES = 8  # a larger confusion matrix is too wide for a terminal, and is on the page
 TextTable = tuple[str, list[str], list[list[str]]]
 
 

@@ -1,6 +1,5 @@
 """The sections of the page of a model's life."""
 
-import re
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -11,18 +10,12 @@ from typing import Any
 from fewshift.report._frame import write_page
 from fewshift.report._life_plots import Timeline
 from fewshift.report._served_section import served_section
-from fewshift.report._wording import METRIC_NAMES
+from fewshift.report._wording import METRIC_NAMES, gist
 from fewshift.report.life import Check, ColumnShift, Life
 from fewshift.wording import quoted
 
-_MOST_COLUMNS = 9
-_ACTIONS = {
-    "promoted": "promoted",
-    "held": "held",
-    "rolled_back": "rolled back",
-    "unpinned": "unpinned",
-    "moved": "moved in MLflow",
-}
+_MOST_COLUMNS = 9  # three lines of three plots
+_ACTIONS = {"rolled_back": "rolled back", "moved": "moved in MLflow"}
 
 
 @dataclass(frozen=True)
@@ -101,9 +94,6 @@ def _folded(messages: Sequence[tuple[str, str]]) -> list[_Folded]:
     """Merge the messages that differ only in their figures. The most recent comes first."""
     folded: dict[str, _Folded] = {}
     for time, text in messages:
-        # Digits within quotes belong to a column's name.
-        key = re.sub(r"('[^']*')|\d+(?:[.,]\d+)*", lambda found: found[1] or "#", text)
-        earlier = folded.pop(key, _Folded(text, []))
-        earlier.times.append(time)
-        folded[key] = _Folded(text, earlier.times)
+        earlier = folded.pop(gist(text), _Folded(text, []))
+        folded[gist(text)] = _Folded(text, [*earlier.times, time])
     return list(reversed(folded.values()))

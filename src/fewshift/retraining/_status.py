@@ -45,6 +45,8 @@ def status_of(store: Store, name: str) -> dict[str, Any]:
     predecessor = None if state.moved_outside else predecessor_on_call(history)
     if health and health["degraded"]:
         alerts.append(f"The champion, version {champion}, is degraded. {health['message']}")
+    if checked:
+        alerts += checked.data.tags.get("outages", "").splitlines()
     if champion is None and history and history[-1].champion is not None:
         alerts.append(f"The champion was removed. Name one with `fewshift promote {name} VERSION`.")
     if run and run.info.status != "FINISHED":

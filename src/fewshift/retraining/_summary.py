@@ -74,9 +74,13 @@ def summary_of(
     alerts = []
     if health is not None and degraded:
         alerts.append(f"The champion, version {state.champion}, is degraded. {health.message}")
+    # An outage harms a new champion as much as the one that it replaces.
+    outages = health.outages if health else ()
+    alerts += [outage.alert for outage in outages if outage.matters]
     summary |= {"degraded": degraded, "alerts": alerts, "notes": list(dict.fromkeys(notes))}
     summary["repeated_notes"] = [note for note in summary["notes"] if note in inputs.said]
     summary["warnings"] = _unexpected_answers(inputs) if summary["outcome"] != "promoted" else []
+    summary["warnings"] += [outage.alert for outage in outages if not outage.matters]
     if not isinstance(result, Trained):
         return with_checkup(without_nan(summary), checkup, None)
     summary["alerts" if summary["outcome"] == "promoted" else "warnings"] += _lost_decision(

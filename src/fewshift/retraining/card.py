@@ -9,7 +9,7 @@ from fewshift.jobs.workspace import Workspace
 from fewshift.model import Model
 from fewshift.registry import Store
 from fewshift.registry.derived import DERIVED_FROM
-from fewshift.registry.held_out import read_figures
+from fewshift.registry.held_out import log_card, read_figures
 from fewshift.report.card import write_card_page
 
 
@@ -53,5 +53,5 @@ def write_card(
         store.client.get_registered_model(name).description,
     )
     if keep:
-        store.client.log_text(stored.run_id, page, "card.html")
+        log_card(store, stored.run_id, page)
     return path

@@ -11,7 +11,7 @@ from fewshift import registry
 from fewshift.errors import InputError
 from fewshift.gate import Verdict
 from fewshift.jobs.workspace import Workspace
-from fewshift.metrics import Metric, all_scores, chance_level, estimate
+from fewshift.metrics import Metric, all_scores, estimate
 from fewshift.model import AnswerProfile, Decision, DecisionRule, Model, fit_decision
 from fewshift.registry import CHAMPION, ModelState, Package, Store
 from fewshift.registry.derived import register_derived
@@ -103,10 +103,9 @@ def _with_decision(version: _Scored, rule: DecisionRule) -> _Scored:
     rows, score = judged(held, model.positive, None), dict(version.figures["score"])
     if not metric.ranks:
         found = estimate(metric, rows.truth, answers, rows.weights, rows.groups)
-        chance = chance_level(metric, rows.truth, answers, rows.weights)
         on_source = found.value if score["rests_on"] == "source" else np.nan
-        claims = replace(claims, estimate=found, source_score=on_source, chance=chance)
-        score |= {**asdict(found), "chance": chance, "baseline": None}
+        claims = replace(claims, estimate=found, source_score=on_source)
+        score |= {**asdict(found), "baseline": None}
     metrics = all_scores(rows.truth, answers, model.positive, rows.weights)
     figures = version.figures | {"score": score, "metrics": metrics}
     figures |= decision_figures(model, metric, held, score["rests_on"])
@@ -142,7 +141,8 @@ def _register(store: Store, name: str, parent: int, version: _Scored) -> registr
             reason = (
                 f"It is version {parent} with the decision {asked}, and the same probabilities."
             )
-            return session.hold(number, registry.current_user(), Verdict(False, reason, evidence))
+            verdict = Verdict(promote=False, reason=reason, evidence=evidence)
+            return session.hold(number, registry.current_user(), verdict)
 
 
 def _thresholds(version: _Scored) -> list[dict[str, Any]]:

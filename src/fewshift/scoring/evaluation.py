@@ -21,7 +21,7 @@ from fewshift.columns import (
     parse_numbers,
 )
 from fewshift.errors import InputError, without_credentials
-from fewshift.gate import Fingerprints
+from fewshift.gate import Fingerprints, decided_like
 from fewshift.jobs.job_file import read_options
 from fewshift.jobs.names import model_reference
 from fewshift.jobs.workspace import Workspace
@@ -202,11 +202,14 @@ def _foreign(
     shown = without_credentials(uri)
     if (answers.codes == len(classes)).any():
         raise InputError(f"{shown} answers a class that is not among {listed(classes, 10)}.")
-    answers = replace(answers, probabilities=answers.probabilities[:, :-1])
     warnings.append(f"{shown} is not fewshift's, so the rows that it learned from are not known.")
     if not has_probabilities:
         warnings.append(f"{shown} gives no probabilities: only scores of its decisions are fair.")
-    return answers
+    elif versions:
+        model = versions[0].package.contender.model
+        answers = decided_like(model, classes, answers, rows.truth, rows.weights)
+        warnings.append(f"{shown} is given the decision of {versions[0]}, in place of its own.")
+    return replace(answers, probabilities=answers.probabilities[:, :-1])
 
 
 def _segment(column: str | None, name: str, rows: Judged, answers: list[Predictions]) -> Segment:

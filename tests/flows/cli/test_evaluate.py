@@ -1,9 +1,11 @@
 from pathlib import Path
 
+import mlflow.sklearn
 import numpy as np
 import pandas as pd
 import pytest
 from sklearn import metrics
+from sklearn.linear_model import LogisticRegression
 
 
 @pytest.fixture
@@ -56,6 +58,23 @@ def test_several_columns_give_segments_and_one_of_many_values_is_pooled(trained,
     said = evaluate(trained, rows[:45], "--by", "site", "--by", "shop")
     assert [part["column"] for part in said["segments"]] == ["site"] * 2 + ["shop"] * 30
     assert said["by"] == "site" and "'shop' has 40 values" in said["warnings"][-1]
+
+
+def test_a_foreign_model_gets_the_versions_decision_and_keeps_its_ranking(trained, rows):
+    """It ranks well, but its probabilities are so low that by itself it flags no row."""
+    features, folder = rows[list("abcde")], str(trained.root / "theirs")
+    theirs = LogisticRegression().fit(features, rows.label)
+    theirs.coef_, theirs.intercept_ = theirs.coef_ / 5, theirs.intercept_ / 5 + 3
+    mlflow.sklearn.save_model(theirs, folder, pip_requirements=[])
+    assert (theirs.predict(features) == "ill").mean() < 0.15
+    said = evaluate(trained, rows, models=("m", folder))
+    scores = said["overall"]["results"][1]["scores"]
+    assert said["versions"][1] == {"name": folder, "version": None, "learned_rows": None}
+    auc = metrics.roc_auc_score(rows.label == "ill", theirs.predict_proba(features)[:, 0])
+    assert scores["roc_auc"]["value"] == pytest.approx(auc) and scores["recall"]["value"] > 0.8
+    assert "--label" in evaluate(trained, rows, models=(folder,), status=2)["error"]
+    alone = evaluate(trained, rows, "--label", "label", models=(folder,))
+    assert alone["overall"]["results"][0]["scores"]["recall"]["value"] < 0.1
 
 
 def test_rows_that_a_version_learned_from_are_named_or_left_out(trained, rows):

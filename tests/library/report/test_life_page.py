@@ -87,7 +87,7 @@ def test_the_users_text_stays_text_and_nothing_is_fetched():
     figures = {"score": 0.7, "flag_rate": 0.1, "shift": 0.2, "cost": 1.5, "columns": (column,)}
     check = Check(day(0), "a", "held", 1, "f1", HOSTILE, **figures, error=HOSTILE, notes=(HOSTILE,))
     html = page([check], [decision(1, "promoted", 1, 1, reason=HOSTILE)])
-    assert "<script" not in html and html.count("&lt;script&gt;") == 5
+    assert "<script" not in html and html.count("&lt;script&gt;") == 7
     assert html.count("<img") == html.count('src="data:image/svg+xml') == 5
 
 

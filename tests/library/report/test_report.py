@@ -151,7 +151,7 @@ def test_a_shift_is_the_headline_only_in_a_column_that_matters(
 ):
     source, target = np.random.default_rng(0).normal(size=(2, 300, 4))
     schema = SimpleNamespace(names=("x0", "x1", "x2", "x3"))
-    champion = SimpleNamespace(schema=schema, importances=np.array(importances))
+    champion = SimpleNamespace(schema=schema, importances=np.array(importances), word_uses=())
     content = replace(shift_content(source, target + np.array([1, 0, 5, 9])), champion=champion)
     content = replace(content, findings=[("Why", "Nothing is new.")])
     verdict, rest = html.unescape(page_of(content, tmp_path)).split("</header>")
