@@ -40,6 +40,7 @@ def test_the_demo_tells_the_whole_story_and_the_uis_show_it(bare_desk, until):
     stale = scores["plain LightGBM, old scanner only"]
     assert scores["fewshift 2, adapted without labels"] > stale + 0.1
     assert scores["fewshift 3, with the 40 labels"] > stale + 0.1
+    assert story["scoring"]["scored"] == 174 and story["scoring"]["alerts"]
     assert "simulated" in progress and "Refused" in progress
     assert not [line for line in progress.splitlines() if "INFO" in line or "Traceback" in line]
     assert not processes_in(bare_desk.root)
@@ -54,10 +55,10 @@ def test_the_demo_tells_the_whole_story_and_the_uis_show_it(bare_desk, until):
         report = f"{mlflow}/get-artifact?path=report.html&run_uuid={story['runs'][2]['run_id']}"
         assert "new champion" in httpx.get(report).text
         runs = httpx.post(f"{prefect}/api/flow_runs/filter", json={"sort": "START_TIME_ASC"}).json()
-        assert [run["state_type"] for run in runs] == ["COMPLETED"] * 4 + ["FAILED"]
+        assert [run["state_type"] for run in runs] == ["COMPLETED"] * 5 + ["FAILED"]
         tasks = httpx.post(f"{prefect}/api/task_runs/filter").json()
         ends = [(task["name"], task["state_type"]) for task in tasks]
-        assert ends.count(("summarise", "COMPLETED")) == 4 and ("validate", "FAILED") in ends
+        assert ends.count(("summarise", "COMPLETED")) == 5 and ("validate", "FAILED") in ends
     until(lambda: not processes_in(bare_desk.root))
 
 
