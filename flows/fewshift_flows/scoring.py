@@ -29,10 +29,14 @@ def score(
     contract, experiment = settings.contract_path(folder), scoring_experiment(settings.name)
     with tracked(settings, folder, contract, experiment) as context:
         run = scoring.recall(context)
-        new = scoring.ingest(run)
-        readable = scoring.validate(run, new)
-        checks = scoring.check_newest(context, run)
-        answers = scoring.predict(run, readable)
+        if scoring.wants_dask(settings):
+            answers = scoring.predict_on_dask(run)
+            checks = scoring.check_newest(context, run)
+        else:
+            new = scoring.ingest(run)
+            readable = scoring.validate(run, new)
+            checks = scoring.check_newest(context, run)
+            answers = scoring.predict(run, readable)
         # Before the write: after a kill, no later run would look at these rows again.
         scoring.raise_alerts(context, run, checks)
         scoring.write(context, run, answers)

@@ -1,6 +1,7 @@
 """The stages of the scoring flow. Rows wait on disk between them."""
 
 import logging
+from collections.abc import Iterator
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
@@ -20,7 +21,9 @@ from fewshift.scoring.batch import (
     ScoringRun,
     SetAside,
     Spool,
+    accept_part,
     open_output,
+    score_part,
 )
 from fewshift.wording import counted, near
 from fewshift_flows.tasks.stage import stage
@@ -106,6 +109,23 @@ def predict(run: ScoringRun, readable: Spool[KeyedRows]) -> Unwritten:
     return Unwritten(Spool(run.answers(readable)))
 
 
+@stage("predict on Dask", retry=True)
+def predict_on_dask(run: ScoringRun) -> Unwritten:
+    from fewshift_flows.dask import over_parts
+
+    _log.info("Answering the new rows with version %s, on Dask", run.version)
+    run.begin()
+    staged: list[str] = []
+
+    def frames() -> Iterator[pd.DataFrame]:
+        for scored in over_parts(str(run.job.dask), score_part, run, scoring_input(run.job), []):
+            accepted = accept_part(run, scored)
+            staged.extend(filter(None, [accepted.staged]))
+            yield from accepted.answers
+
+    return Unwritten(Spool(frames() if run.inputs else ()), staged)
+
+
 @stage("write", retry=True)
 def write(context: Context, run: ScoringRun, answers: Unwritten) -> None:
     context.confirm_lock()
@@ -164,7 +184,7 @@ def summarise(context: Context, run: ScoringRun, checks: Checks) -> dict[str, An
         "output": str(run.output),
         "set_aside_file": str(set_aside_file(context)) if run.unreadable else None,
         "alerts": checks.alerts,
-        "warnings": [*checks.warnings, *run.warnings],
+        "warnings": [*checks.warnings, *run.warnings([o.column for o in checks.outages])],
     }
     metrics = {key: count for key, count in counts.items() if count is not None}
     if flagged is not None and run.progress.scored:

@@ -95,7 +95,7 @@ def test_ids_are_text_and_a_repeated_one_is_answered_once(office, output, monkey
     office.keys["output"] = output
     ids = ["7", "007", "a", "A", "NA", "o'Neil; --", "=1+1"]
     office.store(office.claims(8).assign(claim=[*ids, "a"]))
-    assert "Passed over 1 row whose 'claim'" in office.score().warnings[-1]
+    assert "Passed over 1 row whose 'claim'" in office.score().warnings()[-1]
     assert sorted(office.answers()["claim"]) == sorted(ids)
     assert office.score().progress.scored == 0
 

@@ -1,6 +1,6 @@
 """The steps of one scoring run, each a stream of batches: new rows, readable rows, answers."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from pathlib import Path
@@ -233,10 +233,12 @@ class ScoringRun:
     def unreadable(self) -> int:
         return self.progress.unreadable - len(self.progress.set_aside) + len(self.set_aside)
 
-    @property
-    def warnings(self) -> list[str]:
-        progress = self.progress
-        notes = [*progress.notes, *(progress.remarks.warnings if progress.remarks else ())]
+    def warnings(self, broken: Collection[str] = ()) -> list[str]:
+        """Say what was unusual. The ``broken`` columns need mending, and not a model adapted to them."""
+        progress, notes = self.progress, list(self.progress.notes)
+        if (remarks := progress.remarks) is not None:
+            far = tuple(name for name in remarks.far if name not in broken)
+            notes += replace(remarks, far=far).warnings
         if progress.repeated:
             notes.append(
                 f"Passed over {counted(progress.repeated, 'row')} whose {quoted(self.job.id)} an "

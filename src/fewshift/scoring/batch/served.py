@@ -26,6 +26,8 @@ from fewshift.wording import counted
 
 # A job without label keys says nothing of delays, so a period is complete with this share labelled.
 _NEARLY_ALL = 0.95
+# While labels are incomplete, figures wait for this many of each class.
+_FEWEST = 5
 # Measuring reads every row. Up to this many, that takes about a second; beyond, hourly is enough.
 _QUICK_ROWS, _REFRESH_SECONDS = 100_000, 3600
 # The bootstrap's work is bounded, since the interval of many rows is narrow anyway.
@@ -208,6 +210,9 @@ class _Served:
         complete = len(labelled) >= _NEARLY_ALL * len(at)
         if self.job.label_delay or self.job.label_time:
             complete = bool(self.rows["complete"].to_numpy()[at].all())
+        counts = np.bincount(self.truth[labelled])
+        # The first few labels of a period are those that come soonest, and would only mislead.
+        told = complete or (np.count_nonzero(counts) > 1 and counts[counts > 0].min() >= _FEWEST)
         flags = positive is not None and len(at) > 0
         return {
             "rows": len(at),
@@ -216,7 +221,7 @@ class _Served:
             "positive_rows": int(np.sum(self.truth[labelled] == positive)) if flags else None,
             "complete": complete,
             **dict.fromkeys(("score", "chance", "recall", "precision", "cost", "constant_cost")),
-            **self._figures(labelled[self.given.codes[labelled] >= 0]),
+            **(self._figures(labelled[self.given.codes[labelled] >= 0]) if told else {}),
         }
 
     def _figures(self, at: NDArray) -> dict[str, Any]:
