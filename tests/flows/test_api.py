@@ -1,7 +1,8 @@
-"""`fewshift_flows.train` and `load`, from a script, a running event loop and a user's own flow."""
+"""The Python functions, from a script, a running event loop and a user's own flow."""
 
 import asyncio
 import json
+import logging
 import os
 import subprocess
 import sys
@@ -12,6 +13,10 @@ import pytest
 import fewshift_flows
 from fewshift import FewShiftClassifier
 from fewshift.errors import InputError
+from fewshift.readers import read_table
+from fewshift_flows import api
+from fewshift_flows.api import calls
+from fewshift_flows.api.tables import Handover
 
 SCRIPT = """
 import json, logging, os, signal, sys
@@ -21,43 +26,45 @@ def state():
     handlers = [signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)]
     return dict(os.environ), handlers, [(g.level, g.propagate, g.handlers[:]) for g in loggers]
 
-logging.basicConfig(level=logging.INFO, filename="own.log", filemode="w")
+logging.basicConfig(level=logging.INFO)
 before = state()
 import fewshift_flows
-summary = fewshift_flows.train("job.yaml")
+summary = fewshift_flows.status("m")
 assert state() == before
 assert not {"mlflow", "prefect"} & set(sys.modules)
 print(json.dumps(summary))
 """
 
 
-def test_a_script_trains_and_keeps_its_own_settings(desk):
-    desk.job(source=desk.save(desk.table(), "source.csv"), id="id")
-    (desk.root / "script.py").write_text(SCRIPT)
-    printed = subprocess.check_output([sys.executable, "script.py"], cwd=desk.root, timeout=300)
-    assert json.loads(printed)["outcome"] == "promoted"
-    assert "Reading the tables" in (desk.root / "own.log").read_text()
+def test_a_script_gets_the_commands_json_and_keeps_its_own_settings(trained):
+    printed = subprocess.check_output([sys.executable, "-c", SCRIPT], cwd=trained.root, timeout=300)
+    assert json.loads(printed) == trained.json("status", "m")
 
 
-def test_in_a_users_flow_with_a_running_loop_it_is_a_subflow(desk):
+def test_in_a_users_flow_with_a_running_loop_it_is_a_subflow(trained, caplog, monkeypatch):
     from prefect import flow, get_client
     from prefect.client.schemas.filters import FlowRunFilter
     from prefect.runtime import flow_run
 
-    desk.save(desk.table().replace({"ill": 1, "well": 0}), "source.csv")
-    job = {"name": "m", "source": desk.root / "source.csv", "label": "label", "id": "id"}
-    job |= {"positive": 1, "recipes": "lightgbm", "settle_seconds": 0}
+    caplog.set_level(logging.INFO, "fewshift")
+    monkeypatch.setattr(logging.getLogger("fewshift"), "handlers", [caplog.handler])
+    rows = trained.table(20, first_id=5000).set_index("id").astype({"a": object})
+    rows.iloc[3, 0] = "lost"
+    job = {"name": "m", "watch": rows, "label": "label", "id": "id"}
 
     @flow
     async def weekly():
-        return flow_run.id, fewshift_flows.train(job, desk.root)
+        scoring = {"score": {"output": trained.root / "answers"}}
+        return flow_run.id, fewshift_flows.score(job | scoring, trained.root)
 
     parent, summary = asyncio.run(weekly())
+    assert summary["scored"] == 19 and "row 4 of the data frame 'watch'" in summary["alerts"][-1]
+    assert "Looking for new rows" in caplog.text
     with get_client(sync_client=True) as client:
         below = FlowRunFilter(parent_flow_run_id={"any_": [parent]})
         (child,) = client.read_flow_runs(flow_run_filter=below)
     assert child.state.is_completed() and child.name.startswith("m ")
-    tags = desk.store.client.get_run(summary["run_id"]).data.tags
+    tags = trained.store.client.get_run(summary["run_id"]).data.tags
     assert tags["prefect.flow_run_id"] == str(child.id)
 
 
@@ -81,5 +88,31 @@ def test_a_loaded_version_answers_as_predict_does(trained):
 def test_faults_are_raised_as_fewshifts_own_errors(tmp_path):
     with pytest.raises(InputError, match="Did you mean 'label'"):
         fewshift_flows.train({"name": "m", "source": "s.csv", "lable": "y"}, tmp_path)
-    with pytest.raises(InputError, match="cannot hold a DataFrame"):
-        fewshift_flows.train({"name": "m", "source": pd.DataFrame(), "label": "y"}, tmp_path)
+    with pytest.raises(InputError, match="cannot hold a set"):
+        fewshift_flows.train({"name": "m", "source": {1}, "label": "y"}, tmp_path)
+    with pytest.raises(InputError, match="at least 3"):
+        fewshift_flows.backtest("job.yaml", periods=1)
+
+
+def test_backtest_and_evaluate_take_data_frames_and_queries(trained, monkeypatch):
+    # In this process, since the child's start is tested above.
+    monkeypatch.setattr(api, "call_isolated", lambda _, given, env: calls.as_json(*given))
+    rows = trained.table(90, seed=7, drifted=True, first_id=5000)
+    monkeypatch.setenv("DB", f"sqlite:///{trained.root / 'rows.db'}")
+    rows.to_sql("rows", os.environ["DB"], index=False)
+    query = {"url_env": "DB", "query": "select * from rows"}
+    expected = trained.json("evaluate", "m", trained.save(rows, "rows.csv"))["overall"]
+    for models, table in (("m", rows), (["m"], query)):
+        assert fewshift_flows.evaluate(models, table, trained.root)["overall"] == expected
+    with pytest.raises(InputError, match="the data frame 'table'"):
+        fewshift_flows.evaluate("m", rows.drop(columns="label"), trained.root)
+    job = {"name": "b", "watch": query, "label": "label", "id": "id", "recipes": "linear"}
+    assert fewshift_flows.backtest(job, trained.root, periods=3)["mean"]["gated"] > 0.8
+
+
+def test_a_data_frame_keeps_its_values(tmp_path):
+    frame = pd.DataFrame({"code": ["007", None], "level": pd.Categorical([1, 2]), 3: [1.5, "x"]})
+    path = Handover(tmp_path).plain({"source": frame.rename_axis("n")})["source"]
+    expected = frame.rename(columns=str).astype({"3": "str"}).reset_index(names="n")
+    found = read_table(path).frame
+    assert found["level"].dtype == "category" and found.to_csv() == expected.to_csv()

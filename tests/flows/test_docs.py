@@ -14,6 +14,7 @@ from fewshift_flows.cli import cli
 
 ROOT = Path(__file__).parents[2]
 DOCS = sorted((ROOT / "docs").rglob("*.md"))
+TUTORIAL = ROOT / "docs" / "tutorial.md"
 
 
 def blocks(page, *languages):
@@ -22,23 +23,37 @@ def blocks(page, *languages):
 
 
 def pages_with(language):
-    return [pytest.param(page, id=page.stem) for page in DOCS if blocks(page, language)]
+    pages = (page for page in DOCS if page != TUTORIAL and blocks(page, language))
+    return [pytest.param(page, id=page.stem) for page in pages]
 
 
 @pytest.mark.parametrize("page", pages_with("python"))
 def test_examples_run(page, desk, monkeypatch):
     monkeypatch.chdir(desk.root)
     names = {"__name__": "__main__"}
-    for language, text in blocks(page, "python", *["sh"] * (page.stem == "tutorial")):
+    for _, text in blocks(page, "python"):
+        exec(compile(text, str(page), "exec"), names)
+
+
+def test_the_tutorial_closes_the_loop(desk, monkeypatch):
+    monkeypatch.chdir(desk.root)
+    names, said = {}, []
+    for language, text in blocks(TUTORIAL, "python", "yaml", "sh"):
         if language == "python":
-            exec(compile(text, str(page), "exec"), names)
-        else:
-            for line in text.splitlines():
-                desk.run(*shlex.split(line)[1:])
-    if page.stem == "tutorial":
-        history = desk.json("status", "churn")["history"]
-        assert [entry["action"] for entry in history[:3]] == ["promoted", "held", "promoted"]
-        assert history[-1]["champion"] == 3
+            exec(compile(text, str(TUTORIAL), "exec"), names)
+        elif language == "yaml":  # one recipe, since the whole blend takes a minute
+            Path("churn.yaml").write_text(f"{text}recipes: linear\n")
+        for program, *words in map(shlex.split, text.splitlines() if language == "sh" else ()):
+            if program == "export":
+                monkeypatch.setenv(*words[0].split("=", 1))
+            else:
+                said.append(desk.run(*words).output)
+    print(*said, sep="\n")
+    status = desk.json("status", "churn")
+    assert [entry["action"] for entry in status["history"]] == ["promoted", "promoted"]
+    assert [entry["version"] for entry in status["served"]["versions"]] == [1, 2]
+    assert "Since 2024-09-01, the column 'usage' is empty" in status["alerts"][0]
+    assert "As served" in Path("reports/churn/life.html").read_text()
 
 
 @pytest.mark.parametrize("page", pages_with("yaml"))

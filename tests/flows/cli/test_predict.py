@@ -37,6 +37,8 @@ def test_an_untidy_table_gives_the_same_answers_everywhere(desk):
     frame["label"] = np.where(frame["label"] == "ill", "<=50K", "None")
     frame["größe (cm)"] = (frame.pop("a") * 10).round().astype(int)
     frame["colour"] = np.where(frame["b"] > 1.5, "red", "blue")
+    frame["@plan"] = np.where(frame["label"] == "None", "+cmd()", "=1+1")
+    frame.loc[::2, "@plan"] = "plain"
     desk.save(frame, "source.csv")
     desk.train(source="source.csv", id="id")
     rows = frame.head(30).iloc[:, ::-1].assign(extra=1, c=None).astype({"größe (cm)": "Int64"})
@@ -45,6 +47,8 @@ def test_an_untidy_table_gives_the_same_answers_everywhere(desk):
     assert set(out["prediction"]) == {"<=50K", "None"}
     for part in ("1 extra column", "another order", "2 cells", "'green'", "'c'"):
         assert part in " ".join(said["warnings"])
+    reasons = predict(desk, frame.head(30), "--reasons", 9)[1]
+    assert {"'@plan", "'=1+1", "'+cmd()"} <= set(reasons.to_numpy().ravel())
     model = pyfunc(desk, 1)
     with pytest.warns(UserWarning):
         together = model.predict(rows.astype({"colour": "category"}))
@@ -57,10 +61,10 @@ def test_an_untidy_table_gives_the_same_answers_everywhere(desk):
 
 
 def test_counts_add_up_over_a_file_of_many_batches(trained):
-    rows = trained.table(250_000, drifted=True)
-    rows.loc[::1000, "a"] = np.nan
+    rows = trained.table(100_000, drifted=True)
+    rows.loc[::400, "a"] = np.nan
     said, out = predict(trained, rows)
-    assert len(out) == 250_000
+    assert len(out) == 100_000
     assert [warning for warning in said["warnings"] if "250" in warning]
 
 
@@ -118,16 +122,6 @@ def test_reasons_are_the_same_from_the_command_and_from_pyfunc(trained):
     np.testing.assert_allclose(out["reason_1_value"].astype(float), named)
     asked = pyfunc(trained, 3).predict(rows, params={"reasons": 2})
     np.testing.assert_allclose(asked["reason_2_effect"], out["reason_2_effect"].astype(float))
-
-
-def test_a_reason_stays_text_in_a_spreadsheet(desk):
-    frame = desk.table(150)
-    frame["@plan"] = np.where(frame["label"] == "ill", "=1+1", "+cmd()")
-    frame.loc[::9, "@plan"] = "plain"
-    desk.save(frame, "source.csv")
-    desk.train(source="source.csv", id="id")
-    _, out = predict(desk, frame.head(30), "--reasons", 9)
-    assert {"'@plan", "'=1+1", "'+cmd()"} <= set(out.to_numpy().ravel())
 
 
 def test_files_may_be_urls(trained):

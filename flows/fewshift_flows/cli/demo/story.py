@@ -1,5 +1,6 @@
 """The demo's five acts, each a real run of the flow, and the scores at the end."""
 
+from functools import partial
 from itertools import count
 from typing import Any
 
@@ -11,28 +12,36 @@ from fewshift.errors import ContractError, FewshiftError
 from fewshift.gate import Policy
 from fewshift.jobs.job import Job
 from fewshift.jobs.job_file import job_text
+from fewshift.jobs.sections import Scoring
 from fewshift.jobs.workspace import Workspace
 from fewshift.model import Model
 from fewshift.pyfunc import answer
 from fewshift.readers import read_table
 from fewshift.registry import Store, last_run, load_version, open_store
-from fewshift.scoring import rows_to_label
+from fewshift.report.served import served_sentences
+from fewshift.retraining import status_of
+from fewshift.scoring.suggestions import rows_to_label
 from fewshift.training import FewShiftClassifier
-from fewshift.wording import figure, listed, near
+from fewshift.wording import counted, figure, listed, near
 from fewshift_flows.cli.demo.peers import PEERS, peer_answers
 from fewshift_flows.cli.demo.scanners import ID, LABEL, MIRRORED, SHUFFLED, STUCK, Scans, make_scans
 from fewshift_flows.cli.run_text import show_verdict
+from fewshift_flows.cli.score import scoring_text
 from fewshift_flows.cli.terminal import show, show_table
-from fewshift_flows.deploy.local_run import trainer
+from fewshift_flows.deploy.local_run import flow_runner
 
-_LABELS, _REASONS = 40, 3
+_LABELS, _REASONS = 40, 3  # a quarter of the new scans; a short table
 _STEPS = ("old scanner only", f"with the {_LABELS} labels", "after the bad join")
 
 
 def run_demo(workspace: Workspace) -> dict[str, Any]:
     show("Real breast-cancer measurements, and a second scanner that is simulated: it magnifies")
     show(f"lengths and areas, and it breaks {listed([SHUFFLED, MIRRORED, STUCK])}.")
-    with trainer(workspace) as train:
+    with flow_runner(workspace) as run:
+        from fewshift_flows.retrain import retrain
+        from fewshift_flows.scoring import score
+
+        train = partial(run, retrain)
         store, scans = open_store(workspace.root, create=True), make_scans()
         _compile_kernels(scans.old)  # on the core that is idle while Prefect starts
         name = _unused_name(store, workspace)
@@ -60,9 +69,17 @@ def run_demo(workspace: Workspace) -> dict[str, Any]:
         )
         first = act(job)
 
-        _title(f"2. The new scanner sends {len(scans.new)} scans, without labels")
+        _title(
+            f"2. The new scanner sends {len(scans.new)} scans. Score them, and adapt without labels"
+        )
         target = save(scans.new.drop(columns=LABEL), "new_scanner.csv")
-        job = job.model_copy(update={"target": target})
+        output = Scoring(output=str(folder / "predictions"))
+        job = job.model_copy(update={"target": target, "score": output})
+        scored = run(score, job)
+        show(scoring_text(scored))
+        if alerts := scored["alerts"]:
+            show(f"{counted(len(alerts), 'alert')}. The first: {alerts[0]}", colour="red")
+        show("Retraining on them:")
         second = act(job)
         moved, broken = second["shift"]["moved"], second["shift"]["broken"]
         show(f"Distrusted and dropped: {listed(second['dropped'], 10) or 'nothing'}.")
@@ -74,6 +91,8 @@ def run_demo(workspace: Workspace) -> dict[str, Any]:
         picked[LABEL] = scans.new.set_index(ID)[LABEL][picked[ID]].to_numpy()
         job = job.model_copy(update={"labels": save(picked, "labels.csv")})
         third = act(job)
+        served = served_sentences(status_of(store, name)["served"])[0]
+        show(f"The labels also say how version 1 did in production. {served}")
         (folder / "job.yaml").write_text(job_text(job, folder), encoding="utf-8")
 
         others = scans.new[~scans.new[ID].isin(picked[ID])]
@@ -104,7 +123,14 @@ def run_demo(workspace: Workspace) -> dict[str, Any]:
     show(f"  fewshift predict {name} {unseen} --reasons 3 --out predictions.csv")
     show(f"  fewshift evaluate {name}/1 {name}@champion {near(folder / 'unseen_labelled.csv')}")
     show(f"  fewshift report {name}\n  fewshift ui")
-    return {"name": name, "runs": runs, "moved": moved, "broken": broken, "scores": scores}
+    return {
+        "name": name,
+        "runs": runs,
+        "moved": moved,
+        "broken": broken,
+        "scores": scores,
+        "scoring": scored,
+    }
 
 
 def _compile_kernels(scans: pd.DataFrame) -> None:
