@@ -3,18 +3,20 @@
 import logging
 
 from fewshift import registry
-from fewshift.scoring.batch.served import measure_served, served_is_due
+from fewshift.scoring.batch.served import measure_served
 from fewshift_flows.failures import explain
 from fewshift_flows.tasks.stage import stage
 from fewshift_flows.tasks.tracking import Context
 
+# Measuring holds every answer in memory. Beyond this many, it is left to the retraining flow.
+_MOST_WHILE_SCORING = 100_000
+
 _log = logging.getLogger("fewshift")
 
 
-def measure_production(context: Context, answers: int | None = None) -> None:
+def measure_production(context: Context, answers: int = 1) -> None:
     """Measure, if the job scores. A scoring run gives the ``answers`` that its output has."""
-    job = context.job
-    if job.score and (answers is None or served_is_due(context.store, job.name, answers)):
+    if context.job.score and 0 < answers <= _MOST_WHILE_SCORING:
         _measure(context)
 
 

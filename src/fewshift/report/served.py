@@ -52,7 +52,7 @@ def served_tables(served: Served, most: int) -> list[tuple[list[str], list[list[
             [title, *header],
             [[str(entry[key]), *cells(entry)] for entry in served[f"{key}s"][-most:]],
         )
-        for key, title in (("period", served["by"]), ("version", "version"))
+        for key, title in (("period", f"period of {served['by']}"), ("version", "version"))
         if served[f"{key}s"]
     ]
 

@@ -234,7 +234,7 @@ class ScoringRun:
         return self.progress.unreadable - len(self.progress.set_aside) + len(self.set_aside)
 
     def warnings(self, broken: Collection[str] = ()) -> list[str]:
-        """Say what was unusual. The ``broken`` columns need mending, and not a model adapted to them."""
+        """Say what was unusual. Nobody is advised to retrain on the ``broken`` columns."""
         progress, notes = self.progress, list(self.progress.notes)
         if (remarks := progress.remarks) is not None:
             far = tuple(name for name in remarks.far if name not in broken)

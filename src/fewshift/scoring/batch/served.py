@@ -28,18 +28,8 @@ from fewshift.wording import counted
 _NEARLY_ALL = 0.95
 # While labels are incomplete, figures wait for this many of each class.
 _FEWEST = 5
-# Measuring reads every row. Up to this many, that takes about a second; beyond, hourly is enough.
-_QUICK_ROWS, _REFRESH_SECONDS = 100_000, 3600
 # The bootstrap's work is bounded, since the interval of many rows is narrow anyway.
 _DRAWS, _FEWEST_DRAWS, _RESAMPLED_CELLS = 200, 20, 2_000_000
-
-
-def served_is_due(store: Store, name: str, answers: int) -> bool:
-    """Tell whether a scoring run should measure again."""
-    if answers <= _QUICK_ROWS or (last := last_record(store, name, SERVED)) is None:
-        return answers > 0
-    age = datetime.now(UTC) - datetime.fromisoformat(last["measured_at"])
-    return age.total_seconds() > _REFRESH_SECONDS
 
 
 def measure_served(job: Job, store: Store, champion: Package) -> dict[str, Any] | None:
