@@ -81,7 +81,7 @@ def suggest(model: str, file: Any, out: str, read: dict[str, Any], count: int, s
     from fewshift.jobs.job_file import read_options
     from fewshift.readers import file_stamp, read_table, write_table
     from fewshift.registry import load_version, open_store, resolve
-    from fewshift.scoring._suggestions import as_written, rows_to_label
+    from fewshift.scoring.suggestions import as_written, rows_to_label
 
     name, wanted = model_reference(model)
     if file_stamp(out) is not None:
