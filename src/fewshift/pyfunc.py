@@ -7,10 +7,12 @@ import traceback
 import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
+from numpy.typing import NDArray
 
 from fewshift.columns import Locate, Oddities, as_frame
 from fewshift.columns.records import Flattener
@@ -54,8 +56,14 @@ class Remarks:
 class Answers:
     """``prediction``, a probability for each class, and three columns for each reason asked for."""
 
-    table: pd.DataFrame
+    columns: dict[str, NDArray | pd.Series]
+    index: pd.Index | None
     remarks: Remarks
+
+    @cached_property
+    def table(self) -> pd.DataFrame:
+        """Made on demand: for one row it costs half of what the model does."""
+        return pd.DataFrame(self.columns, self.index, copy=False)
 
 
 def answer(model: Model, rows: Any, locate: Locate | None = None, reasons: Any = 0) -> Answers:
@@ -63,17 +71,19 @@ def answer(model: Model, rows: Any, locate: Locate | None = None, reasons: Any =
     count = _reason_count(reasons)
     encoded = model.schema.encode(rows, model.needed, locate)
     predictions = model.predict_encoded(encoded.values)
-    columns = {
+    columns: dict[str, Any] = {
         f"probability_{label}": column
         for label, column in zip(model.classes, predictions.probabilities.T, strict=True)
     }
     index = rows.index if isinstance(rows, pd.DataFrame) else None
-    table = pd.DataFrame({"prediction": model.labels(predictions), **columns}, index, copy=False)
+    columns = {"prediction": model.labels(predictions), **columns}
     if count:
-        table = pd.concat([table, reasons_table(model, rows, encoded.values, count)], axis=1)
+        columns |= reasons_table(model, rows, encoded.values, count).items()
     answered = AnswerProfile.of(predictions, model.classes, model.positive)
     far, outliers = far_features(model, encoded.values), Outliers.of(model, encoded.values)
-    return Answers(table, Remarks(encoded.oddities, far, answered, model.expected, outliers))
+    return Answers(
+        columns, index, Remarks(encoded.oddities, far, answered, model.expected, outliers)
+    )
 
 
 def _reason_count(given: Any) -> int:

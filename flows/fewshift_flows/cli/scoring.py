@@ -2,7 +2,7 @@
 
 from contextlib import nullcontext
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
@@ -17,9 +17,6 @@ from fewshift_flows.cli.options import (
     wants_json,
 )
 from fewshift_flows.cli.terminal import show, show_json, warn
-
-if TYPE_CHECKING:
-    from fewshift.predictor import Predictor
 
 _model_and_files = stacked(
     click.argument("model", metavar="NAME[@ALIAS|/VERSION]"),
@@ -53,12 +50,19 @@ def predict(
     from fewshift.readers import absolute, list_files
     from fewshift.readers.parts import map_here
     from fewshift.scoring.predictions import Scorer, write_file, write_folder
+    from fewshift.scoring.versions import VersionFinder
     from fewshift_flows.dask import on_dask
 
     name, wanted = model_reference(model)
     if isinstance(file, str) and absolute(out) in map(absolute, list_files(file)):
         raise InputError(f"--out {out} is one of the files to score. Name another.")
-    version, predictor = _predictor(name, "champion" if wanted is None else wanted, read)
+    finder = VersionFinder(current_workspace().root, name, wanted)
+    found = finder.find()
+    version, predictor = found.number, finder.load(found)
+    if read:
+        from fewshift.jobs.job_file import read_options
+
+        predictor = replace(predictor, options=read_options(predictor.options, read))
     scorer = Scorer(predictor, reasons)
     with on_dask(dask) if dask else nullcontext(None) as map_parts:
         if out.endswith("/"):
@@ -98,25 +102,6 @@ def suggest(model: str, file: Any, out: str, read: dict[str, Any], count: int, s
     if not wants_json():
         show(f"Fill in the column {package.roles.label!r}, then train with --labels {out}.")
         show("With several files of labels, give --labels the folder that holds them all.")
-
-
-def _predictor(name: str, wanted: str | int, read: dict[str, Any]) -> tuple[int, "Predictor"]:
-    from fewshift.predictor import Predictor, embedded_predictor
-
-    workspace = current_workspace().root
-    if found := embedded_predictor(workspace, name, wanted):
-        version, predictor = found
-    else:
-        from fewshift.registry import load_version, open_store, resolve
-
-        version = resolve(store := open_store(workspace), name, wanted)
-        package = load_version(store, name, version)
-        predictor = Predictor(package.contender.model, package.roles, package.options)
-    if read:
-        from fewshift.jobs.job_file import read_options
-
-        predictor = replace(predictor, options=read_options(predictor.options, read))
-    return version, predictor
 
 
 def _report(name: str, version: int, rows: int, out: str, warnings: list[str], done: str) -> None:

@@ -15,14 +15,13 @@ from fewshift_flows.cli.terminal import show
 @workspace_option
 def serve(model: str, host: str, port: int, log: str | None, *, wait: bool) -> None:
     """Serve the champion over HTTP, on MLflow's scoring protocol."""
-    from fewshift.registry import CHAMPION
+    from fewshift.scoring.versions import VersionFinder
     from fewshift_flows.serving.follower import Follower
     from fewshift_flows.serving.request_log import RequestLog
     from fewshift_flows.serving.server import serve_model
 
-    name, wanted = model_reference(model)
-    wanted = CHAMPION if wanted is None else wanted
-    follower = Follower(current_workspace().root, name, wanted, logs=bool(log))
+    finder = VersionFinder(current_workspace().root, *model_reference(model))
+    follower = Follower(finder, logs=bool(log))
     if not wait:
         follower.refresh()
     request_log = RequestLog(log) if log else None

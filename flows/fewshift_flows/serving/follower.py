@@ -2,12 +2,11 @@
 
 import logging
 import threading
-from pathlib import Path
 
 import pandas as pd
 
 from fewshift.pyfunc import answer
-from fewshift.registry import Store, find_version, load_version, open_store
+from fewshift.scoring.versions import VersionFinder
 from fewshift_flows.failures import explain
 from fewshift_flows.serving.scoring import Served
 
@@ -19,32 +18,20 @@ _log = logging.getLogger("fewshift")
 class Follower:
     """Keeps ``loaded`` at the wanted version. A new one replaces it only when it has answered a row."""
 
-    def __init__(
-        self, workspace: Path, name: str, wanted: str | int, *, logs: bool = False
-    ) -> None:
-        self.name = name
+    def __init__(self, finder: VersionFinder, *, logs: bool = False) -> None:
+        self.name, self._finder, self._logs = finder.name, finder, logs
         self.loaded: Served | None = None
         self.problem: str | None = None
-        self._workspace, self._wanted, self._logs = workspace, wanted, logs
-        self._store: Store | None = None
         self._identity: tuple[int, int] | None = None
 
     def refresh(self) -> None:
         """Load the wanted version, unless it is the loaded one."""
-        self._store = self._store or open_store(self._workspace)
-        found = find_version(self._store, self.name, self._wanted)
-        # A model that is deleted and made again counts its versions from 1.
-        version = int(found.version)
-        identity = (version, found.creation_timestamp)
-        if identity != self._identity:
-            package = load_version(self._store, self.name, version)
-            model = package.contender.model
-            roles, options = package.roles, package.options
-            loaded = Served(self.name, version, model, roles, options, logs=self._logs)
-            answer(model, pd.DataFrame(float("nan"), [0], list(model.schema.inputs)))
-            self.loaded = loaded
-            self._identity = identity
-            _log.info("Loaded version %s of %s.", version, self.name)
+        found = self._finder.find()
+        if (identity := (found.number, found.created)) != self._identity:
+            loaded = Served(self.name, found.number, self._finder.load(found), logs=self._logs)
+            answer(loaded.model, pd.DataFrame(float("nan"), [0], list(loaded.model.schema.inputs)))
+            self.loaded, self._identity = loaded, identity
+            _log.info("Loaded version %s of %s.", found.number, self.name)
 
     def follow(self, stop: threading.Event) -> None:
         """Refresh until stopped. Whatever goes wrong, the last good version keeps answering."""

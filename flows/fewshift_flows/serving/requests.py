@@ -30,7 +30,7 @@ class TooLarge(InputError):
 class Query:
     """The rows of a request, their ids as it wrote them, and the count of reasons that it wants."""
 
-    rows: pd.DataFrame
+    rows: pd.DataFrame | np.ndarray
     ids: list[Any] | None
     reasons: object
     locate: Locate | None = None
@@ -92,10 +92,17 @@ class BodyReader:
                 notes.append(f"{counted(len(keys), 'more key')} ignored: {listed(keys)}.")
         at = self._id_position(columns or [])
         ids = None if at is None else [_finite(row[at]) for row in rows]
-        frame = _frame(rows, columns)
+        return Query(self._table(rows, columns, at), ids, reasons, None, tuple(notes))
+
+    def _table(self, rows: list, columns: list | None, id_at: int | None) -> Any:
         if self._options.missing or self._options.date_order:
-            frame = self._as_in_a_file(frame)
-        return Query(frame, ids, reasons, None, tuple(notes))
+            return self._as_in_a_file(_frame(rows, columns))
+        if columns and tuple(_without(columns, id_at)) == self._schema.inputs:
+            # Numbers in the model's own order need no frame, which costs more than the model does.
+            numbers = _numbers(rows if id_at is None else [_without(row, id_at) for row in rows])
+            if numbers is not None:
+                return numbers
+        return _frame(rows, columns)
 
     def _as_in_a_file(self, frame: pd.DataFrame) -> pd.DataFrame:
         """Apply the job's spellings of gaps and dates, which only the readers know."""
@@ -154,12 +161,19 @@ def _grid_or_records(form: str, content: Any, most_bytes: int) -> tuple[list, li
     return content, columns
 
 
-def _frame(rows: list, columns: list | None) -> pd.DataFrame:
+def _without(cells: list, at: int | None) -> list:
+    return cells if at is None else cells[:at] + cells[at + 1 :]
+
+
+def _numbers(rows: list) -> np.ndarray | None:
+    """Return the rows as floats, if they are all numbers that floats hold exactly."""
     kinds = set(map(type, chain.from_iterable(rows)))
     whole = (abs(cell) for cell in chain.from_iterable(rows) if type(cell) is int)
-    largest = max(whole) if int in kinds else 0
-    if largest > _VAST:
+    if (largest := max(whole) if int in kinds else 0) > _VAST:
         raise ValueError("it holds a vast number.")
-    if kinds and kinds <= {float, int} and largest <= _EXACT:  # one block, and no column to infer
-        return pd.DataFrame(np.array(rows, float), columns=columns, copy=False)
-    return pd.DataFrame(rows, columns=columns)
+    return np.array(rows, float) if kinds and kinds <= {float, int} and largest <= _EXACT else None
+
+
+def _frame(rows: list, columns: list | None) -> pd.DataFrame:
+    numbers = _numbers(rows)
+    return pd.DataFrame(rows if numbers is None else numbers, columns=columns, copy=False)

@@ -17,10 +17,9 @@ import cloudpickle
 import pandas as pd
 import pyarrow as pa
 
-from fewshift.columns import Roles, match_names, served
-from fewshift.model import Model
+from fewshift.columns import match_names, served
+from fewshift.predictor import Predictor
 from fewshift.pyfunc import answer
-from fewshift.readers import ReadOptions
 from fewshift_flows.serving.requests import MOST_BYTES, BodyReader, Query, plain_cells
 
 # Rows that are Python objects at one time.
@@ -41,30 +40,22 @@ class Reply:
 class Served:
     """A loaded version. With ``logs``, its replies hold the lines for the request log."""
 
-    def __init__(
-        self,
-        name: str,
-        version: int,
-        model: Model,
-        roles: Roles,
-        options: ReadOptions,
-        *,
-        logs: bool,
-    ) -> None:
-        self.name, self.version, self.model, self.roles = name, version, model, roles
-        self.reader, self._logs = BodyReader(model.schema, roles, options), logs
+    def __init__(self, name: str, version: int, predictor: Predictor, *, logs: bool) -> None:
+        self.name, self.version, self._logs = name, version, logs
+        self.model, self.roles = predictor.model, predictor.roles
+        self.reader = BodyReader(self.model.schema, self.roles, predictor.options)
         # For the child process. It is made before any request's thread can touch the model's caches.
         self.pickled = cloudpickle.dumps(self)
 
     def reply(self, query: Query) -> Reply:
         """Score a request's rows."""
         answers = answer(self.model, query.rows, query.locate, reasons=query.reasons)
-        columns = {str(key): column.tolist() for key, column in answers.table.items()}
+        columns = {str(key): column.tolist() for key, column in answers.columns.items()}
         ids, logged = query.ids, b""
         if self._logs:
             if self.roles.id:  # labels can be joined to a logged row only by its id
                 ids = [_or_new_id(given) for given in ids or [None] * len(query.rows)]
-            logged = self._log_lines(query.rows, ids, columns)
+            logged = self._log_lines(pd.DataFrame(query.rows), ids, columns)
         named = columns if ids is None else {str(self.roles.id): ids} | columns
         warnings = [*answers.remarks.warnings, *query.notes]
         rest = {"name": self.name, "version": self.version, "warnings": warnings}

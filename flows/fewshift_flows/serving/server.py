@@ -5,12 +5,13 @@ import signal
 import socket
 import threading
 from collections.abc import Callable
-from contextlib import contextmanager, suppress
-from types import FrameType, SimpleNamespace
+from contextlib import suppress
+from types import FrameType
 
 import uvicorn
 
 from fewshift.errors import InputError
+from fewshift.threads import one_blas_thread
 from fewshift_flows.serving.app import application
 from fewshift_flows.serving.follower import Follower
 from fewshift_flows.serving.request_log import RequestLog
@@ -43,19 +44,10 @@ def serve_model(
     for loop in [follower.follow, *([log.keep_uploading] if log else [])]:
         threading.Thread(target=loop, args=(stop,), daemon=True).start()
     config = uvicorn.Config(application(follower, log), log_level="warning", lifespan="off")
-    with listener, suppress(KeyboardInterrupt):
+    # The limit is set once here, and not for each request.
+    with listener, one_blas_thread(), suppress(KeyboardInterrupt):
         ready(f"http://{host}:{listener.getsockname()[1]}")
         _Server(config).run([listener])
     stop.set()
     if log:
         log.upload()
-
-
-@contextmanager
-def model_server(workspace, name, wanted, host, port, wait):  # type: ignore[no-untyped-def]
-    follower = Follower(workspace.root, name, wanted or "champion")
-    if not wait:
-        follower.refresh()
-    yield SimpleNamespace(
-        url=f"http://{host}:{port}", serve=lambda: serve_model(follower, None, host, port, len)
-    )

@@ -92,7 +92,7 @@ def sendings(client):
     return sum(
         event.get("action") == "scatter"
         for topic, logged in events.items()
-        if topic == client.id
+        if topic.startswith("Client")
         for _, event in logged
     )
 

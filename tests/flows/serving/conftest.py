@@ -8,6 +8,7 @@ from starlette.testclient import TestClient
 
 from fewshift import FewShiftClassifier
 from fewshift.columns import Roles
+from fewshift.predictor import Predictor
 from fewshift.readers import ReadOptions
 from fewshift_flows.serving.app import application
 from fewshift_flows.serving.scoring import Served
@@ -30,7 +31,9 @@ def model():
 def client_of():
     def make(model, roles=None, log=None, **options):
         roles = roles or Roles("label", "id")
-        served = Served("m", 3, model, roles, ReadOptions(**options), logs=log is not None)
+        served = Served(
+            "m", 3, Predictor(model, roles, ReadOptions(**options)), logs=log is not None
+        )
         return TestClient(application(SimpleNamespace(name="m", loaded=served, problem=None), log))
 
     return make

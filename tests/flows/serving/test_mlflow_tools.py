@@ -3,12 +3,14 @@
 import shutil
 import subprocess
 import sys
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 import pytest
 
-from fewshift.predictor import embedded_predictor
+from fewshift.errors import InputError
+from fewshift.scoring.versions import VersionFinder
 
 
 @pytest.fixture(scope="module")
@@ -66,14 +68,18 @@ def test_spark_scores_a_version(folder, loaded, rows, monkeypatch):
 
 def test_the_embedded_store_is_read_directly_only_where_it_is_sure(three_versions, trained):
     root = three_versions[0].root
-    assert [embedded_predictor(root, "m", wanted)[0] for wanted in ("champion", 2)] == [3, 2]
-    assert (
-        embedded_predictor(trained.root, "m", 2) is None
-    )  # a copy, whose paths are the original's
+    found = [VersionFinder(root, "m", wanted).find() for wanted in (None, 2)]
+    assert [(each.number, each.folder.is_relative_to(root)) for each in found] == [
+        (3, True),
+        (2, True),
+    ]
+    # A copy's paths are the original's, until the registry has opened it.
+    assert VersionFinder(trained.root, "m", 2).find() == replace(found[1], folder=None)
+    assert VersionFinder(trained.root, "m", 2).find().folder.is_relative_to(trained.root)
     trained.store.client.delete_model_version("m", "2")
-    assert embedded_predictor(trained.root, "m", 1)[0] == 1
     for name, wanted in (("m", 2), ("m", 2**70), ("m", "other"), ("other", 1)):
-        assert embedded_predictor(trained.root, name, wanted) is None
+        with pytest.raises(InputError):
+            VersionFinder(trained.root, name, wanted).find()
 
 
 def test_predict_starts_without_the_heavy_libraries(three_versions, tmp_path):

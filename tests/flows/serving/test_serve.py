@@ -13,13 +13,14 @@ import pytest
 
 from fewshift.errors import InputError
 from fewshift.readers import read_table
+from fewshift.scoring.versions import VersionFinder
 from fewshift_flows.serving.follower import Follower
 
 from ..processes import LIMIT, ending
 
 
 def test_a_model_that_is_deleted_and_made_again_is_noticed(trained):
-    follower, client = Follower(trained.root, "m", 1), trained.store.client
+    follower, client = Follower(VersionFinder(trained.root, "m", 1)), trained.store.client
     follower.refresh()
     first, third = follower.loaded, client.get_model_version("m", "3")
     follower.refresh()
@@ -69,6 +70,7 @@ def test_the_server_follows_the_champion_and_logs_every_request(trained, until):
 def test_work_stops_with_its_client_and_with_a_killed_server(trained, until, tmp_path):
     body = pd.concat([trained.table()] * 5000).to_csv(index=False).encode()
     head = b"POST /invocations?reasons=3 HTTP/1.1\r\nHost: here\r\nContent-Type: text/csv\r\n"
+    assert trained.store  # opening it points the copy at its own files
     (scratch := tmp_path / "scratch").mkdir()
     with ending(trained.start("serve", "m", "--port", 0, env={"TMPDIR": str(scratch)})) as server:
         url = httpx.URL(server.stdout.readline().split()[1])
