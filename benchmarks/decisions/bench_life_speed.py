@@ -17,6 +17,7 @@ from mlflow.entities import Metric, Param, RunTag
 
 from fewshift.errors import InputError
 from fewshift.registry import open_store
+from fewshift.scoring.versions import VersionFinder
 from fewshift_flows.serving.follower import Follower
 
 VERSIONS = 1100
@@ -55,7 +56,7 @@ def copy_last_run(workspace: Path, versions: int) -> None:
 
 
 def poll_milliseconds(workspace: Path, wanted: str | int, polls: int = 50) -> float:
-    follower = Follower(workspace, NAME, wanted)
+    follower = Follower(VersionFinder(workspace, NAME, wanted))
     for poll in range(polls + 1):
         if poll == 1:  # the first loads the model
             start = time.process_time()
