@@ -1,10 +1,11 @@
 """Check a table against its contract."""
 
 import json
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
+from itertools import chain
 from pathlib import Path
-from typing import Any, Literal
+from typing import Literal
 
 import numpy as np
 import pandas as pd
@@ -15,20 +16,24 @@ from fewshift.columns import (
     match_labels,
     match_names,
     name_key,
-    near_classes,
     offer,
 )
 from fewshift.columns.sampled import sampling_weights
-from fewshift.contracts._engine import Failure, run_rules
+from fewshift.contracts._engine import run_rules
 from fewshift.contracts._findings import Finding, Validation
-from fewshift.contracts._statistics import column_statistics, faulty_cells, parsed_cells
-from fewshift.contracts._suite import ROW_COUNT, ColumnRules, Contract, Rule, load_contract
+from fewshift.contracts._messages import (
+    DETAILED,
+    EXAMPLES,
+    column_findings,
+    row_finding,
+    rule_title,
+)
+from fewshift.contracts._statistics import column_statistics, parsed_cells
+from fewshift.contracts._suite import ROW_COUNT, Contract, Rule, load_contract
 from fewshift.readers import Location, ReadOptions, Table, read_table
-from fewshift.wording import counted, listed, quoted
+from fewshift.wording import listed, quoted
 
 Role = Literal["source", "target", "labels"]
-_EXAMPLES = 3
-_DETAILED = 20
 
 
 def check_file(
@@ -54,7 +59,7 @@ def check_contract(path: str | Path | Contract, table: Table, *, role: Role) -> 
     findings = list(_absences(contract, table, rules, role))
     gone = {name_key(finding.column) for finding in findings if finding.count is None}
     # Only absences matter to these, and those are found without 20 ms for each column.
-    rules = [rule for rule in rules if not (rule.lists_columns and _is_subset_rule(rule))]
+    rules = [rule for rule in rules if not rule.only_needs_columns]
     on_columns = [rule for rule in rules if rule.on_statistics]
     on_rows = [
         rule
@@ -62,28 +67,24 @@ def check_contract(path: str | Path | Contract, table: Table, *, role: Role) -> 
         if not rule.on_statistics and not gone.intersection(map(name_key, rule.columns))
     ]
     on_labels = [rule for rule in on_rows if contract.lists_classes(rule)]
-    on_rows = [rule for rule in on_rows if not contract.lists_classes(rule)]
     on_count = [rule for rule in on_rows if "row_count" in rule.type]
-    on_rows = [rule for rule in on_rows if "row_count" not in rule.type]
-    profiles = contract.profiles
-    statistics = column_statistics(frame, profiles if on_columns else {})
-    by_row, by_label, by_count, by_column = run_rules(
+    on_rows = [rule for rule in on_rows if rule not in on_labels + on_count]
+    statistics = column_statistics(frame, contract.profiles if on_columns else {})
+    *by_row, by_column = run_rules(
         contract,
         [
-            (*_row_job(contract, frame, on_rows), _EXAMPLES),
-            (*_label_job(contract, frame, on_labels), _EXAMPLES),
-            (_counted_rows(frame), on_count, _EXAMPLES),
+            (*_row_job(contract, frame, on_rows), EXAMPLES),
+            (*_label_job(contract, frame, on_labels), EXAMPLES),
+            (_counted_rows(frame), on_count, EXAMPLES),
             (statistics, on_columns, max(1, len(statistics))),
         ],
     )
-    for rule, failure in zip(
-        on_rows + on_labels + on_count, by_row + by_label + by_count, strict=True
-    ):
+    for rule, failure in zip(on_rows + on_labels + on_count, chain(*by_row), strict=True):
         if failure:
-            findings.append(_row_finding(contract, table, rule, failure))
+            findings.append(row_finding(contract, table, rule, failure))
     for rule, failure in zip(on_columns, by_column, strict=True):
         if failure:
-            findings += _column_findings(contract, table, rule, failure, statistics, profiles)
+            findings += column_findings(contract, table, rule, failure, statistics)
     if role == "source" and (unlisted := contract.unlisted(frame)):
         message = f"Not in the contract, so not used: {listed(unlisted)}."
         fix = f"To use a column, add its name to column_set in {contract.path}."
@@ -115,21 +116,6 @@ def _applies(rule: Rule, contract: Contract, frame: pd.DataFrame, role: Role) ->
     return True
 
 
-def _is_subset_rule(rule: Rule) -> bool:
-    return rule.kwargs.get("exact_match", True) is False
-
-
-def _title(rule: Rule) -> str:
-    if rule.description:
-        return f"{rule.description} ({rule.type})"
-    arguments = [
-        f"{key}={json.dumps(value, ensure_ascii=False)[:80]}"
-        for key, value in rule.kwargs.items()
-        if not key.startswith("column")
-    ]
-    return f"{rule.type}({', '.join(arguments)})" if arguments else rule.type
-
-
 def _absences(contract: Contract, table: Table, rules: list[Rule], role: Role) -> Iterator[Finding]:
     """A finding for each needed column that the table, or one of its files, lacks."""
     needs: dict[str, Rule] = {}
@@ -154,14 +140,14 @@ def _absences(contract: Contract, table: Table, rules: list[Rule], role: Role) -
         if not lost and name not in partly:
             continue
         where = table.origin if lost else listed(partly[name], 3)
-        hint = offer(name, spare) if lost and shown < _DETAILED else ""
+        hint = offer(name, spare) if lost and shown < DETAILED else ""
         shown += 1
         edit = f"{json.dumps(name, ensure_ascii=False)} from column_set"
         fix = f"If it is retired, delete {edit if rule.lists_columns else 'this rule'}"
         if contract.is_label(name):
             fix = "If the label has a new name, change it wherever it stands"
         yield Finding(
-            _title(rule),
+            rule_title(rule),
             rule.severity,
             name,
             f"Column {quoted(name)} is missing from {where}." + f" {hint}" * hint.startswith("Did"),
@@ -235,95 +221,3 @@ def _label_job(
         replace(rule, kwargs={**rule.kwargs, **edit, "column": "class"})
         for rule, edit in zip(rules, edits, strict=True)
     ]
-
-
-def _examples(table: Table, columns: Iterable[Any], rows: Iterable[int]) -> tuple[str, ...]:
-    cells = [table.frame[column] for column in columns]
-    return tuple(
-        f"{table.locate(row)}: "
-        + ", ".join(
-            "empty" if pd.isna(column.iloc[row]) else quoted(column.iloc[row]) for column in cells
-        )
-        for row in rows
-    )
-
-
-def _row_finding(contract: Contract, table: Table, rule: Rule, failure: Failure) -> Finding:
-    frame, fix = table.frame, None
-    columns = [match_column(frame, name) for name in rule.columns]
-    columns = [column for column in columns if column is not None]
-    subject = f"Column {listed(columns)}" if columns else "The table"
-    if failure.error:
-        message = f"{subject} could not be checked: {failure.error}"
-    elif contract.lists_classes(rule):
-        labels = frame[columns[0]]
-        new = (
-            labels[match_labels(labels, rule.kwargs["value_set"]) == -2].drop_duplicates().tolist()
-        )
-        new = list({class_key(value): value for value in new}.values())
-        rows = counted(failure.count or 0, "row")
-        message = f"{subject} has the unknown label {listed(new)} in {rows}."
-        fix = _label_fix(new[:10], rule.kwargs["value_set"], contract.path)
-    elif failure.count is not None:
-        message = f"{subject} fails in {failure.count:,} of {counted(len(frame), 'row')}."
-    elif rule.type == ROW_COUNT:
-        message = f"The table has {counted(len(frame), 'row') if len(frame) else 'no rows'}."
-    else:
-        message = f"{subject} fails, with {str(failure.observed)[:200]}."
-    examples = _examples(table, columns, failure.rows)
-    column = ", ".join(map(str, columns)) or None
-    return Finding(_title(rule), rule.severity, column, message, failure.count, examples, fix)
-
-
-def _label_fix(new: list[Any], classes: list[Any], path: Path) -> str:
-    """Advice to correct the labels that are near a known class, and to admit the others."""
-    near, advice = near_classes(new, classes), []
-    if near:
-        pairs = ", and ".join(f"{quoted(a)} is near the class {quoted(b)}" for a, b in near.items())
-        advice.append(f"{pairs}. If that is meant, correct the spelling in the table.")
-    if others := [label for label in new if label not in near]:
-        edit = ", ".join(json.dumps(label, ensure_ascii=False, default=str) for label in others)
-        advice.append(f"If the class is real, add {edit} to this rule's value_set in {path}.")
-    return " ".join(advice)
-
-
-def _column_findings(
-    contract: Contract,
-    table: Table,
-    rule: Rule,
-    failure: Failure,
-    statistics: pd.DataFrame,
-    profiles: dict[str, ColumnRules],
-) -> Iterator[Finding]:
-    key, title = str(rule.kwargs.get("column")), _title(rule)
-    if not failure.rows or key not in statistics:
-        message = f"The column statistics fail: {failure.error or failure.observed}"
-        yield Finding(title, rule.severity, None, message)
-        return
-    key = "gaps" if key == "excess_gaps" else key
-    failed = statistics.iloc[list(failure.rows)].sort_values(key, ascending=False, kind="stable")
-    worst = zip(*(failed[part].tolist() for part in ("name", "position", key)), strict=True)
-    for rank, (name, position, count) in enumerate(worst):
-        profile, fix = profiles[name], None
-        examples: tuple[str, ...] = ()
-        if rank < _DETAILED:
-            cells = table.frame.iloc[:, position]
-            rows = np.flatnonzero(dict(faulty_cells(cells, profile)).get(key, []))
-            examples = _examples(table, [cells.name], rows[:_EXAMPLES].tolist())
-        fault = {
-            "wrong_type": f"is not a {profile.kind}"
-            + (f" in {profile.unit}" if profile.unit else ""),
-            "out_of_range": f"is outside {profile.min} to {profile.max}",
-            "gaps": "is empty",
-            "unseen_categories": "has a new category"
-            if profile.kind == "category"
-            else "has a code with letters",
-        }.get(key, "fails")
-        if key == "unseen_categories" and profile.kind == "number":
-            fix = f"It is learned as a category. To say so, change its kind in {contract.path}."
-        if key == "wrong_type":
-            fix = f"Correct the cells, or change the column's kind in {contract.path}."
-        message = (
-            f"Column {quoted(name)} {fault} in {count:,} of {counted(len(table.frame), 'row')}."
-        )
-        yield Finding(title, rule.severity, name, message, count, examples, fix)

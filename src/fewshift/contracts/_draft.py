@@ -2,20 +2,18 @@
 
 import json
 import math
-import os
-import uuid
 from collections.abc import Sequence
 from dataclasses import asdict
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
-from fewshift.columns import Roles, Schema, is_plain, match_names, number_blocks
-from fewshift.contracts._suite import COLUMN_SET, FORMAT, IN_SET, ROW_COUNT, STATISTICS
-from fewshift.errors import InputError
-from fewshift.readers import ReadOptions, Table
+from fewshift.columns import Roles, Schema
+from fewshift.contracts._statistics import column_statistics
+from fewshift.contracts._suite import COLUMN_SET, FORMAT, IN_SET, ROW_COUNT, STATISTICS, ColumnRules
+from fewshift.readers import ReadOptions, Table, whole_file
 
 _NOTES = [
     "Edit and commit this file; fewshift never overwrites it. Any expectation that you add is "
@@ -27,6 +25,10 @@ _NOTES = [
 ]
 # With more levels than this, new ones are the normal course of things.
 _MOST_LISTED = 64
+# Another sample of the same data must draw no warning: room for gaps, and standard errors of it.
+_GAP_ROOM, _GAP_ERRORS = 0.01, 4
+_LINE_WIDTH = 96
+_json = partial(json.dumps, ensure_ascii=False)
 _ON_STATISTICS = (
     ("wrong_type", "critical", "Every cell has its column's kind"),
     ("out_of_range", "warning", "Numbers stay between their column's min and max"),
@@ -50,9 +52,8 @@ def draft_contract(
         return False
     rules = [_rule("The table has rows", ROW_COUNT, min_value=1)]
     if not schema.sparse:
-        names = list(schema.names)
-        description = "The features are all there"
-        rules.append(_rule(description, COLUMN_SET, column_set=names, exact_match=False))
+        features = {"column_set": list(schema.names), "exact_match": False}
+        rules.append(_rule("The features are all there", COLUMN_SET, **features))
     if roles.label is not None:
         description = "Every label is a known class"
         rules.append(_rule(description, IN_SET, column=roles.label, value_set=list(classes)))
@@ -73,7 +74,9 @@ def draft_contract(
     }
     meta = {"fewshift": {key: value for key, value in ours.items() if value}}
     suite = {"name": name, "notes": _NOTES, "expectations": rules, "meta": meta}
-    return _create(path, _layout(suite) + "\n")
+    with whole_file(path) as file:
+        file.write(f"{_layout(suite)}\n".encode())
+    return True
 
 
 def _rule(description: str, kind: str, severity: str = "critical", **kwargs: Any) -> dict:
@@ -81,49 +84,28 @@ def _rule(description: str, kind: str, severity: str = "critical", **kwargs: Any
 
 
 def _profiles(frame: pd.DataFrame, schema: Schema) -> dict[str, dict]:
-    positions = np.array(match_names(schema.names, frame.columns.tolist()))
-    dtypes = frame.dtypes.tolist()
-    plain = np.array(
-        [
-            is_plain(dtypes[at]) and column.kind == "number" and not column.missing
-            for column, at in zip(schema.columns, positions, strict=True)
-        ],
-        bool,
-    )
-    low, high = np.full(len(plain), np.inf), np.full(len(plain), -np.inf)
-    gaps = np.zeros(len(plain))
-
-    def add(which: Any, block: np.ndarray) -> None:
-        gaps[which] += np.isnan(block).sum(axis=0)
-        finite = np.isfinite(block)
-        low[which] = np.minimum(low[which], block.min(axis=0, where=finite, initial=np.inf))
-        high[which] = np.maximum(high[which], block.max(axis=0, where=finite, initial=-np.inf))
-
-    for _, block in number_blocks(frame, positions[plain]) if plain.any() else ():
-        add(plain, block)
-    for index in np.flatnonzero(~plain).tolist():
-        column = schema.columns[index]
-        values = column.parse(frame.iloc[:, positions[index]])[0]
-        add(index, np.where(np.isin(values, column.missing), np.nan, values))
+    """Return each column's line, with the gaps that a check of this table would count."""
+    lines = {
+        c.name: ColumnRules(c.kind, unit=c.unit, missing=list(map(_plain, c.missing)))
+        for c in schema.columns
+    }
+    shares = column_statistics(frame, lines)["gaps"] / len(frame)
     profiles = {}
-    for index, column in enumerate(schema.columns):
+    for column, share in zip(schema.columns, shares, strict=True):
         profile: dict[str, Any] = {"kind": column.kind}
-        if column.kind == "number" and low[index] < high[index]:
-            profile["min"], profile["max"] = _range(float(low[index]), float(high[index]))
-        if column.ticked:
-            profile["gaps"] = 1.0
-        elif share := gaps[index] / len(frame):
-            # Room for chance, so that another sample of the same data draws no warning.
-            room = 0.01 + 4 * math.sqrt(share * (1 - share) / len(frame))
-            profile["gaps"] = min(1.0, math.ceil(100 * (share + room)) / 100)
-        if column.unit:
-            profile["unit"] = column.unit
-        if column.missing:
-            profile["missing"] = [int(c) if c.is_integer() else c for c in column.missing]
-        if column.kind == "category" and len(column.categories) <= _MOST_LISTED:
-            profile["categories"] = list(column.categories)
-        profiles[column.name] = profile
+        if column.span and column.span[0] < column.span[1]:
+            profile["min"], profile["max"] = _range(*column.span)
+        room = _GAP_ROOM + _GAP_ERRORS * math.sqrt(share * (1 - share) / len(frame))
+        allowed = 1.0 if column.ticked else min(1.0, math.ceil(100 * (share + room)) / 100)
+        listed = column.categories if len(column.categories) <= _MOST_LISTED else ()
+        more = {"gaps": (share or column.ticked) and allowed, "unit": column.unit}
+        more |= {"missing": lines[column.name].missing, "categories": list(listed)}
+        profiles[column.name] = profile | {key: value for key, value in more.items() if value}
     return profiles
+
+
+def _plain(number: float) -> float:
+    return int(number) if number.is_integer() and abs(number) < 1e15 else number
 
 
 def _range(low: float, high: float) -> tuple[float, float]:
@@ -136,52 +118,22 @@ def _range(low: float, high: float) -> tuple[float, float]:
     bottom = round(math.floor((low - room) / step) * step, digits)
     top = round(math.ceil((high + room) / step) * step, digits)
     bounds = (max(bottom, 0.0) if low >= 0 else bottom, min(top, 0.0) if high <= 0 else top)
-    bottom, top = (int(b) if b.is_integer() and abs(b) < 1e15 else b for b in bounds)
-    return min(bottom, low), max(top, high)
+    return min(_plain(bounds[0]), low), max(_plain(bounds[1]), high)
 
 
 def _layout(value: Any, indent: str = "", key: str = "") -> str:
-    """JSON with one line for whatever fits on one, and always for a column's profile."""
-    line = json.dumps(value, ensure_ascii=False)
-    short = len(indent) + len(key) + len(line) <= 96 and key != "columns"
+    """Return JSON with one line for whatever fits on one, and always for a column's profile."""
+    line, inner = _json(value), indent + "  "
+    short = len(indent) + len(key) + len(line) <= _LINE_WIDTH and key != "columns"
     if short or not isinstance(value, dict | list):
         return line
-    inner = indent + "  "
+    rows: list[str] = []
     if isinstance(value, dict):
-        rows = [
-            f"{json.dumps(name, ensure_ascii=False)}: "
-            + (
-                json.dumps(member, ensure_ascii=False)
-                if key == "columns"
-                else _layout(member, inner, name)
-            )
-            for name, member in value.items()
-        ]
+        for name, member in value.items():
+            text = _json(member) if key == "columns" else _layout(member, inner, name)
+            rows.append(f"{_json(name)}: {text}")
     else:
-        rows = []
         for item in (_layout(member, inner) for member in value):
-            if rows and len(inner) + len(rows[-1]) + len(item) <= 96:
-                rows[-1] += ", " + item
-            else:
-                rows.append(item)
+            fits = rows and len(inner) + len(rows[-1]) + len(item) <= _LINE_WIDTH
+            rows.append(f"{rows.pop()}, {item}" if fits else item)
     return f"{line[0]}\n{inner}" + f",\n{inner}".join(rows) + f"\n{indent}{line[-1]}"
-
-
-def _create(path: Path, text: str) -> bool:
-    """Make the file appear whole, unless another run was first."""
-    scratch = path.with_name(f".{uuid.uuid4().hex}.tmp")
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        try:
-            scratch.write_text(text, encoding="utf-8")
-            try:
-                os.link(scratch, path)
-            except OSError:  # it exists, or the file system has no links
-                if path.exists():
-                    return False
-                scratch.replace(path)
-        finally:
-            scratch.unlink(missing_ok=True)
-    except OSError as error:
-        raise InputError(f"Cannot write the contract {path}: {error.strerror}.") from None
-    return True

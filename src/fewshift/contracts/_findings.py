@@ -1,5 +1,6 @@
 """The outcome of a check, for the terminal and for the run's record."""
 
+import json
 from collections import defaultdict
 from dataclasses import asdict, dataclass
 from typing import Any
@@ -51,15 +52,7 @@ class Validation:
         return not self.violations
 
     def to_dict(self) -> dict[str, Any]:
-        return {
-            "contract": self.contract,
-            "origin": self.origin,
-            "role": self.role,
-            "rows": self.rows,
-            "passed": self.passed,
-            "violations": [_plain(finding) for finding in self.violations],
-            "warnings": [_plain(finding) for finding in self.warnings],
-        }
+        return json.loads(json.dumps(asdict(self))) | {"passed": self.passed}
 
     @property
     def notes(self) -> tuple[str, ...]:
@@ -87,10 +80,6 @@ class Validation:
 
     def __str__(self) -> str:
         return self.text
-
-
-def _plain(finding: Finding) -> dict[str, Any]:
-    return asdict(finding) | {"examples": list(finding.examples)}
 
 
 def _by_rule(findings: tuple[Finding, ...]) -> dict[str, list[Finding]]:

@@ -21,16 +21,8 @@ ROW_COUNT = "expect_table_row_count_to_be_between"
 STATISTICS = "column statistics"
 SEVERITIES = ("critical", "warning", "info")
 _COLUMN_KEYS = ("column", "column_A", "column_B")
-_RULE_KEYS = {
-    "type",
-    "expectation_type",
-    "kwargs",
-    "severity",
-    "description",
-    "notes",
-    "meta",
-    "id",
-}
+_RULE_KEYS = {"type", "expectation_type", "kwargs", "severity", "description", "meta"}
+_IGNORED_KEYS = {"id", "notes", "rendered_content"}
 
 
 @dataclass(frozen=True)
@@ -58,6 +50,10 @@ class Rule:
     @property
     def lists_columns(self) -> bool:
         return self.type == COLUMN_SET and isinstance(self.kwargs.get("column_set"), list)
+
+    @property
+    def only_needs_columns(self) -> bool:
+        return self.lists_columns and self.kwargs.get("exact_match") is False
 
 
 @dataclass(frozen=True)
@@ -190,6 +186,8 @@ def _contract(path: Path, suite: Mapping[str, Any]) -> Contract:
         )
     rules = tuple(_rule(entry, n) for n, entry in enumerate(suite["expectations"], 1))
     aside = ours.get("set_aside", {})
+    if ours.get("format", 1) < _WITH_TEXT:  # such text stays out until the owner lists it
+        aside = [name for name, why in aside.items() if why != "free-text"]
     roles = Roles(**ours.get("roles", {}))
     profiles = {name: ColumnRules(**line) for name, line in ours.get("columns", {}).items()}
     columns: dict[str, ColumnRules | None] | None = dict(profiles) or None
@@ -207,18 +205,13 @@ def _contract(path: Path, suite: Mapping[str, Any]) -> Contract:
         roles,
         ReadOptions(**ours.get("read", {})),
         columns if ours else None,
-        # Text that an earlier release could not learn stays out until the owner lists it.
-        tuple(
-            n
-            for n, why in aside.items()
-            if why != "free-text" or ours.get("format", 1) >= _WITH_TEXT
-        ),
+        tuple(aside),
         suite.get("suite_parameters") or {},
     )
 
 
 def _rule(entry: Mapping[str, Any], number: int) -> Rule:
-    if unknown := sorted(set(entry) - _RULE_KEYS - {"rendered_content"}):
+    if unknown := sorted(set(entry) - _RULE_KEYS - _IGNORED_KEYS):
         raise ValueError(
             f"expectation {number} has the key {listed(unknown)}. Its arguments belong in `kwargs`"
         )

@@ -39,10 +39,8 @@ def _holds_for_parts(rule: Rule) -> bool:
     """Tell whether any rows of a table that keeps this rule keep it too. A share or a mean may not."""
     if rule.type == ROW_COUNT:
         return rule.kwargs == {"min_value": 1}
-    if rule.lists_columns:
-        return rule.kwargs.get("exact_match") is False
     by_cell = _ON_EACH_ROW.match(rule.type) is not None and "type" not in rule.type
-    return by_cell and rule.kwargs.get("mostly", 1) == 1
+    return rule.only_needs_columns or (by_cell and rule.kwargs.get("mostly", 1) == 1)
 
 
 def _failing_together(contract: Contract, tables: Sequence[Table], role: Role) -> list[Table]:
@@ -57,8 +55,7 @@ def _failing_together(contract: Contract, tables: Sequence[Table], role: Role) -
 
 def _failing_statistics(contract: Contract, tables: Sequence[Table]) -> list[Table]:
     """Count each table's cells apart, since one may hold codes where the others hold words."""
-    profiles = {name: profile for name, profile in (contract.columns or {}).items() if profile}
-    if not (profiles and contract.rules):
+    if not ((profiles := contract.profiles) and contract.rules):
         return []
     counts = dict(enumerate(column_statistics(table.frame, profiles) for table in tables))
     stacked = pd.concat(counts)

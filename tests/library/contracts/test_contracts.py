@@ -178,7 +178,7 @@ def test_a_retired_column_is_deleted_in_one_place(path):
     assert "not used: 'age'" in check_contract(path, source, role="source").warnings[0].message
     schema = infer_schema(source.frame, load_contract(path).roles_for(source.frame, ROLES))
     assert schema.names == ("size", "site", "flag", "day")
-    assert schema.encode(target.frame).values.shape == (200, 4)
+    assert (len(schema.encode(target.frame).values), len(schema.columns)) == (200, 4)
 
 
 def test_a_column_gone_from_one_file_of_a_folder(path, tmp_path):
@@ -200,7 +200,7 @@ def test_a_file_is_checked_from_the_contract_alone(tmp_path):
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
-        ('"format": 2', '"format": 3', "format 3.*Upgrade"),
+        ('"format": 3', '"format": 4', "format 4.*Upgrade"),
         ('"min_value": 1}', '"min_value": 1,}', r"Line \d+ .* JSON"),
         (
             "row_count_to_be",
