@@ -62,13 +62,15 @@ class Vocabulary:
     def telling(self, texts: Sequence[str]) -> Iterator[tuple[str, ...]]:
         """Yield for each class the words of these texts that speak most for it."""
         spans, words, effects = self._effects(texts)
-        spellings = [spans.spelling(word) for word in words]
-        rows = pd.Series(spans.rows[words]).groupby(spellings).nunique()
-        means = pd.DataFrame(effects).groupby(spellings).mean()
+        _, first, kind = np.unique(spans.keys[words], return_index=True, return_inverse=True)
+        rows = pd.Series(spans.rows[words]).groupby(kind).nunique()
+        means = pd.DataFrame(effects).groupby(kind).mean()
         # Between the mean, which favours rare words, and the sum, which favours "the".
         forces = means.mul(rows**0.25, axis=0)[rows >= _FEWEST_ROWS]
         for _, force in forces.items():
-            yield tuple(force[force > 0].nlargest(_MOST_WORDS).index)
+            yield tuple(
+                map(spans.spelling, words[first[force[force > 0].nlargest(_MOST_WORDS).index]])
+            )
 
     def _effects(self, texts: Sequence[str]) -> tuple[Spans, NDArray, NDArray]:
         """Return the spans, those that are words, and each word's pull towards each class.

@@ -13,7 +13,7 @@ _SMALL_RESIDUAL = 0.01  # as a share of the gradient's squared length
 _MOST_HALVINGS = 6
 
 
-class Design:
+class DesignMatrix:
     """Blocks of features side by side, and a last column of ones for the bias."""
 
     def __init__(self, blocks: list[Matrix]) -> None:
@@ -39,7 +39,7 @@ def log_chances(scores: NDArray) -> NDArray:
 
 
 def newton(
-    design: Design, mass: NDArray, spread: NDArray, steps: int, start: NDArray | None = None
+    design: DesignMatrix, mass: NDArray, spread: NDArray, steps: int, start: NDArray | None = None
 ) -> NDArray:
     """Minimise −Σ mass · log p + Σ (weight / spread)² / 2, and return the weights.
 
@@ -66,7 +66,7 @@ def newton(
 
 
 def _newton_move(
-    design: Design, spread: NDArray, slope: NDArray, chances: NDArray, weights: NDArray
+    design: DesignMatrix, spread: NDArray, slope: NDArray, chances: NDArray, weights: NDArray
 ) -> tuple[NDArray, NDArray]:
     """Solve Hessian · move = −slope roughly. Return the move, and the change in the scores."""
     move, change, residual = np.zeros_like(slope), np.zeros_like(chances), -slope

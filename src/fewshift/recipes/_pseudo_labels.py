@@ -10,8 +10,9 @@ from scipy.special import softmax
 from scipy.stats import pmean
 
 # New words alone move the mean probability as if about this share of the rows had changed class.
-# A larger change is believed, and stretched, since new words also flatten the probabilities.
-_USUAL_CHANGE, _STRETCH = 0.2, 1.5
+# Only a larger change is believed.
+_USUAL_CHANGE = 0.25
+_MOST_GAIN = 4
 _ESTIMATE_ROWS = 20  # what the estimated mix is worth, in labelled target rows
 _SHARPNESS = 2.0  # log-odds for a standard deviation of the scores
 _MATCHING_ROUNDS = 20
@@ -28,11 +29,13 @@ def expected_mix(held: NDArray, codes: NDArray, target: NDArray, given: NDArray)
     """
     n_classes = held.shape[1]
     before, confusion = _shares(codes, n_classes), _by_class(np.exp(held), codes)
-    surplus = np.exp(target).mean(axis=0) - before @ confusion
+    # Unknown words flatten the scores, which would hide a change. So their spread is put back.
+    gain = np.clip(_spread(held) / _spread(target), 1, _MOST_GAIN)
+    surplus = softmax(gain * target, axis=1).mean(axis=0) - before @ confusion
     centred = confusion - confusion.mean(axis=0)
     change = np.linalg.solve(centred @ centred.T + 1e-4 * np.eye(n_classes), centred @ surplus)
     belief = 1 - np.exp(-((abs(change).sum() / 2 / _USUAL_CHANGE) ** 4))
-    mix = np.maximum(before + _STRETCH * belief * change, before / 10)
+    mix = np.maximum(before + belief * change, before / 10)
     mix = _ESTIMATE_ROWS * mix / mix.sum() + np.bincount(given, minlength=n_classes)
     return mix / mix.sum()
 
@@ -62,13 +65,16 @@ def pseudo_labels(logs: NDArray, mix: NDArray) -> NDArray:
 
 def _matched(logs: NDArray, mix: NDArray) -> NDArray:
     """Return probabilities of a fixed sharpness whose means are ``mix``."""
-    logs = logs - logs.mean(axis=1, keepdims=True)
-    logs -= logs.mean(axis=0)
-    chances = softmax(_SHARPNESS * logs / (logs.std() + 1e-9), axis=1) + 1e-12
+    chances = softmax(_SHARPNESS * (logs - logs.mean(axis=0)) / _spread(logs), axis=1) + 1e-12
     for _ in range(_MATCHING_ROUNDS):
         chances *= mix / chances.mean(axis=0)
         chances /= chances.sum(axis=1, keepdims=True)
     return chances
+
+
+def _spread(logs: NDArray) -> float:
+    """Return the standard deviation of a class's centred score from row to row."""
+    return float(np.sqrt((logs - logs.mean(axis=1, keepdims=True)).var(axis=0).mean())) + 1e-9
 
 
 def _shares(codes: NDArray, n_classes: int) -> NDArray:

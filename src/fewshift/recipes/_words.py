@@ -10,7 +10,7 @@ from scipy import sparse
 from fewshift.model.steps import Linear, Matrix, Path, Softmax, Sum, follow, stack
 from fewshift.model.steps._words import Sentences, Terms, Tfidf
 from fewshift.recipes._additive import _indicators, _lines
-from fewshift.recipes._newton import Design, log_chances, newton
+from fewshift.recipes._newton import DesignMatrix, log_chances, newton
 from fewshift.recipes._pseudo_labels import expected_mix, pseudo_labels, reliability
 from fewshift.recipes._scaling import affordable
 from fewshift.recipes._training import Fitted, balanced_weights, sample_rows
@@ -84,13 +84,16 @@ class _Regression:
     ) -> "_Regression":
         outputs = mass.shape[1] if mass.shape[1] > 2 else 1
         priors = [*(block.prior(mass, outputs) for block in blocks), np.ones((1, outputs))]
-        design, spread = Design([b.values for b in blocks]), np.vstack(priors, dtype=np.float32)
+        design, spread = (
+            DesignMatrix([b.values for b in blocks]),
+            np.vstack(priors, dtype=np.float32),
+        )
         return cls(blocks, mass, newton(design, mass, spread, steps, start))
 
     @cached_property
     def logs(self) -> NDArray:
         """The log probabilities of its own rows."""
-        return log_chances(Design([block.values for block in self.blocks]).scores(self.table))
+        return log_chances(DesignMatrix([block.values for block in self.blocks]).scores(self.table))
 
     @property
     def path(self) -> Path:
@@ -103,9 +106,16 @@ class _Regression:
 
 def words(view: View, *, self_train: bool) -> Fitted:
     """Fit the labelled rows, and with ``self_train`` also guesses at the target's other rows."""
+    if are_counts(view.training.source.values):
+        # A word that only one table has is not broken, and a count has no unit to repair.
+        view = view.once(_unprepared)
     first = view.once(_from_labels)
     adapted = _self_trained(first, view) if self_train else first
     return Fitted(adapted.path, first.path, view.reads)
+
+
+def _unprepared(view: View) -> View:
+    return View.of(view.training)
 
 
 def _from_labels(view: View) -> _Regression:
@@ -123,7 +133,7 @@ def _self_trained(first: _Regression, view: View) -> _Regression:
     known, codes = len(view.labelled), view.source.codes
     if len(first.mass) - known < _FEWEST_UNLABELLED:
         return first
-    held = np.flatnonzero(np.random.default_rng(view.training.seed).random(len(codes)) < 1 / 3)
+    held = np.argsort(codes, kind="stable")[1::3]  # a third of each class
     mass = first.mass.copy()
     mass[held] = 0
     trial = _Regression.of(first.blocks, mass, _NEWTON_STEPS // 2).logs
@@ -141,7 +151,7 @@ def _blocks(view: View, theirs: NDArray) -> list[_Block]:
     training = view.training
     table = stack([view.source.values, view.target.values[theirs]])
     if are_counts(training.source.values):
-        return [_term_block(view.path, table, 1.0)]
+        return [_term_block((), table, 1.0)]
     blocks, most = [], min(_MOST_TERMS, _MOST_WEIGHTS // training.n_classes)
     for feature, ours in texts_of(training.source.values).items():
         if feature not in view.reads:

@@ -9,7 +9,7 @@ import pandas as pd
 
 from fewshift.text._terms import code_points, is_unspaced, normalised
 
-_SAMPLE = 500
+_SAMPLE = 200
 _FEWEST_TEXTS = 8
 # If this share of the cells is seen only once, so will later cells be: they are no categories.
 _SEEN_ONCE = 0.25

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from fewshift.recipes._words import SELF_TRAINED_WORDS, WORDS, are_counts
+from fewshift.recipes import SELF_TRAINED_WORDS, WORDS, are_counts
 from fewshift.text import prepared, texts_of
 from fewshift.training._dataset import Dataset
 
@@ -28,17 +28,22 @@ def with_corpus(dataset: Dataset, text_model: str | None) -> Dataset:
 
 def with_words(shares: Mapping[str, float], dataset: Dataset) -> dict[str, float]:
     """Return the default recipes' shares with the words'. Where all is words, no others remain."""
-    kinds = {column.kind for column in dataset.schema.columns}
-    counts = are_counts(dataset.source.values)
+    alone = is_all_words(dataset)
     # A category's few words cannot correct a guess, so they would only repeat it.
-    adapt = dataset.target is not None and (counts or "text" in kinds)
-    name = SELF_TRAINED_WORDS if adapt else WORDS
-    if counts or kinds == {"text"}:
+    adapt = alone or any(column.kind == "text" for column in dataset.schema.columns)
+    name = SELF_TRAINED_WORDS if adapt and dataset.target is not None else WORDS
+    if alone:
         return {name: 1.0}
     if not _has_text(dataset):
         return dict(shares)
     others = {other: share * (1 - _WORD_SHARE) for other, share in shares.items()}
     return others | {name: _WORD_SHARE}
+
+
+def is_all_words(dataset: Dataset) -> bool:
+    """Say whether the rows are sparse counts, or have only text."""
+    only_text = all(column.kind == "text" for column in dataset.schema.columns)
+    return only_text or are_counts(dataset.source.values)
 
 
 def _has_text(dataset: Dataset) -> bool:
