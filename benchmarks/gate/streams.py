@@ -128,6 +128,7 @@ class Stream:
             yield self._alarms(night, challenger, incoming, rival, course.champion) | {
                 "family": self.family,
                 "night": night,
+                "words": " ".join(said.reason for said in (*undone, ruling)),
                 "fault": fault or "none",
                 "promoted": ruling.action == "promoted",
                 "rolled back": bool(undone),
@@ -143,17 +144,22 @@ class Stream:
 
     def _alarms(
         self, night: int, challenger: Version, incoming: Version, rival: Version, champion: Version
-    ) -> dict[str, bool]:
+    ) -> dict[str, bool | str]:
         """Say which alarms a night raises, and whether all the labels of its part bear them out.
 
         ``rival`` is the champion once probation has had its say.
         """
         health, real = _health(challenger, rival), self.score(rival, night - 1)
         degraded = health.degraded and champion is rival
+        works = (
+            0 < (health.flag_rate or 0) < 1
+            and real > 100 * rival.contender.claims.estimate.value - 2
+        )
         return {
             "outage": any(outage.matters for outage in health.outages),
+            "health": " ".join([health.message, *(outage.alert for outage in health.outages)]),
             "degraded": degraded,
-            "false degraded": degraded and real > 100 * rival.contender.claims.estimate.value - 2,
+            "false degraded": degraded and works,
             "false rollback": rival is not incoming and real <= self.score(incoming, night - 1),
         }
 

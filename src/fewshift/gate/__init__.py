@@ -14,7 +14,7 @@ from fewshift.gate._incumbent import (
 from fewshift.gate._lopsided import DAY, Lopsided
 from fewshift.gate._memory import Claims, Contender, Fingerprints, Memory
 from fewshift.gate._outages import Outage, find_outages
-from fewshift.gate._paired import Evidence
+from fewshift.gate._paired import Evidence, rare_rows
 from fewshift.gate._policy import Policy, Verdict
 from fewshift.gate._probation import review_probation
 from fewshift.gate._proven import judge_proven
@@ -58,6 +58,7 @@ __all__ = [
     "last_comparison",
     "looks_spent",
     "predecessor_on_call",
+    "rare_rows",
     "review_probation",
     "rows_for_incumbent",
     "score_incumbent",

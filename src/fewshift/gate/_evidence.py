@@ -19,32 +19,25 @@ def contender(
 ) -> Contender:
     """Return a new model with all that later gates must know about it."""
     model, metric = outcome.model, outcome.metric
-    score, chance = against_constants(outcome)[0]
     claims = Claims(
         metric.name,
         None if metric.positive is None else model.classes[metric.positive],
-        score,
+        outcome.estimate,
         outcome.source_estimate.value,
         tuple(f.name for f in diagnosis.features if f.state == "broken") if diagnosis else (),
-        chance,
+        outcome.chance,
         columns_in_runs(model, survey),
     )
     return Contender(model, survey.remember(model, previous), claims)
 
 
 def against_constants(outcome: Outcome) -> list[tuple[Estimate, float]]:
-    """Pair each out-of-fold estimate with a constant prediction's score, the headline first.
-
-    A headline on target rows of one class says nothing, and is left out.
-    """
-    on_source = outcome.source_estimate, outcome.constant.value
-    if outcome.rests_on == "source":
-        return [(outcome.estimate, outcome.chance)]
-    return (
-        [(outcome.estimate, outcome.chance), on_source]
-        if np.ptp(outcome.scored.truth)
-        else [on_source]
-    )
+    """Pair the headline, and the source's score if that is another, with a constant's score."""
+    on_source = [(outcome.source_estimate, outcome.source_chance)]
+    return [
+        (outcome.estimate, outcome.chance),
+        *(on_source if outcome.rests_on == "target" else []),
+    ]
 
 
 def gather(survey: Survey, champion: Contender, outcome: Outcome) -> Evidence:

@@ -17,7 +17,7 @@ from fewshift.gate._label_free import LabelFree, judge_without_labels
 from fewshift.gate._margins import class_rates
 from fewshift.gate._memory import Contender
 from fewshift.gate._outages import newest_outages
-from fewshift.gate._paired import Evidence
+from fewshift.gate._paired import Evidence, rare_rows
 from fewshift.gate._policy import Policy, Verdict
 from fewshift.gate._proven import judge_proven
 from fewshift.gate._record import was_compared
@@ -179,7 +179,8 @@ class _Contest:
         if objection is None:
             verdict = judge_fresh(evidence, self._yardstick, self.policy)
             return verdict.adding(
-                new_labels=len(evidence.truth), new_rare_labels=evidence.rarest_rows(outcome.metric)
+                new_labels=len(evidence.truth),
+                new_rare_labels=rare_rows(evidence.truth, outcome.metric),
             )
         return _objected(objection).adding(**self._yardstick.figures(newest))
 

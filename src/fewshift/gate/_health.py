@@ -12,19 +12,22 @@ from fewshift.errors import InputError
 from fewshift.gate._margins import class_rates, mean_of
 from fewshift.gate._memory import Claims, Contender
 from fewshift.gate._outages import Outage, newest_outages
-from fewshift.gate._paired import Evidence
+from fewshift.gate._paired import Evidence, rare_rows
 from fewshift.gate._policy import FEWEST_ROWS
 from fewshift.gate._sanity import expected_rates, one_sided
 from fewshift.gate._survey import MOST_SCORED_ROWS, Survey, sampled
 from fewshift.gate._yardstick import Yardstick, mean_cost, rare_in_words, yardstick_of
-from fewshift.metrics import Estimate, chance_level, estimate
+from fewshift.metrics import Estimate, Metric, chance_level, estimate
 from fewshift.shift import ShiftDiagnosis
 from fewshift.wording import counted, listed, quoted
 
+# A smaller drop is not worth an alert, however sure.
 _LEAST_DROP = 0.02
+# A bootstrap of fewer rare rows cannot see how much luck is in them, so their score decides nothing.
+_FEWEST_RARE_ROWS = 5
 # Widens two 90% intervals, so that a sound champion raises about one false alarm in a hundred.
 _CAUTION = 1.4
-# Labels clear a champion whose features changed when they rule out a drop of this size.
+# Labels clear a champion whose features changed when they show no drop, or rule out one of this size.
 _HARMLESS_DROP = 0.1
 # A mean probability is far from a class's rate at this gap or, for a rare class, this odds ratio,
 # and then only at this many standard errors.
@@ -84,10 +87,13 @@ def check_health(survey: Survey, champion: Contender, diagnosis: ShiftDiagnosis 
         figures |= {"score": score, "chance": chance}
         expected, claimed = _expected_now(claims, chance), claims.estimate
         doubt = _CAUTION * math.hypot(claimed.value - claimed.low, score.high - score.value)
-        dropped = expected - score.value > max(doubt, _LEAST_DROP)
-        cleared = shows_change and score.low >= expected - _HARMLESS_DROP
-        rare = rare_in_words(evidence.rarest_rows(metric), metric)
-        sentences.append(_score_in_words(claims, score, chance, rare))
+        rare, drop = rare_rows(truth, metric), expected - score.value
+        if rare >= _FEWEST_RARE_ROWS:
+            dropped = drop > max(doubt, _LEAST_DROP)
+            cleared = shows_change and (
+                drop <= _LEAST_DROP or score.low >= expected - _HARMLESS_DROP
+            )
+        sentences.append(_score_in_words(claims, score, chance, rare_in_words(rare, metric)))
         if yardstick.costs is not None:
             figures["cost"] = mean_cost(evidence, evidence.champion, yardstick.costs)
             sentences.append(f"Its decisions cost {figures['cost']:,.3f} per row.")
@@ -136,7 +142,7 @@ def _new_labels(
     rows = {n: sampled(np.flatnonzero(mask), MOST_SCORED_ROWS) for n, mask in enumerate(masks)}
     # Weeks of good evidence must not hide a bad newest batch.
     if survey.has_target and (
-        len(rows[1]) >= FEWEST_ROWS
+        rare_rows(survey.sides[1].codes[rows[1]], Metric()) >= _FEWEST_RARE_ROWS
         or not (len(rows[0]) and survey.speak_for_production(champion, rows[0]))
     ):
         del rows[0]

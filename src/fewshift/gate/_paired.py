@@ -20,6 +20,12 @@ _ROUNDING = 1e-9
 _MOST_EVER_ALLOWED = 0.25  # at the first look, with the lowest confidence
 
 
+def rare_rows(truth: NDArray, metric: Metric) -> int:
+    """Count the rows outside the commonest class, or the positive ones if those are fewer."""
+    others = len(truth) - np.bincount(truth, minlength=1).max()
+    return int(others if metric.positive is None else min(others, np.sum(truth == metric.positive)))
+
+
 @dataclass(frozen=True)
 class Evidence:
     """Labelled rows that neither model was fitted on, and what each model says of them.
@@ -40,14 +46,6 @@ class Evidence:
     units: NDArray | None = None
     in_target: NDArray | None = None
     cells: pd.DataFrame = field(default_factory=pd.DataFrame)
-
-    def rarest_rows(self, metric: Metric) -> int:
-        """Count the rows outside the commonest class, or the positive ones if those are fewer."""
-        others = len(self.truth) - np.bincount(self.truth, minlength=1).max()
-        positives = (
-            len(self.truth) if metric.positive is None else np.sum(self.truth == metric.positive)
-        )
-        return int(min(others, positives))
 
     @property
     def row_weights(self) -> NDArray:

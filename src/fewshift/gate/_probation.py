@@ -3,18 +3,20 @@
 from dataclasses import replace
 
 import numpy as np
+from scipy.special import stdtrit
 
 from fewshift.errors import InputError
 from fewshift.gate._margins import brier_margin, metric_margin, ranking_skill
 from fewshift.gate._memory import Contender
-from fewshift.gate._paired import Evidence
+from fewshift.gate._paired import Evidence, rare_rows
 from fewshift.gate._policy import Verdict
 from fewshift.gate._sanity import SKILL_Z, misjoined_labels
 from fewshift.gate._survey import MOST_SCORED_ROWS, Survey, sampled
 from fewshift.gate._yardstick import yardstick_of
 
-# In standard errors. An equal champion is sent back by about one review in twenty-five.
-_SEND_BACK_Z = 2.0
+# The confidence in each of the two scores, so that an equal champion is sent back by about one
+# review in a hundred. The rare rows make the variance, so they are the degrees of freedom.
+_SURE = 0.995
 
 
 def review_probation(survey: Survey, champion: Contender, predecessor: Contender) -> Verdict | None:
@@ -38,7 +40,7 @@ def review_probation(survey: Survey, champion: Contender, predecessor: Contender
         leads = brier_margin(rows).z, metric_margin(rows, yardstick.deciding(rows)).z
         if min(leads) < 0:
             return None
-        if max(leads) >= _SEND_BACK_Z:
+        if max(leads) >= stdtrit(rare_rows(rows.truth, yardstick.metric), _SURE):
             figures = yardstick.figures(rows) | {"probation": True}
             scores = yardstick.worded(figures, brier=True)
             return Verdict(True, f"Later labels favour its predecessor: {scores}.", figures)

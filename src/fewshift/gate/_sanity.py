@@ -22,6 +22,8 @@ from fewshift.wording import listed, quoted
 # In standard errors. Shuffled labels pass as predictable about one time in ten.
 SKILL_Z = 1.28
 _CLEAR_Z = 2.0
+# Sound labels fall this far short of what a champion promises about one time in two hundred.
+_ALERT_Z = 2.6
 # Fewer rows of a class than this may all go unflagged by a sound model.
 _FEWEST_TO_FLAG = 5
 # How much further than the champion's a challenger's mean probability may lie from the labels.
@@ -54,7 +56,9 @@ def misjoined_labels(newest: Evidence) -> Objection | None:
         f"constant: ROC AUC {0.5 + ours.value:.3f} for the challenger and {0.5 + theirs.value:.3f} "
         "for the champion. They may have been joined to the wrong rows, so they decide nothing."
     )
-    return Objection("newest_labels", reason, alert=True)
+    # Holding a sound challenger costs a night, and a false alert costs trust, so that takes more.
+    is_sure = max(ours.z, theirs.z) < SKILL_Z and shortfall >= _ALERT_Z * theirs.error
+    return Objection("newest_labels", reason, alert=is_sure)
 
 
 def no_skill(
@@ -67,7 +71,7 @@ def no_skill(
     showed no skill is no model to resemble.
     """
     skill = ranking_skill(newest, newest.challenger)
-    score, constant = outcome.source_estimate, outcome.constant.value
+    score, constant = outcome.source_estimate, outcome.source_chance
     skilled_on_source = score.low > constant
     if skill.z >= (SKILL_Z if skilled_on_source else _CLEAR_Z):
         return None
@@ -130,7 +134,7 @@ def worse_on_old_rows(
     With a time column the two scores are forecasts of different periods, so a fall counts only if
     the champion, too, has lost its hold on the source's labels.
     """
-    score, constant = outcome.source_estimate, outcome.constant.value
+    score, constant = outcome.source_estimate, outcome.source_chance
     # The stored score was about as uncertain as this one.
     doubt = np.sqrt(2) * (score.high - score.value)
     allowed = max(policy.tolerance, _HARDER_SOURCE * (stored - constant))

@@ -10,7 +10,7 @@ from fewshift.columns import match_labels
 from fewshift.gate._class_codes import costs_by_code
 from fewshift.gate._margins import brier_losses, class_rates
 from fewshift.gate._memory import Contender
-from fewshift.gate._paired import Evidence
+from fewshift.gate._paired import Evidence, rare_rows
 from fewshift.gate._policy import FEWEST_ROWS
 from fewshift.gate._survey import Survey
 from fewshift.metrics import Metric, Predictions, chance_level
@@ -90,7 +90,7 @@ class Yardstick:
         """Score both models on the same rows."""
         truth, weights = evidence.truth, evidence.row_weights
         figures: dict[str, Any] = {"rows": len(truth), "metric": self.metric.name}
-        figures["rare_rows"] = evidence.rarest_rows(self.metric)
+        figures["rare_rows"] = rare_rows(evidence.truth, self.metric)
         figures["chance"] = chance_level(self.metric, truth, weights)
         for name, answers in (("champion", evidence.champion), ("challenger", evidence.challenger)):
             figures[name] = self.metric.score(truth, answers, weights)

@@ -1,7 +1,7 @@
 """From a job's locations to validated tables: `ingest` reads, `admit` and `check_tables` judge."""
 
 from fewshift.intake._admission import admit
-from fewshift.intake._advice import label_advice
+from fewshift.intake._advice import first_look, label_advice
 from fewshift.intake._fair_labels import FairLabels, fair_labels, has_label_keys, relabelled
 from fewshift.intake._late_labels import WEIGHT, join_labels, label_rows, named_labels
 from fewshift.intake._reading import ingest
@@ -28,6 +28,7 @@ __all__ = [
     "check_tables",
     "ensure_contract",
     "fair_labels",
+    "first_look",
     "has_label_keys",
     "ingest",
     "join_labels",

@@ -18,7 +18,7 @@ from fewshift.errors import ContractError, InputError
 from fewshift.intake._tables import Tables
 from fewshift.jobs.job import Job
 from fewshift.readers import Table
-from fewshift.training import build_dataset
+from fewshift.training import build_dataset, positive_code
 from fewshift.wording import near, quoted
 
 _log = logging.getLogger("fewshift")
@@ -48,6 +48,8 @@ def ensure_contract(job: Job, path: Path, source: Table) -> bool:
     _refuse_positives_alone(job, source)
     # Data that cannot be trained on must not leave a contract behind for the next attempt.
     classes = build_dataset(source.frame, None, roles, schema=schema).classes
+    if job.positive is not None:
+        positive_code(job.positive, classes)
     drafted = draft_contract(path, job.name, source, schema, roles, classes, job.read)
     if drafted:
         _log.info("Drafted the contract %s from the source. Edit it and commit it.", near(path))

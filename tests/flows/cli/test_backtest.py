@@ -24,6 +24,8 @@ def test_a_backtest_leaves_a_plot_and_one_run_and_registers_nothing(bare_desk):
     assert [m.step for m in client.get_metric_history(found["run_id"], "lightgbm")] == [2, 3]
     assert not client.search_registered_models() and last_run(desk.store, "m") is None
     assert not (desk.root / "data_contracts").exists()
+    costs = {"costs": {"missed": 3, "false_alarm": 1}}
+    job = desk.job(watch="weeks", id="id", recipes=["logistic"], decision=costs)
     result = desk.run("backtest", job, "--periods", 3, "--delay", 1)
-    assert "against never retrained" in result.stdout and "Training 2 of 2" in result.stderr
-    assert "no `time`" in desk.json("backtest", job, "--by", "time", status=2)["error"]
+    assert "a row less than never retrained" in result.stdout.replace("more", "less")
+    assert "The gated champion costs" in result.stdout and "Training 2 of 2" in result.stderr

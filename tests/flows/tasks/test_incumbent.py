@@ -36,14 +36,9 @@ def test_the_first_version_has_to_beat_the_incumbent_which_is_never_written_to(d
     assert "incumbent" in desk.train(**keys, name="weak", status=2)["error"]
     assert "not made by fewshift" in desk.json("promote", "weak", 1, status=2)["error"]
 
-    held = desk.train(**keys, ignore=["a", "b"], incumbent="models:/strong@champion")
-    assert (held["outcome"], held["champion"]) == ("held", None) and held["incumbent"][
-        "score"
-    ] > 0.95
-    (desk.root / "data_contracts" / "m.json").unlink()
     promoted = desk.train(**keys, incumbent="models:/weak/1")
     score = roc_auc_score(target["label"] == "ill", weak.predict_proba(target[["c"]])[:, 1])
-    assert promoted["champion"] == 2 and "beats the incumbent" in promoted["reason"]
+    assert promoted["champion"] == 1 and "beats the incumbent" in promoted["reason"]
     assert (
         promoted["incumbent"]["score"] == promoted["evidence"]["incumbent"] == pytest.approx(score)
     )

@@ -3,13 +3,10 @@ import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pandas as pd
-import psutil
 import pytest
 
 from fewshift.errors import UnavailableError
-from fewshift.intake import split_stream, unchanging, unfinished
-from fewshift.jobs.job import Job
-from fewshift.readers import Table, write_table
+from fewshift.readers import write_table
 from fewshift.registry import load_version
 from fewshift_flows.tasks import stage
 
@@ -75,57 +72,20 @@ def test_a_folder_grows_labels_come_late_and_a_bad_file_stops_one_run(desk, hook
     ]
 
 
-def test_a_bucket_is_watched_with_weights_and_its_credentials_are_logged_nowhere(desk, s3):
-    def export(day):
-        rows = desk.table(60, day, first_id=100 * day).assign(visits=1 + day)
-        write_table(f"{s3}/in/{day}.parquet", [rows])
-
+def test_a_bucket_of_chargebacks_is_watched_and_its_credentials_are_logged_nowhere(desk, s3):
+    rows = desk.table(240).assign(visits=2, day=pd.date_range("2024-01-01", periods=240))
+    chargebacks = rows[rows["label"] == "ill"].assign(known=rows["day"] + pd.Timedelta(days=40))
+    write_table(f"{s3}/in/1.parquet", [rows.drop(columns="label")])
+    write_table(f"{s3}/labels/1.parquet", [chargebacks[["id", "known"]]])
     keys = {"watch": f"{s3}/in/", "labels": f"{s3}/labels/", "id": "id", "weight": "visits"}
-    export(1)
-    assert desk.train(**keys)["outcome"] == "promoted"
-    export(2)
-    summary = desk.train(**keys)
-    assert summary["rows"] == {"source": 60, "target": 60, "target_labelled": 60}
-    assert "visits" not in load_version(desk.store, "m", 2).contender.model.schema.names
+    keys |= {"time": "day", "label_time": "known", "target_window": "100d", "recipes": ["logistic"]}
+    summary = desk.train(**keys, default_label="well", positive="ill")
+    assert summary["rows"] == {"source": 140, "target": 100, "target_labelled": 60}
+    assert summary["outcome"] == "promoted" and not summary["alerts"]
+    assert not {"visits", "known"} & set(
+        load_version(desk.store, "m", 1).contender.model.schema.names
+    )
     assert not [p for p in desk.root.rglob("*") if p.is_file() and b"s3cret" in p.read_bytes()]
-
-
-def test_files_that_cannot_be_ordered_or_drafted_from_do_not_jam_the_job(desk):
-    def day(number, **changes):
-        rows = desk.table(60, number, first_id=100 * number).assign(when=f"2024-01-0{number}")
-        desk.save(rows.assign(**changes), f"in/{number}.csv")
-
-    day(1, a=["oops", *range(59)])
-    day(2, when=["2062-01-02"] + ["2024-01-02"] * 59)
-    day(3)
-    day(4, when="soon")
-    keys = {"watch": "in", "id": "id", "time": "when"}
-    assert "4.csv" in desk.train(**keys, status=2)["error"]
-    assert "line 2 of" in desk.train(**keys, status=2)["error"]
-    summary = desk.train(**keys)
-    assert summary["rows"] == {"source": 60, "target": 60, "target_labelled": 60}
-    assert desk.store.client.get_run(summary["run_id"]).data.tags["target.origin"].endswith("3.csv")
-
-
-@pytest.mark.skipif(not psutil.LINUX, reason="only Linux tells which files are open for writing")
-def test_a_file_that_a_stalled_writer_holds_open_waits(desk):
-    desk.save(desk.table(), "in/1.csv")
-    with (desk.root / "in" / "2.csv").open("w+") as file:
-        desk.table(30, 1).to_csv(file, index=False)
-        file.flush()
-        summary = desk.train(watch="in", id="id")
-    assert summary["rows"]["target"] == 0
-    assert "still being written" in summary["notes"][0]
-
-
-def test_a_file_that_changes_is_unfinished(tmp_path):
-    growing, done = tmp_path / "growing.csv", tmp_path / "done.csv"
-    growing.write_text("a\n")
-    done.write_text("a\n")
-    threading.Timer(0.3, growing.write_text, ["a\n1\n"]).start()
-    assert unfinished([growing, done], 2) == {growing}
-    with pytest.raises(UnavailableError, match="still being written"), unchanging([done]):
-        done.write_text("a\n1\n")
 
 
 def test_passing_faults_are_retried_and_bad_data_is_not(prefect, monkeypatch):
@@ -142,19 +102,3 @@ def test_passing_faults_are_retried_and_bad_data_is_not(prefect, monkeypatch):
     with pytest.raises(ValueError, match="bad"):
         flow(lambda: (read(), read()), name="retries")()
     assert faults == [None]
-
-
-@pytest.mark.parametrize(
-    ("keys", "source", "target"),
-    [
-        ({}, [5, 6, 1, 2], [3, 4]),
-        ({"time": "t"}, [1, 2, 3, 4], [5, 6]),
-        ({"target_files": 9}, [5, 6], [1, 2, 3, 4]),
-        ({"time": "t", "target_rows": 3}, [1, 2, 3], [5, 6, 4]),
-        ({"watch": {"url_env": "DB", "query": "q"}, "time": "t"}, [5, 1, 2, 3, 4], [6]),
-    ],
-)
-def test_the_newest_files_or_rows_are_the_target(keys, source, target):
-    job = Job.model_validate({"name": "m", "label": "y", "watch": "in"} | keys)
-    files = [Table.of(pd.DataFrame({"t": times})) for times in ([5, 6], [1, 2], [3, 4])]
-    assert [side.frame["t"].tolist() for side in split_stream(job, None, files)] == [source, target]

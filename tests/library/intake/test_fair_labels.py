@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 
 from fewshift.errors import InputError
-from fewshift.intake import label_rows, split_stream
+from fewshift.intake import admit, first_look, ingest, label_rows, split_stream
 from fewshift.jobs.job import Job
 from fewshift.readers import Table
 
@@ -79,3 +79,15 @@ def test_the_target_window_counts_back_from_the_newest_row():
     source, target = split_stream(job(target_window="30d"), None, [rows])
     assert (len(source.frame), len(target.frame)) == (370, 30)
     assert target.frame["day"].min() == TODAY - pd.Timedelta(days=29)
+
+
+def test_a_new_job_is_told_of_its_labels_dates_and_of_a_delay_that_is_too_long(tmp_path):
+    rows, labels, *_ = warehouse(count=800)
+    rows.assign(x=np.arange(800) % 7).to_csv(tmp_path / "rows.csv", index=False)
+    labels.to_csv(tmp_path / "labels.csv", index=False)
+    places = {"watch": str(tmp_path / "rows.csv"), "labels": str(tmp_path / "labels.csv")}
+    given = job(settle_seconds=0).model_copy(update=places)
+    assert first_look(given, tmp_path / "m.json")[1]["label_time"][0] == "known"
+    given = given.model_copy(update={"label_delay": 500 * 86400.0})
+    with pytest.raises(InputError, match="`label_delay` is 500d, and no labelled row"):
+        admit(given, tmp_path / "m.json", ingest(given))

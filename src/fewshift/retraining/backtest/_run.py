@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import Any, Literal
 
 import numpy as np
+import pandas as pd
 
 from fewshift import gate
 from fewshift.columns import Roles
@@ -31,6 +32,9 @@ CONTESTANTS = {
     "lightgbm": "LightGBM",
     "logistic": "logistic regression",
 }
+
+# With two rows of a class, luck moves a ROC AUC by 20 points. From this many on, periods count alike.
+_AMPLE_RARE_ROWS = 20
 
 _log = logging.getLogger("fewshift")
 
@@ -60,7 +64,8 @@ def backtest(
     other_rule: Literal["fresh", "proven"] = "fresh" if job.promotion.rule == "proven" else "proven"
     replay = GateReplay(job.promotion, first)
     other = GateReplay(replace(job.promotion, rule=other_rule), first)
-    results, other_scores, other_costs = [], [], []
+    results = list[dict[str, Any]]()
+    others = list[dict[str, Any]]()
     for round_ in rounds:
         version = fit(round_, version)
         rulings, _ = replay.advance(version), other.advance(version)
@@ -70,6 +75,7 @@ def backtest(
             ("chance", "scores", "costs")
         )
         result |= {"champion": replay.champion.number, "scored_rows": len(scorer.truth)}
+        result["rare_rows"] = gate.rare_rows(scorer.truth, scorer.metric)
         results.append(result)
         if not scorer.can_score:
             continue
@@ -82,12 +88,13 @@ def backtest(
             answers[name] = scorer.answers(baseline)
         result["chance"] = scorer.chance
         result["scores"] = {name: scorer.score(answer) for name, answer in answers.items()}
-        other_scores.append(scorer.score(given[other.champion]))
         if scorer.costs is not None:
             result["costs"] = {name: scorer.cost(answer) for name, answer in answers.items()}
             result["constant_cost"] = scorer.constant_cost
-            other_costs.append(scorer.cost(given[other.champion]))
-    if not other_scores:
+        theirs = given[other.champion]
+        costs = result["costs"] and {"mean_cost": scorer.cost(theirs)}
+        others.append(result | {"scores": {"mean": scorer.score(theirs)}, "costs": costs})
+    if not others:
         raise InputError(
             "No period after the second has labelled rows of two classes, so nothing can be scored. "
             "Give the job its `labels`, or ask for fewer --periods."
@@ -105,8 +112,8 @@ def backtest(
         **_counts(replay),
         "other_rule": {
             "rule": other_rule,
-            "mean": float(np.nanmean(other_scores)),
-            "mean_cost": float(np.mean(other_costs)) if other_costs else None,
+            **(_means(others, "scores") or {}),
+            **(_means(others, "costs") or {"mean_cost": None}),
             **_counts(other),
         },
         "notes": [*history.notes, *_notes(job, first, results)],
@@ -133,8 +140,12 @@ def _described(
 
 
 def _means(results: list[dict[str, Any]], key: str) -> dict[str, float] | None:
-    rows = [result[key] for result in results if result[key]]
-    return {name: float(np.nanmean([r[name] for r in rows])) for name in rows[0]} if rows else None
+    """Average the periods. A score on few rare rows counts for less; a cost does not."""
+    rows = [result for result in results if result[key]]
+    weights = [min(r["rare_rows"], _AMPLE_RARE_ROWS) if key == "scores" else 1 for r in rows]
+    table = pd.DataFrame([result[key] for result in rows])
+    means = table.mul(weights, axis=0).sum() / table.notna().mul(weights, axis=0).sum()
+    return dict(means.to_dict()) if rows else None
 
 
 def _counts(replay: GateReplay) -> dict[str, int]:
@@ -148,6 +159,13 @@ def _notes(job: Job, first: Version, results: list[dict[str, Any]]) -> list[str]
         for result in results
         if result["scores"] is None
     ]
+    if few := [
+        r["scored_on"] for r in results if r["scores"] and r["rare_rows"] < _AMPLE_RARE_ROWS
+    ]:
+        notes.append(
+            f"With under {_AMPLE_RARE_ROWS} rows of the rare class, these are largely luck, and "
+            f"count for less in the mean: {'; '.join(few)}."
+        )
     verdict = gate.decide(first.survey, first.outcome, None, None, job.promotion, gate.Standing())
     if not verdict.promote:
         notes.append(
