@@ -9,6 +9,7 @@ from fewshift import intake, registry, retraining, training
 from fewshift.intake import Delivery, Screening, Tables
 from fewshift.retraining import Past, RunInputs
 from fewshift.shift import ShiftDiagnosis
+from fewshift_flows.dask import on_dask
 from fewshift_flows.tasks.stage import stage
 from fewshift_flows.tasks.tracking import Context
 
@@ -25,7 +26,10 @@ def recall(context: Context) -> Past:
 @stage("ingest", retry=True)
 def ingest(context: Context) -> Delivery:
     _log.info("Reading the tables")
-    return intake.ingest(context.job)
+    if (address := context.job.dask) is None:
+        return intake.ingest(context.job)
+    with on_dask(address) as map_parts:
+        return intake.ingest(context.job, map_parts)
 
 
 @stage("validate")

@@ -4,6 +4,7 @@ import hashlib
 from pathlib import Path, PurePath
 
 from fewshift.errors import InputError, UnavailableError
+from fewshift.intake._bounded import BoundedReader, WholeReader
 from fewshift.intake._settling import still_written, unchanging, unfinished
 from fewshift.intake._tables import Delivery, Part
 from fewshift.jobs.job import Job
@@ -14,30 +15,38 @@ from fewshift.readers import (
     file_stamp,
     list_files,
     open_file,
-    read_table,
 )
+from fewshift.readers.parts import MapParts, map_here
 
 
-def ingest(job: Job) -> Delivery:
-    """Read a job's tables. The folders of a watched job are read file by file."""
+def ingest(job: Job, map_parts: MapParts = map_here) -> Delivery:
+    """Read a job's tables, of a large one a sample. A watched job's folders are read file by file."""
     notes: list[str] = []
-    whole = [_read(job, at) for at in (job.source, job.target, job.pool, job.transfer)]
-    source, target, pool, transfer = whole
-    stream, labels = (_read_growing(job, at, notes) for at in (job.watch, job.labels))
-    return Delivery(source, target, pool, transfer, stream, labels, tuple(notes))
+    # Labels are never sampled, and they come first: they say which rows are of a rare class.
+    labels = _read_growing(job, job.labels, WholeReader(job), notes)
+    reader = BoundedReader(job, labels, map_parts, notes)
+    streamed = job.target_window is not None
+    source, target = (_read(job, at, reader, streamed=streamed) for at in (job.source, job.target))
+    pool, transfer = (_read(job, at, reader) for at in (job.pool, job.transfer))
+    stream = _read_growing(job, job.watch, reader, notes)
+    return reader.finished(Delivery(source, target, pool, transfer, stream, labels, tuple(notes)))
 
 
-def _read(job: Job, location: Location | None) -> Table | None:
+def _read(
+    job: Job, location: Location | None, reader: WholeReader, *, streamed: bool = False
+) -> Table | None:
     if location is None:
         return None
     files = [] if isinstance(location, SqlQuery) else list_files(location)
     if busy := unfinished(files, job.settle_seconds):
         raise still_written(min(busy, key=str))
     with unchanging(files):
-        return read_table(location, job.read, job.roles)
+        return reader.table(location, streamed=streamed)
 
 
-def _read_growing(job: Job, location: Location | None, notes: list[str]) -> tuple[Part, ...]:
+def _read_growing(
+    job: Job, location: Location | None, reader: WholeReader, notes: list[str]
+) -> tuple[Part, ...]:
     """Read a location that may still be empty."""
     if isinstance(location, str) and file_stamp(location) is None:
         if job.watch is not None:
@@ -48,26 +57,23 @@ def _read_growing(job: Job, location: Location | None, notes: list[str]) -> tupl
                 for file in files
                 if file in busy
             ]
-            return tuple(_read_file(job, file, location) for file in files if file not in busy)
+            marks = {str(file): _mark(file) for file in files if file not in busy}
+            contents = reader.files(location, [file for file in files if file not in busy])
+            return tuple(Part(at, contents[at], marks[at]) for at in marks if at in contents)
         if not list_files(location):
             return ()
-    table = _read(job, location)
+    table = _read(job, location, reader, streamed=True)
     return () if table is None else (Part(table.origin, table),)
 
 
-def _read_file(job: Job, file: Path | str, folder: str) -> Part:
-    # With the name, so that each of two equal bad files is reported.
-    name, digest = PurePath(file).name, "unreadable"
-    content: Table | InputError
+def _mark(file: Path | str) -> str:
+    """Return a file's digest with its name, so that each of two equal bad files is reported."""
     try:
-        with unchanging([file]):
-            digest = _digest(file)
-            content = read_table(file, job.read, job.roles, within=folder)
+        return f"{PurePath(file).name}:{_digest(file)}"
     except UnavailableError:
         raise
-    except InputError as error:
-        content = error
-    return Part(str(file), content, f"{name}:{digest}")
+    except InputError:
+        return f"{PurePath(file).name}:unreadable"
 
 
 def _digest(file: Path | str) -> str:

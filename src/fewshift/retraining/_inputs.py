@@ -52,7 +52,9 @@ class RunInputs:
         """Count the target's labels into a diagnosis. People see this one, and training must not."""
         if diagnosis is None or self.dataset.target is None:
             return None
-        return with_labels(diagnosis, self.dataset.target.codes, self.dataset.weights)
+        rows, weights = self.dataset.target.representative, self.dataset.weights
+        codes = self.dataset.target.codes[rows]
+        return with_labels(diagnosis, codes, None if weights is None else weights[rows])
 
     def _same(self, key: str) -> bool:
         last = self.state.last_judged
