@@ -12,12 +12,21 @@ from fewshift.recipes._portfolio import (
 from fewshift.recipes._reading import read_recipes
 from fewshift.recipes._recipe import BASELINE, Recipe, Stages
 from fewshift.recipes._scaling import compact, like_columns, numeric, principal
-from fewshift.recipes._table import RECIPES
-from fewshift.recipes._training import Drift, Fitted, Pool, Rows, Training, sample_rows
+from fewshift.recipes._table import ALIASES, RECIPES
+from fewshift.recipes._training import (
+    Drift,
+    Fitted,
+    Pool,
+    Rows,
+    Training,
+    minority_rows,
+    sample_rows,
+)
 from fewshift.recipes._view import View, is_wide_sparse
 from fewshift.recipes._words import SELF_TRAINED_WORDS, WORDS, are_counts
 
 __all__ = [
+    "ALIASES",
     "BASELINE",
     "PUBLISHED",
     "RECIPES",
@@ -40,6 +49,7 @@ __all__ = [
     "default_portfolio",
     "is_wide_sparse",
     "like_columns",
+    "minority_rows",
     "numeric",
     "overlap",
     "principal",

@@ -28,7 +28,7 @@ _MOST_CURVED_COLUMNS = 200
 
 
 def additive(
-    view: View, curved: bool, penalty: float, target_share: float = 0.0, balanced: bool = False
+    view: View, *, curved: bool, penalty: float, target_share: float = 0.0, balanced: bool = False
 ) -> Fitted:
     """Fit one term for each column: a line or curve for a number, and a weight for each level.
 

@@ -14,13 +14,13 @@ MOST_INDICATORS, _LEAST_SHARE = 12, 0.02
 # than _FEWEST_ROWS gets the table's, since its rates would give its own labels away.
 _PRIOR_ROWS, _FEWEST_ROWS = 20, 8
 _MOST_CLASSES = 4
+_ENOUGH_COVERED = 0.8  # of the rows, by common levels
 
 
-def as_numbers(view: View, indicators: bool, rates: bool = False) -> View:
-    """Put the number columns first, and then each category's class rates.
+def as_numbers(view: View, *, rates: bool = False) -> View:
+    """Put the number columns first, and then a 0/1 column for each common level of a category.
 
-    With ``indicators``, common levels get a 0/1 column each, and only a column with many rows in
-    other levels gets rates, unless ``rates`` asks for them all.
+    A category with many rows in other levels also gets its class rates; with ``rates``, all do.
     """
     categories, numbers = np.flatnonzero(view.levels), np.flatnonzero(view.levels == 0)
     if len(categories) == 0:
@@ -31,10 +31,10 @@ def as_numbers(view: View, indicators: bool, rates: bool = False) -> View:
     for column, levels in zip(cells, view.levels[categories], strict=True):
         codes = np.where(np.isnan(column), levels, column).astype(np.intp)
         counts = np.bincount(codes, minlength=levels + 1)
-        common = np.argsort(-counts, kind="stable")[: MOST_INDICATORS * indicators]
+        common = np.argsort(-counts, kind="stable")[:MOST_INDICATORS]
         common = common[counts[common] >= _LEAST_SHARE * len(codes)]
         parts = [np.arange(levels + 1)[:, None] == common[: 1 if levels == 3 else None]]
-        if rates or counts[common].sum() < 0.8 * len(codes):
+        if rates or counts[common].sum() < _ENOUGH_COVERED * len(codes):
             parts.append(_rates(codes, counts, rows.codes))
         tables.append(np.hstack(parts, dtype=np.float32))
     view_after = view.then(Beside(((Columns(numbers),), (Lookup(categories, tuple(tables)),))))

@@ -14,15 +14,15 @@ from fewshift.model.steps import Fill, Foreign, Native, Path, Softmax
 from fewshift.recipes import _learners as learners
 from fewshift.recipes._additive import additive
 from fewshift.recipes._categories import as_numbers
-from fewshift.recipes._ranked import forest, smooth_kernel
+from fewshift.recipes._forest import forest
 from fewshift.recipes._scaling import KERNEL_ROWS, numeric, principal
 from fewshift.recipes._training import Fitted
-from fewshift.recipes._trees import plain_trees, sized_trees, slow_trees
+from fewshift.recipes._trees import boosted_trees, plain_trees
 from fewshift.recipes._view import View
 
-# The share of the weight that labelled target rows get in the learners for mixed tables, and
+# The most weight that labelled target rows get in the learners for mixed tables, and
 # in those that put the target first.
-_TARGET_SHARE, _TARGET_FIRST = 0.1, 0.45
+_TARGET_SHARE, _TARGET_FIRST = 0.2, 0.6
 _MOST_QUADRATIC_AXES = 64
 
 
@@ -45,7 +45,7 @@ def _on_kernel_rows(view: View, learner: Callable[..., Path], **settings: float)
 
 
 def _target_kernel(view: View) -> Fitted:
-    """Ignore the source's labels, in case the rule changed, unless there are no others."""
+    """Fit the target's labels alone, in case the rule changed; the source's if it has none."""
     view = numeric(view, KERNEL_ROWS).once(principal, 256)
     known = np.flatnonzero(view.target.codes >= 0)
     rows = view.target.take(known) if len(known) else view.labelled
@@ -54,10 +54,8 @@ def _target_kernel(view: View) -> Fitted:
 
 def _booster(view: View, kind: type) -> Fitted:
     view = numeric(view)
-    rows, model = (
-        view.labelled,
-        kind(class_weight="balanced", n_jobs=1, random_state=view.training.seed),
-    )
+    rows, seed = view.labelled, view.training.seed
+    model = kind(class_weight="balanced", n_jobs=1, random_state=seed)
     return view.fitted((Native(model.fit(rows.values, rows.codes, rows.weights), "predict_proba"),))
 
 
@@ -67,14 +65,11 @@ CLASSIFIERS: dict[str, Callable[[View], Fitted]] = {
     "additive": partial(additive, curved=True, penalty=20.0, target_share=_TARGET_SHARE),
     "target-linear": partial(additive, curved=False, penalty=100.0, target_share=_TARGET_FIRST),
     "target-forest": partial(forest, target_share=_TARGET_FIRST),
-    "smooth-kernel": partial(smooth_kernel, target_share=_TARGET_SHARE),
     "lda": _discriminant,
     "qda": _quadratic,
     "lightgbm": plain_trees,
-    "trees": partial(sized_trees, random_cuts=False),
-    "random-trees": partial(sized_trees, random_cuts=True),
-    "target-trees": partial(sized_trees, random_cuts=False, target_share=0.9),
-    "slow-trees": partial(slow_trees, target_share=_TARGET_SHARE),
+    "trees": partial(boosted_trees, target_share=_TARGET_SHARE),
+    "target-trees": partial(boosted_trees, target_share=0.9),
     "forest": partial(forest, target_share=_TARGET_SHARE),
     "kernel": partial(_on_kernel_rows, learner=learners.kernel_ridge, gamma=1.0, noise=0.5),
     "narrow-kernel": partial(_on_kernel_rows, learner=learners.kernel_ridge, gamma=4.0, noise=0.3),
@@ -88,7 +83,7 @@ CLASSIFIERS: dict[str, Callable[[View], Fitted]] = {
 
 def own_classifier(view: View, estimator: Any) -> Fitted:
     """Fit a user's classifier. Categories become numbers, and gaps the mean if it takes none."""
-    view = as_numbers(view, indicators=True)
+    view = as_numbers(view)
     view = view if _takes_gaps(estimator) else _filled(view)
     model = clone(estimator)
     parameters = model.get_params()

@@ -42,7 +42,7 @@ def balanced_mass(codes: NDArray, n_classes: int, weights: NDArray | None = None
     return one_hot(codes, n_classes) * (balanced_weights(codes, weights) / len(codes))[:, None]
 
 
-def overlap(rows: NDArray, codes: NDArray, n_classes: int, balanced: bool = False) -> float:
+def overlap(rows: NDArray, codes: NDArray, n_classes: int, *, balanced: bool = False) -> float:
     """Return a plane's two-fold error rate, which tells how far the classes overlap."""
     half = np.empty(len(codes), bool)
     half[np.argsort(codes, kind="stable")] = np.arange(len(codes)) % 2

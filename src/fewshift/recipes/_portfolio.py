@@ -15,21 +15,23 @@ PUBLISHED = ("selected-linear", "iml-kernel", "map-linear", "fourier-linear")
 
 @dataclass(frozen=True)
 class Case:
-    """The blend before any row has spoken, and how readily rows move it.
+    """The blend's prior shares, and how readily labelled rows move them.
 
     ``on_source`` and ``on_target`` are penalties on moving the shares, and ``on_rate`` on moving the
-    class rates, in units of one row's log loss. Where features changed, ``caution`` scales what the
-    recipes say and ``mix_caution`` the log-odds of the class mix, which takes ``mix_belief`` of its
-    estimated change.
+    class rates, in units of one row's log loss. ``on_drift`` adds to the first, for each unit of the
+    source's summed log loss times the tables' separation. Where features changed, ``caution`` scales
+    the log-odds. These take ``mix_belief`` of the class mix's estimated change, and the mean
+    probability then takes ``rate_belief`` of the change that it does not show already.
     """
 
     shares: dict[str, float]
     on_source: float
-    on_target: float
-    on_rate: float
-    caution: float
-    mix_caution: float
-    mix_belief: float
+    on_drift: float = 0
+    on_target: float = 0
+    on_rate: float = 0
+    caution: float = 1
+    mix_belief: float = 0
+    rate_belief: float = 0
 
 
 @dataclass(frozen=True)
@@ -41,10 +43,10 @@ class Traits:
     """
 
     has_target: bool
-    has_target_labels: bool
-    features_changed: bool
-    like_columns: int
-    overlap: float
+    has_target_labels: bool = False
+    features_changed: bool = False
+    like_columns: int = 0
+    overlap: float = 1.0
 
 
 @dataclass(frozen=True)
@@ -64,13 +66,13 @@ class Portfolio:
         apart = traits.features_changed and traits.overlap <= self.most_overlap
         return apart or traits.like_columns >= self.least_columns
 
-    def case(self, traits: Traits, clustered: bool | None = None) -> Case:
+    def case(self, traits: Traits, *, clustered: bool | None = None) -> Case:
         """Return the case that the rule picks, or the one on a given side of it."""
         clustered = self.is_clustered(traits) if clustered is None else clustered
-        return self.cases[case_name(traits, clustered)]
+        return self.cases[case_name(traits, clustered=clustered)]
 
 
-def case_name(traits: Traits, clustered: bool) -> str:
+def case_name(traits: Traits, *, clustered: bool) -> str:
     if not traits.has_target:
         return "no target"
     return ("clustered" if clustered else "mixed") + ", labelled" * traits.has_target_labels

@@ -11,8 +11,9 @@ from fewshift.errors import InputError
 from fewshift.recipes._classifiers import CLASSIFIERS
 from fewshift.recipes._recipe import ADAPTATIONS, Recipe
 from fewshift.recipes._representations import REPRESENTATIONS
-from fewshift.recipes._table import RECIPES
+from fewshift.recipes._table import ALIASES, LEARNER_ALIASES, RECIPES
 
+_NAMED = RECIPES | ALIASES
 _SLOTS = ("select", "keep", "adapt", "represent", "classify")
 _CHOICES = {
     "select": ("none", "transport"),
@@ -26,14 +27,14 @@ def read_recipes(entry: Any) -> list[Recipe]:
     if isinstance(entry, Mapping):
         return _grid(entry)
     if isinstance(entry, str) and ":" not in entry:
-        if entry not in RECIPES:
+        if entry not in _NAMED:
             raise InputError(
                 f"No recipe is called {entry!r}. The recipes are {', '.join(RECIPES)}; "
                 "'default' is the automatic plan, and 'module:attribute' an estimator of your own."
             )
-        return [RECIPES[entry]]
+        return [_NAMED[entry]]
     name, estimator = _own(entry)
-    if name in RECIPES:
+    if name in _NAMED:
         raise InputError(f"{name!r} is the name of a built-in recipe. Give your own another.")
     return [Recipe(name, estimator, adapt="repair")]
 
@@ -62,7 +63,7 @@ def _grid(slots: Mapping[str, Any]) -> list[Recipe]:
         keep = keep if select == "transport" else None
         words = [f"keep {keep}" if keep else "none", adapt, represent, learner]
         name = " + ".join(word for word in words if word != "none")
-        name = f"plain {name}" if name in RECIPES else name
+        name = f"plain {name}" if name in _NAMED else name
         recipes[name] = Recipe(name, classify, keep, adapt, represent)
     return list(recipes.values())
 
@@ -73,10 +74,11 @@ def _checked(slot: str, value: Any) -> Any:
     if slot == "classify" and not (isinstance(value, str) and ":" not in value):
         return _own(value)
     value, known = value or "none", _CHOICES.get(slot, (*CLASSIFIERS, "graph"))
-    if value not in known:
+    learner = LEARNER_ALIASES.get(value, value) if slot == "classify" else value
+    if learner not in known:
         own = ", or module:attribute for an estimator of your own" * (slot == "classify")
         raise InputError(f"A recipe has {slot}: {value!r}. Choose among {', '.join(known)}{own}.")
-    return (value, value) if slot == "classify" else value
+    return (value, learner) if slot == "classify" else value
 
 
 def _amount(value: Any) -> int | float:

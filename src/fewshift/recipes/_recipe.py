@@ -39,7 +39,9 @@ ADAPTERS = {
 }
 ADAPTATIONS = ("none", "units", "repair", "self-training", *ADAPTERS)
 # These share no work with other learners.
-_UNSCALED = ("lightgbm", "trees", "random-trees", "target-trees", "slow-trees")
+_ALONE = ("lightgbm", "trees", "forest")
+# These read no unlabelled row, so without target labels one fit serves every way of rescaling.
+_OF_LABELS_ALONE = ("trees", "forest", "additive", "linear", "logistic")
 # These guess the target's labels inside their own algebra; any other learner is refitted.
 SELF_TRAINERS: dict[str, Callable[[View], Fitted]] = {
     "lda": self_trained_discriminant,
@@ -102,8 +104,9 @@ class Recipe:
         if self.classify == "words":
             return (self.classify,)
         unscaled = self.represent == "none" and not self.learns_from_target
-        alone = self.classify if unscaled and self.classify in _UNSCALED else None
-        return self.name == BASELINE, str(self.keep), self.adapt, self.stages.scaling, alone
+        alone = self.classify if unscaled and self.classify in _ALONE else None
+        adapt = "repair" if self.adapt == "units" else self.adapt
+        return self.name == BASELINE, str(self.keep), adapt, self.stages.scaling, alone
 
     def without(self, slot: str) -> "Recipe":
         """Return the recipe with nothing in the slot ``keep``, ``adapt`` or ``represent``."""
@@ -140,9 +143,17 @@ class Recipe:
             return SELF_TRAINERS[self.classify](prepared)
         else:
             learner = CLASSIFIERS[self.classify]
-        return (
-            self_trained(prepared, learner) if self.adapt == "self-training" else learner(prepared)
-        )
+        if self.adapt == "self-training":
+            return self_trained(prepared, learner)
+        if (
+            prepared.scaled
+            or self.classify not in _OF_LABELS_ALONE
+            or (view.target.codes >= 0).any()
+        ):
+            return prepared.once(learner)
+        plain = replace(self, adapt="none")._prepared(view)
+        fitted = plain.once(learner)
+        return replace(fitted, path=prepared.path + fitted.path[len(plain.path) :])
 
     def _prepared(self, view: View) -> View:
         drift = view.training.drift
@@ -156,8 +167,8 @@ class Recipe:
             return view
         view = view.once(for_adapting, self.scaling)
         if self.adapt in ADAPTERS:
-            return view.once(compact, False).once(_aligned, self.adapt)
-        return view.once(compact, self.scaling != "profile")
+            return view.once(compact).once(_aligned, self.adapt)
+        return view.once(compact, unit_rows=self.scaling != "profile")
 
 
 def _aligned(view: View, adapter: str) -> View:

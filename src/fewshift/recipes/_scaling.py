@@ -51,8 +51,8 @@ def scaled(view: View, scaling: Scaling) -> View:
     that are first scaled to one size.
     """
     if is_wide_sparse(view.source.values):
-        return replace(_sparse_axes(view, scaling == "per-domain"), scaled=True)
-    view = as_numbers(view, indicators=True)
+        return replace(_sparse_axes(view, scaling), scaled=True)
+    view = as_numbers(view)
     sample = dense(view.source.values[:: 1 + len(view.source) // 2000])
     if scaling == "source" and (fence := _fence(sample)):
         view, sample = view.then(fence), fence(sample)
@@ -111,7 +111,7 @@ def _two_valued(rows: NDArray) -> NDArray:
     return ((rows == low) | (rows == high) | np.isnan(rows)).all(axis=0)
 
 
-def compact(view: View, unit_rows: bool) -> View:
+def compact(view: View, *, unit_rows: bool = False) -> View:
     """Reduce a scaled view to its leading principal axes, if it is wide."""
     if unit_rows and len(view.levels) >= _FEWEST_FOR_UNIT_ROWS:
         view = view.then(UnitRows())
@@ -146,7 +146,7 @@ def sparse_rows(view: View) -> View:
     return view.then(SparseRoot(gain.astype(np.float32)))
 
 
-def _sparse_axes(view: View, per_domain: bool) -> View:
+def _sparse_axes(view: View, scaling: Scaling) -> View:
     view = sparse_rows(view)
     rows = stack([view.source.values, view.target.values])
     count = min(_AXES, rows.shape[0])
@@ -155,7 +155,8 @@ def _sparse_axes(view: View, per_domain: bool) -> View:
     weights = mix_weights(view.source.codes, view.training.mix)
     ours = _moments(view.source.values, weights)
     scale = np.full(count, 1 / np.sqrt(ours.variance.mean() + 1e-30), np.float32)
-    centre = view.target.values.mean(axis=0) if per_domain and len(view.target) else ours.mean
+    own = scaling == "per-domain" and len(view.target)
+    centre = view.target.values.mean(axis=0) if own else ours.mean
     return view.then(Affine(single(centre), scale), Affine(single(ours.mean), scale))
 
 

@@ -52,7 +52,7 @@ def self_trained_discriminant(view: View) -> Fitted:
     return view.fitted(_calibrated(plane, _sample(view)), _calibrated(first, view.source.values))
 
 
-def self_trained_kernel(view: View, smooth: bool) -> Fitted:
+def self_trained_kernel(view: View, *, smooth: bool) -> Fitted:
     """Kernel ridge. A row's next guess leaves its own last one out, so it cannot confirm itself.
 
     With ``smooth``, guesses are first averaged over the target's neighbour graph; given labels, one

@@ -97,8 +97,14 @@ def balanced_weights(codes: NDArray, weights: NDArray | None = None) -> NDArray:
     return len(codes) * weights / (np.count_nonzero(totals) * totals[codes])
 
 
+def minority_rows(codes: NDArray) -> int:
+    """Count the labelled rows outside the commonest class: of two classes, the rarer one's."""
+    counts = np.bincount(codes[codes >= 0], minlength=1)
+    return int(counts.sum() - counts.max())
+
+
 def sample_rows(codes: NDArray, most: int, seed: int) -> NDArray:
-    """At most about ``most`` rows, in order. Common classes give way; rare ones are kept whole."""
+    """Pick about ``most`` rows, in order. Common classes give way; rare ones are kept whole."""
     if len(codes) <= most:
         return np.arange(len(codes))
     _, kind, counts = np.unique(codes, return_inverse=True, return_counts=True)

@@ -10,12 +10,13 @@ from numpy.typing import NDArray
 from scipy import sparse
 
 from fewshift.model.steps import Columns, Matrix, Path, Step, stack
-from fewshift.recipes._training import Fitted, Rows, Training, sample_rows
+from fewshift.recipes._training import Fitted, Rows, Training, minority_rows, sample_rows
 
 T = TypeVar("T")
 
 MOST_DENSE_COLUMNS = 2048
 _MOST_UNLABELLED_ROWS = 1000
+_ROWS_FOR_HALF_THE_SHARE = 20
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,11 +44,11 @@ class View:
         rows = training.source, training.target
         return cls(training, *rows, every, training.levels, training.drift.trusted)
 
-    def once(self, compute: Callable[..., T], *arguments: Any) -> T:
-        """Return ``compute(self, *arguments)``, which recipes that reach this view share."""
-        key = (compute, *arguments)
+    def once(self, compute: Callable[..., T], *arguments: Any, **options: Any) -> T:
+        """Return ``compute(self, ...)``, which recipes that reach this view share."""
+        key = (compute, *arguments, *options.items())
         if key not in self._shared:
-            self._shared[key] = compute(self, *arguments)
+            self._shared[key] = compute(self, *arguments, **options)
         return self._shared[key]
 
     def then(self, step: Step, source_step: Step | None = None) -> "View":
@@ -81,16 +82,15 @@ class View:
         )
 
     def weights(self, target_share: float) -> NDArray:
-        """Return ``labelled``'s weights, with at least this share of them on the target's rows.
+        """Return ``labelled``'s weights, with up to this share of them on the target's rows.
 
-        A handful of labels would be too noisy to carry it, so it is reached only as they grow.
+        Labels are worth as much as their rarer classes, so the share is reached only as those grow.
         """
         weights, ours = self.labelled.weights.astype(float), len(self.source)
-        if count := len(weights) - ours:
-            share = target_share * count / (count + 10)
-            weights[ours:] *= max(
-                1, share / (1 - share) * weights[:ours].sum() / weights[ours:].sum()
-            )
+        if count := minority_rows(self.target.codes):
+            share = target_share * count / (count + _ROWS_FOR_HALF_THE_SHARE)
+            odds = share / (1 - share)
+            weights[ours:] *= max(1, odds * weights[:ours].sum() / weights[ours:].sum())
         return weights / weights.mean()
 
 

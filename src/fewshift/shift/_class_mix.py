@@ -99,7 +99,7 @@ class MixEstimator:
             changes = changes * self._changed(*self._count(columns, aligned=False)) > 0
         return Mix(guess, errors, bool(changes.any()), mostly_counted)
 
-    def _count(self, columns: NDArray, aligned: bool) -> tuple[NDArray, NDArray]:
+    def _count(self, columns: NDArray, *, aligned: bool) -> tuple[NDArray, NDArray]:
         everything = self.samples.source.codes[:, columns]
         reference = histograms(everything, BINS, self.samples.weights(self.before))
         own = histograms(self.samples.target.codes[:, columns], BINS) if aligned else reference

@@ -19,6 +19,7 @@ from fewshift.recipes import (
     View,
     compact,
     like_columns,
+    minority_rows,
     numeric,
     overlap,
     read_recipes,
@@ -31,8 +32,8 @@ from fewshift.wording import listed
 _TRAIT_ROWS = 1600
 _LARGE = 20_000
 _FEWEST_ROWS_TO_REPRESENT = 20
-# Fourier boosting fits this many frequencies in each round, and would take longer than all the rest.
-_MOST_FREQUENCIES = 2000
+# A learner of the target's labels alone needs this many of each class, and outside the commonest.
+_LABELS_A_CLASS, _FEWEST_MINORITY_LABELS = 8, 15
 
 
 @dataclass(frozen=True)
@@ -63,7 +64,7 @@ def traits_of(dataset: Dataset, drift: Drift, seed: int) -> Traits:
     """Measure what the portfolio's rule reads, on the source rows that are not the gate's evidence."""
     source, target = dataset.source, dataset.target
     if target is None:
-        return Traits(False, False, False, 0, 1.0)
+        return Traits(has_target=False)
     old = source.taught & (True if dataset.recent is None else ~dataset.recent)
     rows = np.flatnonzero(old if 4 * old.sum() >= source.taught.sum() else source.taught)
     rows = rows[sample_rows(source.codes[rows], _TRAIT_ROWS, seed)]
@@ -71,10 +72,14 @@ def traits_of(dataset: Dataset, drift: Drift, seed: int) -> Traits:
     given = Rows(source.values[rows], codes, np.ones(len(rows)))
     view, share = View.of(Training.alone(given, dataset.levels, seed)), 1.0
     if len(present) > 1:
-        scaled = compact(numeric(view), False).source.values
+        scaled = compact(numeric(view)).source.values
         share = overlap(scaled, codes, len(present), balanced=True) / (1 - 1 / len(present))
     return Traits(
-        True, bool(target.taught.any()), drift.features_changed, int(like_columns(view)), share
+        has_target=True,
+        has_target_labels=bool(target.taught.any()),
+        features_changed=drift.features_changed,
+        like_columns=int(like_columns(view)),
+        overlap=share,
     )
 
 
@@ -85,10 +90,9 @@ def with_default(
     recipes, default = {}, {}
     if asked.default:
         default = with_words(dict.fromkeys(_on_trial(dataset), 0.0) | dict(shares), dataset)
-        recipes = {name: RECIPES[name] for name in default if _affordable(RECIPES[name], dataset)}
-        recipes = {
-            name: r for name, r in recipes.items() if r.keep is None or dataset.target is not None
-        }
+        recipes = {name: read_recipes(name)[0] for name in default}
+        if dataset.target is None:
+            recipes = {name: recipe for name, recipe in recipes.items() if recipe.keep is None}
     usual = 1 / len(shares)
     recipes |= {recipe.name: recipe for recipe in asked.recipes}
     given = {name: default.get(name, 0.0) for name in recipes}
@@ -117,11 +121,12 @@ def suited(
 
 def _on_trial(dataset: Dataset) -> list[str]:
     """Name the recipes that every default plan fits, and that rows may give a share."""
-    labels = 0 if dataset.target is None else dataset.target.taught.sum()
+    target = dataset.target
+    codes = np.zeros(0, int) if target is None else target.codes[target.taught]
     # With enough labels, one learner ignores the source, in case the rule itself has changed.
-    alone = labels >= max(30, 8 * len(dataset.classes))
-    # Trees take over where the source shows that nothing else can draw the boundary. On a large
-    # table they often do, so there they must read repaired columns, as part of the portfolio does.
+    alone = len(codes) >= _LABELS_A_CLASS * len(dataset.classes)
+    alone = alone and minority_rows(codes) >= _FEWEST_MINORITY_LABELS
+    # On a large table trees often take over, so there they must read repaired columns too.
     trees = "trees" if len(dataset.source) > _LARGE else "slow-trees"
     return [
         *PUBLISHED,
@@ -129,8 +134,3 @@ def _on_trial(dataset: Dataset) -> list[str]:
         *["map"] * (dataset.pool is not None),
         *["target-kernel"] * int(alone),
     ]
-
-
-def _affordable(recipe: Recipe, dataset: Dataset) -> bool:
-    frequencies = len(dataset.levels) * len(dataset.classes)
-    return recipe.classify != "fourier-boost" or frequencies <= _MOST_FREQUENCIES

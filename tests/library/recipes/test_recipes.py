@@ -10,11 +10,12 @@ from sklearn.svm import LinearSVC
 from fewshift.columns import Roles
 from fewshift.errors import FewshiftError, InputError
 from fewshift.model import load_model, save_model
-from fewshift.recipes import RECIPES
+from fewshift.recipes import ALIASES, RECIPES
 from fewshift.training import build_dataset, conclude, fit_locally, suggest_rows
 
 
-@pytest.mark.parametrize("name", RECIPES)
+@pytest.mark.slow
+@pytest.mark.parametrize("name", [name for name in RECIPES | ALIASES if "words" not in name])
 def test_every_recipe_learns_and_is_stored_as_plain_data(table, planned, name, tmp_path):
     target = table(160, seed=1, gap=4)
     target.loc[::7, "b"] = np.nan

@@ -4,14 +4,16 @@ from sklearn.naive_bayes import GaussianNB
 
 from fewshift import ImbalancedMetricLearner
 from fewshift.errors import InputError
-from fewshift.recipes import PUBLISHED, RECIPES, default_portfolio
+from fewshift.recipes import ALIASES, PUBLISHED, RECIPES, default_portfolio
 from fewshift.training import conclude, fit_locally, fit_unit, learn_representations, read_asked
 
 GRID = {"keep": [4, 0.75], "represent": ["none", "iml"], "classify": ["logistic", "kernel"]}
 RELEASED_NAMES = """lightgbm trees random-trees target-trees target-kernel logistic qda kernel
 narrow-kernel focused-kernel fourier-boost shared-lda shared-kernel shared-graph domain-lda
 domain-kernel domain-graph selected-kernel selected-graph profile-lda profile-graph map lda
-neighbours iml landmark-boost landmark-features transport-selection coral sa tca ot3"""
+neighbours iml landmark-boost landmark-features transport-selection coral sa tca ot3 linear additive
+slow-trees forest smooth-kernel target-linear target-forest repaired-additive repaired-forest
+selected-linear iml-kernel map-linear fourier-linear iml-graph"""
 
 
 @pytest.fixture
@@ -21,9 +23,27 @@ def tables(table):
 
 def test_released_and_default_names_are_entries_of_the_table():
     defaults = {name for case in default_portfolio().cases.values() for name in case.shares}
-    assert {*RELEASED_NAMES.split(), *defaults} <= set(RECIPES)
+    assert defaults <= set(RECIPES)
+    assert set(RELEASED_NAMES.split()) <= {*RECIPES, *ALIASES}
 
 
+def test_a_released_learner_keeps_its_name_in_a_slot():
+    recipes = read_asked([{"classify": ["random-trees", "smooth-kernel"]}]).recipes
+    found = [(recipe.name, recipe.classify) for recipe in recipes]
+    assert found == [("plain random-trees", "trees"), ("plain smooth-kernel", "kernel")]
+
+
+def test_two_ways_of_rescaling_share_a_fit_and_answer_by_their_own_scale(table, planned):
+    target = table(300, seed=1, gap=4).drop(columns="label")
+    target["a"] += 2.5
+    plan = planned(table(200, gap=4), target, recipes=["forest", "repaired-forest"])
+    (unit,) = (u for u in plan.units if "forest" in u.recipes and u.held_out == ((),))
+    in_units, repaired = fit_unit(plan, unit).fits
+    assert in_units.fitted.path == repaired.fitted.path[1:]
+    assert not np.allclose(in_units.unlabelled, repaired.unlabelled)
+
+
+@pytest.mark.slow
 def test_a_grid_has_a_recipe_for_each_point_and_learns_what_they_share_once(
     tables, planned, monkeypatch
 ):
@@ -65,6 +85,7 @@ def test_a_slot_that_does_not_suit_is_skipped_with_the_reason(table, fitted):
         assert any(f"slot {slot} is skipped" in n and "no target" in n for n in outcome.notes)
 
 
+@pytest.mark.slow
 def test_every_default_plan_reports_the_published_methods(tables, fitted):
     scores = {score.name: score for score in fitted(*tables).recipes}
     assert all(scores[name].estimate.value > 0.8 for name in PUBLISHED)

@@ -5,9 +5,12 @@ import pandas as pd
 import pytest
 from lightgbm import LGBMClassifier
 from scipy import sparse
+from scipy.special import expit
 from sklearn.metrics import balanced_accuracy_score, f1_score
 
 from fewshift import FewShiftClassifier
+
+pytestmark = pytest.mark.slow
 
 
 def parts(frame):
@@ -65,6 +68,24 @@ def test_it_keeps_up_with_lightgbm_where_trees_are_right():
     peer = LGBMClassifier(verbose=-1, n_jobs=1).fit(X[:600], y[:600])
     model = FewShiftClassifier(metric="accuracy").fit(X[:600], y[:600])
     assert model.score(X[600:], y[600:]) > peer.score(X[600:], y[600:]) - 0.015
+
+
+def test_the_source_moves_the_shares_when_the_target_is_like_it():
+    X = np.random.default_rng(0).uniform(size=(1600, 10))
+    y = (np.floor(X[:, 0] * 5) % 2 == 0) ^ (X[:, 1] > 0.7)
+    model = FewShiftClassifier().fit(X[:900], y[:900], X[900:1200])
+    assert {recipe["name"]: recipe["weight"] for recipe in model.recipes_}["slow-trees"] > 0.5
+    assert model.score(X[1200:], y[1200:]) > 0.93
+
+
+def test_a_shift_of_the_features_is_not_counted_again_as_a_new_class_mix():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(6000, 4))
+    y = rng.random(6000) < expit(2 * X[:, 0] - 2)
+    later = 900 + np.flatnonzero(rng.random(5100) < expit(2 * X[900:, 0] - 1))
+    model = FewShiftClassifier(recipes=["linear"]).fit(X[:900], y[:900], X[later])
+    assert y[later].mean() > y[:900].mean() + 0.15
+    assert model.predict_proba(X[later])[:, 1].mean() == pytest.approx(y[later].mean(), abs=0.06)
 
 
 def test_probabilities_are_calibrated_and_the_threshold_suits_the_metric(table):

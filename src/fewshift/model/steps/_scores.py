@@ -15,13 +15,6 @@ POINT_FLOOR = 1e-4
 _TILE_ROWS = 32  # whose kernel stays in the second cache
 
 
-def _distance_terms(anchors: NDArray) -> NDArray:
-    """Return the matrix whose product with [x, ‖x‖², 1] is x's squared distance to each anchor."""
-    anchors = anchors.astype(float)
-    squares = np.einsum("ij,ij->i", anchors, anchors)
-    return np.vstack([-2 * anchors.T, np.ones(len(anchors)), squares])
-
-
 @dataclass(frozen=True, eq=False)
 class Linear:
     """A projection, or a linear classifier's scores."""
@@ -41,16 +34,7 @@ class Kernel:
     gamma: float
     pointed: bool = False
 
-    @cached_property
-    def _lifted(self) -> NDArray:
-        """Its product with [x, ‖x‖², 1] is −gamma · d², which saves four passes when serving."""
-        return -self.gamma * _distance_terms(self.anchors)
-
     def __call__(self, rows: NDArray) -> NDArray:
-        if rows.dtype == np.float64 and not self.pointed:
-            squares = np.einsum("ij,ij->i", rows, rows)
-            exponents = np.column_stack([rows, squares, np.ones(len(rows))]) @ self._lifted
-            return np.exp(exponents, out=exponents)
         kernel = squared_distances(rows, self.anchors.astype(rows.dtype, copy=False))
         if self.pointed:
             # The floor keeps rounding near an anchor from being magnified by the root.
@@ -76,7 +60,9 @@ class KernelSum:
     @cached_property
     def _lifted(self) -> NDArray:
         """Its product with [x, ‖x‖², 1] is the exponent, or with ``pointed`` its square."""
-        terms = np.ascontiguousarray(_distance_terms(self.centres.T))
+        centres = self.centres.astype(float)
+        squares = np.einsum("ij,ij->j", centres, centres)
+        terms = np.vstack([-2 * centres, np.ones(len(squares)), squares])
         terms *= self.gamma**2 if self.pointed else -self.gamma
         terms[-1] += POINT_FLOOR * self.pointed
         return terms.astype(np.float32)

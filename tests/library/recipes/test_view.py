@@ -1,0 +1,20 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from fewshift.recipes import Rows, Training, View
+
+
+def rows(count, positives):
+    codes = (np.arange(count) < positives).astype(int)
+    return Rows(np.zeros((count, 1), np.float32), codes, np.ones(count))
+
+
+@pytest.mark.parametrize(
+    ("positives", "share"), [(0, 100 / 20_100), (1, 0.2 / 21), (20, 0.1), (80, 0.1), (50, 1 / 7)]
+)
+def test_target_labels_weigh_by_their_rarer_class(positives, share):
+    source = Training.alone(rows(20_000, 200), np.zeros(1, int), seed=0)
+    weights = View.of(replace(source, target=rows(100, positives))).weights(0.2)
+    assert weights[20_000:].sum() / weights.sum() == pytest.approx(share)
