@@ -1,6 +1,5 @@
 """The default model without a target: the small-data and imbalanced protocols."""
 
-import shutil
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
@@ -8,7 +7,7 @@ import numpy as np
 import pandas as pd
 from benchmarks import protocols
 from benchmarks.classifier.cached_fits import Task, without_targets
-from benchmarks.classifier.trials import OURS, by_family, record, variants
+from benchmarks.classifier.trials import by_family, record, variants
 from lightgbm import LGBMClassifier
 from sklearn.svm import SVC
 
@@ -25,7 +24,6 @@ def trial(task: Task) -> Iterator[dict]:
         ),
         "RBF SVM": SVC(class_weight=weights),
     }
-    yield record(task, OURS, task.predictions(task.plan.case))
     for name, peer in peers.items():
         codes = peer.fit(task.source.drop(columns="label"), task.source["label"]).predict(
             task.X_test
@@ -35,10 +33,9 @@ def trial(task: Task) -> Iterator[dict]:
 
 
 def run(folder: Path, seeds: Iterable[int] = protocols.REPORTING_SEEDS) -> dict[str, pd.DataFrame]:
-    tasks = without_targets(folder / "cache", list(seeds))
+    tasks = without_targets(folder.parent / "cache", list(seeds))
     rows = pd.DataFrame({"protocol": task.protocol, **row} for task in tasks for row in trial(task))
     rows.to_csv(folder / "trials.csv", index=False)
-    shutil.rmtree(folder / "cache")
     return {
         f"{protocol}: {figure}": by_family(rows[rows.protocol == protocol], figure).T
         for protocol, figure in (("imbalanced", "f1"), ("small data", "accuracy"))

@@ -1,53 +1,53 @@
 """Derives the default portfolio and its rule from cached predictions, each family left out in turn.
 
-It writes portfolio.json into the results. Copy that to src/fewshift/recipes/ to make it the default.
+It writes portfolio.json and left-out.json into the results. Copy the first to src/fewshift/recipes/
+to make it the default, and the second beside this file.
 """
 
 import json
 from collections import Counter
 from dataclasses import asdict, replace
 from functools import cache
-from itertools import product
+from itertools import groupby, product
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 from benchmarks.classifier.cached_fits import Task, with_targets, without_targets
 from benchmarks.classifier.share_fitting import best_shares, blend_loss
+from benchmarks.classifier.trials import portfolio_without, stored_portfolios
 
-from fewshift.metrics import all_scores
 from fewshift.recipes import PUBLISHED, Case, Portfolio, case_name
 
-SEED, MOST_PAIRS = 100, 7
-PLAIN = ("linear", "additive", "slow-trees", "forest", "smooth-kernel", *PUBLISHED)
-SELF_TRAINED = tuple(
-    f"{view}-{learner}"
-    for view, learners in (
-        ("shared", ("lda", "kernel", "graph")), ("domain", ("lda", "kernel", "graph")),
-        ("selected", ("kernel", "graph")), ("profile", ("lda", "graph")), ("iml", ("graph",)),
-    )
-    for learner in learners
-)  # fmt: skip
-UNLABELLED = (*PLAIN, "repaired-additive", "repaired-forest", *SELF_TRAINED)
-LABELLED = (*UNLABELLED, "target-linear", "target-forest")
-NO_TARGET = (
-    *(name for name in PLAIN if name != "selected-linear"),
-    *("lightgbm", "logistic", "qda", "random-trees", "kernel", "narrow-kernel", "focused-kernel"),
-    "fourier-boost",
+# The tables are only ever reported with each family left out, so they can share their fits with
+# the reporting seed.
+SEED, TABLES_SEED, MOST_PAIRS = 100, 0, 7
+PLAIN = ("linear", "additive", "slow-trees", "forest")
+MIXED = (*PLAIN, "repaired-additive", "repaired-forest", *PUBLISHED)
+SELF_TRAINED = (
+    *("shared-lda", "shared-kernel", "domain-lda", "domain-kernel", "domain-graph"),
+    *("profile-lda", "profile-graph", "selected-kernel"),
 )
-# on_source, on_target, on_rate, caution, mix_caution, mix_belief
-CONSTANTS = {
-    "no target": ((3, 10, 60, 400), (0,), (0,), (1,), (1,), (1,)),
-    "unlabelled": ((1000, 8000), (0,), (0,), (0.6, 0.8, 1), (0.85, 1), (0.5, 1)),
-    "labelled": ((8000,), (30, 100, 500), (3, 15), (0.8, 1), (1,), (0.5, 1)),
+NO_TARGET = (*PLAIN, *PUBLISHED[1:], "qda", "narrow-kernel", "focused-kernel")
+# For each case, the recipes that may get a share, and the grid of its constants.
+MIXED_CONSTANTS = {"on_source": (200,), "on_drift": (1, 3, 9), "rate_belief": (0.5,)}
+CASES: dict[str, tuple[tuple[str, ...], dict[str, tuple]]] = {
+    "no target": (NO_TARGET, {"on_source": (3, 10, 60, 400)}),
+    "mixed": (MIXED, MIXED_CONSTANTS | {"caution": (0.8, 1)}),
+    "mixed, labelled": (
+        (*MIXED, "target-linear"),
+        MIXED_CONSTANTS | {"on_target": (30, 100), "on_rate": (15,)},
+    ),
+    "clustered": (
+        (*MIXED, *SELF_TRAINED),
+        {"on_source": (8000,), "caution": (0.6, 0.8, 1), "mix_belief": (0.5, 1)},
+    ),
+    "clustered, labelled": (
+        (*MIXED, *SELF_TRAINED),
+        {"on_source": (8000,), "on_target": (30, 100, 500), "on_rate": (3, 15)}
+        | {"caution": (0.8, 1), "mix_belief": (0.5, 1)},
+    ),
 }
-FIGURES = ["roc_auc", "balanced_accuracy", "log_loss", "f1", "accuracy"]
-
-
-def candidates(task: Task) -> tuple[str, ...]:
-    if task.target is None:
-        return NO_TARGET
-    return LABELLED if task.traits.has_target_labels else UNLABELLED
 
 
 def family_weights(tasks: list[Task]) -> np.ndarray:
@@ -56,20 +56,22 @@ def family_weights(tasks: list[Task]) -> np.ndarray:
 
 
 class Derivation:
-    """The tasks, and what is derived from them without one family."""
+    """The tasks, and what is derived from them without one family.
 
-    def __init__(self, tasks: list[Task]) -> None:
-        self.tasks = tasks
+    With ``only_mixed``, the rule and the other cases stay as they are stored.
+    """
+
+    def __init__(self, tasks: list[Task], *, only_mixed: bool) -> None:
+        self.tasks, self.only_mixed = tasks, only_mixed
         self.shares = cache(self._shares)
         self.loss = cache(self._loss)
-        self.rule = cache(self._rule)
-        self.scores = cache(self._scores)
+        self.rule = cache(portfolio_without if only_mixed else self._rule)
+        self.regret = cache(self._regret)
 
-    def _shares(self, members: tuple[int, ...]) -> tuple[tuple[str, float], ...]:
-        tasks = [self.tasks[index] for index in members]
-        names = candidates(tasks[0])
+    def _shares(self, case: str, without: str | None) -> dict[str, float]:
+        tasks, names = [self.tasks[i] for i in self.members(case, without)], CASES[case][0]
         found = best_shares([(t.answers(names), t.truth) for t in tasks], family_weights(tasks))
-        return tuple((names[i], float(found[i])) for i in np.argsort(-found) if found[i])
+        return {names[i]: float(found[i]) for i in np.argsort(-found) if found[i]}
 
     def _loss(self, index: int, shares: tuple[tuple[str, float], ...]) -> float:
         task, (names, weights) = self.tasks[index], zip(*shares, strict=True)
@@ -83,7 +85,7 @@ class Derivation:
         members = [
             i for i, t in enumerate(self.tasks) if t.target is not None and t.family != without
         ]
-        tasks, sides = [self.tasks[i] for i in members], (PLAIN[:5], SELF_TRAINED)
+        tasks, sides = [self.tasks[i] for i in members], (PLAIN, SELF_TRAINED)
         even = [tuple((name, 1 / len(side)) for name in side) for side in sides]
         gains = [self.loss(i, even[0]) - self.loss(i, even[1]) for i in members] * family_weights(
             tasks
@@ -105,81 +107,64 @@ class Derivation:
         )
 
     def case_of(self, task: Task, without: str | None) -> str:
-        return case_name(task.traits, self.rule(without).is_clustered(task.traits))
+        return case_name(task.traits, clustered=self.rule(without).is_clustered(task.traits))
 
     def members(self, case: str, without: str | None) -> tuple[int, ...]:
         kept = ((i, t) for i, t in enumerate(self.tasks) if t.family != without)
         return tuple(index for index, task in kept if self.case_of(task, without) == case)
 
-    def _scores(self, index: int, without: str | None, constants: tuple) -> dict[str, float]:
+    def _regret(self, index: int, case: str, constants: tuple[tuple[str, float], ...]) -> float:
+        """Return a task's relative log loss less its score, under shares derived without its family."""
         task = self.tasks[index]
-        shares = dict(self.shares(self.members(self.case_of(task, without), without)))
-        known = task.truth >= 0
-        predictions = task.predictions(Case(shares, *constants)).take(known)
-        positive = task.plan.metric.positive if task.target is None else None
-        scores = all_scores(task.truth[known], predictions, positive)
-        rates = np.bincount(task.truth[known]) / known.sum()
-        entropy = -(rates @ np.log(rates.clip(1e-9)))
-        return scores | {"regret": scores["log_loss"] / entropy - scores[task.plan.metric.name]}
+        scores = task.scores(
+            task.predictions(Case(self.shares(case, task.family), **dict(constants)))
+        )
+        rates = np.bincount(task.truth[task.truth >= 0]) / np.sum(task.truth >= 0)
+        return (
+            scores["log_loss"] / -(rates @ np.log(rates.clip(1e-9))) - scores[task.plan.metric.name]
+        )
 
-    def constants(self, case: str, without: str | None) -> tuple:
-        """Choose by each family's score under shares that were derived without it."""
-        members = self.members(case, without)
-        grid = CONSTANTS.get(case) or CONSTANTS["labelled" if "labelled" in case else "unlabelled"]
+    def case(self, name: str, without: str | None) -> Case:
+        members, grid = self.members(name, without), CASES[name][1]
         weights = family_weights([self.tasks[index] for index in members])
+        points = (tuple(zip(grid, point, strict=True)) for point in product(*grid.values()))
+        best = min(points, key=lambda p: weights @ [self.regret(i, name, p) for i in members])
+        return Case(self.shares(name, without), **dict(best))
 
-        def regret(constants: tuple) -> float:
-            return weights @ [
-                self.scores(i, self.tasks[i].family, constants)["regret"] for i in members
-            ]
-
-        return min(product(*grid), key=regret)
-
-    def portfolio(self, without: str | None = None) -> Portfolio:
-        cases = {
-            name: Case(
-                dict(self.shares(self.members(name, without))), *self.constants(name, without)
-            )
-            for name in sorted({self.case_of(task, without) for task in self.tasks})
-        }
-        return replace(self.rule(without), cases=cases)
-
-    def figures(self) -> pd.DataFrame:
-        rows = []
-        for index, task in enumerate(self.tasks):
-            labels = "labels" if task.traits.has_target_labels else "no labels"
-            condition = "no target" if task.target is None else labels
-            for title, without in (("all families", None), ("left out", task.family)):
-                scores = self.scores(
-                    index, without, self.constants(self.case_of(task, without), without)
-                )
-                rows.append(
-                    {
-                        "trial": f"{task.protocol}, {condition}, {title}",
-                        "family": task.family,
-                        **scores,
-                    }
-                )
-        by_family = pd.DataFrame(rows).groupby(["trial", "family"], sort=False)[FIGURES].mean()
-        return by_family.groupby("trial").mean()
+    def portfolio(self, without: str | None = None) -> dict:
+        rule, names = self.rule(without), [n for n in CASES if "mixed" in n or not self.only_mixed]
+        return asdict(replace(rule, cases=rule.cases | {n: self.case(n, without) for n in names}))
 
 
-def development_tasks(folder: Path) -> list[Task]:
-    folder.mkdir(exist_ok=True)
-    unlabelled, labelled = (with_targets(folder, SEED, flag, MOST_PAIRS) for flag in (False, True))
+def development_tasks(folder: Path, *, only_mixed: bool) -> list[Task]:
+    tasks = [
+        task
+        for labelled, protocol in product((False, True), ("tables", "more tables"))
+        for task in with_targets(folder, protocol, TABLES_SEED, labelled=labelled)
+    ]
+    if only_mixed:
+        return tasks
     # A first training has no target, and its model meets the drifted rows all the same.
-    alone = [replace(task, target=None) for task in unlabelled if task.protocol == "tables"][1::2]
-    return [*unlabelled, *labelled, *alone, *without_targets(folder, [SEED])]
+    tasks += [replace(task, target=None) for task in tasks[1 : len(tasks) // 2 : 2]]
+    for labelled in (False, True):
+        shift = with_targets(folder, "shift", SEED, labelled=labelled)
+        for _, group in groupby(shift, lambda task: task.family):
+            pairs = list(group)
+            tasks += pairs[:: -(-len(pairs) // MOST_PAIRS)]
+    return [*tasks, *without_targets(folder, [SEED])]
 
 
-def run(folder: Path) -> dict[str, pd.DataFrame]:
-    derivation = Derivation(development_tasks(folder / "cache"))
+def run(folder: Path, *, only_mixed: bool = False) -> dict[str, pd.DataFrame]:
+    tasks = development_tasks(folder.parent / "cache", only_mixed=only_mixed)
+    derivation = Derivation(tasks, only_mixed=only_mixed)
     portfolio = derivation.portfolio()
-    (folder / "portfolio.json").write_text(json.dumps(asdict(portfolio), indent=1) + "\n")
-    families = sorted(
-        {task.family for task in derivation.tasks if task.protocol in ("tables", "shift")}
-    )
-    left_out = {family: asdict(derivation.portfolio(family)) for family in families}
-    (folder / "left-out.json").write_text(json.dumps(left_out, indent=1) + "\n")
-    shares = pd.DataFrame({name: case.shares for name, case in portfolio.cases.items()})
-    return {"Shares": shares.fillna(0), "Scores on the development split": derivation.figures()}
+    (folder / "portfolio.json").write_text(json.dumps(portfolio, indent=1) + "\n")
+    families = {task.family for task in tasks if task.target is not None}
+    left_out = stored_portfolios() | {name: derivation.portfolio(name) for name in families}
+    lines = (f"{json.dumps(name)}: {json.dumps(left_out[name])}" for name in sorted(left_out))
+    (folder / "left-out.json").write_text("{\n" + ",\n".join(lines) + "\n}\n")
+    cases = pd.DataFrame(portfolio["cases"])
+    return {
+        "Shares": pd.DataFrame(cases.loc["shares"].to_dict()).fillna(0),
+        "Constants": cases.drop(index="shares").astype(float),
+    }

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterator
+from functools import cache
 from pathlib import Path
 
 import pandas as pd
@@ -10,19 +11,28 @@ from benchmarks.classifier.cached_fits import Task
 from fewshift.metrics import Predictions
 from fewshift.recipes import PUBLISHED, Portfolio, default_portfolio
 
-OURS, LEFT_OUT = "fewshift", "fewshift, family left out"
+OURS = "fewshift"
 Row = tuple[str, Predictions]
 
 
+@cache
+def stored_portfolios() -> dict[str, dict]:
+    return json.loads(Path(__file__).with_name("left-out.json").read_text())
+
+
+def portfolio_without(family: str | None) -> Portfolio:
+    """Return the portfolio that was derived without a family: the default, if it never saw it."""
+    stored = stored_portfolios().get(family or "")
+    return Portfolio.from_dict(stored) if stored else default_portfolio()
+
+
 def variants(task: Task) -> Iterator[Row]:
-    """Yield the portfolio derived without the task's family, and each published method's part.
+    """Yield the default model without the task's family, and each published method's part in it.
 
     A method is shown alone, and by the blend that is chosen without it.
     """
-    stored = json.loads(Path(__file__).with_name("left-out.json").read_text())
-    if task.target is not None:
-        yield LEFT_OUT, task.predictions(Portfolio.from_dict(stored[task.family]).case(task.traits))
-    case = default_portfolio().case(task.traits)
+    case = portfolio_without(task.family).case(task.traits)
+    yield OURS, task.predictions(case)
     for name in (name for name in PUBLISHED if name in task.plan.candidates):
         alone = task.answers([name])[0]
         yield f"{name} alone", Predictions(alone.argmax(axis=1), alone)
