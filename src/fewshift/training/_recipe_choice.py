@@ -1,7 +1,7 @@
 """Which recipes a data set gets."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -26,7 +26,7 @@ from fewshift.recipes import (
     sample_rows,
 )
 from fewshift.training._dataset import Dataset
-from fewshift.training._text import with_words
+from fewshift.training._text import is_all_words, with_words
 from fewshift.wording import listed
 
 _TRAIT_ROWS = 1600
@@ -65,6 +65,13 @@ def traits_of(dataset: Dataset, drift: Drift, seed: int) -> Traits:
     source, target = dataset.source, dataset.target
     if target is None:
         return Traits(has_target=False)
+    traits = Traits(
+        has_target=True,
+        has_target_labels=bool(target.taught.any()),
+        features_changed=drift.features_changed,
+    )
+    if is_all_words(dataset):  # many like columns, but no clusters
+        return traits
     old = source.taught & (True if dataset.recent is None else ~dataset.recent)
     rows = np.flatnonzero(old if 4 * old.sum() >= source.taught.sum() else source.taught)
     rows = rows[sample_rows(source.codes[rows], _TRAIT_ROWS, seed)]
@@ -74,13 +81,7 @@ def traits_of(dataset: Dataset, drift: Drift, seed: int) -> Traits:
     if len(present) > 1:
         scaled = compact(numeric(view)).source.values
         share = overlap(scaled, codes, len(present), balanced=True) / (1 - 1 / len(present))
-    return Traits(
-        has_target=True,
-        has_target_labels=bool(target.taught.any()),
-        features_changed=drift.features_changed,
-        like_columns=int(like_columns(view)),
-        overlap=share,
-    )
+    return replace(traits, like_columns=int(like_columns(view)), overlap=share)
 
 
 def with_default(
