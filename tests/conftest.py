@@ -1,5 +1,7 @@
+import base64
 import gc
 import os
+import re
 import secrets
 import shutil
 import signal
@@ -99,3 +101,39 @@ def s3(s3_endpoint, monkeypatch):
     s3fs.S3FileSystem.clear_instance_cache()
     yield f"s3://{bucket}"
     s3fs.S3FileSystem.clear_instance_cache()
+
+
+@pytest.fixture(scope="session")
+def azurite():
+    """The connection string of Azurite, Microsoft's emulator of Azure's blob storage, on loopback."""
+    pytest.importorskip("adlfs")
+    installed = Path.home() / ".cache/fewshift/azurite/node_modules/.bin"
+    if not (
+        program := shutil.which("azurite-blob") or shutil.which("azurite-blob", path=installed)
+    ):
+        pytest.skip("Azurite is not installed")
+    key = base64.b64encode(secrets.token_bytes(32)).decode()
+    command = [program, "--blobHost", "127.0.0.1", "--blobPort", "0", "--inMemoryPersistence"]
+    command += ["--silent", "--disableTelemetry", "--skipApiVersionCheck"]
+    settings = os.environ | {"AZURITE_ACCOUNTS": f"tester:{key}"}
+    with subprocess.Popen(command, env=settings, stdout=subprocess.PIPE, text=True) as server:
+        try:
+            address = next(a for line in server.stdout for a in re.findall(r"http://\S+:\d+", line))
+            yield f"AccountName=tester;AccountKey={key};BlobEndpoint={address}/tester"
+        finally:
+            server.kill()
+
+
+@pytest.fixture
+def azure(azurite, monkeypatch):
+    """The az:// URL of a new container, in the account `tester`. The driver sees no other setting."""
+    import adlfs
+
+    for name in [name for name in os.environ if name.startswith(("AZURE_", "FSSPEC_"))]:
+        monkeypatch.delenv(name)
+    monkeypatch.setenv("AZURE_STORAGE_CONNECTION_STRING", azurite)
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    adlfs.AzureBlobFileSystem(skip_instance_cache=True).mkdir(container := uuid.uuid4().hex)
+    adlfs.AzureBlobFileSystem.clear_instance_cache()
+    yield f"az://{container}"
+    adlfs.AzureBlobFileSystem.clear_instance_cache()
