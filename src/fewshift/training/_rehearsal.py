@@ -23,6 +23,7 @@ from fewshift.training._recency import best_half_life
 from fewshift.training._recipe_choice import read_asked, traits_of
 from fewshift.training._scored_rows import Kind
 from fewshift.training._stacking import Votes, pruned, stack
+from fewshift.training._text import is_all_words
 
 # A rehearsal's rows are of one period and lean the same way, so they count as at most this many.
 _MOST_ROWS_BELIEVED = 400
@@ -50,14 +51,17 @@ def rehearsed(draft: Plan, held_out: HeldOut) -> Strategy:
         return draft.strategy
     with one_blas_thread():
         diagnosis, drift = draft.diagnosis, draft.drift
-        if held_out and diagnosis is not None:
+        # The learner of words reads no diagnosis, which then only bears on the target's answers.
+        only_words = is_all_words(whole) and not settings.recipes
+        unread = only_words and not draft.nested
+        if held_out and diagnosis is not None and not unread:
             diagnosis = measure_shift(dataset, settings.seed, settings.trust, diagnosis.scores)
             drift = read_drift(dataset, diagnosis, settings.trust)
         traits = traits_of(dataset, drift, settings.seed)
         strategy = strategy_of(whole, diagnosis, settings, drift, default_portfolio().case(traits))
         in_time = draft.deadline is None or time.time() < draft.deadline
         # A fit without two folds enters no blend of its own, so it needs no shares.
-        if len(held_out) < 2 and in_time and traits.features_changed:
+        if len(held_out) < 2 and in_time and traits.features_changed and not only_words:
             own = replace(draft, dataset=dataset, strategies={(): strategy})
             strategy = _with_rehearsed_shares(own, traits)
         if (half_life := best_half_life(dataset, settings.seed)) is None:
