@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from fewshift.errors import FewshiftError
 from fewshift.metrics import Predictions
 from fewshift.recipes import BASELINE, Fitted
-from fewshift.training._choice import Answers, choose
+from fewshift.training._choice import RecipeAnswers, choose
 from fewshift.training._fitting import Fit, UnitResult
 from fewshift.training._plan import HeldOut, Plan
 from fewshift.training._scored_rows import Kind
@@ -57,7 +57,7 @@ class Fits:
             raise FewshiftError(f"No recipe could be fitted. {BASELINE}: {self.error(BASELINE)}")
         return usable or [BASELINE]
 
-    def answers(self, recipes: list[str], without: int | None = None) -> Answers:
+    def answers(self, recipes: list[str], without: int | None = None) -> RecipeAnswers:
         """Return each scored row's answers from the fits that lack its fold.
 
         With ``without``, that fold's rows are left out, and the fits lack it too where there are such.
@@ -84,7 +84,7 @@ class Fits:
         weights, ours = scored.weights.astype(float), scored.kind == Kind.SOURCE
         weights[ours] *= plan.without(whole).recency[scored.rows[ours]]
         scored = replace(scored, weights=weights)
-        return Answers(recipes, scored.take(rows), labelled[:, rows], unlabelled)
+        return RecipeAnswers(recipes, scored.take(rows), labelled[:, rows], unlabelled)
 
     def cross_fitted(self, recipes: list[str] | None = None) -> Predictions:
         """Answer every scored row by the blend that is chosen without its fold.
