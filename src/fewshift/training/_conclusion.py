@@ -3,13 +3,14 @@
 import time
 from collections.abc import Iterable
 from dataclasses import replace
+from typing import Literal
 
 import numpy as np
 from numpy.typing import NDArray
 
 from fewshift.columns.sampled import representative
 from fewshift.metrics import Estimate, Predictions, all_scores, chance_level, estimate, rarest_class
-from fewshift.model import Member, Model
+from fewshift.model import Decision, Member, Model
 from fewshift.recipes import BASELINE, Recipe
 from fewshift.shift import Profile
 from fewshift.threads import one_blas_thread
@@ -25,6 +26,7 @@ from fewshift.training._serving import for_serving
 
 Sides = dict[Kind, OutOfFold]
 
+_TABLES: tuple[Literal["source", "target"], ...] = "source", "target"
 # The bootstrap's rows times draws, for the model and for each recipe, and the range of its draws.
 _CELLS, _RECIPE_CELLS, _DRAWS = 1_000_000, 200_000, (40, 200)
 
@@ -56,11 +58,14 @@ def _conclude(plan: Plan, fits: Fits, forecast: Forecast | None) -> Outcome:
         notes.append(f"No other recipe finished, so the model is plain {BASELINE}.")
     crossed = _sides(plan, fits.cross_fitted())
     model = _model(plan, fits, crossed[Kind.SOURCE])
-    if (decision := model.blend.decision) and decision.shortfall:
-        notes.append(decision.shortfall)
     answered = crossed | ({forecast.kind: forecast.model} if forecast else {})
     rests_on = forecast.kind if forecast else table_to_score(plan)
     scored = answered[rests_on]
+    metrics, table = _metrics(plan, scored), _TABLES[rests_on]
+    if decision := model.blend.decision:
+        notes += filter(None, [decision.shortfall])
+        decision = _achieved(decision, scored, metrics, table)
+        model = replace(model, blend=replace(model.blend, decision=decision))
     estimates = {kind: _estimate(plan, kind, answered[kind]) for kind in {rests_on, Kind.SOURCE}}
     source = answered[Kind.SOURCE]
     notes += evidence_notes(plan, rests_on, scored.truth)
@@ -79,7 +84,7 @@ def _conclude(plan: Plan, fits: Fits, forecast: Forecast | None) -> Outcome:
         recipes=recipes,
         baseline=next(score for score in recipes if score.name == BASELINE),
         estimate=estimates[rests_on],
-        rests_on="target" if rests_on == Kind.TARGET else "source",
+        rests_on=table,
         source_estimate=estimates[Kind.SOURCE],
         source_chance=chance_level(plan.metric, source.truth, source.weights),
         cross_fitted=CrossFitted(
@@ -89,7 +94,7 @@ def _conclude(plan: Plan, fits: Fits, forecast: Forecast | None) -> Outcome:
         dropped=tuple(dataset.schema.feature_names[index] for index in broken),
         notes=tuple(notes),
         learning_curve=None,
-        metrics=_metrics(plan, scored),
+        metrics=metrics,
         selections=plan.selections,
         forecast=forecast is not None,
         chance=chance_level(plan.metric, scored.truth, scored.weights),
@@ -119,6 +124,21 @@ def _model(plan: Plan, fits: Fits, source: OutOfFold) -> Model:
     elif stands_for is not None:
         typical = typical[representative(stands_for[source.rows], len(typical))]
     return model.completed(newest, plan.metric.positive, typical)
+
+
+def _achieved(
+    decision: Decision, rows: OutOfFold, metrics: dict[str, float], table: str
+) -> Decision:
+    """Report a decision's results on the rows of the score, not on those that set its threshold."""
+    flagged = bool(np.any(rows.predictions.codes == decision.positive))
+    return replace(
+        decision,
+        recall=metrics["recall"] if np.any(rows.truth == decision.positive) else None,
+        precision=metrics["precision"] if flagged else None,
+        cost=decision.mean_cost(rows.truth, rows.predictions.codes, rows.weights),
+        rests_on=table,
+        rows=len(rows.rows),
+    )
 
 
 def _sides(plan: Plan, predictions: Predictions) -> Sides:

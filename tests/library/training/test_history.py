@@ -50,7 +50,9 @@ def test_after_a_change_of_rule_the_score_is_that_of_the_next_rows(fitted):
 def test_too_few_target_labels_of_a_class_give_way_to_the_source(fitted):
     source, target = months(600, [2], -2), months(80, [2], -2, seed=1, start=600)
     target["label"] = np.where(target.index == 70, 1, 0)
-    outcome = fitted(source, target, TIMED, metric="average_precision", recipes=["lightgbm"])
+    asked = {"recipes": ["lightgbm"], "decision": {"costs": {"missed": 5, "false_alarm": 1}}}
+    outcome = fitted(source, target, TIMED, metric="average_precision", **asked)
+    assert outcome.model.blend.decision.recall == outcome.metrics["recall"]
     assert (outcome.rests_on, outcome.too_few, outcome.rarest_class) == ("source", False, 1)
     assert outcome.estimate.rarest_rows == outcome.scored.truth.sum() >= 10
     assert outcome.metrics["average_precision"] == outcome.estimate.value
