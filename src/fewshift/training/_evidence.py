@@ -79,6 +79,8 @@ def evidence_notes(plan: Plan, rests_on: Kind, truth: NDArray) -> list[str]:
 def known_earlier(dataset: Dataset, kind: Kind, latest: NDArray) -> NDArray:
     """Mark one table's rows that share an id or a group with a labelled row before ``latest``."""
     tables = dataset.tables[: kind + 1]
+    if all(t.groups is None and t.ids is None for t in tables):
+        return np.zeros(len(latest), bool)
     groups = np.concatenate(
         [np.zeros(len(t), int) if t.groups is None else t.groups + 1 for t in tables]
     )

@@ -14,8 +14,9 @@ from fewshift.training._dataset import EncodedTable
 from fewshift.training._plan import HeldOut, Plan, Unit
 from fewshift.training._scored_rows import Kind
 
-# Fits that only serve to compare recipes see at most this many rows of each table.
-_MOST_ROWS_IN_A_FOLD = 100_000
+# A fit that only serves to compare recipes sees at most this many labelled rows of each table. No
+# recipe learns from more than the second number of unlabelled ones.
+_MOST_ROWS_TO_COMPARE, _MOST_UNLABELLED_ROWS = 100_000, 20_000
 
 
 @dataclass(frozen=True)
@@ -80,17 +81,23 @@ def fit_unit(plan: Plan, unit: Unit, representations: Representations | None = N
     return UnitResult(unit, tuple(fits))
 
 
-def training_rows(plan: Plan, held_out: HeldOut) -> tuple[Training, NDArray]:
-    """Return what a fit without these folds may see, and the classes that its codes stand for."""
+def training_rows(plan: Plan, held_out: HeldOut, *, ships: bool = True) -> tuple[Training, NDArray]:
+    """Return what a fit without these folds may see, and the classes that its codes stand for.
+
+    Of a large table, only a fit that ``ships`` with no fold held out gets every labelled row.
+    """
     plan = plan.without(held_out)
     dataset, seed = plan.dataset, plan.settings.seed
     source, target = dataset.source, dataset.tables[-1]
     ours = np.flatnonzero(source.taught & ~np.isin(plan.folds.source, held_out))
-    theirs = np.flatnonzero(~np.isin(plan.folds.target, held_out))
     their_codes = np.where(target.taught, target.codes, -1)
-    if held_out:
-        ours = ours[sample_rows(source.codes[ours], _MOST_ROWS_IN_A_FOLD, seed)]
-        theirs = theirs[sample_rows(their_codes[theirs], _MOST_ROWS_IN_A_FOLD, seed)]
+    theirs = np.flatnonzero(~np.isin(plan.folds.target, held_out))
+    known, unknown = theirs[their_codes[theirs] >= 0], theirs[their_codes[theirs] < 0]
+    if held_out or not ships:
+        ours = ours[sample_rows(source.codes[ours], _MOST_ROWS_TO_COMPARE, seed)]
+        known = known[sample_rows(their_codes[known], _MOST_ROWS_TO_COMPARE, seed)]
+    unknown = unknown[sample_rows(their_codes[unknown], _MOST_UNLABELLED_ROWS, seed)]
+    theirs = np.sort(np.concatenate([known, unknown]))
     our_codes, their_codes = source.codes[ours], their_codes[theirs]
     seen = np.union1d(our_codes, their_codes[their_codes >= 0])
     # The diagnosis cannot know a class that only the target has; its labels give its share.
@@ -128,12 +135,13 @@ def answers_of(path: Path, values: Matrix, n_classes: int) -> NDArray:
 
 def _fits_of(plan: Plan, unit: Unit) -> Iterator[tuple[Recipe, HeldOut, View, NDArray]]:
     """Yield the fits that are wanted and that the budget allows. Those of one fold share a view."""
+    ships = any(map(plan.is_candidate, unit.recipes))
     for held_out in unit.held_out:
         view = None
         for recipe in plan.recipes:
             if recipe.name in unit.recipes and _wanted(plan, recipe, held_out):
                 if view is None:
-                    training, seen = training_rows(plan, held_out)
+                    training, seen = training_rows(plan, held_out, ships=ships)
                     view = View.of(training)
                 yield recipe, held_out, view, seen
 
