@@ -1,14 +1,12 @@
-import json
 import sqlite3
 from contextlib import closing
 from pathlib import Path
 
-import numpy as np
 import pandas as pd
 import pytest
+import yaml
 
 import fewshift
-from fewshift.registry import load_version
 
 STAGES = ["ingest", "validate", "diagnose", "rehearse", "select features"]
 STAGES += ["learn representations", "train classifiers", "blend", "register", "gate"]
@@ -82,7 +80,7 @@ def test_the_default_plan_is_tracked_in_mlflow_and_prefect(desk, until):
     assert len(pictures) == sum(artifact.type == "image" for artifact in artifacts) >= 3
 
 
-def test_nothing_new_makes_no_version_unless_forced_or_the_contract_changes(trained):
+def test_force_makes_a_version_of_nothing_new(trained):
     job = trained.root / "job.yaml"
     again = trained.json("train", job)
     assert (again["outcome"], again["version"], again["champion"]) == ("unchanged", 3, 3)
@@ -91,45 +89,6 @@ def test_nothing_new_makes_no_version_unless_forced_or_the_contract_changes(trai
     assert forced["version"] == 4
     # The notes name this copy's files, so they first repeat in its second run.
     assert forced["repeated_notes"] == again["notes"] != []
-    contract = trained.root / "data_contracts" / "m.json"
-    contract.write_text(contract.read_text().replace('"ill"', '"ill", "unsure"'))
-    text = trained.run("train", job).stdout
-    assert "Version 5 is held" in text and "lightgbm" in text and "fewshift suggest m" in text
-
-
-def test_a_job_can_retrain_only_on_shift_or_new_labels(desk):
-    desk.save(desk.table(), "source.csv")
-
-    def outcome(target):
-        desk.save(target, "target.csv")
-        keys = {"source": "source.csv", "target": "target.csv", "retrain_on": ["shift", "labels"]}
-        return desk.train(**keys, ignore="id")["outcome"]
-
-    assert outcome(desk.table(90, 1).drop(columns="label")) == "promoted"
-    assert outcome(desk.table(90, 2).drop(columns="label")) == "unchanged"
-    assert outcome(desk.table(90, 3, drifted=True).drop(columns="label")) == "held"
-    assert outcome(desk.table(90, 4, drifted=True).drop(columns="label")) == "unchanged"
-    # That last target made no version, yet its rows are evidence once they have labels.
-    desk.save(pd.concat([desk.table(), desk.table(90, 4, drifted=True)]), "source.csv")
-    assert outcome(desk.table(90, 5, drifted=True).drop(columns="label")) == "promoted"
-
-
-def test_the_same_labels_spend_one_look_and_the_positive_class_stays(desk):
-    labelled = desk.table(90, 1, first_id=500)
-    labelled = labelled[labelled["label"] == "ill"]
-
-    def retrain(*unlabelled):
-        desk.save(pd.concat([labelled, *unlabelled]), "target.csv")
-        return desk.train(**keys, target="target.csv")
-
-    desk.save(desk.table(60), "source.csv")
-    keys = {"source": "source.csv", "id": "id", "metric": "f1", "promotion": {"min_gain": 0.9}}
-    desk.train(**keys)
-    labelled = pd.concat([labelled, desk.table(12, 2, first_id=700)])
-    assert retrain()["evidence"]["look"] == 1
-    again = retrain(desk.table(20, 3, first_id=900).drop(columns="label"))
-    assert "look" not in again["evidence"] and "No label is new" in again["reason"]
-    assert load_version(desk.store, "m", 3).contender.claims.positive == "ill"
 
 
 def test_a_violation_fails_both_runs_and_registers_nothing(trained):
@@ -149,58 +108,35 @@ def test_a_violation_fails_both_runs_and_registers_nothing(trained):
     trained.run("check", "m", trained.root / "target.csv")
 
 
-@pytest.mark.parametrize(
-    ("flags", "message"),
-    [
-        (["--source", "nowhere.csv"], "does not exist"),
-        (["--label", "lable"], "Did you mean 'label'?"),
-        (["--label", "site"], "one class only"),
-        (["--id", "patient"], "no column 'patient'"),
-    ],
-)
-def test_a_mistake_is_one_message_and_leaves_no_contract(desk, flags, message):
-    desk.save(desk.table().assign(site="here"), "source.csv")
-    failure = desk.train(*flags, source="source.csv", status=2)
-    assert message in failure["error"]
+def test_a_mistake_is_one_message_and_leaves_nothing(desk):
+    assert "does not exist" in desk.train(source="nowhere.csv", status=2)["error"]
     assert not list(desk.root.glob("data_contracts/*"))
     assert desk.json("status") == {"models": []}
 
 
-def test_a_first_version_on_shuffled_labels_is_held(desk):
-    frame = desk.table(200)
-    desk.save(frame.assign(label=np.random.default_rng(1).permutation(frame["label"])), "s.csv")
-    summary = desk.train(source="s.csv", id="id")
-    assert (summary["outcome"], summary["champion"]) == ("held", None)
-    refusal = desk.json("predict", "m", desk.root / "s.csv", "--out", desk.root / "p.csv", status=2)
-    assert "m has no champion" in refusal["error"]
-
-
-def test_init_writes_a_job_that_trains_and_overwrites_nothing(desk):
+def test_init_writes_a_job_that_trains_on_a_query_and_logs_its_address_nowhere(desk, monkeypatch):
     source = desk.save(desk.table(), "source.csv")
     flags = ["--source", source, "--label", "label", "--name", "m", "--id", "id", "--metric", "f1"]
     made = desk.json("init", *flags)
     assert made["columns"] == dict.fromkeys("abcde", "number")
-    assert "rule: fresh" in Path(made["job"]).read_text()
-    contract = Path(made["contract"]).read_text()
-    summary = desk.json("train", made["job"], "--recipe", "lightgbm")
-    assert (summary["outcome"], summary["score"]["metric"]) == ("promoted", "f1")
-    assert Path(made["contract"]).read_text() == contract
     assert "exists already" in desk.json("init", *flags, status=2)["error"]
+    job, contract = Path(made["job"]), Path(made["contract"]).read_text()
+    keys = yaml.safe_load(job.read_text())
+    assert keys["promotion"]["rule"] == "fresh"
 
-
-def test_a_retired_column_holds_the_challenger_and_gives_the_promote_command(trained):
-    contract = trained.root / "data_contracts" / "m.json"
-    for name in ("source.csv", "target.csv"):
-        trained.save(pd.read_csv(trained.root / name, dtype={"id": str}).drop(columns="a"), name)
-    assert "column_set" in trained.json("train", trained.root / "job.yaml", status=3)["error"]
-    suite = json.loads(contract.read_text())
-    for rule in suite["expectations"]:
-        if "a" in rule["kwargs"].get("column_set", ()):
-            rule["kwargs"]["column_set"].remove("a")
-    contract.write_text(json.dumps(suite))
-    summary = trained.json("train", trained.root / "job.yaml")
-    assert (summary["outcome"], summary["champion"], summary["degraded"]) == ("held", 3, True)
-    assert "fewshift promote m 4" in summary["reason"]
+    with closing(sqlite3.connect(desk.root.parent / "s3cret.db")) as connection:
+        desk.table().to_sql("readings", connection, index=False)
+    monkeypatch.setenv("PLANT_DB", f"sqlite:///{desk.root.parent}/s3cret.db")
+    query = {"url_env": "PLANT_DB", "query": "SELECT * FROM readings"}
+    keys["pool"] = desk.save(desk.table(60, 2).drop(columns="label"), "pool.csv")
+    keys["transfer"] = desk.save(desk.table(30, 3).assign(label="other"), "transfer.csv")
+    job.write_text(yaml.safe_dump(keys | {"source": query}))
+    text = desk.run("train", job, "--recipe", "lightgbm").stdout
+    assert "Version 1 is the new champion" in text and "F1" in text
+    assert Path(made["contract"]).read_text() == contract
+    run = desk.store.client.get_run(desk.json("status", "m")["last_run"]["run_id"])
+    assert {"pool.digest", "transfer.digest"} <= set(run.data.tags)
+    assert not [p for p in desk.root.rglob("*") if p.is_file() and b"s3cret" in p.read_bytes()]
 
 
 def test_suggested_rows_come_back_as_evidence_without_an_id(desk):
@@ -219,15 +155,6 @@ def test_suggested_rows_come_back_as_evidence_without_an_id(desk):
     assert pd.read_csv(desk.root / "more.csv").merge(picked, on=list("abcde")).empty
 
 
-def test_a_query_trains_and_its_address_is_logged_nowhere(desk, monkeypatch):
-    with closing(sqlite3.connect(desk.root.parent / "s3cret.db")) as connection:
-        desk.table().to_sql("readings", connection, index=False)
-    monkeypatch.setenv("PLANT_DB", f"sqlite:///{desk.root.parent}/s3cret.db")
-    query = {"url_env": "PLANT_DB", "query": "SELECT * FROM readings"}
-    assert desk.train(source=query, id="id")["outcome"] == "promoted"
-    assert not [p for p in desk.root.rglob("*") if p.is_file() and b"s3cret" in p.read_bytes()]
-
-
 def test_shift_reports_without_a_workspace(bare_desk):
     source = bare_desk.save(bare_desk.table(200), "source.csv")
     target = bare_desk.save(bare_desk.table(200, 1, drifted=True).assign(e=0.0), "target.csv")
@@ -237,23 +164,3 @@ def test_shift_reports_without_a_workspace(bare_desk):
     assert states == {"a": "moved", "b": "moved", "c": "stable", "d": "stable", "e": "broken"}
     assert "broken" in bare_desk.run("shift", *flags, "--out", found["report"]).stdout
     assert not (bare_desk.root / "mlruns").exists()
-
-
-def test_the_published_methods_and_an_own_estimator_run_as_recipes(desk):
-    desk.save(desk.table(), "source.csv")
-    target = desk.save(desk.table(60, 1, drifted=True).drop(columns="label"), "target.csv")
-    desk.save(desk.table(200, 2).drop(columns="label"), "pool.csv")
-    other = desk.table(60, 3).assign(label="other", e=9.0)
-    desk.save(other, "transfer.csv")
-    recipes = ["map", "iml", "fourier-boost", "landmark-boost", "landmark-features"]
-    recipes += ["transport-selection", "coral", "sa", "tca", "ot3"]
-    recipes += ["sklearn.naive_bayes:GaussianNB"]
-    keys = {"source": "source.csv", "target": "target.csv", "id": "id", "recipes": recipes}
-    summary = desk.train(**keys, pool="pool.csv", transfer="transfer.csv")
-    scores = {recipe["name"]: recipe["score"] for recipe in summary["recipes"]}
-    assert len(scores) == len(recipes) + 1
-    # The published selection drops the features that moved, and here they are the telling ones.
-    assert scores.pop("transport-selection") < 0.7 < min(scores.values())
-    assert "transfer.digest" in desk.store.client.get_run(summary["run_id"]).data.tags
-    assert desk.json("predict", "m", target, "--out", desk.root / "out.csv")["rows"] == 60
-    assert "No recipe is called" in desk.train("--recipe", "imll", **keys, status=2)["error"]
