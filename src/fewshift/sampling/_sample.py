@@ -85,7 +85,8 @@ def sample_files(
             kept.setdefault(part.file, []).append(table)
     rows = sum(len(table.frame) for pieces in kept.values() for table in pieces)
     for origin in list(kept):  # one at a time, so that the pieces are freed
-        tables[origin] = _joined(kept.pop(origin))
+        table = _joined(kept.pop(origin))
+        tables[origin] = replace(table, digest=Table.of(table.frame).digest)
     ordered = {origin: tables[origin] for origin in order if origin in tables}
     return Sample(ordered, np.flatnonzero(labelled), _note(census, second, rows))
 
@@ -127,8 +128,9 @@ def _draw(second: _Pass, part: Part) -> tuple[Table | None, NDArray]:
         weights = second.design.weights(facts := second.describe(batch))
         labelled.append(facts.late)
         if weights.any():
-            frame = batch.frame.assign(**{STANDS_FOR: weights})
-            kept.append(replace(batch, frame=frame).take(weights > 0))
+            rows = np.flatnonzero(weights)
+            frame = batch.frame.iloc[rows].assign(**{STANDS_FOR: weights[rows]})
+            kept.append(replace(batch, frame=frame, places=np.asarray(batch.places)[rows]))
     return replace(_joined(kept), notes=tuple(notes)) if kept else None, np.concatenate(labelled)
 
 
@@ -137,7 +139,8 @@ def _joined(pieces: list[Table]) -> Table:
     table = combine(pieces, pieces[0].origin)
     file = replace(table.files[0], keys=frozenset().union(*(file.keys for file in table.files)))
     notes = tuple(dict.fromkeys(note for piece in pieces for note in piece.notes))
-    return replace(table, files=(file,), places=np.asarray(table.places) * [0, 1], notes=notes)
+    frame, places = table.frame.reset_index(drop=True), np.asarray(table.places) * [0, 1]
+    return replace(table, frame=frame, files=(file,), places=places, notes=notes)
 
 
 def _note(census: Census, second: _Pass, rows: int) -> str:

@@ -52,7 +52,7 @@ class Witnesses:
 def _found(
     cells: pd.Series, draws: NDArray, *, is_unique: bool
 ) -> Iterator[tuple[tuple[str, str], _Best]]:
-    gaps = cells.isna().to_numpy()
+    gaps = pd.isna(cells.array)
     if gaps.any():
         yield ("a gap", ""), (0, int(draws[gaps].min()))
         cells, draws = cells[~gaps], draws[~gaps]

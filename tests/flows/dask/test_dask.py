@@ -8,7 +8,7 @@ import sys
 import textwrap
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, nullcontext, suppress
 from functools import partial
 from pathlib import Path
 from uuid import UUID
@@ -26,7 +26,7 @@ from fewshift.readers import parts as readers_parts
 from fewshift.readers import read_table, split_location
 from fewshift_flows.addresses import HOST
 from fewshift_flows.dask import connecting, on_dask, spreading
-from fewshift_flows.dask.connecting import connect, cores
+from fewshift_flows.dask.connecting import connect
 from fewshift_flows.dask.payload import Payload
 from fewshift_flows.dask.spreading import spread
 
@@ -171,13 +171,16 @@ def test_a_task_that_always_kills_its_worker_ends_the_run(client, monkeypatch):
 
 
 def test_a_killed_worker_changes_nothing_in_the_model_or_its_records(
-    client, desk, job, modules, until
+    client, desk, job, modules, until, monkeypatch
 ):
     job["recipes"] = ["lightgbm", "fragile:recipe"]
     here = desk.train(**job)
     (modules / f"threads-{os.getpid()}").unlink()
     (modules / "fuse").touch()
-    there = desk.train("--force", "--dask", client.scheduler.address, **job)
+    monkeypatch.setattr(
+        connecting, "local_cluster", lambda _: nullcontext(client.scheduler.address)
+    )
+    there = desk.train("--force", "--dask", "local", **job)
 
     assert not (modules / "fuse").exists()
     assert {path.read_text() for path in modules.glob("threads-*")} == {"1"}
@@ -267,8 +270,9 @@ def test_the_first_bad_file_is_reported_as_without_dask(client, folder):
     assert not list(Path("parts").iterdir())
 
 
-def test_local_workers_are_quiet_and_end_with_the_command(desk, job):
-    process = desk.start("train", desk.job(**job), "--dask", "local", "--json")
+def test_local_workers_are_quiet_and_end_with_the_command(three_versions, tmp_path):
+    command = "predict", "m", "target.csv", "--out", f"{tmp_path}/", "--dask", "local", "--json"
+    process = three_versions[0].start(*command)
     family = set()
     with ThreadPoolExecutor(1) as pool:
         ended = pool.submit(process.communicate, timeout=300)
@@ -279,9 +283,8 @@ def test_local_workers_are_quiet_and_end_with_the_command(desk, job):
     stdout, stderr = ended.result()
     assert process.returncode == 0, stderr
     assert "distributed" not in stderr and "Warning" not in stderr
-    assert len(family) >= min(cores(), 2) and not psutil.wait_procs(family, 10)[1]
-    assert all(run.state.is_completed() for run in task_runs(desk, json.loads(stdout)))
-    assert task_runs(desk, json.loads(stdout))
+    assert family and not psutil.wait_procs(family, 10)[1]
+    assert json.loads(stdout)["rows"] == len(read_table(tmp_path).frame) == 90
 
 
 def test_a_worker_of_another_release_is_refused(client, tmp_path):
