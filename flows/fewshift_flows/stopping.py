@@ -24,7 +24,7 @@ _closers: list[Callable[[], object]] = []
 def end_soon_after_ctrl_c() -> None:
     """Start a thread that ends this process and its children. Call it from the main thread."""
     receiver, sender = socket.socketpair()
-    sender.setblocking(False)
+    sender.settimeout(0)
     signal.set_wakeup_fd(sender.fileno(), warn_on_full_buffer=False)
     threading.Thread(target=_watch, args=(receiver, sender), daemon=True).start()
 

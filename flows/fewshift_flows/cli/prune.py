@@ -31,7 +31,7 @@ from fewshift_flows.cli.terminal import show, show_json, show_table, warn
 )
 @click.option("--dry-run", is_flag=True, help="Show the plan, and remove nothing.")
 @common_options
-def prune(name: str, keep: int, rollbacks: int, dry_run: bool) -> None:
+def prune(name: str, keep: int, rollbacks: int, *, dry_run: bool) -> None:
     """Remove old versions, with their runs and reports."""
     from fewshift.jobs.job import checked_name
     from fewshift.registry import open_store
@@ -39,7 +39,9 @@ def prune(name: str, keep: int, rollbacks: int, dry_run: bool) -> None:
 
     checked_name(name)
     workspace = current_workspace()
-    plan = pruning.prune(open_store(workspace.root), workspace, name, keep, rollbacks, dry_run)
+    plan = pruning.prune(
+        open_store(workspace.root), workspace, name, keep, rollbacks, dry_run=dry_run
+    )
     (show_json if wants_json() else _show_plan)(plan)
 
 

@@ -55,7 +55,7 @@ def boost(
     split_rng, *rngs = np.random.default_rng(seed).spawn(1 + len(positives))
     held_out = _held_out(rows, plan.validation_fraction, split_rng)
     with ThreadPoolExecutor(threads) as pool:
-        layout = lay_out(rows, plan.compress, Threads(pool, threads))
+        layout = lay_out(rows, Threads(pool, threads), compress=plan.compress)
         # Each class takes a thread, and the threads left over help with its passes.
         team = Threads(pool, max(threads // len(positives), 1))
 

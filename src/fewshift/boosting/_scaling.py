@@ -17,7 +17,9 @@ _ROUNDING = 16 * np.finfo(np.float64).eps
 _LARGEST = np.finfo(np.float64).max
 
 
-def column_scales(X: NDArray, index: NDArray, compress: bool) -> tuple[NDArray, NDArray, NDArray]:
+def column_scales(
+    X: NDArray, index: NDArray, *, compress: bool
+) -> tuple[NDArray, NDArray, NDArray]:
     """Each column's centre, its scale and whether it varies, over ``X[index]`` in random order."""
     sample = np.array(X[index[:_SAMPLE_ROWS]].T, np.float64, order="C")
     sample.sort()

@@ -53,8 +53,8 @@ class Layout:
     gain: NDArray
 
 
-def lay_out(rows: TrainingRows, compress: bool, threads: Threads) -> Layout:
-    centre, scale, varies = column_scales(rows.X, rows.index, compress)
+def lay_out(rows: TrainingRows, threads: Threads, *, compress: bool) -> Layout:
+    centre, scale, varies = column_scales(rows.X, rows.index, compress=compress)
     tiles = aligned_zeros(tile_shape(len(rows.index), len(centre)))
     sums, squares = moments = np.zeros((2, *tiles.shape[:2]))
     threads.over_tiles(fill, tiles, rows.X, rows.index, (centre, scale), tiles, moments)

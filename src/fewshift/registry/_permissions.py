@@ -14,7 +14,9 @@ class RefusedError(InputError):
 
 
 @contextmanager
-def needing(permission: str, kind: str, name: str, unless_absent: bool = False) -> Iterator[None]:
+def needing(
+    permission: str, kind: str, name: str, *, unless_absent: bool = False
+) -> Iterator[None]:
     """Explain a refusal in the block by the ``permission`` that it takes on a named resource.
 
     ``unless_absent`` is for a registered model, which MLflow also refuses when it does not exist.

@@ -89,7 +89,7 @@ def has_store(workspace: Path) -> bool:
     return "MLFLOW_TRACKING_URI" in os.environ or (workspace / "mlruns" / DATABASE).exists()
 
 
-def open_store(workspace: Path, create: bool = False) -> Store:
+def open_store(workspace: Path, *, create: bool = False) -> Store:
     """Connect to ``MLFLOW_TRACKING_URI`` or, without it, to the workspace's own store.
 
     The database of any workspace is opened as an embedded store, with the files that lie beside it.

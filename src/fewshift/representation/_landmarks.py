@@ -95,7 +95,7 @@ class LandmarkKernelFeatures(ClassNamePrefixFeaturesOutMixin, TransformerMixin, 
         judges, weight = _choose_judges(rows, self.max_samples, rng)
         table = rows.X[rows.index[judges]]
 
-        centre, scale, varies = column_scales(rows.X, rows.index, self.compress_tails)
+        centre, scale, varies = column_scales(rows.X, rows.index, compress=self.compress_tails)
         points = squash(rows.X[rows.index[landmarks]], centre, scale)
         spread = squash(table, centre, scale).std(axis=0)
         varies &= spread > 1e-12 * np.abs(points).max(axis=0)

@@ -10,7 +10,7 @@ from fewshift.retraining.life import archive_life
 
 
 def prune(
-    store: Store, workspace: Workspace, name: str, keep: int, rollbacks: int, dry_run: bool
+    store: Store, workspace: Workspace, name: str, keep: int, rollbacks: int, *, dry_run: bool
 ) -> dict[str, Any]:
     """Remove what is older than the newest ``keep`` versions and not needed, and return the plan.
 

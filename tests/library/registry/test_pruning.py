@@ -40,7 +40,7 @@ def workspace(tmp_path, eight_versions):
 
 def pruned(workspace, keep=1, rollbacks=1, dry_run=False):
     store = registry.open_store(workspace)
-    return prune(store, Workspace(workspace), "m", keep, rollbacks, dry_run)
+    return prune(store, Workspace(workspace), "m", keep, rollbacks, dry_run=dry_run)
 
 
 def files(folder):
@@ -160,3 +160,21 @@ def test_databricks_is_refused_before_any_call(tmp_path, monkeypatch, uri):
     monkeypatch.setenv("MLFLOW_TRACKING_URI", uri)
     with pytest.raises(InputError, match="does not work with Databricks"):
         registry.open_store(tmp_path)
+
+
+@pytest.mark.slow
+def test_files_in_azure_blob_storage_are_deleted(azure, store, add_version):
+    import adlfs
+
+    container = azure.removeprefix("az://")
+    # The connection string sends every call to Azurite.
+    store.client.create_experiment("blob", f"wasbs://{container}@tester.blob.core.windows.net/runs")
+    with registry.parent_run(store, "blob", "without files"):
+        pass
+    for _ in range(2):
+        add_version(store, "blob", promote=False)
+    plan = prune(store, Workspace(store.folder.parent), "blob", 1, 1, dry_run=False)
+    assert (plan["removed"], plan["runs"], plan["files_left"], plan["bytes"]) == ([1], 2, [], None)
+    blobs = adlfs.AzureBlobFileSystem(skip_instance_cache=True).find(container)
+    assert sum(name.endswith("MLmodel") for name in blobs) == 2  # version 2 and its logged model
+    registry.load_version(store, "blob", 2)
