@@ -19,7 +19,7 @@ from fewshift.intake import Tables, fair_labels, relabelled, split_stream
 from fewshift.jobs.job import Job
 from fewshift.readers import Table
 from fewshift.retraining._inputs import encode_tables, survey_tables
-from fewshift.retraining.backtest import Round, Scorer, Version, fit_version
+from fewshift.retraining.backtest import PeriodScorer, Round, Version, fit_version
 
 SEED, NIGHTS, FITTED_NIGHTS = 1, 20, 4
 MOST_ROWS, YEAR = 12_000, pd.Timedelta(days=365)
@@ -112,7 +112,7 @@ def nights_of(
             version.outcome.model,
             rows[rows["date"].between(today, today + YEAR, "right")],
         )
-        scorer = Scorer(later, untold.roles, untold.metric, untold.positive, model)
+        scorer = PeriodScorer(later, untold.roles, untold.metric, untold.positive, model)
         answers = scorer.answers(model)
         return 1 - scorer.score(answers) if scorer.costs is None else scorer.cost(answers)
 

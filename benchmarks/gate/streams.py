@@ -23,8 +23,8 @@ from fewshift.readers import Table
 from fewshift.retraining.backtest import (
     GateReplay,
     LabelBudget,
+    PeriodScorer,
     Round,
-    Scorer,
     Version,
     cut_into_periods,
     fit_baselines,
@@ -163,9 +163,9 @@ class Stream:
             "false rollback": rival is not incoming and real <= self.score(incoming, night - 1),
         }
 
-    def _new_scorer(self, night: int) -> Scorer:
+    def _new_scorer(self, night: int) -> PeriodScorer:
         model, rows = self.version(0, None).outcome.model, self.periods[night + 1].rows.frame
-        return Scorer(rows, self.job.roles, "roc_auc", self.job.positive, model)
+        return PeriodScorer(rows, self.job.roles, "roc_auc", self.job.positive, model)
 
     def _round(self, night: int, fault: str | None) -> Round:
         """Return a night's tables. A fault spoils them for that night only."""

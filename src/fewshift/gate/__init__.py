@@ -11,7 +11,7 @@ from fewshift.gate._incumbent import (
     score_incumbent,
     unscored_incumbent,
 )
-from fewshift.gate._lopsided import DAY, Lopsided
+from fewshift.gate._lopsided import DAY
 from fewshift.gate._memory import Claims, Contender, Fingerprints, Memory
 from fewshift.gate._outages import Outage, find_outages
 from fewshift.gate._paired import Evidence, rare_rows
@@ -35,7 +35,6 @@ __all__ = [
     "Fingerprints",
     "Health",
     "Incumbent",
-    "Lopsided",
     "Memory",
     "Outage",
     "Policy",

@@ -6,6 +6,7 @@ from scipy.special import ndtr, ndtri
 
 from fewshift.gate._paired import allowed_risk
 from fewshift.gate._policy import FEWEST_ROWS, Policy, Verdict
+from fewshift.gate._verdicts import held, promoted
 from fewshift.metrics import Estimate, Metric
 
 _INTERVAL_Z = float(ndtri(0.95))
@@ -25,7 +26,7 @@ def judge_first(
     """
     scores = [(score, constant) for score, constant in scores if not math.isnan(score.value)]
     if not scores:
-        return Verdict(False, "There are too few labelled rows to score it out of fold.")
+        return held("There are too few labelled rows to score it out of fold.")
     look = looks + 1
     allowed = allowed_risk(policy.confidence, look)
     risks = [min(len(scores) * _risk(*pair), 1.0) for pair in scores]
@@ -43,13 +44,13 @@ def judge_first(
     figures |= {"risk": risks[place], "allowed_risk": allowed}
     if above and not below:
         reason = f"{praise}: it beats a constant prediction out of fold, {shown}."
-        return Verdict(True, reason, figures, look)
+        return promoted(reason, figures, look)
     reason = (
         f"It does not clearly beat a constant prediction out of fold: {shown} "
         f"(p = {risks[place]:.2g}, and look {look} allows {allowed:.2g}). "
         "More labelled rows, or columns that say more about the label, would settle it."
     )
-    return Verdict(False, reason, figures, look)
+    return held(reason, figures, look)
 
 
 def _risk(score: Estimate, constant: float) -> float:

@@ -5,6 +5,7 @@ from scipy.special import ndtri
 from fewshift.gate._margins import brier_margin, metric_margin
 from fewshift.gate._paired import Evidence
 from fewshift.gate._policy import Policy, Verdict
+from fewshift.gate._verdicts import held, promoted
 from fewshift.gate._yardstick import Yardstick
 
 # Labels lean against a challenger whose Brier loss is higher by this many standard errors, and by
@@ -38,16 +39,12 @@ def _judge(evidence: Evidence, yardstick: Yardstick, policy: Policy) -> Verdict:
         lead < -_LEAN_Z
         and figures["challenger_brier"] > (1 + _LEAST_LOSS) * figures["champion_brier"]
     ):
-        return Verdict(
-            False, f"Its probabilities are worse than the champion's: {scores}.", figures
-        )
+        return held(f"Its probabilities are worse than the champion's: {scores}.", figures)
     metric = yardstick.deciding(evidence)
     gain = metric_margin(evidence, metric)
     if gain.value < -policy.tolerance and gain.z < ndtri((1 - policy.confidence) / 2):
-        return Verdict(False, f"It is clearly worse in {metric.name}: {scores}.", figures)
+        return held(f"It is clearly worse in {metric.name}: {scores}.", figures)
     if policy.min_gain and gain.value < policy.min_gain:
-        return Verdict(
-            False, f"It is not better by min_gain {policy.min_gain:g}: {scores}.", figures
-        )
+        return held(f"It is not better by min_gain {policy.min_gain:g}: {scores}.", figures)
     standing = "they favour it" if min(lead, gain.value) > 0 else "it is level within their noise"
-    return Verdict(True, f"It has learned from newer labels, and {standing}: {scores}.", figures)
+    return promoted(f"It has learned from newer labels, and {standing}: {scores}.", figures)

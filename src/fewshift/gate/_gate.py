@@ -23,6 +23,7 @@ from fewshift.gate._proven import judge_proven
 from fewshift.gate._record import was_compared
 from fewshift.gate._segment_guard import guard_segments
 from fewshift.gate._survey import Survey
+from fewshift.gate._verdicts import held
 from fewshift.gate._yardstick import Yardstick, dearer_than_a_constant
 from fewshift.metrics import Metric, Predictions
 from fewshift.shift import ShiftDiagnosis
@@ -67,10 +68,10 @@ def decide(
             f"Version {standing.pinned} is pinned by a rollback. `fewshift unpin {standing.name}` "
             "lets the gate decide again."
         )
-        return Verdict(False, reason)
+        return held(reason)
     if survey.lopsided is not None:
         figures = {"failed_check": "lopsided_labels", "label_delay": f"{survey.lopsided.delay}d"}
-        return Verdict(False, survey.lopsided.alert, figures | {"alert": True})
+        return held(survey.lopsided.alert, figures | {"alert": True})
     if champion is None:
         verdict = _decide_first(survey, outcome, policy, standing.looks, incumbent)
     else:
@@ -81,7 +82,7 @@ def decide(
             f"No label is new since version {standing.tested} was tested and held, so no look is "
             "spent. More labels would settle it, and --force tests anyway."
         )
-        return Verdict(False, reason, {"rows": verdict.evidence["rows"]})
+        return held(reason, {"rows": verdict.evidence["rows"]})
     if dearer := dearer_than_a_constant(outcome):
         return verdict.adding(dearer, alert=True)
     return verdict
@@ -127,7 +128,7 @@ class _Contest:
                 f"The champion cannot score the new rows, so there is no comparison. {error} "
                 f"To replace it, run {promote}."
             )
-            return Verdict(False, reason, {"champion_unusable": True})
+            return held(reason, {"champion_unusable": True})
         if not hidden:
             return verdict
         fact = f"The champion reads {listed(hidden)}, which the job now ignores, and is judged without."
@@ -255,4 +256,4 @@ class _Contest:
 
 def _objected(objection: _sanity.Objection) -> Verdict:
     figures = {"failed_check": objection.check} | ({"alert": True} if objection.alert else {})
-    return Verdict(False, objection.reason, figures)
+    return held(objection.reason, figures)

@@ -68,7 +68,7 @@ def check_health(survey: Survey, champion: Contender, diagnosis: ShiftDiagnosis 
         outages = newest_outages(survey, champion)
         evidence, shows_change = _new_labels(survey, champion, changed)
     except InputError as error:
-        return Health(True, f"It cannot score the new rows. {error}")
+        return Health(degraded=True, message=f"It cannot score the new rows. {error}")
     claims, yardstick = champion.claims, yardstick_of(survey, champion)
     metric, figures = yardstick.metric, dict[str, Any]()
     sentences, faults, cleared = [], [], False

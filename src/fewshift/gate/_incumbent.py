@@ -15,13 +15,14 @@ from fewshift.gate._paired import Evidence
 from fewshift.gate._policy import FEWEST_ROWS, Policy, Verdict
 from fewshift.gate._proven import judge_proven
 from fewshift.gate._survey import Survey
+from fewshift.gate._verdicts import held
 from fewshift.gate._yardstick import Yardstick
 from fewshift.metrics import Metric, Predictions
 from fewshift.training import Outcome
 
-# In standard errors: the lead that `fresh` asks of a first version, which no probation can undo.
-_AHEAD_Z = 0.5
-_CLEAR_Z = 2.0
+# In standard errors: the lead that `fresh` asks of a first version, which no probation can undo, and
+# a lead that luck gives one time in forty.
+_AHEAD_Z, _CLEAR_Z = 0.5, 2.0
 
 
 @dataclass(frozen=True)
@@ -82,7 +83,7 @@ def judge_against_incumbent(
             f"It has to beat the incumbent on labelled target rows, and there are {count:,}. "
             f"Labels for at least {FEWEST_ROWS}, of every class, allow a test."
         )
-        return Verdict(False, reason, {"rows": count})
+        return held(reason, {"rows": count})
     gain = metric_margin(evidence, yardstick.deciding(evidence))
     # A few rare rows on the right side of a threshold must not outweigh a worse ranking.
     trails = metric_margin(evidence, yardstick.metric).value < -policy.tolerance

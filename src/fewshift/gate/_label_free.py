@@ -7,6 +7,7 @@ from scipy.stats import binom
 
 from fewshift.gate._paired import Evidence
 from fewshift.gate._policy import FEWEST_ROWS, Policy, Verdict
+from fewshift.gate._verdicts import held, promoted
 
 _NEEDED = f"Labels for at least {FEWEST_ROWS} recent rows, of every class, allow a test."
 # Nothing speaks for a label-free promotion but a guess, so a hint against it is enough.
@@ -28,7 +29,7 @@ def judge_without_labels(
     """Decide on a challenger that cannot be tested, for the reason ``lacking``."""
     rows = len(evidence.truth)
     if policy.without_labels == "hold":
-        return Verdict(False, f"{lacking} {_NEEDED}", {"rows": rows})
+        return held(f"{lacking} {_NEEDED}", {"rows": rows})
     figures = {
         "rows": rows,
         "label_free": True,
@@ -38,17 +39,17 @@ def judge_without_labels(
     }
     scores = f"its source score is {known.challenger:.3f} against {known.champion:.3f}"
     if objection := _labels_against(evidence):
-        return Verdict(False, f"{lacking} {objection} {_NEEDED}", figures)
+        return held(f"{lacking} {objection} {_NEEDED}", figures)
     if not known.shifted:
-        return Verdict(False, f"{lacking} No shift calls for a new model. {_NEEDED}", figures)
+        return held(f"{lacking} No shift calls for a new model. {_NEEDED}", figures)
     if not known.challenger >= known.champion - policy.tolerance:
         reason = f"{lacking} Shift was found, but {scores}, beyond the tolerance. {_NEEDED}"
-        return Verdict(False, reason, figures)
+        return held(reason, figures)
     reason = (
         f"The job says without_labels: promote, shift was found, and {scores}. "
         "This is label-free advice, not proof that it is better."
     )
-    return Verdict(True, reason, figures)
+    return promoted(reason, figures)
 
 
 def _labels_against(evidence: Evidence) -> str | None:

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from fewshift.gate._paired import Evidence
 from fewshift.metrics import Metric, Predictions, resampled_weights
 
+# These give a standard error to within 5%.
 _DRAWS = 200
 
 

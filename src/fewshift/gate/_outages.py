@@ -20,12 +20,13 @@ from fewshift.model import Model, Reference
 from fewshift.model._reference import to_columns
 from fewshift.wording import counted, listed, quoted
 
-Kind = Literal["gaps", "new_categories", "stuck", "units", "words"]
+OutageKind = Literal["gaps", "new_categories", "stuck", "units", "words"]
 
 # Fewer rows than this are a stray record or two, and no outage.
 _FEWEST_ROWS = 10
 # The newest rows that are searched, and the cells that bound their memory.
 _MOST_ROWS, _MOST_CELLS = 200_000, 10_000_000
+# The newest texts that are read, and how much of each: enough to tell a language.
 _MOST_TEXTS, _MOST_CHARACTERS = 5000, 200
 # The chance that sound rows raise an alarm in any column.
 _FALSE_ALARMS = 0.002
@@ -51,7 +52,7 @@ class Outage:
     """
 
     column: str
-    kind: Kind
+    kind: OutageKind
     finding: str
     rows: int
     since: str | None
@@ -158,7 +159,7 @@ class _Search:
     lengths: NDArray
     needed: float
 
-    def stretch(self, kind: Kind, odd: NDArray, usual: NDArray, slack: float = 0.0) -> int:
+    def stretch(self, kind: OutageKind, odd: NDArray, usual: NDArray, slack: float = 0.0) -> int:
         """Return the length of the stretch that is most surely ``odd``, or 0 if none is.
 
         ``odd`` marks rows, newest first, and ``usual`` marks the quantiles of the reference alike.
@@ -173,7 +174,7 @@ class _Search:
         return int(self.lengths[ratios.argmax()]) if ratios.max() >= self.needed else 0
 
 
-_Found = tuple[Kind, str, int] | None
+_Found = tuple[OutageKind, str, int] | None
 
 
 @dataclass(frozen=True)

@@ -12,6 +12,7 @@ from fewshift.gate._paired import Evidence, rare_rows
 from fewshift.gate._policy import Verdict
 from fewshift.gate._sanity import SKILL_Z, misjoined_labels
 from fewshift.gate._survey import MOST_SCORED_ROWS, Survey, sampled
+from fewshift.gate._verdicts import promoted
 from fewshift.gate._yardstick import yardstick_of
 
 # The confidence in each of the two scores, so that an equal champion is sent back by about one
@@ -43,7 +44,7 @@ def review_probation(survey: Survey, champion: Contender, predecessor: Contender
         if max(leads) >= stdtrit(rare_rows(rows.truth, yardstick.metric), _SURE):
             figures = yardstick.figures(rows) | {"probation": True}
             scores = yardstick.worded(figures, brier=True)
-            return Verdict(True, f"Later labels favour its predecessor: {scores}.", figures)
+            return promoted(f"Later labels favour its predecessor: {scores}.", figures)
     return None
 
 

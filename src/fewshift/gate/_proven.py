@@ -6,6 +6,7 @@ from scipy.special import ndtri
 
 from fewshift.gate._paired import Evidence, allowed_risk, compare
 from fewshift.gate._policy import Policy, Verdict
+from fewshift.gate._verdicts import held, promoted
 from fewshift.gate._yardstick import Yardstick
 
 
@@ -26,10 +27,10 @@ def judge_proven(
         f"p = {risk:.2g}, and look {look} allows {allowed:.2g}",
     )
     if risk <= allowed:
-        return Verdict(True, f"It is better: {scores} ({test}).", figures, look)
+        return promoted(f"It is better: {scores} ({test}).", figures, look)
     if gain <= policy.min_gain:
         margin = f" by min_gain {policy.min_gain:g}" if policy.min_gain else ""
-        return Verdict(False, f"It is not better{margin}: {scores}.", figures, look)
+        return held(f"It is not better{margin}: {scores}.", figures, look)
     more = _rows_to_settle(risk, figures["rows"], allowed_risk(policy.confidence, look + 1))
     if len(evidence.truth) + more <= capacity:
         rare = math.ceil(more * figures["rare_rows"] / figures["rows"])
@@ -43,7 +44,7 @@ def judge_proven(
             "a gain of this size: raise evidence_window, or label rows faster."
         )
     reason = f"It may be better, but that could be luck: {scores} ({test}). {advice}"
-    return Verdict(False, reason, figures, look)
+    return held(reason, figures, look)
 
 
 def _test(

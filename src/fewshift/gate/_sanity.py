@@ -21,6 +21,7 @@ from fewshift.wording import listed, quoted
 
 # In standard errors. Shuffled labels pass as predictable about one time in ten.
 SKILL_Z = 1.28
+# Luck gives this lead one time in forty.
 _CLEAR_Z = 2.0
 # Sound labels fall this far short of what a champion promises about one time in two hundred.
 _ALERT_Z = 2.6

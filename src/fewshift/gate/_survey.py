@@ -23,8 +23,8 @@ from fewshift.model import Model
 from fewshift.pyfunc import far_features
 from fewshift.training import Dataset, linked
 
-_SAMPLE_ROWS = 2000
-MOST_SCORED_ROWS = 20_000
+# Enough rows to describe a table, and enough that a score hardly changes with more.
+_SAMPLE_ROWS, MOST_SCORED_ROWS = 2000, 20_000
 # Rows from before the window whose arrival is remembered, in case their labels still come.
 _MOST_AWAITED_ROWS = 1_000_000
 
@@ -230,8 +230,8 @@ def survey(
     window = window_days * DAY
     tables = list(zip(frames, dataset.tables, strict=False))
     arrivals = [
-        _arrivals(frame, roles, previous, table is dataset.target, streamed, now, now - window)
-        for frame, table in tables
+        _arrivals(frame, roles, previous, now, now - window, is_target=side > 0, streamed=streamed)
+        for side, frame in enumerate(frames)
     ]
     dated = all(table.times is not None and has_dates(frame, roles.time) for frame, table in tables)
     moments = [np.asarray(table.times) for _, table in tables] if dated else arrivals
@@ -277,10 +277,11 @@ def _arrivals(
     frame: pd.DataFrame,
     roles: Roles,
     previous: Contender | None,
-    is_target: bool,
-    streamed: bool,
     now: float,
     window_start: float,
+    *,
+    is_target: bool,
+    streamed: bool,
 ) -> NDArray:
     """Return when each row arrived as production data; −inf for one that never did."""
     first_met = np.full(len(frame), now if is_target else -np.inf)

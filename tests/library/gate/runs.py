@@ -54,11 +54,13 @@ class Run:
 
 
 def run(source, target=None, previous=None, adapted=False, settings=None, **options):
-    """Train logistic regression, or with ``adapted`` the default model."""
+    """Train logistic regression, which with ``adapted`` follows a change of units."""
     dataset, survey = surveyed(source, target, previous, **options)
     dataset = replace(dataset, recent=survey.rows_to_cross_fit(previous))
     diagnosis = training.measure_shift(dataset)
-    asked = {"recipes": None if adapted else ["logistic"], "positive": "yes"} | (settings or {})
+    asked = {"recipes": [{"adapt": "units"} if adapted else "logistic"], "positive": "yes"} | (
+        settings or {}
+    )
     outcome = training.train(dataset, training.Settings(**asked), diagnosis=diagnosis)
     return Run(survey, diagnosis, outcome, gate.contender(outcome, survey, diagnosis, previous))
 

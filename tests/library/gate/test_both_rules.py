@@ -1,4 +1,4 @@
-"""What must hold under either rule, on default models that are adapted to a change of units."""
+"""What must hold under either rule, on models that are adapted to a change of units."""
 
 from dataclasses import replace
 

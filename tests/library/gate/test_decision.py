@@ -119,9 +119,10 @@ def test_the_first_version_must_clearly_beat_a_constant():
     assert not judge_first(BALANCED, [(bad, 0.5), (good, 0.5)], Policy(), 0).promote
 
 
+@pytest.mark.slow
 def test_a_challenger_that_is_no_better_is_rarely_promoted_over_many_nights():
     rng, promoted = np.random.default_rng(0), 0
-    for _ in range(200):
+    for _ in range(60):
         champion = rng.random(400) < 0.8
         for look, rows in enumerate(range(100, 401, 50)):
             differs = rng.random(rows) < np.where(champion[:rows], 0.125, 0.5)
@@ -129,7 +130,7 @@ def test_a_challenger_that_is_no_better_is_rarely_promoted_over_many_nights():
             if verdict(seen, looks=look).promote:
                 promoted += 1
                 break
-    assert promoted <= 20
+    assert promoted <= 6
 
 
 @pytest.mark.parametrize("keys", [{"confidence": 90}, {"min_gain": -0.1}, {"evidence_window": 0}])

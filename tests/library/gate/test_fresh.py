@@ -74,6 +74,7 @@ def test_a_column_that_is_given_up_on_purpose_is_no_fault(champion):
     assert found.against(champion, FRESH).evidence.get("failed_check") is None
 
 
+@pytest.mark.slow
 def test_with_time_a_hard_period_is_no_bad_join_but_shuffled_labels_are():
     roles, old = Roles(label="y", time="t"), SOURCE.assign(t=np.arange(300))
     champion, target = run(old, roles=roles).version, rows(100, 1).assign(t=np.arange(100) + 500)

@@ -81,6 +81,7 @@ def test_a_round_has_only_the_labels_that_have_come(delay, source, target):
         assert each.target.frame["day"].max() < periods[each.number + 1].name
 
 
+@pytest.mark.slow
 def test_a_backtest_shows_a_stale_model_a_promotion_and_a_rollback(tmp_path):
     months = [month(1, 30), month(2, 240, True), month(3, 240), month(4), month(5).assign(y=None)]
     pd.concat(months).to_csv(tmp_path / "all.csv", index=False)
@@ -102,6 +103,7 @@ def test_a_backtest_shows_a_stale_model_a_promotion_and_a_rollback(tmp_path):
     assert found["other_rule"]["rule"] == "proven" and found["other_rule"]["rollbacks"] == 0
 
 
+@pytest.mark.slow
 def test_labels_are_replayed_as_they_arrived_and_costs_are_scored(tmp_path):
     rows = pd.concat(map(month, range(1, 8)), ignore_index=True)
     known = pd.to_datetime(rows["day"]) + pd.to_timedelta(np.where(rows["y"] == "ill", 50, 5), "D")

@@ -5,15 +5,15 @@ from fewshift.retraining.backtest._record import run_backtest
 from fewshift.retraining.backtest._replay import GateReplay, Version, fit_version
 from fewshift.retraining.backtest._rounds import LabelBudget, Round, rounds_of
 from fewshift.retraining.backtest._run import CONTESTANTS, backtest
-from fewshift.retraining.backtest._scoring import Scorer, fit_baselines
+from fewshift.retraining.backtest._scoring import PeriodScorer, fit_baselines
 
 __all__ = [
     "CONTESTANTS",
     "GateReplay",
     "LabelBudget",
     "Period",
+    "PeriodScorer",
     "Round",
-    "Scorer",
     "Version",
     "backtest",
     "cut_into_periods",

@@ -23,7 +23,7 @@ from fewshift.retraining.backtest._rounds import (
     rounds_of,
     settled,
 )
-from fewshift.retraining.backtest._scoring import Scorer, fit_baselines
+from fewshift.retraining.backtest._scoring import PeriodScorer, fit_baselines
 
 CONTESTANTS = {
     "gated": "gated champion",
@@ -70,7 +70,7 @@ def backtest(
         version = fit(round_, version)
         rulings, _ = replay.advance(version), other.advance(version)
         model, positive = version.outcome.model, first.contender.claims.positive
-        scorer = Scorer(truths[round_.number + 1].frame, roles, job.metric, positive, model)
+        scorer = PeriodScorer(truths[round_.number + 1].frame, roles, job.metric, positive, model)
         result = _described(round_, periods, version, rulings) | dict.fromkeys(
             ("chance", "scores", "costs")
         )

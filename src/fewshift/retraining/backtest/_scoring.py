@@ -83,7 +83,7 @@ def fit_baselines(round_: Round, roles: Roles, metric: str, model: Model) -> dic
     return {name: Baseline(dataset.schema, dataset.classes, fitted[name], costs) for name in fitted}
 
 
-class Scorer:
+class PeriodScorer:
     """Scores any model on the labelled rows of one period, whichever classes it knows.
 
     ``model`` gives the question: its positive class, and its costs if it has any.
