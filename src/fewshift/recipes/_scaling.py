@@ -5,13 +5,23 @@ from typing import Literal
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy import linalg, sparse
-from sklearn.utils.extmath import randomized_svd
+from scipy import sparse
 
-from fewshift.model.steps import Affine, Clip, Linear, Root, SparseRoot, UnitRows, dense, stack
+from fewshift.model.steps import (
+    Affine,
+    Clip,
+    Linear,
+    Matrix,
+    Root,
+    SparseRoot,
+    UnitRows,
+    dense,
+    stack,
+)
 from fewshift.recipes._categories import MOST_INDICATORS, as_numbers
 from fewshift.recipes._repair import mix_weights
 from fewshift.recipes._view import View, is_wide_sparse, sampled, single
+from fewshift.representation import principal_axes
 
 Scaling = Literal["source", "shared", "per-domain", "profile"]
 
@@ -124,15 +134,14 @@ def principal(view: View, count: int) -> View:
     if rows.shape[1] <= count:
         return view
     mean = rows.mean(axis=0)
-    rows -= mean
-    axes = np.random.default_rng(view.training.seed).standard_normal(
-        (rows.shape[1], count + 10), np.float32
-    )
-    for _ in range(2):
-        axes = linalg.qr(rows.T @ (rows @ axes), mode="economic", check_finite=False)[0]
-    small = rows @ axes
-    axes = axes @ np.linalg.eigh(small.T @ small)[1][:, ::-1][:, : min(count, len(rows))]
+    axes = _leading_axes(view, rows, mean, count)
     return view.then(Linear(axes, -mean @ axes))
+
+
+def _leading_axes(view: View, rows: Matrix, mean: NDArray, count: int) -> NDArray:
+    """Return up to ``count`` axes as columns, and one of zeros if the rows do not vary."""
+    axes = principal_axes(rows, mean, count, np.random.default_rng(view.training.seed), steps=2)[0]
+    return np.ascontiguousarray(axes.T if len(axes) else np.zeros((len(mean), 1)), np.float32)
 
 
 def sparse_rows(view: View) -> View:
@@ -149,9 +158,9 @@ def sparse_rows(view: View) -> View:
 def _sparse_axes(view: View, scaling: Scaling) -> View:
     view = sparse_rows(view)
     rows = stack([view.source.values, view.target.values])
-    count = min(_AXES, rows.shape[0])
-    axes = randomized_svd(rows, count, n_iter=2, random_state=view.training.seed)[2].T
-    view = view.then(Linear(np.ascontiguousarray(axes), np.zeros(count, np.float32)))
+    axes = _leading_axes(view, rows, np.zeros(rows.shape[1], np.float32), _AXES)
+    count = axes.shape[1]
+    view = view.then(Linear(axes, np.zeros(count, np.float32)))
     weights = mix_weights(view.source.codes, view.training.mix)
     ours = _moments(view.source.values, weights)
     scale = np.full(count, 1 / np.sqrt(ours.variance.mean() + 1e-30), np.float32)

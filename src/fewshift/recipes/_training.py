@@ -107,10 +107,12 @@ def sample_rows(codes: NDArray, most: int, seed: int) -> NDArray:
     """Pick about ``most`` rows, in order. Common classes give way; rare ones are kept whole."""
     if len(codes) <= most:
         return np.arange(len(codes))
-    _, kind, counts = np.unique(codes, return_inverse=True, return_counts=True)
+    kinds, counts = np.unique(codes, return_counts=True)
     ascending = np.sort(counts)
     room = (most - np.cumsum(ascending) + ascending) / np.arange(len(counts), 0, -1)
     quota = max(1, int(room[np.argmax(room < ascending)]))
-    order = np.lexsort((np.random.default_rng(seed).random(len(codes)), kind))
-    rank = np.arange(len(codes)) - np.repeat(np.cumsum(counts) - counts, counts)
-    return np.sort(order[rank < quota])
+    draws, kept = np.random.default_rng(seed).random(len(codes)), np.ones(len(codes), bool)
+    for kind in kinds[counts > quota]:
+        rows = np.flatnonzero(codes == kind)
+        kept[rows[np.argpartition(draws[rows], quota)[quota:]]] = False
+    return np.flatnonzero(kept)
