@@ -57,7 +57,7 @@ def read_parquet(
         for size in accumulate(parquet_sizes(raw)) if request.whole and not part else ():
             request.check_size(size)
         noted, done = file.schema_arrow.pandas_metadata or {}, part.first_row if part else 0
-        rows = chunk_rows(file.metadata.num_columns) * (8 if request.whole else 1)
+        rows = chunk_rows(file.metadata.num_columns) * (8 if request.whole else 4)
         for batch in file.iter_batches(rows, part and part.groups, use_threads=request.whole):
             cells = _as_in_pandas(pa.Table.from_batches([batch]), noted, done, file, request)
             yield _chunk(cells, done, request)
