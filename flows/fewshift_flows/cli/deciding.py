@@ -39,6 +39,11 @@ def decide(model: str, decision: dict[str, Any] | None, *, dry_run: bool) -> Non
     show(f"{name}/{version}. {brief.evidence_sentence(found)}", bold=True)
     _show_thresholds(found["thresholds"])
     show(brief.decision_sentence(found))
+    if decision and decision.keys() & {"recall", "precision", "flag_rate"}:
+        show(
+            "That threshold is fitted as in training, for the next rows and with more evidence "
+            "than these, so they need not show the aim exactly. threshold=VALUE picks a line above."
+        )
     if found["derived_from"] is not None:
         show(f"\nRegistered version {version} as the challenger. {found['reason']}", bold=True)
         show(

@@ -81,11 +81,7 @@ def show_model(model: dict[str, Any]) -> None:
     show()
     show("Decisions, newest first:", bold=True)
     for decision in reversed(model["history"][-_MOST_SHOWN:]):
-        action = (
-            "approved"
-            if decision["evidence"].get("approved")
-            else decision["action"].replace("_", " ")
-        )
+        action = brief.action_of(decision)
         show(f"  {decision['time']}  version {decision['version']}: {action} by {decision['by']}")
         show(f"    {decision['reason']}")
 

@@ -125,6 +125,15 @@ def decision_sentence(figures: Summary) -> str:
     return f"{rule}: {', '.join(parts)}." if parts else f"{rule}."
 
 
+def action_of(ruling: Summary) -> str:
+    """Name what an entry of a model's history did."""
+    if ruling["evidence"].get("approved"):
+        return "approved"
+    if ruling["evidence"].get("awaiting_approval"):
+        return "left for approval"
+    return "moved in MLflow" if ruling["action"] == "moved" else ruling["action"].replace("_", " ")
+
+
 def class_phrase(label: str | None, positive: Any) -> str:
     """Name the positive class with its column, since a class such as 1 says nothing alone.
 

@@ -88,12 +88,9 @@ def _task(package: Package, figures: Mapping[str, Any]) -> str:
 def _approval(name: str, version: int, rulings: Sequence[Ruling]) -> str:
     signed = next((r for r in reversed(rulings) if r.action in ("promoted", "moved")), None)
     if signed is None:
-        passed = bool(rulings) and rulings[-1].awaits
-        return (
-            f"Not approved yet. `fewshift promote {name} {version}` approves it."
-            if passed
-            else "Not approved."
-        )
+        if rulings and rulings[-1].awaits:
+            return f"Not approved yet. `fewshift promote {name} {version}` approves it."
+        return "Not approved: it is held." if rulings else "Not approved."
     when = f"on {signed.time[:10]} at {signed.time[11:16]} UTC"
     if signed.action == "moved":
         return f"Made champion in MLflow, as noticed {when}. Nobody's name is on record."

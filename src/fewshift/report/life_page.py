@@ -11,11 +11,11 @@ from fewshift.report._frame import write_page
 from fewshift.report._life_plots import Timeline
 from fewshift.report._served_section import served_section
 from fewshift.report._wording import METRIC_NAMES, gist
+from fewshift.report.brief import action_of
 from fewshift.report.life import Check, ColumnShift, Life
 from fewshift.wording import quoted
 
 _MOST_COLUMNS = 9  # three lines of three plots
-_ACTIONS = {"rolled_back": "rolled back", "moved": "moved in MLflow"}
 
 
 @dataclass(frozen=True)
@@ -46,7 +46,7 @@ def write_life_page(location: str | Path, life: Life) -> str:
         latest=scored[-1] if scored else None,
         metric_name=_metric_name,
         counts=Counter(decision["action"] for decision in life.decisions),
-        actions=_ACTIONS,
+        action_of=action_of,
         scores=[
             (name, timeline.scores(some, name.partition(" for ")[0]))
             for name, some in by_metric.items()

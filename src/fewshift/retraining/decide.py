@@ -6,6 +6,7 @@ from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from fewshift import registry
 from fewshift.errors import InputError
@@ -69,7 +70,8 @@ def decide(
         found |= {"version": ruling.version, "derived_from": number, "reason": ruling.reason}
         card = write_card(store, workspace, name, ruling.version, keep=True)
         found |= {"awaiting_approval": ruling.awaits, "card": str(card)}
-    return found | shown.figures | {"thresholds": _thresholds(shown)}
+    costs = before.model.costs if shown.model.costs is None else shown.model.costs
+    return found | shown.figures | {"thresholds": _thresholds(shown, costs)}
 
 
 def _load(store: Store, state: ModelState, number: int) -> _Scored:
@@ -145,12 +147,12 @@ def _register(store: Store, name: str, parent: int, version: _Scored) -> registr
             return session.hold(number, registry.current_user(), verdict)
 
 
-def _thresholds(version: _Scored) -> list[dict[str, Any]]:
+def _thresholds(version: _Scored, costs: NDArray | None) -> list[dict[str, Any]]:
     """List what each threshold gives, from the highest down."""
     model, probabilities = version.model, version.held.scored.probabilities
     if (positive := model.positive) is None:
         return []
-    rows, said = judged(version.held, positive, model.costs), probabilities[:, positive]
+    rows, said = judged(version.held, positive, costs), probabilities[:, positive]
     levels = list(_ROUND_THRESHOLDS)
     if (member := rows.truth == positive).any():
         shares = 1 - np.array(_RECALLS)
