@@ -10,7 +10,13 @@ import click
 
 from fewshift.errors import InputError
 from fewshift.wording import near
-from fewshift_flows.cli.options import common_options, current_workspace, data_options, wants_json
+from fewshift_flows.cli.options import (
+    common_options,
+    current_workspace,
+    data_options,
+    table_option,
+    wants_json,
+)
 from fewshift_flows.cli.terminal import show, show_json, warn
 
 
@@ -28,38 +34,21 @@ def demo() -> None:
 
 @click.command()
 @data_options
+@table_option("--watch", "A growing folder or query, in place of --source and --target.")
 @common_options
 def init(**flags: Any) -> None:
     """Write NAME.yaml and draft its contract."""
-    from fewshift.columns import encode_labels, find_column
-    from fewshift.intake import (
-        Tables,
-        ensure_contract,
-        join_labels,
-        label_advice,
-        source_schema,
-        training_roles,
-    )
+    from fewshift.intake import first_look, source_schema, training_roles
     from fewshift.jobs.job_file import job_text, load_job
-    from fewshift.readers import read_table
-    from fewshift.training import positive_code
     from fewshift_flows.cli.column_text import show_columns
 
     workspace, job = current_workspace(), load_job(None, flags | {"promotion": {"rule": "fresh"}})
     path, contract = workspace.root / f"{job.name}.yaml", job.contract_path(workspace)
     if path.exists():
         raise InputError(f"{path} exists already. Edit it, or choose another --name.")
-    source = read_table(job.source, job.read, job.roles)
-    if job.positive is not None:
-        labels = source.frame[find_column(source.frame, job.label, source.origin)]
-        positive_code(job.positive, encode_labels(labels).classes)
-    drafted = ensure_contract(job, contract, source)
-    roles = training_roles(job, contract, source)
-    schema, late = (
-        source_schema(source, roles),
-        job.labels and read_table(job.labels, job.read, roles),
-    )
-    advice = label_advice(job, join_labels(Tables(source, labels=late), roles).source, roles)
+    drafted = not contract.exists()
+    source, advice = first_look(job, contract)
+    schema = source_schema(source, training_roles(job, contract, source))
     path.write_text(job_text(job, workspace.root), encoding="utf-8")
     if wants_json():
         written = {"name": job.name, "job": path, "contract": contract, "drafted": drafted}

@@ -5,22 +5,13 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from fewshift.model import Decision
 from fewshift.report import _model_plots as plots
 from fewshift.report._model_plots import Plot
-from fewshift.report._plots import CLASSES, OTHER
+from fewshift.report._plots import CLASSES, OTHER, unit_square
 from fewshift.training import Outcome, OutOfFold
 
 # More curves or points than these make the page larger and show nothing new.
 _MOST_CURVES, _POINTS = 40, 250
-
-
-@dataclass(frozen=True)
-class DecisionSection:
-    """``by_rate`` sets recall and precision, or with costs the cost, against the flag rate."""
-
-    precision_recall: Plot | None
-    by_rate: Plot | None
 
 
 @dataclass(frozen=True)
@@ -55,14 +46,14 @@ class _TradeOff:
         return self.flagged[kept], self.hits[kept]
 
 
-def decision_section(outcome: Outcome, names: list[str], positive: int | None) -> DecisionSection:
-    scored, decision = outcome.scored, outcome.model.blend.decision
+def threshold_plots(outcome: Outcome, names: list[str]) -> list[Plot]:
+    """Plot precision against recall, and for one class both, or the cost, against the flag rate."""
+    scored, positive = outcome.scored, outcome.metric.positive
     present = np.flatnonzero(np.bincount(scored.truth, scored.weights)).tolist()
-    curves = [_TradeOff.of(scored, code) for code in present if positive in (None, code)]
-    return DecisionSection(
-        _precision_recall(curves, names) if curves else None,
-        _by_rate(curves[0], decision) if len(curves) == 1 and positive is not None else None,
-    )
+    if not (curves := [_TradeOff.of(scored, code) for code in present if positive in (None, code)]):
+        return []
+    by_rate = [] if positive is None else [_by_rate(curves[0], outcome.model.costs)]
+    return [_precision_recall(curves, names), *by_rate]
 
 
 def _precision_recall(curves: list[_TradeOff], names: list[str]) -> Plot:
@@ -84,15 +75,15 @@ def _precision_recall(curves: list[_TradeOff], names: list[str]) -> Plot:
     return Plot(plots.precision_recall(lines, dots, chance), tuple(legend))
 
 
-def _by_rate(curve: _TradeOff, decision: Decision | None) -> Plot:
+def _by_rate(curve: _TradeOff, costs: NDArray | None) -> Plot:
     flagged, hits = curve.points
-    if decision is not None and decision.costs is not None and len(decision.costs) == 2:
-        costs = decision.costs[::-1, ::-1] if curve.code == 0 else decision.costs
+    if costs is not None and len(costs) == 2:
+        prices = costs[::-1, ::-1] if curve.code == 0 else costs
 
         def cost(flagged: NDArray | float, hits: NDArray | float) -> NDArray:
             missed, alarms = curve.rate - hits, flagged - hits
             cells = np.array([[1 - curve.rate - alarms, alarms], [missed, hits]])
-            return np.tensordot(costs, cells, 2)
+            return np.tensordot(prices, cells, 2)
 
         flagged, hits = np.append(0, flagged), np.append(0, hits)
         dot = curve.chosen_flagged, cost(curve.chosen_flagged, curve.chosen_hits), CLASSES[0]
@@ -102,4 +93,4 @@ def _by_rate(curve: _TradeOff, decision: Decision | None) -> Plot:
     lines = [(flagged, hits / curve.rate, CLASSES[2]), (flagged, hits / flagged, CLASSES[3])]
     at, hit = curve.chosen_flagged, curve.chosen_hits
     dots = [(at, hit / curve.rate, CLASSES[2]), *([(at, hit / at, CLASSES[3])] if at else [])]
-    return Plot(plots.shares_by_rate(lines, dots), legend)
+    return Plot(plots.with_lines(unit_square("rows flagged", "share"), lines, dots), legend)

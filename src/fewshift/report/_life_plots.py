@@ -54,7 +54,6 @@ class Timeline:
             if "champion" in figures and figures.get("metric") == checks[0].metric:
                 sent_back = np.array([figures["champion"]], dtype=float)
                 axes.plot(_days([decision["time"]]), sent_back, "X", color=_RED, markersize=7)
-        axes.yaxis.set_major_formatter(PercentFormatter(1))
         return address(axes)
 
     def rates(self, checks: Sequence[Check]) -> str:

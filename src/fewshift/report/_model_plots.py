@@ -33,21 +33,17 @@ def precision_recall(lines: Sequence[Line], dots: Sequence[Line], chance: float 
     axes = unit_square("recall", "precision")
     if chance is not None:
         axes.plot([0, 1], [chance, chance], "--", color=OTHER, linewidth=1)
-    return _with_lines(axes, lines, dots)
-
-
-def shares_by_rate(lines: Sequence[Line], dots: Sequence[Line]) -> str:
-    return _with_lines(unit_square("rows flagged", "share"), lines, dots)
+    return with_lines(axes, lines, dots)
 
 
 def cost_by_rate(line: Line, dot: Line) -> str:
     axes = new_axes(4.7, 3.2, "rows flagged", "cost per row")
     axes.xaxis.set_major_formatter(PercentFormatter(1))
     axes.set_ylim(0, 1.05 * line[1].max() or 1)
-    return _with_lines(axes, [line], [dot])
+    return with_lines(axes, [line], [dot])
 
 
-def _with_lines(axes: Axes, lines: Sequence[Line], dots: Sequence[Line]) -> str:
+def with_lines(axes: Axes, lines: Sequence[Line], dots: Sequence[Line]) -> str:
     for across, up, colour in reversed(lines):
         axes.plot(across, up, color=colour, linewidth=0.8 if colour == OTHER else 1.7)
     for across, up, colour in dots:
@@ -59,7 +55,6 @@ def learning_curve(rows: NDArray, scores: NDArray, metric: str) -> str:
     axes = new_axes(4.7, 3.2, "labelled rows", metric)
     axes.plot(np.log(rows), scores, "o-", color=SOURCE, markersize=5)
     axes.set_xticks(np.log(rows), [f"{count:,.0f}" for count in rows])
-    axes.yaxis.set_major_formatter(PercentFormatter(1))
     return address(axes)
 
 

@@ -11,8 +11,8 @@ from fewshift.report._wording import METRIC_NAMES, percent
 from fewshift.wording import counted, figure, listed, near, quoted
 
 Summary = Mapping[str, Any]
-# A segment with fewer rows of some class is too uncertain to be called the weakest.
-_FEWEST_OF_A_CLASS = 10
+# With fewer rows, of a class or in all, a segment is too uncertain to be called the weakest.
+_FEWEST_OF_A_CLASS, _FEWEST_OF_MANY_CLASSES = 10, 50
 
 
 def headline(summary: Summary) -> str:
@@ -185,6 +185,8 @@ def _segments_sentence(summary: Summary) -> str:
 
 
 def _can_be_told(segment: Summary) -> bool:
+    if segment["positive_rows"] is None:  # of many classes, one is scarce in nearly any segment
+        return bool(segment["score"]) and segment["rows"] >= _FEWEST_OF_MANY_CLASSES
     return bool(segment["score"]) and segment["rarest_rows"] >= _FEWEST_OF_A_CLASS
 
 

@@ -12,7 +12,7 @@ from fewshift.report._wording import METRIC_NAMES
 from fewshift.wording import counted, listed
 
 # What fits on one sheet. The run's report has the rest.
-_MOST_COLUMNS, _MOST_IGNORED, _MOST_SEGMENTS, _MOST_RULINGS = 20, 15, 8, 3
+_MOST_COLUMNS, _MOST_IGNORED, _MOST_SEGMENTS, _MOST_RULINGS = 30, 15, 8, 3
 
 
 def write_card_page(

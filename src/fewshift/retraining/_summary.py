@@ -11,7 +11,7 @@ from fewshift.registry.derived import DERIVED_FROM
 from fewshift.report.brief import headline as headline
 from fewshift.retraining._inputs import RunInputs
 from fewshift.retraining.figures import MOST_ANSWERED_ROWS
-from fewshift.retraining.promotion import Checkup, with_checkup
+from fewshift.retraining.promotion import Checkup
 from fewshift.shift import ShiftDiagnosis
 from fewshift.training import Outcome
 
@@ -38,6 +38,7 @@ def summary_of(
     without one the ``segments`` alone.
     """
     state, target, health = inputs.state, inputs.dataset.target, checkup.health
+    undone = checkup.rollback
     summary: dict[str, Any] = {
         "name": state.name,
         "run_id": run_id,
@@ -63,47 +64,65 @@ def summary_of(
         "evidence": {},
         "shift": diagnosis and _shift(diagnosis),
         "health": health and {"version": state.champion, **asdict(health)},
+        "incumbent": checkup.incumbent_score,
+        "rollback": undone
+        and {
+            "from": undone.previous,
+            "to": undone.version,
+            "reason": undone.reason,
+            "evidence": undone.evidence,
+        },
+        **figures,
     }
-    summary |= figures
     notes = [*inputs.notes, *checkup.notes]
     if isinstance(result, Trained):
         summary |= _trained(result)
         notes += result.outcome.notes
     # A champion that has just been replaced is no longer a danger.
-    degraded = health is not None and health.degraded and summary["champion"] == state.champion
-    alerts = []
-    if health is not None and degraded:
-        alerts.append(f"The champion, version {state.champion}, is degraded. {health.message}")
-    # An outage harms a new champion as much as the one that it replaces.
-    outages = health.outages if health else ()
-    alerts += [outage.alert for outage in outages if outage.matters]
-    summary |= {"degraded": degraded, "alerts": alerts, "notes": list(dict.fromkeys(notes))}
+    summary["degraded"] = bool(health and health.degraded and summary["champion"] == state.champion)
+    summary["notes"] = list(dict.fromkeys(notes))
     summary["repeated_notes"] = [note for note in summary["notes"] if note in inputs.said]
-    summary["warnings"] = _unexpected_answers(inputs) if summary["outcome"] != "promoted" else []
-    summary["warnings"] += [outage.alert for outage in outages if not outage.matters]
-    if not isinstance(result, Trained):
-        return with_checkup(without_nan(summary), checkup, None)
-    summary["alerts" if summary["outcome"] == "promoted" else "warnings"] += _lost_decision(
-        inputs, result
-    )
-    return with_checkup(without_nan(summary), checkup, result.ruling)
+    promoted, alerts = summary["outcome"] == "promoted", _alerts(summary, checkup)
+    warnings = [] if promoted else _unexpected_answers(inputs)
+    # An outage harms a new champion as much as the one that it replaces.
+    for outage in health.outages if health else ():
+        (alerts if outage.matters else warnings).append(outage.alert)
+    if isinstance(result, Trained):
+        (alerts if promoted else warnings).extend(_lost_decision(inputs, result))
+    return without_nan(summary | {"alerts": alerts, "warnings": warnings})
+
+
+def _alerts(summary: dict[str, Any], checkup: Checkup) -> list[str]:
+    alerts, evidence, incumbent = list(checkup.alerts), summary["evidence"], summary["incumbent"]
+    if undone := checkup.rollback:
+        alerts.insert(0, f"Rolled back to version {undone.version}. {undone.reason}")
+    if evidence.get("alert"):
+        alerts.append(summary["reason"])
+    if incumbent and incumbent["ahead"] and summary["outcome"] != "promoted":
+        alerts.append(
+            f"The incumbent is clearly ahead of the champion: {incumbent['metric']} "
+            f"{incumbent['score']:.3f} against {incumbent['champion_score']:.3f}, on "
+            f"{incumbent['rows']:,} labelled target rows."
+        )
+    if summary["degraded"]:
+        doubtful = evidence.get("failed_check") == "newest_labels"
+        alerts.append(
+            f"The champion, version {summary['champion']}, is degraded. "
+            f"{summary['health']['message']}{' This score rests on those doubtful labels.' * doubtful}"
+        )
+    return alerts
 
 
 def _lost_decision(inputs: RunInputs, result: Trained) -> list[str]:
     """Say so if the champion's decision came from `fewshift decide`, and the job's is another."""
-    state, champion = inputs.state, inputs.champion
-    if (
-        champion is None
-        or state.champion is None
-        or DERIVED_FROM not in state.versions[state.champion].tags
-    ):
-        return []
-    if champion.model.decision == result.outcome.model.decision:
+    number, asked = inputs.state.champion, inputs.champion and inputs.champion.model.decision
+    derived = number is not None and DERIVED_FROM in inputs.state.versions[number].tags
+    if not derived or asked == result.outcome.model.decision:
         return []
     return [
         f"Version {result.ruling.version} follows the job's decision, not the one that `fewshift "
-        f"decide` gave version {state.champion}. To keep that one, put `decision: "
-        f"{json.dumps(champion.model.decision)}` in the job file."
+        f"decide` gave version {number}. To keep that one, put `decision: {json.dumps(asked)}` in "
+        "the job file."
     ]
 
 
@@ -112,10 +131,9 @@ def _unexpected_answers(inputs: RunInputs) -> list[str]:
     if inputs.champion is None or inputs.tables.target is None:
         return []
     model, rows = inputs.champion.model, inputs.tables.target.frame
+    sample = rows.sample(min(len(rows), MOST_ANSWERED_ROWS), random_state=0)
     try:
-        predictions = model.predict(
-            rows.sample(min(len(rows), MOST_ANSWERED_ROWS), random_state=0)
-        )[0]
+        predictions = model.predict(sample)[0]
     except InputError:  # which its health check has said
         return []
     return [f"Version {inputs.state.champion}: {text}" for text in model.unexpected(predictions)]

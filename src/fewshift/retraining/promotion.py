@@ -1,10 +1,10 @@
-"""What the gate is told of a model's history, and what it adds to a run's summary."""
+"""What the gate is told of a model's history, and what a run finds of the models in use."""
 
 from dataclasses import dataclass
 from typing import Any
 
 from fewshift.gate import Health, Incumbent, Standing, last_comparison, looks_spent
-from fewshift.registry import ModelState, Ruling, without_nan
+from fewshift.registry import ModelState, Ruling
 from fewshift.retraining._digests import LABELS, SETTINGS
 
 
@@ -32,45 +32,15 @@ def standing_of(
     tested = None
     # A version that passed on these labels, and only waits, is no reason to hold its successor.
     if (
-        last is not None
+        last
         and last.version in state.versions
-        and not (force or last.evidence.get("awaiting_approval"))
+        and not (force or "awaiting_approval" in last.evidence)
     ):
         tags = state.versions[last.version].tags
         same = all(tags.get(key) == digests[key] for key in (LABELS, SETTINGS))
         tested = last.version if same else None
     looks = looks_spent(history, None) if champion is None else state.looks(champion)
     return Standing(state.name, version, looks, champion if state.pinned else None, tested)
-
-
-def with_checkup(
-    summary: dict[str, Any], checkup: Checkup, ruling: Ruling | None
-) -> dict[str, Any]:
-    """Add ``incumbent``, ``rollback`` and the gate's alerts to a run's summary."""
-    alerts, rollback = list(checkup.alerts), None
-    if (undone := checkup.rollback) is not None:
-        rollback = {
-            "from": undone.previous,
-            "to": undone.version,
-            "reason": undone.reason,
-            "evidence": undone.evidence,
-        }
-        alerts.insert(0, f"Rolled back to version {undone.version}. {undone.reason}")
-    if ruling is not None and ruling.evidence.get("alert"):
-        alerts.append(ruling.reason)
-    earlier = summary["alerts"]
-    if ruling is not None and ruling.evidence.get("failed_check") == "newest_labels":
-        doubt = "This score rests on those doubtful labels."
-        earlier = [f"{alert} {doubt}" if "is degraded" in alert else alert for alert in earlier]
-    incumbent = checkup.incumbent_score
-    if incumbent and incumbent["ahead"] and summary["outcome"] != "promoted":
-        alerts.append(
-            f"The incumbent is clearly ahead of the champion: {incumbent['metric']} "
-            f"{incumbent['score']:.3f} against {incumbent['champion_score']:.3f}, on "
-            f"{incumbent['rows']:,} labelled target rows."
-        )
-    found = {"incumbent": incumbent, "rollback": rollback, "alerts": alerts + earlier}
-    return summary | without_nan(found)
 
 
 def paired_metrics(ruling: Ruling) -> dict[str, float]:

@@ -36,7 +36,8 @@ def test_a_score_on_a_handful_says_so():
 def test_a_tiny_segment_is_not_called_the_weakest():
     sizes = {"tiny": (0.0, 2), "good": (0.9, 50), "poor": (0.4, 50)}
     segments = [
-        {"value": name, "score": {"value": score}, "rarest_rows": rarest, "rows": 100}
+        {"value": name, "score": {"value": score}, "rows": 100}
+        | dict.fromkeys(("rarest_rows", "positive_rows"), rarest)
         for name, (score, rarest) in sizes.items()
     ]
     assert [segment["value"] for segment in brief.weakest(segments)] == ["poor", "good", "tiny"]
