@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 
 import numpy as np
 
@@ -71,6 +72,8 @@ class BoundedReader(WholeReader):
     _met: list[np.ndarray] = field(default_factory=list)
 
     def table(self, location: Location, *, streamed: bool = False) -> Table:
+        if isinstance(location, str) and Path(location).is_fifo():  # which cannot be read twice
+            return super().table(location)
         with suppress(TableTooLarge):
             table = read_table(location, self._modest, self.job.roles)
             if len(table.frame) <= (self.job.max_rows or len(table.frame)):
@@ -96,7 +99,7 @@ class BoundedReader(WholeReader):
                 isinstance(content, TableTooLarge) or size > self._modest.max_gigabytes * 1e9
             )
             if too_large or rows > (self.job.max_rows or rows):
-                contents.clear()
+                del contents, content  # before the sample takes their place
                 with unchanging(files):
                     contents = self._sample(folder, files, streamed=True)
                 if not any(isinstance(content, Table) for content in contents.values()):

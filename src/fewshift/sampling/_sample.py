@@ -17,7 +17,7 @@ from fewshift.sampling._design import FOR_NEWEST, Census, Design
 from fewshift.sampling._rows import LateLabels, RowDescriber
 from fewshift.wording import counted, quoted
 
-# The default size of a sample. Learners gain little beyond it; docs/scaling.md has the cost.
+# The default size of a sample: a run on so many rows of 30 numbers stays within 3 GB.
 SAMPLE_ROWS = 1_000_000
 _MOST_NAMED_CLASSES = 5
 

@@ -1,4 +1,6 @@
+import os
 import sqlite3
+import threading
 from contextlib import closing
 
 import numpy as np
@@ -166,3 +168,9 @@ def test_a_model_of_a_sample_has_the_whole_tables_rates(job_of, admitted):
 def test_whole_numbers_as_text_have_their_numbers_fingerprints():
     texts = pd.Series(["007", "0", "123456789012345678"], dtype="str")
     assert (fingerprint_values(texts) == fingerprint_values(texts.astype(object))).all()
+
+
+def test_a_pipe_is_read_once_and_whole(job_of, tmp_path):
+    os.mkfifo(pipe := tmp_path / "rows.csv")
+    threading.Thread(target=pipe.write_text, args=(table(5000).to_csv(),), daemon=True).start()
+    assert len(intake.ingest(job_of(source=str(pipe))).source.frame) == 5000
