@@ -10,8 +10,7 @@ from typing import Any
 
 from prefect.artifacts import create_image_artifact, create_markdown_artifact
 
-from fewshift.report import representation_pictures
-from fewshift.retraining import headline
+from fewshift.report import brief, representation_pictures
 from fewshift.shift import ShiftDiagnosis
 from fewshift.training import KeptColumns, Outcome
 from fewshift.wording import figure
@@ -52,15 +51,12 @@ def leave_pictures(context: Context, outcome: Outcome) -> None:
 
 
 def leave_summary(context: Context, summary: dict[str, Any]) -> None:
-    blocks = [f"## {_escaped(headline(summary))}", _escaped(summary["reason"])]
+    blocks = [f"## {_escaped(brief.headline(summary))}"]
     blocks += [f"**{_escaped(alert)}**" for alert in summary["alerts"] + summary["warnings"]]
-    if score := summary["score"]:
-        rows = [["the model", figure(score["value"]), ""]]
-        rows += [[r["name"], figure(r["score"]), f"{r['weight']:.2f}"] for r in summary["recipes"]]
-        header = ["recipe", f"{score['metric']} on {score['rests_on']} rows", "weight"]
-        blocks.append(_table(header, rows))
-    if summary["dropped"]:
-        blocks.append("Dropped: " + _escaped(", ".join(summary["dropped"])))
+    blocks += [f"**{label}:** {_escaped(text)}" for label, text in brief.findings(summary)]
+    if recipes := summary["recipes"]:
+        rows = [[r["name"], figure(r["score"]), f"{r['weight']:.2f}"] for r in recipes]
+        blocks.append(_table(["recipe", "score", "weight"], rows))
     blocks.append("\n".join(f"- {_escaped(note)}" for note in summary["notes"]))
     text = "\n\n".join([*blocks, f"MLflow run {summary['run_id']}"])
     create_markdown_artifact(text, artifact_key(context.job, "summary"))
