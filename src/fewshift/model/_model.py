@@ -14,9 +14,11 @@ from fewshift.model._answer_profile import AnswerProfile
 from fewshift.model._blend import Blend
 from fewshift.model._explainer import Explainer
 from fewshift.model._reference import Reference
-from fewshift.model._word_use import Vocabulary, WordUse
+from fewshift.model._word_use import Vocabulary, WordUse, word_paths
 from fewshift.model.steps import Matrix, Path, follow_all
+from fewshift.model.steps._words import Sentences
 from fewshift.shift import Profile
+from fewshift.text import ENCODER_PACKAGES
 from fewshift.threads import one_blas_thread
 
 _MOST_ROWS_PROFILED = 2000
@@ -89,6 +91,12 @@ class Model:
     def vocabularies(self) -> dict[int, Vocabulary]:
         """The terms that the members read, by the number of their feature."""
         return Vocabulary.by_feature((member.path for member in self.members), self.blend.weights)
+
+    @property
+    def extra_packages(self) -> tuple[str, ...]:
+        """What it needs to predict beyond fewshift's own dependencies."""
+        parts = (part for member in self.members for part in word_paths(member.path))
+        return ENCODER_PACKAGES if any(isinstance(p[0], Sentences) for p in parts) else ()
 
     @cached_property
     def features(self) -> tuple[str, ...]:

@@ -22,6 +22,11 @@ _LEAST_SHARE = 0.3  # of the strongest word's effect, for another to be named
 _LEAST_KNOWN = 0.25  # of a text's words, for it to count as read
 
 
+def word_paths(path: Path) -> tuple[Path, ...]:
+    """Return the paths that a member adds up first, which is where the steps of text stand."""
+    return path[0].paths if isinstance(path[0], Sum) else ()
+
+
 @dataclass(frozen=True, eq=False)
 class Vocabulary:
     """One feature's terms in a blend's members, each with its member's weight in the blend."""
@@ -32,7 +37,7 @@ class Vocabulary:
     def by_feature(cls, paths: Iterable[Path], weights: Iterable[float]) -> dict[int, Self]:
         found = defaultdict(list)
         for path, weight in zip(paths, weights, strict=True):
-            for part in path[0].paths if isinstance(path[0], Sum) else ():
+            for part in word_paths(path):
                 if isinstance(part[0], Terms):
                     found[part[0].feature].append((*part, weight))
         return {feature: cls(tuple(parts)) for feature, parts in found.items()}  # type: ignore[arg-type]

@@ -26,7 +26,7 @@ _TERM_SPREAD, _VECTOR_SPREAD, _LEVEL_SPREAD, _NUMBER_SPREAD = 2.0, 2.5, 0.6, 0.3
 _RATIO_POWER, _LEAST_RATIO = 0.7, 0.05
 _IDF_POWER = 0.7
 _RUN_GAIN = 0.5  # a word has several runs of characters, which must not outvote it
-_TARGET_SHARE = 0.1  # of the weight, for the target's labelled rows
+_TARGET_SHARE = 0.2  # of the weight, for the target's labelled rows
 _NEWTON_STEPS, _ROUNDS = 4, 4
 # The first model's say in each round's guesses, which keeps them from wandering off.
 _ANCHOR = 0.3

@@ -1,6 +1,6 @@
 """Text: which columns hold it, its terms, its sentence vectors, and how it travels with rows."""
 
-from fewshift.text._encoder import SentenceEncoder
+from fewshift.text._encoder import ENCODER_PACKAGES, SentenceEncoder
 from fewshift.text._prose import are_phrases, is_prose
 from fewshift.text._terms import PAIR, RUN, WORD, Counts, Spans, kinds
 from fewshift.text._texts import (
@@ -15,6 +15,7 @@ from fewshift.text._texts import (
 )
 
 __all__ = [
+    "ENCODER_PACKAGES",
     "PAIR",
     "RUN",
     "WORD",

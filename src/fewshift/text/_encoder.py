@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 
 from fewshift.errors import InputError, UnavailableError
 
+ENCODER_PACKAGES = ("onnxruntime", "tokenizers", "huggingface_hub")
 # Not the quantised weights: those give a text another vector in another batch.
 _WEIGHTS = ("onnx/model.onnx", "model.onnx")
 _TOKENIZER, _POOLING = "tokenizer.json", "1_Pooling/config.json"
@@ -110,7 +111,7 @@ def _runner(encoder: SentenceEncoder) -> _Runner:
 
 
 def _need_extra() -> None:
-    if lacking := [n for n in ("onnxruntime", "tokenizers", "huggingface_hub") if not find_spec(n)]:
+    if lacking := [n for n in ENCODER_PACKAGES if not find_spec(n)]:
         raise InputError(
             f"`text_model` needs {', '.join(lacking)}. Install the extra: "
             "pip install 'fewshift[text]'."

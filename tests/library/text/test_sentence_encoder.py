@@ -25,6 +25,7 @@ def test_an_encoder_knows_words_that_training_lacked_and_is_pinned(encoder, revi
     source = reviews(60)
     model = FewShiftClassifier(text_model=NAME).fit(source[["review"]], source.label)
     assert encoder.load().vector.cache_info().misses <= source.review.nunique() + 1
+    assert "onnxruntime" in model._model.extra_packages
     save_model(model._model, tmp_path)
     assert all(
         p in (tmp_path / "model.json").read_text() for p in (encoder.revision, encoder.digest)
