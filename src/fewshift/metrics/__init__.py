@@ -4,19 +4,11 @@ from fewshift.metrics._alc import alc_score
 from fewshift.metrics._calibration import CalibrationBin, calibration_bins, confusion_counts
 from fewshift.metrics._comparison import COST, LOWER_IS_BETTER, Difference, Judged, Score, Scorecard
 from fewshift.metrics._intervals import Estimate, estimate, rarest_class, resampled_weights
-from fewshift.metrics._scorecard import (
-    LOSSES,
-    SCORES,
-    all_scores,
-    chance_level,
-    chance_levels,
-    row_losses,
-)
+from fewshift.metrics._scorecard import SCORES, all_scores, chance_level, chance_levels
 from fewshift.metrics._scores import METRICS, Metric, MetricName, Predictions
 
 __all__ = [
     "COST",
-    "LOSSES",
     "LOWER_IS_BETTER",
     "METRICS",
     "SCORES",
@@ -38,5 +30,4 @@ __all__ = [
     "estimate",
     "rarest_class",
     "resampled_weights",
-    "row_losses",
 ]

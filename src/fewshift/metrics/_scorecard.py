@@ -3,7 +3,6 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from fewshift.errors import InputError
 from fewshift.metrics._scores import METRICS, Metric, Predictions, ratio
 
 LOSSES = ("log_loss", "brier")
@@ -17,8 +16,6 @@ _LEAST_PROBABILITY = 1e-6
 
 def row_losses(truth: NDArray, probabilities: NDArray, kind: str) -> NDArray:
     """Each row's "brier" or "log_loss". With two classes Brier's runs from 0 to 1, else to 2."""
-    if kind not in LOSSES:
-        raise InputError(f"Unknown loss {kind!r}. Choose one of {', '.join(LOSSES)}.")
     probabilities = np.asarray(probabilities, np.float64)
     of_truth = probabilities[np.arange(len(truth)), truth]
     if kind == "log_loss":

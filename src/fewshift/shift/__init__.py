@@ -6,7 +6,7 @@ Predicting needs only the profile, so what rests on scikit-learn is imported on 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from fewshift.shift._profile import Departure, Profile
+from fewshift.shift._profile import Profile
 from fewshift.shift._tables import sample_values
 
 if TYPE_CHECKING:
@@ -18,7 +18,6 @@ if TYPE_CHECKING:
 
 __all__ = [
     "CoralAdapter",
-    "Departure",
     "FeatureShift",
     "Profile",
     "ShiftDiagnosis",
@@ -32,13 +31,11 @@ __all__ = [
     "with_labels",
 ]
 
+_LAZY = "_barycentres", "_diagnosis", "_findings", "_linear", "_selector"
+
 
 def __getattr__(name: str) -> Any:
-    for part in (
-        ("_barycentres", "_diagnosis", "_findings", "_linear", "_selector")
-        if name in __all__
-        else ()
-    ):
+    for part in _LAZY if name in __all__ else ():
         if hasattr(module := import_module(f"{__name__}.{part}"), name):
             return getattr(module, name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

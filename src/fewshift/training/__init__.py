@@ -5,12 +5,7 @@ from fewshift.training._classifier import FewShiftClassifier
 from fewshift.training._conclusion import conclude
 from fewshift.training._dataset import Dataset, build_dataset
 from fewshift.training._drift import measure_shift
-from fewshift.training._fitting import (
-    Representations,
-    UnitResult,
-    fit_unit,
-    learn_representations,
-)
+from fewshift.training._fitting import UnitResult, fit_unit, learn_representations
 from fewshift.training._folds import linked
 from fewshift.training._outcome import (
     KeptColumns,
@@ -35,7 +30,6 @@ __all__ = [
     "Outcome",
     "Plan",
     "RepresentationView",
-    "Representations",
     "Runner",
     "Settings",
     "Unit",

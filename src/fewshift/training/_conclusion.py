@@ -1,6 +1,5 @@
 """From the fitted units to the model, its scores and the gate's evidence."""
 
-import time
 from collections.abc import Iterable
 from dataclasses import replace
 from typing import Literal
@@ -44,10 +43,9 @@ def conclude(
         outcome = _conclude(plan, fits, forecast)
         if not for_report:
             return outcome
-        in_time = plan.deadline is None or time.time() < plan.deadline
         return replace(
             outcome,
-            learning_curve=learning_curve(plan, outcome.recipes) if in_time else None,
+            learning_curve=learning_curve(plan, outcome.recipes) if plan.in_time else None,
             representations=representation_views(plan, fits),
         )
 

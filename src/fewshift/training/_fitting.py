@@ -150,7 +150,7 @@ def _wanted(plan: Plan, recipe: Recipe, held_out: HeldOut) -> bool:
     if len(held_out) == 2 and not plan.is_candidate(recipe.name):
         return False
     essential = recipe.name == BASELINE and len(held_out) < 2
-    return essential or plan.deadline is None or time.time() < plan.deadline
+    return essential or plan.in_time
 
 
 def _answered(plan: Plan, fit: Fit, fitted: Fitted, seen: NDArray) -> Fit:

@@ -36,7 +36,12 @@ class Hindsight:
 
 
 def before(
-    plan: Plan, kind: Kind, latest: NDArray, scored: NDArray, most: tuple[int, int] = _MOST_ROWS
+    plan: Plan,
+    kind: Kind,
+    latest: NDArray,
+    scored: NDArray,
+    most: tuple[int, int] = _MOST_ROWS,
+    ranking: NDArray | None = None,
 ) -> Hindsight | None:
     """Hide the labels of one table's ``latest`` rows, or return None if too few would be left.
 
@@ -62,8 +67,9 @@ def before(
         assign_folds(past, settings.seed)
     except InputError:  # the earlier rows are all of one group
         return None
-    same = kind == Kind.TARGET  # no diagnosis reads the target's labels
-    diagnosis = plan.diagnosis if same else measure_shift(past, settings.seed, settings.trust)
+    diagnosis = plan.diagnosis  # which reads no label of the target
+    if kind == Kind.SOURCE:
+        diagnosis = measure_shift(past, settings.seed, settings.trust, ranking)
     return Hindsight(past, diagnosis, kind, later, rows)
 
 

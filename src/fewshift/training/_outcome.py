@@ -130,7 +130,3 @@ class Outcome:
     def positive(self) -> Any:
         """The label of the class that recall, precision and a decision are about, if there is one."""
         return None if self.metric.positive is None else self.model.classes[self.metric.positive]
-
-    @property
-    def constant(self) -> Estimate:
-        return Estimate(*[self.source_chance] * 3, self.source_estimate.rows)

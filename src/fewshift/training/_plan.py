@@ -1,5 +1,6 @@
 """What a fit consists of: the folds, the recipes, the rows to score, and the units of work."""
 
+import time
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import combinations
@@ -100,6 +101,11 @@ class Plan:
     @property
     def candidates(self) -> dict[str, float]:
         return self.strategy.candidates
+
+    @property
+    def in_time(self) -> bool:
+        """Whether the budget lets more work start."""
+        return self.deadline is None or time.time() < self.deadline
 
     @cached_property
     def recency(self) -> NDArray:

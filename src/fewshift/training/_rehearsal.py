@@ -3,7 +3,6 @@
 History is a source with times, or one that holds earlier targets whose labels have come.
 """
 
-import time
 from dataclasses import replace
 
 import numpy as np
@@ -53,13 +52,12 @@ def rehearsed(draft: Plan, held_out: HeldOut) -> Strategy:
         diagnosis, drift = draft.diagnosis, draft.drift
         # The learner of words reads no diagnosis, which then only bears on the target's answers.
         only_words = is_all_words(whole) and not settings.recipes
-        unread = only_words and not draft.nested
-        if held_out and diagnosis is not None and not unread:
+        in_time = draft.in_time
+        if held_out and diagnosis is not None and in_time and (draft.nested or not only_words):
             diagnosis = measure_shift(dataset, settings.seed, settings.trust, diagnosis.scores)
             drift = read_drift(dataset, diagnosis, settings.trust)
         traits = traits_of(dataset, drift, settings.seed)
         strategy = strategy_of(whole, diagnosis, settings, drift, default_portfolio().case(traits))
-        in_time = draft.deadline is None or time.time() < draft.deadline
         # A fit without two folds enters no blend of its own, so it needs no shares.
         if len(held_out) < 2 and in_time and traits.features_changed and not only_words:
             own = replace(draft, dataset=dataset, strategies={(): strategy})
@@ -74,11 +72,13 @@ def _with_rehearsed_shares(plan: Plan, traits: Traits) -> Strategy:
     """Share the blend between the two sides of the portfolio's rule, as the last period scores them."""
     dataset, settings, portfolio = plan.dataset, plan.settings, default_portfolio()
     latest = newest_rows(dataset)
-    if latest is None or not read_asked(settings.recipes).default:
+    if latest is None or plan.diagnosis is None or not read_asked(settings.recipes).default:
         return plan.strategy
     unseen = latest & dataset.source.taught & ~known_earlier(dataset, Kind.SOURCE, latest)
-    enough = unseen.sum() >= _FEWEST_LATER_ROWS
-    past = before(plan, Kind.SOURCE, latest, unseen, _MOST_ROWS) if enough else None
+    if unseen.sum() < _FEWEST_LATER_ROWS:
+        return plan.strategy
+    # The leading recipes keep every column, so ranking these rows anew would only take time.
+    past = before(plan, Kind.SOURCE, latest, unseen, _MOST_ROWS, plan.diagnosis.scores)
     # A period in which nothing changed cannot show what adapting is worth.
     if past is None or past.diagnosis is None or not past.diagnosis.features_changed:
         return plan.strategy
