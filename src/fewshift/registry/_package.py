@@ -49,6 +49,7 @@ def write_package(package: Package, folder: Path, run_id: str, model_id: str) ->
 
     model = package.contender.model
     kind = {"b": "boolean", "i": "long", "f": "double"}.get(model.class_array.dtype.kind, "string")
+    needed = (*_NEEDED_TO_PREDICT, *model.extra_packages)
     outputs = [ColSpec(kind, "prediction")]
     outputs += [ColSpec("double", f"probability_{label}") for label in model.classes]
     with tempfile.TemporaryDirectory() as scratch:
@@ -65,7 +66,7 @@ def write_package(package: Package, folder: Path, run_id: str, model_id: str) ->
             signature=ModelSignature(
                 outputs=Schema([*outputs]), params=ParamSchema([ParamSpec("reasons", "long", 0)])
             ),
-            pip_requirements=[f"{name}=={version(name)}" for name in _NEEDED_TO_PREDICT],
+            pip_requirements=[f"{name}=={version(name)}" for name in needed],
             metadata={
                 "fewshift": fewshift.__version__,
                 "input_columns": described_inputs(model.schema),
