@@ -1,28 +1,23 @@
 """Column types and encoding: one set of rules for training, checking, predicting and serving."""
 
-from fewshift.columns._cells import GAPS, LOOSE_GAPS, Locate, class_key
+from fewshift.columns._cells import GAPS, LOOSE_GAPS, Locate, class_key, setting
 from fewshift.columns._column import Column
 from fewshift.columns._dates import (
-    as_moments,
-    date_format,
     date_like,
-    date_order,
     date_text,
     parse_dates,
     parse_times,
-    unclear_date,
 )
 from fewshift.columns._fingerprints import fingerprint_values
 from fewshift.columns._frames import (
     as_frame,
     cells_at,
-    flat_record,
     is_plain,
     number_blocks,
-    records_frame,
     sparse_columns,
     sparse_frame,
 )
+from fewshift.columns._hints import KEYS, Hints
 from fewshift.columns._infer import infer_schema
 from fewshift.columns._labels import Labels, encode_labels, match_labels, near_classes
 from fewshift.columns._names import (
@@ -37,8 +32,6 @@ from fewshift.columns._names import (
 )
 from fewshift.columns._numbers import (
     as_text,
-    decimal_votes,
-    mostly_numbers,
     parse_numbers,
     turned_to_codes,
 )
@@ -46,36 +39,36 @@ from fewshift.columns._oddities import Oddities
 from fewshift.columns._quantities import SECONDS, clock_format
 from fewshift.columns._schema import Encoded, Schema
 from fewshift.columns._target import for_target
+from fewshift.columns._typist import Typist, all_match
 from fewshift.columns._vectors import lists_as_text, short_list
 
 __all__ = [
     "GAPS",
+    "KEYS",
     "KINDS",
     "LOOSE_GAPS",
     "SECONDS",
     "SUGGESTED",
     "Column",
     "Encoded",
+    "Hints",
     "Labels",
     "Locate",
     "Oddities",
     "Roles",
     "Schema",
+    "Typist",
+    "all_match",
     "as_frame",
-    "as_moments",
     "as_text",
     "cells_at",
     "class_key",
     "clock_format",
-    "date_format",
     "date_like",
-    "date_order",
     "date_text",
-    "decimal_votes",
     "encode_labels",
     "find_column",
     "fingerprint_values",
-    "flat_record",
     "for_target",
     "infer_schema",
     "is_plain",
@@ -83,7 +76,6 @@ __all__ = [
     "match_column",
     "match_labels",
     "match_names",
-    "mostly_numbers",
     "name_key",
     "near_classes",
     "number_blocks",
@@ -91,10 +83,9 @@ __all__ = [
     "parse_dates",
     "parse_numbers",
     "parse_times",
-    "records_frame",
+    "setting",
     "short_list",
     "sparse_columns",
     "sparse_frame",
     "turned_to_codes",
-    "unclear_date",
 ]

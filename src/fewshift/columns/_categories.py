@@ -6,9 +6,11 @@ from collections.abc import Collection
 
 import numpy as np
 import pandas as pd
+import pyarrow.compute as pc
 
-from fewshift.columns._cells import GAPS, LOOSE_GAPS, category_keys
+from fewshift.columns._cells import GAPS, LOOSE_GAPS, category_keys, loose_key
 from fewshift.columns._column import Column
+from fewshift.columns._numbers import as_text
 from fewshift.text import are_phrases
 from fewshift.wording import listed, quoted
 
@@ -42,11 +44,23 @@ def whole_number_role(name: str, numbers: np.ndarray) -> str | None:
     return "id-like" if gapless and len(np.unique(numbers)) == len(numbers) else None
 
 
+def are_padded_codes(cells: pd.Series) -> bool:
+    """Whether digits are codes such as 02139, and no months or amounts filled up with zeros."""
+    text = as_text(cells).drop_null()
+    digits, padded, filled_up = (
+        pc.match_substring_regex(text, pattern).true_count
+        for pattern in (r"^\d+$", r"^0\d\d", "^00")
+    )
+    amounts = filled_up > len(text) / 2 and len(text.unique()) > FEW_LEVELS
+    return bool(padded) and digits == len(text) and not amounts
+
+
 def count_levels(
     cells: pd.Series, not_missing: Collection[str]
 ) -> tuple[Counter, dict[str, str], bool]:
     """The rows of each level by its key, its commonest spelling, and whether any were merged."""
     codes, values, keys = category_keys(cells, not_missing)
+    keys = [key and loose_key(key) for key in keys]
     counts = np.bincount(codes[codes >= 0], minlength=len(values))
     totals: Counter = Counter()
     spelling: dict[str, str] = {}
@@ -61,7 +75,7 @@ def count_levels(
 
 
 def infer_category(
-    cells: pd.Series, wanted: bool, not_missing: tuple[str, ...], notes: list[str]
+    cells: pd.Series, not_missing: tuple[str, ...], notes: list[str], *, wanted: bool
 ) -> Column | str:
     """The column with its levels, or the reason to set it aside. One that is ``wanted`` is no id."""
     name = str(cells.name)
@@ -88,7 +102,9 @@ def infer_category(
     if rare:
         notes.append(f"The {len(rare):,} categories that {quoted(name)} has once are taken as one.")
     if merged:
-        notes.append(f"Categories of {quoted(name)} that differ only in case or spaces are merged.")
+        notes.append(
+            f"Categories of {quoted(name)} that differ only in case, width or spaces are merged."
+        )
     lost = [word for word in _MAY_BE_LEVELS if word in repeats and word not in not_missing]
     if lost and cells.isna().any():
         notes.append(

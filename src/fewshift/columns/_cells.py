@@ -32,7 +32,15 @@ TRUTHS = (("false", "true"), ("no", "yes"), ("n", "y"), ("f", "t"), ("off", "on"
 _TRUTH = {word: float(value) for pair in (*TRUTHS, "01") for value, word in enumerate(pair)}
 _WHOLE = re.compile(r"([+-]?)0*([0-9]+?)(?:\.0*)?")
 _FRACTION = re.compile(r"[+-]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-][0-9]{1,3})?")
+# Not all of NFKC, which would also take m² for m2.
+_OTHER_WIDTH = re.compile("[\\uff01-\\uffee]+")
+_INVISIBLE = re.compile("[\\xad\\u200b\\u200e\\u200f\\u202a-\\u202e\\u2060\\ufeff]")
 _MOMENT = re.compile(r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d.*")
+
+
+def setting(example: str) -> str:
+    """The words that tell a user where to set a key of ``read``."""
+    return f"set `{example}` under `read:` in the job file, or with --read KEY=VALUE"
 
 
 def canonical(value: Any) -> str:
@@ -77,6 +85,18 @@ def _spell_moment(moment: pd.Timestamp) -> str:
 def class_key(value: Any) -> str:
     """The form in which two spellings of one class, or of one category, are equal."""
     return canonical(value).casefold()
+
+
+def loose_key(key: str) -> str:
+    """A `class_key` without what typing or pasting adds: another width, and invisible marks.
+
+    >>> loose_key(class_key("ＳＴＡＹ\\u200b"))
+    'stay'
+    """
+    if key.isascii():
+        return key
+    narrowed = _OTHER_WIDTH.sub(lambda run: unicodedata.normalize("NFKC", run[0]), key)
+    return class_key(_INVISIBLE.sub("", narrowed))
 
 
 def distinct(series: pd.Series) -> tuple[np.ndarray, list[Any]]:
@@ -130,7 +150,7 @@ def parse_booleans(series: pd.Series) -> tuple[np.ndarray, np.ndarray]:
     keys = [class_key(value) for value in values]
     wrong = [key not in _TRUTH and key not in LOOSE_GAPS for key in keys]
     numbers = [_TRUTH.get(key, np.nan) for key in keys]
-    return spread(codes, numbers, np.nan), spread(codes, wrong, False, bool)
+    return spread(codes, numbers, np.nan), spread(codes, wrong, np.False_, bool)
 
 
 def row_namer(rows: pd.DataFrame | pd.Series) -> Locate:

@@ -12,6 +12,7 @@ from fewshift.columns._cells import (
     Locate,
     category_keys,
     class_key,
+    loose_key,
     parse_booleans,
     spread,
     strings,
@@ -127,7 +128,8 @@ class Column:
     @cached_property
     def _slots(self) -> dict[str, int]:
         slots = dict.fromkeys(self.rare, len(self.categories))
-        return slots | {class_key(level): slot for slot, level in enumerate(self.categories)}
+        slots |= {class_key(level): slot for slot, level in enumerate(self.categories)}
+        return {loose_key(key): slot for key, slot in slots.items()} | slots
 
     def parse(self, cells: pd.Series) -> tuple[np.ndarray, np.ndarray]:
         """A float64 for each cell, NaN for gaps, and a mask of those that this column cannot hold.
@@ -154,7 +156,8 @@ class Column:
 
     def _levels(self, cells: pd.Series) -> np.ndarray:
         codes, _, keys = category_keys(cells, self.not_missing)
-        slots = [np.nan if key is None else self._slots.get(key, -1) for key in keys]
+        find = self._slots.get
+        slots = [np.nan if key is None else find(key, find(loose_key(key), -1)) for key in keys]
         return spread(codes, slots, np.nan)
 
     def date_features(self, seconds: np.ndarray) -> np.ndarray:

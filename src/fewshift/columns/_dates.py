@@ -1,25 +1,29 @@
 """Dates as people write them, without a guess between 01/02 and 02/01."""
 
+import calendar
 import re
 import warnings
+from collections import Counter
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pyarrow.compute as pc
 from pandas.tseries.api import guess_datetime_format
 
 from fewshift.columns._cells import Locate, row_namer, spread
+from fewshift.columns._locales import LOCAL_DATE, date_language, local_dates
 from fewshift.columns._numbers import as_text, mask, parse_numbers
 from fewshift.errors import InputError
 from fewshift.wording import quoted
 
 _CLOCK = r"(?:[T ,]+\d{1,2}:\d\d.*)?$"
-_MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
+_MONTH = rf"(?:{'|'.join([*calendar.month_name[1:], *calendar.month_abbr[1:]])}|sept)\.?"
 _DAY = r"\d{1,2}(?:st|nd|rd|th)?"
-_YEAR_FIRST = rf"^\d{{4}}(?:[-/.]\d{{1,2}}[-/.]\d{{1,2}}{_CLOCK}|-(?:0[1-9]|1[0-2])$)"
+_YEAR_FIRST = rf"^\d{{4}}(?:[-/.] ?\d{{1,2}}[-/.] ?\d{{1,2}}\.?{_CLOCK}|-(?:0[1-9]|1[0-2])$)"
 # With dots, a short year needs padded fields: 1.2.10 is a version.
 _YEAR_LAST = (
-    r"^(?:\d{1,2}[-/]\d{1,2}[-/](?:\d{4}|\d\d)|\d{1,2}\. ?\d{1,2}\. ?\d{4}|\d\d\.\d\d\.\d\d)"
+    r"^(?:\d{1,2}[-/]\d{1,2}[-/](?:\d{4}|\d\d)|\d{1,2}\. ?\d{1,2}\. ?\d{4}\.?|\d\d\.\d\d\.\d\d)"
     + _CLOCK
 )
 _IN_WORDS = (
@@ -28,11 +32,13 @@ _IN_WORDS = (
 )
 _FIELDS = (
     r"^(?P<first>\d{1,2})(?P<mark>[-/.]) ?(?P<second>\d{1,2})[-/.] ?"
-    r"(?P<year>\d{4}|\d\d)(?P<rest>.*)"
+    r"(?P<year>\d{4}|\d\d)\.?(?P<rest>.*)"
 )
 # An abbreviation such as CST stands for several time zones.
 _NAMED_ZONE = re.compile(r":\d\d(?:\.\d+)?(?: ?[AaPp][Mm])? ?(?![AP]M|UTC|GMT)[A-Z]{2,5}$")
 _FORMAT_SAMPLE = 200
+# Stands before a locale's name in place of a format.
+_IN_LANGUAGE = "language:"
 ORDERS = {"dmy": "day first", "mdy": "month first", "ymd": "year first"}
 
 
@@ -42,21 +48,42 @@ def date_like(series: pd.Series) -> np.ndarray:
     return mask(pc.match_substring_regex(as_text(series), pattern))
 
 
-def date_order(series: pd.Series) -> tuple[str | None, np.ndarray]:
-    """The order ("dmy" or "mdy") that the cells prove, if any, and a mask of those that need it."""
+def dates_among(series: pd.Series) -> int:
+    """How many cells have the shape of a date, in numbers or with the month in any one language."""
+    shaped = date_like(series)
+    if language := _language_of(series, shaped):
+        cells = pd.Series(as_text(series[~shaped]), dtype="str").value_counts()
+        return int(
+            shaped.sum() + cells[local_dates(cells.index.to_series(), language).notna()].sum()
+        )
+    return int(shaped.sum())
+
+
+def _language_of(series: pd.Series, shaped: np.ndarray) -> str | None:
+    """The language of the dates that are not ``shaped`` as pandas reads them, if they are many."""
     text = as_text(series)
-    year_last = pc.match_substring_regex(text, _YEAR_LAST)
-    open_ = mask(year_last).copy()
-    if not open_.any():
-        return None, open_
-    text = text.filter(year_last)
+    local = mask(pc.match_substring_regex(text, LOCAL_DATE)) & ~shaped
+    local &= mask(pc.match_substring_regex(text, r"\pL"))
+    # German and Dutch share most of their short months with English.
+    enough = local.any() and (local | shaped).sum() > (len(text) - text.null_count) / 2
+    return date_language(pd.Series(text.filter(local), dtype="str")) if enough else None
+
+
+def order_votes(text: pa.Array) -> tuple[Counter, np.ndarray]:
+    """How many cells prove "dmy" and "mdy", and a mask of those that fit either."""
+    text = pc.if_else(pc.match_substring_regex(text, _YEAR_LAST), text, None)
     fields = pc.extract_regex(text, r"^(?P<a>\d+)[-/.] ?(?P<b>\d+)")
-    first, second = (fields.field(name).cast("int64").to_numpy() for name in "ab")
-    open_[open_] = (first <= 12) & (second <= 12) & (first != second)
+    first, second = (np.asarray(pc.struct_field(fields, name).cast("float64")) for name in "ab")
     # Nobody writes the month first with dots.
-    dotted = mask(pc.match_substring_regex(text, r"^\d+\."))
-    days, months = ((first > 12) | (dotted & (second <= 12))).sum(), (second > 12).sum()
-    return (None if not days + months else "dmy" if days >= months else "mdy"), open_
+    dotted = mask(pc.match_substring_regex(text, r"^\d+\.")) & (second <= 12)
+    votes = Counter(dmy=int(((first > 12) | dotted).sum()), mdy=int((second > 12).sum()))
+    return +votes, (first <= 12) & (second <= 12) & (first != second)
+
+
+def date_order(series: pd.Series) -> tuple[str | None, np.ndarray]:
+    """The order that most cells prove, if any does, and a mask of those that need it."""
+    votes, either = order_votes(as_text(series))
+    return max(votes, key=votes.__getitem__, default=None), either
 
 
 def unclear_date(name: object, value: object, where: str) -> InputError:
@@ -72,6 +99,9 @@ def date_format(series: pd.Series, order: str | None = None) -> str | None:
     text = pd.Series(as_text(series).drop_null()[:_FORMAT_SAMPLE], dtype="str")
     if not len(text):
         return None
+    some = series.iloc[:: max(1, len(series) // _FORMAT_SAMPLE)]
+    if language := _language_of(some, date_like(some)):
+        return _IN_LANGUAGE + language
     with warnings.catch_warnings(action="ignore", category=UserWarning):
         format = guess_datetime_format(
             text[0], dayfirst=order == "dmy" and not text[0][:4].isdigit()
@@ -106,20 +136,24 @@ def parse_dates(
         lambda rest: _formatted(rest.where(rest.str.match(_YEAR_FIRST)), "ISO8601"),
         lambda rest: _any_spelling(rest.where(date_like(rest)), order),
         lambda rest: _counted_dates(parse_numbers(rest)[0]),
+        lambda rest: _formatted(local_dates(rest, _language_of(rest, date_like(rest))), "ISO8601"),
     ]
     seconds = _formatted(text, format) if format else np.full(len(text), np.nan)
     for way in ways:
         if (unread := np.isnan(seconds)).any():
             seconds[unread] = way(text[unread])
-    return spread(codes, seconds, np.nan), spread(codes, np.isnan(seconds), False, bool)
+    return spread(codes, seconds, np.nan), spread(codes, np.isnan(seconds), np.False_, bool)
 
 
 def _formatted(text: pd.Series, format: str) -> np.ndarray:
+    if format.startswith(_IN_LANGUAGE):
+        text, format = local_dates(text, format.removeprefix(_IN_LANGUAGE)), "ISO8601"
     return _seconds(pd.to_datetime(text, format=format, utc=True, errors="coerce"))
 
 
 def _any_spelling(text: pd.Series, order: str | None) -> np.ndarray:
     """Dates in numbers are put year first, since pandas would swap a day and month that misfit."""
+    text = text.str.replace(r"^(\d{4})\. ?(\d\d?)\. ?(\d\d?)\.?", r"\1-\2-\3", regex=True)
     fields = text.str.extract(_FIELDS).dropna()
     first, second, year = (fields[part].astype(int) for part in ("first", "second", "year"))
     month_first = second > 12 if order is None else pd.Series(order == "mdy", fields.index)
@@ -173,7 +207,7 @@ def parse_times(series: pd.Series, locate: Locate | None = None) -> np.ndarray:
     if isinstance(series.dtype, pd.PeriodDtype):
         series = series.dt.to_timestamp()
     order = None
-    if series.dtype.kind not in "fiubMm" and date_like(series).any():
+    if series.dtype.kind not in "fiubMm" and dates_among(series):
         order, open_ = date_order(series)
         if order is None and open_.any():
             first = int(open_.argmax())
@@ -190,7 +224,7 @@ def parse_times(series: pd.Series, locate: Locate | None = None) -> np.ndarray:
     return times
 
 
-def date_text(seconds: float, with_time: bool = False) -> str:
+def date_text(seconds: float, *, with_time: bool = False) -> str:
     """Seconds since 1970 as the day, or the nearest minute."""
     # The half minute also mends a midnight that a float32 has put a few seconds early.
     return str(np.datetime64(round(seconds + 30), "s").astype("M8[m]" if with_time else "M8[D]"))

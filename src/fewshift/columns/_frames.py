@@ -38,27 +38,6 @@ def as_frame(rows: Any) -> Any:
     return frame.to_pandas() if isinstance(frame, narwhals.DataFrame) else rows
 
 
-def flat_record(record: dict) -> dict:
-    """A record with the members of its nested objects named "outer.inner"."""
-    while dict in set(map(type, record.values())):
-        nested, record = record, {}
-        for key, value in nested.items():
-            if isinstance(value, dict):
-                record.update({f"{key}.{inner}": cell for inner, cell in value.items()})
-            else:
-                record[key] = value
-    return record
-
-
-def records_frame(records: Sequence[dict]) -> pd.DataFrame:
-    """JSON records as a frame, with the columns that a file of them would have.
-
-    >>> records_frame([{"trip": {"km": 10.4}, "tags": ["x"]}]).columns.tolist()
-    ['trip.km', 'tags']
-    """
-    return pd.DataFrame([flat_record(record) for record in records])
-
-
 def as_table(rows: Any) -> Any:
     """Rows as a pandas DataFrame, a 2-D array or a CSR matrix."""
     if isinstance(rows := as_frame(rows), pd.DataFrame):

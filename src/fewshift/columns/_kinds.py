@@ -9,16 +9,17 @@ import pandas as pd
 import pyarrow.compute as pc
 
 from fewshift.columns._calendar import cycles_in
-from fewshift.columns._categories import infer_category, whole_number_role
+from fewshift.columns._categories import are_padded_codes, infer_category, whole_number_role
 from fewshift.columns._cells import TRUTHS, Locate, strings
 from fewshift.columns._column import Column
-from fewshift.columns._dates import date_format, date_like, date_order, order_of
+from fewshift.columns._dates import date_format, date_order, dates_among, order_of
 from fewshift.columns._missing import find_codes, spelled
 from fewshift.columns._numbers import (
     are_codes,
     as_text,
     decimal_votes,
     mostly_numbers,
+    number_style,
     parse_numbers,
 )
 from fewshift.columns._quantities import (
@@ -59,16 +60,24 @@ class Judge:
         name = str(cells.name)
         if cells.dtype.kind == "c":
             raise InputError(f"Complex data not supported, in column {quoted(name)}.")
-        kind = forced or _kind(cells)
+        kind = forced or kind_of(cells)
         if kind == "vector":
             return self._vector(cells)
         cells = json_cells(cells)
-        if kind == "category" and not forced and cells.dtype != "category" and is_prose(cells):
-            kind = "text"
+        if kind == "category" and not forced and cells.dtype != "category":
+            kind = "number" if _is_quantity(cells) else "text" if is_prose(cells) else kind
         if kind == "text":
             return Column(name, kind) if any(strings(cells)) else "empty"
         if kind == "category":
-            return self._category(cells, bool(forced) or cells.dtype == "category")
+            return self._category(cells, wanted=bool(forced) or cells.dtype == "category")
+        may_be_codes = kind == "number" and not forced and cells.dtype.kind == "O"
+        # Codes that hardly repeat stay numbers, whose order may still tell something.
+        if (
+            may_be_codes
+            and are_padded_codes(cells)
+            and isinstance(codes := self._category(cells), Column)
+        ):
+            return codes
         column = self._spelled(cells, kind)
         values, wrong = column.parse(cells)
         if wrong.any():
@@ -77,10 +86,10 @@ class Judge:
                 and not forced
                 and are_codes(values, cells[wrong].astype(str).to_numpy())
             ):
-                return self._category(cells, False)
+                return self._category(cells)
             raise column.refusal(cells, wrong, self.locate)
         if kind == "number" and not forced and (role := whole_number_role(name, values)):
-            return self._category(cells, False) if role == "category" else role
+            return self._category(cells) if role == "category" else role
         filled = values[np.isfinite(values)]
         if not len(filled):
             return "empty"
@@ -114,8 +123,8 @@ class Judge:
             return "empty"
         return "constant" if (vectors == vectors[0]).all() else column
 
-    def _category(self, cells: pd.Series, wanted: bool) -> Column | str:
-        return infer_category(cells, wanted, self.not_missing, self.notes)
+    def _category(self, cells: pd.Series, *, wanted: bool = False) -> Column | str:
+        return infer_category(cells, self.not_missing, self.notes, wanted=wanted)
 
     def _spelled(self, cells: pd.Series, kind: str) -> Column:
         """The column with the style, format and unit that its text has, or had in its file."""
@@ -136,11 +145,12 @@ class Judge:
         text = cells[cells.map(type).isin([str])] if cells.dtype == object else cells
         unit = common_unit(_sample(cells))
         bare = as_text(without_unit(text, unit) if unit else text)
-        points, commas, either = decimal_votes(bare)
+        votes, either = decimal_votes(bare)
+        points, commas = votes["."], votes[","]
         has = {mark: pc.any(pc.match_substring(bare, mark)).as_py() for mark in ".,"}
         style = column.style
         if commas > points:
-            style = "1.234,5" if has["."] else "1234,5"
+            style = number_style(",", grouped=has["."])
         elif has[","] and (points or (unit and not style)):
             style = "1,234.5"
             if not points:
@@ -185,7 +195,8 @@ def _sample(cells: pd.Series) -> pd.Series:
     return cells.iloc[:: max(1, len(cells) // 20_000)]
 
 
-def _kind(cells: pd.Series) -> str:
+def kind_of(cells: pd.Series) -> str:
+    """Infer a column's kind. `Judge` may yet find a category to be text, or amounts with a unit."""
     if cells.dtype == "category":
         return "category"
     if kind := _DTYPE_KINDS.get(cells.dtype.kind):
@@ -204,14 +215,25 @@ def _kind(cells: pd.Series) -> str:
         return "boolean"
     if pc.match_substring_regex(text, _WORD).true_count > 0.9 * len(text):
         return "category"
-    if _mostly_numbers(cells) or _mostly_durations(cells):
+    if _mostly_numbers(cells):
         return "number"
-    dates = int(date_like(cells).sum())
-    if dates > len(text) / 2 and len(text) - dates <= max(1, len(text) / 10):
-        return "date"
-    varied = len(spellings) > min(_FEW_AMOUNTS, len(text) / 2)
-    unit = common_unit(cells) if varied else None
-    return "number" if unit and _mostly_numbers(without_unit(cells, unit), 0.02) else "category"
+    dates = dates_among(cells)
+    return (
+        "date"
+        if dates > len(text) / 2 and len(text) - dates <= max(1, len(text) / 10)
+        else "category"
+    )
+
+
+def _is_quantity(cells: pd.Series) -> bool:
+    """Whether text is numbers that are written as durations or with a unit."""
+    text = as_text(cells := _sample(cells)).drop_null()
+    if pc.match_substring_regex(text, _WORD).true_count >= 0.9 * len(text):
+        return False
+    if _mostly_durations(cells):
+        return True
+    unit = common_unit(cells) if len(text.unique()) > min(_FEW_AMOUNTS, len(text) / 2) else None
+    return bool(unit and _mostly_numbers(without_unit(cells, unit), 0.02))
 
 
 def _mostly_numbers(cells: pd.Series, most_words: float = 1.0) -> bool:

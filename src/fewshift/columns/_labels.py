@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from fewshift.columns._cells import GAPS, TRUTHS, canonical, class_key, distinct, spread
+from fewshift.columns._cells import GAPS, TRUTHS, canonical, class_key, distinct, loose_key, spread
 from fewshift.errors import InputError
 from fewshift.wording import counted, listed, quoted
 
@@ -36,7 +36,7 @@ class Labels:
 def encode_labels(*columns: Any) -> Labels:
     """Give the label columns of several tables, the source's first, one set of classes.
 
-    Spellings with the same ``class_key`` are one class, which takes its commonest spelling in the
+    Spellings with the same `loose_key` are one class, which takes its commonest spelling in the
     first column that has it. A column that is None gives no codes.
     """
     found = [distinct(_as_series(column)) for column in columns]
@@ -49,7 +49,9 @@ def encode_labels(*columns: Any) -> Labels:
     keys: list[list[str | None]] = []
     for codes, values in found:
         counts = np.bincount(codes[codes >= 0], minlength=len(values))
-        keys.append([None if _blank(v, not na_is_class) else class_key(v) for v in values])
+        keys.append(
+            [None if _blank(v, na_too=not na_is_class) else loose_key(class_key(v)) for v in values]
+        )
         for index in sorted(range(len(values)), key=lambda i: (-counts[i], _untidy(values[i]))):
             if (key := keys[-1][index]) is not None:
                 chosen.setdefault(key, _plain(values[index]))
@@ -93,7 +95,11 @@ def match_labels(column: Any, classes: Sequence[Any]) -> np.ndarray:
     """Each row's position among known classes: -1 where it is unlabelled, -2 for another class."""
     codes, values = distinct(_as_series(column))
     known = {class_key(value): code for code, value in enumerate(classes)}
-    matched = [known.get(class_key(value), -1 if _blank(value, True) else -2) for value in values]
+    known = {loose_key(key): code for key, code in known.items()} | known
+    matched = [
+        known.get(key, known.get(loose_key(key), -1 if _blank(value, na_too=True) else -2))
+        for value, key in zip(values, map(class_key, values), strict=True)
+    ]
     return spread(codes, matched, -1, np.int64)
 
 
@@ -131,7 +137,7 @@ def _as_series(column: Any) -> pd.Series:
     return pd.Series(cells, dtype=object if cells.dtype.kind in "OSU" else None)
 
 
-def _blank(value: Any, na_too: bool = False) -> bool:
+def _blank(value: Any, *, na_too: bool = False) -> bool:
     if not isinstance(value, str):
         return False
     return value.strip() in _UNLABELLED or (na_too and value.strip() == "NA")

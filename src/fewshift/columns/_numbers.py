@@ -1,6 +1,9 @@
 """Numbers as people write them: 1,234.5 or 1.234,5, 12 %, $5, (3.2)."""
 
+import unicodedata
+from collections import Counter
 from decimal import Decimal
+from functools import cache
 
 import numpy as np
 import pandas as pd
@@ -12,7 +15,8 @@ from fewshift.columns._cells import LOOSE_GAPS
 _LOOSE_GAPS = pa.array(sorted(LOOSE_GAPS), pa.large_string())
 _PLAIN = r"^[+-]?(([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]+)?|(?i:inf|infinity))$"
 _SPACES = " '’\u00a0\u202f\u2009"
-_MONEY = "[$€£¥₹]"
+# Any currency sign, with the letters that tell R$ from US$, but not the factor of K€ or M€.
+_MONEY = r"(?:(?:[A-Z]{2,3}|[^\W\d_a-zKMB])?\p{Sc}[A-Z]{0,2})"
 _BLANK = r"[\s\x{a0}\x{202f}]*"
 # Each style by its example, with the decimal marks to try in turn.
 STYLES: dict[str | None, tuple[str | None, ...]] = {
@@ -37,7 +41,7 @@ def as_text(series: pd.Series) -> pa.Array:
 
 
 def mask(flags: pa.Array) -> np.ndarray:
-    return flags.fill_null(False).to_numpy(zero_copy_only=False)
+    return flags.fill_null(fill_value=False).to_numpy(zero_copy_only=False)
 
 
 def parse_numbers(series: pd.Series, decimal: str | None = ".") -> tuple[np.ndarray, np.ndarray]:
@@ -102,14 +106,25 @@ def text_numbers(text: pa.Array, decimal: str = ".") -> np.ndarray:
     return np.where(percent, numbers / 100, numbers)
 
 
+@cache
+def _ascii() -> dict[int, str]:
+    """A table from other scripts' digits, and from full-width and Arabic marks, to ASCII."""
+    signs = list(map(chr, range(128, 2**16)))
+    table = {sign: str(int(sign)) for sign in signs if sign.isdecimal()}
+    table |= {sign: "" for sign in signs if unicodedata.category(sign) == "Cf"}
+    return str.maketrans(table | dict(zip("％（）＋，－．٪٫٬", "%()+,-.%.,", strict=True)))
+
+
 def _undecorated(text: pa.Array) -> tuple[pa.Array, np.ndarray]:
     """Without currency and percent signs, with an ordinary minus, and where the percents were."""
-    wide = pc.match_substring_regex(text, r"^[\x{ff04}-\x{ff19}0-9.,+-]+$")
-    if pc.any(wide).as_py():  # full-width digits
-        text = pc.if_else(wide, pc.utf8_normalize(text, "NFKC"), text)
+    if pc.any(pc.match_substring_regex(text, r"[^\P{Nd}0-9]|[\x{ff01}-\x{ff0f}\p{Cf}]")).as_py():
+        text = pa.array([cell and cell.translate(_ascii()) for cell in text.to_pylist()], text.type)
     text = pc.replace_substring(text, "−", "-")
     text = pc.replace_substring_regex(text, f"^([+-]?){_MONEY}{_BLANK}|{_BLANK}{_MONEY}$", r"\1")
-    text = pc.replace_substring_regex(text, rf"^\({_MONEY}?([0-9].*)\)$", r"-\1")
+    text = pc.replace_substring_regex(
+        text, rf"^\({_MONEY}?{_BLANK}([0-9].*?){_BLANK}{_MONEY}?\)$", r"-\1"
+    )
+    text = pc.replace_substring_regex(text, "([0-9])[.,][-–—]$", r"\1")  # a round price
     text = pc.replace_substring_regex(text, r"^([0-9.,]*[0-9])-$", r"-\1")
     return pc.replace_substring_regex(text, f"{_BLANK}%$", ""), mask(pc.ends_with(text, "%"))
 
@@ -124,12 +139,21 @@ def parse_styled(series: pd.Series, style: str | None) -> tuple[np.ndarray, np.n
     return numbers, wrong
 
 
-def decimal_votes(text: pa.Array) -> tuple[int, int, np.ndarray]:
-    """How many cells are numbers only with a point, only with a comma, and which fit either."""
+def decimal_votes(text: pa.Array) -> tuple[Counter, np.ndarray]:
+    """How many cells are numbers only with each decimal mark, and a mask of those that fit either."""
     point, comma = text_numbers(text, "."), text_numbers(text, ",")
     by_point, by_comma = ~np.isnan(point), ~np.isnan(comma)
-    torn = by_point & by_comma & (point != comma)
-    return int((by_point & ~by_comma).sum()), int((by_comma & ~by_point).sum()), torn
+    votes = Counter(
+        {".": int((by_point & ~by_comma).sum()), ",": int((by_comma & ~by_point).sum())}
+    )
+    return +votes, by_point & by_comma & (point != comma)
+
+
+def number_style(decimal: str | None, *, grouped: bool) -> str | None:
+    """The one of `STYLES` with this decimal mark, and with or without thousands."""
+    return {(".", True): "1,234.5", (",", True): "1.234,5", (",", False): "1234,5"}.get(
+        (decimal or "", grouped)
+    )
 
 
 def are_codes(numbers: np.ndarray, words: np.ndarray) -> bool:

@@ -8,17 +8,15 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from fewshift.columns._cells import spread
+from fewshift.columns._locales import is_currency
 from fewshift.columns._numbers import as_text, mask
 
 SECONDS = "seconds"
 MINUTES_FIRST = "m:ss"
-_CURRENCIES = (
-    "AUD|BRL|CAD|CHF|CNY|CZK|DKK|EUR|GBP|HKD|HUF|INR|JPY|KRW|MXN|NOK|NZD|PLN|RUB|SEK|SGD|TRY|"
-    "USD|ZAR"
-)
 _AMOUNT = r"(?P<amount>[-+−(]?[.,]?\d(?:[\d.,'’\pZ]*\d)?\)?)"
-_UNIT_LAST = rf"^{_AMOUNT}\pZ*(?P<unit>[\pL°][\pL°/²³^.]{{0,11}}[23]?)$"
-_UNIT_FIRST = rf"^(?P<unit>{_CURRENCIES})\pZ*{_AMOUNT}$"
+_UNIT_LAST = rf"^{_AMOUNT}\pZ*(?P<unit>[\pL°][\pL\pM°/²³^.]*[23]?)$"
+_UNIT_FIRST = rf"^([-−]?)(\pL[\pL\pM/.]*)\pZ*{_AMOUNT}$"
+_LONGEST_SIGN = 5
 _CLOCK = r"\d+:[0-5]\d(?::[0-5]\d(?:\.\d+)?)?"
 # As pandas and Python print a timedelta. Nothing else looks like it.
 PRINTED_DURATION = rf"-?\d+ days?(?:,? \+?{_CLOCK})?"
@@ -61,34 +59,40 @@ def common_unit(cells: pd.Series) -> str | None:
     """The unit that most of the filled cells have, if there is one."""
     text = as_text(cells).drop_null()
     units = pd.Series(_split(text)[1], dtype="str").dropna()
-    alike = units.groupby(units.map(_unit_key)).transform("size")
-    return str(units[alike > len(text) / 2].mode()[0]) if (alike > len(text) / 2).any() else None
+    units = units[units.groupby(units.map(_unit_key)).transform("size") > len(text) / 2]
+    if not len(units):
+        return None
+    # What stands before a number, as in "Room 12", is a unit only if it is a currency.
+    first = pc.match_substring_regex(text, _UNIT_FIRST).true_count > len(text) / 2
+    unit = str(units.mode()[0])
+    is_code = len(unit) == 1 and not pc.match_substring_regex(text, r"[\pZ,]").true_count  # R10.84
+    return (
+        None if first and (is_code or len(unit) > _LONGEST_SIGN or not is_currency(unit)) else unit
+    )
 
 
 def without_unit(cells: pd.Series, unit: str) -> pd.Series:
     """The cells as text, less the unit in those that have this one."""
     text = as_text(cells)
     amounts, units = _split(text)
-    own = [name for name in units.unique().drop_null().to_pylist() if same_unit(name, unit)]
+    own = [
+        name
+        for name in units.unique().drop_null().to_pylist()
+        if _unit_key(name) == _unit_key(unit)
+    ]
     bare = pc.if_else(pc.is_in(units, pa.array(own, units.type)), amounts, text)
     return pd.Series(bare, dtype="str")
 
 
-def same_unit(first: str, second: str) -> bool:
-    """Whether two spellings are one unit, as "Year" and "years" are and "mW" and "MW" are not."""
-    return _unit_key(first) == _unit_key(second)
-
-
 def _unit_key(unit: str) -> str:
+    """The form in which "Year" and "years" are one unit, and "mW" and "MW" are not."""
     unit = unit.removesuffix(".")
     first = unit[0] if unit[0] in "mM" and len(unit) <= 3 else unit[0].lower()
     return first + (unit[1:].lower().removesuffix("s") if len(unit) > 2 else unit[1:].lower())
 
 
 def _split(text: pa.Array) -> tuple[pa.Array, pa.Array]:
-    last, first = (pc.extract_regex(text, pattern) for pattern in (_UNIT_LAST, _UNIT_FIRST))
-    amounts, units = (
-        pc.coalesce(pc.struct_field(last, part), pc.struct_field(first, part))
-        for part in ("amount", "unit")
-    )
-    return amounts, units
+    text = pc.replace_substring_regex(text, r"\p{Cf}", "")
+    text = pc.replace_substring_regex(text, _UNIT_FIRST, r"\1\3 \2")
+    parts = pc.extract_regex(pc.utf8_trim_whitespace(text), _UNIT_LAST)
+    return pc.struct_field(parts, "amount"), pc.struct_field(parts, "unit")

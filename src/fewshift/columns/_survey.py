@@ -13,7 +13,7 @@ SAMPLE = 1_000
 
 
 @dataclass(frozen=True)
-class Survey:
+class Extremes:
     """For each column its finite extremes, with ``low > high`` if it has none, and some rows."""
 
     low: np.ndarray
@@ -33,7 +33,7 @@ class Survey:
         return found
 
 
-def survey_numbers(rows: Any, positions: np.ndarray) -> Survey:
+def survey_numbers(rows: Any, positions: np.ndarray) -> Extremes:
     low, high = np.full(len(positions), np.inf), np.full(len(positions), -np.inf)
     has_gaps = np.zeros(len(positions), bool)
     stride, samples = max(1, len(rows) // SAMPLE), []
@@ -44,4 +44,4 @@ def survey_numbers(rows: Any, positions: np.ndarray) -> Survey:
         low = np.fmin(low, np.fmin.reduce(block, axis=0))
         high = np.fmax(high, np.fmax.reduce(block, axis=0))
         samples.append(block[::stride].copy())
-    return Survey(low, high, has_gaps, np.concatenate(samples))
+    return Extremes(low, high, has_gaps, np.concatenate(samples))

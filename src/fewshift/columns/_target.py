@@ -66,7 +66,7 @@ def for_target(
         elif column.span and not is_plain(dtypes[places[index]]):
             if turned_to_codes(cells_at(target, places[index])):
                 cells = cells_at(source, places_before[index]).rename(column.name)
-                columns[index] = cast(Column, infer_category(cells, True, (), notes))
+                columns[index] = cast(Column, infer_category(cells, (), notes, wanted=True))
                 notes.append(
                     f"{quoted(column.name)} has codes with letters in the target, so its numbers are "
                     "taken as categories."

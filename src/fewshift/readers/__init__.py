@@ -1,9 +1,7 @@
 """Files and databases to tables, and tables to files."""
 
-from fewshift.readers._chunks import UnreadableRow
 from fewshift.readers._files import list_files
 from fewshift.readers._options import ReadOptions, SqlQuery, TableTooLarge
-from fewshift.readers._parquet import RowGroups
 from fewshift.readers._read import (
     Location,
     read_batches,
@@ -29,12 +27,10 @@ from fewshift.readers._write import write_table
 __all__ = [
     "Location",
     "ReadOptions",
-    "RowGroups",
     "SqlQuery",
     "Stamp",
     "Table",
     "TableTooLarge",
-    "UnreadableRow",
     "absolute",
     "combine",
     "database",

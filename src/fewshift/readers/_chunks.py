@@ -3,11 +3,12 @@
 import datetime
 import json
 import re
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from decimal import Decimal
-from functools import cached_property
+from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,7 +16,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from scipy import sparse
 
-from fewshift.columns import Column, Roles, Schema, name_key
+from fewshift.columns import Hints
 from fewshift.errors import InputError
 from fewshift.readers._options import ReadOptions
 
@@ -24,7 +25,7 @@ _TYPED = {str, bool, datetime.date, datetime.datetime, datetime.timedelta}
 
 
 class UnreadableRow(NamedTuple):
-    """A row that was left out: where it stands, why, and its cells or its line as text."""
+    """A line that was left out: where it stands, why, and its text under the key "line"."""
 
     place: str
     reason: str
@@ -32,49 +33,13 @@ class UnreadableRow(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Request:
+class Request(Hints):
     """One source to read. ``whole`` is False for a stream, which has no limit on its length."""
 
-    origin: str
     options: ReadOptions
-    roles: Roles
-    schema: Schema | None
-    whole: bool
-    notes: list[str] = field(default_factory=list)
+    whole: bool = True
     unreadable: list[UnreadableRow] | None = None
     keep_blank: bool = False
-
-    @cached_property
-    def _kinds(self) -> dict[str, str]:
-        kinds = {column.name: column.kind for column in self.schema.columns} if self.schema else {}
-        roles = {role: getattr(self.roles, role) for role in ("time", "id", "group", "label")}
-        kinds |= {**self.roles.types, **{name: role for role, name in roles.items() if name}}
-        return {name_key(name): kind for name, kind in kinds.items()} | kinds
-
-    def kind(self, name: str) -> str | None:
-        """A column's role, or its kind if the job or the model has settled that."""
-        return self._kinds.get(name) or self._kinds.get(name_key(name))
-
-    @cached_property
-    def known(self) -> frozenset[str]:
-        """Name keys by which a header can be recognised."""
-        return frozenset(map(name_key, (*self._kinds, *self.roles.ignore)))
-
-    def keeps_text(self, name: str) -> bool:
-        return self.kind(name) in ("label", "id", "group", "category", "text", "vector")
-
-    @cached_property
-    def _columns(self) -> dict[str, Column]:
-        return {name_key(c.name): c for c in self.schema.columns} if self.schema else {}
-
-    def trained(self, name: str) -> Column | None:
-        """The model's column of this name."""
-        return self._columns.get(name_key(name))
-
-    def matters(self, name: str) -> bool:
-        """Whether a column's values are used, so that a doubtful one is an error."""
-        unused = self.schema is not None and self.kind(name) is None
-        return not unused and name_key(name) not in map(name_key, self.roles.ignore)
 
     def fault(self, line: int, message: str) -> InputError:
         return InputError(f"Line {line:,} of {self.origin} {message}")
@@ -85,10 +50,6 @@ class Request:
             raise error from None
         place = f"line {line:,} of {self.origin}"
         self.unreadable.append(UnreadableRow(place, str(error), {"line": text}))
-
-    def note(self, text: str) -> None:
-        if (note := f"{self.origin}: {text}") not in self.notes:
-            self.notes.append(note)
 
     def check_size(self, size: float) -> None:
         if self.whole:
@@ -115,12 +76,6 @@ def chunk_rows(width: int) -> int:
     return max(256, CHUNK_CELLS // max(1, width))
 
 
-def from_rows(rows: Sequence[Sequence[Any]], names: Sequence[str]) -> pa.Table:
-    """Rows of Python values as a table. A column of mixed types becomes text."""
-    columns = zip(*rows, strict=True) if rows else [()] * len(names)
-    return pa.table([from_values(column) for column in columns], names=list(names))
-
-
 def from_values(values: Sequence[Any]) -> pa.Array:
     types = set(map(type, values)) - {type(None)}
     aware = types == {datetime.datetime} and len({not v.tzinfo for v in values if v}) > 1
@@ -145,21 +100,23 @@ def spell(value: Any) -> str:
     return str(value).encode("utf-8", "replace").decode()
 
 
-def join(chunks: Sequence[Chunk]) -> Chunk:
+def join(stream: Iterable[Chunk], request: Request) -> Chunk:
     """Chunks as one. A column whose type differs between them becomes floats or else text."""
+    chunks, size = [], 0
+    for chunk in stream:
+        chunks.append(chunk)
+        request.check_size(size := size + chunk.cells.get_total_buffer_size())
     tables = [chunk.cells for chunk in chunks]
-    if any(table.schema != tables[0].schema for table in tables):
-        kinds: dict[str, set] = {}
-        for table in tables:
-            for name, kind in zip(table.column_names, table.schema.types, strict=True):
-                kinds.setdefault(name, set()).update({kind} - {pa.null()})
-        mixed = {name: types for name, types in kinds.items() if len(types) > 1}
-        for index, table in enumerate(tables):
-            columns = [
-                _widened(column, mixed[name], chunks[0].decimal) if name in mixed else column
-                for name, column in zip(table.column_names, table.columns, strict=True)
-            ]
-            tables[index] = pa.table(columns, names=table.column_names)
+    types = defaultdict(set)
+    for field in chain(*dict.fromkeys(table.schema for table in tables)):
+        types[field.name].add(field.type)
+    for name, found in types.items():
+        mixed = found - {pa.null()}
+        for at, table in enumerate(tables) if len(mixed) > 1 else ():
+            if (place := table.schema.get_field_index(name)) >= 0:
+                tables[at] = table.set_column(
+                    place, name, _widened(table[name], mixed, chunks[0].decimal)
+                )
     cells = pa.concat_tables(tables, promote_options="permissive")
     numbers, matrix = np.concatenate([chunk.numbers for chunk in chunks]), None
     if chunks[0].matrix is not None:

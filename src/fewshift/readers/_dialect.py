@@ -9,9 +9,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from itertools import islice
 
-import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from fewshift.columns import GAPS
 from fewshift.errors import InputError
@@ -25,11 +23,12 @@ from fewshift.readers._header import (
     value_share,
 )
 from fewshift.readers._options import LONGEST_LINE, check_width
-from fewshift.readers._styles import trained_mark
 
 _Record = tuple[int, int, list[str]]
 _END = "\0"
-_GAPS = pa.array(sorted(GAPS))
+_WHOLE = re.compile(r"-?(0|[1-9][0-9]*)")
+_FRACTION = re.compile(r"-?([0-9]*[.,][0-9]+([eE][-+]?[0-9]+)?|[0-9][eE][-+][0-9]+)")
+_DOUBTFUL = re.compile(r"-?[1-9][0-9]{0,2}[.,][0-9]{3}")
 csv.field_size_limit(max(csv.field_size_limit(), LONGEST_LINE))
 
 
@@ -154,34 +153,26 @@ def _fit(text: str, delimiter: str, request: Request) -> tuple:
 def _plain_numbers(
     body: list[list[str]], names: list[str], delimiter: str, request: Request
 ) -> tuple[str, dict[str, pa.DataType]]:
-    """The decimal mark, and the columns that Arrow can convert while it parses."""
-    if not body:
-        return ".", {}
-    cells = pc.utf8_trim_whitespace(pa.array([cell for row in body for cell in row]))
-
-    def grid(flags: pa.Array) -> np.ndarray:
-        return flags.to_numpy(zero_copy_only=False).reshape(len(body), len(names))
-
-    gap = grid(pc.is_in(cells, _GAPS))
-    whole = grid(pc.match_substring_regex(cells, r"^-?(0|[1-9][0-9]*)$"))
-    torn = grid(pc.match_substring_regex(cells, r"^-?[1-9][0-9]{0,2}[.,][0-9]{3}$"))
-    fits, proves = {}, {}
-    for mark in ".,":
-        pattern = rf"^-?([0-9]*[{mark}][0-9]+([eE][-+]?[0-9]+)?|[0-9][eE][-+][0-9]+)$"
-        fraction = grid(pc.match_substring_regex(cells, pattern))
-        fits[mark] = (gap | whole | fraction).all(axis=0) & fraction.any(axis=0)
-        proves[mark] = fits[mark] & (fraction & ~torn).any(axis=0)
+    """The decimal mark, and the columns that Arrow can convert while it parses, to spare the text."""
+    columns = [{cell.strip() for cell in column} - GAPS for column in zip(*body, strict=True)]
+    fractions = [[c for c in column if not _WHOLE.fullmatch(c)] for column in columns]
+    marks = ["".join({*"".join(c)} & {*".,"}) * all(map(_FRACTION.fullmatch, c)) for c in fractions]
+    doubts = [sum(bool(_DOUBTFUL.fullmatch(cell)) for cell in cells) for cells in fractions]
+    proofs = Counter(
+        m for m, n, cells in zip(marks, doubts, fractions, strict=True) if n < len(cells)
+    )
     given = request.options.decimal_mark
-    decimal = given or ("," if proves[","].sum() > proves["."].sum() else ".")
-    sure = given or (decimal == "." and delimiter == "," and not proves[","].any())
-    floats = fits[decimal] if sure else proves[decimal]
-    if not given:  # where the model has another mark, `Styles` must see cells such as 1.234
-        trained = [trained_mark(name, decimal, delimiter, request) for name in names]
-        other = np.array([mark not in (None, decimal) for mark in trained])
-        floats = floats & ~(torn.any(axis=0) & other)
-    ints = (gap | whole).all(axis=0) & whole.any(axis=0)
-    return decimal, {
-        name: pa.float64() if is_float else pa.int64()
-        for name, is_float, is_int in zip(names, floats, ints, strict=True)
-        if (is_float or is_int) and not request.keeps_text(name)
-    }
+    decimal = given or ("," if proofs[","] > proofs["."] else ".")
+    sure = given or (delimiter == "," and not proofs[","])
+    types = {}
+    for at, name in enumerate(names) if body else ():
+        style = getattr(request.trained(name), "style", None)
+        # Where the model has the other mark, `Typist` must see cells such as 1.234.
+        foreign = not given and style and style[-2] != decimal and doubts[at]
+        if not columns[at] or request.keeps_text(name):
+            continue
+        if not fractions[at]:
+            types[name] = pa.int64()
+        elif marks[at] == decimal and (sure or doubts[at] < len(fractions[at])) and not foreign:
+            types[name] = pa.float64()
+    return decimal, types

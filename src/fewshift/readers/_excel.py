@@ -3,48 +3,43 @@
 import re
 import warnings
 import zipfile
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
+from dataclasses import replace
 from datetime import timedelta
-from functools import cache
-from itertools import chain, islice
+from itertools import chain, islice, zip_longest
 from typing import IO, Any
 
 import numpy as np
 import pyarrow as pa
 
-from fewshift.columns import match_names
+from fewshift.columns import Roles, match_names, name_key, setting
 from fewshift.errors import InputError
 from fewshift.readers._bytes import DAMAGE
 from fewshift.readers._chunks import Chunk, Request, chunk_rows, from_values
-from fewshift.readers._header import HEAD_ROWS, column_names, header_names, known_names
-from fewshift.readers._options import setting
+from fewshift.readers._header import HEAD_ROWS, column_names, find_header, header_names, known_names
 from fewshift.wording import listed, quoted
 
-_Book = Callable[[bool], Any]
-_Row = tuple[int, list[Any]]
+_Numbered = Iterator[tuple[int, list[Any]]]
 # Parsing a sheet's XML is this much slower than parsing as many bytes of CSV.
 _WEIGHT = 8
+_ROWS_TO_CHOOSE_BY = 30
 
 
 def read_excel(raw: IO[bytes], request: Request) -> Iterator[Chunk]:
+    """Yield the rows of the sheet that holds the table."""
     import openpyxl
 
-    @cache
-    def book(saved_values: bool) -> Any:
-        with warnings.catch_warnings(action="ignore"):  # about styles that we do not read
-            return openpyxl.load_workbook(raw, read_only=True, data_only=saved_values)
-
+    warnings.filterwarnings("ignore", module="openpyxl")  # about styles that we do not read
     try:
-        # zipfile unpacks no more than a member declares.
-        size = sum(member.file_size for member in zipfile.ZipFile(raw).infolist())
-        # Also for a stream, because the workbook's strings are held in memory.
-        if size * _WEIGHT > request.options.max_gigabytes * 1e9:
+        # zipfile unpacks no more than a member declares. A stream too holds all the strings.
+        size = sum(member.file_size for member in zipfile.ZipFile(raw).infolist()) / 1e9
+        if size > (limit := request.options.max_gigabytes / _WEIGHT):
             raise InputError(
-                f"{request.origin} unpacks to {size / 1e9:.3g} GB, and the limit for a workbook is "
-                f"{request.options.max_gigabytes / _WEIGHT:g} GB. Save it as CSV, or "
-                f"{setting('max_gigabytes')}."
+                f"{request.origin} unpacks to {size:.3g} GB, and the limit for a workbook is "
+                f"{limit:g} GB. Save it as CSV, or {setting('max_gigabytes')}."
             )
-        yield from _chunks(_rows(book, _sheet(book, request)), request)
+        book = openpyxl.load_workbook(raw, read_only=True)
+        yield from _chunks(_rows(raw, _sheet(raw, book.worksheets, request)), request)
     except InputError:
         raise
     except (*DAMAGE, KeyError, SyntaxError, ValueError) as error:
@@ -53,64 +48,72 @@ def read_excel(raw: IO[bytes], request: Request) -> Iterator[Chunk]:
         ) from None
 
 
-def _sheet(book: _Book, request: Request) -> str:
-    """The title of the sheet that holds the table."""
-    sheets, wanted = book(False).worksheets, request.options.sheet
+def _sheet(raw: IO[bytes], sheets: list[Any], request: Request) -> Any:
+    """The sheet that the job names, or else the only one whose table has the most expected names."""
     titles = [sheet.title for sheet in sheets]
-    if wanted is not None:
+    if (wanted := request.options.sheet) is not None:
         (position,) = match_names([wanted], titles)
-        if position is None and isinstance(wanted, int) and 0 < wanted <= len(sheets):
-            position = wanted - 1
-        if position is None:
+        if position is None and wanted not in range(1, len(sheets) + 1):
             raise InputError(f"{request.origin} has no sheet {wanted!r}, only {listed(titles)}.")
-        return titles[position]
+        return sheets[int(wanted) - 1 if position is None else position]
     heads = {
-        sheet.title: [_text(row) for _, row in islice(_rows(book, sheet.title), 30)]
+        sheet.title: head
         for sheet in sheets
         if sheet.sheet_state == "visible"
+        if (head := [_text(row) for _, row in islice(_rows(raw, sheet), _ROWS_TO_CHOOSE_BY)])
     }
-    # A cover or a sheet of notes is not a table.
-    ranks = {
-        sheet: (max(known_names(row, request) for row in head) * table, table)
-        for sheet, head in heads.items()
-        if head
-        for table in [sum(len(row) - row.count("") > 1 for row in head) > 1]
-    }
-    best = [sheet for sheet, rank in ranks.items() if rank == max(ranks.values())]
-    if not best:
+    if not heads:
         raise InputError(f"{request.origin} is empty.")
-    if len(best) > 1:
+    unbiased = replace(request, roles=Roles(), schema=None)
+    headers = {title: head[find_header(head, unbiased)] for title, head in heads.items()}
+    ranks = {
+        title: _rank(head, headers[title], [*headers.values()], request)
+        for title, head in heads.items()
+    }
+    best, *rivals = (title for title, rank in ranks.items() if rank == max(ranks.values()))
+    if rivals:
         raise InputError(
-            f"{request.origin} has tables on the sheets {listed(best)}. "
-            f"To choose one, {setting(f'sheet: {best[0]}')}."
+            f"{request.origin} has tables on the sheets {listed([best, *rivals])}. "
+            f"To choose one, {setting(f'sheet: {best}')}."
         )
     if len(ranks) > 1:
-        request.note(f"read the sheet {best[0]!r} (`read.sheet` names another).")
-    return best[0]
+        request.note(f"read the sheet {best!r} (`read.sheet` names another).")
+    return sheets[titles.index(best)]
 
 
-def _rows(book: _Book, title: str) -> Iterator[_Row]:
+def _rank(
+    head: list[list[str]], header: list[str], headers: list[list[str]], request: Request
+) -> tuple:
+    """A cover is no table, and a data dictionary lists another sheet's names down a column."""
+    is_table = sum(len(row) - row.count("") > 1 for row in head) > 1
+    describes = any(
+        len({*map(name_key, column)} & names) > max(1, min(len(names), len(head)) / 2)
+        for names in ({*map(name_key, other)} - {""} for other in headers if other is not header)
+        for column in zip_longest(*head)
+    )
+    anywhere = max(known_names(row, request) for row in head)
+    return is_table, known_names(header, request), not describes, anywhere
+
+
+def _rows(raw: IO[bytes], sheet: Any) -> _Numbered:
     """The number and cells of each row that is not blank. A formula gives its saved value, if any."""
 
-    def cells(saved_values: bool) -> Iterator[tuple[int, tuple]]:
-        sheet = book(saved_values)[title]
+    def numbered(sheet: Any) -> _Numbered:
         sheet.reset_dimensions()  # some writers state them wrongly
-        rows = enumerate(sheet.iter_rows(), 1)
-        while True:
-            with warnings.catch_warnings(action="ignore"):
-                some = list(islice(rows, 64))
-            if not some:
-                return
-            yield from some
+        return enumerate(map(list, sheet.iter_rows()), 1)
 
-    saved = cells(True)  # read only as far as there are formulas
-    for number, found in cells(False):
-        row = list(found)
+    def saved_rows() -> _Numbered:
+        from openpyxl import load_workbook
+
+        yield from numbered(load_workbook(raw, read_only=True, data_only=True)[sheet.title])
+
+    saved = saved_rows()  # read only as far as there are formulas
+    for number, row in numbered(sheet):
         if any(cell.data_type == "f" for cell in row):
-            values = next(values for at, values in saved if at == number)
+            pairs = zip(row, next(values for at, values in saved if at == number), strict=True)
             row = [
-                cell if value.value is None and value.data_type == "n" else value
-                for cell, value in zip(row, values, strict=True)
+                cell if kept.value is None and kept.data_type == "n" else kept
+                for cell, kept in pairs
             ]
         while row and _value(row[-1]) is None and row[-1].data_type != "f":
             row.pop()
@@ -119,61 +122,45 @@ def _rows(book: _Book, title: str) -> Iterator[_Row]:
 
 
 def _value(cell: Any) -> Any:
-    if cell is None or cell.data_type == "f":
-        return None
-    value = cell.value
-    if isinstance(value, str):
-        return value if value.strip() else None
+    value = None if cell is None or cell.data_type == "f" else cell.value
     # An id typed as 7 and shown as 007 is what the user sees.
     if type(value) is int and re.fullmatch("00+", cell.number_format or ""):
         return str(value).zfill(len(cell.number_format))
-    return value
+    return None if isinstance(value, str) and not value.strip() else value
 
 
 def _text(row: list[Any]) -> list[str]:
     return ["" if value is None else str(value) for value in map(_value, row)]
 
 
-def _chunks(rows: Iterator[_Row], request: Request) -> Iterator[Chunk]:
+def _chunks(rows: _Numbered, request: Request) -> Iterator[Chunk]:
     head = list(islice(rows, HEAD_ROWS + (request.options.header or 0)))
     width = max((len(row) for _, row in head), default=0)
     text = [_text(row) + [""] * (width - len(row)) for _, row in head]
     index, cells = header_names(text, [number for number, _ in head], request)
-    names = column_names(cells, request.origin)
-    rows = chain(head[index + 1 :], rows)
-    some = list(islice(rows, chunk_rows(width)))
-    durations = {n for at, n in enumerate(names) if _holds_days(n, _cells(some, at), request)}
-    while True:
-        for number, row in some:
-            if len(row) > width:
+    names, rows = column_names(cells, request.origin), chain(head[index + 1 :], rows)
+    in_days: dict[str, bool] = {}
+    while (some := list(islice(rows, chunk_rows(width)))) or not in_days:
+        if wide := next((row[-1] for _, row in some if len(row) > width), None):
+            raise InputError(
+                f"Row {wide.row:,} of {request.origin} has {wide.value!r} to the right of the "
+                "table. Clear the cell, or give its column a header."
+            )
+        columns = {}
+        for name, *column in zip_longest(names, *(row for _, row in some)):
+            if (unsaved := [c for c in column if c and c.data_type == "f"]) and request.matters(
+                name
+            ):
                 raise InputError(
-                    f"Row {number:,} of {request.origin} has {row[-1].value!r} to the right of the "
-                    "table. Clear the cell, or give its column a header."
+                    f"Cell {unsaved[0].coordinate} of {request.origin}, in column {quoted(name)}, is a "
+                    "formula with no saved value. Open the workbook in a spreadsheet, recalculate "
+                    "and save it."
                 )
-        columns = [
-            _column(n, _cells(some, at), n in durations, request) for at, n in enumerate(names)
-        ]
-        numbers = np.array([number for number, _ in some], np.int64)
-        yield Chunk(pa.table(columns, names=names), numbers, "row")
-        if not (some := list(islice(rows, chunk_rows(width)))):
-            return
-
-
-def _cells(rows: list[_Row], position: int) -> list[Any]:
-    return [row[position] if position < len(row) else None for _, row in rows]
-
-
-def _column(name: str, cells: list[Any], days: bool, request: Request) -> pa.Array:
-    unsaved = next((cell for cell in cells if cell and cell.data_type == "f"), None)
-    if unsaved and request.matters(name):
-        raise InputError(
-            f"Cell {unsaved.coordinate} of {request.origin}, in column {quoted(name)}, is a formula "
-            "with no saved value. Open the workbook in a spreadsheet, recalculate and save it."
-        )
-    values = list(map(_value, cells))
-    if days:
-        values = [timedelta(value) if type(value) in (int, float) else value for value in values]
-    return from_values(values)
+            values = list(map(_value, column))
+            if in_days.setdefault(name, name not in in_days and _holds_days(name, column, request)):
+                values = [timedelta(v) if type(v) in (int, float) else v for v in values]
+            columns[name] = from_values(values)
+        yield Chunk(pa.table(columns), np.array([number for number, _ in some], np.int64), "row")
 
 
 def _holds_days(name: str, cells: list[Any], request: Request) -> bool:

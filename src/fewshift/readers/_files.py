@@ -14,7 +14,7 @@ from urllib.parse import unquote
 from fewshift.errors import InputError
 from fewshift.readers._bytes import unpacked
 from fewshift.readers._chunks import Request
-from fewshift.readers._storage import is_url, open_file, storage
+from fewshift.readers._storage import awaited, file_stamp, is_url, open_file, storage
 from fewshift.wording import listed
 
 _PACKED = (".gz", ".bz2", ".xz", ".zip")
@@ -55,7 +55,10 @@ def list_files(location: str | Path, notes: list[str] | None = None) -> list[Any
     given: Any = location if remote else Path(location).expanduser()
     if remote and given.startswith(("http:", "https:")):  # a web server lists no files
         return [given]
-    with storage(location) as (system, path):
+    # One object is asked for by itself, since the right to read it is not the right to list others.
+    if remote and not given.endswith("/") and not _PATTERN.search(given) and file_stamp(given):
+        return [given]
+    with storage(location) as (system, path), awaited(location):
         if system.isdir(path):
             inside = [name[len(path) :].lstrip("/") for name in system.find(path)]
             inside = [name for name in inside if not any(map(_PASSED_OVER.search, name.split("/")))]
@@ -79,8 +82,9 @@ def list_files(location: str | Path, notes: list[str] | None = None) -> list[Any
             raise InputError(f"{shown} does not exist.{hint}")
         elif remote:
             found = system.glob(path, detail=True).items()
-            head = given[: len(given) - len(path)]
-            files = [head + name for name, facts in found if facts["type"] == "file"]
+            # A URL and its path differ at the start, as Azure's container@account does.
+            head, own = (_PATTERN.split(text)[0].rpartition("/")[0] for text in (given, path))
+            files = [head + name[len(own) :] for name, facts in found if facts["type"] == "file"]
         else:  # fsspec's own would not follow a link to a folder
             files = list(map(Path, glob.glob(str(given), recursive=True)))  # noqa: PTH207
     files = [f for f in files if (remote or f.is_file()) and not _PASSED_OVER.search(Path(f).name)]

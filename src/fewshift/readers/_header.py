@@ -6,13 +6,13 @@ from collections.abc import Sequence
 from functools import lru_cache
 from itertools import pairwise
 
-from fewshift.columns import GAPS, LOOSE_GAPS, name_key
+from fewshift.columns import GAPS, LOOSE_GAPS, name_key, setting
 from fewshift.errors import InputError
 from fewshift.readers._chunks import Request
-from fewshift.readers._options import check_width, setting
+from fewshift.readers._options import check_width
 from fewshift.wording import listed
 
-Rows = Sequence[Sequence[str]]
+_Grid = Sequence[Sequence[str]]
 HEAD_ROWS = 200
 _VALUE = re.compile(r"[-+(]?[$€£]?[.,]?\d[\d.,:/' -]*([eE][-+]?\d+)?[%)]?")
 UNNAMED = re.compile(r"Unnamed: \d+(\.\d+)?")
@@ -33,7 +33,7 @@ def _key(cell: str) -> str:
     return name_key(cell.lstrip("#"))
 
 
-def find_header(rows: Rows, request: Request) -> int:
+def find_header(rows: _Grid, request: Request) -> int:
     """The position of the header among rows that are not blank.
 
     It is the first row that fills most of the table's width, unless a later one, still above the
@@ -66,7 +66,7 @@ def find_header(rows: Rows, request: Request) -> int:
     return best
 
 
-def _names(rows: Rows, index: int, request: Request) -> bool:
+def _names(rows: _Grid, index: int, request: Request) -> bool:
     """Whether a row names the columns, and is not data that holds a name, as "y" for yes."""
     row = rows[index]
     hits = [cell for cell in row if _key(cell) in request.known]
@@ -75,7 +75,7 @@ def _names(rows: Rows, index: int, request: Request) -> bool:
     return len(hits) > 2 or not (recurs or value_share(row) > 0.25)
 
 
-def header_names(rows: Rows, numbers: Sequence[int], request: Request) -> tuple[int, list[str]]:
+def header_names(rows: _Grid, numbers: Sequence[int], request: Request) -> tuple[int, list[str]]:
     """The position of the last row above the data, -1 if there is none, and the header's cells."""
     origin, line = request.origin, request.options.header
     if not rows:
@@ -109,7 +109,7 @@ def header_names(rows: Rows, numbers: Sequence[int], request: Request) -> tuple[
     return index, names
 
 
-def _holds_units(row: Sequence[str], body: Rows) -> bool:
+def _holds_units(row: Sequence[str], body: _Grid) -> bool:
     """Whether a row has nothing but words above numbers, each of which stands there only."""
     words = {at: cell for at, cell in enumerate(row) if cell.strip().lower() not in LOOSE_GAPS}
     columns = ([other[at] for other in body if at < len(other)] for at in words)
@@ -125,7 +125,7 @@ def _holds_units(row: Sequence[str], body: Rows) -> bool:
     )
 
 
-def _like_the_rest(row: Sequence[str], body: Rows, request: Request) -> bool:
+def _like_the_rest(row: Sequence[str], body: _Grid, request: Request) -> bool:
     """Whether a row is data: it has no word above numbers, and its words recur in their columns."""
     body = [other for other in body if len(other) == len(row) and other != row]
     columns = [

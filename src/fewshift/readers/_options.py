@@ -4,6 +4,7 @@ import codecs
 import re
 from dataclasses import dataclass
 
+from fewshift.columns import setting
 from fewshift.errors import InputError
 
 FORMATS = ("csv", "parquet", "excel", "jsonl", "svmlight")
@@ -13,10 +14,6 @@ LONGEST_LINE = 32_000_000
 
 class TableTooLarge(InputError):
     """A table that would take more memory than ``max_gigabytes`` allows."""
-
-
-def setting(example: str) -> str:
-    return f"set `{example}` under `read:` in the job file, or with --read KEY=VALUE"
 
 
 @dataclass(frozen=True)

@@ -65,7 +65,7 @@ def read_parquet(
         if not done:
             cells = _as_in_pandas(file.schema_arrow.empty_table(), noted, 0, file, request)
             yield _chunk(cells, 0, request)
-    except MemoryError:
+    except (MemoryError, ConnectionError, PermissionError, TimeoutError):  # not the file's fault
         raise
     except (pa.ArrowException, OSError) as error:
         raise InputError(

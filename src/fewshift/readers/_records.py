@@ -3,14 +3,16 @@
 import io
 import json
 import re
+from bisect import bisect_left
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import replace
 from typing import IO, Any
 
 import numpy as np
 import pyarrow as pa
 
-from fewshift.columns import flat_record, name_key
+from fewshift.columns import name_key
 from fewshift.errors import InputError
 from fewshift.readers._bytes import blocks
 from fewshift.readers._chunks import Chunk, Request, from_values
@@ -76,11 +78,19 @@ def _load(text: bytes, numbers: list[int], request: Request) -> Any:
 
 
 def _flat(item: Any, where: str, request: Request) -> dict[str, Any]:
+    """An object with the members of its nested objects named "outer.inner"."""
     if not isinstance(item, dict):
         raise InputError(
             f"{where} of {request.origin} is {quoted(json.dumps(item))}, not an object of columns."
         )
-    return flat_record(item)
+    while dict in set(map(type, item.values())):
+        nested, item = item, {}
+        for key, value in nested.items():
+            inner = value.items() if isinstance(value, dict) else None
+            item |= (
+                {key: value} if inner is None else {f"{key}.{name}": cell for name, cell in inner}
+            )
+    return item
 
 
 def read_svmlight(raw: IO[bytes], request: Request) -> Iterator[Chunk]:
@@ -102,7 +112,7 @@ def read_svmlight(raw: IO[bytes], request: Request) -> Iterator[Chunk]:
         if any(groups):
             columns["qid"] = [group and group.decode() for group in groups]
         cells = pa.table({name: pa.array(text, pa.string()) for name, text in columns.items()})
-        yield Chunk(cells, np.array([number for number, _ in lines]), matrix=matrix)
+        yield Chunk(cells, np.array([number for number, _ in lines]), decimal=".", matrix=matrix)
     if empty:
         raise InputError(f"{request.origin} is empty.")
 
@@ -117,16 +127,16 @@ def _matrix(pairs: tuple[bytes, ...]) -> Any:
     return load_svmlight_file(io.BytesIO(text), zero_based=True)[0]
 
 
+def _is_faulty(pairs: tuple[bytes, ...]) -> bool:
+    with suppress(ValueError, OverflowError):
+        return _matrix(pairs) is None
+    return True
+
+
 def _first_fault(lines: _Lines, pairs: tuple[bytes, ...], request: Request) -> InputError:
-    low, high = 0, len(pairs)
-    while high - low > 1:
-        middle = (low + high) // 2
-        try:
-            _matrix(pairs[low:middle])
-            low = middle
-        except (ValueError, OverflowError):
-            high = middle
-    number, text = lines[low]
+    number, text = lines[
+        bisect_left(range(len(pairs)), 1, key=lambda n: _is_faulty(pairs[: n + 1]))
+    ]
     return request.fault(
         number,
         f"is not a label and index:value pairs with rising indices: {quoted(text.decode())}. The "

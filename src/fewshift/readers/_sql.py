@@ -8,9 +8,10 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from fewshift.errors import FewshiftError, InputError, UnavailableError
-from fewshift.readers._chunks import Chunk, Request, chunk_rows, from_rows
+from fewshift.readers._chunks import Chunk, Request, chunk_rows, from_values
 from fewshift.readers._header import column_names
 from fewshift.readers._options import SqlQuery
 
@@ -44,12 +45,10 @@ def read_sql(query: SqlQuery, request: Request) -> Iterator[Chunk]:
             _read_infinity_as_gap(connection.connection.driver_connection, request)
         result = connection.exec_driver_sql(query.query.strip().rstrip(";"))
         names, done = column_names(list(result.keys()), request.origin), 0
-        for rows in result.partitions(chunk_rows(len(names))):
-            yield Chunk(
-                from_rows(rows, names), np.arange(done, done := done + len(rows)) + 1, "row"
-            )
-        if not done:
-            yield Chunk(from_rows([], names), np.arange(0), "row")
+        while (rows := result.fetchmany(chunk_rows(len(names)))) or not done:
+            columns = [from_values(column[1:]) for column in zip(names, *rows, strict=True)]
+            yield Chunk(pa.table(columns, names=names), np.arange(len(rows)) + done + 1, "row")
+            done += len(rows) or 1
 
 
 @contextmanager
@@ -73,7 +72,8 @@ def database(url_env: str, what: str, *, create: bool = False) -> Iterator[Any]:
         except Exception as error:
             fault = getattr(error, "orig", None) or error
             passing = _is_passing(fault) or getattr(error, "connection_invalidated", False)
-            said = _scrubbed(str(fault).strip().partition("\n")[0], engine.url)
+            said = next((part.get("M") for part in fault.args if isinstance(part, dict)), fault)
+            said = _scrubbed(str(said).strip().partition("\n")[0], engine.url)
             raise (UnavailableError if passing else InputError)(f"{what} failed: {said}") from None
     except InputError as refusal:
         refusal.__context__ = None  # `from None` only hides the driver's error

@@ -1,12 +1,15 @@
 """Files on disk or at a URL, through fsspec. A driver's own words never reach a message."""
 
+import logging
 import os
 import re
 import shutil
 import tempfile
+import threading
 import uuid
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
+from contextvars import copy_context
 from pathlib import Path
 from typing import IO, Any, NamedTuple
 
@@ -16,6 +19,9 @@ from fewshift.errors import InputError, UnavailableError
 
 _EXTRAS = {"s3": "s3", "s3a": "s3", "gs": "gcs", "gcs": "gcs"}
 _EXTRAS |= dict.fromkeys(("az", "abfs", "abfss"), "azure")
+# Storage that works answers well within this. Its drivers retry in silence, for minutes.
+_SILENT_SECONDS = 3.0
+_log = logging.getLogger("fewshift")
 
 
 class Stamp(NamedTuple):
@@ -35,7 +41,7 @@ def is_url(location: object) -> bool:
     if not isinstance(location, str) or not (start := re.match(r"([\w+]{2,})://", location)):
         return False
     # Neither message repeats the URL, which may hold a password.
-    if start[1] not in fsspec.available_protocols():
+    if start[1] not in (*fsspec.available_protocols(), *_EXTRAS):
         raise InputError(
             f"A location cannot start with {start[0]}. Name a file, folder or pattern, on disk or "
             "at a URL such as s3://bucket/key. For a database, give `url_env` and `query` in the "
@@ -47,6 +53,28 @@ def is_url(location: object) -> bool:
             "logged. Give the credentials in the environment."
         )
     return True
+
+
+class _Patience(fsspec.Callback):
+    """Says what a command waits for if storage is silent, until the first bytes have passed."""
+
+    def __init__(self, verb: str, location: str | Path) -> None:
+        super().__init__()
+        message = f"No answer yet from {location}. Retrying to {verb} it; Ctrl-C stops."
+        self.timer = threading.Timer(_SILENT_SECONDS, copy_context().run, (_log.warning, message))
+        self.timer.start()
+
+    def call(self, *_: Any, **__: Any) -> None:
+        if self.value:
+            self.timer.cancel()
+
+    def close(self) -> None:
+        self.timer.cancel()
+
+
+def awaited(location: str | Path, verb: str = "read") -> AbstractContextManager:
+    """A block that asks storage for something, and says so at once if no answer comes."""
+    return _Patience(verb, location) if is_url(location) else nullcontext()
 
 
 @contextmanager
@@ -73,7 +101,7 @@ def _cause(error: Exception, url: str) -> tuple[type[InputError], str]:
     if isinstance(error, ImportError):
         extra = _EXTRAS.get(url.partition(":")[0])
         return InputError, f"install fewshift[{extra}] for its driver" if extra else str(error)
-    status = getattr(error, "status", None)
+    status = getattr(error, "status", None) or getattr(error, "status_code", None)
     if isinstance(error, FileNotFoundError) or status == 404:
         return InputError, "it, or its bucket or folder, does not exist"
     # The fault is not the file's, so a watched folder must not set the file aside for it.
@@ -84,7 +112,7 @@ def _cause(error: Exception, url: str) -> tuple[type[InputError], str]:
 
 def file_stamp(location: str | Path) -> Stamp | None:
     """A file's stamp, or None for a folder, a pattern, a pipe and what does not exist."""
-    with storage(location) as (system, path):
+    with storage(location) as (system, path), awaited(location):
         try:
             facts = system.info(path)
         except (FileNotFoundError, NotADirectoryError):
@@ -104,7 +132,8 @@ def open_file(location: str | Path) -> Iterator[IO[bytes]]:
             if is_url(location) or not system.isfile(path):
                 copy = Path(stack.enter_context(tempfile.TemporaryDirectory()), "copy")
                 if is_url(location):
-                    system.get_file(path, str(copy))
+                    with awaited(location) as progress:
+                        system.get_file(path, str(copy), callback=progress)
                 else:  # fsspec would seek in a pipe
                     with Path(path).open("rb") as pipe, copy.open("wb") as file:
                         shutil.copyfileobj(pipe, file)
@@ -130,6 +159,8 @@ def whole_file(location: str | Path) -> Iterator[IO[bytes]]:
             with whole_file(copy := Path(folder, "upload")) as stream:
                 yield stream
             with storage(location, "write") as (system, path):
+                with awaited(location, "write"), suppress(PermissionError):
+                    system.exists(path)  # since a long upload shows no early progress
                 system.put_file(str(copy), path)
         return
     with storage(location, "write") as (system, path):

@@ -52,17 +52,29 @@ class Table:
 
     def locate(self, position: int) -> str:
         """A row as its owner finds it, such as "line 7 of scans.csv"."""
-        if self.places is None or len(self.places) != len(self.frame):
-            return f"row {position + 1:,} of {self.origin}"
-        index, number = self.places[position]
-        return f"{self.files[index].unit} {number:,} of {self.files[index].origin}"
+        table = self._placed
+        index, number = table.places[position]
+        return f"{table.files[index].unit} {number:,} of {table.files[index].origin}"
+
+    def numbered(self, unit: str, numbers: np.ndarray) -> "Table":
+        """This table as one file, in which the rows have these numbers."""
+        file = File(self.origin, unit, frozenset(map(name_key, self.frame.columns.tolist())))
+        return replace(
+            self, files=(file,), places=np.column_stack([np.zeros_like(numbers), numbers])
+        )
+
+    @property
+    def _placed(self) -> Any:
+        """This table with a place for every row."""
+        if self.places is not None and len(self.places) == len(self.frame):
+            return self
+        return self.numbered("row", np.arange(len(self.frame)) + 1)
 
     def take(self, rows: Any) -> "Table":
         """The rows at these positions, or where this mask is true."""
-        positions = np.arange(len(self.frame))[rows]
+        positions, table = np.arange(len(self.frame))[rows], self._placed
         frame = self.frame.iloc[positions].reset_index(drop=True)
-        places = _places(self)[positions]
-        return replace(self, frame=frame, digest=digest(frame), files=_files(self), places=places)
+        return replace(table, frame=frame, digest=digest(frame), places=table.places[positions])
 
     def files_lacking(self, names: Sequence[str]) -> dict[str, list[str]]:
         """For each of these columns that only some of the rows' files have, the other files."""
@@ -76,8 +88,8 @@ class Table:
         return {name: origins for name, origins in lacking.items() if origins}
 
     def rows_from(self, origins: Sequence[str]) -> int:
-        indices = [index for index, file in enumerate(_files(self)) if file.origin in origins]
-        return int(np.isin(_places(self)[:, 0], indices).sum())
+        indices = [index for index, file in enumerate(self._placed.files) if file.origin in origins]
+        return int(np.isin(self._placed.places[:, 0], indices).sum())
 
 
 def digest(frame: pd.DataFrame) -> str:
@@ -104,22 +116,6 @@ def _column_digest(column: pd.Series) -> bytes:
     for part in parts:
         hashed.update(np.ascontiguousarray(part).view(np.uint8).data)
     return hashed.digest()
-
-
-def _files(table: Table) -> tuple[File, ...]:
-    if table.places is not None and len(table.places) == len(table.frame):
-        return table.files
-    return (File(table.origin, "row", frozenset(map(name_key, table.frame.columns))),)
-
-
-def _places(table: Table) -> np.ndarray:
-    if table.places is not None and len(table.places) == len(table.frame):
-        return table.places
-    return places_in_one_file(np.arange(1, len(table.frame) + 1))
-
-
-def places_in_one_file(numbers: np.ndarray) -> np.ndarray:
-    return np.column_stack([np.zeros(len(numbers), np.int64), numbers])
 
 
 def combine(tables: Sequence[Table], origin: str | None = None) -> Table:
@@ -151,9 +147,9 @@ def combine(tables: Sequence[Table], origin: str | None = None) -> Table:
     frame.attrs = _common_attrs([table.frame.attrs for table in tables])
     files: list[File] = []
     places = []
-    for table in tables:
-        places.append(_places(table) + np.array([len(files), 0]))
-        files += _files(table)
+    for table in (table._placed for table in tables):
+        places.append(table.places + np.array([len(files), 0]))
+        files += table.files
     return Table(
         frame,
         sha256("".join(table.digest for table in tables).encode()).hexdigest()[:32],

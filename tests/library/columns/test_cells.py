@@ -44,7 +44,9 @@ def test_numbers_as_people_write_them(text, decimal, number):
     assert not wrong.any()
 
 
-@pytest.mark.parametrize("text", ["1,500", "1_000", "0x1F", "10²", "1.2.3", "12 kg", "<5", "1-2"])
+@pytest.mark.parametrize(
+    "text", ["1,500", "1_000", "0x1F", "10²", "1.2.3", "12 kg", "5 M€", "<5", "1-2"]
+)
 def test_what_is_not_surely_a_number(text):
     assert parse_numbers(pd.Series([text]), None)[1].all()
 

@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.metrics import roc_auc_score
 
 from fewshift import FewShiftClassifier
-from fewshift.columns import Roles, Schema, for_target, infer_schema, records_frame
+from fewshift.columns import Roles, Schema, for_target, infer_schema
 from fewshift.errors import InputError
 from fewshift.readers import read_bytes
 
@@ -85,7 +85,7 @@ FORMS = [
     csv,
     lambda cells: pd.DataFrame({"v": cells}),
     lambda cells: pa.table({"v": cells}).to_pandas(types_mapper=pd.ArrowDtype),
-    lambda cells: records_frame([{"v": c if c is None else c.tolist()} for c in cells]),
+    lambda cells: pd.DataFrame([{"v": c if c is None else c.tolist()} for c in cells]),
 ]
 
 

@@ -53,9 +53,9 @@ def test_an_ambiguous_file_names_the_key_that_settles_it(read, text, key, value,
 
 
 def test_text_that_is_not_utf_8_gets_a_note_with_the_key_that_settles_it(read):
-    text = "a,y\nПривет,u\n".encode("cp1251")
-    assert any("Windows-1252" in note and "read.encoding" in note for note in read(text).notes)
-    assert read(text, encoding="windows-1251").frame.iloc[0, 0] == "Привет"
+    text = "a,y\nда,u\n".encode("cp1251")
+    assert any("cp1252" in note and "read.encoding" in note for note in read(text).notes)
+    assert read(text, encoding="windows-1251").frame.iloc[0, 0] == "да"
 
 
 def test_other_columns_settle_an_ambiguous_one(read):

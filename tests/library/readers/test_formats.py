@@ -266,3 +266,16 @@ def test_a_pipe_is_read():
     os.close(writing)
     assert read_table(f"/dev/fd/{reading}").frame.to_dict("list") == {"a": [1], "y": ["u"]}
     os.close(reading)
+
+
+@pytest.mark.parametrize("roles", [Roles(), Roles(label="y")])
+def test_a_data_dictionary_is_not_the_table(tmp_path, roles):
+    about = [["column", "meaning"], ["a", "a score"], ["b", "another"], ["y", "the outcome"]]
+    rows = [["a", "b", "y"], [1, 2, "u"], [3, 4, "v"]]
+    (tmp_path / "t.xlsx").write_bytes(workbook(about=about, rows=rows))
+    assert read_table(tmp_path / "t.xlsx", roles=roles).frame.a.tolist() == [1, 3]
+
+
+def test_notes_that_name_the_label_are_not_the_table(read):
+    book = workbook(notes=[["key", "value"], ["label", "y"]], rows=[["a", "y"], [1, "u"]])
+    assert read(book, "t.xlsx").frame.a.tolist() == [1]

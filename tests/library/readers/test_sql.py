@@ -110,3 +110,20 @@ def test_infinite_dates_are_gaps(postgres_url, monkeypatch):
     for _, column in table.frame.items():
         assert column.tolist() == [pd.NaT, pd.Timestamp("2024-01-02"), pd.NaT]
     assert "infinity" in table.notes[0]
+
+
+@pytest.mark.parametrize("driver", ["psycopg", "pg8000"])
+def test_a_timeout_may_be_tried_again_with_any_driver(postgres_url, monkeypatch, driver):
+    pytest.importorskip(driver)
+    monkeypatch.setenv("DB", postgres_url.replace("+psycopg", f"+{driver}"))
+    assert read_table(SqlQuery("DB", "select 7 as a")).frame.a.tolist() == [7]
+    cancelled = refusal("select pg_cancel_backend(pg_backend_pid()), pg_sleep(5)")[0]
+    assert isinstance(cancelled, UnavailableError)
+    mistaken = refusal("select timeout from nowhere")[0]
+    assert not isinstance(mistaken, UnavailableError)
+    assert str(mistaken).endswith('relation "nowhere" does not exist')
+
+
+def test_a_dialect_that_is_not_installed_is_no_malformed_url(monkeypatch):
+    monkeypatch.setenv("DB", "nosuch://me:s3cret@/db")
+    assert "no dialect" in str(refusal()[0])

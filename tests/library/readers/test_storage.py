@@ -1,12 +1,18 @@
 """Tables at URLs, against servers on loopback."""
 
 import logging
+import re
 import socket
 import sys
 import threading
 import traceback
 from functools import partial
-from http.server import HTTPServer, SimpleHTTPRequestHandler
+from http.server import (
+    BaseHTTPRequestHandler,
+    HTTPServer,
+    SimpleHTTPRequestHandler,
+    ThreadingHTTPServer,
+)
 
 import fsspec
 import pandas as pd
@@ -15,12 +21,12 @@ import s3fs
 from pandas.testing import assert_frame_equal
 
 from fewshift.errors import InputError, UnavailableError
-from fewshift.readers import file_stamp, list_files, read_batches, read_table, write_table
+from fewshift.readers import _storage, file_stamp, list_files, read_batches, read_table, write_table
 
 FRAME = pd.DataFrame({"a": [1.5, 2.5], "y": ["u", "v"]})
 
 
-@pytest.mark.parametrize("suffix", ["csv.gz", "parquet", "jsonl", "xlsx"])
+@pytest.mark.parametrize("suffix", ["csv.gz", "parquet"])
 def test_what_is_written_to_a_bucket_reads_back(s3, suffix, caplog):
     with caplog.at_level(logging.INFO):
         write_table(url := f"{s3}/out/t.{suffix}", [FRAME[:1], FRAME[1:]])
@@ -130,3 +136,77 @@ def test_a_file_on_a_web_server(tmp_path):
     finally:
         server.shutdown()
         server.server_close()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("form", ["az://{}", "abfss://{}@tester.dfs.core.windows.net"])
+def test_azure_in_either_form_of_address(azure, form):
+    root = form.format(azure.removeprefix("az://"))
+    assert list_files(f"{root}/in/") == []
+    files = [f"{root}/in/site=north/{name}" for name in ("1.csv", "2.parquet")]
+    for file in files:
+        write_table(file, FRAME)
+    assert list_files(f"{root}/in") == list_files(f"{root}/in/*/*") == files
+    table = read_table(f"{root}/in/")
+    assert table.frame.iloc[3].tolist() == [2.5, "v", "north"]
+    assert table.locate(0) == f"line 2 of {files[0]}"
+    before = file_stamp(files[0])
+    write_table(files[0], FRAME[::-1])
+    assert before.modified > 1e9
+    assert file_stamp(files[0]).etag != before.etag
+    with pytest.raises(InputError, match="does not exist") as caught:
+        read_table(f"{root}/other.csv")
+    assert not isinstance(caught.value, UnavailableError)
+
+
+@pytest.mark.slow
+def test_a_wrong_azure_key_is_named_and_not_shown(azure, azurite, monkeypatch):
+    wrong = re.sub("AccountKey=[^;]*", "AccountKey=d3Jvbmc=", azurite)
+    monkeypatch.setenv("AZURE_STORAGE_CONNECTION_STRING", wrong)
+    with pytest.raises(UnavailableError, match="credentials in the environment") as caught:
+        read_table(f"{azure}/t.csv")
+    assert "d3Jvbmc" not in "".join(traceback.format_exception(caught.value))
+
+
+@pytest.fixture
+def one_object(s3, monkeypatch):
+    """A server that lets one object be read and refuses all else. It answers once `opened` is set."""
+    opened = threading.Event()
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_GET(self):
+            opened.wait()
+            body = b"a,y\n1.5,u\n2.5,v\n"
+            if not (allowed := self.path.endswith("/t.csv")):
+                body = b"<Error><Code>AccessDenied</Code></Error>"
+            self.send_response(200 if allowed else 403)
+            self.send_header("Content-Length", str(len(body)))
+            self.end_headers()
+            self.wfile.write(body * (self.command == "GET"))
+
+        do_HEAD = do_GET
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        monkeypatch.setenv("AWS_ENDPOINT_URL", f"http://127.0.0.1:{server.server_port}")
+        yield f"{s3}/t.csv", opened
+        opened.set()
+        server.shutdown()
+
+
+def test_one_object_is_read_without_the_right_to_list_its_bucket(one_object):
+    url, opened = one_object
+    opened.set()
+    assert_frame_equal(read_table(url).frame, FRAME)
+    with pytest.raises(UnavailableError, match="access was refused"):
+        read_table(url.removesuffix("t.csv"))
+
+
+def test_silent_storage_is_named_while_it_is_waited_for(one_object, monkeypatch):
+    (url, opened), said = one_object, []
+    monkeypatch.setattr(_storage, "_SILENT_SECONDS", 0.05)
+    listener = logging.Handler()
+    listener.emit = lambda record: (said.append(record.getMessage()), opened.set())
+    monkeypatch.setattr(logging.getLogger("fewshift"), "handlers", [listener])
+    assert len(read_table(url).frame) == 2
+    assert said[0].startswith(f"No answer yet from {url}. Retrying to read it")

@@ -36,14 +36,14 @@ def test_the_parts_of_a_folder_add_up_to_it(remote, tmp_path, request):
         ("t.jsonl", '\n{"a": 1.5}\n{"a": 2,\n{"a": "soon", "y": "v"}\n{"a": 3.5}\n'),
     ],
 )
-def test_unreadable_rows_are_left_out_with_their_reasons(tmp_path, name, text):
+def test_broken_lines_are_left_out_with_their_reasons(tmp_path, name, text):
     (path := tmp_path / name).write_text(text)
     schema, left = infer_schema(FRAME, Roles(label="y")), []
-    (frame,) = read_batches(path, schema=schema, unreadable=left)
-    assert frame.a.to_dict() == {0: 1.5, 1: 3.5}
-    assert [row.place for row in left] == [f"line {line} of {path}" for line in (3, 4)]
-    assert "'soon' in line 4" in left[1].reason
-    assert left[1].cells == {"a": "soon", "y": "v"}
+    (table,) = stream_tables(path, schema=schema, unreadable=left)
+    assert table.frame.a.tolist() == [1.5, "soon", 3.5]
+    ((place, reason, cells),) = left
+    assert (place, cells["line"]) == (f"line 3 of {path}", text.splitlines()[2])
+    assert reason.startswith("Line 3 of")
 
 
 def test_a_data_frame_is_read_as_its_parquet_file_is(tmp_path):

@@ -49,9 +49,12 @@ def test_the_conflict_is_named_and_a_key_settles_it(european):
     rows = ROW + '"2,5",02/25/2024\n'
     with pytest.raises(InputError, match=r"month-first dates in 'd'.*decimal commas in 'a'"):
         first(rows, european)
+    with pytest.raises(InputError, match="two ways"):
+        first(rows, european, decimal=",")
     assert first(rows, european, date_order="mdy")[0] == [1.234, AMERICAN[1]]
-    with pytest.raises(InputError, match=r"'02/25/2024' in line 3 .* day-first"):
-        first(rows, european, date_order="dmy", decimal=",")
+    table = read_bytes("a,d\n" + rows, ReadOptions(date_order="dmy", decimal=","), schema=european)
+    with pytest.raises(InputError, match=r"'02/25/2024' in line 3 .* day first"):
+        european.encode(table.frame, locate=table.locate)
 
 
 def test_the_same_for_an_american_model():
