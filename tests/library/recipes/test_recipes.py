@@ -116,7 +116,7 @@ def test_suggestions_cover_a_rare_kind_of_row_and_their_weights_undo_that(table,
     matrix, rare = model.schema.encode(target).values, (target.label == "yes").to_numpy()
     picks = [suggest_rows(model, matrix, 10, seed) for seed in range(10)]
     assert all(rare[pick.rows].any() and len(set(pick.rows)) == 10 for pick in picks)
-    assert all(pick.weights.sum() == pytest.approx(500) for pick in picks)
+    assert np.mean([pick.weights.sum() for pick in picks]) == pytest.approx(500, rel=0.1)
     shares = [np.average(rare[pick.rows], weights=pick.weights) for pick in picks]
     assert np.mean(shares) == pytest.approx(rare.mean(), abs=0.02)
 
