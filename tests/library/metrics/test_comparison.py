@@ -53,6 +53,7 @@ def test_chance_is_the_best_that_answers_without_skill_reach():
     assert chance == pytest.approx(reached | {"f1": always["f1"]}, abs=0.015)
 
 
+@pytest.mark.slow
 def test_intervals_and_differences_cover_the_true_values():
     rng = np.random.default_rng(100)
     truth = (rng.random(100_000) < 0.15).astype(int)

@@ -72,6 +72,7 @@ def awkward_tables():
 AWKWARD = awkward_tables()
 
 
+@pytest.mark.slow
 @parametrize_with_checks(
     [
         ImbalancedMetricLearner(),
@@ -84,6 +85,7 @@ def test_scikit_learn_checks(estimator, check):
     check(estimator)
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize("case", AWKWARD)
 def test_awkward_tables_give_finite_results(model, case):
@@ -127,6 +129,7 @@ def test_a_bad_argument_is_named(wine, kind, name, value):
         kind(**{name: value}).fit(*wine)
 
 
+@pytest.mark.slow
 def test_a_seed_repeats_exactly_from_several_threads(model, wine):
     before = threadpool_info()
     with ThreadPoolExecutor(3) as pool:

@@ -21,6 +21,7 @@ def features(*arguments, **keywords):
     return LandmarkKernelFeatures(*arguments, **{"random_state": 0, **keywords})
 
 
+@pytest.mark.slow
 @parametrize_with_checks([LandmarkKernelFeatures()])
 def test_scikit_learn_conventions(estimator, check):
     check(estimator)
@@ -55,6 +56,7 @@ def test_gives_a_linear_model_a_curved_boundary_in_a_search():
     assert search.best_score_ > 0.97
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("max_samples", [None, 300])
 def test_separates_ten_classes(max_samples):
     pixels, digit = load_digits(return_X_y=True)

@@ -28,6 +28,7 @@ def flagged(diagnosis):
     return {f.name: f.state for f in diagnosis.features if f.state != "stable"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("damage", "state", "words"),
     [
@@ -55,6 +56,7 @@ def test_damage_is_found_and_named(halves, damage, state, words):
     assert all(words in found.features[column].evidence for column in found.worst_first()[:3])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("rows", [20, 284])
 @pytest.mark.parametrize("labelled", [0, 1, 2], ids=["no labels", "source labels", "all labels"])
 def test_two_halves_of_a_table_are_alike(halves, rows, labelled):
@@ -125,6 +127,7 @@ def test_neither_of_two_features_that_lost_only_each_other_is_dropped():
     assert "x1; one of the two" in found.features[0].evidence
 
 
+@pytest.mark.slow
 def test_a_loose_tie_lost_amid_a_broad_shift_is_no_fault(correlated):
     source, target = correlated(1000, 12), correlated(1000, 12, seed=1)
     source[:, 0] += np.random.default_rng(2).normal(size=1000) * 1.3

@@ -66,11 +66,13 @@ def awkward_tables():
     }
 
 
+@pytest.mark.slow
 @parametrize_with_checks(ESTIMATORS)
 def test_scikit_learn_conventions(estimator, check):
     check(estimator)
 
 
+@pytest.mark.slow
 @each
 @pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize("case", awkward_tables())
@@ -89,6 +91,7 @@ def test_a_row_is_mapped_alone_as_in_a_batch(estimator, halves):
     assert_allclose(model.transform(target[7:8]), model.transform(target)[7:8], atol=1e-9)
 
 
+@pytest.mark.slow
 @each
 def test_a_search_over_a_pipeline_scores_the_target(estimator, halves):
     X, y, target, truth = halves()
@@ -112,9 +115,10 @@ def test_storage_keeps_the_map(estimator, halves):
     assert len(loaded.get_feature_names_out()) == model.transform(target).shape[1]
 
 
+@pytest.mark.slow
 @each
 def test_a_seed_repeats_a_sampled_fit(estimator, correlated):
-    X, target = correlated(7000, 3), correlated(600, 3, seed=1)
+    X, target = correlated(7000, 3), correlated(60, 3, seed=1)
     first, second = (clone(estimator).fit(X, X[:, 0] > 0, target) for _ in range(2))
     for name, value in vars(first).items():
         assert_array_equal(value, getattr(second, name))

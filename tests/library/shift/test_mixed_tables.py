@@ -52,6 +52,7 @@ def target():
     return customers(600, 1)[0]
 
 
+@pytest.mark.slow
 def test_more_rows_of_one_kind_are_no_shift_though_they_bring_new_levels():
     alarms = 0
     for seed in range(0, 16, 2):
@@ -89,6 +90,7 @@ def test_the_order_of_the_codes_changes_nothing(target):
     np.testing.assert_allclose(found.scores, usual.scores, rtol=0.01)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("damage", "state", "words"),
     [
@@ -134,6 +136,7 @@ def test_a_trusted_column_is_kept_and_its_fault_still_told(target):
         diagnose(target, trusted=[True])
 
 
+@pytest.mark.slow
 def test_the_page_shows_levels_by_name_and_as_text(target, tmp_path):
     target[::2, 0] = 1
     source = customers(600, 0)[0]

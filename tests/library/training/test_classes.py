@@ -7,6 +7,7 @@ from fewshift import FewShiftClassifier
 from fewshift.errors import InputError
 
 
+@pytest.mark.slow
 def test_a_mistyped_label_is_noted_and_neither_predicted_nor_scored(table):
     X, later = table(300, gap=1.5), table(3000, 1, gap=1.5)
     y = X.pop("label").mask(X.index == 7, "yse")

@@ -17,6 +17,7 @@ REPEATS_DIFFER = {
 }
 
 
+@pytest.mark.slow
 @parametrize_with_checks(
     [FewShiftClassifier(recipes=["logistic"])], expected_failed_checks=lambda _: REPEATS_DIFFER
 )
@@ -24,6 +25,7 @@ def test_scikit_learn_conventions(estimator, check):
     check(estimator)
 
 
+@pytest.mark.slow
 def test_it_is_stored_without_naming_an_internal_class(table):
     X = table(80)
     y = X.pop("label")
@@ -35,6 +37,7 @@ def test_it_is_stored_without_naming_an_internal_class(table):
         assert np.array_equal(copy.predict_proba(X), model.predict_proba(X))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("rows", "target_rows"), [(2, 1), (3, 2), (5, 0), (12, 9)])
 def test_tiny_tables_need_no_recipe_to_fail(rows, target_rows):
     y = np.arange(rows) % 2
@@ -53,12 +56,13 @@ def test_target_labels_must_match_the_target(table):
         FewShiftClassifier().fit(X, y, y_target=y)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["polars", "arrow"])
 def test_any_data_frame_is_matched_by_name(table, kind):
     convert = pa.table if kind == "arrow" else pytest.importorskip("polars").from_pandas
     frame = table(120).assign(site=["north", "south", None] * 40)
     X, names = frame.drop(columns="label"), list(frame.columns.drop("label"))
-    ours, theirs = convert(frame), FewShiftClassifier(recipes=["logistic"])
+    ours, theirs = convert(frame), FewShiftClassifier(recipes=["lightgbm"])
     few = convert(frame.assign(label=frame["label"].where(frame.index < 30)))["label"]
     model = clone(theirs).fit(ours.select(names), ours["label"], ours.select(names), few)
     theirs.fit(X, frame["label"], X, frame["label"].where(frame.index < 30))
@@ -75,6 +79,7 @@ def test_a_released_pickle_has_the_new_parameters_and_methods():
     assert model.decision_ is None and model.feature_importances_.sum() == pytest.approx(1)
 
 
+@pytest.mark.slow
 def test_a_decision_is_fitted_on_the_target_and_kept_with_the_model(table):
     source, target, later = table(400), table(1000, 1, (0.9, 0.1)), table(4000, 2, (0.9, 0.1))
     y = source.pop("label")
@@ -87,6 +92,7 @@ def test_a_decision_is_fitted_on_the_target_and_kept_with_the_model(table):
     assert (wrapped.decision, wrapped.pos_label) == ({"flag_rate": 0.05}, "yes")
 
 
+@pytest.mark.slow
 def test_weights_move_the_probabilities_and_the_score(table):
     X = table(400, gap=1)
     y = X.pop("label")
@@ -99,6 +105,7 @@ def test_weights_move_the_probabilities_and_the_score(table):
     assert weighted.estimate_["value"] > 0.85 > plain.estimate_["value"]
 
 
+@pytest.mark.slow
 def test_a_trusted_column_is_not_dropped(table):
     source, target = table(400), table(400, 1).assign(a=0.0).drop(columns="label")
     y = source.pop("label")

@@ -24,6 +24,7 @@ def months(rows, slopes, rates=0.0, seed=0, start=0):
     )
 
 
+@pytest.mark.slow
 def test_the_score_is_a_forecast_of_the_latest_rows(fitted):
     source = months(800, [3, 3, 3, 0])
     settings = {"metric": "roc_auc", "recipes": ["linear"]}
@@ -47,6 +48,7 @@ def test_after_a_change_of_rule_the_score_is_that_of_the_next_rows(fitted):
     assert outcome.estimate.low > outcome.chance
 
 
+@pytest.mark.slow
 def test_too_few_target_labels_of_a_class_give_way_to_the_source(fitted):
     source, target = months(600, [2], -2), months(80, [2], -2, seed=1, start=600)
     target["label"] = np.where(target.index == 70, 1, 0)
@@ -66,6 +68,7 @@ def test_with_too_few_anywhere_the_score_cannot_be_told(fitted):
     assert any("cannot be told" in note for note in outcome.notes)
 
 
+@pytest.mark.slow
 def test_the_latest_labels_cannot_change_their_forecast(fitted):
     source = months(400, [2])
     flipped = source.assign(label=source.label.where(source.index < 300, 1 - source.label))
@@ -84,6 +87,7 @@ def test_recent_rows_count_for_more_only_where_that_forecasts_better(planned):
     assert np.all(planned(steady, roles=TIMED, recipes=["linear"]).recency == 1)
 
 
+@pytest.mark.slow
 def test_a_rising_rate_does_not_put_the_blend_below_its_members(fitted):
     target = months(1200, [1] * 4, [-3, -2, -1, 0.5], seed=1, start=600)
     recipes = ["linear", "additive"]
@@ -108,6 +112,7 @@ def sensors(rows, seed, turn):
     return pd.DataFrame(values).add_prefix("s").assign(label=label)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("turn", "pays"), [(1.0, True), (1.5, False)])
 def test_a_rehearsal_overrules_the_rule_where_self_training_pays(planned, turn, pays):
     """It follows clusters that turn by a radian, and loses those that turn by a right angle."""

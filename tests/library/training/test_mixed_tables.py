@@ -10,6 +10,8 @@ from fewshift import FewShiftClassifier
 from fewshift.columns import Roles
 from fewshift.errors import InputError
 
+pytestmark = pytest.mark.slow
+
 
 def customers(rows, seed, older=0.0):
     """A fifth leave. Age and spend say who, and the classes overlap."""
