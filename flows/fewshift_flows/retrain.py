@@ -35,10 +35,10 @@ def retrain(
         announce_rulings(settings, context.run)
         past = data.recall(context)
         delivery = data.ingest(context)
+        measure_production(context)
         if not force and (last := repeating.same_as_last(context, past, delivery)):
             return repeating.summarise(context, last)
         tables = data.validate(context, delivery)
-        measure_production(context)
         inputs = data.encode(context, tables, past)
         diagnosis = data.diagnose(context, inputs)
         inputs, checkup = promotion.check_models(context, inputs, diagnosis)

@@ -33,7 +33,7 @@ FALSE_ALARMS = 0.01
 
 
 @dataclass(frozen=True)
-class Sample:
+class BinnedRows:
     """Some rows, their bins, their classes (−1 for none) and each column's usual range.
 
     ``cells`` are the rows as given; in ``values`` a category's codes have become scores.
@@ -54,8 +54,8 @@ class Samples:
     that change only between periods.
     """
 
-    source: Sample
-    target: Sample
+    source: BinnedRows
+    target: BinnedRows
     edges: NDArray
     levels: dict[int, int]
     periodic: NDArray[np.bool_]
@@ -85,8 +85,8 @@ class Samples:
         edges = np.sort(np.vstack([ours[3:], theirs[3:]]), axis=0)
         cuts = edges + rounding(edges, ours[-1] - ours[3])
         return cls(
-            Sample(cells[0], tables[0], binned(tables[0], cuts), classes, ours[:3]),
-            Sample(cells[1], tables[1], binned(tables[1], cuts), given[recent], theirs[:3]),
+            BinnedRows(cells[0], tables[0], binned(tables[0], cuts), classes, ours[:3]),
+            BinnedRows(cells[1], tables[1], binned(tables[1], cuts), given[recent], theirs[:3]),
             edges,
             levels,
             periodic | constant_together(*cells),

@@ -18,11 +18,15 @@ _LATEST = {Kind.SOURCE: (1 / 8, 1 / 4, 1 / 3), Kind.TARGET: (1 / 4, 1 / 2)}
 
 
 def is_enough(plan: Plan, truth: NDArray, least: int = FEWEST_ROWS) -> bool:
-    """Tell whether each class has ``least`` rows, but for stray ones beside two or more others."""
-    overall = plan.dataset.class_counts
-    counted_ = (overall >= FEWEST_ROWS) | (np.arange(len(overall)) == plan.metric.positive)
-    counts = np.bincount(truth, minlength=len(overall))
-    return bool(counted_.sum() >= 2 and counts[counted_].min() >= least)
+    """Tell whether ``least`` rows are of the positive class, and as many of the others.
+
+    A mean over more classes is as sure with fewer of each. Its variance, Σ (1 / rows) / classes², must
+    be at most that of three classes with ``least`` rows.
+    """
+    if plan.metric.positive is not None:
+        return bool(np.bincount(truth == plan.metric.positive, minlength=2).min() >= least)
+    counts = np.unique(truth, return_counts=True)[1]
+    return len(counts) > 1 and bool(np.mean(least / counts) <= max(len(counts) / 3, 1))
 
 
 def table_to_score(plan: Plan) -> Kind:
@@ -70,8 +74,8 @@ def evidence_notes(plan: Plan, rests_on: Kind, truth: NDArray) -> list[str]:
         )
     if not is_enough(plan, truth):
         notes.append(
-            f"How good the model is cannot be told yet: its score rests on {rarest(truth)}. That "
-            f"takes at least {FEWEST_ROWS} of each class."
+            f"How good the model is cannot be told yet: its score rests on {rarest(truth)}. With "
+            f"{FEWEST_ROWS} of each class it can."
         )
     return notes
 

@@ -7,6 +7,7 @@ from scipy.special import expit
 
 from fewshift.columns import Roles
 from fewshift.recipes import RECIPES
+from fewshift.training._evidence import is_enough
 
 TIMED = Roles("label", time="day")
 
@@ -59,6 +60,15 @@ def test_too_few_target_labels_of_a_class_give_way_to_the_source(fitted):
     assert outcome.estimate.rarest_rows == outcome.scored.truth.sum() >= 10
     assert outcome.metrics["average_precision"] == outcome.estimate.value
     assert any("1 row of class '1', too few" in note for note in outcome.notes)
+
+
+@pytest.mark.parametrize(
+    ("counts", "enough"),
+    [([500, 500, 2], False), ([10, 10, 10], True), ([4] * 10, True), ([90], False)],
+)
+def test_a_mean_over_many_classes_needs_fewer_rows_of_each(table, planned, counts, enough):
+    plan = planned(table(30, shares=(0.4, 0.3, 0.3)), recipes=["lightgbm"])
+    assert is_enough(plan, np.repeat(np.arange(len(counts)), counts)) == enough
 
 
 def test_with_too_few_anywhere_the_score_cannot_be_told(fitted):
