@@ -1,7 +1,6 @@
 """One flow run as one MLflow run: the job's lock, the links between the two, and failures."""
 
 import logging
-import os
 import re
 import threading
 from collections.abc import Callable, Iterator
@@ -32,9 +31,9 @@ from fewshift.registry import (
     open_store,
     parent_run,
     run_link,
+    ui_address,
 )
 from fewshift.retraining.provenance import log_provenance
-from fewshift_flows.addresses import HOST, MLFLOW_PORT
 from fewshift_flows.failures import explain, secrets_withheld
 from fewshift_flows.stopping import before_forced_exit, end_soon_after_ctrl_c
 from fewshift_flows.tasks.webhook import notify
@@ -156,9 +155,8 @@ def _describe(run: Run, job: Job) -> None:
         page = page.replace("/flow-runs/flow-run/", "/runs/flow-run/")
         tags |= {"prefect.url": page, "mlflow.note.content": f"[This run in Prefect]({page})"}
     run.log(params={**settings, "fewshift_version": fewshift.__version__}, tags=tags)
-    server = run.store.shown_uri if run.store.uri.startswith("http") else None
-    ui = os.environ.get("FEWSHIFT_MLFLOW_UI_URL") or server or f"http://{HOST}:{MLFLOW_PORT}"
-    create_link_artifact(run_link(run, ui), "This run in MLflow", artifact_key(job, "mlflow"))
+    link = run_link(run, ui_address(run.store))
+    create_link_artifact(link, "This run in MLflow", artifact_key(job, "mlflow"))
 
 
 def mark_crashed(flow_run_id: UUID) -> None:

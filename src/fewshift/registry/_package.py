@@ -23,8 +23,8 @@ from fewshift.registry._runs import without_nan
 
 _LOADER = "fewshift_model_loader"
 _NEEDED_TO_PREDICT = (
-    "mlflow", "cloudpickle", "lightgbm", "numba", "numpy", "pandas", "pyarrow", "scikit-learn",
-    "scipy", "threadpoolctl",
+    "mlflow", "babel", "cloudpickle", "lightgbm", "numba", "numpy", "pandas", "pyarrow",
+    "scikit-learn", "scipy", "threadpoolctl",
 )  # fmt: skip
 
 

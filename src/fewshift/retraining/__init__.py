@@ -3,7 +3,7 @@
 from fewshift.retraining._inputs import RunInputs, encode_tables, positive_class, run_inputs
 from fewshift.retraining._past import SUMMARY, Past, load_past
 from fewshift.retraining._status import status_of
-from fewshift.retraining._summary import Trained, headline, summary_of
+from fewshift.retraining._summary import Trained, summary_of
 from fewshift.retraining._triggers import why_not_retrain
 
 __all__ = [
@@ -12,7 +12,6 @@ __all__ = [
     "RunInputs",
     "Trained",
     "encode_tables",
-    "headline",
     "load_past",
     "positive_class",
     "run_inputs",

@@ -51,14 +51,13 @@ def repeat(run: Run, last: StoredRun) -> dict[str, Any]:
     client, source = run.store.client, last.info.run_id
     with tempfile.TemporaryDirectory() as folder:
         client.download_artifacts(source, "", folder)
-        for file in client.list_artifacts(run.id):  # its own job and libraries
+        for file in client.list_artifacts(run.id):  # what it has found for itself
             Path(folder, file.path).unlink(missing_ok=True)
         client.log_artifacts(run.id, folder)
     client.log_inputs(run.id, client.get_run(source).inputs.dataset_inputs)
-    own = client.get_run(run.id).data.tags.keys() - {"mlflow.runName"}
-    run.log(
-        metrics=last.data.metrics, tags={k: v for k, v in last.data.tags.items() if k not in own}
-    )
+    own = client.get_run(run.id).data
+    tags = last.data.tags | own.tags | {"mlflow.runName": last.info.run_name}
+    run.log(metrics=last.data.metrics | own.metrics, tags=tags)
     summary = read_json(run.store, source, SUMMARY)
     summary |= {"run_id": run.id, "repeated_notes": summary["notes"]}
     run.log_json(SUMMARY, summary)
