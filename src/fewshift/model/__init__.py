@@ -4,7 +4,7 @@ from fewshift.model._answer_profile import AnswerProfile
 from fewshift.model._blend import Blend, Decision, votes
 from fewshift.model._deciding import AnsweredRows, fit_decision
 from fewshift.model._decision_rule import DecisionRule
-from fewshift.model._model import Explanation, Member, Model
+from fewshift.model._model import Member, Model
 from fewshift.model._reasons import by_input, effects_table, reasons_table
 from fewshift.model._reference import Reference
 from fewshift.model._storage import load_model, pack, save_model, unpack
@@ -15,7 +15,6 @@ __all__ = [
     "Blend",
     "Decision",
     "DecisionRule",
-    "Explanation",
     "Member",
     "Model",
     "Reference",

@@ -134,12 +134,8 @@ class Model:
     def explain_encoded(self, values: Matrix) -> Explanation:
         """Explain the positive one of two classes, and the predicted one of more."""
         values = sparse.csr_matrix(values) if sparse.issparse(values) else values
-        if len(self.classes) == 2:
-            codes, outputs = (
-                np.full(values.shape[0], self._explained),
-                np.zeros(values.shape[0], int),
-            )
-        else:
+        codes, outputs = np.full(values.shape[0], self._explained), np.zeros(values.shape[0], int)
+        if len(self.classes) > 2:
             codes = outputs = self.predict_encoded(values).codes
         effects = np.zeros((values.shape[0], len(self.schema.parts[0])))
         effects[:, self._needed_columns], base = self._explainer.explain(values, outputs)

@@ -4,8 +4,9 @@ The one exception is a user's own estimator, whose bytes cloudpickle writes.
 """
 
 import json
+import re
 import zipfile
-from dataclasses import fields
+from dataclasses import fields, is_dataclass
 from pathlib import Path
 from typing import Any
 
@@ -29,48 +30,16 @@ from fewshift.text import SentenceEncoder
 FORMAT = 3
 _STRUCTURE, _ARRAYS = "model.json", "arrays.npz"
 
-# A tag and the fields of its class are part of the format: neither may change within one.
-_TYPES: dict[str, type] = {
-    "model": Model,
-    "member": Member,
-    "blend": Blend,
-    "profile": Profile,
-    "decision": Decision,
-    "reference": Reference,
-    "answer_profile": AnswerProfile,
-    "columns": steps.Columns,
-    "fill": steps.Fill,
-    "rescale": steps.Rescale,
-    "root": steps.Root,
-    "sparse_root": steps.SparseRoot,
-    "unit_rows": steps.UnitRows,
-    "neighbours": steps.Neighbours,
-    "quadratic": steps.Quadratic,
-    "affine": steps.Affine,
-    "linear": steps.Linear,
-    "kernel": steps.Kernel,
-    "softmax": steps.Softmax,
-    "spread": steps.Widen,
-    "constant": steps.Constant,
-    "trees": steps.Trees,
-    "native": steps.Native,
-    "beside": steps.Beside,
-    "sum": steps.Sum,
-    "clip": steps.Clip,
-    "ranks": steps.Ranks,
-    "polynomials": steps.Polynomials,
-    "indicators": steps.Indicators,
-    "lookup": steps.Lookup,
-    "kernel_sum": steps.KernelSum,
-    "forest": steps.Forest,
-    "rebalance": steps.Rebalance,
-    "word_use": WordUse,
-    "terms": Terms,
-    "tfidf": Tfidf,
-    "sentences": Sentences,
-    "sentence_encoder": SentenceEncoder,
-}
-_TAGS = {kind: tag for tag, kind in _TYPES.items()}
+_STORED: tuple[Any, ...] = (
+    *(Model, Member, Blend, Profile, Decision, Reference, AnswerProfile, WordUse),
+    *(Terms, Tfidf, Sentences, SentenceEncoder),
+    *(kind for kind in vars(steps).values() if is_dataclass(kind) and kind is not steps.Foreign),
+)
+# A tag is its class's name in snake case. It and the fields are part of the format, so a class that
+# is renamed keeps its tag here.
+_TAGS = {kind: re.sub(r"\B(?=[A-Z])", "_", kind.__name__).lower() for kind in _STORED}
+_TAGS[steps.Widen] = "spread"
+_TYPES = {tag: kind for kind, tag in _TAGS.items()}
 _RENAMED = {"lean": "decision_offset"}  # fields as format 1 calls them
 
 

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import ndtri
 
-from fewshift.shift._findings import FeatureShift, LevelShare
+from fewshift.shift._findings import FeatureShift, LevelShare, Spread, State
 from fewshift.shift._samples import FALSE_ALARMS
 from fewshift.text import WORD, Spans, Texts, joined, kinds
 from fewshift.wording import quoted
@@ -28,10 +28,8 @@ def with_word_changes(
     """
     known = _some(np.flatnonzero((labels >= 0) & (source.strings != "")))
     ours, theirs = source[known], target[_some(np.flatnonzero(target.strings != ""))]
-    spreads = (
-        replace(s, low=None, median=None, high=None) for s in (feature.source, feature.target)
-    )
-    feature = replace(feature, source=next(spreads), target=next(spreads))
+    old, new = (Spread(None, None, None, s.gaps, s.link) for s in (feature.source, feature.target))
+    feature = replace(feature, source=old, target=new)
     if feature.target.gaps >= _NEARLY_ALL or not (len(ours) and len(theirs)):
         return feature
     commonest = theirs.corpus.strings[np.bincount(theirs.codes).argmax()]
@@ -39,8 +37,8 @@ def with_word_changes(
     if now >= _NEARLY_ALL and before <= _CLEARLY_FEWER and len(theirs) >= _FEWEST_ROWS:
         evidence = f"Stuck at {quoted(commonest)} in {now:.0%} of the target's filled cells."
         evidence += " It is trusted, so it is kept." * trusted
-        state = "moved" if trusted else "broken"
-        return replace(feature, state=state, evidence=evidence, distance=now - before)  # type: ignore[arg-type]
+        state: State = "moved" if trusted else "broken"
+        return replace(feature, state=state, evidence=evidence, distance=now - before)
     words, changed, distance = _compared(ours, labels[known], theirs)
     sentences = [
         f"{start}: {', '.join(map(_in_rows, some[:_MOST_NAMED]))}."
@@ -77,11 +75,10 @@ def _compared(
     nearest = np.clip(now, np.min(classes, axis=0), np.max(classes, axis=0))
     effect = 2 * abs(np.arcsin(np.sqrt(now)) - np.arcsin(np.sqrt(nearest)))
     error = np.sqrt(1 / len(ours) + 1 / len(theirs))
-    # In few rows the normal law is too bold about rare words, so they must also differ by count.
+    # The normal law is too bold about words that few rows have, so the error gets one row more.
     pooled = (nearest * len(ours) + now * len(theirs)) / len(both)
-    scores = abs(now - nearest) / (
-        error * np.sqrt(pooled * (1 - pooled)) + 1 / min(len(ours), len(theirs))
-    )
+    one_row = 1 / min(len(ours), len(theirs))
+    scores = abs(now - nearest) / (error * np.sqrt(pooled * (1 - pooled)) + one_row)
     sure = (effect >= _LEAST_EFFECT) & (scores > -ndtri(FALSE_ALARMS / 2 / len(common)))
     order = np.lexsort((-abs(now - before), ~sure))[:_MOST_LISTED]
     words = []
