@@ -27,7 +27,7 @@ _ROUND_THRESHOLDS = (0.05, 0.1, 0.2, 0.3, 0.5, 0.7, 0.9)
 
 
 @dataclass(frozen=True)
-class _Scored:
+class _Tunable:
     """A model with its held-out answers and their figures."""
 
     package: Package
@@ -74,7 +74,7 @@ def decide(
     return found | shown.figures | {"thresholds": _thresholds(shown, costs)}
 
 
-def _load(store: Store, state: ModelState, number: int) -> _Scored:
+def _load(store: Store, state: ModelState, number: int) -> _Tunable:
     package, run_id = (
         registry.load_version(store, state.name, number),
         state.versions[number].run_id,
@@ -87,10 +87,10 @@ def _load(store: Store, state: ModelState, number: int) -> _Scored:
             "on. Run `fewshift train JOB.yaml --force` for one that has; its --decision sets a "
             "decision at once."
         )
-    return _Scored(package, held, figures)
+    return _Tunable(package, held, figures)
 
 
-def _with_decision(version: _Scored, rule: DecisionRule) -> _Scored:
+def _with_decision(version: _Tunable, rule: DecisionRule) -> _Tunable:
     """Fit a decision as training does, and score it on the rows of the version's score."""
     model, held, claims = version.model, version.held, version.package.contender.claims
     tables = held.source, held.target, held.own
@@ -112,12 +112,12 @@ def _with_decision(version: _Scored, rule: DecisionRule) -> _Scored:
     figures = version.figures | {"score": score, "metrics": metrics}
     figures |= decision_figures(model, metric, held, score["rests_on"])
     contender = replace(version.package.contender, model=model, claims=claims)
-    return _Scored(
+    return _Tunable(
         replace(version.package, contender=contender), held, registry.without_nan(figures)
     )
 
 
-def _register(store: Store, name: str, parent: int, version: _Scored) -> registry.Ruling:
+def _register(store: Store, name: str, parent: int, version: _Tunable) -> registry.Ruling:
     """Make it the challenger. It waits for approval if its parent is champion or had passed."""
     asked, figures = json.dumps(version.model.decision), version.figures
     with (
@@ -147,7 +147,7 @@ def _register(store: Store, name: str, parent: int, version: _Scored) -> registr
             return session.hold(number, registry.current_user(), verdict)
 
 
-def _thresholds(version: _Scored, costs: NDArray | None) -> list[dict[str, Any]]:
+def _thresholds(version: _Tunable, costs: NDArray | None) -> list[dict[str, Any]]:
     """List what each threshold gives, from the highest down."""
     model, probabilities = version.model, version.held.scored.probabilities
     if (positive := model.positive) is None:

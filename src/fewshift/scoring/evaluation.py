@@ -49,7 +49,7 @@ _MOST_NEW_CLASSES = 20
 
 
 @dataclass(frozen=True)
-class _Version:
+class _StoredVersion:
     """A version that fewshift made, and how the table is read for it."""
 
     name: str
@@ -81,13 +81,15 @@ def evaluate_models(
             warnings.append(f"{text} is {model} again, which is scored once.")
         found[str(model)] = model
     evaluation = _evaluate(store, list(found.values()), table, read or {}, warnings, **choices)
-    name = next((model.name for model in found.values() if isinstance(model, _Version)), "foreign")
+    name = next(
+        (model.name for model in found.values() if isinstance(model, _StoredVersion)), "foreign"
+    )
     page = absolute(out or workspace.report(name, "evaluation"))
     write_evaluation_page(page, evaluation)
     return evaluation, page
 
 
-def _load(store: Store, text: str, read: Mapping[str, Any]) -> _Version | str:
+def _load(store: Store, text: str, read: Mapping[str, Any]) -> _StoredVersion | str:
     """Load a version, or return the address of a model that fewshift did not make."""
     if ":/" in text or Path(text, "MLmodel").is_file():
         return text
@@ -96,12 +98,12 @@ def _load(store: Store, text: str, read: Mapping[str, Any]) -> _Version | str:
     if "fewshift.inputs" not in find_version(store, name, number).tags:
         return f"models:/{name}/{number}"
     package = load_version(store, name, number)
-    return _Version(name, number, package, read_options(package.options, dict(read)))
+    return _StoredVersion(name, number, package, read_options(package.options, dict(read)))
 
 
 def _evaluate(
     store: Store,
-    models: Sequence[_Version | str],
+    models: Sequence[_StoredVersion | str],
     location: Any,
     read: Mapping[str, Any],
     warnings: list[str],
@@ -117,7 +119,7 @@ def _evaluate(
 
     The first version's job names the label, the weight, the group and the positive class.
     """
-    versions = [model for model in models if isinstance(model, _Version)]
+    versions = [model for model in models if isinstance(model, _StoredVersion)]
     first = versions[0].package if versions else None
     roles = first.roles if first else Roles()
     roles = replace(roles, label=label or roles.label, weight=weight or roles.weight)
@@ -149,7 +151,7 @@ def _evaluate(
     )
     frame, entries, answers = table.frame.iloc[rows], [], []
     for model in models:
-        if isinstance(model, _Version):
+        if isinstance(model, _StoredVersion):
             count = int(learned[str(model)].sum())
             entries.append(EvaluatedVersion(model.name, model.version, count))
             answers.append(answered[str(model)])
@@ -194,7 +196,7 @@ def _foreign(
     roles: Roles,
     classes: tuple[Any, ...],
     rows: Judged,
-    versions: Sequence[_Version],
+    versions: Sequence[_StoredVersion],
     warnings: list[str],
 ) -> Predictions:
     """Ask a foreign model. With probabilities, it gets the first version's decision."""
@@ -222,7 +224,7 @@ def _segment(column: str | None, name: str, rows: Judged, answers: list[Predicti
 
 
 def _tables(
-    versions: Sequence[_Version], location: Any, roles: Roles, read: Mapping[str, Any]
+    versions: Sequence[_StoredVersion], location: Any, roles: Roles, read: Mapping[str, Any]
 ) -> list[Table]:
     """Read the table as each version would to predict."""
     if not versions:
@@ -245,7 +247,7 @@ def _tables(
 
 
 def _truth(
-    cells: pd.Series, versions: Sequence[_Version], origin: str, warnings: list[str]
+    cells: pd.Series, versions: Sequence[_StoredVersion], origin: str, warnings: list[str]
 ) -> tuple[tuple[Any, ...], NDArray]:
     """Return the versions' classes and any new ones, and each row's code; -1 is no label."""
     classes: tuple[Any, ...] = () if versions else encode_labels(cells).classes
@@ -311,7 +313,7 @@ def _weights(
 
 
 def _answers(
-    version: _Version,
+    version: _StoredVersion,
     table: Table,
     rows: NDArray,
     classes: tuple[Any, ...],
@@ -401,7 +403,7 @@ def _positive(
 
 
 def _costs(
-    versions: Sequence[_Version], classes: tuple[Any, ...], warnings: list[str]
+    versions: Sequence[_StoredVersion], classes: tuple[Any, ...], warnings: list[str]
 ) -> NDArray | None:
     """Return the costs of the first version that has any, by which all are judged."""
     priced = [(v, m) for v in versions if (m := v.package.contender.model).costs is not None]
