@@ -67,7 +67,7 @@ def streaming(paths: list[Path]) -> pd.DataFrame:
 
 def encoding() -> pd.DataFrame:
     times = {}
-    for rows, columns in ((1, 128), (1, 4_096), (1_000_000, 50)):
+    for rows, columns in ((1, 128), (1, 4_096), (400_000, 50)):
         frame = sample(max(rows, 100), columns).drop(columns="label")
         schema, frame, repeats = infer_schema(frame), frame[:rows], 50 if rows == 1 else 3
         times[f"{rows:,} x {columns:,}"] = {
@@ -94,9 +94,9 @@ def validating(folder: Path) -> pd.DataFrame:
 
 def run(folder: Path) -> dict[str, pd.DataFrame]:
     with tempfile.TemporaryDirectory() as scratch:
-        paths = [save(Path(scratch, f"{rows}.csv"), rows) for rows in (100_000, 1_000_000)]
+        paths = [save(Path(scratch, f"{rows}.csv"), rows) for rows in (100_000, 400_000)]
         return {
-            "Reading a 1,000,000 x 50 CSV": reading(paths[1]),
+            "Reading a 400,000 x 50 CSV": reading(paths[1]),
             "Streaming 50 columns": streaming(paths),
             "Encoding": encoding(),
             "Validating": validating(Path(scratch)),

@@ -39,7 +39,11 @@ from fewshift.wording import quoted
 _FEW_AMOUNTS = 20
 # Text that is no number, duration, amount or date, such as "north" or "s15".
 _WORD = r"^(?:\PN+|\pL{1,2}[-_]?\d+)$"
-_VECTOR_SAMPLE = 200
+_NEARLY_ALL = 0.9
+# Enough cells to tell a kind by. A vector's are long, and each is ample evidence.
+_KIND_SAMPLE, _VECTOR_SAMPLE = 20_000, 200
+# The share of strays that amounts or durations may have. With more, the column is a category.
+_STRAYS = 0.02
 _DTYPE_KINDS = {"b": "boolean", "M": "date", **dict.fromkeys("fium", "number")}
 
 
@@ -70,25 +74,18 @@ class Judge:
             return Column(name, kind) if any(strings(cells)) else "empty"
         if kind == "category":
             return self._category(cells, wanted=bool(forced) or cells.dtype == "category")
-        may_be_codes = kind == "number" and not forced and cells.dtype.kind == "O"
+        may_be_codes = kind == "number" and not forced
         # Codes that hardly repeat stay numbers, whose order may still tell something.
-        if (
-            may_be_codes
-            and are_padded_codes(cells)
-            and isinstance(codes := self._category(cells), Column)
-        ):
+        padded = may_be_codes and cells.dtype.kind == "O" and are_padded_codes(cells)
+        if padded and isinstance(codes := self._category(cells), Column):
             return codes
         column = self._spelled(cells, kind)
         values, wrong = column.parse(cells)
         if wrong.any():
-            if (
-                kind == "number"
-                and not forced
-                and are_codes(values, cells[wrong].astype(str).to_numpy())
-            ):
+            if may_be_codes and are_codes(values, cells[wrong].astype(str).to_numpy()):
                 return self._category(cells)
             raise column.refusal(cells, wrong, self.locate)
-        if kind == "number" and not forced and (role := whole_number_role(name, values)):
+        if may_be_codes and (role := whole_number_role(name, values)):
             return self._category(cells) if role == "category" else role
         filled = values[np.isfinite(values)]
         if not len(filled):
@@ -192,7 +189,7 @@ def offsets(sample: np.ndarray) -> np.ndarray:
 
 def _sample(cells: pd.Series) -> pd.Series:
     cells = cells.dropna()
-    return cells.iloc[:: max(1, len(cells) // 20_000)]
+    return cells.iloc[:: max(1, len(cells) // _KIND_SAMPLE)]
 
 
 def kind_of(cells: pd.Series) -> str:
@@ -213,27 +210,24 @@ def kind_of(cells: pd.Series) -> str:
     mixed = len(words) > 1 and words <= {*TRUTHS[0], *TRUTHS[1]}
     if mixed or words <= set(TRUTHS[0]) or any(words == set(pair) for pair in TRUTHS):
         return "boolean"
-    if pc.match_substring_regex(text, _WORD).true_count > 0.9 * len(text):
+    if pc.match_substring_regex(text, _WORD).true_count > _NEARLY_ALL * len(text):
         return "category"
     if _mostly_numbers(cells):
         return "number"
     dates = dates_among(cells)
-    return (
-        "date"
-        if dates > len(text) / 2 and len(text) - dates <= max(1, len(text) / 10)
-        else "category"
-    )
+    enough = dates > len(text) / 2 and dates >= min(len(text) - 1, _NEARLY_ALL * len(text))
+    return "date" if enough else "category"
 
 
 def _is_quantity(cells: pd.Series) -> bool:
     """Whether text is numbers that are written as durations or with a unit."""
     text = as_text(cells := _sample(cells)).drop_null()
-    if pc.match_substring_regex(text, _WORD).true_count >= 0.9 * len(text):
+    if pc.match_substring_regex(text, _WORD).true_count >= _NEARLY_ALL * len(text):
         return False
     if _mostly_durations(cells):
         return True
     unit = common_unit(cells) if len(text.unique()) > min(_FEW_AMOUNTS, len(text) / 2) else None
-    return bool(unit and _mostly_numbers(without_unit(cells, unit), 0.02))
+    return bool(unit and _mostly_numbers(without_unit(cells, unit), _STRAYS))
 
 
 def _mostly_numbers(cells: pd.Series, most_words: float = 1.0) -> bool:
@@ -247,4 +241,4 @@ def _mostly_numbers(cells: pd.Series, most_words: float = 1.0) -> bool:
 
 def _mostly_durations(cells: pd.Series) -> bool:
     filled, durations = len(as_text(cells).drop_null()), int(duration_like(cells).sum())
-    return durations > filled / 2 and filled - durations <= max(1, filled / 50)
+    return durations > filled / 2 and filled - durations <= max(1, filled * _STRAYS)

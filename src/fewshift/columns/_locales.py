@@ -15,7 +15,7 @@ import pandas as pd
 _WORDS = re.compile(r"[^\s\d.,/:()'’\u060c\u200e\u200f-]+")
 _CLOCK = re.compile(r"(\d{1,2}) ?[:時时시] ?(\d\d?) ?[分분]?(?::? ?(\d\d?(?:\.\d+)?)[秒초]?)?")
 # "At", as in "à", "um" and "a las", which Babel does not have.
-_BEFORE_CLOCK = r"(?: [^\W\d]{1,4}\.?){1,2} +:"
+_BEFORE_CLOCK = r"(?: [a-zà-žа-я]{1,4}\.?){1,2} +:"
 # A day and a year around other text, or a year first, and then perhaps a time of day.
 LOCAL_DATE = (
     r"^\D*(\d\d?\D\D+(\d\d?\D+)?\d{4}|\d\d?[-/. ]\D+[-/. ]\d\d|\d{4}\D+(\d\d?\D+)?\d\d?)"
@@ -76,18 +76,16 @@ class _Language:
         for month in self._month.finditer(text):
             rest = f"{text[: month.start()]} {text[month.end() :]}"
             numbers = re.findall(r"\d+", rest)
-            if len(numbers) == 2 and not _WORDS.search(self.fillers.sub("", rest)):
+            is_dated = sorted(map(len, numbers)) in ([1, 2], [2, 2], [1, 4], [2, 4])
+            if is_dated and not _WORDS.search(self.fillers.sub("", rest)):
                 day, year = numbers[::-1] if len(numbers[0]) == 4 else numbers
                 year = ("20" if year < "69" else "19") + year if len(year) == 2 else year
                 hour, minute, second = clock.groups("0") if clock else "000"
-                for added in [n for word, n in self.halves.items() if clock and word in rest][:1]:
-                    hour = str(int(hour) % 12 + added)
+                for word, added in self.halves.items():
+                    if re.search(rf"(?<![a-z]){re.escape(word)} *:|: *{re.escape(word)}", rest):
+                        hour = str(int(hour) % 12 + added)
                 time = f"{hour:0>2}:{minute:0>2}:{second:0>2}"
-                return (
-                    f"{year}-{self.months[month[1]]:02}-{day:0>2} {time}"
-                    if len(year) == 4
-                    else None
-                )
+                return f"{year}-{self.months[month[1]]:02}-{day:0>2} {time}"
         return None
 
 

@@ -50,7 +50,7 @@ def encoding_of(piece: bytes, request: Request) -> str:
 
     grade, *_, name, text = min(map(rank, matches), default=(2, "", ""))
     if grade == 1:
-        word = next(word for word in text.split(" ") if not word.isascii())[:30]
+        word = max(text.split(" "), key=lambda word: len(word.encode()) - len(word))[:30]
         request.note(
             f"not UTF-8, so read as {name}, in which it has {word!r}. If that is garbled, name its "
             "encoding as `read.encoding`, such as cp1250 for Polish or cp1254 for Turkish."

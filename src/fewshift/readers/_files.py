@@ -14,7 +14,7 @@ from urllib.parse import unquote
 from fewshift.errors import InputError
 from fewshift.readers._bytes import unpacked
 from fewshift.readers._chunks import Request
-from fewshift.readers._storage import awaited, file_stamp, is_url, open_file, storage
+from fewshift.readers._storage import file_stamp, is_url, open_file, storage
 from fewshift.wording import listed
 
 _PACKED = (".gz", ".bz2", ".xz", ".zip")
@@ -58,7 +58,7 @@ def list_files(location: str | Path, notes: list[str] | None = None) -> list[Any
     # One object is asked for by itself, since the right to read it is not the right to list others.
     if remote and not given.endswith("/") and not _PATTERN.search(given) and file_stamp(given):
         return [given]
-    with storage(location) as (system, path), awaited(location):
+    with storage(location) as (system, path):
         if system.isdir(path):
             inside = [name[len(path) :].lstrip("/") for name in system.find(path)]
             inside = [name for name in inside if not any(map(_PASSED_OVER.search, name.split("/")))]

@@ -8,7 +8,7 @@ import tempfile
 import threading
 import uuid
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from contextvars import copy_context
 from pathlib import Path
 from typing import IO, Any, NamedTuple
@@ -55,35 +55,23 @@ def is_url(location: object) -> bool:
     return True
 
 
-class _Patience(fsspec.Callback):
-    """Says what a command waits for if storage is silent, until the first bytes have passed."""
-
-    def __init__(self, verb: str, location: str | Path) -> None:
-        super().__init__()
-        message = f"No answer yet from {location}. Retrying to {verb} it; Ctrl-C stops."
-        self.timer = threading.Timer(_SILENT_SECONDS, copy_context().run, (_log.warning, message))
-        self.timer.start()
-
-    def call(self, *_: Any, **__: Any) -> None:
-        if self.value:
-            self.timer.cancel()
-
-    def close(self) -> None:
-        self.timer.cancel()
-
-
-def awaited(location: str | Path, verb: str = "read") -> AbstractContextManager:
-    """A block that asks storage for something, and says so at once if no answer comes."""
-    return _Patience(verb, location) if is_url(location) else nullcontext()
-
-
 @contextmanager
-def storage(location: str | Path, verb: str = "read") -> Iterator[tuple[Any, str]]:
-    """A location's file system and its path there. A failure in the block is explained."""
+def storage(
+    location: str | Path, verb: str = "read", *, lengthy: bool = False
+) -> Iterator[tuple[Any, str]]:
+    """A location's file system and its path there. A failure in the block is explained.
+
+    So is a wait for remote storage, at once, unless the block is a ``lengthy`` transfer.
+    """
     remote = is_url(location)
+    message = f"No answer yet from {location}. Retrying to {verb} it; Ctrl-C stops."
+    notice = threading.Timer(_SILENT_SECONDS, copy_context().run, (_log.warning, message))
     try:
         if remote:  # a watched folder must show its new files
-            yield fsspec.url_to_fs(location, use_listings_cache=False)
+            found = fsspec.url_to_fs(location, use_listings_cache=False)
+            if not lengthy:
+                notice.start()
+            yield found
         else:
             yield fsspec.filesystem("file"), str(Path(location).expanduser().absolute())
     except (InputError, MemoryError):
@@ -94,6 +82,8 @@ def storage(location: str | Path, verb: str = "read") -> Iterator[tuple[Any, str
         local = InputError, getattr(error, "strerror", None)
         kind, cause = _cause(error, str(location)) if remote else local
         raise kind(f"Cannot {verb} {location}: {cause or error}.") from None
+    finally:
+        notice.cancel()
 
 
 def _cause(error: Exception, url: str) -> tuple[type[InputError], str]:
@@ -112,7 +102,7 @@ def _cause(error: Exception, url: str) -> tuple[type[InputError], str]:
 
 def file_stamp(location: str | Path) -> Stamp | None:
     """A file's stamp, or None for a folder, a pattern, a pipe and what does not exist."""
-    with storage(location) as (system, path), awaited(location):
+    with storage(location) as (system, path):
         try:
             facts = system.info(path)
         except (FileNotFoundError, NotADirectoryError):
@@ -128,12 +118,11 @@ def file_stamp(location: str | Path) -> Stamp | None:
 def open_file(location: str | Path) -> Iterator[IO[bytes]]:
     """A file's bytes, open to seeking. A remote file or a pipe is copied to a temporary file."""
     with ExitStack() as stack:
-        with storage(location) as (system, path):
+        with storage(location, lengthy=True) as (system, path):
             if is_url(location) or not system.isfile(path):
                 copy = Path(stack.enter_context(tempfile.TemporaryDirectory()), "copy")
                 if is_url(location):
-                    with awaited(location) as progress:
-                        system.get_file(path, str(copy), callback=progress)
+                    system.get_file(path, str(copy))
                 else:  # fsspec would seek in a pipe
                     with Path(path).open("rb") as pipe, copy.open("wb") as file:
                         shutil.copyfileobj(pipe, file)
@@ -145,7 +134,7 @@ def open_file(location: str | Path) -> Iterator[IO[bytes]]:
 @contextmanager
 def open_ranges(location: str | Path) -> Iterator[IO[bytes]]:
     """A file of which only the parts that are read are fetched."""
-    with storage(location) as (system, path), system.open(path, "rb") as stream:
+    with storage(location, lengthy=True) as (system, path), system.open(path, "rb") as stream:
         yield stream
 
 
@@ -153,14 +142,13 @@ def open_ranges(location: str | Path) -> Iterator[IO[bytes]]:
 def whole_file(location: str | Path) -> Iterator[IO[bytes]]:
     """A stream whose bytes appear at the location when the block ends well, and else not at all."""
     if is_url(location):
-        with storage(location, "write"):  # a missing driver is named before the work
-            pass
+        # A missing driver or silent storage is named before the work. Writing needs no right to read.
+        with suppress(UnavailableError), storage(location, "write") as (system, path):
+            system.exists(path)
         with tempfile.TemporaryDirectory() as folder:
             with whole_file(copy := Path(folder, "upload")) as stream:
                 yield stream
-            with storage(location, "write") as (system, path):
-                with awaited(location, "write"), suppress(PermissionError):
-                    system.exists(path)  # since a long upload shows no early progress
+            with storage(location, "write", lengthy=True) as (system, path):
                 system.put_file(str(copy), path)
         return
     with storage(location, "write") as (system, path):

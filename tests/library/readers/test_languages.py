@@ -59,6 +59,7 @@ def test_dates_in_a_countrys_own_words(name):
         "2024년 8월 {}일 오후 2:05",
         "{} août 2024 à 14:05",
         "{}-Ago-24 14:05",
+        "Samstag, {}. Aug. 2024 um 14:05",
     ],
 )
 def test_local_dates_keep_their_time_of_day(spelling):
