@@ -141,9 +141,10 @@ class FewShiftClassifier(ClassifierMixin, BaseEstimator):
         target_times: Any = None,
         target_weights: Any = None,
     ) -> Self:
-        """``y_target`` is as long as ``X_target``, and None or NaN where a row has no label.
+        """Fit to the source ``X`` and ``y``, and adapt to ``X_target`` if it is given.
 
-        Rows of one group stay in one fold, and with times the folds are contiguous blocks.
+        ``y_target`` is as long as ``X_target``, and None or NaN where a row has no label.
+        Rows of one group stay in one fold, and with times the score is a forecast.
         ``sample_weight`` and ``target_sample_weight`` reach the fits, the blend and the scores.
         ``target_weights`` are the selection weights of suggested rows; they weight only scores.
         """
@@ -164,11 +165,8 @@ class FewShiftClassifier(ClassifierMixin, BaseEstimator):
         seed = self.random_state
         if not isinstance(seed, Integral):
             seed = check_random_state(seed).randint(2**31 - 1)
-        trust = (
-            (self.trust,)
-            if isinstance(self.trust, str)
-            else tuple(map(str, () if self.trust is None else self.trust))
-        )
+        names = [self.trust] if isinstance(self.trust, str) else self.trust
+        trust = () if names is None else tuple(map(str, names))
         settings = Settings(
             self.metric,
             self.pos_label,

@@ -29,6 +29,7 @@ from fewshift.recipes import Pool
 from fewshift.training._weights import row_weights, selection_weights, with_sampling
 from fewshift.wording import counted, listed
 
+_FEW_CLASSES = 20  # so many may be half stars or grades; more fractions are a measurement
 _FRACTION = re.compile(r"-?\d*[.,]\d*[1-9]\d*")
 
 
@@ -83,7 +84,7 @@ class EncodedTable:
 
 @dataclass(frozen=True)
 class Dataset:
-    """Both tables keep every row they were given, in order.
+    """A job's encoded tables, which keep every row that they were given, in order.
 
     ``weights`` are the selection weights of the target's rows; they weight scores, not training.
     ``recent`` marks the source rows that are the gate's evidence. ``new_levels`` has examples of the
@@ -175,7 +176,7 @@ def encode_dataset(
     schema: Schema | None = None,
     trust: Sequence[str] = (),
 ) -> Dataset:
-    """The schema is the source's. Source rows without a label join the pool."""
+    """Encode the tables by the source's schema. Source rows without a label join the pool."""
     sides = {"source": source} if target is None else {"source": source, "target": target}
     labels = encode_labels(*(raw.labels for raw in sides.values()))
     _check_length("labels", labels.codes[0], "source", _length(source.rows))
@@ -278,7 +279,7 @@ def _check_classes(classes: tuple[Any, ...], source_codes: NDArray) -> None:
         )
     labelled = int(np.sum(source_codes >= 0))
     fractions = sum(bool(_FRACTION.fullmatch(str(label))) for label in classes)
-    if len(classes) > max(20, labelled / 2) or fractions > 20:
+    if len(classes) > max(_FEW_CLASSES, labelled / 2) or fractions > _FEW_CLASSES:
         raise InputError(
             f"The label has {len(classes)} different values in {counted(labelled, 'row')}, such as "
             f"{listed(classes, 3)}. That looks like a measurement or an id; choose a column of "

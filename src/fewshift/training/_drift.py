@@ -20,6 +20,10 @@ from fewshift.training._dataset import Dataset
 _TOO_FAR = 0.5
 # The bounds of `_familiar`, which inverts a covariance matrix.
 _MOST_ROWS, _MOST_COLUMNS = 4000, 400
+# Signs of a new scale: 3% of the values in the source's outer 1%, under 0.4 of its spread, or a
+# residual variance that is 15% larger.
+_OUTER_Z, _MOST_OUTSIDE, _LEAST_SPREAD, _MOST_RESIDUAL = 2.58, 0.03, 0.4, 1.15
+_MOST_RECENT = 0.75  # a larger share of recent labels would leave too few older ones
 
 
 def read_drift(
@@ -58,7 +62,7 @@ def read_drift(
 
 
 def _trusted(dataset: Dataset, trust: Sequence[str]) -> NDArray:
-    schema, names = dataset.schema, [trust] if isinstance(trust, str) else [*map(str, trust or ())]
+    schema, names = dataset.schema, list(trust)
     places = match_names(names, schema.inputs)
     if None in places:
         name = names[places.index(None)]
@@ -70,7 +74,7 @@ def _trusted(dataset: Dataset, trust: Sequence[str]) -> NDArray:
 
 
 def _familiar(dataset: Dataset, sound: NDArray, moved: NDArray) -> bool:
-    """Whether the target's rows look like a selection from the source's population.
+    """Tell whether the target's rows look like a selection from the source's population.
 
     Older patients move a column as a new scale does, but rescaling them would make them young. A
     new scale shows in one of three ways: values leave the source's range, shrink into a small part
@@ -87,15 +91,17 @@ def _familiar(dataset: Dataset, sound: NDArray, moved: NDArray) -> bool:
         for scores, cells in ((before, ours[:, column]), (after, theirs[:, column])):
             below = np.searchsorted(known, cells, "left") + np.searchsorted(known, cells, "right")
             scores[:, column] = ndtri((below + 1) / (2 * len(known) + 2)) * ~np.isnan(cells)
-    outside = np.mean(abs(after[:, moved]) > 2.58, axis=0)
-    if outside.max() > 0.03 + 0.4 / np.sqrt(len(after)):
+    outside = np.mean(abs(after[:, moved]) > _OUTER_Z, axis=0)
+    if outside.max() > _MOST_OUTSIDE + 0.4 / np.sqrt(len(after)):
         return False
     filled = np.mean(~np.isnan(theirs[:, moved]), axis=0)
-    if np.any(after[:, moved].var(axis=0) < 0.16 * filled * before[:, moved].var(axis=0)):
+    if np.any(
+        after[:, moved].var(axis=0) < _LEAST_SPREAD**2 * filled * before[:, moved].var(axis=0)
+    ):
         return False
     precision = np.linalg.inv(before.T @ before / len(before) + 0.02 * np.eye(len(sound)))
     usual, found = (np.mean((z @ precision[:, moved]) ** 2, axis=0) for z in (before, after))
-    slack = 1.15 + 2 * len(sound) / len(before)
+    slack = _MOST_RESIDUAL + 2 * len(sound) / len(before)
     return bool(np.mean(found / (usual + 1e-9)) < slack)
 
 
@@ -109,8 +115,7 @@ def measure_shift(
     if dataset.target is None:
         return None
     codes = dataset.source.codes
-    # Unless that would leave too few labels to tell a new class mix from new features.
-    if dataset.recent is not None and np.mean(dataset.recent[codes >= 0]) <= 0.75:
+    if dataset.recent is not None and np.mean(dataset.recent[codes >= 0]) <= _MOST_RECENT:
         codes = np.where(dataset.recent, -1, codes)
     # A sample has too many rows of the rare classes, and the diagnosis counts rows.
     source, target = (

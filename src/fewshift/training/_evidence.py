@@ -5,7 +5,7 @@ from numpy.typing import NDArray
 
 from fewshift.metrics import rarest_class
 from fewshift.training._dataset import Dataset, EncodedTable
-from fewshift.training._folds import linked
+from fewshift.training._folds import identities, linked
 from fewshift.training._plan import Plan
 from fewshift.training._scored_rows import Kind
 from fewshift.wording import counted, quoted
@@ -30,7 +30,7 @@ def is_enough(plan: Plan, truth: NDArray, least: int = FEWEST_ROWS) -> bool:
 
 
 def table_to_score(plan: Plan) -> Kind:
-    """Prefer the target. The source stands in for too few of its labels if it is like the target."""
+    """Return the target, unless its labels are too few and the source can stand in for it."""
     dataset, scored = plan.dataset, plan.scored_rows
     ours, theirs = (scored.truth[scored.kind == kind] for kind in Kind)
     if not rarest_class(theirs, plan.metric)[1]:
@@ -83,13 +83,10 @@ def evidence_notes(plan: Plan, rests_on: Kind, truth: NDArray) -> list[str]:
 def known_earlier(dataset: Dataset, kind: Kind, latest: NDArray) -> NDArray:
     """Mark one table's rows that share an id or a group with a labelled row before ``latest``."""
     tables = dataset.tables[: kind + 1]
-    if all(t.groups is None and t.ids is None for t in tables):
+    keys = identities(tables)
+    if not any(map(np.any, keys)):
         return np.zeros(len(latest), bool)
-    groups = np.concatenate(
-        [np.zeros(len(t), int) if t.groups is None else t.groups + 1 for t in tables]
-    )
-    ids = np.concatenate([np.zeros(len(t), np.uint64) if t.ids is None else t.ids for t in tables])
-    bundles, start = linked(groups, ids), len(groups) - len(latest)
+    bundles, start = linked(*keys), len(keys[0]) - len(latest)
     taught = np.concatenate([t.taught for t in tables]) & ~np.pad(latest, (start, 0))
     return np.isin(bundles[start:], bundles[taught])
 

@@ -38,7 +38,7 @@ class Fit:
 
 @dataclass(frozen=True)
 class UnitResult:
-    """Lacks the fits that the budget did not allow."""
+    """A unit's fits, less those that the budget did not allow."""
 
     unit: Unit
     fits: tuple[Fit, ...]

@@ -78,9 +78,14 @@ def _bundles(tables: tuple[EncodedTable, ...], rows: NDArray) -> tuple[NDArray, 
     if distinct <= min(_FEW_DISTINCT, len(rows) / 2):
         notes = (f"There are only {distinct} distinct rows, so equal rows may be in any fold.",)
         bundle = np.arange(len(rows))
+    return linked(bundle + 1, *(keys[rows] for keys in identities(tables))), notes
+
+
+def identities(tables: tuple[EncodedTable, ...]) -> tuple[NDArray, NDArray]:
+    """Return the groups and the ids of all the tables' rows, as keys for `linked`."""
     groups = [np.zeros(len(t), int) if t.groups is None else t.groups + 1 for t in tables]
     ids = [np.zeros(len(t), np.uint64) if t.ids is None else t.ids for t in tables]
-    return linked(bundle + 1, np.concatenate(groups)[rows], np.concatenate(ids)[rows]), notes
+    return np.concatenate(groups), np.concatenate(ids)
 
 
 def linked(*keys: NDArray) -> NDArray:
@@ -104,7 +109,7 @@ def linked(*keys: NDArray) -> NDArray:
 
 
 def _row_hashes(values: Matrix) -> NDArray:
-    """A multiply-add hash of each row's bits."""
+    """Return a multiply-add hash of each row's bits."""
     factors = np.random.default_rng(0).integers(2**63, size=values.shape[1], dtype=np.uint64)
     factors = factors * np.uint64(2) + np.uint64(1)
 

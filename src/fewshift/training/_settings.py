@@ -7,7 +7,7 @@ from typing import Any
 
 @dataclass(frozen=True)
 class Settings:
-    """``positive`` is a label; ``budget`` is in seconds.
+    """The choices of one training. ``positive`` is a label; ``budget`` is in seconds.
 
     Each of ``recipes`` is a recipe's name, "default", an estimator, a (name, estimator) pair, or
     "module:attribute" for an estimator. None is the default plan.
