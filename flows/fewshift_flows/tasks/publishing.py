@@ -134,7 +134,7 @@ def _log_summary(run: registry.Run, summary: dict[str, Any], checkup: Checkup) -
     tags = {key: summary[key] for key in ("outcome", "reason", "version", "degraded")}
     waits = summary["outcome"] == "held" and summary["awaiting_approval"]
     tags["mlflow.runName"] = (
-        f"version {summary['version']} {'waits' if waits else summary['outcome']}"
+        f"version {summary['version']} {'passed' if waits else summary['outcome']}"
     )
     if health := summary["health"]:
         tags["health"] = {key: health[key] for key in ("version", "degraded", "message")}

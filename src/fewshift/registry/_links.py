@@ -31,7 +31,7 @@ def runs_link(store: Store, address: str) -> str:
     page = f"{address.rstrip('/')}/#/experiments"
     if newest is None:
         return f"{page}?{_MODEL_TRAINING}"
-    trainings = quote(f"tags.`{KIND}` = 'flow'")
+    trainings = quote(f"tags.`{KIND}` != 'recipe'")
     return f"{page}/{newest.experiment_id}/runs?{_MODEL_TRAINING}&searchFilter={trainings}"
 
 

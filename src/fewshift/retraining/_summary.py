@@ -8,7 +8,6 @@ from typing import Any
 from fewshift.errors import InputError
 from fewshift.registry import Ruling, without_nan
 from fewshift.registry.derived import DERIVED_FROM
-from fewshift.report.brief import headline as headline
 from fewshift.retraining._inputs import RunInputs
 from fewshift.retraining.figures import MOST_ANSWERED_ROWS
 from fewshift.retraining.promotion import Checkup
