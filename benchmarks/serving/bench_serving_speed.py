@@ -14,6 +14,7 @@ from pathlib import Path
 import httpx
 import numpy as np
 import pandas as pd
+import psutil
 from benchmarks.commands import FEWSHIFT, background, fewshift
 from benchmarks.measure import seconds
 from benchmarks.protocols import DATA, load
@@ -59,6 +60,10 @@ def milliseconds(port: int, rows: pd.DataFrame, repeats: int) -> float:
             post(client, body).raise_for_status()
             times.append(time.perf_counter() - start)
     return 1000 * float(np.median(times))
+
+
+def cpu_seconds(server: psutil.Process) -> float:
+    return sum(sum(p.cpu_times()[:2]) for p in (server, *server.children(recursive=True)))
 
 
 def large_bodies(rows: pd.DataFrame) -> dict[str, tuple[bytes, str]]:
@@ -127,18 +132,15 @@ def run(folder: Path) -> dict[str, pd.DataFrame]:
             str(ports["MLflow + LightGBM"]),
         ]
         path = {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.defpath}"}
-        with background(ours, here), background(stock, here, env=os.environ | path):
-            for port in ports.values():
+        with background(ours, here) as one, background(stock, here, env=os.environ | path) as other:
+            figures: dict[str, dict[str, float]] = {name: {} for name in ports}
+            for (name, port), server in zip(ports.items(), (one, other), strict=True):
                 milliseconds(port, target[:1], 5)
-            table = pd.DataFrame(
-                {
-                    server: {
-                        f"{rows:,} rows": milliseconds(port, target.sample(rows, random_state=0), n)
-                        for rows, n in ((1, 300), (1000, 40))
-                    }
-                    for server, port in ports.items()
-                }
-            )
+                for rows, n in ((1, 300), (1000, 40)):
+                    sample, before = target.sample(rows, random_state=0), cpu_seconds(server)
+                    figures[name][f"{rows:,} rows, median"] = milliseconds(port, sample, n)
+                    figures[name][f"{rows:,} rows, CPU"] = 1000 * (cpu_seconds(server) - before) / n
+            table = pd.DataFrame(figures)
             loads = {
                 f"{server}: {kind}": during(port, target[:1], *request)
                 for kind, request in large_bodies(target).items()
@@ -147,6 +149,6 @@ def run(folder: Path) -> dict[str, pd.DataFrame]:
             }
     table["ratio"] = table["fewshift"] / table["MLflow + LightGBM"]
     return {
-        "Median milliseconds for a JSON request": table,
+        "Milliseconds for a JSON request": table,
         "Seconds during one large request": pd.DataFrame(loads).T,
     }
