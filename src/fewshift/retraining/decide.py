@@ -75,19 +75,15 @@ def decide(
 
 
 def _load(store: Store, state: ModelState, number: int) -> _Tunable:
-    package, run_id = (
-        registry.load_version(store, state.name, number),
-        state.versions[number].run_id,
-    )
-    if (held := read_held_out(store, run_id)) is None or not (
-        figures := read_figures(store, run_id)
-    ):
+    run_id = state.versions[number].run_id
+    held, figures = read_held_out(store, run_id), read_figures(store, run_id)
+    if held is None or not figures:
         raise InputError(
             f"{state.name}/{number} has no held-out scores, which versions keep from fewshift 0.3 "
             "on. Run `fewshift train JOB.yaml --force` for one that has; its --decision sets a "
             "decision at once."
         )
-    return _Tunable(package, held, figures)
+    return _Tunable(registry.load_version(store, state.name, number), held, figures)
 
 
 def _with_decision(version: _Tunable, rule: DecisionRule) -> _Tunable:
@@ -97,10 +93,8 @@ def _with_decision(version: _Tunable, rule: DecisionRule) -> _Tunable:
     blend = fit_decision(rule, model.blend, model.classes, model.positive, *tables)
     typical = blend.decide((held.own or held.source or held.scored).probabilities)
     expected = AnswerProfile.of(typical, model.classes, model.positive)
-    model, answers = (
-        replace(model, blend=blend, expected=expected),
-        blend.decide(held.scored.probabilities),
-    )
+    model = replace(model, blend=blend, expected=expected)
+    answers = blend.decide(held.scored.probabilities)
     held, metric = replace(held, decided=answers.codes), Metric(claims.metric, model.positive)
     rows, score = judged(held, model.positive, None), dict(version.figures["score"])
     if not metric.ranks:
