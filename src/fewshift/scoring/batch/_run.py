@@ -1,8 +1,10 @@
 """The steps of one scoring run, each a stream of batches: new rows, readable rows, answers."""
 
 from collections.abc import Collection, Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
+from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
 from uuid import uuid4
@@ -36,7 +38,7 @@ from fewshift.wording import counted, quoted
 # The newest rows that are kept for the checks: a few megabytes, and ample for any test.
 _CHECKED_CELLS = 500_000
 # Beyond this many, a column's format has changed, and more rows would say nothing new.
-MOST_LISTED = 10_000
+_MOST_LISTED = 10_000
 
 
 class SetAside(NamedTuple):
@@ -79,13 +81,11 @@ class Progress:
 
     def put_aside(self, rows: Iterable[SetAside], count: int) -> None:
         self.unreadable += count
-        room = range(MOST_LISTED - len(self.set_aside))
-        self.set_aside += [row for _, row in zip(room, rows, strict=False)]
+        self.set_aside += islice(rows, _MOST_LISTED - len(self.set_aside))
 
     def remark(self, remarks: Remarks | None) -> None:
-        self.remarks = (
-            self.remarks + remarks if self.remarks and remarks else self.remarks or remarks
-        )
+        if remarks is not None:
+            self.remarks = self.remarks + remarks if self.remarks else remarks
 
 
 @dataclass
@@ -182,10 +182,9 @@ class ScoringRun:
         except InputError as error:
             raise InputError(f"Nothing was scored. In {table.origin}: {error}") from None
         faults: dict[int, Any] = dict.fromkeys(np.flatnonzero(ids.isna()).tolist())
-        for column, at in zip(
-            model.schema.columns, model.schema.positions(table.frame), strict=True
-        ):
-            strict = column.kind in ("number", "date", "vector") and column.name in model.needed
+        positions = model.schema.positions(table.frame)
+        for column, at in zip(model.schema.columns, positions, strict=True):
+            strict = column.is_strict and column.name in model.needed
             if strict and at >= 0 and not is_plain((cells := table.frame.iloc[:, at]).dtype):
                 wrong = np.flatnonzero(column.parse(cells)[1]).tolist()
                 faults |= dict.fromkeys(wrong, (column, cells))
@@ -206,7 +205,7 @@ class ScoringRun:
             table = combine([self.progress.newest, table], "the new rows")
         most = max(1000, _CHECKED_CELLS // table.frame.shape[1])
         if len(table.frame) > most:
-            order = np.argsort(row_times(table.frame, self.job.time, -np.inf), kind="stable")
+            order = np.argsort(_times(table.frame, self.job.time), kind="stable")
             table = _rows_at(table, np.sort(order[-most:]))
         self.progress.newest = table
 
@@ -247,16 +246,12 @@ class ScoringRun:
         return list(dict.fromkeys(notes))
 
 
-def row_times(frame: pd.DataFrame, time: str | None, unknown: float = np.nan) -> NDArray:
-    """Return the rows' times in seconds. A stray word in them must not stop the scoring."""
-    if (name := match_column(frame, time)) is None:
-        return np.full(len(frame), unknown)
-    try:
-        times = parse_times(frame[name])
-    except InputError:
-        dates = pd.to_datetime(frame[name], errors="coerce", utc=True, format="ISO8601")
-        times = (dates - pd.Timestamp(0, tz="UTC")).dt.total_seconds().to_numpy()
-    return np.where(np.isnan(times), unknown, times)
+def _times(frame: pd.DataFrame, time: str | None) -> NDArray:
+    """Return the rows' times, or all zero if there are none or a stray word stands among them."""
+    if (name := match_column(frame, time)) is not None:
+        with suppress(InputError):
+            return np.nan_to_num(parse_times(frame[name]), nan=-np.inf)
+    return np.zeros(len(frame))
 
 
 def _rows_at(table: Table, rows: NDArray) -> Table:

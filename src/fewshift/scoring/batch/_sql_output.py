@@ -13,7 +13,7 @@ import sqlalchemy as sql
 
 from fewshift.errors import InputError
 from fewshift.readers import SqlQuery, database, read_table
-from fewshift.scoring.batch._shape import SCORED_AT, as_arrow, other_shape, with_key_type
+from fewshift.scoring.batch._shape import as_arrow, other_shape, with_key_type
 from fewshift.wording import quoted
 
 _ROWS_AT_ONCE = 20_000  # a few megabytes of Python objects
@@ -24,12 +24,13 @@ _UNANSWERED = {
     "postgresql": "not exists (select from {table} as a where a.{key}::text = q.{key}::text)",
     "sqlite": "(cast(q.{key} as text) in (select cast(a.{key} as text) from {table} as a)) is not 1",
 }
+_MOMENT = sql.DateTime(timezone=True)
 _TYPES = {
     pa.string(): sql.Text(),
     pa.int64(): sql.BigInteger(),
     pa.float64(): sql.Double(),
     pa.bool_(): sql.Boolean(),
-    pa.timestamp("us", "UTC"): sql.DateTime(timezone=True),
+    pa.timestamp("us", "UTC"): _MOMENT,
 }
 
 
@@ -65,22 +66,19 @@ class SqlOutput:
             columns = self._columns(table, shape.names)
             shape = with_key_type(shape, (), whole=isinstance(columns[0].type, sql.Integer))
             # Untyped, so that the database reads an id as its column's type, such as a UUID.
-            bound = [
-                sql.bindparam(f"value_{at}", type_=_TYPES[f.type] if f.name == SCORED_AT else None)
-                for at, f in enumerate(shape)
-            ]
             fields = [sql.Column(c.name, key=f"column_{at}") for at, c in enumerate(columns)]
             target = sql.Table(table.name, sql.MetaData(), *fields, schema=table.schema)
-            insert = target.insert().values(dict(zip(fields, bound, strict=True)))
             for number, frame in enumerate(answers):
-                cells = as_arrow(frame, shape, self).rename_columns([value.key for value in bound])
-                if not number:  # the database may have committed, and its reply been lost
-                    same = sql.select(fields[0]).where(
-                        fields[0] == bound[0], fields[-1] == bound[-1]
-                    )
-                    if connection.execute(same, cells.slice(0, 1).to_pylist()[0]).first():
-                        return
-                for batch in cells.to_batches(_ROWS_AT_ONCE):
+                cells = as_arrow(frame, shape, self).rename_columns([f.key for f in fields])
+                # The last column is the run's time, which is slow to convert for every row.
+                key, now = cells[0][0].as_py(), sql.literal(cells[-1][0].as_py(), _MOMENT)
+                same = fields[0] == sql.bindparam("key"), fields[-1] == now
+                # The database may have committed an earlier try, and its reply been lost.
+                written = sql.select(fields[0]).where(*same)
+                if not number and connection.execute(written, {"key": key}).first():
+                    return
+                insert = target.insert().values({fields[-1]: now})
+                for batch in cells.drop_columns(fields[-1].key).to_batches(_ROWS_AT_ONCE):
                     connection.execute(insert, batch.to_pylist())
             connection.commit()
 

@@ -98,20 +98,20 @@ def _rows_of(
     job: Job, champion: Package, answers: pd.DataFrame, suspects: dict[int, Package]
 ) -> tuple[pd.DataFrame, NDArray]:
     """Return what is known of each answer's row, and mask the rows that its version learned from."""
-    key, places = (
-        key_column(job),
-        (job.source, job.target, job.watch, job.score and job.score.input),
-    )
+    key = key_column(job)
+    places = job.source, job.target, job.watch, job.score and job.score.input
     found = [
         frame
         for location in dict.fromkeys(filter(None, places))
         for frame in _role_columns(job, champion, location, {} if job.id else suspects)
     ]
-    # A row that has left the input is known by its answer alone.
+    rows = pd.concat(found or [answers[[key]][:0]], ignore_index=True)
+    # A row that has left the input is dated by its answer, which must not move "today".
     absent = answers[[key]].copy()
-    if job.time and found and found[0].get(job.time, answers[key]).dtype.kind == "M":
-        absent[job.time] = answers[SCORED_AT].dt.tz_localize(None)
-    rows = pd.concat([absent, *found], ignore_index=True)
+    if job.time in rows and rows[job.time].dtype.kind == "M":
+        answered = answers[SCORED_AT].dt.tz_localize(None)
+        absent[job.time] = answered.mask(answered > rows[job.time].max(), rows[job.time].max())
+    rows = pd.concat([absent, rows], ignore_index=True)
     rows = rows.reindex(columns=list(dict.fromkeys([*rows, job.label, *filter(None, [job.time])])))
     rows = rows.sort_values(job.label, key=pd.Series.notna, kind="stable")
     rows = rows.set_axis(id_keys(rows[key]))
@@ -148,8 +148,6 @@ def _role_columns(
     job: Job, champion: Package, location: Location, versions: dict[int, Package]
 ) -> Iterator[pd.DataFrame]:
     """Yield the rows' keys, times, labels and weights, and whether each version learned them."""
-    if isinstance(location, str) and not list_files(location):
-        return
     roles, met = replace(champion.roles, id=job.id, time=job.time), KeyCounts()
     names = [*filter(None, (job.time, job.label, job.label_time, job.weight)), WEIGHT]
     schema = champion.contender.model.schema
@@ -215,11 +213,8 @@ class _Served:
         }
 
     def _figures(self, at: NDArray) -> dict[str, Any]:
-        truth, given, weights = (
-            self.truth[at],
-            self.given.take(at),
-            self.rows["weight"].to_numpy()[at],
-        )
+        truth, given = self.truth[at], self.given.take(at)
+        weights = self.rows["weight"].to_numpy()[at]
         figures: dict[str, Any] = {}
         if not weights.any():
             return figures
