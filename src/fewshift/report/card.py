@@ -4,7 +4,6 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from fewshift.gate import Contender
 from fewshift.registry import Package, Ruling, without_nan
 from fewshift.report import brief
 from fewshift.report._frame import write_page
@@ -62,7 +61,7 @@ def write_card_page(
         segments=segments
         if len(segments) <= _MOST_SEGMENTS
         else brief.weakest(segments)[:_MOST_SEGMENTS],
-        limits=_limits(package.contender, figures),
+        limits=_limits(package, figures),
         approval=_approval(name, version, rulings),
         rulings=rulings[-_MOST_RULINGS:],
     )
@@ -100,8 +99,8 @@ def _approval(name: str, version: int, rulings: Sequence[Ruling]) -> str:
     return f"{how} by {signed.by} {when}: {signed.reason}"
 
 
-def _limits(contender: Contender, figures: Mapping[str, Any]) -> list[str]:
-    score, data, broken = figures["score"], figures.get("data", []), contender.claims.broken
+def _limits(package: Package, figures: Mapping[str, Any]) -> list[str]:
+    score, data, broken = figures["score"], figures.get("data", []), package.contender.claims.broken
     limits = {
         "Its score rests on too few rows to be relied on.": score.get("too_few"),
         "Its score is of source rows. Too few target rows had labels to test it there.": (
@@ -113,9 +112,7 @@ def _limits(contender: Contender, figures: Mapping[str, Any]) -> list[str]:
         "No segment was scored, so it may serve some groups worse than others.": (
             not figures.get("segments")
         ),
-        "An ignored column can still act through the columns that follow it.": figures.get(
-            "segments"
-        ),
+        "An ignored column can still act through others that follow it.": package.roles.ignore,
         "It holds for rows like those above. Its importances are associations, not causes.": True,
     }
     return [text for text, applies in limits.items() if text and applies]
