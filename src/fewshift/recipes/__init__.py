@@ -22,7 +22,7 @@ from fewshift.recipes._training import (
     minority_rows,
     sample_rows,
 )
-from fewshift.recipes._view import View, is_wide_sparse
+from fewshift.recipes._view import View
 from fewshift.recipes._words import SELF_TRAINED_WORDS, WORDS, are_counts
 
 __all__ = [
@@ -47,7 +47,6 @@ __all__ = [
     "case_name",
     "compact",
     "default_portfolio",
-    "is_wide_sparse",
     "like_columns",
     "minority_rows",
     "numeric",

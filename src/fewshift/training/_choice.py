@@ -202,6 +202,3 @@ def _decision_offset(
         return float(np.mean(hits / (np.bincount(called, mass, len(mix)) + expected.sum(axis=0))))
 
     return max((-power * np.log(mix) for power in np.linspace(0, 1, 11)), key=macro_f1)
-
-
-Answers = RecipeAnswers  # the former name

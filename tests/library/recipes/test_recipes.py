@@ -76,8 +76,7 @@ def test_the_map_takes_a_pool_and_is_pruned_by_transfer_labels(table, fitted):
     data = {"pool": pool, "transfer_labels": pool.label.where(pool.label == "odd")}
     outcome = fitted(table(80, gap=4), data=data, recipes=["map"])
     beside = next(step for step in outcome.model.members[0].path if hasattr(step, "paths"))
-    encoder = beside.paths[-1][0].estimator
-    assert len(encoder.units_) < np.prod(encoder.shape)
+    assert 2 <= len(beside.paths[-1][-1].centre) < 4 * 4  # the map of 280 rows
     assert outcome.representations[0].source_xy.shape == (80, 2)
     assert outcome.estimate.value > 0.9
 
