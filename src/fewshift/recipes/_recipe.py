@@ -20,7 +20,7 @@ from fewshift.recipes._self_training import (
     self_trained_kernel,
 )
 from fewshift.recipes._training import Drift, Fitted
-from fewshift.recipes._view import View, selected
+from fewshift.recipes._view import View, selected, without_few_labels
 from fewshift.recipes._words import words
 from fewshift.shift import (
     CoralAdapter,
@@ -126,13 +126,15 @@ class Recipe:
 
     def representation(self, view: View) -> Step:
         """Learn the slot ``represent``."""
-        return self._prepared(view).once(learn_representation, self.represent, self.most_rows)
+        prepared = self._prepared(self._heeded(view))
+        return prepared.once(learn_representation, self.represent, self.most_rows)
 
     def fit(self, view: View, representation: Step | None = None) -> Fitted:
         """Fit every slot to a training's first view, but for a representation already learned."""
         if self.classify == "words":  # reads every row, and self-trains in its own way
             prepared = replace(self, adapt="units")._prepared(view)
             return words(prepared, self_train=self.adapt == "self-training")
+        view = self._heeded(view)
         prepared = self._prepared(view)
         if self.represent != "none":
             step = representation or self.representation(view)
@@ -154,6 +156,12 @@ class Recipe:
         plain = replace(self, adapt="none")._prepared(view)
         fitted = plain.once(learner)
         return replace(fitted, path=prepared.path + fitted.path[len(plain.path) :])
+
+    def _heeded(self, view: View) -> View:
+        """Return the view with the labels that this recipe learns from."""
+        for_target = not isinstance(self.classify, str) or self.classify.startswith("target-")
+        pooled = self.adapt in ("units", "repair") and not for_target
+        return view.once(without_few_labels) if pooled else view
 
     def _prepared(self, view: View) -> View:
         drift = view.training.drift

@@ -16,7 +16,8 @@ T = TypeVar("T")
 
 MOST_DENSE_COLUMNS = 2048
 _MOST_UNLABELLED_ROWS = 1000
-_ROWS_FOR_HALF_THE_SHARE = 20
+# Counts of rows outside the commonest class: of the target's labels, and of the source.
+_ROWS_FOR_HALF_THE_SHARE, _FEWEST_ROWS_TO_TEACH, _AMPLE_ROWS = 20, 4, 100
 
 
 @dataclass(frozen=True, eq=False)
@@ -100,6 +101,22 @@ def single(rows: Matrix) -> Matrix:
 
 def is_wide_sparse(values: Matrix) -> bool:
     return sparse.issparse(values) and values.shape[1] > MOST_DENSE_COLUMNS
+
+
+def without_few_labels(view: View) -> View:
+    """Hide the target's labels if they hold next to no rows of a rare class that the source knows well.
+
+    The target's rows often lie where the source has none, and there one positive would set a
+    learner's answer for the whole region. The blend still reads these labels.
+    """
+    ours, theirs = view.source.codes, view.target.codes
+    known = minority_rows(ours)
+    expected = np.sum(theirs >= 0) * known / max(len(ours), 1)
+    if known < _AMPLE_ROWS or max(minority_rows(theirs), expected) >= _FEWEST_ROWS_TO_TEACH:
+        return view
+    if not (theirs >= 0).any() or not np.isin(theirs[theirs >= 0], ours).all():
+        return view
+    return replace(view, target=replace(view.target, codes=np.full_like(theirs, -1)))
 
 
 def selected(view: View, kept: tuple[int, ...]) -> View:

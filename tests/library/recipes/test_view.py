@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from fewshift.recipes import Rows, Training, View
+from fewshift.recipes._view import without_few_labels
 
 
 def rows(count, positives):
@@ -18,3 +19,14 @@ def test_target_labels_weigh_by_their_rarer_class(positives, share):
     source = Training.alone(rows(20_000, 200), np.zeros(1, int), seed=0)
     weights = View.of(replace(source, target=rows(100, positives))).weights(0.2)
     assert weights[20_000:].sum() / weights.sum() == pytest.approx(share)
+
+
+@pytest.mark.parametrize(
+    ("source_positives", "labels", "positives", "taught"),
+    [(200, 100, 1, 0), (200, 100, 4, 100), (200, 1000, 0, 1000), (30, 100, 1, 100)],
+    ids=["one positive", "a few", "fewer than expected", "a poor source"],
+)
+def test_learners_skip_labels_that_say_next_to_nothing(source_positives, labels, positives, taught):
+    source = Training.alone(rows(20_000, source_positives), np.zeros(1, int), seed=0)
+    view = without_few_labels(View.of(replace(source, target=rows(labels, positives))))
+    assert len(view.labelled) == 20_000 + taught
