@@ -67,6 +67,8 @@ class Task:
             dataset, diagnosis = build_dataset(self.source, self.target, Roles("label")), None
             if self.target is not None:  # it reads no target label, so both conditions share it
                 diagnosis = self.stored("diagnosis", lambda: measure_shift(dataset))
+                if len(diagnosis.features) != len(dataset.levels):  # labels bring more columns in
+                    diagnosis = measure_shift(dataset)
             plan = outline(dataset, diagnosis, self.settings)
             return (
                 plan,
