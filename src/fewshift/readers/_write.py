@@ -78,6 +78,8 @@ def _delimited(stream: IO[bytes], frames: Iterator[pd.DataFrame], delimiter: str
                 frame.isetitem(position, pd.Series(map(_inert, cells), cells.index, object))
             if any("\r" in text for text in texts):
                 ending = "\r\n"  # the csv module quotes a CR only if lines end with one
+        for position in np.flatnonzero(frame.dtypes == "float64"):  # Python prints them faster
+            frame.isetitem(position, frame.iloc[:, position].astype(object))
         text = frame.to_csv(sep=delimiter, index=False, header=count == 0, lineterminator=ending)
         stream.write(text.encode(errors="replace"))
 
