@@ -36,7 +36,7 @@ def read_delimited(raw: IO[bytes], request: Request) -> Iterator[Chunk]:
     stream = chain([(lines[dialect.lines :], block[ends[-1] :])], stream)
     with ThreadPoolExecutor(workers := min(os.cpu_count() or 1, 8) if request.whole else 1) as pool:
         while some := list(islice(stream, workers)):
-            yield from pool.map(lambda part: _chunk(*part, dialect, request), some)
+            yield from pool.map(lambda part: _chunk(part[0], part[1], dialect, request), some)
 
 
 def _chunk(lines: range, block: bytes, dialect: Dialect, request: Request) -> Chunk:

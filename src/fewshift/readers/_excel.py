@@ -146,7 +146,8 @@ def _chunks(rows: _Numbered, request: Request) -> Iterator[Chunk]:
                 f"Row {wide.row:,} of {request.origin} has {wide.value!r} to the right of the "
                 "table. Clear the cell, or give its column a header."
             )
-        columns = {}
+        columns: dict[str, Any] = {}
+        column: list[Any]
         for name, *column in zip_longest(names, *(row for _, row in some)):
             if (unsaved := [c for c in column if c and c.data_type == "f"]) and request.matters(
                 name

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import pandas as pd
 import pyarrow as pa
@@ -41,7 +41,7 @@ from fewshift.readers._table import Table, combine, digest
 from fewshift.readers._tidy import Tidier
 
 Location = str | Path | SqlQuery
-_Source = Location | RowGroups | pd.DataFrame
+_Source: TypeAlias = Location | RowGroups | pd.DataFrame
 _READERS: dict[str, Any] = {
     "csv": read_delimited,
     "parquet": read_parquet,
@@ -65,7 +65,8 @@ def read_table(
     contract to report. A model's ``schema`` settles the kinds of its columns. ``within`` is the
     folder that a single file was found in, whose subfolders such as region=north give columns.
     """
-    request, tables, size = _request(options, roles, schema), [], 0
+    request, size = _request(options, roles, schema), 0
+    tables: list[Table] = []
     for source, own, folder in _sources(location, request, within):
         tables += _tables(source, replace(own, notes=[]), folder)
         if len(tables) > 1:

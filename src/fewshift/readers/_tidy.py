@@ -68,8 +68,8 @@ class Tidier:
             return self.sums.add(frame.select_dtypes("number").sum().astype(float), fill_value=0)
 
     def _unnamed(self, cells: pa.Table) -> dict[str, Any]:
-        names = filter(UNNAMED.fullmatch, cells.column_names)
-        names = (name for name in names if name_key(name) not in self.request.known)
+        names = [name for name in cells.column_names if UNNAMED.fullmatch(name)]
+        names = [name for name in names if name_key(name) not in self.request.known]
         return {name: as_text(cells[name].to_pandas()).drop_null() for name in names}
 
     def _typed(self, chunk: Chunk) -> pd.DataFrame:
