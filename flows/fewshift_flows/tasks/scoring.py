@@ -186,7 +186,7 @@ def summarise(context: Context, run: ScoringRun, checks: Checks) -> dict[str, An
         "alerts": checks.alerts,
         "warnings": [*checks.warnings, *run.warnings([o.column for o in checks.outages])],
     }
-    metrics = {key: count for key, count in counts.items() if count is not None}
+    metrics: dict[str, float] = {key: count for key, count in counts.items() if count is not None}
     if flagged is not None and run.progress.scored:
         metrics["flag_rate"] = flagged / run.progress.scored
     tags: dict[str, Any] = {"outcome": "scored", "model_version": run.version}

@@ -6,6 +6,7 @@ SQLAlchemy quotes every name, and every value is bound.
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import pandas as pd
 import pyarrow as pa
@@ -66,7 +67,9 @@ class SqlOutput:
             columns = self._columns(table, shape.names)
             shape = with_key_type(shape, (), whole=isinstance(columns[0].type, sql.Integer))
             # Untyped, so that the database reads an id as its column's type, such as a UUID.
-            fields = [sql.Column(c.name, key=f"column_{at}") for at, c in enumerate(columns)]
+            fields: list[sql.Column] = [
+                sql.Column(c.name, key=f"column_{at}") for at, c in enumerate(columns)
+            ]
             target = sql.Table(table.name, sql.MetaData(), *fields, schema=table.schema)
             for number, frame in enumerate(answers):
                 cells = as_arrow(frame, shape, self).rename_columns([f.key for f in fields])
@@ -124,7 +127,7 @@ class SqlOutput:
                     f"The name {quoted(text)} is longer than the {longest} bytes that the database "
                     f"in ${self.url_env} allows. Shorten it, or write to a folder."
                 )
-        kind = sql.BigInteger() if key.type == pa.int64() else _KEY_TEXT
+        kind: Any = sql.BigInteger() if key.type == pa.int64() else _KEY_TEXT
         columns = [sql.Column(key.name, kind, primary_key=True, autoincrement=False)]
         columns += [sql.Column(field.name, _TYPES[field.type]) for field in others]
         table = sql.Table(name, sql.MetaData(), *columns, schema=schema)

@@ -99,7 +99,7 @@ def _rows_of(
 ) -> tuple[pd.DataFrame, NDArray]:
     """Return what is known of each answer's row, and mask the rows that its version learned from."""
     key = key_column(job)
-    places = job.source, job.target, job.watch, job.score and job.score.input
+    places = job.source, job.target, job.watch, job.score.input if job.score else None
     found = [
         frame
         for location in dict.fromkeys(filter(None, places))
