@@ -67,7 +67,8 @@ def check_contract(path: str | Path | Contract, table: Table, *, role: Role) -> 
         if not rule.on_statistics and not gone.intersection(map(name_key, rule.columns))
     ]
     on_labels = [rule for rule in on_rows if contract.lists_classes(rule)]
-    on_count = [rule for rule in on_rows if "row_count" in rule.type]
+    is_sample = sampling_weights(frame) is not None
+    on_count = [rule for rule in on_rows if is_sample and "row_count" in rule.type]
     on_rows = [rule for rule in on_rows if rule not in on_labels + on_count]
     statistics = column_statistics(frame, contract.profiles if on_columns else {})
     *by_row, by_column = run_rules(
