@@ -38,7 +38,9 @@ def run(folder: Path, rows: int = ROWS) -> dict[str, pd.DataFrame]:
                 "its own estimate": outcome.estimate.value
             }
             print(name, found[name], flush=True)
-    peer = LGBMClassifier(class_weight="balanced", verbose=-1).fit(whole[features], whole["label"])
+    peer = LGBMClassifier(class_weight="balanced", verbose=-1, n_jobs=1).fit(
+        whole[features], whole["label"]
+    )
     found["LightGBM on every row"] = scores(
         later["label"], peer.predict_proba(later[features])[:, 1]
     )

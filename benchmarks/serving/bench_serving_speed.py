@@ -31,7 +31,7 @@ def save_stock_model(folder: Path) -> None:
     import mlflow.lightgbm
 
     X, y = load("shift/gas/batch1")
-    model = LGBMClassifier(class_weight="balanced", verbose=-1).fit(X, y)
+    model = LGBMClassifier(class_weight="balanced", verbose=-1, n_jobs=1).fit(X, y)
     # Without a signature, which would only slow the peer down.
     mlflow.lightgbm.save_model(model.booster_, str(folder), pip_requirements=["lightgbm"])
 
