@@ -37,9 +37,10 @@ def start_workers(dask: str | None) -> Iterator[Workers]:
     with ThreadPoolTaskRunner(max_workers=cores()) as runner:
 
         def on_threads(plan: Any, works: Sequence[Work]) -> list[Any]:
+            before: Any = upstream()  # Prefect takes states here, though it names only futures
             futures: list[PrefectFuture] = [
                 runner.submit(
-                    _unit_task, {"plan": quote(plan), "call": call, "title": title}, upstream()
+                    _unit_task, {"plan": quote(plan), "call": call, "title": title}, before
                 )
                 for title, call in works
             ]
