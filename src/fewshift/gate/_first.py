@@ -26,7 +26,7 @@ def judge_first(
     """
     scores = [(score, constant) for score, constant in scores if not math.isnan(score.value)]
     if not scores:
-        return held("There are too few labelled rows to score it out of fold.")
+        return held("There are too few labelled rows to score it.")
     look = looks + 1
     allowed = allowed_risk(policy.confidence, look)
     risks = [min(len(scores) * _risk(*pair), 1.0) for pair in scores]
@@ -43,10 +43,10 @@ def judge_first(
     figures = {"rows": score.rows, "challenger": score.value, "constant": constant}
     figures |= {"risk": risks[place], "allowed_risk": allowed}
     if above and not below:
-        reason = f"{praise}: it beats a constant prediction out of fold, {shown}."
+        reason = f"{praise}: it beats a constant prediction, {shown}."
         return promoted(reason, figures, look)
     reason = (
-        f"It does not clearly beat a constant prediction out of fold: {shown} "
+        f"It does not clearly beat a constant prediction: {shown} "
         f"(p = {risks[place]:.2g}, and look {look} allows {allowed:.2g}). "
         "More labelled rows, or columns that say more about the label, would settle it."
     )

@@ -13,7 +13,7 @@ from fewshift.gate._first import judge_first
 from fewshift.gate._fresh import judge_fresh
 from fewshift.gate._health import changed_features
 from fewshift.gate._incumbent import Incumbent, judge_against_incumbent
-from fewshift.gate._label_free import LabelFree, judge_without_labels
+from fewshift.gate._label_free import judge_without_labels, labels_left_out
 from fewshift.gate._margins import class_rates
 from fewshift.gate._memory import Contender
 from fewshift.gate._outages import newest_outages
@@ -28,7 +28,7 @@ from fewshift.gate._yardstick import Yardstick, dearer_than_a_constant
 from fewshift.metrics import Metric, Predictions
 from fewshift.shift import ShiftDiagnosis
 from fewshift.training import Outcome
-from fewshift.wording import counted, listed
+from fewshift.wording import listed
 
 
 @dataclass(frozen=True)
@@ -183,48 +183,23 @@ class _Contest:
                 new_labels=len(evidence.truth),
                 new_rare_labels=rare_rows(evidence.truth, outcome.metric),
             )
-        return _objected(objection).adding(**self._yardstick.figures(newest))
+        return objection.adding(**self._yardstick.figures(newest))
 
     def _without_labels(self, lacking: str, evidence: Evidence) -> Verdict:
         survey, champion, diagnosis = self.survey, self.champion, self.diagnosis
         # A target that differs from the source is no news to a champion adapted to its like.
         shifted = diagnosis is not None and diagnosis.shifted
-        known = LabelFree(
-            shifted and bool(changed_features(survey, champion, diagnosis)),
-            self._stored_score,
-            self.outcome.source_estimate.value,
-        )
-        verdict = judge_without_labels(lacking, evidence, self.policy, known)
+        shifted = shifted and bool(changed_features(survey, champion, diagnosis))
+        scores = self._stored_score, self.outcome.source_estimate.value
+        verdict = judge_without_labels(lacking, evidence, self.policy, *scores, shifted=shifted)
         if not verdict.promote:
-            return verdict.adding(" ".join(self._labels_left_out(evidence)))
+            return verdict.adding(labels_left_out(survey, champion, len(evidence.truth)))
         if self.policy.rule == "fresh" and (
             objection := _sanity.emptied_columns(survey, champion, score_fell=False)
             or _sanity.odd_answers(survey, self._answers, None)
         ):
-            return _objected(objection).adding(**verdict.evidence)
+            return objection.adding(**verdict.evidence)
         return verdict
-
-    def _labels_left_out(self, evidence: Evidence) -> list[str]:
-        """Say why labelled rows that the user may be counting on are no evidence."""
-        sides, unused, sentences = self.survey.sides, self.survey.unused(self.champion), []
-        if self.survey.has_target and (used := int(np.sum((sides[1].codes >= 0) & ~unused[1]))):
-            sentences.append(
-                f"{counted(used, 'labelled target row')} cannot serve, because the champion learned "
-                "from rows with the same id, group or values. If those are other rows, give the job "
-                "an id that is unique across files."
-            )
-        new = sum(int(mask.sum()) for mask in unused)
-        if old := sum(int(np.sum(m & ~side.recent)) for m, side in zip(unused, sides, strict=True)):
-            sentences.append(
-                f"Not recent, though new to the champion: {counted(old, 'labelled row')}. A row is "
-                "recent if its date, or the day it stood in a target, is within evidence_window of "
-                "the newest labels."
-            )
-        if foreign := new - old - len(evidence.truth):
-            sentences.append(
-                f"Left out as unlike the target: {counted(foreign, 'labelled source row')}."
-            )
-        return sentences
 
     @cached_property
     def _answers(self) -> list[Predictions]:
@@ -252,8 +227,3 @@ class _Contest:
         comparable = (claims.metric, claims.positive) == (metric.name, positive)
         comparable &= metric.ranks or not self._decision_changed
         return claims.source_score if comparable and not self.survey.hidden else np.nan
-
-
-def _objected(objection: _sanity.Objection) -> Verdict:
-    figures = {"failed_check": objection.check} | ({"alert": True} if objection.alert else {})
-    return held(objection.reason, figures)

@@ -1,48 +1,46 @@
 """What both rules do when the labels allow no comparison."""
 
-from dataclasses import dataclass
-
 import numpy as np
 from scipy.stats import binom
 
+from fewshift.gate._memory import Contender
 from fewshift.gate._paired import Evidence
 from fewshift.gate._policy import FEWEST_ROWS, Policy, Verdict
+from fewshift.gate._survey import Survey
 from fewshift.gate._verdicts import held, promoted
+from fewshift.wording import counted
 
 _NEEDED = f"Labels for at least {FEWEST_ROWS} recent rows, of every class, allow a test."
 # Nothing speaks for a label-free promotion but a guess, so a hint against it is enough.
 _HINT = 0.15
 
 
-@dataclass(frozen=True)
-class LabelFree:
-    """What is known without labels: whether shift was found, and out-of-fold source scores."""
-
-    shifted: bool
-    champion: float
-    challenger: float
-
-
 def judge_without_labels(
-    lacking: str, evidence: Evidence, policy: Policy, known: LabelFree
+    lacking: str,
+    evidence: Evidence,
+    policy: Policy,
+    champion: float,
+    challenger: float,
+    *,
+    shifted: bool,
 ) -> Verdict:
-    """Decide on a challenger that cannot be tested, for the reason ``lacking``."""
+    """Decide on a challenger that cannot be tested, for the reason ``lacking``, by source scores."""
     rows = len(evidence.truth)
     if policy.without_labels == "hold":
         return held(f"{lacking} {_NEEDED}", {"rows": rows})
     figures = {
         "rows": rows,
         "label_free": True,
-        "shifted": known.shifted,
-        "champion_source": known.champion,
-        "challenger_source": known.challenger,
+        "shifted": shifted,
+        "champion_source": champion,
+        "challenger_source": challenger,
     }
-    scores = f"its source score is {known.challenger:.3f} against {known.champion:.3f}"
+    scores = f"its source score is {challenger:.3f} against {champion:.3f}"
     if objection := _labels_against(evidence):
         return held(f"{lacking} {objection} {_NEEDED}", figures)
-    if not known.shifted:
+    if not shifted:
         return held(f"{lacking} No shift calls for a new model. {_NEEDED}", figures)
-    if not known.challenger >= known.champion - policy.tolerance:
+    if not challenger >= champion - policy.tolerance:
         reason = f"{lacking} Shift was found, but {scores}, beyond the tolerance. {_NEEDED}"
         return held(reason, figures)
     reason = (
@@ -50,6 +48,28 @@ def judge_without_labels(
         "This is label-free advice, not proof that it is better."
     )
     return promoted(reason, figures)
+
+
+def labels_left_out(survey: Survey, champion: Contender, kept: int) -> str:
+    """Say why labelled rows that the user may be counting on are not among those ``kept``."""
+    sides, unused, sentences = survey.sides, survey.unused(champion), []
+    if survey.has_target and (used := int(np.sum((sides[1].codes >= 0) & ~unused[1]))):
+        sentences.append(
+            f"{counted(used, 'labelled target row')} cannot serve, because the champion learned "
+            "from rows with the same id, group or values. If those are other rows, give the job "
+            "an id that is unique across files."
+        )
+    if old := sum(int(np.sum(m & ~side.recent)) for m, side in zip(unused, sides, strict=True)):
+        sentences.append(
+            f"Not recent, though new to the champion: {counted(old, 'labelled row')}. A row is "
+            "recent if its date, or the day it stood in a target, is within evidence_window of "
+            "the newest labels."
+        )
+    if foreign := sum(int(mask.sum()) for mask in unused) - old - kept:
+        sentences.append(
+            f"Left out as unlike the target: {counted(foreign, 'labelled source row')}."
+        )
+    return " ".join(sentences)
 
 
 def _labels_against(evidence: Evidence) -> str | None:

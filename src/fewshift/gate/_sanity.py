@@ -1,7 +1,6 @@
 """What must be true of a challenger, and of the labels, before ``fresh`` compares it at all."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,8 +12,9 @@ from fewshift.errors import InputError
 from fewshift.gate._margins import metric_margin, promised_skill, ranking_skill
 from fewshift.gate._memory import Contender
 from fewshift.gate._paired import Evidence
-from fewshift.gate._policy import Policy
+from fewshift.gate._policy import Policy, Verdict
 from fewshift.gate._survey import Survey, sampled
+from fewshift.gate._verdicts import held
 from fewshift.metrics import Metric, Predictions
 from fewshift.training import Outcome
 from fewshift.wording import listed, quoted
@@ -36,16 +36,12 @@ _ALIKE = 0.7
 _HARDER_SOURCE = 0.15
 
 
-@dataclass(frozen=True)
-class Objection:
-    """Why a challenger is not sane. With ``alert`` the fault seems to lie in the data."""
-
-    check: str
-    reason: str
-    alert: bool = False
+def _objection(check: str, reason: str, *, alert: bool = False) -> Verdict:
+    """Hold a challenger that is not sane. With ``alert`` the fault seems to lie in the data."""
+    return held(reason, {"failed_check": check} | ({"alert": True} if alert else {}))
 
 
-def misjoined_labels(newest: Evidence) -> Objection | None:
+def misjoined_labels(newest: Evidence) -> Verdict | None:
     """Object if neither model predicts the newest labels, though the champion clearly should."""
     theirs = ranking_skill(newest, newest.champion)
     ours = ranking_skill(newest, newest.challenger)
@@ -59,12 +55,12 @@ def misjoined_labels(newest: Evidence) -> Objection | None:
     )
     # Holding a sound challenger costs a night, and a false alert costs trust, so that takes more.
     is_sure = max(ours.z, theirs.z) < SKILL_Z and shortfall >= _ALERT_Z * theirs.error
-    return Objection("newest_labels", reason, alert=is_sure)
+    return _objection("newest_labels", reason, alert=is_sure)
 
 
 def no_skill(
     outcome: Outcome, stored: float, newest: Evidence, answers: Sequence[Predictions]
-) -> Objection | None:
+) -> Verdict | None:
     """Object unless the challenger is better than a constant.
 
     A few labels of a rare class seldom show that. It is then enough to show it on the source, and
@@ -88,7 +84,7 @@ def no_skill(
         f"It is not clearly better than a constant on the {len(newest.truth):,} newest labels (ROC "
         f"AUC {0.5 + skill.value:.3f}), {further}."
     )
-    return Objection("constant", reason)
+    return _objection("constant", reason)
 
 
 def _agreement(ours: Predictions, theirs: Predictions) -> float:
@@ -98,7 +94,7 @@ def _agreement(ours: Predictions, theirs: Predictions) -> float:
     return float(np.sum(first * second) / (np.linalg.norm(first) * np.linalg.norm(second) or 1.0))
 
 
-def emptied_columns(survey: Survey, champion: Contender, *, score_fell: bool) -> Objection | None:
+def emptied_columns(survey: Survey, champion: Contender, *, score_fell: bool) -> Verdict | None:
     """Object if the source has lost every value of a column that the champion relies on.
 
     A column that is empty in the target too, and whose loss costs nothing, has been retired.
@@ -118,7 +114,7 @@ def emptied_columns(survey: Survey, champion: Contender, *, score_fell: bool) ->
         f"The source has no value in {listed(lost)}, which the champion relies on. Mend the "
         "export, or list the column under `ignore` to do without it."
     )
-    return Objection("empty_column", reason, alert=True) if lost else None
+    return _objection("empty_column", reason, alert=True) if lost else None
 
 
 def worse_on_old_rows(
@@ -128,7 +124,7 @@ def worse_on_old_rows(
     stored: float,
     newest: Evidence,
     policy: Policy,
-) -> Objection | None:
+) -> Verdict | None:
     """Object if the score on the source has surely fallen below the champion's ``stored`` one.
 
     A source can grow harder for good, so ranking the newest rows clearly better makes up for it.
@@ -150,12 +146,14 @@ def worse_on_old_rows(
         f"fold, where the champion had {stored:.3f} and a constant has {constant:.3f}"
     )
     if score.low > constant:
-        return Objection("old_rows", f"It is worse on the source, beyond the tolerance: {figures}.")
+        return _objection(
+            "old_rows", f"It is worse on the source, beyond the tolerance: {figures}."
+        )
     reason = (
         f"The source's labels can no longer be predicted: {figures}. They may have been joined to "
         "the wrong rows."
     )
-    return Objection("old_labels", reason, alert=True)
+    return _objection("old_labels", reason, alert=True)
 
 
 def _still_predicts_source(survey: Survey, champion: Contender) -> bool:
@@ -172,7 +170,7 @@ def _still_predicts_source(survey: Survey, champion: Contender) -> bool:
 
 def odd_answers(
     survey: Survey, answers: Sequence[Predictions], rates: NDArray | None
-) -> Objection | None:
+) -> Verdict | None:
     """Object to what the finished model says of the newest table, unless the champion says it too.
 
     ``answers`` are the challenger's and the champion's. Cross-fitted ones come from other fits, and
@@ -181,7 +179,7 @@ def odd_answers(
     (ours, theirs), expected = answers, expected_rates(survey)
     if one_sided(ours.codes, expected) and not one_sided(theirs.codes, expected):
         answer = quoted(survey.classes[ours.codes[0]])
-        return Objection(
+        return _objection(
             "one_class", f"It answers {answer} for all {len(ours.codes):,} newest rows."
         )
     if rates is None:
@@ -191,7 +189,7 @@ def odd_answers(
     if gaps[0] <= gaps[1] + _FURTHER_OFF:
         return None
     code = int(np.argmax(means - rates))
-    return Objection(
+    return _objection(
         "class_rates",
         f"Its mean probability of {quoted(survey.classes[code])} on the newest rows is "
         f"{means[code]:.1%}, but {rates[code]:.1%} of the newest labels are of that class.",

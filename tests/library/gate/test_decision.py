@@ -5,11 +5,11 @@ from scipy.stats import binomtest
 from fewshift.errors import InputError
 from fewshift.gate import Evidence, Policy, Yardstick, judge_proven
 from fewshift.gate._first import judge_first
-from fewshift.gate._label_free import LabelFree, judge_without_labels
+from fewshift.gate._label_free import judge_without_labels
 from fewshift.gate._paired import allowed_risk, compare
 from fewshift.metrics import METRICS, Estimate, Metric, Predictions
 
-NO_SHIFT = LabelFree(False, 0.9, 0.9)
+NO_SHIFT = (False, 0.9, 0.9)
 BALANCED = Metric(positive=1)
 
 
@@ -30,7 +30,7 @@ def duel(rows, wins, losses, **options):
 
 def verdict(rows, policy=None, looks=0, metric=BALANCED, known=NO_SHIFT):
     if lacking := rows.lacking(metric):
-        return judge_without_labels(lacking, rows, policy or Policy(), known)
+        return judge_without_labels(lacking, rows, policy or Policy(), *known[1:], shifted=known[0])
     return judge_proven(rows, Yardstick(metric), policy or Policy(), looks)
 
 
@@ -98,10 +98,10 @@ def test_too_little_evidence_holds_without_spending_a_look(truth):
 @pytest.mark.parametrize(
     ("known", "promoted"),
     [
-        (LabelFree(True, 0.90, 0.89), True),
-        (LabelFree(False, 0.90, 0.95), False),
-        (LabelFree(True, 0.90, 0.85), False),
-        (LabelFree(True, np.nan, 0.95), False),
+        ((True, 0.90, 0.89), True),
+        ((False, 0.90, 0.95), False),
+        ((True, 0.90, 0.85), False),
+        ((True, np.nan, 0.95), False),
     ],
 )
 def test_without_labels_promote_needs_shift_and_a_like_source_score(known, promoted):

@@ -93,7 +93,7 @@ def test_a_champion_without_skill_is_no_model_to_resemble(equal):
     truth, guesses = np.arange(20) % 2, answers(np.full(20, 0.5))
     newest, chances = gate.Evidence(truth, guesses, guesses), np.linspace(0, 1, 50)
     opposed = answers(chances), answers(1 - chances)
-    assert no_skill(equal.outcome, 0.9, newest, opposed).check == "constant"
+    assert no_skill(equal.outcome, 0.9, newest, opposed).evidence["failed_check"] == "constant"
     assert no_skill(equal.outcome, 0.9, newest, (opposed[0], opposed[0])) is None
     assert no_skill(equal.outcome, 0.5, newest, opposed) is None
 

@@ -64,36 +64,19 @@ def backtest(
     other_rule: Literal["fresh", "proven"] = "fresh" if job.promotion.rule == "proven" else "proven"
     replay = GateReplay(job.promotion, first)
     other = GateReplay(replace(job.promotion, rule=other_rule), first)
-    results = list[dict[str, Any]]()
-    others = list[dict[str, Any]]()
+    results, others = list[dict[str, Any]](), []
     for round_ in rounds:
         version = fit(round_, version)
         rulings, _ = replay.advance(version), other.advance(version)
         model, positive = version.outcome.model, first.contender.claims.positive
         scorer = PeriodScorer(truths[round_.number + 1].frame, roles, job.metric, positive, model)
-        result = _described(round_, periods, version, rulings) | dict.fromkeys(
-            ("chance", "scores", "costs")
-        )
-        result |= {"champion": replay.champion.number, "scored_rows": len(scorer.truth)}
-        result["rare_rows"] = gate.rare_rows(scorer.truth, scorer.metric)
-        results.append(result)
-        if not scorer.can_score:
-            continue
         in_use = {"gated": replay.champion, "never": first, "always": version}
-        given = {
-            each: scorer.answers(each.outcome.model) for each in {*in_use.values(), other.champion}
-        }
-        answers = {name: given[each] for name, each in in_use.items()}
-        for name, baseline in fit_baselines(round_, roles, job.metric, model).items():
-            answers[name] = scorer.answers(baseline)
-        result["chance"] = scorer.chance
-        result["scores"] = {name: scorer.score(answer) for name, answer in answers.items()}
-        if scorer.costs is not None:
-            result["costs"] = {name: scorer.cost(answer) for name, answer in answers.items()}
-            result["constant_cost"] = scorer.constant_cost
-        theirs = given[other.champion]
-        costs = result["costs"] and {"mean_cost": scorer.cost(theirs)}
-        others.append(result | {"scores": {"mean": scorer.score(theirs)}, "costs": costs})
+        models: dict[str, Any] = {name: each.outcome.model for name, each in in_use.items()}
+        if scorer.can_score:
+            models |= fit_baselines(round_, roles, job.metric, model)
+            others.append(scorer.figures({"gated": other.champion.outcome.model}))
+        result = _described(round_, periods, version, rulings) | scorer.figures(models)
+        results.append(result | {"champion": replay.champion.number})
     if not others:
         raise InputError(
             "No period after the second has labelled rows of two classes, so nothing can be scored. "
@@ -108,12 +91,12 @@ def backtest(
         "delay": budget.delay,
         "periods": results,
         "mean": _means(results, "scores"),
-        "mean_cost": _means(results, "costs"),
+        "mean_cost": _means(results, "costs") or None,
         **_counts(replay),
         "other_rule": {
             "rule": other_rule,
-            **(_means(others, "scores") or {}),
-            **(_means(others, "costs") or {"mean_cost": None}),
+            "mean": _means(others, "scores").get("gated"),
+            "mean_cost": _means(others, "costs").get("gated"),
             **_counts(other),
         },
         "notes": [*history.notes, *_notes(job, first, results)],
@@ -139,13 +122,13 @@ def _described(
     }
 
 
-def _means(results: list[dict[str, Any]], key: str) -> dict[str, float] | None:
+def _means(results: list[dict[str, Any]], key: str) -> dict[str, float]:
     """Average the periods. A score on few rare rows counts for less; a cost does not."""
     rows = [result for result in results if result[key]]
     weights = [min(r["rare_rows"], _AMPLE_RARE_ROWS) if key == "scores" else 1 for r in rows]
     table = pd.DataFrame([result[key] for result in rows])
     means = table.mul(weights, axis=0).sum() / table.notna().mul(weights, axis=0).sum()
-    return dict(means.to_dict()) if rows else None
+    return dict(means.to_dict())
 
 
 def _counts(replay: GateReplay) -> dict[str, int]:

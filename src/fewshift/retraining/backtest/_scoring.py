@@ -1,6 +1,7 @@
 """Scoring models on a later period, and the two that a cron job would retrain instead."""
 
 import warnings
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -17,7 +18,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 from fewshift.columns import Roles, Schema, encode_labels, match_column, match_labels
-from fewshift.gate import costs_by_code, in_codes
+from fewshift.gate import costs_by_code, in_codes, rare_rows
 from fewshift.metrics import Metric, Predictions, chance_level
 from fewshift.model import Model
 from fewshift.readers import combine
@@ -106,15 +107,17 @@ class PeriodScorer:
     def can_score(self) -> bool:
         return len(np.unique(self.truth)) > 1
 
-    @property
-    def chance(self) -> float:
-        return chance_level(self.metric, self.truth, self.weights)
-
-    @property
-    def constant_cost(self) -> float:
-        """What the cheapest single answer for every row costs."""
-        assert self.costs is not None
-        return float(np.average(self.costs[self.truth], axis=0, weights=self.weights).min())
+    def figures(self, models: Mapping[str, Model | Baseline]) -> dict[str, Any]:
+        """Score some models, under the keys of a period in the backtest's JSON."""
+        truth, found = self.truth, dict[str, Any].fromkeys(("chance", "scores", "costs"))
+        if self.can_score:
+            given = {name: self.answers(model) for name, model in models.items()}
+            found["chance"] = chance_level(self.metric, truth, self.weights)
+            found["scores"] = {name: self.score(answers) for name, answers in given.items()}
+            if self.costs is not None:
+                found["costs"] = {name: self.cost(answers) for name, answers in given.items()}
+                found["constant_cost"] = float(np.average(self.costs[truth], 0, self.weights).min())
+        return found | {"scored_rows": len(truth), "rare_rows": rare_rows(truth, self.metric)}
 
     def answers(self, model: Model | Baseline) -> Predictions:
         """Predict the rows, in this period's class codes and one more for any other class."""
