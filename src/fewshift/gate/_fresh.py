@@ -47,4 +47,6 @@ def _judge(evidence: Evidence, yardstick: Yardstick, policy: Policy) -> Verdict:
     if policy.min_gain and gain.value < policy.min_gain:
         return held(f"It is not better by min_gain {policy.min_gain:g}: {scores}.", figures)
     standing = "they favour it" if min(lead, gain.value) > 0 else "it is level within their noise"
+    if gain.value <= 0 and lead >= ndtri(policy.confidence):
+        standing = "its probabilities are clearly better"
     return promoted(f"It has learned from newer labels, and {standing}: {scores}.", figures)

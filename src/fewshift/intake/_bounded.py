@@ -13,7 +13,7 @@ from fewshift.columns.served import answer_columns
 from fewshift.errors import InputError, UnavailableError
 from fewshift.intake._late_labels import named_labels
 from fewshift.intake._settling import File, unchanging
-from fewshift.intake._tables import Delivery, Part
+from fewshift.intake._tables import Delivery, Delivered
 from fewshift.jobs.job import Job
 from fewshift.readers import (
     Location,
@@ -65,7 +65,7 @@ class WholeReader:
 class BoundedReader(WholeReader):
     """Samples a run's large tables, and remembers which late ``labels`` met their rows."""
 
-    labels: Sequence[Part]
+    labels: Sequence[Delivered]
     map_parts: MapParts
     notes: list[str]
     _late: LateLabels | None = None
@@ -130,7 +130,7 @@ class BoundedReader(WholeReader):
             if isinstance(table, Table):
                 left_out[late.find(table.frame)] = False
 
-        def of_kept_rows(part: Part) -> Part:
+        def of_kept_rows(part: Delivered) -> Delivered:
             if not isinstance(table := part.content, Table):
                 return part
             kept = ~left_out[late.find(table.frame)]

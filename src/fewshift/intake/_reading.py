@@ -6,7 +6,7 @@ from pathlib import Path, PurePath
 from fewshift.errors import InputError, UnavailableError
 from fewshift.intake._bounded import BoundedReader, WholeReader
 from fewshift.intake._settling import still_written, unchanging, unfinished
-from fewshift.intake._tables import Delivery, Part
+from fewshift.intake._tables import Delivered, Delivery
 from fewshift.jobs.job import Job
 from fewshift.readers import (
     Location,
@@ -46,7 +46,7 @@ def _read(
 
 def _read_growing(
     job: Job, location: Location | None, reader: WholeReader, notes: list[str]
-) -> tuple[Part, ...]:
+) -> tuple[Delivered, ...]:
     """Read a location that may still be empty."""
     if isinstance(location, str) and file_stamp(location) is None:
         if job.watch is not None:
@@ -59,11 +59,11 @@ def _read_growing(
             ]
             marks = {str(file): _mark(file) for file in files if file not in busy}
             contents = reader.files(location, [file for file in files if file not in busy])
-            return tuple(Part(at, contents[at], marks[at]) for at in marks if at in contents)
+            return tuple(Delivered(at, contents[at], marks[at]) for at in marks if at in contents)
         if not list_files(location):
             return ()
     table = _read(job, location, reader, streamed=True)
-    return () if table is None else (Part(table.origin, table),)
+    return () if table is None else (Delivered(table.origin, table),)
 
 
 def _mark(file: Path | str) -> str:

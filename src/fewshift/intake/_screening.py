@@ -10,7 +10,7 @@ from fewshift.columns import Roles, parse_times
 from fewshift.contracts import load_contract
 from fewshift.contracts.many import breaches
 from fewshift.errors import ContractError, FewshiftError, InputError
-from fewshift.intake._tables import Part
+from fewshift.intake._tables import Delivered
 from fewshift.jobs.job import Job
 from fewshift.readers import Table
 
@@ -23,7 +23,7 @@ class Screening:
     checked again when the rules change, but the same bytes stop a run only once.
 
     >>> screening = Screening({"7.csv:1f": {"problem": "7.csv is empty."}})
-    >>> screening.usable([Part("7.csv", InputError("7.csv is empty."), "7.csv:1f")], Roles())
+    >>> screening.usable([Delivered("7.csv", InputError("7.csv is empty."), "7.csv:1f")], Roles())
     []
     >>> screening.notes
     ['7.csv is skipped until it changes. 7.csv is empty.']
@@ -36,7 +36,7 @@ class Screening:
     _refusals: list[FewshiftError] = field(default_factory=list)
     _reported: bool = False
 
-    def usable(self, parts: Sequence[Part], needs: Roles) -> list[Table]:
+    def usable(self, parts: Sequence[Delivered], needs: Roles) -> list[Table]:
         """Return the tables, but for files that are unreadable or lack a column in ``needs``."""
         tables = []
         for part in parts:

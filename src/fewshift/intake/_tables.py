@@ -7,7 +7,7 @@ from fewshift.readers import Table
 
 
 @dataclass(frozen=True)
-class Part:
+class Delivered:
     """One table of a growing location, or the reason why it cannot be read.
 
     A file in a watched job's folder has the ``digest`` of its bytes, and can be refused alone.
@@ -26,8 +26,8 @@ class Delivery:
     target: Table | None
     pool: Table | None
     transfer: Table | None
-    stream: tuple[Part, ...]
-    labels: tuple[Part, ...]
+    stream: tuple[Delivered, ...]
+    labels: tuple[Delivered, ...]
     notes: tuple[str, ...]
 
 
