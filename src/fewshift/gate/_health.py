@@ -93,6 +93,8 @@ def check_health(survey: Survey, champion: Contender, diagnosis: ShiftDiagnosis 
             cleared = shows_change and (
                 drop <= _LEAST_DROP or score.low >= expected - _HARMLESS_DROP
             )
+            # A column that comes in runs, such as a monthly rate, moves every time.
+            cleared |= set(changed) <= set(claims.in_runs or ())
         sentences.append(_score_in_words(claims, score, chance, rare_in_words(rare, metric)))
         if yardstick.costs is not None:
             figures["cost"] = mean_cost(evidence, evidence.champion, yardstick.costs)

@@ -13,7 +13,7 @@ from fewshift.columns.served import answer_columns
 from fewshift.errors import InputError, UnavailableError
 from fewshift.intake._late_labels import named_labels
 from fewshift.intake._settling import File, unchanging
-from fewshift.intake._tables import Delivery, Delivered
+from fewshift.intake._tables import Delivered, Delivery
 from fewshift.jobs.job import Job
 from fewshift.readers import (
     Location,

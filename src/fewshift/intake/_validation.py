@@ -101,6 +101,8 @@ def validated(job: Job, tables: Tables, results: dict[str, Validation]) -> Table
     if broken := [result.text for result in results.values() if not result.passed]:
         raise ContractError("\n".join(broken))
     notes = [note for result in results.values() for note in result.notes]
+    # The labels' dates are used, though no contract lists them.
+    notes = [note for note in notes if not note.endswith(f"not used: {quoted(job.label_time)}.")]
     notes += [
         f"There is no column {name!r} to {verb}."
         for verb, names in (("ignore", job.ignore), ("trust", job.trust))

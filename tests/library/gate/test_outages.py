@@ -5,9 +5,9 @@ import pandas as pd
 import pytest
 
 from fewshift.columns import Roles
-from fewshift.gate import find_outages
+from fewshift.gate import check_health, find_outages
 
-from .runs import rows, run
+from .runs import joined, rows, run, surveyed
 
 WEEK = 70
 
@@ -81,3 +81,10 @@ def test_a_version_without_a_record_of_runs_is_checked_too(champion, later):
     older = replace(champion, claims=replace(champion.claims, in_runs=None))
     found = find_outages(older, spoiled(later, "a", lambda cells: 0.0), "day")
     assert [(outage.column, outage.kind) for outage in found] == [("a", "stuck")]
+
+
+def test_a_monthly_rate_that_has_moved_on_is_no_alarm_when_labels_show_no_drop(champion):
+    source = joined(daily(900, 0, "2024-01-01"), daily(200, 3, "2024-04-01"))
+    target, roles = daily(200, 4, "2024-12-01").assign(y=None), Roles(label="y", time="day")
+    health = check_health(surveyed(source, target, champion, roles, 30_000)[1], champion, None)
+    assert health.changed == ("rate",) and not health.degraded
