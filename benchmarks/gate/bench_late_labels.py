@@ -22,6 +22,8 @@ from fewshift.retraining._inputs import encode_tables, survey_tables
 from fewshift.retraining.backtest import PeriodScorer, Round, Version, fit_version
 
 SEED, NIGHTS, FITTED_NIGHTS = 1, 20, 4
+# One quick recipe, since the default model would take an hour of CPU time.
+RECIPES = ("additive",)
 MOST_ROWS, YEAR = 12_000, pd.Timedelta(days=365)
 # A model is harmful if it costs this much more than the one that had every label.
 HARMFUL = 1.1
@@ -124,23 +126,26 @@ def nights_of(
         if champion is not None and tables.target is not None:
             outages = gate.find_outages(champion.contender, tables.target.frame, "date")
             night["outage"] = any(outage.matters for outage in outages)
-        if number % (NIGHTS // fitted) == 0:
-            champion = fit(untold, rows.assign(label_date=rows["date"]), today)
-            night["every label"] = cost(champion, today)
+        is_fitted = number % (NIGHTS // fitted) == 0
+        if is_fitted or not night["alert"]:
+            complete = fit(untold, rows.assign(label_date=rows["date"]), today)
+            night["every label"] = cost(complete, today)
+        if not night["alert"]:
+            night["untold"] = cost(fit(untold, rows, today), today)
+        if is_fitted:
+            champion = complete
             for key, job in told.items():
                 try:
                     night[key] = cost(fit(job, rows, today), today)
                 except InputError:  # no row is old enough yet
                     night[key] = np.nan
-            if not night["alert"]:
-                night["untold"] = cost(fit(untold, rows, today), today)
         yield night
 
 
 def summary(nights: pd.DataFrame) -> dict[str, pd.DataFrame]:
     nights = nights.reindex(columns=nights.columns.union(["untold"], sort=False))
     family, every = nights["family"], nights["every label"]
-    told = pd.DataFrame({"every label": every.groupby(family).mean()})
+    told = pd.DataFrame({"every label": every[nights["label_time"].notna()].groupby(family).mean()})
     for key in ("label_time", "label_delay", "untold"):
         beside = every.where(nights[key].notna()).groupby(family).mean()
         told[f"{key}, % more"] = 100 * (nights[key].groupby(family).mean() / beside - 1)
@@ -151,5 +156,5 @@ def summary(nights: pd.DataFrame) -> dict[str, pd.DataFrame]:
 
 
 def run(folder: Path) -> dict[str, pd.DataFrame]:
-    nights = [night for name in FAMILIES for night in nights_of(name, SEED, (), FITTED_NIGHTS)]
+    nights = [night for name in FAMILIES for night in nights_of(name, SEED, RECIPES, FITTED_NIGHTS)]
     return summary(pd.DataFrame(nights))
