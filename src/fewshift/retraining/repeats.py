@@ -54,7 +54,8 @@ def repeat(run: Run, last: StoredRun) -> dict[str, Any]:
         for file in client.list_artifacts(run.id):  # what it has found for itself
             Path(folder, file.path).unlink(missing_ok=True)
         client.log_artifacts(run.id, folder)
-    client.log_inputs(run.id, client.get_run(source).inputs.dataset_inputs)
+    if inputs := client.get_run(source).inputs:
+        client.log_inputs(run.id, inputs.dataset_inputs)
     own = client.get_run(run.id).data
     tags = last.data.tags | own.tags | {"mlflow.runName": last.info.run_name}
     run.log(metrics=last.data.metrics | own.metrics, tags=tags)
