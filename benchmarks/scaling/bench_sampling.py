@@ -1,28 +1,26 @@
-"""What a sample of one row in twenty costs, on a table that does fit."""
+"""What a sample of one row in twenty costs the recipe lightgbm, on a table that does fit."""
 
 import tempfile
 from pathlib import Path
 
 import pandas as pd
 from benchmarks.scaling.bench_larger_than_memory import scores, table
-from lightgbm import LGBMClassifier
 
 from fewshift import intake, training
 from fewshift.jobs.job import Job
 
-ROWS, SHARE = 600_000, 20
+ROWS, SHARE = 400_000, 20
 
 
 def trained(path: Path, max_rows: int | None) -> training.Outcome:
     keys = {"label": "label", "id": "id", "metric": "average_precision", "settle_seconds": 0}
-    job = Job(name="m", source=str(path), max_rows=max_rows, **keys)
+    job = Job(name="m", source=str(path), max_rows=max_rows, recipes=("lightgbm",), **keys)
     dataset = training.build_dataset(intake.ingest(job).source.frame, None, job.roles)
     return training.train(dataset, job.settings(None))
 
 
 def run(folder: Path, rows: int = ROWS) -> dict[str, pd.DataFrame]:
-    whole, later, found = table(rows, 1)[0], table(500_000, 0)[0], {}
-    features = whole.columns.drop(["id", "label"])
+    whole, later, found = table(rows, 1)[0], table(300_000, 0)[0], {}
     with tempfile.TemporaryDirectory() as scratch:
         all_rows, drawn = Path(scratch, "all.parquet"), Path(scratch, "drawn.parquet")
         whole.to_parquet(all_rows)
@@ -38,10 +36,4 @@ def run(folder: Path, rows: int = ROWS) -> dict[str, pd.DataFrame]:
                 "its own estimate": outcome.estimate.value
             }
             print(name, found[name], flush=True)
-    peer = LGBMClassifier(class_weight="balanced", verbose=-1, n_jobs=1).fit(
-        whole[features], whole["label"]
-    )
-    found["LightGBM on every row"] = scores(
-        later["label"], peer.predict_proba(later[features])[:, 1]
-    )
-    return {f"Trained on {rows:,} x 30, scored on 500,000 new rows": pd.DataFrame(found).T}
+    return {f"Trained on {rows:,} x 30, scored on 300,000 new rows": pd.DataFrame(found).T}

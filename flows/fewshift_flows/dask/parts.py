@@ -21,7 +21,7 @@ def on_dask(address: str) -> Iterator[MapParts]:
     """Yield a way to map over parts. It connects at the first file; a query or a pipe is read here."""
     require_dask()
     with ExitStack() as stack:
-        clients = []
+        clients: list[Any] = []
 
         def map_parts(work: Callable, shared: Any, parts: Sequence[Part]) -> Iterator[Any]:
             if any(part.size is None for part in parts):
