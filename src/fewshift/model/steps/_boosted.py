@@ -23,7 +23,7 @@ _BLOCK_ROWS = 256  # walked down a tree together, so that their waits for memory
 class _Nodes(NamedTuple):
     """All trees in flat arrays: first the splits, then the leaves.
 
-    A categorical split sends left the codes whose bits are set in ``words[first:first + count]``.
+    A categorical split sends left the codes whose bits are set in ``words[first:first + n_words]``.
     """
 
     roots: NDArray
@@ -32,7 +32,7 @@ class _Nodes(NamedTuple):
     gaps_right: NDArray
     children: NDArray
     first: NDArray
-    count: NDArray
+    n_words: NDArray
     words: NDArray
     leaves: NDArray
 
