@@ -118,7 +118,7 @@ class _Shortfall:
             return None
         rate, usual = (counts[1:] / counts[1:].sum() for counts in (young, old))
         pooled = np.average([rate, usual], axis=0, weights=labels)
-        ratios = sum(
+        ratios: Any = sum(
             count * (rel_entr(rates, pooled) + rel_entr(1 - rates, 1 - pooled))
             for count, rates in zip(labels, (rate, usual), strict=True)
         )

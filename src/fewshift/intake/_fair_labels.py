@@ -72,7 +72,9 @@ def fair_labels(
     is dated later waits, and in a day that is ``replayed`` its row is as if it had none.
     """
     name = match_column(rows.frame, job.label)
-    cells = np.full(len(rows.frame), None) if name is None else rows.frame[name].to_numpy(object)
+    cells: Any = (
+        np.full(len(rows.frame), None) if name is None else rows.frame[name].to_numpy(object)
+    )
     if not has_label_keys(job) or not len(cells):
         return FairLabels(pd.Series(cells, dtype=object), np.ones(len(cells), bool))
     times = row_times(job, rows)
@@ -107,7 +109,8 @@ def fair_labels(
         )
     complete = ages >= (np.inf if delay is None else delay)
     kept = (kept | complete) & (codes >= 0)
-    fair = np.where(kept, cells, None)
+    fair = cells.copy()
+    fair[~kept] = None
     sentences = [measured] if measured else []
     if held_back := int(np.sum((given >= 0) & ~kept)):
         sentences.append(

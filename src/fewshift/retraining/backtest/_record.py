@@ -37,7 +37,8 @@ def run_backtest(
     parts, by = cut_into_periods(history.source, roles, periods, by)
     # Opened first, so that a store that is down does not cost the whole replay.
     store = open_store(workspace.root, create=True)
-    summary = backtest(job, history, roles, parts, budget) | {"by": by}
+    summary = backtest(job, history, roles, parts, budget)
+    summary["by"] = by
     if by == "row":
         summary["notes"].append("With no `time` and one file, the rows' order stands for time.")
     folder = workspace.report(job.name, "backtest").parent
@@ -45,7 +46,7 @@ def run_backtest(
     folder.mkdir(parents=True, exist_ok=True)
     _plot(summary).savefig(plot, dpi=130)
     with parent_run(store, f"{job.name} backtests", "backtest") as run:
-        summary = summary | {"run_id": run.id, "plot": str(plot), "file": str(listing)}
+        summary |= {"run_id": run.id, "plot": str(plot), "file": str(listing)}
         listing.write_text(json.dumps(summary, indent=2), encoding="utf-8")
         run.log(
             params={key: summary[key] for key in _SETTINGS}
