@@ -61,7 +61,7 @@ def gate(
     _log.info("Deciding on promotion")
     held = held_out_of(inputs, outcome, job.segments)
     # Before the ruling, so that a run that is cut off leaves no champion without them.
-    run_id = registry.find_version(context.store, job.name, version).run_id
+    run_id = str(registry.find_version(context.store, job.name, version).run_id)
     log_held_out(context.store, run_id, held, figures_of(inputs, outcome, held))
     with registry.deciding(context.store, job.name) as session:
         # Someone may have promoted or rolled back while the recipes were fitted.

@@ -73,15 +73,15 @@ def _figures(context: Context, inputs: RunInputs, result: Trained | str) -> dict
     figures: dict[str, Any] = {"card": None, "compare": None}
     if isinstance(result, Trained):
         version = result.ruling.version
-        figures |= read_figures(store, state.versions[version].run_id)
+        figures |= read_figures(store, state.run_of(version))
         rival = result.ruling.previous or max(state.versions.keys() - {version}, default=None)
-        if rival in state.versions:
+        if rival and rival in state.versions:
             figures["compare"] = registry.comparison_link(store, state, [rival, version])
         segments = figures["segments"]
     elif segments := champion_segments(inputs, job.segments):
-        version = inputs.state.champion
-    elif job.segments and (version := state.last_judged) in state.versions:
-        segments = read_figures(store, state.versions[version].run_id).get("segments", [])
+        version = inputs.state.champion or 0
+    elif job.segments and (version := state.last_judged or 0) in state.versions:
+        segments = read_figures(store, state.run_of(version)).get("segments", [])
     return figures | {"segments": [{**segment, "version": version} for segment in segments]}
 
 

@@ -88,6 +88,10 @@ class ModelState:
         last = self.announced
         return [] if last is None else [ruling for ruling in self.history if ruling.number > last]
 
+    def run_of(self, version: int) -> str:
+        """Return the id of the run that made a version, which is empty for some copies."""
+        return self.versions[version].run_id or ""
+
     def looks(self, champion: int) -> int:
         """Count the tests that have been run against a champion."""
         return int(self.versions[champion].tags.get(LOOKS, 0))

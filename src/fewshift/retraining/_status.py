@@ -40,8 +40,8 @@ def status_of(store: Store, name: str) -> dict[str, Any]:
             f"The champion cannot answer. {str(error).rstrip('.')}. Restore its files from a backup, "
             f"or replace it with `fewshift rollback {name}` or `fewshift promote {name} VERSION`."
         )
-    pair = [state.aliases.get(alias) for alias in (CHAMPION, "challenger")]
-    pair = pair if None not in pair else list(state.versions)[-2:]
+    pair = [state.aliases[alias] for alias in (CHAMPION, "challenger") if alias in state.aliases]
+    pair = pair if len(pair) == 2 else list(state.versions)[-2:]
     predecessor = None if state.moved_outside else predecessor_on_call(history)
     if health and health["degraded"]:
         alerts.append(f"The champion, version {champion}, is degraded. {health['message']}")
@@ -99,7 +99,7 @@ def status_of(store: Store, name: str) -> dict[str, Any]:
 
 def _figures(store: Store, state: ModelState, version: int) -> dict[str, Any]:
     package = load_version(store, state.name, version)
-    figures = with_claims(package, read_figures(store, state.versions[version].run_id))
+    figures = with_claims(package, read_figures(store, state.run_of(version)))
     return {key: figures.get(key) for key in ("label", "positive", "score", "flagging", "decision")}
 
 

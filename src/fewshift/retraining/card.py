@@ -31,7 +31,7 @@ def write_card(
     state.require(version)
     stored = state.versions[version]
     made = datetime.fromtimestamp(stored.creation_timestamp / 1000, UTC)
-    facts = {"Made": f"{made:%Y-%m-%d %H:%M} UTC", "MLflow run": stored.run_id}
+    facts = {"Made": f"{made:%Y-%m-%d %H:%M} UTC", "MLflow run": state.run_of(version)}
     if DERIVED_FROM in stored.tags:
         facts["Probabilities of"] = f"version {stored.tags[DERIVED_FROM]}"
     package = registry.load_version(store, name, version)
@@ -42,7 +42,7 @@ def write_card(
         name,
         version,
         package,
-        read_figures(store, stored.run_id),
+        read_figures(store, state.run_of(version)),
         # A rollback is recorded on the version that it restores.
         [
             r
@@ -53,5 +53,5 @@ def write_card(
         store.client.get_registered_model(name).description,
     )
     if keep:
-        log_card(store, stored.run_id, page)
+        log_card(store, state.run_of(version), page)
     return path

@@ -75,9 +75,8 @@ def decide(
 
 
 def _load(store: Store, state: ModelState, number: int) -> _Tunable:
-    run_id = state.versions[number].run_id
-    held, figures = read_held_out(store, run_id), read_figures(store, run_id)
-    if held is None or not figures:
+    figures = read_figures(store, state.run_of(number))
+    if not figures or (held := read_held_out(store, state.run_of(number))) is None:
         raise InputError(
             f"{state.name}/{number} has no held-out scores, which versions keep from fewshift 0.3 "
             "on. Run `fewshift train JOB.yaml --force` for one that has; its --decision sets a "

@@ -203,7 +203,9 @@ def _split(frame: pd.DataFrame, name: str, origin: str = "the table") -> Split:
 
 
 def _answered(rows: OutOfFold | None) -> AnsweredRows | None:
-    return rows and AnsweredRows(rows.predictions.probabilities, rows.truth, rows.weights)
+    if rows is None:
+        return None
+    return AnsweredRows(rows.predictions.probabilities, rows.truth, rows.weights)
 
 
 def _target_answers(inputs: RunInputs, outcome: Outcome) -> AnsweredRows | None:
