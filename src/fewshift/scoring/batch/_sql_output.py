@@ -26,7 +26,7 @@ _UNANSWERED = {
     "sqlite": "(cast(q.{key} as text) in (select cast(a.{key} as text) from {table} as a)) is not 1",
 }
 _MOMENT = sql.DateTime(timezone=True)
-_TYPES = {
+_TYPES: dict[pa.DataType, Any] = {
     pa.string(): sql.Text(),
     pa.int64(): sql.BigInteger(),
     pa.float64(): sql.Double(),
