@@ -52,7 +52,7 @@ def draft_contract(
         return False
     rules = [_rule("The table has rows", ROW_COUNT, min_value=1)]
     if not schema.sparse:
-        features = {"column_set": list(schema.names), "exact_match": False}
+        features: dict[str, Any] = {"column_set": list(schema.names), "exact_match": False}
         rules.append(_rule("The features are all there", COLUMN_SET, **features))
     if roles.label is not None:
         description = "Every label is a known class"

@@ -17,6 +17,9 @@ _FEWEST_ROWS = 50
 _SURE = 3.5
 _FACTOR = 2.0
 _DISPLACED = 0.3
+# Where probabilities bunch up, a trifling move displaces many rows. So the odds at an end of the
+# range that the warning quotes must also change by this factor.
+_END_FACTOR = 1.5
 
 
 @dataclass(frozen=True, eq=False)
@@ -90,6 +93,8 @@ class AnswerProfile:
         return int((errors * changed).argmax()) if changed.any() else None
 
     def _changed_spread(self, batch: "AnswerProfile", noise: float) -> bool:
+        if np.abs(self._ends() - batch._ends()).max() < np.log(_END_FACTOR):
+            return False
         displaced = np.abs(self._cumulative() - batch._cumulative()).max()
         (ours, our_tails), (theirs, their_tails) = self._moments(), batch._moments()
         error = noise * np.sqrt(max(our_tails, their_tails, 2) - 1) / 2
@@ -106,6 +111,10 @@ class AnswerProfile:
         variance = shares @ squares + (_LOG_ODDS[1] - _LOG_ODDS[0]) ** 2
         return np.sqrt(variance), shares @ squares**2 / variance**2
 
+    def _ends(self) -> NDArray:
+        """Return the log-odds between which four rows in five lie."""
+        return _LOG_ODDS[np.searchsorted(self._cumulative(), [0.1, 0.9])]
+
     def _middle(self) -> str:
-        low, high = expit(_LOG_ODDS[np.searchsorted(self._cumulative(), [0.1, 0.9])])
+        low, high = expit(self._ends())
         return f"{low:.1%} and {high:.1%}"

@@ -42,6 +42,12 @@ def test_a_collapsed_spread_warns_though_no_decision_changed():
     assert warning.startswith("The probability of 'yes'")
 
 
+def test_bunched_probabilities_warn_only_if_they_move_far():
+    log_odds = np.repeat([-4.7, 4.0], 500)
+    assert not profile(log_odds).departures(profile(log_odds * 1.03))
+    assert profile(log_odds).departures(profile(log_odds * 0.7))
+
+
 def test_small_batches_add_up_to_the_warning_of_the_whole(model_of):
     rows = pd.DataFrame(np.random.default_rng(0).normal(size=(600, 2)), columns=["a", "b"])
     model = model_of(rows, lambda x: 2 * x[:, 0] * x[:, 1] - 1)
