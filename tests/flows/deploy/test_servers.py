@@ -230,7 +230,7 @@ def test_two_workspaces_promote_serve_and_predict_through_the_servers(
     assert owner.json("status", "m") == colleague.json("status", "m")
     assert owner.json("predict", "m", file, "--out", out)["version"] == 2
     pd.testing.assert_frame_equal(
-        pd.read_csv(out).drop(columns="id"), pd.DataFrame(before["predictions"])
+        pd.read_csv(out, dtype={"id": str}), pd.DataFrame(before["predictions"]), check_like=True
     )
     unlabelled = owner.save(rows.drop(columns="label"), "unlabelled.csv")
     picked = owner.json("suggest", "m", unlabelled, "--count", 5, "--out", owner.root / "ask.csv")
