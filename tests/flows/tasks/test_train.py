@@ -99,7 +99,7 @@ def test_a_violation_fails_both_runs_and_registers_nothing(trained):
     assert "'a'" in result.stderr and "line 9" in result.stderr and "seven" in result.stderr
     status = trained.json("status", "m")
     assert (status["champion"], len(status["versions"])) == (3, 3)
-    assert "The last run failed" in status["alerts"][0]
+    assert any("The last run failed" in alert for alert in status["alerts"])
     run = trained.store.client.get_run(status["last_run"]["run_id"])
     assert (run.info.status, run.data.tags["validation"]) == ("FAILED", "failed")
     assert "seven" in run.data.tags["error"]

@@ -42,5 +42,5 @@ def tables(found: pd.DataFrame) -> dict[str, pd.DataFrame]:
 
 
 def run(folder: Path) -> dict[str, pd.DataFrame]:
-    fits = folder.parent / "score-fits" / library_digest()
+    fits = folder.parent / "interval-fits" / library_digest()
     return tables(nights(Stream(family, SEED, fits, RECIPES) for family in FAMILIES))
