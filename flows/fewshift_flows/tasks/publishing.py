@@ -138,9 +138,10 @@ def _log_summary(run: registry.Run, summary: dict[str, Any], checkup: Checkup) -
     )
     if health := summary["health"]:
         tags["health"] = {key: health[key] for key in ("version", "degraded", "message")}
-    if outages := [
-        o.alert for o in (checkup.health.outages if checkup.health else ()) if o.matters
-    ]:
+    # A new champion has learned the new units and categories, but lost values are lost to it too.
+    learned = ("units", "new_categories") if summary["outcome"] == "promoted" else ()
+    found = checkup.health.outages if checkup.health else ()
+    if outages := [o.alert for o in found if o.matters and o.kind not in learned]:
         tags["outages"] = "\n".join(outages)
     if summary["compare"]:
         note = run.store.client.get_run(run.id).data.tags.get(_DESCRIPTION, "")
