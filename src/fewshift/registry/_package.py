@@ -1,10 +1,12 @@
 """A version as a folder in MLflow's model format, with fewshift's own data under ``data/``."""
 
+import io
 import json
 import shutil
 import tempfile
 import zipfile
 from dataclasses import asdict, dataclass
+from functools import cache
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -94,12 +96,17 @@ def _write_data(package: Package, data: Path) -> None:
         "read": asdict(package.options),
     }
     (data / "card.json").write_text(json.dumps(without_nan(card), indent=1), encoding="utf-8")
-    library = Path(fewshift.__file__).parent
-    with zipfile.ZipFile(
-        data / "library.zip", "w", zipfile.ZIP_DEFLATED, strict_timestamps=False
-    ) as bundle:
+    (data / "library.zip").write_bytes(_library())
+
+
+@cache
+def _library() -> bytes:
+    """Zip this library's source, by which a version answers where fewshift is not installed."""
+    library, packed = Path(fewshift.__file__).parent, io.BytesIO()
+    with zipfile.ZipFile(packed, "w", zipfile.ZIP_DEFLATED, strict_timestamps=False) as bundle:
         for path in sorted([*library.rglob("*.py"), *library.rglob("*.json")]):
             bundle.write(path, path.relative_to(library.parent))
+    return packed.getvalue()
 
 
 def _figure(stored: float | None) -> Any:
