@@ -55,11 +55,18 @@ def test_its_history_contract_and_job_go_on(released, prefect, request):
     assert released.json("rollback", "kept")["champion"] == 1
 
 
+def test_its_answers_are_not_given_again_and_its_scores_still_decide(bare_desk, prefect):
+    unpack(WORKSPACES[0].parents[1] / "0.3.0" / "workspace.tar.xz", bare_desk)
+    assert bare_desk.json("score", bare_desk.root / "kept.yaml")["scored"] == 0
+    assert bare_desk.json("decide", "kept", "--decision", "recall=0.5")["derived_from"] == 2
+
+
 def test_the_paths_that_models_and_deployments_name():
     assert callable(import_module("fewshift.pyfunc").load)
     flow = import_module("fewshift_flows.retrain").retrain
     assert (flow.name, flow.fn.__module__) == ("fewshift", "fewshift_flows.retrain")
     assert list(inspect.signature(flow.fn).parameters) == ["job", "workspace", "force", "deployed"]
+    assert import_module("fewshift_flows.scoring").score.name == "fewshift-score"
     command = [sys.executable, "-m", "fewshift_flows", "--version"]
     assert subprocess.check_output(command, text=True, timeout=120).startswith("fewshift ")
 
@@ -86,12 +93,12 @@ def test_its_program_runs_and_finds_every_key(release, bare_desk, prefect):
     assert (summary["version"], summary["champion"], summary["evidence"]["rows"]) == (3, 2, 0)
     earlier = read_json(bare_desk.store, then.run_id, "summary.json")
     # The gate's figures depend on the rule that decided.
+    earlier["health"]["score"] = None  # the forced run has no new rows to score the champion on
     assert keys(earlier | {"evidence": {}}) - keys(summary) == set()
     assert {tag for tag in then.tags if "." not in tag} - set(now.tags) == set()
     runs = [client.get_run(version.run_id).data for version in (then, now)]
     for part in ("params", "tags", "metrics"):
         old, new = (set(getattr(run, part)) for run in runs)
-        # Likewise: the forced run has no new rows on which to score the champion.
         assert {
             k for k in old - new if not k.startswith(("gate_", "champion_", "labelled_"))
         } == set()

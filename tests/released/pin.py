@@ -4,7 +4,6 @@ Run it once for each release, into a new folder, and add a ``program.py`` that u
 tests open every folder with today's code.
 """
 
-import json
 import os
 import pickle
 import shutil
@@ -18,12 +17,10 @@ import pandas as pd
 import yaml
 from scipy import sparse
 from sklearn.base import is_classifier
-from sklearn.naive_bayes import GaussianNB
 
 import fewshift
 from fewshift import FewShiftClassifier
 from fewshift.model import save_model
-from fewshift.recipes import RECIPES
 
 JOB = {
     "format": 1,
@@ -34,7 +31,9 @@ JOB = {
     "settle_seconds": 0,
     "recipes": ["logistic", "kernel", "trees"],
     "decision": {"recall": 0.9},
+    "segments": ["ward"],
     "schedule": {"interval": "7d"},
+    "score": {"input": "rows.csv", "output": "scored", "schedule": {"interval": "1d"}},
 }
 
 
@@ -62,6 +61,26 @@ def counts(rows, first, offset=0):
     return pd.DataFrame(rng.poisson(rates)).add_prefix("c").assign(label=label)
 
 
+def tickets(rows, first, offset=0):
+    """A text, a list and a timestamp whose hour tells. ``offset`` brings other words."""
+    rng = np.random.default_rng(first)
+    urgent = np.arange(rows) % 2 == 0
+    words = [["invoice", "question", "thanks"], ["outage", "broken", "failing"]]
+    fillers = ["please", "our", "the", "today", "again", "team", "phone" if offset else "mail"]
+    hours = 24 * np.arange(first, first + rows) + np.where(urgent, 2, 14) + rng.integers(0, 6, rows)
+    times = pd.Timestamp("2024-01-01") + pd.to_timedelta(hours, "h")
+    return pd.DataFrame(
+        {
+            "text": [
+                " ".join([*rng.choice(fillers, 6), rng.choice(words[int(u)])]) for u in urgent
+            ],
+            "load": (rng.normal(size=(rows, 3)) + urgent[:, None]).round(3).tolist(),
+            "opened": times.strftime("%F %T"),
+            "label": np.where(urgent, "urgent", "routine"),
+        }
+    )
+
+
 def pin_estimators(folder):
     folder.mkdir()
     table = counts(90, 0)
@@ -80,39 +99,28 @@ def pin_estimators(folder):
     np.savez_compressed(folder / "answers.npz", **answers)
 
 
-def fits():
-    """Yield models of every recipe on each kind of table, with rows to answer."""
-    for make, form in (
-        (patients, pd.DataFrame),
-        (counts, pd.DataFrame),
-        (counts, sparse.csr_matrix),
-    ):
-        source, target, rows = (
-            make(*how).drop(columns="id", errors="ignore")
-            for how in ((90, 0), (60, 200, 8), (20, 400, 8))
-        )
-        some = target["label"].where(target.index < 24)
-        X, X_target = (form(table.drop(columns="label")) for table in (source, target))
-        for recipes in (["default"], [("bayes", GaussianNB())], *([name] for name in RECIPES)):
-            decision = {"recall": 0.9} if make is patients else None
-            estimator = FewShiftClassifier(recipes=recipes, decision=decision)
-            estimator.fit(X, source["label"], X_target, some)
-            yield estimator._model, rows.drop(columns="label"), form
+MODELS = {
+    "table": (patients, pd.DataFrame, {"decision": {"recall": 0.9}}),
+    "counts": (counts, sparse.csr_matrix, {}),
+    "text": (tickets, pd.DataFrame, {}),
+    "encoder": (tickets, pd.DataFrame, {"text_model": "Xenova/all-MiniLM-L6-v2"}),
+}
 
 
 def pin_models(folder):
-    """Keep each model that has a tag of the stored format which those before it lack."""
-    seen = set()
-    for model, rows, form in fits():
-        with tempfile.TemporaryDirectory() as scratch:
-            save_model(model, scratch)
-            objects = json.loads(Path(scratch, "model.json").read_text())["objects"]
-            if new := {entry["type"] for entry in objects} - seen:
-                seen |= new
-                rows.to_json(Path(scratch, "rows.json"), orient="records")
-                answers = model.predict(form(rows))[0]
-                np.savez(Path(scratch, "answers.npz"), **vars(answers), sparse=form != pd.DataFrame)
-                shutil.copytree(scratch, folder / min(new))
+    """Store models that, with the earlier releases', hold every tag of the format."""
+    for name, (make, form, options) in MODELS.items():
+        source, target, rows = (
+            make(*how).drop(columns="id", errors="ignore")
+            for how in ((150, 0), (60, 200, 8), (20, 400, 8))
+        )
+        labels, some = source.pop("label"), target.pop("label").where(target.index < 24)
+        model = FewShiftClassifier(**options).fit(form(source), labels, form(target), some)._model
+        save_model(model, folder / name)
+        rows = rows.drop(columns="label")
+        rows.to_json(folder / name / "rows.json", orient="records")
+        answers = vars(model.predict(form(rows))[0])
+        np.savez(folder / name / "answers.npz", **answers, sparse=form is sparse.csr_matrix)
 
 
 def pin_workspace(root):
@@ -128,7 +136,7 @@ def pin_workspace(root):
         (root / "kept.yaml").write_text(yaml.safe_dump(JOB | keys, sort_keys=False))
         run("train", "kept.yaml")
         run("predict", f"kept/{version}", "rows.csv", "--out", f"answers-{version}.csv")
-    run("train", "kept.yaml")
+    run("score", "kept.yaml")
     run("prune", "kept", "--keep", "1")
 
 

@@ -10,6 +10,7 @@ import pandas as pd
 import pytest
 from scipy import sparse
 
+from fewshift.errors import UnavailableError
 from fewshift.model import _storage, load_model
 
 ARCHIVES = sorted(Path(__file__).parent.glob("*/models.tar.xz"))
@@ -36,7 +37,10 @@ def test_a_stored_model_gives_its_answers(unpacked, name):
     with np.load(unpacked / name / "answers.npz") as stored:
         expected = dict(stored)
     rows = sparse.csr_matrix(rows) if expected.pop("sparse") else rows
-    answers = load_model(unpacked / name).predict(rows)[0]
+    try:
+        answers = load_model(unpacked / name).predict(rows)[0]
+    except UnavailableError as error:  # a sentence encoder that cannot be fetched here
+        pytest.skip(str(error))
     assert "probabilities" in expected
     for key, values in expected.items():
         np.testing.assert_allclose(getattr(answers, key), values, atol=1e-5, err_msg=key)
