@@ -4,7 +4,7 @@ A week of broken rows is lost in a target of months, so every stretch that ends 
 is tested by itself, against what the model was adapted to. No label is read.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
@@ -40,7 +40,7 @@ _LEAST_FACTOR, _LEAST_SEASONAL_FACTOR = 1.9, 9.0
 _IN_RUNS = 0.2
 # A version that has no record of such columns trusts only those with this many distinct quantiles.
 _CONTINUOUS = 30
-# A column with a smaller share of the importance changes few decisions when it fails.
+# Columns with a smaller share of the importance change few decisions when they fail.
 _LEAST_RELIANCE = 0.05
 
 
@@ -48,7 +48,8 @@ _LEAST_RELIANCE = 0.05
 class Outage:
     """What is wrong with a column in the newest ``rows``, the first of which has the time ``since``.
 
-    ``reliance`` is the column's share of the model's effects.
+    ``reliance`` is the column's share of the model's effects. One that ``matters``, alone or with
+    the other small ones that fail, is an alert; otherwise it is a warning.
     """
 
     column: str
@@ -57,11 +58,7 @@ class Outage:
     rows: int
     since: str | None
     reliance: float
-
-    @property
-    def matters(self) -> bool:
-        """Whether the model relies on the column enough for an alert; otherwise it is a warning."""
-        return self.reliance >= _LEAST_RELIANCE
+    matters: bool = False
 
     @property
     def alert(self) -> str:
@@ -114,7 +111,11 @@ def find_outages(
             if name is not None and np.isfinite(start):
                 since = date_text(start) if has_dates(rows, name) else f"{name} {start:.10g}"
             outages.append(Outage(column.name, *found, since, float(model.importances[index])))
-    return tuple(sorted(outages, key=lambda outage: -outage.reliance))
+    small = sum(outage.reliance for outage in outages if outage.reliance < _LEAST_RELIANCE)
+    return tuple(
+        replace(outage, matters=max(outage.reliance, small) >= _LEAST_RELIANCE)
+        for outage in sorted(outages, key=lambda outage: -outage.reliance)
+    )
 
 
 def newest_outages(survey: Survey, version: Contender) -> tuple[Outage, ...]:

@@ -103,8 +103,8 @@ def test_help_and_predict_import_only_what_they_need(trained):
 
     assert not imported("--help") & {"numpy", "pandas", "mlflow", "prefect"}
     modules = imported("predict", "m", "target.csv", "--out", "out.csv")
-    assert "mlflow" in modules
-    assert not modules & {"prefect", "great_expectations", "numba"}
+    assert "pandas" in modules
+    assert not modules & {"prefect", "great_expectations", "mlflow", "lightgbm"}
 
 
 def test_a_file_without_rows_gives_a_header(trained):

@@ -88,3 +88,15 @@ def test_a_monthly_rate_that_has_moved_on_is_no_alarm_when_labels_show_no_drop(c
     target, roles = daily(200, 4, "2024-12-01").assign(y=None), Roles(label="y", time="day")
     health = check_health(surveyed(source, target, champion, roles, 30_000)[1], champion, None)
     assert health.changed == ("rate",) and not health.degraded
+
+
+def test_small_outages_matter_together():
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame(rng.normal(size=(2000, 40))).add_prefix("x")
+    wide = run(frame.assign(y=(frame.sum(axis=1) > 0).astype(int))).version
+    one, three = (
+        find_outages(wide, frame[:100].assign(**dict.fromkeys(frame.columns[:count], np.nan)))
+        for count in (1, 3)
+    )
+    assert [outage.matters for outage in one] == [False]
+    assert [outage.matters and outage.reliance < 0.05 for outage in three] == [True] * 3

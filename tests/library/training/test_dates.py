@@ -18,17 +18,20 @@ def dated(table):
     return make
 
 
-def test_the_day_of_the_export_is_set_aside_and_no_shift_is_found(dated):
-    dataset = build_dataset(dated("2024-01-01", 90), dated("2024-04-01", 30, 1), Roles("label"))
-    assert "day" not in dataset.schema.names
-    assert any("date column" in note and "'day'" in note for note in dataset.notes)
+@pytest.mark.parametrize(
+    ("days", "kept"), [(9, []), (90, ["day (weekday, sine)", "day (weekday, cosine)"])]
+)
+def test_the_day_of_the_export_gives_only_its_cycles_and_no_shift_is_found(dated, days, kept):
+    dataset = build_dataset(dated("2024-01-01", days), dated("2024-04-01", 30, 1), Roles("label"))
+    assert [name for name in dataset.schema.feature_names if name.startswith("day")] == kept
+    assert any("later than the source" in note and "'day'" in note for note in dataset.notes)
     assert not measure_shift(dataset).shifted
 
 
 def test_a_date_that_overlaps_stays_and_its_evidence_is_in_dates(dated):
     dataset = build_dataset(dated("1950-01-01", 7300), dated("1958-01-01", 7300, 1), Roles("label"))
-    day = measure_shift(dataset).features[-1]
-    assert (day.name, day.state) == ("day", "moved")
+    (day,) = (feature for feature in measure_shift(dataset).features if feature.state == "moved")
+    assert day.name == "day"
     assert "The median was 19" in day.evidence and "and is 196" in day.evidence
     assert pd.Timestamp(day.target.high, unit="s").year in (1976, 1977)
 
@@ -43,8 +46,9 @@ def test_a_large_number_is_reported_as_it_was_given(table):
 def test_answers_do_not_drift_with_the_calendar(dated):
     X = dated("2024-01-01", 90)
     model = FewShiftClassifier(recipes=["logistic", "kernel"]).fit(X, X.pop("label"))
-    first, last, later = (
-        model.predict_proba(X.assign(day=day)) for day in (X.day.min(), X.day.max(), "2031-01-01")
+    assert X.day.max() == "2024-03-30"
+    first, last, later = (  # three Saturdays
+        model.predict_proba(X.assign(day=day)) for day in ("2024-01-06", "2024-03-30", "2031-01-04")
     )
     assert_array_equal(later, last)
     assert not np.array_equal(first, last)
