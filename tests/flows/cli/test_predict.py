@@ -95,14 +95,16 @@ def test_the_input_is_never_overwritten(trained):
     )
 
 
-def test_help_and_predict_import_only_what_they_need(trained):
+def test_help_and_predict_import_only_what_they_need(three_versions, tmp_path):
+    root = three_versions[0].root  # a copy's files are found through MLflow
+
     def imported(*arguments):
         command = [sys.executable, "-X", "importtime", "-m", "fewshift_flows", *arguments]
-        done = subprocess.run(command, cwd=trained.root, capture_output=True, text=True, check=True)
+        done = subprocess.run(command, cwd=root, capture_output=True, text=True, check=True)
         return {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
 
     assert not imported("--help") & {"numpy", "pandas", "mlflow", "prefect"}
-    modules = imported("predict", "m", "target.csv", "--out", "out.csv")
+    modules = imported("predict", "m", "target.csv", "--out", tmp_path / "out.csv")
     assert "pandas" in modules
     assert not modules & {"prefect", "great_expectations", "mlflow", "lightgbm"}
 

@@ -93,7 +93,7 @@ def test_a_monthly_rate_that_has_moved_on_is_no_alarm_when_labels_show_no_drop(c
 def test_small_outages_matter_together():
     rng = np.random.default_rng(0)
     frame = pd.DataFrame(rng.normal(size=(2000, 40))).add_prefix("x")
-    wide = run(frame.assign(y=(frame.sum(axis=1) > 0).astype(int))).version
+    wide = run(frame.assign(y=np.where(frame.sum(axis=1) > 0, "yes", "no"))).version
     one, three = (
         find_outages(wide, frame[:100].assign(**dict.fromkeys(frame.columns[:count], np.nan)))
         for count in (1, 3)
