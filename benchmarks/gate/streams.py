@@ -198,8 +198,9 @@ class Stream:
 
 def _most_important(frame: pd.DataFrame) -> str:
     """Name the column with the largest gain in a small LightGBM."""
-    X = frame.drop(columns="label")
+    X = frame.dropna(subset="label")
+    labels = X.pop("label").astype(str)
     text = X.select_dtypes(exclude=["number", "bool"]).columns
     plain = X.astype(dict.fromkeys(text, "category")).set_axis(range(X.shape[1]), axis=1)
     trees = LGBMClassifier(n_estimators=40, num_leaves=8, importance_type="gain", verbose=-1)
-    return str(X.columns[trees.fit(plain, frame["label"]).feature_importances_.argmax()])
+    return str(X.columns[trees.fit(plain, labels).feature_importances_.argmax()])
