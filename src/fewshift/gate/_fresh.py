@@ -43,7 +43,7 @@ def _judge(evidence: Evidence, yardstick: Yardstick, policy: Policy) -> Verdict:
     metric = yardstick.deciding(evidence)
     gain = metric_margin(evidence, metric)
     if gain.value < -policy.tolerance and gain.z < ndtri((1 - policy.confidence) / 2):
-        return held(f"It is clearly worse in {metric.name}: {scores}.", figures)
+        return held(f"It is worse in {metric.name}: {scores}.", figures)
     if policy.min_gain and gain.value < policy.min_gain:
         return held(f"It is not better by min_gain {policy.min_gain:g}: {scores}.", figures)
     standing = "they favour it" if min(lead, gain.value) > 0 else "it is level within their noise"
