@@ -35,7 +35,8 @@ def log(name: str, tables: dict[str, pd.DataFrame], folder: Path) -> None:
     figures = {
         re.sub(r"[^\w \-]+", "_", f"{title} - {row} - {column}")[:250]: float(value)
         for title, table in tables.items()
-        for (row, column), value in table.select_dtypes("number").T.unstack().dropna().items()
+        for column, cells in table.select_dtypes("number").items()
+        for row, value in cells.dropna().items()
     }
     metrics = [Metric(key, value, run.start_time, 0) for key, value in figures.items()]
     for start in range(0, len(metrics), 1000):

@@ -5,7 +5,9 @@ cost on the rows of the next year, beside the model of a job that already had ev
 """
 
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -21,9 +23,9 @@ from fewshift.readers import Table
 from fewshift.retraining._inputs import encode_tables, survey_tables
 from fewshift.retraining.backtest import PeriodScorer, Round, Version, fit_version
 
-SEED, NIGHTS, FITTED_NIGHTS = 1, 20, 4
-# One quick recipe, since the default model would take an hour of CPU time.
-RECIPES = ("additive",)
+SEEDS, NIGHTS = (2, 3), 20
+# For the job that is not told, whose alerts do not depend on the recipes.
+QUICK_RECIPES = ("additive",)
 MOST_ROWS, YEAR = 12_000, pd.Timedelta(days=365)
 # A model is harmful if it costs this much more than the one that had every label.
 HARMFUL = 1.1
@@ -90,71 +92,88 @@ def is_lopsided(job: Job, tables: Tables) -> bool:
     return survey_tables(job, tables, dataset, job.roles, None, np.inf).lopsided is not None
 
 
-def nights_of(
-    name: str, seed: int, recipes: tuple[str, ...], fitted: int
-) -> Iterator[dict[str, Any]]:
-    family, rng = FAMILIES[name], np.random.default_rng(seed)
-    rows = history(name, rng)
-    waits = (rows["label_date"] - rows["date"]).to_numpy()
-    fair = rows.assign(label_date=rows["date"] + rng.permutation(waits))
-    named = {"name": name, "watch": "rows.csv", "label": "label", "id": "row_id", "time": "date"}
-    named |= {"ignore": ["label_date"], "recipes": recipes, "target_rows": 800, "seed": seed}
-    untold = Job.model_validate(named | family.keys)
-    told = {
-        "label_time": Job.model_validate(named | family.keys | {"label_time": "label_date"}),
-        "label_delay": Job.model_validate(named | family.keys | {"label_delay": family.delay}),
-    }
+@dataclass(frozen=True)
+class Warehouse:
+    """A family's rows under one seed, and the jobs that learn from them."""
 
-    def fit(job: Job, known: pd.DataFrame, today: pd.Timestamp) -> Version:
+    name: str
+    seed: int
+
+    @cached_property
+    def rows(self) -> pd.DataFrame:
+        return history(self.name, np.random.default_rng(self.seed))
+
+    @property
+    def nights(self) -> pd.DatetimeIndex:
+        family = FAMILIES[self.name]
+        return pd.date_range(family.first, family.last, NIGHTS).floor("D")
+
+    def job(self, **keys: Any) -> Job:
+        roles = {"label": "label", "id": "row_id", "time": "date", "ignore": ["label_date"]}
+        named = {"name": self.name, "watch": "rows.csv", "target_rows": 800, "seed": self.seed}
+        return Job.model_validate(named | roles | FAMILIES[self.name].keys | keys)
+
+    def fit(self, job: Job, today: pd.Timestamp, *, every_label: bool = False) -> Version:
+        known = self.rows.assign(label_date=self.rows["date"]) if every_label else self.rows
         tables = tables_of(job, known, today)
         return fit_version(job, job.roles, Round(0, tables.source, tables.target), None)
 
-    def cost(version: Version, today: pd.Timestamp) -> float:
-        model, later = (
-            version.outcome.model,
-            rows[rows["date"].between(today, today + YEAR, "right")],
-        )
-        scorer = PeriodScorer(later, untold.roles, untold.metric, untold.positive, model)
+    def cost(self, version: Version, today: pd.Timestamp) -> float:
+        job, model = self.job(), version.outcome.model
+        later = self.rows[self.rows["date"].between(today, today + YEAR, "right")]
+        scorer = PeriodScorer(later, job.roles, job.metric, job.positive, model)
         answers = scorer.answers(model)
         return 1 - scorer.score(answers) if scorer.costs is None else scorer.cost(answers)
 
-    champion = None
-    for number, today in enumerate(pd.date_range(family.first, family.last, NIGHTS).floor("D")):
-        tables = tables_of(untold, rows, today)
-        night = {"family": name, "alert": is_lopsided(untold, tables)}
-        night["false alert"] = is_lopsided(untold, tables_of(untold, fair, today))
-        if champion is not None and tables.target is not None:
-            outages = gate.find_outages(champion.contender, tables.target.frame, "date")
-            night["outage"] = any(outage.matters for outage in outages)
-        is_fitted = number % (NIGHTS // fitted) == 0
-        if is_fitted or not night["alert"]:
-            complete = fit(untold, rows.assign(label_date=rows["date"]), today)
-            night["every label"] = cost(complete, today)
-        if not night["alert"]:
-            night["untold"] = cost(fit(untold, rows, today), today)
-        if is_fitted:
-            champion = complete
-            for key, job in told.items():
-                try:
-                    night[key] = cost(fit(job, rows, today), today)
-                except InputError:  # no row is old enough yet
-                    night[key] = np.nan
+
+def told_nights(house: Warehouse) -> Iterator[dict[str, Any]]:
+    """Yield the default model's cost under each key, on every fifth night."""
+    for today in house.nights[::5]:
+        complete = house.fit(house.job(), today, every_label=True)
+        night = {"family": house.name, "every label": house.cost(complete, today)}
+        for key, value in (
+            ("label_time", "label_date"),
+            ("label_delay", FAMILIES[house.name].delay),
+        ):
+            with suppress(InputError):  # no row is old enough yet
+                night[key] = house.cost(house.fit(house.job(**{key: value}), today), today)
         yield night
 
 
-def summary(nights: pd.DataFrame) -> dict[str, pd.DataFrame]:
-    nights = nights.reindex(columns=nights.columns.union(["untold"], sort=False))
+def untold_nights(house: Warehouse) -> Iterator[dict[str, Any]]:
+    """Yield the alerts of a job without the keys, and of one whose delays are shuffled."""
+    job, rows, champion = house.job(recipes=QUICK_RECIPES), house.rows, None
+    waits = np.random.default_rng(house.seed).permutation(rows["label_date"] - rows["date"])
+    fair = rows.assign(label_date=rows["date"] + waits)
+    for number, today in enumerate(house.nights):
+        tables = tables_of(job, rows, today)
+        night = {"family": house.name, "alert": is_lopsided(job, tables)}
+        night["false alert"] = is_lopsided(job, tables_of(job, fair, today))
+        if champion is not None and tables.target is not None:
+            outages = gate.find_outages(champion.contender, tables.target.frame, "date")
+            night["outage"] = any(outage.matters for outage in outages)
+        if number % 5 == 0 or not night["alert"]:
+            champion = house.fit(job, today, every_label=True)
+        if not night["alert"]:
+            ours = house.cost(house.fit(job, today), today)
+            night["harmful without an alert"] = ours > HARMFUL * house.cost(champion, today)
+        yield night
+
+
+def told_costs(nights: pd.DataFrame) -> pd.DataFrame:
     family, every = nights["family"], nights["every label"]
-    told = pd.DataFrame({"every label": every[nights["label_time"].notna()].groupby(family).mean()})
-    for key in ("label_time", "label_delay", "untold"):
+    table = pd.DataFrame({"every label": every.groupby(family).mean()})
+    for key in ("label_time", "label_delay"):
         beside = every.where(nights[key].notna()).groupby(family).mean()
-        told[f"{key}, % more"] = 100 * (nights[key].groupby(family).mean() / beside - 1)
-    counts = nights[["alert", "false alert", "outage"]].eq(1).assign(nights=1)
-    counts["fitted without an alert"] = nights["untold"].notna()
-    counts["of these harmful"] = nights["untold"] > HARMFUL * every
-    return {"Cost of a row": told, "Nights of a job that is not told": counts.groupby(family).sum()}
+        table[f"{key}, % more"] = 100 * (nights[key].groupby(family).mean() / beside - 1)
+        table[f"{key}, nights"] = nights[key].groupby(family).count()
+    return table
 
 
 def run(folder: Path) -> dict[str, pd.DataFrame]:
-    nights = [night for name in FAMILIES for night in nights_of(name, SEED, RECIPES, FITTED_NIGHTS)]
-    return summary(pd.DataFrame(nights))
+    houses = [Warehouse(name, seed) for seed in SEEDS for name in FAMILIES]
+    told = pd.DataFrame([night for house in houses for night in told_nights(house)])
+    told.to_csv(folder / "told.csv", index=False)
+    untold = pd.DataFrame([n for house in houses[: len(FAMILIES)] for n in untold_nights(house)])
+    counts = untold.set_index("family").eq(1).assign(nights=1).groupby("family").sum()
+    return {"Cost of a row": told_costs(told), "Nights of a job that is not told": counts}

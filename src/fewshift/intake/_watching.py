@@ -1,5 +1,7 @@
 """Dividing one growing folder or table into an older source and the newest rows, the target."""
 
+from functools import partial
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -22,10 +24,12 @@ def split_stream(
     """
     if not stream:
         return source, None
+    # Where labels come in a table of their own, new files do not have them.
+    joined = partial(combine, optional=job.label if job.labels else None)
     fewest_older = 0 if source is not None else 1
     one_table = not isinstance(job.watch, str) or file_stamp(job.watch) is not None
     if one_table or job.target_rows or job.target_window:
-        whole = combine(stream)
+        whole = joined(stream)
         rows = len(whole.frame)
         order = np.argsort(_times(whole, job.time), kind="stable") if job.time else np.arange(rows)
         cut = max(rows - _target_size(job, whole, order), 0)
@@ -39,7 +43,7 @@ def split_stream(
             stream = sorted(stream, key=lambda table: np.median(_times(table, time)))
         cut = max(len(stream) - job.target_files, fewest_older)
         older, newer = stream[:cut], stream[cut:]
-    return combine(older if source is None else [source, *older]), combine(newer) if newer else None
+    return joined(older if source is None else [source, *older]), joined(newer) if newer else None
 
 
 def _target_size(job: Job, whole: Table, order: NDArray) -> int:

@@ -18,8 +18,8 @@ _SURE = 3.5
 _FACTOR = 2.0
 _DISPLACED = 0.3
 # Where probabilities bunch up, a trifling move displaces many rows. So the odds at an end of the
-# range that the warning quotes must also change by this factor.
-_END_FACTOR = 1.5
+# range that the warning quotes must also change by this factor, and by this share of the range.
+_END_FACTOR, _END_SHARE = 1.5, 0.1
 
 
 @dataclass(frozen=True, eq=False)
@@ -93,7 +93,8 @@ class AnswerProfile:
         return int((errors * changed).argmax()) if changed.any() else None
 
     def _changed_spread(self, batch: "AnswerProfile", noise: float) -> bool:
-        if np.abs(self._ends() - batch._ends()).max() < np.log(_END_FACTOR):
+        least = max(np.log(_END_FACTOR), _END_SHARE * np.ptp(self._ends()))
+        if np.abs(self._ends() - batch._ends()).max() < least:
             return False
         displaced = np.abs(self._cumulative() - batch._cumulative()).max()
         (ours, our_tails), (theirs, their_tails) = self._moments(), batch._moments()

@@ -118,8 +118,13 @@ def _column_digest(column: pd.Series) -> bytes:
     return hashed.digest()
 
 
-def combine(tables: Sequence[Table], origin: str | None = None) -> Table:
-    """The rows of several tables, in order, with columns matched by name as the first spells it."""
+def combine(
+    tables: Sequence[Table], origin: str | None = None, *, optional: str | None = None
+) -> Table:
+    """The rows of several tables, in order, with columns matched by name as the first spells it.
+
+    A note names each table that lacks a column, other than the ``optional`` one.
+    """
     if not tables:
         raise InputError(f"There is no file to read in {origin or 'the folder'}.")
     if len(tables) == 1:
@@ -137,8 +142,9 @@ def combine(tables: Sequence[Table], origin: str | None = None) -> Table:
     thin = {n for f in frames for n, kind in f.dtypes.items() if isinstance(kind, pd.SparseDtype)}
     dense = [name for name in names if name not in thin]
     notes = [note for table in tables for note in table.notes]
+    expected = [n for n in dense if optional is None or name_key(n) != name_key(optional)]
     for table, frame in zip(tables, frames, strict=True):
-        if lacking := [name for name in dense if name not in frame.columns]:
+        if lacking := [name for name in expected if name not in frame.columns]:
             notes.append(f"{table.origin} lacks {listed(lacking)}, which other files have.")
     parts = [f[[n for n in dense if n in f.columns]] for f in frames] if thin else frames
     frame = _stacked(parts, dense)

@@ -14,6 +14,9 @@ from fewshift.retraining.promotion import Checkup
 from fewshift.shift import ShiftDiagnosis
 from fewshift.training import Outcome
 
+# A decision that flags this share of the rows is little different from flagging them all.
+_NEARLY_ALL = 0.9
+
 
 @dataclass(frozen=True)
 class Trained:
@@ -88,6 +91,7 @@ def summary_of(
         (alerts if outage.matters else warnings).append(outage.alert)
     if isinstance(result, Trained):
         (alerts if promoted else warnings).extend(_lost_decision(inputs, result))
+        warnings += flags_nearly_all(summary)
     return without_nan(summary | {"alerts": alerts, "warnings": warnings})
 
 
@@ -110,6 +114,17 @@ def _alerts(summary: dict[str, Any], checkup: Checkup) -> list[str]:
             f"{summary['health']['message']}{' This score rests on those doubtful labels.' * doubtful}"
         )
     return alerts
+
+
+def flags_nearly_all(figures: Mapping[str, Any]) -> list[str]:
+    """Warn of a default threshold that flags nearly every row, as the best F1 of a weak model does."""
+    rate, precision = (figures["flagging"][key] or 0 for key in ("flag_rate", "precision"))
+    if figures["decision"] or rate < _NEARLY_ALL or precision > 1 / 2:
+        return []
+    return [
+        f"It flags {rate:.0%} of the rows, most of them wrongly: it ranks them too weakly for the "
+        "metric's own threshold. Give the job a `decision`, such as a `flag_rate` or `costs`."
+    ]
 
 
 def _lost_decision(inputs: RunInputs, result: Trained) -> list[str]:

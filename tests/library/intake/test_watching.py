@@ -71,3 +71,10 @@ def test_the_newest_files_or_rows_are_the_target(keys, source, target):
     job = Job.model_validate({"name": "m", "label": "y", "watch": "in"} | keys)
     files = [Table.of(pd.DataFrame({"t": times})) for times in ([5, 6], [1, 2], [3, 4])]
     assert [side.frame["t"].tolist() for side in split_stream(job, None, files)] == [source, target]
+
+
+@pytest.mark.parametrize(("keys", "notes"), [({}, 1), ({"labels": "labels.csv"}, 0)])
+def test_files_need_no_label_column_where_labels_come_apart(tmp_path, keys, notes):
+    stream = [Table.of(rows(day).drop(columns="y")) for day in (2, 3)]
+    source, _ = split_stream(watching(tmp_path, id="a", **keys), Table.of(rows(1)), stream)
+    assert sum("lacks 'y'" in note for note in source.notes) == notes

@@ -45,6 +45,7 @@ def test_a_collapsed_spread_warns_though_no_decision_changed():
 def test_bunched_probabilities_warn_only_if_they_move_far():
     log_odds = np.repeat([-4.7, 4.0], 500)
     assert not profile(log_odds).departures(profile(log_odds * 1.03))
+    assert not profile(log_odds).departures(profile(log_odds - 0.45))
     assert profile(log_odds).departures(profile(log_odds * 0.7))
 
 
