@@ -1,4 +1,4 @@
-"""What a sample of one row in twenty costs the recipe lightgbm, on a table that does fit."""
+"""What a sample of one row in twenty costs the default model, on a table that does fit."""
 
 import tempfile
 from pathlib import Path
@@ -14,7 +14,7 @@ ROWS, SHARE = 400_000, 20
 
 def trained(path: Path, max_rows: int | None) -> training.Outcome:
     keys = {"label": "label", "id": "id", "metric": "average_precision", "settle_seconds": 0}
-    job = Job(name="m", source=str(path), max_rows=max_rows, recipes=("lightgbm",), **keys)
+    job = Job(name="m", source=str(path), max_rows=max_rows, **keys)
     dataset = training.build_dataset(intake.ingest(job).source.frame, None, job.roles)
     return training.train(dataset, job.settings(None))
 
