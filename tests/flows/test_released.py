@@ -93,7 +93,7 @@ def test_its_program_runs_and_finds_every_key(release, bare_desk, prefect):
     assert (summary["version"], summary["champion"], summary["evidence"]["rows"]) == (3, 2, 0)
     earlier = read_json(bare_desk.store, then.run_id, "summary.json")
     # The gate's figures depend on the rule that decided.
-    earlier["health"]["score"] = None  # the forced run has no new rows to score the champion on
+    earlier["health"] |= {"score": None, "outages": []}  # the forced run has no new rows
     assert keys(earlier | {"evidence": {}}) - keys(summary) == set()
     assert {tag for tag in then.tags if "." not in tag} - set(now.tags) == set()
     runs = [client.get_run(version.run_id).data for version in (then, now)]
