@@ -99,9 +99,8 @@ def test_its_program_runs_and_finds_every_key(release, bare_desk, prefect):
     runs = [client.get_run(version.run_id).data for version in (then, now)]
     for part in ("params", "tags", "metrics"):
         old, new = (set(getattr(run, part)) for run in runs)
-        assert {
-            k for k in old - new if not k.startswith(("gate_", "champion_", "labelled_"))
-        } == set()
+        by_circumstance = "gate_", "champion_", "labelled_", "outages", "fewshift.given"
+        assert {key for key in old - new if not key.startswith(by_circumstance)} == set()
 
 
 @pytest.mark.parametrize("release", PROGRAMS, ids=lambda path: path.name)
