@@ -3,7 +3,7 @@
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,6 +13,7 @@ from fewshift.model.steps import Columns, Matrix, Path, Step, stack
 from fewshift.recipes._training import Fitted, Rows, Training, minority_rows, sample_rows
 
 T = TypeVar("T")
+_ITSELF = object()
 
 MOST_DENSE_COLUMNS = 2048
 _MOST_UNLABELLED_ROWS = 1000
@@ -49,8 +50,10 @@ class View:
         """Return ``compute(self, ...)``, which recipes that reach this view share."""
         key = (compute, *arguments, *options.items())
         if key not in self._shared:
-            self._shared[key] = compute(self, *arguments, **options)
-        return self._shared[key]
+            found = compute(self, *arguments, **options)
+            # A view that held itself would keep its tables until the next garbage collection.
+            self._shared[key] = _ITSELF if found is self else found
+        return cast(T, self if self._shared[key] is _ITSELF else self._shared[key])
 
     def then(self, step: Step, source_step: Step | None = None) -> "View":
         """Take one more step. If it changes the number of columns, they are all numbers."""

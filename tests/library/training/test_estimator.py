@@ -1,3 +1,4 @@
+import gc
 import pickle
 from pathlib import Path
 
@@ -10,6 +11,7 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from fewshift import FewShiftClassifier
 from fewshift.errors import InputError
+from fewshift.recipes import View
 
 REPEATS_DIFFER = {
     f"check_sample_weight_equivalence_on_{kind}_data": "a repeated row's copies fall in several folds"
@@ -45,6 +47,20 @@ def test_tiny_tables_need_no_recipe_to_fail(rows, target_rows):
     model = FewShiftClassifier().fit(X, y, X[:target_rows] + 0.1 if target_rows else None)
     assert [recipe["problem"] for recipe in model.recipes_ if recipe["problem"]] == []
     assert np.array_equal(model.predict(X), y)
+
+
+@pytest.mark.slow
+def test_a_fit_frees_its_tables_without_waiting_for_the_collector(table):
+    X = table(80)
+    y = X.pop("label")
+    gc.collect()
+    gc.disable()
+    try:
+        before = sum(type(held) is View for held in gc.get_objects())
+        FewShiftClassifier().fit(X, y, X)
+        assert sum(type(held) is View for held in gc.get_objects()) == before
+    finally:
+        gc.enable()
 
 
 def test_target_labels_must_match_the_target(table):
