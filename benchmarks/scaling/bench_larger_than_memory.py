@@ -20,7 +20,7 @@ ROWS, GROUP_ROWS, CAP_BYTES = 20_000_000, 250_000, 3e9
 
 
 def table(rows: int, seed: int) -> tuple[pd.DataFrame, np.ndarray]:
-    """Return rows of which about 1 in 250 is positive, and each one's true probability."""
+    """Return rows of which about 1 in 300 is positive, and each one's true probability."""
     rng = np.random.default_rng(seed)
     X = rng.standard_normal((30, rows), np.float32)
     odds = 0.8 * X[0] * X[1] + np.sin(2 * X[2]) + X[3:8].sum(axis=0) / 2 + (X[8] > 1) * X[9]
