@@ -99,8 +99,8 @@ def test_its_program_runs_and_finds_every_key(release, bare_desk, prefect):
     runs = [client.get_run(version.run_id).data for version in (then, now)]
     for part in ("params", "tags", "metrics"):
         old, new = (set(getattr(run, part)) for run in runs)
-        by_circumstance = "gate_", "champion_", "labelled_", "outages", "fewshift.given"
-        assert {key for key in old - new if not key.startswith(by_circumstance)} == set()
+        lost = old - new - {"fewshift.given"}  # only a run that is not forced has it
+        assert {k for k in lost if not k.startswith(("gate_", "champion_", "labelled_"))} == set()
 
 
 @pytest.mark.parametrize("release", PROGRAMS, ids=lambda path: path.name)
@@ -112,3 +112,4 @@ def test_its_deployment_still_runs(release, bare_desk, prefect, monkeypatch):
     monkeypatch.setenv("FEWSHIFT_WORKSPACE", str(bare_desk.root))
     summary = load_flow_from_entrypoint(stored["entrypoint"])(**stored["parameters"])
     assert (summary["outcome"], summary["champion"]) == ("unchanged", 2)
+    assert "fewshift.given" in bare_desk.store.client.get_run(summary["run_id"]).data.tags

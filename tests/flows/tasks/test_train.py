@@ -91,6 +91,15 @@ def test_force_makes_a_version_of_nothing_new(trained):
     assert forced["repeated_notes"] == again["notes"] != []
 
 
+def test_an_outage_reaches_the_summary_the_runs_tags_and_status(trained):
+    newest = trained.table(90, seed=2, drifted=True, first_id=2000).drop(columns="label")
+    trained.save(newest.assign(a=None), "empty.csv")
+    summary = trained.train(source="source.csv", id="id", target="empty.csv")
+    told = trained.store.client.get_run(summary["run_id"]).data.tags["outages"].splitlines()
+    assert any("'a' is empty" in alert for alert in told)
+    assert set(told) <= set(summary["alerts"]) & set(trained.json("status", "m")["alerts"])
+
+
 def test_a_violation_fails_both_runs_and_registers_nothing(trained):
     broken = trained.table(40, 5).astype({"a": object})
     broken.loc[7, "a"] = "seven"
