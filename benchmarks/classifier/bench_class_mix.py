@@ -12,7 +12,8 @@ from benchmarks.protocols import SHIFT_PAIRS, load, table_domain, table_families
 from numpy.typing import NDArray
 from threadpoolctl import threadpool_limits
 
-from fewshift.shift import ShiftDiagnosis, with_labels
+from fewshift.drift.diagnosis import with_labels
+from fewshift.drift.results import ShiftDiagnosis
 
 CONSTANTS = list(product((0.05, 0.1, 0.2, 0.4), (0.5, 0.7, 1.0)))  # harm and drift
 

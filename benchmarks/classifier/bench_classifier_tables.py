@@ -12,9 +12,9 @@ from benchmarks.classifier.cached_fits import Task, with_targets
 from benchmarks.classifier.trials import OURS, by_family, record, variants
 
 from fewshift import FewShiftClassifier
-from fewshift.metrics import Predictions
-from fewshift.recipes import PUBLISHED
+from fewshift.evaluation.metrics import Predictions
 from fewshift.threads import one_blas_thread
+from fewshift.training.portfolio import PUBLISHED
 
 CONDITIONS = {"no target labels": False, "100 target labels": True}
 SIMPLE = ["logistic regression", "regularised LightGBM", peers.AVERAGE]

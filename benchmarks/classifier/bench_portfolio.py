@@ -17,7 +17,7 @@ from benchmarks.classifier.cached_fits import Task, with_targets, without_target
 from benchmarks.classifier.share_fitting import best_shares, blend_loss
 from benchmarks.classifier.trials import portfolio_without, stored_portfolios
 
-from fewshift.recipes import PUBLISHED, Case, Portfolio, case_name
+from fewshift.training.portfolio import PUBLISHED, Case, Portfolio, case_name
 
 # The tables are only ever reported with each family left out, so they can share their fits with
 # the reporting seed.

@@ -12,16 +12,16 @@ import pandas as pd
 from benchmarks import protocols
 from numpy.typing import NDArray
 
-from fewshift.columns import Roles, match_labels
-from fewshift.metrics import Predictions, all_scores
-from fewshift.recipes import Case, Traits
+from fewshift.evaluation.metrics import Predictions, all_scores
+from fewshift.tables.labels import match_labels
+from fewshift.tables.names import Roles
 from fewshift.threads import one_blas_thread
-from fewshift.training import Plan, Settings, Unit, build_dataset, fit_unit, measure_shift
-from fewshift.training._choice import choose
-from fewshift.training._cross_fitting import Fits
-from fewshift.training._fitting import UnitResult, answers_of
-from fewshift.training._planning import outline, strategy_of
-from fewshift.training._recipe_choice import traits_of
+from fewshift.training.blending import Fits, choose
+from fewshift.training.dataset import build_dataset
+from fewshift.training.fitting import UnitResult, answers_of, fit_unit
+from fewshift.training.plan import Plan, Settings, Unit, outline, strategy_of
+from fewshift.training.portfolio import Case, Traits, traits_of
+from fewshift.training.shift import measure_shift
 
 SPLITS = {
     "tables": protocols.tables,

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from scipy import optimize
 from scipy.special import softmax
 
-from fewshift.model import votes
+from fewshift.model.blend import votes
 
 # A penalty on the shares' squares keeps a few families from putting all the weight on one recipe.
 SPREAD = 0.01

@@ -8,8 +8,8 @@ from pathlib import Path
 import pandas as pd
 from benchmarks.classifier.cached_fits import Task
 
-from fewshift.metrics import Predictions
-from fewshift.recipes import PUBLISHED, Portfolio, default_portfolio
+from fewshift.evaluation.metrics import Predictions
+from fewshift.training.portfolio import PUBLISHED, Portfolio, default_portfolio
 
 OURS = "fewshift"
 Row = tuple[str, Predictions]

@@ -9,16 +9,14 @@ from benchmarks import peers, protocols
 from benchmarks.protocols import ShiftSplit
 from numpy.typing import NDArray
 
-from fewshift.columns import Roles, match_labels
+from fewshift.tables.labels import match_labels
+from fewshift.tables.names import Roles
 from fewshift.threads import one_blas_thread
-from fewshift.training import (
-    Settings,
-    build_dataset,
-    conclude,
-    fit_locally,
-    make_plan,
-    measure_shift,
-)
+from fewshift.training.conclusion import conclude
+from fewshift.training.dataset import build_dataset
+from fewshift.training.plan import Settings
+from fewshift.training.shift import measure_shift
+from fewshift.training.train import fit_locally, make_plan
 
 RECALL, FLAG_RATE, MISSED = 0.8, 0.05, 10
 DECISIONS = {

@@ -16,9 +16,9 @@ from benchmarks.protocols import DATA
 from mlflow.entities import Metric, Param, RunTag
 
 from fewshift.errors import InputError
-from fewshift.registry import open_store
+from fewshift.registry.store import open_store
 from fewshift.scoring.versions import VersionFinder
-from fewshift_flows.serving.follower import Follower
+from fewshift_flows.serving.app import Follower
 
 VERSIONS = 1100
 NAME = "claims"

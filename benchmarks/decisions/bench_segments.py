@@ -16,10 +16,11 @@ from benchmarks import peers, protocols
 from lightgbm import LGBMClassifier
 from numpy.typing import NDArray
 
-from fewshift.gate import Evidence, Policy, Verdict, Yardstick
-from fewshift.gate._margins import metric_margin
-from fewshift.gate._segment_guard import _part, guard_segments
-from fewshift.metrics import Metric, Predictions
+from fewshift.evaluation.metrics import Metric, Predictions
+from fewshift.gate.measures import Yardstick
+from fewshift.gate.paired import Evidence, metric_margin
+from fewshift.gate.policy import Policy, Verdict
+from fewshift.gate.rules import _part, guard_segments
 
 FAMILIES = (
     *("bank_marketing", "electricity", "hotel_bookings", "insurance_fraud"),

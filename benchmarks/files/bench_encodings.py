@@ -11,7 +11,7 @@ from babel import Locale
 from charset_normalizer import from_bytes
 
 from fewshift.errors import InputError
-from fewshift.readers import read_bytes
+from fewshift.tables.read import read_bytes
 
 LANGUAGES = {
     "cp1252": "fr de es pt it sv da nl fi is",

@@ -13,9 +13,14 @@ import pyarrow as pa
 from benchmarks.measure import peak_gigabytes, seconds
 from pyarrow import csv
 
-from fewshift.columns import Roles, Schema, infer_schema
-from fewshift.contracts import check_contract, draft_contract
-from fewshift.readers import Table, read_batches, read_table, write_table
+from fewshift.jobs.drafting import draft_contract
+from fewshift.jobs.validation import check_contract
+from fewshift.tables.inference import infer_schema
+from fewshift.tables.names import Roles
+from fewshift.tables.read import read_batches, read_table
+from fewshift.tables.schema import Schema
+from fewshift.tables.table import Table
+from fewshift.tables.write import write_table
 
 ROLES = Roles(label="label")
 

@@ -6,8 +6,11 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from fewshift.gate import Evidence, Policy, Verdict, Yardstick, judge_proven
-from fewshift.metrics import Metric, Predictions
+from fewshift.evaluation.metrics import Metric, Predictions
+from fewshift.gate.measures import Yardstick
+from fewshift.gate.paired import Evidence
+from fewshift.gate.policy import Policy, Verdict
+from fewshift.gate.rules import judge_proven
 
 TRIALS, NIGHTS = 2000, 30
 CHAMPION, DISAGREEMENT = 0.8, 0.2

@@ -13,8 +13,18 @@ import numpy as np
 import pandas as pd
 from benchmarks.protocols import load
 
-from fewshift import gate, training
-from fewshift.columns import Roles, match_labels
+from fewshift.gate.challenger import contender
+from fewshift.gate.evidence import Survey
+from fewshift.gate.evidence import survey as evidence_survey
+from fewshift.gate.policy import Policy
+from fewshift.gate.verdict import Standing, decide
+from fewshift.tables.labels import match_labels
+from fewshift.tables.names import Roles
+from fewshift.training.dataset import build_dataset
+from fewshift.training.outcome import Outcome
+from fewshift.training.plan import Settings
+from fewshift.training.suggestions import suggest_rows
+from fewshift.training.train import train as train_train
 
 SETS = ("abalone", "pageblocks", "spambase", "splice")
 CHAMPIONS, CHALLENGERS = 3, 3
@@ -29,13 +39,13 @@ TRUTHS = {
 }
 
 
-def train(frames: list[pd.DataFrame]) -> tuple[training.Outcome, gate.Survey]:
-    dataset = training.build_dataset(frames[0], frames[1] if frames[1:] else None, ROLES)
-    survey = gate.survey(frames, dataset, ROLES, None, streamed=False, window_days=90, now=0)
-    return training.train(dataset, training.Settings()), survey
+def train(frames: list[pd.DataFrame]) -> tuple[Outcome, Survey]:
+    dataset = build_dataset(frames[0], frames[1] if frames[1:] else None, ROLES)
+    survey = evidence_survey(frames, dataset, ROLES, None, streamed=False, window_days=90, now=0)
+    return train_train(dataset, Settings()), survey
 
 
-def true_score(outcome: training.Outcome, rows: pd.DataFrame) -> float:
+def true_score(outcome: Outcome, rows: pd.DataFrame) -> float:
     truth = match_labels(rows["label"], outcome.model.classes)
     return outcome.metric.score(truth, outcome.model.predict(rows)[0])
 
@@ -53,7 +63,7 @@ def trials(name: str, rng: np.random.Generator) -> Iterator[dict[str, Any]]:
             rest = rest.sample(frac=1, random_state=rng)
             target, later = rest[:TARGET_ROWS], rest[TARGET_ROWS:]
             source, unseen = later[: SOURCE_ROWS - LABELS], later[SOURCE_ROWS - LABELS :]
-            suggested = training.suggest_rows(model, model.schema.encode(target).values, LABELS, 0)
+            suggested = suggest_rows(model, model.schema.encode(target).values, LABELS, 0)
             picks = {
                 "random": (np.arange(LABELS), 1.0),
                 "suggested": (suggested.rows, suggested.weights),
@@ -66,10 +76,8 @@ def trials(name: str, rng: np.random.Generator) -> Iterator[dict[str, Any]]:
                     [source, target.assign(label=labels, selection_weight=weight)]
                 )
                 for first, first_survey in champions:
-                    champion = gate.contender(first, first_survey, None, None)
-                    verdict = gate.decide(
-                        survey, outcome, champion, None, gate.Policy(), gate.Standing()
-                    )
+                    champion = contender(first, first_survey, None, None)
+                    verdict = decide(survey, outcome, champion, None, Policy(), Standing())
                     gain = true_score(outcome, unseen) - true_score(first, unseen)
                     yield {"rows": kind, "gain": gain, "promoted": verdict.promote}
 

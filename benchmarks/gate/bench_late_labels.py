@@ -15,13 +15,16 @@ import numpy as np
 import pandas as pd
 from benchmarks.protocols import load, table_families
 
-from fewshift import gate
 from fewshift.errors import InputError
-from fewshift.intake import Tables, fair_labels, relabelled, split_stream
+from fewshift.gate.outages import find_outages
+from fewshift.jobs.delivery import Tables
 from fewshift.jobs.job import Job
-from fewshift.readers import Table
-from fewshift.retraining._inputs import encode_tables, survey_tables
-from fewshift.retraining.backtest import PeriodScorer, Round, Version, fit_version
+from fewshift.jobs.late_labels import fair_labels, relabelled
+from fewshift.jobs.periods import Round
+from fewshift.jobs.rows import split_stream
+from fewshift.registry.inputs import encode_tables, survey_tables
+from fewshift.report.replay import PeriodScorer, Version, fit_version
+from fewshift.tables.table import Table
 
 SEEDS, NIGHTS = (2, 3), 20
 # For the job that is not told, whose alerts do not depend on the recipes.
@@ -150,7 +153,7 @@ def untold_nights(house: Warehouse) -> Iterator[dict[str, Any]]:
         night = {"family": house.name, "alert": is_lopsided(job, tables)}
         night["false alert"] = is_lopsided(job, tables_of(job, fair, today))
         if champion is not None and tables.target is not None:
-            outages = gate.find_outages(champion.contender, tables.target.frame, "date")
+            outages = find_outages(champion.contender, tables.target.frame, "date")
             night["outage"] = any(outage.matters for outage in outages)
         if number % 5 == 0 or not night["alert"]:
             champion = house.fit(job, today, every_label=True)

@@ -15,7 +15,8 @@ from benchmarks.protocols import load
 from lightgbm import LGBMClassifier
 from sklearn.metrics import accuracy_score
 
-from fewshift.registry import has_store, last_run, open_store, read_json
+from fewshift.registry.runs import last_run, read_json
+from fewshift.registry.store import has_store, open_store
 from fewshift_flows.quiet import quieten_libraries
 
 JOB = """

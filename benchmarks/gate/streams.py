@@ -17,21 +17,15 @@ from benchmarks.protocols import table_domain, table_families
 from lightgbm import LGBMClassifier
 
 import fewshift
-from fewshift import gate, training
+from fewshift.gate.health import Health, check_health
 from fewshift.jobs.job import Job
-from fewshift.readers import Table
-from fewshift.retraining.backtest import (
-    GateReplay,
-    LabelBudget,
-    PeriodScorer,
-    Round,
-    Version,
-    cut_into_periods,
-    fit_baselines,
-    fit_version,
-    rounds_of,
-)
-from fewshift.training import Dataset, Outcome, Settings
+from fewshift.jobs.periods import LabelBudget, Round, cut_into_periods, rounds_of
+from fewshift.report.replay import GateReplay, PeriodScorer, Version, fit_baselines, fit_version
+from fewshift.tables.table import Table
+from fewshift.training.dataset import Dataset
+from fewshift.training.outcome import Outcome
+from fewshift.training.plan import Settings
+from fewshift.training.train import train as train_train
 
 T = TypeVar("T")
 
@@ -52,8 +46,8 @@ class CachedReplay(GateReplay):
 
 
 @cache
-def _health(today: Version, champion: Version) -> gate.Health:
-    return gate.check_health(today.survey, champion.contender, today.outcome.diagnosis)
+def _health(today: Version, champion: Version) -> Health:
+    return check_health(today.survey, champion.contender, today.outcome.diagnosis)
 
 
 def library_digest() -> str:
@@ -95,7 +89,7 @@ class Stream:
     def _version(self, night: int, fault: str | None) -> Version:
         def train(dataset: Dataset, settings: Settings) -> Outcome:
             name = f"{night} {fault or 'sound'}"
-            return self._kept(name, lambda: training.train(dataset, settings))
+            return self._kept(name, lambda: train_train(dataset, settings))
 
         previous = self.version(night - 1, None) if night else None
         return fit_version(

@@ -10,8 +10,11 @@ from numpy.typing import NDArray
 from sklearn.datasets import load_breast_cancer
 from sklearn.linear_model import LogisticRegression
 
-from fewshift.columns import Roles, for_target, infer_schema
-from fewshift.shift import Profile, ShiftDiagnosis, diagnose_shift
+from fewshift.drift.diagnosis import diagnose_shift
+from fewshift.drift.profile import Profile
+from fewshift.drift.results import ShiftDiagnosis
+from fewshift.tables.inference import for_target, infer_schema
+from fewshift.tables.names import Roles
 
 Damage = Callable[[NDArray, np.random.Generator], NDArray]
 

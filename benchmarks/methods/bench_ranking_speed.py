@@ -11,7 +11,7 @@ from benchmarks.methods.bench_ranking import ADAPTERS
 from numpy.typing import NDArray
 
 from fewshift import TransportFeatureSelector
-from fewshift.shift import diagnose_shift
+from fewshift.drift.diagnosis import diagnose_shift
 
 CASES = (
     ("one exact POT solve", 5_000, 100),

@@ -50,7 +50,7 @@ def _write_tables(folder: Path, rows: int) -> dict[str, str]:
 def _measure(rows: int) -> pd.DataFrame:
     from fewshift.jobs.job import Job
     from fewshift.jobs.workspace import Workspace
-    from fewshift_flows.dask.connecting import local_cluster
+    from fewshift_flows.dask import local_cluster
     from fewshift_flows.deploy.local_run import trainer
     from fewshift_flows.quiet import quieten_libraries
 

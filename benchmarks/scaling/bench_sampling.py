@@ -6,17 +6,20 @@ from pathlib import Path
 import pandas as pd
 from benchmarks.scaling.bench_larger_than_memory import scores, table
 
-from fewshift import intake, training
+from fewshift.jobs.ingest import ingest
 from fewshift.jobs.job import Job
+from fewshift.training.dataset import build_dataset
+from fewshift.training.outcome import Outcome
+from fewshift.training.train import train
 
 ROWS, SHARE = 400_000, 20
 
 
-def trained(path: Path, max_rows: int | None) -> training.Outcome:
+def trained(path: Path, max_rows: int | None) -> Outcome:
     keys = {"label": "label", "id": "id", "metric": "average_precision", "settle_seconds": 0}
     job = Job(name="m", source=str(path), max_rows=max_rows, **keys)
-    dataset = training.build_dataset(intake.ingest(job).source.frame, None, job.roles)
-    return training.train(dataset, job.settings(None))
+    dataset = build_dataset(ingest(job).source.frame, None, job.roles)
+    return train(dataset, job.settings(None))
 
 
 def run(folder: Path, rows: int = ROWS) -> dict[str, pd.DataFrame]:

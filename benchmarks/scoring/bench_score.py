@@ -22,7 +22,8 @@ FEWSHIFT = [sys.executable, "-m", "fewshift_flows"]
 STEPS = """
 from pathlib import Path
 from fewshift.jobs.job_file import load_job
-from fewshift.registry import load_version, open_store
+from fewshift.registry.store import open_store
+from fewshift.registry.versions import load_version
 from fewshift.scoring.batch import ScoringRun, Spool, open_output
 job = load_job(Path("job.yaml"), {})
 run = ScoringRun(job, load_version(open_store(Path()), "m", 1), 1, open_output(job))

@@ -10,19 +10,17 @@ from benchmarks import protocols
 from benchmarks.classifier.bench_shift_peers import balanced_accuracy
 from benchmarks.protocols import ShiftSplit
 
-from fewshift.columns import Roles, match_labels
-from fewshift.model import Blend, Member, Model
-from fewshift.shift import Profile
-from fewshift.training import (
-    Plan,
-    Settings,
-    Unit,
-    build_dataset,
-    fit_unit,
-    make_plan,
-    measure_shift,
-    suggest_rows,
-)
+from fewshift.drift.profile import Profile
+from fewshift.model.blend import Blend
+from fewshift.model.model import Member, Model
+from fewshift.tables.labels import match_labels
+from fewshift.tables.names import Roles
+from fewshift.training.dataset import build_dataset
+from fewshift.training.fitting import fit_unit
+from fewshift.training.plan import Plan, Settings, Unit
+from fewshift.training.shift import measure_shift
+from fewshift.training.suggestions import suggest_rows
+from fewshift.training.train import make_plan
 
 ROWS_A_CLASS = 3
 DRAWS = 3

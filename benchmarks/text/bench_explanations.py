@@ -14,7 +14,7 @@ from scipy import sparse
 from scipy.special import logit
 
 from fewshift import FewShiftClassifier
-from fewshift.model import Model
+from fewshift.model.model import Model
 
 ROWS = 200
 COMPARED_ROWS = 20

@@ -17,10 +17,12 @@ from threadpoolctl import threadpool_limits
 
 from fewshift import PrototypeEncoder, TransportFeatureSelector
 from fewshift.model.steps import follow
-from fewshift.recipes import RECIPES, View
-from fewshift.training import Settings, make_plan
-from fewshift.training._dataset import Raw, encode_dataset
-from fewshift.training._fitting import training_rows
+from fewshift.training.dataset import Raw, encode_dataset
+from fewshift.training.fitting import training_rows
+from fewshift.training.plan import Settings
+from fewshift.training.recipes import RECIPES
+from fewshift.training.train import make_plan
+from fewshift.training.view import View
 
 RATES = (0.5, 0.25, 0.05)
 

@@ -11,9 +11,10 @@ from prefect import flow
 
 from fewshift.jobs.job import Job
 from fewshift.jobs.workspace import Workspace
-from fewshift.retraining import Trained, why_not_retrain
+from fewshift.registry.inputs import why_not_retrain
+from fewshift.report.summary import Trained
 from fewshift_flows.tasks import data, promotion, publishing, registration, repeating, training
-from fewshift_flows.tasks.served import measure_production
+from fewshift_flows.tasks.scoring import measure_production
 from fewshift_flows.tasks.tracking import tracked
 from fewshift_flows.tasks.webhook import announce_rulings
 from fewshift_flows.tasks.worker import job_on_worker

@@ -11,9 +11,9 @@ from prefect import flow
 
 from fewshift.jobs.job import Job
 from fewshift.jobs.workspace import Workspace
-from fewshift.registry import scoring_experiment
+from fewshift.registry.runs import scoring_experiment
 from fewshift_flows.tasks import scoring
-from fewshift_flows.tasks.served import measure_production
+from fewshift_flows.tasks.scoring import measure_production
 from fewshift_flows.tasks.tracking import tracked
 from fewshift_flows.tasks.worker import job_on_worker
 

@@ -8,22 +8,20 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from fewshift.boosting import FourierBoostClassifier, LandmarkBoostClassifier
-    from fewshift.metrics import alc_score
-    from fewshift.representation import (
-        ImbalancedMetricLearner,
-        LandmarkKernelFeatures,
-        PrototypeEncoder,
-        WeightedSOM,
-    )
-    from fewshift.shift import (
+    from fewshift.evaluation.alc import alc_score
+    from fewshift.methods.adapters import (
         CoralAdapter,
         SubspaceAdapter,
         TransferComponentAdapter,
         TransportAdapter,
-        TransportFeatureSelector,
     )
-    from fewshift.training import FewShiftClassifier
+    from fewshift.methods.boosting import FourierBoostClassifier, LandmarkBoostClassifier
+    from fewshift.methods.landmarks import LandmarkKernelFeatures
+    from fewshift.methods.metric_learning import ImbalancedMetricLearner
+    from fewshift.methods.prototypes import PrototypeEncoder
+    from fewshift.methods.ranking import TransportFeatureSelector
+    from fewshift.methods.som import WeightedSOM
+    from fewshift.training.classifier import FewShiftClassifier
 
 __version__ = "0.3.0"
 
@@ -43,15 +41,26 @@ __all__ = [
     "alc_score",
 ]
 
-_LAYERS = ("metrics", "boosting", "representation", "shift", "training")
+_MODULES = {
+    "alc_score": "evaluation.alc",
+    "CoralAdapter": "methods.adapters",
+    "SubspaceAdapter": "methods.adapters",
+    "TransferComponentAdapter": "methods.adapters",
+    "TransportAdapter": "methods.adapters",
+    "FourierBoostClassifier": "methods.boosting",
+    "LandmarkBoostClassifier": "methods.boosting",
+    "LandmarkKernelFeatures": "methods.landmarks",
+    "ImbalancedMetricLearner": "methods.metric_learning",
+    "PrototypeEncoder": "methods.prototypes",
+    "TransportFeatureSelector": "methods.ranking",
+    "WeightedSOM": "methods.som",
+    "FewShiftClassifier": "training.classifier",
+}
 
 
 def __getattr__(name: str) -> Any:
-    if name in __all__:
-        for layer in _LAYERS:
-            module = import_module(f"{__name__}.{layer}")
-            if hasattr(module, name):
-                return getattr(module, name)
+    if name in _MODULES:
+        return getattr(import_module(f"{__name__}.{_MODULES[name]}"), name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
 

@@ -14,13 +14,18 @@ from typing import Any
 import pandas as pd
 from numpy.typing import NDArray
 
-from fewshift.columns import Locate, Oddities, as_frame
-from fewshift.columns.records import Flattener
+from fewshift.drift.checks import Outliers
+from fewshift.drift.profile import AnswerProfile
 from fewshift.errors import InputError
-from fewshift.model import AnswerProfile, Model, load_model, reasons_table
-from fewshift.model.outliers import Outliers
-from fewshift.shift import sample_values
-from fewshift.wording import counted, listed, quoted
+from fewshift.findings import counted, listed, quoted
+from fewshift.methods.matrices import sample_values
+from fewshift.model.model import Model
+from fewshift.model.reasons import reasons_table
+from fewshift.model.storage import load_model
+from fewshift.tables.cells import Locate
+from fewshift.tables.frames import as_frame
+from fewshift.tables.records import Flattener
+from fewshift.tables.schema import Oddities
 
 _MLFLOW_EVALUATORS = {f"mlflow.models.evaluation.evaluators.{n}" for n in ("classifier", "shap")}
 

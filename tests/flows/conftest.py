@@ -95,7 +95,7 @@ class Desk:
 
     @property
     def store(self):
-        from fewshift.registry import open_store
+        from fewshift.registry.store import open_store
 
         return open_store(self.root)
 
@@ -114,7 +114,7 @@ def prefect(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def empty_workspace(tmp_path_factory):
-    from fewshift.registry import open_store
+    from fewshift.registry.store import open_store
 
     root = tmp_path_factory.mktemp("empty")
     open_store(root, create=True)

@@ -13,7 +13,7 @@ import pytest
 import fewshift_flows
 from fewshift import FewShiftClassifier
 from fewshift.errors import InputError
-from fewshift.readers import read_table
+from fewshift.tables.read import read_table
 from fewshift_flows import api
 from fewshift_flows.api import calls
 from fewshift_flows.api.tables import Handover

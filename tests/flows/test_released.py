@@ -12,7 +12,7 @@ import mlflow
 import pandas as pd
 import pytest
 
-from fewshift.registry import read_json
+from fewshift.registry.runs import read_json
 
 WORKSPACES = sorted((Path(__file__).parents[1] / "released").glob("*/workspace.tar.xz"))
 PROGRAMS = [path.parent for path in WORKSPACES if path.with_name("program.py").exists()]

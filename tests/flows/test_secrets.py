@@ -7,7 +7,6 @@ import httpx
 import mlflow
 import pytest
 
-from fewshift import intake
 from fewshift.errors import ContractError, UnavailableError
 from fewshift.redaction import without_secrets
 from fewshift_flows.deploy.servers import free_port
@@ -60,7 +59,7 @@ def test_a_stages_failure_leaves_no_password_in_prefect_or_mlflow(
     password = "s3cret-word"
     away = mlflow.MlflowClient(f"http://ann:{password}@127.0.0.1:{free_port()}")
     monkeypatch.setenv("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "0")
-    monkeypatch.setattr(intake, "ingest", lambda job: away.get_run("a"))
+    monkeypatch.setattr("fewshift_flows.tasks.data.ingest_ingest", lambda job: away.get_run("a"))
     assert password not in desk.run("train", desk.job(name="leaky", source="s"), status=1).output
 
     (run,) = desk.store.client.search_runs([desk.store.experiment_id("leaky")])

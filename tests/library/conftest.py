@@ -2,8 +2,11 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from fewshift.columns import Roles
-from fewshift.training import Settings, build_dataset, make_plan, measure_shift, train
+from fewshift.tables.names import Roles
+from fewshift.training.dataset import build_dataset
+from fewshift.training.plan import Settings
+from fewshift.training.shift import measure_shift
+from fewshift.training.train import make_plan, train
 
 
 @pytest.fixture(scope="session")

@@ -20,7 +20,7 @@ from sklearn.base import is_classifier
 
 import fewshift
 from fewshift import FewShiftClassifier
-from fewshift.model import save_model
+from fewshift.model.storage import save_model
 
 JOB = {
     "format": 1,
@@ -149,7 +149,7 @@ def deployment(root):
     with prefect_api(Workspace(root)) as server:
         from prefect import get_client
 
-        from fewshift_flows.deploy.work_pools import deploy
+        from fewshift_flows.deploy.schedules import deploy
 
         server.ready()
         deploy([load_job(root / "kept.yaml", {})], Workspace(root), "pool")

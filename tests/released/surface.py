@@ -40,7 +40,7 @@ def job_keys():
 
 
 if __name__ == "__main__":
-    from fewshift.recipes._table import ALIASES, RECIPES
+    from fewshift.training.recipes import ALIASES, RECIPES
 
     names = {"signatures": signatures(), "flags": flags(), "job_keys": job_keys()}
     print(json.dumps(names | {"recipes": sorted(RECIPES | ALIASES)}, indent=1))

@@ -11,7 +11,8 @@ import pytest
 from scipy import sparse
 
 from fewshift.errors import UnavailableError
-from fewshift.model import _storage, load_model
+from fewshift.model import storage as _storage
+from fewshift.model.storage import load_model
 
 ARCHIVES = sorted(Path(__file__).parent.glob("*/models.tar.xz"))
 FORMAT_1 = Path(__file__).parents[1] / "library" / "recipes" / "stored" / "format-1"

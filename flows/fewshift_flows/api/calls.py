@@ -7,11 +7,9 @@ from typing import TYPE_CHECKING, Any
 from fewshift.errors import InputError
 from fewshift.jobs.job import Job
 from fewshift.jobs.job_file import load_job
-from fewshift.jobs.names import checked_name, model_reference
-from fewshift.jobs.workspace import Workspace
-from fewshift_flows.dask.connecting import require_dask
-from fewshift_flows.deploy.local_run import trainer
-from fewshift_flows.deploy.local_scoring import score_once
+from fewshift.jobs.workspace import Workspace, checked_name, model_reference
+from fewshift_flows.dask import require_dask
+from fewshift_flows.deploy.local_run import score_once, trainer
 
 if TYPE_CHECKING:
     from fewshift import FewShiftClassifier
@@ -40,7 +38,8 @@ def score(job: Job, workspace: Workspace, parent: str | None) -> dict[str, Any]:
 def backtest(
     job: Job, workspace: Workspace, periods: int | None, by: str | None, **budget: Any
 ) -> dict[str, Any]:
-    from fewshift.retraining.backtest import LabelBudget, run_backtest
+    from fewshift.jobs.periods import LabelBudget
+    from fewshift.report.backtest import run_backtest
 
     limits = (budget[key] for key in ("labels_per_period", "rows_per_period", "delay"))
     return run_backtest(job, workspace, periods, by, LabelBudget(*limits))
@@ -49,8 +48,8 @@ def backtest(
 def evaluate(
     models: list[str], table: str | dict[str, str], workspace: Workspace, **options: Any
 ) -> dict[str, Any]:
-    from fewshift.readers import SqlQuery
-    from fewshift.scoring.evaluation import evaluate_models
+    from fewshift.scoring.evaluate import evaluate_models
+    from fewshift.tables.options import SqlQuery
 
     if isinstance(table, dict) and set(table) != {"url_env", "query"}:
         raise InputError("A table that is a mapping is a query, with the keys url_env and query.")
@@ -60,15 +59,17 @@ def evaluate(
 
 
 def status(name: str, workspace: Workspace) -> dict[str, Any]:
-    from fewshift.registry import open_store
-    from fewshift.retraining import status_of
+    from fewshift.registry.store import open_store
+    from fewshift.report.status import status_of
 
     return status_of(open_store(workspace.root), checked_name(name))
 
 
 def load(reference: str, workspace: Workspace) -> "FewShiftClassifier":
     from fewshift import FewShiftClassifier
-    from fewshift.registry import load_version, open_store, resolve
+    from fewshift.registry.state import resolve
+    from fewshift.registry.store import open_store
+    from fewshift.registry.versions import load_version
 
     name, wanted = model_reference(reference)
     store = open_store(workspace.root)

@@ -42,7 +42,7 @@ class Handover:
     def _saved(self, table: Any, key: str) -> str:
         import pyarrow as pa
 
-        from fewshift.columns import as_frame
+        from fewshift.tables.frames import as_frame
 
         frame, path = as_frame(table).rename(columns=str), self._folder / f"{key}.parquet"
         if frame.columns.has_duplicates:

@@ -9,20 +9,14 @@ import warnings
 import click
 
 from fewshift import __version__
-from fewshift_flows.cli import (
-    backtest,
-    deciding,
-    evaluate,
-    inspecting,
-    life,
-    operating,
-    promoting,
-    prune,
-    score,
-    scoring,
-    serving,
-    training,
-)
+from fewshift_flows.cli import inspecting, operating, promoting, scoring, training
+from fewshift_flows.cli import inspecting as evaluate
+from fewshift_flows.cli import promoting as deciding
+from fewshift_flows.cli import promoting as prune
+from fewshift_flows.cli import scoring as score
+from fewshift_flows.cli import scoring as serving
+from fewshift_flows.cli import status as life
+from fewshift_flows.cli import training as backtest
 from fewshift_flows.cli.options import workspace_option
 from fewshift_flows.cli.terminal import show, show_json, show_progress
 from fewshift_flows.failures import explain

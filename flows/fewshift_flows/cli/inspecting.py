@@ -1,4 +1,4 @@
-"""``check`` and ``shift``: looking at data without training."""
+"""``evaluate``: versions side by side on a labelled file."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from fewshift.errors import ContractError, InputError
-from fewshift.wording import near
+from fewshift.findings import near
 from fewshift_flows.cli.options import (
     TABLE,
     column_options,
@@ -19,7 +19,10 @@ from fewshift_flows.cli.options import (
 from fewshift_flows.cli.terminal import show, show_json, show_table, warn
 
 if TYPE_CHECKING:
-    from fewshift.readers import Location
+    from fewshift.tables.read import Location
+
+# --- ``check`` and ``shift``: looking at data without training.
+
 
 _MOST_FEATURES = 15  # fills half a terminal; the report has them all
 
@@ -31,9 +34,10 @@ _MOST_FEATURES = 15  # fills half a terminal; the report has them all
 @common_options
 def check(name: str, file: "Location", read: dict[str, Any]) -> None:
     """Validate a table against a contract. NAME is a job's name, or the contract's path."""
-    from fewshift.contracts import check_file, load_contract
-    from fewshift.jobs.job import checked_name
+    from fewshift.jobs.contract import load_contract
     from fewshift.jobs.job_file import read_options
+    from fewshift.jobs.validation import check_file
+    from fewshift.jobs.workspace import checked_name
 
     is_path = name.endswith(".json") and Path(name).is_file()
     path = Path(name) if is_path else current_workspace().contract(checked_name(name))
@@ -67,19 +71,17 @@ def shift(
     """Say which features moved or broke between two tables."""
     import numpy as np
 
-    from fewshift.columns import (
-        Roles,
-        encode_labels,
-        find_column,
-        for_target,
-        infer_schema,
-        match_column,
-        parse_times,
-    )
+    from fewshift.drift.diagnosis import diagnose_shift
     from fewshift.jobs.job_file import read_options
-    from fewshift.readers import ReadOptions, is_url, read_table
-    from fewshift.report import ReportContent, shift_verdict, write_report
-    from fewshift.shift import diagnose_shift
+    from fewshift.report.run_page import ReportContent, write_report
+    from fewshift.report.shift_section import shift_verdict
+    from fewshift.tables.dates import parse_times
+    from fewshift.tables.inference import for_target, infer_schema
+    from fewshift.tables.labels import encode_labels
+    from fewshift.tables.names import Roles, find_column, match_column
+    from fewshift.tables.options import ReadOptions
+    from fewshift.tables.read import read_table
+    from fewshift.tables.storage import is_url
 
     if not out.lower().endswith((".html", ".htm")):
         raise InputError(f"--out is {out!r}, but the report is a web page: end it with .html.")
@@ -144,3 +146,49 @@ def shift(
         if len(rows) > _MOST_FEATURES:
             show(f"  and {len(rows) - _MOST_FEATURES} more")
     show(f"Report: {near(report)}")
+
+
+# --- ``evaluate``: versions side by side on a labelled file.
+
+
+@click.command()
+@click.argument("models", metavar="NAME[@ALIAS|/VERSION]|URI...", nargs=-1, required=True)
+@click.argument("file", type=TABLE, metavar="TABLE")
+@click.option(
+    "--by", metavar="COLUMN", multiple=True, help="Also score each of its segments. Repeatable."
+)
+@click.option(
+    "--period",
+    type=click.Choice(["day", "week", "month", "quarter", "year"]),
+    help="How --by splits dates.  [default: the shortest that gives at most 15]",
+)
+@click.option("--label", metavar="COLUMN", help="The true classes.  [default: the job's]")
+@click.option("--weight", metavar="COLUMN", help="How much each row counts.  [default: the job's]")
+@click.option("--positive", metavar="CLASS", help="The class that matters.  [default: the job's]")
+@click.option("--unseen-only", is_flag=True, help="Leave out rows that a version learned from.")
+@click.option("--out", metavar="FILE.html", help="[default: reports/NAME/evaluation.html]")
+@read_option
+@common_options
+def evaluate(models: tuple[str, ...], file: Any, out: str | None, **choices: Any) -> None:
+    """Score versions or other MLflow models on a labelled file, and compare them with the first."""
+    from fewshift.report.evaluation import evaluation_tables
+    from fewshift.scoring.evaluate import evaluate_models
+    from fewshift.tables.storage import is_url
+
+    if out is not None and not out.lower().endswith((".html", ".htm")):
+        raise click.BadParameter("the page's name must end in .html.", param_hint="--out")
+    if choices["period"] and not choices["by"]:
+        raise click.UsageError("--period needs --by, with a column of dates.")
+    evaluation, page = evaluate_models(current_workspace(), models, file, out=out, **choices)
+    if wants_json():
+        show_json({**evaluation.to_dict(), "report": page})
+    else:
+        for finding in evaluation.findings:
+            show(finding, bold=True)
+        show(f"On {evaluation.scope}")
+        for title, header, rows in evaluation_tables(evaluation):
+            show(f"\n{title}")
+            show_table(header, rows)
+        show(f"\nIntervals are 90%. The page is {page if is_url(page) else near(page)}.")
+    for warning in (*evaluation.notes, *evaluation.warnings):
+        warn(warning)

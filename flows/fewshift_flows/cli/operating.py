@@ -28,8 +28,7 @@ _PORT = click.IntRange(0, 65535)
 def schedule(job_files: tuple[Path, ...], work_pool: str | None) -> None:
     """Run jobs on their schedules, until stopped."""
     from fewshift.jobs.job_file import load_job
-    from fewshift_flows.deploy.schedules import scheduler
-    from fewshift_flows.deploy.work_pools import deploy
+    from fewshift_flows.deploy.schedules import deploy, scheduler
 
     jobs = [load_job(path, {}) for path in job_files]
     if work_pool is not None:
@@ -67,7 +66,8 @@ def _show_schedule(deployed: "Deployed", where: str = "") -> None:
 @workspace_option
 def ui(mlflow_port: int | None, prefect_port: int | None) -> None:
     """Open MLflow's and Prefect's UIs on this workspace."""
-    from fewshift.registry import open_store, runs_link
+    from fewshift.registry.links import runs_link
+    from fewshift.registry.store import open_store
     from fewshift_flows.deploy import servers
 
     def port(given: int | None, usual: int) -> int:

@@ -7,7 +7,6 @@ from typing import Any, TypeVar
 
 import click
 
-from fewshift.jobs.names import model_reference as model_reference
 from fewshift.jobs.workspace import Workspace
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -29,7 +28,7 @@ class _Table(click.ParamType):
             return value
         import yaml
 
-        from fewshift.readers import SqlQuery
+        from fewshift.tables.options import SqlQuery
 
         if inline:
             try:

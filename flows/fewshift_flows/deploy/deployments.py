@@ -12,9 +12,8 @@ from uuid import UUID
 from zoneinfo import ZoneInfo
 
 from fewshift.errors import InputError
-from fewshift.jobs.job import Job
-from fewshift.jobs.scoring import scoring_input
-from fewshift.jobs.sections import Schedule
+from fewshift.jobs.job import Job, Schedule
+from fewshift.jobs.job_file import scoring_input
 from fewshift.jobs.workspace import Workspace
 
 if TYPE_CHECKING:

@@ -1,4 +1,4 @@
-"""Running the flow in this process, on the workspace's own Prefect or on a server."""
+"""Running the scoring flow in this process."""
 
 import asyncio
 import time
@@ -7,14 +7,18 @@ from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING, Any
 from uuid import UUID, uuid4
 
+from fewshift.jobs.job import Job
+from fewshift.jobs.job_file import scoring_input, scoring_output
 from fewshift.jobs.workspace import Workspace
+from fewshift_flows.dask import require_dask
 from fewshift_flows.deploy.servers import prefect_api
 
 if TYPE_CHECKING:
     from prefect import Flow
     from prefect.client.schemas import FlowRun
 
-    from fewshift.jobs.job import Job
+# --- Running the flow in this process, on the workspace's own Prefect or on a server.
+
 
 _RECORD_SECONDS = 5
 
@@ -95,3 +99,18 @@ def _wait_for_records(flow_run_id: Any) -> None:
             if last and len(ended) == len(runs):
                 return
             time.sleep(0.05)
+
+
+# --- Running the scoring flow in this process.
+
+
+def score_once(job: Job, workspace: Workspace, parent: str | None = None) -> dict[str, Any]:
+    """Run the flow and return its summary. A job that cannot score is refused without a server."""
+    scoring_output(job)
+    scoring_input(job)
+    if job.dask:
+        require_dask()
+    with flow_runner(workspace, parent) as run:
+        from fewshift_flows.scoring import score
+
+        return run(score, job)

@@ -1,32 +1,128 @@
-"""The routes: MLflow's scoring protocol, Prometheus metrics and the OpenAPI description.
-
-Parsing and encoding hold Python's interpreter lock, so a large request would stall every other. It
-goes to a child process instead, and large requests take turns there.
-"""
+"""The HTTP server of a registered model."""
 
 import asyncio
+import logging
 import os
+import signal
+import socket
+import threading
 import time
-from collections.abc import Coroutine
+from collections.abc import Callable, Coroutine
 from contextlib import suppress
 from importlib.metadata import version
 from tempfile import SpooledTemporaryFile
+from types import FrameType
 from typing import IO, Any
 
+import pandas as pd
+import uvicorn
 from anyio import BrokenWorkerProcess, Lock, to_process, to_thread
-from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
+from prometheus_client import (
+    CONTENT_TYPE_PLAIN_0_0_4,
+    CollectorRegistry,
+    Counter,
+    Gauge,
+    Histogram,
+    ProcessCollector,
+    generate_latest,
+)
 from starlette.applications import Starlette
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import JSONResponse, PlainTextResponse, Response
 from starlette.routing import Route
 
 from fewshift.errors import InputError
-from fewshift_flows.serving.follower import Follower
-from fewshift_flows.serving.metrics import ServerMetrics
+from fewshift.pyfunc import answer
+from fewshift.scoring.versions import VersionFinder
+from fewshift.threads import one_blas_thread
+from fewshift_flows.failures import explain
 from fewshift_flows.serving.openapi import description
 from fewshift_flows.serving.request_log import RequestLog
 from fewshift_flows.serving.requests import CSV, JSON, MOST_BYTES, PARQUET, TooLarge
 from fewshift_flows.serving.scoring import Reply, Served, reply_in_child
+
+# --- The version that an alias points to, kept loaded and up to date.
+
+
+_POLL_SECONDS = 1.0
+
+_log = logging.getLogger("fewshift")
+
+
+class Follower:
+    """Keeps ``loaded`` at the wanted version. A new one replaces it only when it has answered a row."""
+
+    def __init__(self, finder: VersionFinder, *, logs: bool = False) -> None:
+        self.name, self._finder, self._logs = finder.name, finder, logs
+        self.loaded: Served | None = None
+        self.problem: str | None = None
+        self._identity: tuple[int, int] | None = None
+
+    def refresh(self) -> None:
+        """Load the wanted version, unless it is the loaded one."""
+        found = self._finder.find()
+        if (identity := (found.number, found.created)) != self._identity:
+            loaded = Served(self.name, found.number, self._finder.load(found), logs=self._logs)
+            answer(loaded.model, pd.DataFrame(float("nan"), [0], list(loaded.model.schema.inputs)))
+            self.loaded, self._identity = loaded, identity
+            _log.info("Loaded version %s of %s.", found.number, self.name)
+
+    def follow(self, stop: threading.Event) -> None:
+        """Refresh until stopped. Whatever goes wrong, the last good version keeps answering."""
+        while not stop.wait(_POLL_SECONDS):
+            try:
+                self.refresh()
+                self.problem = None
+            except Exception as error:
+                problem = explain(error)[0]
+                if problem != self.problem:
+                    _log.warning("%s", problem)
+                self.problem = problem
+
+
+# --- What a server counts for Prometheus.
+
+
+# From one row of a small model to the largest body.
+_SECONDS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1, 5, 30)
+
+
+class ServerMetrics:
+    """One server's metrics, in a ``registry`` of their own."""
+
+    def __init__(self, follower: Follower, log: RequestLog | None) -> None:
+        self.registry = CollectorRegistry()
+        ProcessCollector(registry=self.registry)
+        ours: dict = {"namespace": "fewshift", "registry": self.registry}
+        self._requests = Counter("requests", "Scoring requests.", ["status"], **ours)
+        self._seconds = Histogram("request_seconds", "Time to answer.", buckets=_SECONDS, **ours)
+        self._rows = Counter("predictions", "Rows answered.", ["version", "prediction"], **ours)
+        self._warned = Counter("warned_requests", "Answers with a warning.", ["version"], **ours)
+        Gauge("model_version", "The loaded version, or 0.", ["name"], **ours).labels(
+            follower.name
+        ).set_function(lambda: follower.loaded.version if follower.loaded else 0)
+        Gauge("problem", "1 while /health names a problem.", **ours).set_function(
+            lambda: bool(follower.problem or (log and log.problem))
+        )
+        Gauge("unlogged_rows", "Rows that the request log has lost.", **ours).set_function(
+            lambda: log.lost_rows if log else 0
+        )
+
+    def count_request(self, status: int, seconds: float) -> None:
+        self._requests.labels(status).inc()
+        self._seconds.observe(seconds)
+
+    def count_reply(self, version: int, reply: Reply) -> None:
+        for prediction, rows in reply.predictions.items():
+            self._rows.labels(version, prediction).inc(rows)
+        self._warned.labels(version).inc(bool(reply.warnings))
+
+
+# --- The routes: MLflow's scoring protocol, Prometheus metrics and the OpenAPI description.
+#
+# Parsing and encoding hold Python's interpreter lock, so a large request would stall every other. It
+# goes to a child process instead, and large requests take turns there.
+
 
 VERSION_HEADER = "X-Model-Version"
 # A request up to these sizes is too little work to keep others waiting.
@@ -153,3 +249,43 @@ def _reply_if_small(
 def _error(status: int, message: str, code: str = "BAD_REQUEST") -> Response:
     printable = message.encode(errors="replace").decode()
     return JSONResponse({"error_code": code, "message": printable}, status)
+
+
+# --- The HTTP server of a registered model.
+
+
+_SECONDS_AFTER_CTRL_C = 3
+
+
+class _Server(uvicorn.Server):
+    def handle_exit(self, sig: int, frame: FrameType | None) -> None:
+        """Let open requests finish, but after Ctrl-C only for a moment."""
+        if sig == signal.SIGINT:
+            self.config.timeout_graceful_shutdown = _SECONDS_AFTER_CTRL_C
+        super().handle_exit(sig, frame)
+
+
+def serve_model(
+    follower: Follower, log: RequestLog | None, host: str, port: int, ready: Callable[[str], None]
+) -> None:
+    """Answer requests until stopped, and follow the registry. ``ready`` is told the address."""
+    try:
+        listener = socket.create_server((host, port))
+    except OSError as error:
+        raise InputError(f"Cannot listen on {host}:{port}: {error.strerror}.") from None
+    # Accepted sockets inherit this. Without it a kept-alive connection waits 40 ms for each answer.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    # The process for large requests must not import what lies in the current folder.
+    os.environ["PYTHONSAFEPATH"] = "1"
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    stop = threading.Event()
+    for loop in [follower.follow, *([log.keep_uploading] if log else [])]:
+        threading.Thread(target=loop, args=(stop,), daemon=True).start()
+    config = uvicorn.Config(application(follower, log), log_level="warning", lifespan="off")
+    # The limit is set once here, and not for each request.
+    with listener, one_blas_thread(), suppress(KeyboardInterrupt):
+        ready(f"http://{host}:{listener.getsockname()[1]}")
+        _Server(config).run([listener])
+    stop.set()
+    if log:
+        log.upload()

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from fewshift.columns import Column
+from fewshift.tables.column import Column
 from fewshift_flows.serving.requests import CSV, FORMS, JSON, PARQUET
 from fewshift_flows.serving.scoring import Served
 

@@ -8,7 +8,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from fewshift.errors import InputError
-from fewshift.readers import absolute, is_url, whole_file
+from fewshift.tables.storage import absolute, is_url, whole_file
 from fewshift_flows.failures import explain
 
 # Object storage cannot append, so a growing file is sent whole this often. That bounds its size too.

@@ -8,12 +8,15 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from fewshift.columns import Locate, Roles, Schema, match_names
-from fewshift.columns.records import Flattener
 from fewshift.errors import InputError
+from fewshift.findings import counted, listed
 from fewshift.pyfunc import is_one_row
-from fewshift.readers import ReadOptions, read_bytes, read_table, unpacked_size
-from fewshift.wording import counted, listed
+from fewshift.tables.cells import Locate
+from fewshift.tables.names import Roles, match_names
+from fewshift.tables.options import ReadOptions
+from fewshift.tables.read import read_bytes, read_table, unpacked_size
+from fewshift.tables.records import Flattener
+from fewshift.tables.schema import Schema
 
 JSON, CSV, PARQUET = "application/json", "text/csv", "application/vnd.apache.parquet"
 MOST_BYTES = 200_000_000

@@ -17,9 +17,9 @@ import cloudpickle
 import pandas as pd
 import pyarrow as pa
 
-from fewshift.columns import match_names, served
-from fewshift.predictor import Predictor
+from fewshift.model.predictor import Predictor
 from fewshift.pyfunc import answer
+from fewshift.tables.names import FORMAT, MARK, match_names
 from fewshift_flows.serving.requests import MOST_BYTES, BodyReader, Query, plain_cells
 
 # Rows that are Python objects at one time.
@@ -81,7 +81,7 @@ class Served:
             columns[roles.id] = ids
         if roles.time:
             columns[roles.time] = [now if when is None else when for when in columns[roles.time]]
-        added = {served.MARK: [served.FORMAT] * count, **answers}
+        added = {MARK: [FORMAT] * count, **answers}
         added |= {"model_version": [self.version] * count, "scored_at": [now] * count}
         columns |= {name: cells for name, cells in added.items() if name not in columns}
         return b"".join(_json(row) + b"\n" for piece in _records(columns) for row in piece)

@@ -15,10 +15,8 @@ from prefect.states import Crashed, State
 from prefect_dask import PrefectDaskClient
 
 from fewshift.errors import without_credentials
-from fewshift.training import Work
-from fewshift_flows.dask.connecting import LOCAL, connect
-from fewshift_flows.dask.payload import Payload
-from fewshift_flows.dask.spreading import Shared, spread
+from fewshift.training.train import Work
+from fewshift_flows.dask import LOCAL, Payload, Shared, connect, spread
 from fewshift_flows.tasks.stage import as_task
 
 _RECORD_SECONDS = 10

@@ -5,10 +5,14 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from fewshift import intake, registry, retraining, training
-from fewshift.intake import Delivery, Screening, Tables
-from fewshift.retraining import Past, RunInputs
-from fewshift.shift import ShiftDiagnosis
+from fewshift.drift.results import ShiftDiagnosis
+from fewshift.jobs.delivery import Delivery, Tables
+from fewshift.jobs.drafting import check_tables, validated
+from fewshift.jobs.ingest import ingest as ingest_ingest
+from fewshift.jobs.rows import Screening, admit
+from fewshift.registry.inputs import Past, RunInputs, load_past, run_inputs
+from fewshift.registry.runs import last_run, read_json
+from fewshift.training.shift import measure_shift
 from fewshift_flows.dask import on_dask
 from fewshift_flows.tasks.stage import stage
 from fewshift_flows.tasks.tracking import Context
@@ -20,16 +24,16 @@ _log = logging.getLogger("fewshift")
 
 @stage("recall the champion")
 def recall(context: Context) -> Past:
-    return retraining.load_past(context.store, context.job.name)
+    return load_past(context.store, context.job.name)
 
 
 @stage("ingest", retry=True)
 def ingest(context: Context) -> Delivery:
     _log.info("Reading the tables")
     if (address := context.job.dask) is None:
-        return intake.ingest(context.job)
+        return ingest_ingest(context.job)
     with on_dask(address) as map_parts:
-        return intake.ingest(context.job, map_parts)
+        return ingest_ingest(context.job, map_parts)
 
 
 @stage("validate")
@@ -37,23 +41,23 @@ def validate(context: Context, delivery: Delivery) -> Tables:
     job, run = context.job, context.run
     _log.info("Validating them against the contract")
     with _screening(context) as screening:
-        tables = intake.admit(job, context.contract, delivery, screening)
+        tables = admit(job, context.contract, delivery, screening)
     for role, table in tables.by_role.items():
         run.log_lineage(role, table)
-    results = intake.check_tables(context.contract, tables)
+    results = check_tables(context.contract, tables)
     run.log_json("validation.json", {role: found.to_dict() for role, found in results.items()})
     run.log_file(context.contract, "contract.json")
     passed = all(found.passed for found in results.values())
     run.log(tags={"validation": "passed" if passed else "failed"})
-    return intake.validated(job, tables, results)
+    return validated(job, tables, results)
 
 
 @contextmanager
 def _screening(context: Context) -> Iterator[Screening]:
     """Start from the last run's verdicts on watched files, and leave this run's for the next."""
     store, job = context.store, context.job
-    last = registry.last_run(store, job.name, having=_SCREENING) if job.watch else None
-    earlier = registry.read_json(store, last.info.run_id, _SCREENING) if last else {}
+    last = last_run(store, job.name, having=_SCREENING) if job.watch else None
+    earlier = read_json(store, last.info.run_id, _SCREENING) if last else {}
     screening = Screening(earlier.get("files", {}))
     try:
         yield screening
@@ -65,14 +69,14 @@ def _screening(context: Context) -> Iterator[Screening]:
 
 @stage("encode")
 def encode(context: Context, tables: Tables, past: Past) -> RunInputs:
-    return retraining.run_inputs(context.job, context.contract, tables, past, time.time())
+    return run_inputs(context.job, context.contract, tables, past, time.time())
 
 
 @stage("diagnose")
 def diagnose(context: Context, inputs: RunInputs) -> ShiftDiagnosis | None:
     if inputs.dataset.target is not None:
         _log.info("Measuring the shift and ranking the features")
-    diagnosis = training.measure_shift(inputs.dataset, context.job.seed, context.job.trust)
+    diagnosis = measure_shift(inputs.dataset, context.job.seed, context.job.trust)
     if (shown := inputs.shown(diagnosis)) is not None:
         findings = shown.to_dict()
         findings["features"].sort(key=lambda feature: -feature["score"])

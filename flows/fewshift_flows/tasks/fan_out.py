@@ -8,8 +8,8 @@ from prefect.futures import PrefectFuture
 from prefect.task_runners import ThreadPoolTaskRunner
 from prefect.utilities.annotations import quote
 
-from fewshift.training import Work
-from fewshift_flows.dask.connecting import cores, require_dask
+from fewshift.training.train import Work
+from fewshift_flows.dask import cores, require_dask
 from fewshift_flows.tasks.stage import as_task, upstream
 
 # Takes the data that the units share, and the units.

@@ -1,22 +1,96 @@
 """Leaving a run's summary where people look: the report, MLflow, Prefect and the webhook."""
 
+import base64
 import logging
+import re
+import tempfile
+from collections.abc import Iterable, Sequence
+from dataclasses import asdict
+from pathlib import Path
 from typing import Any
 
-from fewshift import registry
+from prefect.artifacts import create_image_artifact, create_markdown_artifact
+
+from fewshift.drift.results import ShiftDiagnosis
+from fewshift.findings import figure
 from fewshift.registry.held_out import read_figures
-from fewshift.report import ReportContent, brief, write_report
-from fewshift.retraining import SUMMARY, RunInputs, Trained, summary_of
-from fewshift.retraining.card import write_card
-from fewshift.retraining.figures import champion_segments, log_score, log_segments
-from fewshift.retraining.life import log_check
-from fewshift.retraining.promotion import Checkup
-from fewshift.shift import ShiftDiagnosis
-from fewshift.training import Outcome
-from fewshift_flows.tasks.artifacts import leave_summary
+from fewshift.registry.inputs import SUMMARY, RunInputs
+from fewshift.registry.life import log_check
+from fewshift.registry.links import comparison_link
+from fewshift.registry.runs import Run, log_arrivals
+from fewshift.registry.standing import Checkup
+from fewshift.registry.state import read_model_state
+from fewshift.report import brief
+from fewshift.report.card import write_card
+from fewshift.report.figures import champion_segments, log_score, log_segments
+from fewshift.report.run_page import ReportContent, representation_pictures, write_report
+from fewshift.report.summary import Trained, summary_of
+from fewshift.training.outcome import KeptColumns, Outcome
 from fewshift_flows.tasks.stage import stage
-from fewshift_flows.tasks.tracking import Context
+from fewshift_flows.tasks.tracking import Context, artifact_key
 from fewshift_flows.tasks.webhook import announce_rulings, notify
+
+# --- What the stages leave with a run for people to look at, in MLflow and in Prefect.
+
+
+# Prefect keeps artifacts in its database. MLflow's feature_ranking.json has every column.
+_MOST_COLUMNS = 100
+# Signs of emphasis, links, tables and HTML, and those that make an address a link.
+_MARKUP = re.compile(r"[\\`*\[\]<>|~#&@]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www)\.")
+
+
+def leave_selection(
+    context: Context, diagnosis: ShiftDiagnosis, selections: Sequence[KeptColumns]
+) -> None:
+    """Leave the transport ranking, steadiest column first, with the columns that are kept."""
+    context.run.log_json("selected_features.json", [asdict(choice) for choice in selections])
+    ranked = sorted(diagnosis.features, key=lambda feature: -feature.score)
+    kept = [set(choice.kept) for choice in selections]
+    rows = [
+        [f.name, figure(f.score), f.state, *("kept" if f.name in names else "" for names in kept)]
+        for f in ranked[:_MOST_COLUMNS]
+    ]
+    header = ["column", "transport score", "state", *(choice.name for choice in selections)]
+    more = f"\n\nand {len(ranked) - len(rows):,} more" if len(ranked) > len(rows) else ""
+    create_markdown_artifact(_table(header, rows) + more, artifact_key(context.job, "ranking"))
+
+
+def leave_pictures(context: Context, outcome: Outcome) -> None:
+    """Leave a picture of each learned representation."""
+    run = context.run
+    with tempfile.TemporaryDirectory() as folder:
+        for name, picture in representation_pictures(outcome).items():
+            file = Path(folder, re.sub(r"[^\w.]+", "-", name) + ".png")
+            file.write_bytes(picture)
+            run.store.client.log_artifact(run.id, str(file), "representations")
+            address = "data:image/png;base64," + base64.b64encode(picture).decode()
+            create_image_artifact(address, artifact_key(context.job, name), _escaped(name))
+
+
+def leave_summary(context: Context, summary: dict[str, Any]) -> None:
+    blocks = [f"## {_escaped(brief.headline(summary))}"]
+    blocks += [f"**{_escaped(alert)}**" for alert in summary["alerts"] + summary["warnings"]]
+    blocks += [f"**{label}:** {_escaped(text)}" for label, text in brief.findings(summary)]
+    if recipes := summary["recipes"]:
+        rows = [[r["name"], figure(r["score"]), f"{r['weight']:.2f}"] for r in recipes]
+        blocks.append(_table(["recipe", "score", "weight"], rows))
+    blocks.append("\n".join(f"- {_escaped(note)}" for note in summary["notes"]))
+    text = "\n\n".join([*blocks, f"MLflow run {summary['run_id']}"])
+    create_markdown_artifact(text, artifact_key(context.job, "summary"))
+
+
+def _table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+    lines = [f"| {' | '.join(map(_escaped, cells))} |" for cells in (header, *rows)]
+    return "\n".join([lines[0], "|---" * len(header) + "|", *lines[1:]])
+
+
+def _escaped(text: str) -> str:
+    """Keep users' names text in Markdown. Prefect would show an entity as it is written."""
+    return _MARKUP.sub(r"\\\g<0>", " ".join(text.split()))
+
+
+# --- Leaving a run's summary where people look: the report, MLflow, Prefect and the webhook.
+
 
 _DESCRIPTION = "mlflow.note.content"
 
@@ -39,7 +113,7 @@ def summarise(
     )
     if outcome is None and inputs.previous is not None and not inputs.same_inputs:
         memory = inputs.survey.remember(inputs.previous.model, inputs.previous)
-        registry.log_arrivals(run, summary["version"], memory)
+        log_arrivals(run, summary["version"], memory)
     log_check(run, inputs, diagnosis, checkup.health, summary)
     path = context.workspace.report(job.name, f"version-{summary['version']}")
     repeated = outcome is None and inputs.same_inputs and not summary["rollback"]
@@ -69,14 +143,14 @@ def summarise(
 def _figures(context: Context, inputs: RunInputs, result: Trained | str) -> dict[str, Any]:
     """Read the new version's figures. Without one, the segments are the champion's on new labels."""
     store, job = context.store, context.job
-    state = registry.read_model_state(store, job.name)
+    state = read_model_state(store, job.name)
     figures: dict[str, Any] = {"card": None, "compare": None}
     if isinstance(result, Trained):
         version = result.ruling.version
         figures |= read_figures(store, state.run_of(version))
         rival = result.ruling.previous or max(state.versions.keys() - {version}, default=None)
         if rival and rival in state.versions:
-            figures["compare"] = registry.comparison_link(store, state, [rival, version])
+            figures["compare"] = comparison_link(store, state, [rival, version])
         segments = figures["segments"]
     elif segments := champion_segments(inputs, job.segments):
         version = inputs.state.champion or 0
@@ -126,7 +200,7 @@ def _content(
     )
 
 
-def _log_summary(run: registry.Run, summary: dict[str, Any], checkup: Checkup) -> None:
+def _log_summary(run: Run, summary: dict[str, Any], checkup: Checkup) -> None:
     run.log_json(SUMMARY, summary)
     log_segments(run, summary["segments"])
     if summary["score"]:

@@ -2,13 +2,14 @@
 
 import logging
 
-from fewshift import gate as rules
-from fewshift import registry
-from fewshift.registry import Package
-from fewshift.retraining import RunInputs
-from fewshift.retraining.provenance import log_inherited
-from fewshift.shift import ShiftDiagnosis
-from fewshift.training import Outcome
+from fewshift.drift.results import ShiftDiagnosis
+from fewshift.gate.challenger import contender as challenger_contender
+from fewshift.registry.inputs import RunInputs
+from fewshift.registry.package import Package
+from fewshift.registry.provenance import log_inherited
+from fewshift.registry.versions import left_unjudged
+from fewshift.registry.versions import register as versions_register
+from fewshift.training.outcome import Outcome
 from fewshift_flows.tasks.stage import stage
 from fewshift_flows.tasks.tracking import Context
 
@@ -23,13 +24,11 @@ def register(
     _log.info("Registering the model")
     log_inherited(context.run, context.job, inputs)
     sample = inputs.survey.sides[-1].frame.head(_TRIAL_ROWS)
-    left = registry.left_unjudged(
-        context.store, inputs.state, inputs.digests, outcome.model, sample
-    )
+    left = left_unjudged(context.store, inputs.state, inputs.digests, outcome.model, sample)
     if left is not None:
         _log.info("A run that was cut off has registered it as version %s", left)
         return left
-    contender = rules.contender(outcome, inputs.survey, diagnosis, inputs.previous)
+    contender = challenger_contender(outcome, inputs.survey, diagnosis, inputs.previous)
     package = Package(contender, context.job.roles, context.job.read)
     tags = {
         "metric": outcome.metric.name,
@@ -41,4 +40,4 @@ def register(
     if contender.claims.chance is not None:
         tags["score_by_chance"] = f"{contender.claims.chance:.6f}"
     context.confirm_lock()
-    return registry.register(context.run, context.job.name, package, sample, tags | inputs.digests)
+    return versions_register(context.run, context.job.name, package, sample, tags | inputs.digests)

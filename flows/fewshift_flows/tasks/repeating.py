@@ -5,9 +5,11 @@ from typing import Any
 
 from mlflow.entities import Run as StoredRun
 
-from fewshift.intake import Delivery
-from fewshift.retraining import Past, repeats
-from fewshift_flows.tasks.artifacts import leave_summary
+from fewshift.jobs.delivery import Delivery
+from fewshift.registry.inputs import Past
+from fewshift.registry.repeats import repeat
+from fewshift.registry.repeats import same_as_last as repeats_same_as_last
+from fewshift_flows.tasks.publishing import leave_summary
 from fewshift_flows.tasks.stage import stage
 from fewshift_flows.tasks.tracking import Context
 
@@ -15,12 +17,12 @@ _log = logging.getLogger("fewshift")
 
 
 def same_as_last(context: Context, past: Past, delivery: Delivery) -> StoredRun | None:
-    return repeats.same_as_last(context.run, context.job, context.contract, delivery, past.state)
+    return repeats_same_as_last(context.run, context.job, context.contract, delivery, past.state)
 
 
 @stage("summarise")
 def summarise(context: Context, last: StoredRun) -> dict[str, Any]:
     _log.info("They are as the last run found them, so its findings stand")
-    summary = repeats.repeat(context.run, last)
+    summary = repeat(context.run, last)
     leave_summary(context, summary)
     return summary

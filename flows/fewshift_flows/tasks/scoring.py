@@ -1,4 +1,4 @@
-"""The stages of the scoring flow. Rows wait on disk between them."""
+"""The stage, of either flow, that scores production's answers on the labels that came since."""
 
 import logging
 from collections.abc import Iterator
@@ -8,27 +8,26 @@ from typing import Any
 
 import pandas as pd
 
-from fewshift import registry
-from fewshift.contracts import check_contract
 from fewshift.errors import InputError
-from fewshift.gate import Outage, find_outages
+from fewshift.findings import counted, near
+from fewshift.gate.outages import Outage, find_outages
 from fewshift.jobs.job import Job
-from fewshift.jobs.scoring import scoring_input
-from fewshift.readers import write_table
-from fewshift.scoring.batch import (
-    Folder,
-    KeyedRows,
-    ScoringRun,
-    SetAside,
-    Spool,
-    accept_part,
-    open_output,
-    score_part,
-)
-from fewshift.wording import counted, near
+from fewshift.jobs.job_file import scoring_input
+from fewshift.jobs.validation import check_contract
+from fewshift.registry.runs import SERVED, SET_ASIDE, last_record, log_record
+from fewshift.registry.state import CHAMPION, read_model_state, resolve
+from fewshift.registry.versions import load_version
+from fewshift.scoring.batch import KeyedRows, ScoringRun, SetAside, Spool, accept_part, score_part
+from fewshift.scoring.outputs import Folder, open_output
+from fewshift.scoring.served import measure_served
+from fewshift.tables.write import write_table
+from fewshift_flows.failures import explain
 from fewshift_flows.tasks.stage import stage
 from fewshift_flows.tasks.tracking import Context
 from fewshift_flows.tasks.webhook import notify
+
+# --- The stages of the scoring flow. Rows wait on disk between them.
+
 
 # These keep the alerts within the 5,000 characters of a tag. summary.json has them whole.
 _MOST_ALERTS, _LONGEST_ALERT = 5, 480
@@ -62,10 +61,10 @@ def recall(context: Context) -> ScoringRun:
     job, store = context.job, context.store
     output = open_output(job)
     try:
-        version = registry.resolve(store, job.name, registry.CHAMPION)
+        version = resolve(store, job.name, CHAMPION)
     except InputError as error:
         raise InputError(f"There is no champion to score with. {error}") from None
-    return ScoringRun(job, registry.load_version(store, job.name, version), version, output)
+    return ScoringRun(job, load_version(store, job.name, version), version, output)
 
 
 @stage("ingest", retry=True)
@@ -139,7 +138,7 @@ def write(context: Context, run: ScoringRun, answers: Unwritten) -> None:
 def raise_alerts(context: Context, run: ScoringRun, checks: Checks) -> None:
     """List the rows set aside, and tell the webhook. Of such a row it hears only once."""
     job, rows = context.job, run.set_aside
-    earlier = registry.last_record(context.store, job.name, registry.SET_ASIDE) or {"rows": []}
+    earlier = last_record(context.store, job.name, SET_ASIDE) or {"rows": []}
     known = {_mark(SetAside(**row)) for row in earlier["rows"]}
     path = set_aside_file(context)
     if rows:
@@ -157,7 +156,7 @@ def raise_alerts(context: Context, run: ScoringRun, checks: Checks) -> None:
         notify(job, "scoring_alert", " ".join(checks.alerts), details | {"alerts": checks.alerts})
     if set(map(_mark, rows)) != known:
         listed = {"rows": [row._asdict() for row in rows]}
-        registry.log_record(context.run, registry.SET_ASIDE, listed)
+        log_record(context.run, SET_ASIDE, listed)
 
 
 def set_aside_file(context: Context) -> Path:
@@ -195,3 +194,35 @@ def summarise(context: Context, run: ScoringRun, checks: Checks) -> dict[str, An
     context.run.log(metrics=metrics, tags=tags)
     context.run.log_json("summary.json", summary)
     return summary
+
+
+# --- The stage, of either flow, that scores production's answers on the labels that came since.
+
+
+# Measuring holds every answer in memory. Beyond this many, it is left to the retraining flow.
+_MOST_WHILE_SCORING = 100_000
+
+
+def measure_production(context: Context, answers: int = 1) -> None:
+    """Measure, if the job scores. A scoring run gives the ``answers`` that its output has."""
+    if context.job.score and 0 < answers <= _MOST_WHILE_SCORING:
+        _measure(context)
+
+
+@stage("measure production")
+def _measure(context: Context) -> None:
+    job, store = context.job, context.store
+    if CHAMPION not in read_model_state(store, job.name).aliases:
+        return
+    try:
+        version = resolve(store, job.name, CHAMPION)
+        served = measure_served(job, store, load_version(store, job.name, version))
+    except Exception as error:  # neither flow's own work depends on it
+        _log.warning("Production's answers could not be scored. %s", explain(error)[0])
+        return
+    if served is not None:
+        log_record(context.run, SERVED, served)
+        overall = served["overall"]
+        figures = {"score": overall["score"] and overall["score"]["value"]}
+        figures |= {key: overall[key] for key in ("flag_rate", "cost", "labelled")}
+        context.run.log(metrics={f"served_{k}": v for k, v in figures.items() if v is not None})

@@ -22,18 +22,12 @@ from fewshift.errors import without_credentials
 from fewshift.jobs.job import Job
 from fewshift.jobs.workspace import Workspace
 from fewshift.redaction import without_secrets
-from fewshift.registry import (
-    Run,
-    Store,
-    claim_name,
-    close_abandoned,
-    hold_lock,
-    open_store,
-    parent_run,
-    run_link,
-    ui_address,
-)
-from fewshift.retraining.provenance import log_provenance
+from fewshift.registry.links import run_link, ui_address
+from fewshift.registry.locks import hold_lock
+from fewshift.registry.provenance import log_provenance
+from fewshift.registry.runs import Run, close_abandoned, parent_run
+from fewshift.registry.state import claim_name
+from fewshift.registry.store import Store, open_store
 from fewshift_flows.failures import explain, secrets_withheld
 from fewshift_flows.stopping import before_forced_exit, end_soon_after_ctrl_c
 from fewshift_flows.tasks.webhook import notify

@@ -4,13 +4,16 @@ import logging
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
-from fewshift import registry, training
-from fewshift.retraining import RunInputs, positive_class
-from fewshift.shift import ShiftDiagnosis
-from fewshift.training import Outcome, Plan, Runner, Work
-from fewshift.wording import counted
-from fewshift_flows.tasks.artifacts import leave_pictures, leave_selection
+from fewshift.drift.results import ShiftDiagnosis
+from fewshift.findings import counted
+from fewshift.registry.inputs import RunInputs, positive_class
+from fewshift.registry.provenance import log_outcome
+from fewshift.training.outcome import Outcome
+from fewshift.training.plan import Plan
+from fewshift.training.train import Runner, Work
+from fewshift.training.train import train as train_train
 from fewshift_flows.tasks.fan_out import Workers, start_workers
+from fewshift_flows.tasks.publishing import leave_pictures, leave_selection
 from fewshift_flows.tasks.stage import stage
 from fewshift_flows.tasks.tracking import Context
 
@@ -26,9 +29,7 @@ def train(context: Context, inputs: RunInputs, diagnosis: ShiftDiagnosis | None)
     settings = context.job.settings(positive_class(context.job, inputs))
     with start_workers(context.job.dask) as workers:
         runner = _InPrefect(context, workers)
-        return training.train(
-            inputs.dataset, settings, runner, diagnosis=diagnosis, for_report=True
-        )
+        return train_train(inputs.dataset, settings, runner, diagnosis=diagnosis, for_report=True)
 
 
 class _InPrefect(Runner):
@@ -56,5 +57,5 @@ class _InPrefect(Runner):
             if result.diagnosis is not None:
                 leave_selection(self._context, result.diagnosis, result.selections)
         elif isinstance(result, Outcome):
-            registry.log_outcome(self._context.run, result)
+            log_outcome(self._context.run, result)
             leave_pictures(self._context, result)

@@ -12,7 +12,9 @@ import httpx
 
 from fewshift.jobs.job import Job
 from fewshift.redaction import without_secrets
-from fewshift.registry import Ruling, Run, mark_announced, read_model_state, without_nan
+from fewshift.registry.history import Ruling
+from fewshift.registry.runs import Run, without_nan
+from fewshift.registry.state import mark_announced, read_model_state
 
 # Seconds before each try: enough for a restart or a rate limit, without holding the run up.
 _DELAYS = (0, 1, 4)

@@ -1,1 +1,1 @@
-"""The job file and the workspace. Nothing is imported here, so that `--help` stays quick."""
+"""From a job file to validated rows with fair labels, as of a day."""

@@ -3,25 +3,190 @@
 import hashlib
 import json
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Annotated, Any, Literal, Self
+from zoneinfo import ZoneInfo
 
-from pydantic import AliasChoices, BaseModel, ConfigDict, Field, field_validator, model_validator
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import (
+    AliasChoices,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Discriminator,
+    Field,
+    PlainSerializer,
+    Tag,
+    field_validator,
+    model_validator,
+)
 
-from fewshift.columns import Roles
-from fewshift.errors import without_credentials
-from fewshift.gate import Policy
-from fewshift.jobs import row_ranges
-from fewshift.jobs._values import Delay, Duration, Location, Names, Numbers, Recipes
-from fewshift.jobs.names import checked_name
-from fewshift.jobs.origin import JobOrigin
-from fewshift.jobs.sections import Schedule, Scoring
-from fewshift.jobs.workspace import Workspace
-from fewshift.metrics import MetricName
-from fewshift.model import DecisionRule
-from fewshift.readers import ReadOptions
-from fewshift.training import Settings, read_asked
+from fewshift.errors import InputError, without_credentials
+from fewshift.evaluation.metrics import MetricName
+from fewshift.gate.policy import Policy
+from fewshift.jobs.workspace import JobOrigin, Workspace, checked_name
+from fewshift.model.decision import DecisionRule
+from fewshift.tables.names import Roles
+from fewshift.tables.options import ReadOptions, SqlQuery
+from fewshift.training.plan import Settings
+from fewshift.training.portfolio import read_asked
+
+# --- The types of a job's values. A job file's scalars are all text, so numbers are made here.
+
+
+_SECONDS = {"d": 86400, "h": 3600, "m": 60, "s": 1, "": 1}
+
+
+class SqlTable(BaseModel, frozen=True, extra="forbid"):
+    """A table to write to, in the database whose URL the variable ``url_env`` holds."""
+
+    url_env: str = Field(pattern=r"^[A-Za-z_]\w*$")
+    table: str = Field(min_length=1)
+
+
+def _in_seconds(value: Any) -> Any:
+    if not isinstance(value, str):
+        return value
+    if match := re.fullmatch(r"(\d+(?:\.\d+)?) *([smhd]?)", value):
+        return float(match[1]) * _SECONDS[match[2]]
+    raise ValueError("write seconds, or a number with a unit: 90s, 15m, 6h, 1d")
+
+
+def duration_text(seconds: float) -> str:
+    """Write a duration as a job file does, in the largest unit that divides it.
+
+    >>> duration_text(7776000), duration_text(5400), duration_text(0.5)
+    ('90d', '90m', '0.5s')
+    """
+    unit = next((unit for unit, size in _SECONDS.items() if seconds % size == 0), "s")
+    return f"{seconds / _SECONDS[unit]:.15g}{unit}"
+
+
+def _as_list(value: Any) -> Any:
+    return [value] if isinstance(value, str | Mapping) else value
+
+
+def _with_numbers(value: Any) -> Any:
+    """Turn the text of numbers into numbers, at any depth. Keys, which may be classes, stay text."""
+    if isinstance(value, Mapping):
+        return {key: _with_numbers(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_with_numbers(item) for item in value]
+    if isinstance(value, str) and re.fullmatch(r"-?(\d+\.?\d*|\.\d+)([eE]-?\d+)?", value):
+        # `keep: 1` is one column, and `keep: 1.0` all of them.
+        return int(value) if value.lstrip("-").isdigit() else float(value)
+    return value
+
+
+def _recipe(value: Any) -> Any:
+    if isinstance(value, Mapping):
+        return _with_numbers(value)
+    if not isinstance(value, str):
+        raise ValueError("write a recipe's name, or its slots as in {select: transport, keep: 10}")
+    return value
+
+
+Location = Annotated[
+    Annotated[str, Tag("path")] | Annotated[SqlQuery, Tag("sql")],
+    Discriminator(lambda value: "path" if isinstance(value, str) else "sql"),
+]
+Output = Annotated[
+    Annotated[str, Tag("path")] | Annotated[SqlTable, Tag("sql")],
+    Discriminator(lambda value: "path" if isinstance(value, str) else "sql"),
+]
+Seconds = Annotated[float, BeforeValidator(_in_seconds), Field(gt=0)]
+Duration = Annotated[Seconds, PlainSerializer(duration_text, when_used="json")]
+Delay = Annotated[
+    float,
+    BeforeValidator(_in_seconds),
+    Field(ge=0),
+    PlainSerializer(duration_text, when_used="json"),
+]
+Names = Annotated[tuple[str, ...], BeforeValidator(_as_list)]
+Numbers = Annotated[dict[str, Any], BeforeValidator(_with_numbers)]
+Recipes = Annotated[
+    tuple[Annotated[str | dict[str, Any], BeforeValidator(_recipe)], ...], BeforeValidator(_as_list)
+]
+
+# --- The job file's sections `schedule` and `score`.
+
+
+class Schedule(BaseModel, frozen=True, extra="forbid"):
+    """When a job runs: by a cron line, or at an interval in seconds.
+
+    >>> Schedule(interval="6h").interval
+    21600.0
+    """
+
+    cron: str | None = None
+    interval: Seconds | None = None
+    timezone: str = "UTC"
+
+    @field_validator("timezone")
+    @classmethod
+    def _known_zone(cls, value: str) -> str:
+        try:
+            ZoneInfo(value)
+        except (KeyError, ValueError, OSError):
+            raise ValueError("no such time zone; write one such as Europe/Paris") from None
+        return value
+
+    @model_validator(mode="after")
+    def _one_kind(self) -> Self:
+        if (self.cron is None) == (self.interval is None):
+            raise ValueError("give either cron or interval")
+        return self
+
+
+class Scoring(BaseModel, frozen=True, extra="forbid"):
+    """Which rows `fewshift score` answers, where it adds the answers, and when."""
+
+    input: Location | None = None
+    output: Output
+    reasons: int = Field(default=0, ge=0)
+    schedule: Schedule | None = None
+
+
+# --- A set of a table's rows as text, such as ``1-40, 52``, with the first row as 1.
+
+
+PATTERN = r"^([0-9]{1,12}(-[0-9]{1,12})?(, *[0-9]{1,12}(-[0-9]{1,12})?)*)?$"
+
+
+def ranges_of(mask: NDArray) -> str:
+    """Write the marked rows as ranges.
+
+    >>> ranges_of(np.array([True, True, False, True]))
+    '1-2, 4'
+    """
+    edges = np.flatnonzero(np.diff(mask, prepend=False, append=False)).reshape(-1, 2)
+    return ", ".join(
+        f"{start + 1}-{stop}" if stop > start + 1 else f"{stop}" for start, stop in edges
+    )
+
+
+def mask_of(ranges: str, rows: int) -> NDArray:
+    """Mark the rows that the ranges name.
+
+    >>> mask_of("1-2, 4", 5).tolist()
+    [True, True, False, True, False]
+    """
+    mask = np.zeros(rows, bool)
+    for span in filter(None, ranges.split(",")):
+        first, last = int(span.partition("-")[0]), int(span.rpartition("-")[2])
+        if not 1 <= first <= last <= rows:
+            raise InputError(
+                f"recent_rows names {span.strip()}, and the source has rows 1-{rows}. Restore the "
+                "data that the job was run on, or leave the key out."
+            )
+        mask[first - 1 : last] = True
+    return mask
+
+
+# --- A job: which data to train on, by which metric, when, and when to promote.
+
 
 FORMAT = 1
 LOCATION_KEYS = ("source", "target", "watch", "labels", "pool", "transfer", "contract")
@@ -84,7 +249,7 @@ class Job(BaseModel):
     budget: float | None = Field(default=None, gt=0)
     max_rows: int | None = Field(default=None, ge=1000)
     seed: int = Field(default=0, ge=0, lt=2**32)
-    recent_rows: str | None = Field(default=None, pattern=row_ranges.PATTERN)
+    recent_rows: str | None = Field(default=None, pattern=PATTERN)
     dask: str | None = None
 
     schedule: Schedule | None = None

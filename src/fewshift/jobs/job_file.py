@@ -12,12 +12,35 @@ import yaml
 from pydantic import ValidationError
 
 from fewshift.errors import InputError
-from fewshift.gate import Policy
-from fewshift.jobs._values import SqlTable
-from fewshift.jobs.job import FORMAT, LOCATION_KEYS, Job
-from fewshift.jobs.origin import origin_of
-from fewshift.jobs.sections import Schedule, Scoring
-from fewshift.readers import ReadOptions, SqlQuery, is_url
+from fewshift.gate.policy import Policy
+from fewshift.jobs.job import FORMAT, LOCATION_KEYS, Job, Schedule, Scoring, SqlTable
+from fewshift.jobs.workspace import origin_of
+from fewshift.tables.options import ReadOptions, SqlQuery
+from fewshift.tables.read import Location
+from fewshift.tables.storage import is_url
+
+# --- What a job scores, and where the answers go.
+
+
+def scoring_output(job: Job) -> str | SqlTable:
+    if job.score is None:
+        raise InputError(
+            f"The job {job.name} does not say where its answers go. Add `score: {{output: "
+            "predictions/}`, or `score: {output: {url_env: NAME, table: predictions}}`."
+        )
+    return job.score.output
+
+
+def scoring_input(job: Job) -> Location:
+    if (location := (job.score and job.score.input) or job.watch or job.target) is None:
+        raise InputError(
+            f"The job {job.name} names no rows to score. Give it score.input, watch or target."
+        )
+    return location
+
+
+# --- Reading a job from its YAML file and from flags, and writing one.
+
 
 _SECTIONS = {
     "": Job,

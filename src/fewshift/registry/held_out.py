@@ -13,10 +13,9 @@ from mlflow.store.artifact.artifact_repository_registry import get_artifact_repo
 from numpy.typing import NDArray
 
 from fewshift.errors import InputError
-from fewshift.model import AnsweredRows
-from fewshift.registry._own_files import require_own_files
-from fewshift.registry._runs import Run, read_json
-from fewshift.registry._store import Store
+from fewshift.model.decision import AnsweredRows
+from fewshift.registry.runs import Run, read_json
+from fewshift.registry.store import Store, require_own_files
 
 _FORMAT = 1
 _ANSWERS, _FIGURES = "held-out.npz", "figures.json"

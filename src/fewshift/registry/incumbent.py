@@ -12,11 +12,12 @@ from mlflow.pyfunc import PyFuncModel
 from mlflow.store.artifact.utils.models import get_model_name_and_version
 from numpy.typing import NDArray
 
-from fewshift.columns import Roles, find_column, match_column, match_labels
 from fewshift.errors import InputError, without_credentials
-from fewshift.metrics import Predictions
-from fewshift.registry._store import Store
-from fewshift.wording import listed
+from fewshift.evaluation.metrics import Predictions
+from fewshift.findings import listed
+from fewshift.registry.store import Store
+from fewshift.tables.labels import match_labels
+from fewshift.tables.names import Roles, find_column, match_column
 
 _DECISION_COLUMNS = ("prediction", "predictions", "label", "class")
 

@@ -7,8 +7,8 @@ import shlex
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from fewshift.report._wording import METRIC_NAMES, percent
-from fewshift.wording import counted, figure, listed, near, quoted
+from fewshift.findings import counted, figure, listed, near, quoted
+from fewshift.report.pages import METRIC_NAMES, percent
 
 Summary = Mapping[str, Any]
 # With fewer rows, of a class or in all, a segment is too uncertain to be called the weakest.

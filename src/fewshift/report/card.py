@@ -1,14 +1,26 @@
-"""A version's model card: one printable page for whoever signs for it."""
+"""Writing a version's model card from what the registry holds of it."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
-from fewshift.registry import Package, Ruling, without_nan
+from fewshift.findings import counted, listed
+from fewshift.jobs.workspace import Workspace
+from fewshift.model.model import Model
+from fewshift.registry.held_out import log_card, read_figures
+from fewshift.registry.history import Ruling
+from fewshift.registry.package import Package
+from fewshift.registry.runs import without_nan
+from fewshift.registry.state import read_model_state
+from fewshift.registry.store import Store
+from fewshift.registry.versions import DERIVED_FROM, load_version
 from fewshift.report import brief
-from fewshift.report._frame import write_page
-from fewshift.report._wording import METRIC_NAMES
-from fewshift.wording import counted, listed
+from fewshift.report.pages import METRIC_NAMES, write_page
+
+# --- A version's model card: one printable page for whoever signs for it.
+
 
 # What fits on one sheet. The run's report has the rest.
 _MOST_COLUMNS, _MOST_IGNORED, _MOST_SEGMENTS, _MOST_RULINGS = 30, 15, 8, 3
@@ -116,3 +128,50 @@ def _limits(package: Package, figures: Mapping[str, Any]) -> list[str]:
         "It holds for rows like those above. Its importances are associations, not causes.": True,
     }
     return [text for text, applies in limits.items() if text and applies]
+
+
+# --- Writing a version's model card from what the registry holds of it.
+
+
+def write_card(
+    store: Store,
+    workspace: Workspace,
+    name: str,
+    version: int,
+    *,
+    out: str | None = None,
+    keep: bool = False,
+    model: Model | None = None,
+) -> str | Path:
+    """Write the card as of now, and return its place. With ``keep``, the version's run gets it too.
+
+    A caller that holds the version's ``model`` saves working out its importances again.
+    """
+    state = read_model_state(store, name)
+    state.require(version)
+    stored = state.versions[version]
+    made = datetime.fromtimestamp(stored.creation_timestamp / 1000, UTC)
+    facts = {"Made": f"{made:%Y-%m-%d %H:%M} UTC", "MLflow run": state.run_of(version)}
+    if DERIVED_FROM in stored.tags:
+        facts["Probabilities of"] = f"version {stored.tags[DERIVED_FROM]}"
+    package = load_version(store, name, version)
+    if model is not None:
+        package = replace(package, contender=replace(package.contender, model=model))
+    page = write_card_page(
+        path := out or workspace.report(name, f"card-{version}"),
+        name,
+        version,
+        package,
+        read_figures(store, state.run_of(version)),
+        # A rollback is recorded on the version that it restores.
+        [
+            r
+            for r in state.history
+            if r.version == version or (r.changes_champion and r.previous == version)
+        ],
+        facts,
+        store.client.get_registered_model(name).description,
+    )
+    if keep:
+        log_card(store, state.run_of(version), page)
+    return path

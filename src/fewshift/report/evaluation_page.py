@@ -4,11 +4,10 @@ from itertools import cycle
 
 import numpy as np
 
-from fewshift.metrics import LOWER_IS_BETTER
-from fewshift.report import _plots
-from fewshift.report._confusion import Confusion
-from fewshift.report._frame import write_page
+from fewshift.evaluation.scores import LOWER_IS_BETTER
 from fewshift.report.evaluation import SCORE_NAMES, Evaluation, spelled, spelled_range
+from fewshift.report.pages import Confusion, write_page
+from fewshift.report.plots import CLASSES, calibration
 
 
 def write_evaluation_page(location: str, evaluation: Evaluation) -> None:
@@ -29,8 +28,8 @@ def write_evaluation_page(location: str, evaluation: Evaluation) -> None:
         spelled=spelled,
         spelled_range=spelled_range,
         lower_is_better=LOWER_IS_BETTER,
-        colours=[colour for colour, _ in zip(cycle(_plots.CLASSES), results)],
-        calibrations=[_plots.calibration(card.calibration) for card in results],
+        colours=[colour for colour, _ in zip(cycle(CLASSES), results)],
+        calibrations=[calibration(card.calibration) for card in results],
         confusions=[Confusion.of(np.array(card.confusion), names) for card in results],
         axis=(float(low), float(max(high, low + 0.1))),
     )

@@ -3,17 +3,196 @@
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
+from datetime import UTC, datetime
 from itertools import groupby
 from pathlib import Path
 from typing import Any
 
-from fewshift.report._frame import write_page
-from fewshift.report._life_plots import Timeline
-from fewshift.report._served_section import served_section
-from fewshift.report._wording import METRIC_NAMES, gist
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.dates import AutoDateLocator, ConciseDateFormatter, date2num
+from matplotlib.ticker import PercentFormatter
+from numpy.typing import NDArray
+
+from fewshift.findings import quoted
+from fewshift.registry.life import Check, ColumnShift, Life
 from fewshift.report.brief import action_of
-from fewshift.report.life import Check, ColumnShift, Life
-from fewshift.wording import quoted
+from fewshift.report.pages import METRIC_NAMES, gist, write_page
+from fewshift.report.plots import CLASSES, OTHER, SOURCE, STATES, TARGET, address, new_axes
+from fewshift.report.served import Served, served_sentences, served_tables
+
+# --- A model's series over time. As in every plot of the report, no text of the user's is drawn.
+
+
+_GREEN, _RED, _GREY = CLASSES[2], STATES["broken"], STATES["stable"]
+_MARKS = {
+    "held": ("|", _GREY),
+    "moved": ("^", _GREEN),
+    "promoted": ("^", _GREEN),
+    "rolled_back": ("v", _RED),
+}
+# With more runs than this, dots would hide the line.
+_MOST_DOTS = 80
+_MINUTE = 1 / 1440
+
+
+class Timeline:
+    """Draws plots that share one axis of time, with the decisions marked along the top."""
+
+    def __init__(self, life: Life) -> None:
+        self._decisions = life.decisions
+        times = [check.time for check in life.checks]
+        days = _days(times + [decision["time"] for decision in life.decisions])
+        first, last = (days.min(), days.max()) if len(days) else (0.0, 0.0)
+        margin = 0.02 * max(last - first, _MINUTE)
+        self._span = (first - margin, last + margin)
+
+    def scores(self, checks: Sequence[Check], metric: str) -> str:
+        """Plot the score with its interval, what the champion claimed, and chance."""
+        axes, days = self._wide(metric), _days([check.time for check in checks])
+        low, high = _values(checks, "score_low"), _values(checks, "score_high")
+        if len(checks) <= _MOST_DOTS:
+            axes.vlines(days, low, high, color=SOURCE, alpha=0.25, linewidth=4)
+        else:
+            axes.fill_between(days, low, high, color=SOURCE, alpha=0.18, linewidth=0)
+        _line(axes, days, _values(checks, "chance"), _GREY, "--")
+        _line(axes, days, _values(checks, "expected"), TARGET, ":")
+        score, degraded = _values(checks, "score"), [check.degraded for check in checks]
+        _line(axes, days, score, SOURCE)
+        axes.plot(days[degraded], score[degraded], "o", color=_RED, markersize=5)
+        # A run that rolls back goes on to check the restored version. This is the other's score.
+        for decision in self._decisions:
+            figures = decision["evidence"] if decision["action"] == "rolled_back" else {}
+            if "champion" in figures and figures.get("metric") == checks[0].metric:
+                sent_back = np.array([figures["champion"]], dtype=float)
+                axes.plot(_days([decision["time"]]), sent_back, "X", color=_RED, markersize=7)
+        return address(axes)
+
+    def rates(self, checks: Sequence[Check]) -> str:
+        """Plot the flag rate and the mean probability against the labelled rate."""
+        axes, days = self._wide("share of rows"), _days([check.time for check in checks])
+        for key, colour in (
+            ("labelled_rate", _GREEN),
+            ("flag_rate", TARGET),
+            ("mean_probability", SOURCE),
+        ):
+            _line(axes, days, _values(checks, key), colour)
+        axes.set_ylim(bottom=0)
+        axes.yaxis.set_major_formatter(PercentFormatter(1))
+        return address(axes)
+
+    def costs(self, checks: Sequence[Check]) -> str:
+        axes = self._wide("cost for each row")
+        _line(axes, _days([check.time for check in checks]), _values(checks, "cost"), SOURCE)
+        axes.set_ylim(bottom=0)
+        return address(axes)
+
+    def overall_shift(self, checks: Sequence[Check]) -> str:
+        axes = self._wide("overall shift", height=1.9)
+        _line(axes, _days([check.time for check in checks]), _values(checks, "shift"), SOURCE)
+        axes.set(ylim=(-0.04, 1.04), yticks=(0, 0.5, 1))
+        return address(axes)
+
+    def column_shift(self, series: Sequence[tuple[Check, ColumnShift]]) -> str:
+        """Plot one column's distance, coloured by its state."""
+        axes = self._over_time(new_axes(3.3, 1.6), most_ticks=5)
+        days = _days([check.time for check, _ in series])
+        distances = np.array([column.distance for _, column in series], dtype=float)
+        axes.plot(days, distances, color=OTHER, linewidth=1)
+        few = len(series) <= _MOST_DOTS
+        for state in ("stable", "moved", "broken") if few else ("moved", "broken"):
+            shown = [column.state == state for _, column in series]
+            size = 4.5 if few else 2
+            axes.plot(days[shown], distances[shown], "o", color=STATES[state], markersize=size)
+        axes.set(ylim=(-0.06, 1.06), yticks=(0, 0.5, 1))
+        return address(axes)
+
+    def _wide(self, label: str, height: float = 2.7) -> Axes:
+        axes = self._over_time(new_axes(9.6, height, up=label), most_ticks=10)
+        for action, (marker, colour) in _MARKS.items():
+            days = _days([entry["time"] for entry in self._decisions if entry["action"] == action])
+            axes.plot(
+                days,
+                np.full(len(days), 1.035),
+                marker,
+                color=colour,
+                markersize=6 if len(days) <= _MOST_DOTS else 3,
+                transform=axes.get_xaxis_transform(),
+                clip_on=False,
+            )
+        return axes
+
+    def _over_time(self, axes: Axes, most_ticks: int) -> Axes:
+        locator = AutoDateLocator(UTC, minticks=2, maxticks=most_ticks)
+        axes.xaxis.set_major_locator(locator)
+        axes.xaxis.set_major_formatter(ConciseDateFormatter(locator, UTC, show_offset=False))
+        axes.set_xlim(self._span)
+        return axes
+
+
+def _line(axes: Axes, days: NDArray, values: NDArray, colour: str, dashes: str = "-") -> None:
+    """Draw a series. A value between two gaps gets a dot, since no line reaches it."""
+    few, known = len(days) <= _MOST_DOTS, np.pad(np.isfinite(values), 1)
+    dotted = known[1:-1] & ((few and dashes == "-") | ~(known[:-2] | known[2:]))
+    axes.plot(days, values, dashes, color=colour, linewidth=1.6 if few else 0.9)
+    axes.plot(days[dotted], values[dotted], "o", color=colour, markersize=4.5 if few else 2)
+
+
+def _days(times: Sequence[str]) -> NDArray:
+    return np.asarray(date2num([datetime.fromisoformat(time) for time in times]))
+
+
+def _values(checks: Sequence[Check], key: str) -> NDArray:
+    return np.array([getattr(check, key) for check in checks], dtype=float)
+
+
+# --- The section "As served" of the page of a model's life.
+
+
+_MOST_ROWS = 30  # every period, and a month of nightly versions
+_MOST_TICKS = 4  # as many names of periods as fit under a third of the page
+
+
+def served_section(served: Served) -> dict[str, Any]:
+    """Return the section's sentences, tables and titled plots."""
+    periods = [entry for entry in served["periods"] if entry["period"] != "(empty)"]
+    scores = [entry["score"] and entry["score"]["value"] for entry in periods]
+    series = {
+        METRIC_NAMES[served["metric"]]: (scores, "chance", SOURCE),
+        "cost a row": ([entry["cost"] for entry in periods], "constant_cost", SOURCE),
+        "flagged": ([entry["flag_rate"] for entry in periods], None, TARGET),
+    }
+    return {
+        "time": served["measured_at"],
+        "sentences": served_sentences(served),
+        "tables": served_tables(served, _MOST_ROWS),
+        "plots": [
+            (title, _plot(periods, *drawn))
+            for title, drawn in series.items()
+            if sum(value is not None for value in drawn[0]) > 1
+        ],
+    }
+
+
+def _plot(periods: list[dict[str, Any]], figures: list, baseline: str | None, colour: str) -> str:
+    """Plot one figure by period. A dot is hollow while it may still change with late labels."""
+    axes, places, values = new_axes(3.4, 2.2), np.arange(len(periods)), np.array(figures, float)
+    if baseline is None:
+        axes.yaxis.set_major_formatter(PercentFormatter(1))
+    else:
+        usual = np.array([entry[baseline] for entry in periods], float)
+        axes.plot(places, usual, "--", color=STATES["stable"])
+    axes.plot(places, values, "-o", color=colour, markersize=4)
+    hollow = [baseline is not None and not entry["complete"] for entry in periods]
+    axes.plot(places[hollow], values[hollow], "o", color=colour, markersize=5, mfc="white")
+    ticks = places[:: -(-len(places) // _MOST_TICKS)]
+    axes.set_xticks(ticks, [periods[at]["period"] for at in ticks])
+    axes.set(xlim=(-0.5, len(places) - 0.5), ylim=(0, 1.15 * axes.get_ylim()[1]))
+    return address(axes)
+
+
+# --- The sections of the page of a model's life.
+
 
 _MOST_COLUMNS = 9  # three lines of three plots
 

@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from fewshift.report._wording import METRIC_NAMES
+from fewshift.findings import counted, figure
 from fewshift.report.brief import amount
-from fewshift.wording import counted, figure
+from fewshift.report.pages import METRIC_NAMES
 
 Served = dict[str, Any]
 

@@ -1,1 +1,1 @@
-"""Using a stored version on tables. Import each module by itself, so that `predict` starts quickly."""
+"""Answer rows: to a file, an output or a request."""

@@ -9,12 +9,13 @@ from typing import Any
 
 import pandas as pd
 
-from fewshift.columns import match_column
 from fewshift.errors import InputError
-from fewshift.predictor import Predictor
+from fewshift.model.predictor import Predictor
 from fewshift.pyfunc import Remarks, answer
-from fewshift.readers import absolute, file_stamp, read_batches, storage, write_table
-from fewshift.readers.parts import MapParts, Part, parts_of, respelled
+from fewshift.tables.names import match_column
+from fewshift.tables.read import MapParts, Part, parts_of, read_batches, respelled
+from fewshift.tables.storage import absolute, file_stamp, storage
+from fewshift.tables.write import write_table
 
 # The marks of a folder that is being written and of one that is whole, as Spark has them.
 _STARTED, _SUCCESS = "_STARTED", "_SUCCESS"

@@ -6,13 +6,18 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from fewshift.columns import Roles, match_column, match_labels
 from fewshift.errors import InputError
-from fewshift.gate import Fingerprints
-from fewshift.intake import WEIGHT
-from fewshift.readers import Location, ReadOptions, Table, file_stamp, list_files, read_table
-from fewshift.registry import Package
-from fewshift.training import suggest_rows
+from fewshift.gate.memory import Fingerprints
+from fewshift.jobs.late_labels import WEIGHT
+from fewshift.registry.package import Package
+from fewshift.tables.files import list_files
+from fewshift.tables.labels import match_labels
+from fewshift.tables.names import Roles, match_column
+from fewshift.tables.options import ReadOptions
+from fewshift.tables.read import Location, read_table
+from fewshift.tables.storage import file_stamp
+from fewshift.tables.table import Table
+from fewshift.training.suggestions import suggest_rows
 
 
 def rows_to_label(package: Package, table: Table, count: int, seed: int = 0) -> pd.DataFrame:

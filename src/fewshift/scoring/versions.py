@@ -13,10 +13,10 @@ from typing import TYPE_CHECKING
 from urllib.parse import unquote
 
 from fewshift.errors import FewshiftError, InputError
-from fewshift.predictor import Predictor, read_predictor
+from fewshift.model.predictor import Predictor, read_predictor
 
 if TYPE_CHECKING:
-    from fewshift.registry import Store
+    from fewshift.registry.store import Store
 
 _LOOK_UP = """
     SELECT version, creation_time, storage_location FROM model_versions
@@ -49,7 +49,7 @@ class VersionFinder:
         wanted = "champion" if self.wanted is None else self.wanted
         if found := self._in_workspace(wanted):
             return found
-        from fewshift.registry import find_version, resolve
+        from fewshift.registry.state import find_version, resolve
 
         try:
             stored = find_version(self._store, self.name, wanted)
@@ -62,14 +62,14 @@ class VersionFinder:
         if version.folder is not None:
             with suppress(FewshiftError, OSError, LookupError, ValueError):  # explained below
                 return read_predictor(version.folder)
-        from fewshift.registry import load_version
+        from fewshift.registry.versions import load_version
 
         package = load_version(self._store, self.name, version.number)
         return Predictor(package.contender.model, package.roles, package.options)
 
     @cached_property
     def _store(self) -> "Store":
-        from fewshift.registry import open_store
+        from fewshift.registry.store import open_store
 
         return open_store(self.workspace)
 

@@ -11,7 +11,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from fewshift.registry import load_version, read_model_state
+from fewshift.registry.state import read_model_state
+from fewshift.registry.versions import load_version
 
 KEYS = {
     "source": "source.csv",

@@ -2,7 +2,7 @@ from pathlib import Path
 
 import pytest
 
-from fewshift.registry import last_run
+from fewshift.registry.runs import last_run
 
 
 def test_a_backtest_leaves_a_plot_and_one_run_and_registers_nothing(bare_desk):

@@ -3,8 +3,8 @@ from pathlib import Path
 import pytest
 
 from fewshift.errors import InputError
+from fewshift.evaluation.metrics import METRICS
 from fewshift.jobs.job_file import job_text, load_job
-from fewshift.metrics import METRICS
 from fewshift_flows.cli import options
 
 START = "name: m\nsource: data/s.csv\nlabel: y\n"

@@ -6,7 +6,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from fewshift.readers import read_table, write_table
+from fewshift.tables.read import read_table
+from fewshift.tables.write import write_table
 
 
 def predict(desk, frame, *flags, model="m", status=0):

@@ -19,16 +19,15 @@ import pandas as pd
 import psutil
 import pytest
 
-from fewshift import intake
 from fewshift.errors import FewshiftError, InputError
+from fewshift.jobs.ingest import ingest
 from fewshift.jobs.job import Job
-from fewshift.readers import parts as readers_parts
-from fewshift.readers import read_table, split_location
+from fewshift.tables import read as readers_parts
+from fewshift.tables.read import read_table, split_location
+from fewshift_flows import dask as connecting
+from fewshift_flows import dask as spreading
 from fewshift_flows.addresses import HOST
-from fewshift_flows.dask import connecting, on_dask, spreading
-from fewshift_flows.dask.connecting import connect
-from fewshift_flows.dask.payload import Payload
-from fewshift_flows.dask.spreading import spread
+from fewshift_flows.dask import Payload, connect, on_dask, spread
 
 distributed = pytest.importorskip("distributed")
 pytest.importorskip("prefect_dask")
@@ -252,9 +251,9 @@ def test_workers_draw_the_sample_that_this_process_does(client, folder):
     )
     before = sendings(client)
     with on_dask(client.scheduler.address) as map_parts:
-        there = intake.ingest(job, map_parts).source.frame
+        there = ingest(job, map_parts).source.frame
     assert sendings(client) - before == 2 and len(there) < 1100
-    pd.testing.assert_frame_equal(there, intake.ingest(job).source.frame)
+    pd.testing.assert_frame_equal(there, ingest(job).source.frame)
 
 
 def test_the_first_bad_file_is_reported_as_without_dask(client, folder):

@@ -6,7 +6,7 @@ import signal
 import httpx
 import psutil
 
-from fewshift.registry import last_run
+from fewshift.registry.runs import last_run
 
 from ..processes import LIMIT, ending
 

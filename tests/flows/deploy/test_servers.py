@@ -19,10 +19,14 @@ import httpx
 import pandas as pd
 import pytest
 
-from fewshift import registry
 from fewshift.errors import ContractError, InputError
 from fewshift.jobs.job import Job
 from fewshift.jobs.workspace import Workspace
+from fewshift.registry.locks import hold_lock
+from fewshift.registry.promotion import promote
+from fewshift.registry.runs import read_json
+from fewshift.registry.state import read_model_state
+from fewshift.registry.versions import load_version
 from fewshift_flows.deploy.servers import free_port
 from fewshift_flows.retrain import retrain
 from fewshift_flows.tasks.worker import job_on_worker
@@ -113,7 +117,7 @@ def test_a_worker_trains_on_its_own_data_under_the_deployed_contract(stack, owne
     assert run.info.artifact_uri.startswith("mlflow-artifacts:")
     assert list(stack.volume("artifacts").rglob("MLmodel"))
     drafted = json.loads((owner.root / "data_contracts" / "m.json").read_text())
-    assert registry.read_json(owner.store, run.info.run_id, "contract.json") == drafted
+    assert read_json(owner.store, run.info.run_id, "contract.json") == drafted
     for workspace in (owner.root, stack.volume("workspace")):
         assert not (workspace / "mlruns").exists()
     assert not (stack.volume("workspace") / "data_contracts" / "m.json").exists()
@@ -269,10 +273,10 @@ def test_mlflow_goes_away_while_a_model_is_being_stored(stack, colleague, until)
     dump = ("pg_restore", "-atregistered_model_aliases", "-f-", f"/backups/{backup.name}")
     assert f"champion\t{champion}\tm" in stack.run("mlflow-backup", *dump)
     store = colleague.store
-    standing = registry.read_model_state(store, "m")
+    standing = read_model_state(store, "m")
     assert standing.champion == champion
     for version in standing.versions:
-        registry.load_version(store, "m", version)
+        load_version(store, "m", version)
     (abandoned,) = store.client.search_runs([store.experiment_id("m")], "status = 'RUNNING'")
 
     assert colleague.train("--force", **JOB)["version"] == max(standing.versions) + 1
@@ -334,7 +338,7 @@ def order(rival, line):
 def test_racing_promotions_form_one_history(colleague, rivals):
     with ThreadPoolExecutor(2) as pool:
         assert list(pool.map(order, rivals, ["race"] * 2)) == ["done"] * 2
-    standing = registry.read_model_state(colleague.store, "m")
+    standing = read_model_state(colleague.store, "m")
     history = standing.history
     assert sum(decision.reason == "race" for decision in history) == 6
     assert [decision.number for decision in history] == list(range(1, len(history) + 1))
@@ -348,13 +352,13 @@ def test_of_many_that_ask_at_once_one_holds_the_lock(stack, bare_desk, monkeypat
 
     def ask(_):
         together.wait(LIMIT)
-        with registry.hold_lock(store, "a_b", "promotion") as confirm:
+        with hold_lock(store, "a_b", "promotion") as confirm:
             assert inside.acquire(blocking=False)
             confirm()
             inside.release()
 
     # To SQL's LIKE, the name of this other job matches too.
-    with registry.hold_lock(store, "axb", "promotion"), ThreadPoolExecutor(6) as pool:
+    with hold_lock(store, "axb", "promotion"), ThreadPoolExecutor(6) as pool:
         list(pool.map(ask, range(6)))
 
 
@@ -370,7 +374,7 @@ def test_a_holder_that_was_frozen_loses_the_lock_and_changes_nothing(colleague, 
 def test_a_living_holder_keeps_the_lock_and_a_killed_one_gives_it_up(colleague, rivals):
     assert order(rivals[1], "hold") == "holding"
     with ThreadPoolExecutor(1) as pool:
-        promotion = pool.submit(registry.promote, colleague.store, "m", 1)
+        promotion = pool.submit(promote, colleague.store, "m", 1)
         time.sleep(2 * LEASE_SECONDS)
         waited = not promotion.done()
         rivals[1].kill()
@@ -379,5 +383,5 @@ def test_a_living_holder_keeps_the_lock_and_a_killed_one_gives_it_up(colleague, 
 
 def test_a_lease_that_is_no_number_is_refused(stack, bare_desk, monkeypatch):
     monkeypatch.setenv("FEWSHIFT_LEASE_SECONDS", "soon")
-    with pytest.raises(InputError, match="'soon'"), registry.hold_lock(bare_desk.store, "m", "run"):
+    with pytest.raises(InputError, match="'soon'"), hold_lock(bare_desk.store, "m", "run"):
         pass

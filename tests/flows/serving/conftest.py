@@ -7,9 +7,9 @@ import pytest
 from starlette.testclient import TestClient
 
 from fewshift import FewShiftClassifier
-from fewshift.columns import Roles
-from fewshift.predictor import Predictor
-from fewshift.readers import ReadOptions
+from fewshift.model.predictor import Predictor
+from fewshift.tables.names import Roles
+from fewshift.tables.options import ReadOptions
 from fewshift_flows.serving.app import application
 from fewshift_flows.serving.scoring import Served
 

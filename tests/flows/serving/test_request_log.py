@@ -5,11 +5,12 @@ import fsspec
 import pandas as pd
 import pytest
 
-from fewshift import intake
-from fewshift.columns import Roles
 from fewshift.errors import InputError
+from fewshift.jobs.ingest import ingest
 from fewshift.jobs.job import Job
-from fewshift.readers import list_files, read_table
+from fewshift.tables.files import list_files
+from fewshift.tables.names import Roles
+from fewshift.tables.read import read_table
 from fewshift_flows.serving import request_log
 from fewshift_flows.serving.request_log import RequestLog
 
@@ -45,7 +46,7 @@ def test_a_job_that_watches_the_log_does_not_learn_from_the_answers(
     client = client_of(model, log=RequestLog(str(tmp_path)))
     client.post("/invocations?reasons=1", json={"instances": rows[:9].to_dict("records")})
     job = Job(name="m", watch=str(tmp_path), label="label", id="id", settle_seconds=0)
-    (part,) = intake.ingest(job).stream
+    (part,) = ingest(job).stream
     assert sorted(part.content.frame.columns) == sorted(rows.columns)
     assert part.content.frame["id"].tolist() == rows["id"][:9].tolist()
 

@@ -12,7 +12,7 @@ from prometheus_client.parser import text_string_to_metric_families
 from pyarrow import parquet
 
 from fewshift.pyfunc import answer
-from fewshift.readers import read_table
+from fewshift.tables.read import read_table
 from fewshift_flows.serving import app
 from fewshift_flows.serving.requests import CSV, JSON, PARQUET
 

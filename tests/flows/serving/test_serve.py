@@ -12,9 +12,9 @@ import psutil
 import pytest
 
 from fewshift.errors import InputError
-from fewshift.readers import read_table
 from fewshift.scoring.versions import VersionFinder
-from fewshift_flows.serving.follower import Follower
+from fewshift.tables.read import read_table
+from fewshift_flows.serving.app import Follower
 
 from ..processes import LIMIT, ending
 

@@ -1,4 +1,4 @@
-from fewshift_flows.tasks.artifacts import _table
+from fewshift_flows.tasks.publishing import _table
 
 
 def test_names_stay_text_in_a_table_and_ordinary_ones_stay_readable():

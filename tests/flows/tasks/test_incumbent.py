@@ -6,9 +6,9 @@ from mlflow.models import infer_signature
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import roc_auc_score
 
-from fewshift.columns import Roles
 from fewshift.errors import InputError
 from fewshift.registry.incumbent import _read_output, ask_incumbent
+from fewshift.tables.names import Roles
 
 
 def colleagues_model(desk, name, columns):

@@ -12,9 +12,10 @@ import pandas as pd
 import pytest
 from mlflow.pyfunc.scoring_server import invocations
 
-from fewshift.jobs.origin import origin_of
-from fewshift.metrics import SCORES
-from fewshift.registry import load_version, runs_link
+from fewshift.evaluation.metrics import SCORES
+from fewshift.jobs.workspace import origin_of
+from fewshift.registry.links import runs_link
+from fewshift.registry.versions import load_version
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 

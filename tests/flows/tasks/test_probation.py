@@ -1,10 +1,10 @@
 import pytest
 
 from fewshift.errors import FewshiftError
-from fewshift.gate import Verdict
-from fewshift.registry import read_model_state
-from fewshift.registry._history import versions_needed
-from fewshift.registry._promotion import Session
+from fewshift.gate.policy import Verdict
+from fewshift.registry.history import versions_needed
+from fewshift.registry.promotion import Session
+from fewshift.registry.state import read_model_state
 
 
 def test_a_champion_that_fails_its_probation_is_sent_back_without_a_pin(desk):

@@ -7,7 +7,9 @@ from contextlib import suppress
 import psutil
 import pytest
 
-from fewshift.registry import last_run, load_version, read_model_state
+from fewshift.registry.runs import last_run
+from fewshift.registry.state import read_model_state
+from fewshift.registry.versions import load_version
 
 from ..processes import ending
 

@@ -6,8 +6,8 @@ import pandas as pd
 import pytest
 
 from fewshift.errors import UnavailableError
-from fewshift.readers import write_table
-from fewshift.registry import load_version
+from fewshift.registry.versions import load_version
+from fewshift.tables.write import write_table
 from fewshift_flows.tasks import stage
 
 

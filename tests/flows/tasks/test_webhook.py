@@ -7,9 +7,10 @@ from types import SimpleNamespace
 
 import pytest
 
-from fewshift import registry
-from fewshift.gate import Verdict
+from fewshift.gate.policy import Verdict
 from fewshift.jobs.job import Job
+from fewshift.registry.promotion import deciding
+from fewshift.registry.runs import Run
 from fewshift_flows.tasks import webhook
 
 TEXT = "The column '<!channel> & <users/all> [a](b)' broke."
@@ -101,8 +102,8 @@ def test_a_secret_reaches_no_part_of_the_body(hook):
 
 def test_each_change_of_champion_is_announced_once_and_in_order(hook, trained):
     store, job = trained.store, hook.job()
-    run = registry.Run(store, store.experiment_id("m"), "abc")
-    with registry.deciding(store, "m") as session:  # as runs that were cut off leave them
+    run = Run(store, store.experiment_id("m"), "abc")
+    with deciding(store, "m") as session:  # as runs that were cut off leave them
         session.send_back(1, Verdict(False, "It is worse.", {"risk": float("nan")}))
         session.apply(2, Verdict(False, "It is no better."))
         session.apply(3, Verdict(True, "It is better."))

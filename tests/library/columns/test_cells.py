@@ -6,17 +6,13 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_array_equal
 
-from fewshift.columns import (
-    class_key,
-    encode_labels,
-    fingerprint_values,
-    infer_schema,
-    match_labels,
-    parse_dates,
-    parse_numbers,
-    parse_times,
-)
 from fewshift.errors import InputError
+from fewshift.tables.cells import class_key
+from fewshift.tables.dates import parse_dates, parse_times
+from fewshift.tables.inference import infer_schema
+from fewshift.tables.labels import encode_labels, match_labels
+from fewshift.tables.numbers import parse_numbers
+from fewshift.tables.row_ids import fingerprint_values
 
 
 @pytest.mark.parametrize(

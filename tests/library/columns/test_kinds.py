@@ -6,8 +6,10 @@ import pyarrow as pa
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from fewshift.columns import Roles, encode_labels, for_target, infer_schema, near_classes
 from fewshift.errors import InputError
+from fewshift.tables.inference import for_target, infer_schema
+from fewshift.tables.labels import encode_labels, near_classes
+from fewshift.tables.names import Roles
 
 RANDOM = np.random.default_rng(100)
 AMOUNTS = RANDOM.uniform(1, 900, 60).round(2)

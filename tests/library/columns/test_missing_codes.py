@@ -5,7 +5,8 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_array_equal
 
-from fewshift.columns import Schema, for_target, infer_schema
+from fewshift.tables.inference import for_target, infer_schema
+from fewshift.tables.schema import Schema
 
 
 def levels(code=None, seed=0, rows=200):

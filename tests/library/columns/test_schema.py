@@ -7,8 +7,11 @@ import pytest
 from numpy.testing import assert_array_equal
 from scipy import sparse
 
-from fewshift.columns import Roles, Schema, find_column, infer_schema, sparse_frame
 from fewshift.errors import InputError
+from fewshift.tables.frames import sparse_frame
+from fewshift.tables.inference import infer_schema
+from fewshift.tables.names import Roles, find_column
+from fewshift.tables.schema import Schema
 
 ROLES = Roles(label="label")
 

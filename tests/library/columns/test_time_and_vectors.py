@@ -8,9 +8,11 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.metrics import roc_auc_score
 
 from fewshift import FewShiftClassifier
-from fewshift.columns import Roles, Schema, for_target, infer_schema
 from fewshift.errors import InputError
-from fewshift.readers import read_bytes
+from fewshift.tables.inference import for_target, infer_schema
+from fewshift.tables.names import Roles
+from fewshift.tables.read import read_bytes
+from fewshift.tables.schema import Schema
 
 RANDOM = np.random.default_rng(100)
 VECTORS = RANDOM.normal(size=(40, 3)).astype(np.float32)

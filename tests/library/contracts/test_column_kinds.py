@@ -7,9 +7,13 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_array_equal
 
-from fewshift.columns import Roles, encode_labels, for_target, infer_schema
-from fewshift.contracts import check_contract, draft_contract, load_contract
-from fewshift.readers import read_bytes, read_table
+from fewshift.jobs.contract import load_contract
+from fewshift.jobs.drafting import draft_contract
+from fewshift.jobs.validation import check_contract
+from fewshift.tables.inference import for_target, infer_schema
+from fewshift.tables.labels import encode_labels
+from fewshift.tables.names import Roles
+from fewshift.tables.read import read_bytes, read_table
 
 ROLES = Roles(label="label")
 

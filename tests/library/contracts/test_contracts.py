@@ -5,10 +5,16 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from fewshift.columns import Roles, encode_labels, infer_schema
-from fewshift.contracts import check_contract, check_file, draft_contract, load_contract
 from fewshift.errors import InputError
-from fewshift.readers import ReadOptions, Table, read_bytes, read_table
+from fewshift.jobs.contract import load_contract
+from fewshift.jobs.drafting import draft_contract
+from fewshift.jobs.validation import check_contract, check_file
+from fewshift.tables.inference import infer_schema
+from fewshift.tables.labels import encode_labels
+from fewshift.tables.names import Roles
+from fewshift.tables.options import ReadOptions
+from fewshift.tables.read import read_bytes, read_table
+from fewshift.tables.table import Table
 
 ROLES = Roles(label="y", id="id")
 

@@ -5,12 +5,22 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 
-from fewshift import gate, training
-from fewshift.columns import Roles
+from fewshift.gate.challenger import contender
+from fewshift.gate.evidence import Survey
+from fewshift.gate.evidence import survey as evidence_survey
+from fewshift.gate.memory import Contender
+from fewshift.gate.policy import Policy
+from fewshift.gate.verdict import Standing, decide
+from fewshift.tables.names import Roles
+from fewshift.training.dataset import build_dataset
+from fewshift.training.outcome import Outcome
+from fewshift.training.plan import Settings
+from fewshift.training.shift import measure_shift
+from fewshift.training.train import train
 
 DAY = 86400.0
 ROLES = Roles(label="y")
-FRESH, PROVEN = gate.Policy(rule="fresh"), gate.Policy()
+FRESH, PROVEN = Policy(rule="fresh"), Policy()
 
 
 def rows(count, seed, *, units=False, labelled=True, rate=0.5, signal=(2.0, 2.0, 0.5)):
@@ -31,9 +41,9 @@ def shuffled(frame):
 
 
 def surveyed(source, target=None, previous=None, roles=ROLES, day=0, streamed=False, window=90):
-    dataset = training.build_dataset(source, target, roles)
+    dataset = build_dataset(source, target, roles)
     frames = [source] if target is None else [source, target]
-    survey = gate.survey(
+    survey = evidence_survey(
         frames, dataset, roles, previous, streamed=streamed, window_days=window, now=day * DAY
     )
     return dataset, survey
@@ -41,14 +51,14 @@ def surveyed(source, target=None, previous=None, roles=ROLES, day=0, streamed=Fa
 
 @dataclass
 class Run:
-    survey: gate.Survey
+    survey: Survey
     diagnosis: object
-    outcome: training.Outcome
-    version: gate.Contender
+    outcome: Outcome
+    version: Contender
 
     def against(self, champion, policy, incumbent=None, **standing):
-        standing = gate.Standing(**standing)
-        return gate.decide(
+        standing = Standing(**standing)
+        return decide(
             self.survey, self.outcome, champion, self.diagnosis, policy, standing, incumbent
         )
 
@@ -57,12 +67,12 @@ def run(source, target=None, previous=None, adapted=False, settings=None, **opti
     """Train logistic regression, which with ``adapted`` follows a change of units."""
     dataset, survey = surveyed(source, target, previous, **options)
     dataset = replace(dataset, recent=survey.rows_to_cross_fit(previous))
-    diagnosis = training.measure_shift(dataset)
+    diagnosis = measure_shift(dataset)
     asked = {"recipes": [{"adapt": "units"} if adapted else "logistic"], "positive": "yes"} | (
         settings or {}
     )
-    outcome = training.train(dataset, training.Settings(**asked), diagnosis=diagnosis)
-    return Run(survey, diagnosis, outcome, gate.contender(outcome, survey, diagnosis, previous))
+    outcome = train(dataset, Settings(**asked), diagnosis=diagnosis)
+    return Run(survey, diagnosis, outcome, contender(outcome, survey, diagnosis, previous))
 
 
 def accuracy(version, frame):

@@ -5,10 +5,11 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from fewshift import gate
-from fewshift.columns import Roles
-from fewshift.gate._first import judge_first
-from fewshift.metrics import Estimate, Metric, Predictions
+from fewshift.evaluation.metrics import Metric, Predictions
+from fewshift.evaluation.scores import Estimate
+from fewshift.gate.health import check_health
+from fewshift.gate.rules import judge_first
+from fewshift.tables.names import Roles
 
 from .runs import FRESH, PROVEN, accuracy, joined, rows, run, shuffled, surveyed
 
@@ -60,7 +61,7 @@ def test_late_rows_in_old_units_are_not_held_against_an_adapted_champion(after_n
     later = run(joined(SOURCE, rows(150, 4)), target, adapted, day=3, streamed=True)
     verdict = later.against(adapted, policy)
     assert not verdict.promote and "unlike the target: 150" in verdict.reason
-    assert not gate.check_health(later.survey, adapted, None).degraded
+    assert not check_health(later.survey, adapted, None).degraded
 
 
 def test_late_rows_that_merely_drifted_still_count():
@@ -74,13 +75,13 @@ def test_late_rows_that_merely_drifted_still_count():
     champion = run(source, target, adapted=True, streamed=True).version
     survey = surveyed(joined(source, in_winter(rows(80, 3))), target, champion, streamed=True)[1]
     assert survey.far(champion.model, 0) == ("season",)
-    assert gate.check_health(survey, champion, None).score.rows == 80
+    assert check_health(survey, champion, None).score.rows == 80
 
 
 def test_labels_in_old_units_do_not_clear_a_champion_that_meets_new_ones(champion):
     target = rows(100, 5, units=True, labelled=False)
     survey = surveyed(joined(SOURCE, rows(300, 4)), target, champion, streamed=True)[1]
-    health = gate.check_health(survey, champion, None)
+    health = check_health(survey, champion, None)
     assert health.score.value > 0.85 and health.degraded
 
 
@@ -179,24 +180,22 @@ def test_the_window_holds_what_the_pace_of_labels_brings():
 def test_a_champion_that_flags_no_row_is_degraded(after_new_units):
     adapted = after_new_units.version
     sound = surveyed(SOURCE, rows(200, 7, units=True, labelled=False), adapted)[1]
-    assert not gate.check_health(sound, adapted, None).degraded
+    assert not check_health(sound, adapted, None).degraded
     never = replace(adapted.model.blend, decision_offset=np.array([50.0, 0.0]))
     silent = replace(adapted, model=replace(adapted.model, blend=never))
-    health = gate.check_health(sound, silent, None)
+    health = check_health(sound, silent, None)
     assert health.degraded and health.flag_rate == 0 and "flags no row" in health.message
 
 
 def test_a_champion_whose_mean_probability_is_far_from_the_labels_is_degraded(after_new_units):
     adapted = after_new_units.version
     survey = surveyed(SOURCE, rows(200, 7, units=True), adapted)[1]
-    sound = gate.check_health(survey, adapted, None)
+    sound = check_health(survey, adapted, None)
     assert not sound.degraded and sound.labelled_rate == pytest.approx(0.5)
     assert sound.mean_probability == pytest.approx(0.5, abs=0.08)
     blend, lean = adapted.model.blend, np.array([0.0, 6.0])
     blend = replace(blend, bias=blend.bias + lean, decision_offset=blend.decision_offset - lean)
-    health = gate.check_health(
-        survey, replace(adapted, model=replace(adapted.model, blend=blend)), None
-    )
+    health = check_health(survey, replace(adapted, model=replace(adapted.model, blend=blend)), None)
     assert health.score == sound.score
     assert health.degraded and "mean probability of 'yes'" in health.message
 
@@ -206,7 +205,7 @@ def test_a_new_base_rate_is_read_as_neither_gain_nor_loss():
     source = rows(1500, 0, rate=0.08, **weak)
     champion = run(source, settings=asked).version
     survey = surveyed(source, shuffled(rows(1500, 1, rate=0.4, **weak)), champion)[1]
-    health = gate.check_health(survey, champion, None)
+    health = check_health(survey, champion, None)
     assert health.score.value > health.expected + 0.1 and health.degraded
     assert (health.chance, health.expected_chance) == pytest.approx((0.4, 0.08), abs=0.01)
     assert "Chance is 0.400" in health.message

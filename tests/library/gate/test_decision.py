@@ -3,11 +3,12 @@ import pytest
 from scipy.stats import binomtest
 
 from fewshift.errors import InputError
-from fewshift.gate import Evidence, Policy, Yardstick, judge_proven
-from fewshift.gate._first import judge_first
-from fewshift.gate._label_free import judge_without_labels
-from fewshift.gate._paired import allowed_risk, compare
-from fewshift.metrics import METRICS, Estimate, Metric, Predictions
+from fewshift.evaluation.metrics import METRICS, Metric, Predictions
+from fewshift.evaluation.scores import Estimate
+from fewshift.gate.measures import Yardstick
+from fewshift.gate.paired import Evidence, allowed_risk, compare
+from fewshift.gate.policy import Policy
+from fewshift.gate.rules import judge_first, judge_proven, judge_without_labels
 
 NO_SHIFT = (False, 0.9, 0.9)
 BALANCED = Metric(positive=1)

@@ -2,17 +2,18 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from fewshift.columns import Roles
-from fewshift.gate import Policy, Standing, check_health, contender, decide, gather
-from fewshift.readers import read_table, write_table
-from fewshift.training import (
-    Settings,
-    build_dataset,
-    conclude,
-    fit_locally,
-    make_plan,
-    measure_shift,
-)
+from fewshift.gate.challenger import contender, gather
+from fewshift.gate.health import check_health
+from fewshift.gate.policy import Policy
+from fewshift.gate.verdict import Standing, decide
+from fewshift.tables.names import Roles
+from fewshift.tables.read import read_table
+from fewshift.tables.write import write_table
+from fewshift.training.conclusion import conclude
+from fewshift.training.dataset import build_dataset
+from fewshift.training.plan import Settings
+from fewshift.training.shift import measure_shift
+from fewshift.training.train import fit_locally, make_plan
 
 from .runs import ROLES as PLAIN
 from .runs import surveyed

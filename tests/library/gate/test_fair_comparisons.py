@@ -5,9 +5,11 @@ import pandas as pd
 import pytest
 from scipy.special import expit
 
-from fewshift import gate
-from fewshift.columns import Roles
-from fewshift.metrics import Predictions
+from fewshift.evaluation.metrics import Predictions
+from fewshift.gate.health import check_health
+from fewshift.gate.incumbent import Incumbent, decided_like
+from fewshift.gate.rules import review_probation
+from fewshift.tables.names import Roles
 
 from .runs import FRESH, PROVEN, joined, rows, run
 
@@ -19,7 +21,7 @@ def incumbent(frame, lean):
     """The best possible ranking, with its log-odds moved by ``lean``, deciding at 0.5."""
     yes = expit((frame["a"] + frame["b"]).to_numpy() - 1 + np.log(0.06 / 0.94) + lean)
     answers = Predictions((yes > 0.5).astype(int), np.column_stack([1 - yes, yes, 0 * yes]))
-    return gate.Incumbent("theirs", np.arange(len(frame)), answers, has_probabilities=True)
+    return Incumbent("theirs", np.arange(len(frame)), answers, has_probabilities=True)
 
 
 @pytest.mark.parametrize("lean", [0.0, 3.0, -2.0])
@@ -40,9 +42,7 @@ def test_no_row_decides_its_own_foreign_decision():
     answers, truth = incumbent(target, 0).answers, (target["y"] == "yes").to_numpy(int)
     for row in np.flatnonzero(truth)[:3]:
         heavy = np.where(np.arange(300) == row, 200.0, 1.0)
-        both = (
-            gate.decided_like(model, model.classes, answers, truth, w) for w in (heavy**0, heavy)
-        )
+        both = (decided_like(model, model.classes, answers, truth, w) for w in (heavy**0, heavy))
         assert len({decided.codes[row] for decided in both}) == 1
 
 
@@ -61,7 +61,7 @@ def test_a_champion_does_not_keep_its_place_by_an_ignored_column(policy, new_lab
     honest = run(source, target, champion, roles=Roles(label="y", ignore=("paid",)))
     verdict = honest.against(champion, policy)
     assert verdict.promote and "reads 'paid', which the job now ignores" in verdict.reason
-    assert gate.review_probation(honest.survey, honest.version, champion) is None
+    assert review_probation(honest.survey, honest.version, champion) is None
 
 
 def test_a_decision_that_costs_more_than_a_constant_is_an_alert():
@@ -89,5 +89,5 @@ def test_an_outage_reaches_the_health_check_and_a_first_verdict():
     today = run(frame[:300], frame[300:], **dated)
     first = today.against(None, FRESH)
     assert first.promote and first.evidence["alert"] and "'a' is empty in 100%" in first.reason
-    health = gate.check_health(today.survey, today.version, None)
+    health = check_health(today.survey, today.version, None)
     assert health.degraded and [outage.rows for outage in health.outages] == [35]

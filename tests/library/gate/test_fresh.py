@@ -3,12 +3,14 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 import pytest
 
-from fewshift import gate
-from fewshift.columns import Roles
-from fewshift.gate._fresh import judge_fresh
-from fewshift.gate._margins import brier_margin, ranking_skill
-from fewshift.gate._sanity import no_skill
-from fewshift.metrics import Metric, Predictions
+from fewshift.evaluation.metrics import Metric, Predictions
+from fewshift.gate.health import check_health
+from fewshift.gate.measures import Yardstick
+from fewshift.gate.paired import Evidence, brier_margin, ranking_skill
+from fewshift.gate.policy import predecessor_on_call
+from fewshift.gate.rules import judge_fresh, judge_proven, review_probation
+from fewshift.gate.sanity import no_skill
+from fewshift.tables.names import Roles
 
 from .runs import FRESH, PROVEN, joined, rows, run, shuffled, surveyed
 
@@ -91,7 +93,7 @@ def test_labels_that_only_the_challenger_predicts_are_a_change_and_no_bad_join(c
 
 def test_a_champion_without_skill_is_no_model_to_resemble(equal):
     truth, guesses = np.arange(20) % 2, answers(np.full(20, 0.5))
-    newest, chances = gate.Evidence(truth, guesses, guesses), np.linspace(0, 1, 50)
+    newest, chances = Evidence(truth, guesses, guesses), np.linspace(0, 1, 50)
     opposed = answers(chances), answers(1 - chances)
     assert no_skill(equal.outcome, 0.9, newest, opposed).evidence["failed_check"] == "constant"
     assert no_skill(equal.outcome, 0.9, newest, (opposed[0], opposed[0])) is None
@@ -109,10 +111,10 @@ def test_the_finished_model_must_be_sane_too(champion, equal):
 def test_worse_probabilities_hold_and_so_do_worse_decisions():
     rng = np.random.default_rng(0)
     chances = rng.random(400)
-    truth, yardstick = (rng.random(400) < chances).astype(int), gate.Yardstick(Metric(positive=1))
+    truth, yardstick = (rng.random(400) < chances).astype(int), Yardstick(Metric(positive=1))
 
     def judged(challenger, yardstick=yardstick):
-        return judge_fresh(gate.Evidence(truth, answers(chances), challenger), yardstick, FRESH)
+        return judge_fresh(Evidence(truth, answers(chances), challenger), yardstick, FRESH)
 
     assert judged(answers(chances)).promote
     assert "probabilities are worse" in judged(answers((chances > 0.5) * 1.0)).reason
@@ -124,9 +126,9 @@ def test_worse_probabilities_hold_and_so_do_worse_decisions():
     assert verdict.evidence["champion_cost"] == pytest.approx(
         np.mean(np.where(truth, 10 * (chances <= 0.5), chances > 0.5))
     )
-    evidence = gate.Evidence(truth, answers(chances), answers(chances, 0.1))
-    assert gate.judge_proven(evidence, costly, PROVEN, 0).promote
-    assert not gate.judge_proven(evidence, yardstick, PROVEN, 0).promote
+    evidence = Evidence(truth, answers(chances), answers(chances, 0.1))
+    assert judge_proven(evidence, costly, PROVEN, 0).promote
+    assert not judge_proven(evidence, yardstick, PROVEN, 0).promote
 
 
 @pytest.mark.parametrize("classes", [2, 5])
@@ -135,7 +137,7 @@ def test_the_standard_errors_are_those_of_luck(classes):
     for _ in range(200):
         chances = (rng.dirichlet(np.ones(classes), 80) for _ in range(2))
         guesses = [Predictions(p.argmax(axis=1), p) for p in chances]
-        evidence = gate.Evidence(rng.integers(classes, size=80), *guesses, rng.uniform(0.2, 2, 80))
+        evidence = Evidence(rng.integers(classes, size=80), *guesses, rng.uniform(0.2, 2, 80))
         skills.append(ranking_skill(evidence, evidence.champion).z)
         leads.append(brier_margin(evidence).z)
     assert np.std([skills, leads], axis=1) == pytest.approx([1, 1], abs=0.2)
@@ -150,7 +152,7 @@ def test_row_weights_reach_the_evidence_and_the_health_check():
     for weight in (0.001, 1000.0):
         target = joined(rows(100, 1).assign(w=1.0), flipped.assign(w=weight))
         found = run(source, target, champion, roles=roles)
-        scores.append(gate.check_health(found.survey, champion, None).score.value)
+        scores.append(check_health(found.survey, champion, None).score.value)
         assert found.against(champion, PROVEN).evidence["champion"] == pytest.approx(scores[-1])
     assert scores[0] > 0.85 and scores[1] < 0.15
 
@@ -159,7 +161,7 @@ def test_probation_sends_back_a_champion_that_later_labels_refute(champion):
     misled = run(SOURCE.head(40), rows(200, 1, **TURNED), champion).version
 
     def review(target, version=misled, predecessor=champion):
-        return gate.review_probation(surveyed(SOURCE, target, version)[1], version, predecessor)
+        return review_probation(surveyed(SOURCE, target, version)[1], version, predecessor)
 
     verdict = review(rows(100, 2))
     assert verdict.evidence["rows"] == 100
@@ -172,7 +174,7 @@ def test_probation_sends_back_a_champion_that_later_labels_refute(champion):
 def test_misjoined_labels_do_not_restore_a_timid_predecessor(champion):
     timid = run(shuffled(SOURCE)).version
     survey = surveyed(SOURCE, shuffled(rows(200, 2)), champion)[1]
-    assert gate.review_probation(survey, champion, timid) is None
+    assert review_probation(survey, champion, timid) is None
 
 
 @dataclass
@@ -185,7 +187,7 @@ class Past:
 
 def test_probation_lasts_until_enough_labels_have_tested_the_champion():
     history = [Past("promoted", 2, 1, {"probation": True}), Past("held", 3, 2, {"rows": 5000})]
-    assert gate.predecessor_on_call(history) == 1
+    assert predecessor_on_call(history) == 1
     passed = Past("held", 4, 2, {"new_labels": 1000})
     for last in (passed, Past("rolled_back", 1, 2), Past("promoted", 3, 2), Past("moved", 3, 2)):
-        assert gate.predecessor_on_call([*history, last]) is None
+        assert predecessor_on_call([*history, last]) is None

@@ -2,11 +2,11 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from fewshift import gate
-from fewshift.columns import Roles
-from fewshift.intake import label_advice
+from fewshift.gate.health import check_health
 from fewshift.jobs.job import Job
-from fewshift.readers import Table
+from fewshift.jobs.rows import label_advice
+from fewshift.tables.names import Roles
+from fewshift.tables.table import Table
 
 from .runs import FRESH, joined, rows, run, surveyed
 
@@ -55,7 +55,7 @@ def test_lopsided_labels_promote_nothing_and_say_nothing_of_the_champion():
         assert (
             not verdict.promote and verdict.evidence["alert"] and "`label_delay`" in verdict.reason
         )
-    health = gate.check_health(today.survey, champion, None)
+    health = check_health(today.survey, champion, None)
     assert not health.degraded and health.labelled_rate > 0.05
 
 

@@ -4,8 +4,9 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from fewshift.columns import Roles
-from fewshift.gate import check_health, find_outages
+from fewshift.gate.health import check_health
+from fewshift.gate.outages import find_outages
+from fewshift.tables.names import Roles
 
 from .runs import joined, rows, run, surveyed
 

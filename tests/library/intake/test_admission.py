@@ -5,12 +5,16 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from fewshift.contracts import _check, check_contract, load_contract
-from fewshift.contracts.many import breaches
 from fewshift.errors import ContractError
-from fewshift.intake import Screening, admit, check_tables, ensure_contract, ingest
+from fewshift.jobs import validation as _check
+from fewshift.jobs.contract import load_contract
+from fewshift.jobs.drafting import check_tables, ensure_contract
+from fewshift.jobs.ingest import ingest
 from fewshift.jobs.job import Job
-from fewshift.readers import Table, write_table
+from fewshift.jobs.rows import Screening, admit
+from fewshift.jobs.validation import breaches, check_contract
+from fewshift.tables.table import Table
+from fewshift.tables.write import write_table
 
 
 def rows(seed, count=30):

@@ -3,9 +3,11 @@ import pandas as pd
 import pytest
 
 from fewshift.errors import InputError
-from fewshift.intake import admit, first_look, ingest, label_rows, split_stream
+from fewshift.jobs.ingest import ingest
 from fewshift.jobs.job import Job
-from fewshift.readers import Table
+from fewshift.jobs.late_labels import label_rows
+from fewshift.jobs.rows import admit, first_look, split_stream
+from fewshift.tables.table import Table
 
 TODAY = pd.Timestamp("2024-12-31")
 

@@ -1,10 +1,11 @@
 import pandas as pd
 import pytest
 
-from fewshift.columns import Roles
 from fewshift.errors import InputError
-from fewshift.intake import Tables, join_labels
-from fewshift.readers import Table
+from fewshift.jobs.delivery import Tables
+from fewshift.jobs.late_labels import join_labels
+from fewshift.tables.names import Roles
+from fewshift.tables.table import Table
 
 BY_ID = Roles(label="y", id="id")
 

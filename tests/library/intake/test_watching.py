@@ -5,9 +5,10 @@ import psutil
 import pytest
 
 from fewshift.errors import InputError, UnavailableError
-from fewshift.intake import Screening, admit, ingest, split_stream, unchanging, unfinished
+from fewshift.jobs.ingest import ingest, unchanging, unfinished
 from fewshift.jobs.job import Job
-from fewshift.readers import Table
+from fewshift.jobs.rows import Screening, admit, split_stream
+from fewshift.tables.table import Table
 
 
 def rows(day, **changes):

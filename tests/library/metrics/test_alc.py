@@ -4,7 +4,7 @@ from scipy import sparse
 from sklearn.metrics import roc_auc_score
 
 from fewshift.errors import InputError
-from fewshift.metrics import alc_score
+from fewshift.evaluation.alc import alc_score
 
 Y = np.arange(150) % 3
 COUNTS = np.random.default_rng(0).poisson(1 + np.eye(3)[Y]).astype(float)

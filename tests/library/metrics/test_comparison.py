@@ -2,7 +2,8 @@ import numpy as np
 import pytest
 from sklearn import metrics
 
-from fewshift.metrics import SCORES, Judged, Predictions, all_scores, chance_levels
+from fewshift.evaluation.metrics import SCORES, Predictions, all_scores, chance_levels
+from fewshift.evaluation.scores import Judged
 
 
 def answers(truth, rng, skill=1.5, n_classes=2):

@@ -3,7 +3,8 @@ import pytest
 from sklearn import metrics as reference
 
 from fewshift.errors import InputError
-from fewshift.metrics import METRICS, Metric, Predictions, estimate
+from fewshift.evaluation.metrics import METRICS, Metric, Predictions
+from fewshift.evaluation.scores import estimate
 
 
 def answers(classes, rows=200, seed=0):

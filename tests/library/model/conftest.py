@@ -2,9 +2,10 @@ import numpy as np
 import pytest
 from scipy.special import softmax
 
-from fewshift.columns import infer_schema
-from fewshift.model import Blend, Member, Model
-from fewshift.shift import Profile
+from fewshift.drift.profile import Profile
+from fewshift.model.blend import Blend
+from fewshift.model.model import Member, Model
+from fewshift.tables.inference import infer_schema
 
 
 @pytest.fixture(scope="session")

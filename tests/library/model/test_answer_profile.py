@@ -3,8 +3,8 @@ import pandas as pd
 import pytest
 from scipy.special import expit
 
-from fewshift.metrics import Predictions
-from fewshift.model import AnswerProfile
+from fewshift.drift.profile import AnswerProfile
+from fewshift.evaluation.metrics import Predictions
 from fewshift.pyfunc import answer
 
 

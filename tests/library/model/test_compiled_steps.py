@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from fewshift.model.steps import Forest, Kernel, KernelSum, Linear, Polynomials
-from fewshift.recipes._additive import ranks
-from fewshift.recipes._growing import grow
+from fewshift.training.growing import grow
+from fewshift.training.linear import ranks
 
 ROWS = np.random.default_rng(0).normal(size=(700, 7)).astype(np.float32)
 

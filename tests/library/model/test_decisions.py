@@ -3,7 +3,8 @@ import pytest
 from scipy.special import expit, softmax
 
 from fewshift.errors import InputError
-from fewshift.model import AnsweredRows, Blend, DecisionRule, fit_decision
+from fewshift.model.blend import Blend
+from fewshift.model.decision import AnsweredRows, DecisionRule, fit_decision
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 CLASSES = ("fraud", "ok", "review")

@@ -9,7 +9,8 @@ from scipy.special import logit
 
 from fewshift import FewShiftClassifier
 from fewshift.errors import InputError
-from fewshift.model import effects_table, load_model
+from fewshift.model.reasons import effects_table
+from fewshift.model.storage import load_model
 from fewshift.pyfunc import answer
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")

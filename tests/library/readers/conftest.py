@@ -1,7 +1,9 @@
 import pytest
 
-from fewshift.columns import Roles
-from fewshift.readers import ReadOptions, _bytes, read_table
+from fewshift.tables import files as _bytes
+from fewshift.tables.names import Roles
+from fewshift.tables.options import ReadOptions
+from fewshift.tables.read import read_table
 
 
 @pytest.fixture

@@ -6,9 +6,11 @@ import pytest
 from numpy.testing import assert_array_equal
 from pandas.testing import assert_frame_equal
 
-from fewshift.columns import Roles, infer_schema
 from fewshift.errors import InputError
-from fewshift.readers import ReadOptions, read_batches, read_bytes
+from fewshift.tables.inference import infer_schema
+from fewshift.tables.names import Roles
+from fewshift.tables.options import ReadOptions
+from fewshift.tables.read import read_batches, read_bytes
 
 LONG = "a,b,y\n" + "".join(f"{row}.5,{row},k\n" for row in range(1000))
 

@@ -12,8 +12,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from pandas.testing import assert_frame_equal
 
-from fewshift.columns import Roles, infer_schema
-from fewshift.readers import read_batches, read_bytes, read_table, write_table
+from fewshift.tables.inference import infer_schema
+from fewshift.tables.names import Roles
+from fewshift.tables.read import read_batches, read_bytes, read_table
+from fewshift.tables.write import write_table
 
 ROLES = Roles(label="class", id="id")
 WORDS = ["plain", "Zürich", "a,b", "a;b", 'say "hi"', "two\nlines", '5" disk', "=1+1", "a|b", "#1"]

@@ -14,9 +14,13 @@ import pytest
 from numpy.testing import assert_array_equal
 from pyarrow import parquet
 
-from fewshift.columns import Roles, infer_schema
 from fewshift.errors import InputError
-from fewshift.readers import combine, list_files, read_batches, read_table, write_table
+from fewshift.tables.files import list_files
+from fewshift.tables.inference import infer_schema
+from fewshift.tables.names import Roles
+from fewshift.tables.read import read_batches, read_table
+from fewshift.tables.table import combine
+from fewshift.tables.write import write_table
 
 
 def workbook(**sheets):

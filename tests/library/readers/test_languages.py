@@ -10,8 +10,12 @@ from babel.dates import format_date
 from babel.numbers import format_currency, get_territory_currencies
 from numpy.testing import assert_allclose
 
-from fewshift.columns import Roles, encode_labels, infer_schema, match_labels
-from fewshift.readers import ReadOptions, _bytes, read_bytes
+from fewshift.tables import files as _bytes
+from fewshift.tables.inference import infer_schema
+from fewshift.tables.labels import encode_labels, match_labels
+from fewshift.tables.names import Roles
+from fewshift.tables.options import ReadOptions
+from fewshift.tables.read import read_bytes
 
 RANDOM = np.random.default_rng(100)
 AMOUNTS = np.append(RANDOM.integers(100, 3_000_000, 30) / 100, -1234.5)

@@ -9,7 +9,8 @@ import pytest
 from pyarrow import parquet
 
 from fewshift.errors import InputError
-from fewshift.readers import _read, read_batches, unpacked_size
+from fewshift.tables import read as _read
+from fewshift.tables.read import read_batches, unpacked_size
 
 
 @pytest.mark.parametrize("pack", [gzip.compress, bz2.compress])

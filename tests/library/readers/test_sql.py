@@ -6,9 +6,10 @@ import pytest
 import sqlalchemy
 from pandas.testing import assert_frame_equal
 
-from fewshift.columns import Roles
 from fewshift.errors import InputError, UnavailableError
-from fewshift.readers import SqlQuery, read_batches, read_bytes, read_table
+from fewshift.tables.names import Roles
+from fewshift.tables.options import SqlQuery
+from fewshift.tables.read import read_batches, read_bytes, read_table
 
 ROLES = Roles(label="y", id="id")
 

@@ -8,8 +8,9 @@ import pyarrow as pa
 import pytest
 from pandas.testing import assert_frame_equal
 
-from fewshift.columns import Roles, infer_schema
-from fewshift.readers import read_batches, read_bytes, read_table, split_location, stream_tables
+from fewshift.tables.inference import infer_schema
+from fewshift.tables.names import Roles
+from fewshift.tables.read import read_batches, read_bytes, read_table, split_location, stream_tables
 
 FRAME = pd.DataFrame({"a": np.arange(100) / 4, "y": ["u", "v"] * 50})
 

@@ -3,9 +3,10 @@
 import pandas as pd
 import pytest
 
-from fewshift.columns import infer_schema
 from fewshift.errors import InputError
-from fewshift.readers import ReadOptions, read_batches, read_bytes, read_table
+from fewshift.tables.inference import infer_schema
+from fewshift.tables.options import ReadOptions
+from fewshift.tables.read import read_batches, read_bytes, read_table
 
 ROW = '"1,234",03/02/2024\n'
 EUROPEAN, AMERICAN = [1.234, pd.Timestamp("2024-02-03")], [1234, pd.Timestamp("2024-03-02")]

@@ -7,11 +7,14 @@ import pytest
 from sklearn.dummy import DummyClassifier
 from sklearn.svm import LinearSVC
 
-from fewshift.columns import Roles
 from fewshift.errors import FewshiftError, InputError
-from fewshift.model import load_model, save_model
-from fewshift.recipes import ALIASES, RECIPES
-from fewshift.training import build_dataset, conclude, fit_locally, suggest_rows
+from fewshift.model.storage import load_model, save_model
+from fewshift.tables.names import Roles
+from fewshift.training.conclusion import conclude
+from fewshift.training.dataset import build_dataset
+from fewshift.training.recipes import ALIASES, RECIPES
+from fewshift.training.suggestions import suggest_rows
+from fewshift.training.train import fit_locally
 
 
 @pytest.mark.slow

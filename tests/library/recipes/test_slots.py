@@ -4,8 +4,11 @@ from sklearn.naive_bayes import GaussianNB
 
 from fewshift import ImbalancedMetricLearner
 from fewshift.errors import InputError
-from fewshift.recipes import ALIASES, PUBLISHED, RECIPES, default_portfolio
-from fewshift.training import conclude, fit_locally, fit_unit, learn_representations, read_asked
+from fewshift.training.conclusion import conclude
+from fewshift.training.fitting import fit_unit, learn_representations
+from fewshift.training.portfolio import PUBLISHED, default_portfolio, read_asked
+from fewshift.training.recipes import ALIASES, RECIPES
+from fewshift.training.train import fit_locally
 
 GRID = {"keep": [4, 0.75], "represent": ["none", "iml"], "classify": ["logistic", "kernel"]}
 RELEASED_NAMES = """lightgbm trees random-trees target-trees target-kernel logistic qda kernel

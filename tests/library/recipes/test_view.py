@@ -3,8 +3,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from fewshift.recipes import Rows, Training, View
-from fewshift.recipes._view import without_few_labels
+from fewshift.training.view import Rows, Training, View, without_few_labels
 
 
 def rows(count, positives):

@@ -6,9 +6,14 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
-from fewshift import registry
-from fewshift.gate import Verdict
-from fewshift.registry._package import read_package
+from fewshift.gate.policy import Verdict
+from fewshift.registry.locks import hold_lock
+from fewshift.registry.package import read_package
+from fewshift.registry.promotion import deciding
+from fewshift.registry.runs import parent_run
+from fewshift.registry.state import claim_name
+from fewshift.registry.store import open_store
+from fewshift.registry.versions import register
 
 STORED = Path(__file__).parents[2] / "flows" / "stored" / "format-1"
 
@@ -23,7 +28,7 @@ def empty_store(tmp_path_factory):
     root = tmp_path_factory.mktemp("store")
     with pytest.MonkeyPatch.context() as patch:
         patch.delenv("MLFLOW_TRACKING_URI", raising=False)
-        registry.open_store(root, create=True)
+        open_store(root, create=True)
     return root
 
 
@@ -34,7 +39,7 @@ def workspace(tmp_path, empty_store):
 
 @pytest.fixture
 def store(workspace):
-    return registry.open_store(workspace)
+    return open_store(workspace)
 
 
 @pytest.fixture(scope="session")
@@ -43,11 +48,11 @@ def add_version():
     package, rows = read_package(STORED / "model"), pd.read_csv(STORED / "rows.csv")
 
     def add(store, name="m", promote=True, **verdict):
-        registry.claim_name(store, name)
-        with registry.hold_lock(store, name, "run"), registry.parent_run(store, name, "run") as run:
+        claim_name(store, name)
+        with hold_lock(store, name, "run"), parent_run(store, name, "run") as run:
             run.child("recipe").end()
-            version = registry.register(run, name, package, rows, {"fewshift.inputs": "same"})
-            with registry.deciding(store, name) as session:
+            version = register(run, name, package, rows, {"fewshift.inputs": "same"})
+            with deciding(store, name) as session:
                 session.apply(version, Verdict(promote, f"About version {version}.", **verdict))
         return version
 

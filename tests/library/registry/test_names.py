@@ -3,10 +3,11 @@
 import pytest
 import sqlalchemy
 
-from fewshift import registry
 from fewshift.errors import InputError
 from fewshift.jobs.workspace import Workspace
-from fewshift.retraining.pruning import prune
+from fewshift.registry.promotion import promote, rollback, unpin
+from fewshift.registry.prune import prune
+from fewshift.registry.state import claim_name, find_version, resolve
 
 
 def bare_versions(store, name, count, tags=None):
@@ -28,7 +29,7 @@ def test_a_look_up_reads_no_other_version(store, wanted):
 
     sqlalchemy.event.listen(SqlModelVersion, "load", count)
     try:
-        found = registry.find_version(store, "m", wanted).version
+        found = find_version(store, "m", wanted).version
     except InputError as error:
         found = str(error).partition(".")[0]
     finally:
@@ -39,7 +40,7 @@ def test_a_look_up_reads_no_other_version(store, wanted):
 
 def test_what_is_absent_is_named(store):
     bare_versions(store, "m", 2, {"fewshift": "true"})
-    assert registry.resolve(store, "m", None) == 2
+    assert resolve(store, "m", None) == 2
     for name, wanted, message in [
         ("n", "champion", "No model is named 'n'"),
         ("n", 1, "No model is named 'n'"),
@@ -49,15 +50,15 @@ def test_what_is_absent_is_named(store):
         ("m", "best", "its newest version is m/2"),
     ]:
         with pytest.raises(InputError, match=message):
-            registry.resolve(store, name, wanted)
+            resolve(store, name, wanted)
 
 
 def test_a_model_made_again_differs_from_the_deleted_one(store, add_version):
     add_version(store)
-    old = registry.find_version(store, "m", "champion")
+    old = find_version(store, "m", "champion")
     store.client.delete_registered_model("m")
     add_version(store)
-    new = registry.find_version(store, "m", "champion")
+    new = find_version(store, "m", "champion")
     assert new.version == old.version
     assert new.creation_timestamp != old.creation_timestamp and new.run_id != old.run_id
 
@@ -70,10 +71,10 @@ def test_a_colleagues_model_is_never_written_to(store, workspace, polluted):
         store.client.create_model_version("theirs", "s3://b/m", tags={"fewshift.inputs": "x"})
     before = (workspace / "mlruns" / "mlflow.db").read_bytes()
     for attempt in (
-        lambda: registry.claim_name(store, "theirs"),
-        lambda: registry.promote(store, "theirs", 1),
-        lambda: registry.rollback(store, "theirs"),
-        lambda: registry.unpin(store, "theirs"),
+        lambda: claim_name(store, "theirs"),
+        lambda: promote(store, "theirs", 1),
+        lambda: rollback(store, "theirs"),
+        lambda: unpin(store, "theirs"),
         lambda: prune(store, Workspace(workspace), "theirs", 0, 1, dry_run=False),
     ):
         with pytest.raises(InputError, match=r"not made by fewshift.*incumbent: models:/theirs"):

@@ -8,15 +8,18 @@ from itertools import pairwise
 
 import pytest
 
-from fewshift import registry
 from fewshift.errors import FewshiftError, InputError
-from fewshift.gate import Verdict, predecessor_on_call
+from fewshift.gate.policy import Verdict, predecessor_on_call
 from fewshift.jobs.workspace import Workspace
-from fewshift.registry import promote, read_model_state, rollback, unpin
-from fewshift.retraining import load_past, status_of
-from fewshift.retraining.card import write_card
-from fewshift.retraining.decide import decide
-from fewshift.retraining.promotion import standing_of
+from fewshift.registry.inputs import load_past
+from fewshift.registry.promotion import deciding, promote, rollback, unpin
+from fewshift.registry.pruning import plan_removal
+from fewshift.registry.standing import standing_of
+from fewshift.registry.state import read_model_state
+from fewshift.registry.store import open_store
+from fewshift.report.card import write_card
+from fewshift.report.decide import decide
+from fewshift.report.status import status_of
 
 pytestmark = pytest.mark.slow
 PASSES = Verdict(True, "It is better. It is on probation.", {"probation": True, "lead": 2.0})
@@ -27,7 +30,7 @@ def three(tmp_path_factory, empty_store, add_version):
     """Versions 1 and 3 were promoted, and 2 was held."""
     root = shutil.copytree(empty_store, tmp_path_factory.mktemp("three") / "workspace")
     for promoted in (True, False, True):
-        add_version(registry.open_store(root), promote=promoted)
+        add_version(open_store(root), promote=promoted)
     return root
 
 
@@ -42,7 +45,7 @@ def later_history(store):
 
 def left_waiting(store, add_version):
     version = add_version(store, promote=False)
-    with registry.deciding(store, "m") as session:
+    with deciding(store, "m") as session:
         return session.apply(version, PASSES, approval="manual")
 
 
@@ -121,7 +124,7 @@ def test_a_newer_version_supersedes_one_that_waits_and_approval_starts_probation
 
     left_waiting(store, add_version)
     assert store.client.get_model_version("m", 4).tags["Outcome"] == "superseded by 5"
-    assert 5 in registry.plan_removal(store, read_model_state(store, "m"), 0, 1).kept
+    assert 5 in plan_removal(store, read_model_state(store, "m"), 0, 1).kept
     ruling = promote(store, "m", None, "Read the card.")
     assert (ruling.version, ruling.by, ruling.reason) == (5, getpass.getuser(), "Read the card.")
     state = read_model_state(store, "m")
@@ -130,7 +133,7 @@ def test_a_newer_version_supersedes_one_that_waits_and_approval_starts_probation
 
 def test_probation_sends_a_champion_back_while_another_waits(store, add_version):
     left_waiting(store, add_version)
-    with registry.deciding(store, "m") as session:
+    with deciding(store, "m") as session:
         session.send_back(1, Verdict(False, "It is worse."))
     assert (session.state.champion, session.state.waiting) == (1, 4)
 

@@ -7,19 +7,23 @@ import pytest
 from mlflow.exceptions import MlflowException
 from mlflow.store.artifact.local_artifact_repo import LocalArtifactRepository
 
-from fewshift import registry
 from fewshift.errors import InputError
 from fewshift.jobs.workspace import Workspace
-from fewshift.registry import _archive
-from fewshift.retraining import status_of
-from fewshift.retraining.pruning import prune
+from fewshift.registry import history as _archive
+from fewshift.registry.promotion import promote, rollback
+from fewshift.registry.prune import prune
+from fewshift.registry.runs import last_run, parent_run
+from fewshift.registry.state import find_version, read_model_state
+from fewshift.registry.store import open_store
+from fewshift.registry.versions import load_version
+from fewshift.report.status import status_of
 
 
 @pytest.fixture(scope="module")
 def eight_versions(tmp_path_factory, empty_store, add_version):
     """1, 3 and 4 were champions. 2 and 5 to 8 were held, and 6 spent the second look at 4."""
     root = shutil.copytree(empty_store, tmp_path_factory.mktemp("eight") / "workspace")
-    store = registry.open_store(root)
+    store = open_store(root)
     for number in range(1, 9):
         tested = {"evidence": {"rows": 9}, "look": number - 4} if number in (5, 6) else {}
         add_version(store, promote=number in (1, 3, 4), **tested)
@@ -28,7 +32,7 @@ def eight_versions(tmp_path_factory, empty_store, add_version):
         report.write_text("<p>")
         if number == 2:
             for tags in ({}, {"watched_files.json": 1}):
-                with registry.parent_run(store, "m", "unchanged") as run:
+                with parent_run(store, "m", "unchanged") as run:
                     run.log(tags=tags)
     return root
 
@@ -39,7 +43,7 @@ def workspace(tmp_path, eight_versions):
 
 
 def pruned(workspace, keep=1, rollbacks=1, dry_run=False):
-    store = registry.open_store(workspace)
+    store = open_store(workspace)
     return prune(store, Workspace(workspace), "m", keep, rollbacks, dry_run=dry_run)
 
 
@@ -58,21 +62,21 @@ def test_the_plan_is_what_happens_and_the_gate_forgets_nothing(store, workspace,
     assert pruned(workspace) == plan | {"dry_run": False}
     assert sum(on_disk.values()) - sum(files(workspace).values()) == plan["bytes"] > 0
     assert files(eight_versions) == original
-    state = registry.read_model_state(store, "m")
+    state = read_model_state(store, "m")
     assert list(state.versions) == [3, 4, 6, 8]
     assert (state.looks(4), state.last_judged) == (2, 8)
     assert status_of(store, "m")["history"] == before["history"]
     for version in state.versions:
-        registry.load_version(store, "m", version)
+        load_version(store, "m", version)
     experiment = [store.experiment_id("m")]
     assert len(store.client.search_logged_models(experiment)) == 4
     for kind, count in (("flow", 5), ("recipe", 4)):
         assert (
             len(store.client.search_runs(experiment, f"tags.fewshift.kind = '{kind}'", 3)) == count
         )
-    assert registry.last_run(store, "m", having="watched_files.json") is not None
+    assert last_run(store, "m", having="watched_files.json") is not None
     assert pruned(workspace)["runs"] == 0
-    assert registry.rollback(store, "m").champion == 3
+    assert rollback(store, "m").champion == 3
 
 
 def test_aliases_copies_and_further_rollbacks_keep_their_versions(store, workspace):
@@ -84,17 +88,17 @@ def test_aliases_copies_and_further_rollbacks_keep_their_versions(store, workspa
     reasons = {kept["version"]: kept["reason"] for kept in plan["kept"]}
     assert plan["removed"] == [7]
     assert "rollback" in reasons[1] and "shadow" in reasons[2] and "'production'" in reasons[5]
-    registry.load_version(store, "production", 1)
+    load_version(store, "production", 1)
 
 
 def test_the_history_survives_the_pruning_of_the_version_that_archived_it(store, workspace):
     pruned(workspace)
     for version in (6, 8):
-        registry.promote(store, "m", version)
-    history = registry.read_model_state(store, "m").history
+        promote(store, "m", version)
+    history = read_model_state(store, "m").history
     assert pruned(workspace)["removed"] == [3, 4]
-    assert registry.read_model_state(store, "m").history == history
-    assert registry.rollback(store, "m").number == len(history) + 1 == 11
+    assert read_model_state(store, "m").history == history
+    assert rollback(store, "m").number == len(history) + 1 == 11
 
 
 def test_a_long_history_is_packed_into_tags_that_every_database_holds():
@@ -110,7 +114,7 @@ def test_a_long_history_is_packed_into_tags_that_every_database_holds():
 
 def test_status_alerts_on_a_champion_whose_files_are_gone(store, workspace):
     assert status_of(store, "m")["alerts"] == []
-    run_id = registry.find_version(store, "m", "champion").run_id
+    run_id = find_version(store, "m", "champion").run_id
     shutil.rmtree(workspace / "mlruns" / "artifacts" / "m" / run_id)
     (alert,) = status_of(store, "m")["alerts"]
     assert "Version 4 of m cannot be loaded" in alert and "fewshift rollback m" in alert
@@ -131,12 +135,12 @@ def test_a_copy_of_the_database_alone_neither_deletes_nor_writes(
     copy = shutil.copy(workspace / "mlruns" / "mlflow.db", workspace.parent / "copy.db")
     original = files(workspace)
     monkeypatch.setenv("MLFLOW_TRACKING_URI", f"sqlite:///{copy}")
-    opened = registry.open_store(workspace.parent)
+    opened = open_store(workspace.parent)
     for change in (lambda: pruned(workspace.parent), lambda: add_version(opened)):
         with pytest.raises(InputError, match="belong to the store there"):
             change()
     assert files(workspace) == original
-    assert len(registry.read_model_state(opened, "m").versions) == 8
+    assert len(read_model_state(opened, "m").versions) == 8
 
 
 @pytest.mark.parametrize("refusal", [NotImplementedError(), MlflowException("Not implemented yet")])
@@ -159,7 +163,7 @@ def test_files_that_a_store_cannot_delete_are_not_reported_as_freed(
 def test_databricks_is_refused_before_any_call(tmp_path, monkeypatch, uri):
     monkeypatch.setenv("MLFLOW_TRACKING_URI", uri)
     with pytest.raises(InputError, match="does not work with Databricks"):
-        registry.open_store(tmp_path)
+        open_store(tmp_path)
 
 
 @pytest.mark.slow
@@ -169,7 +173,7 @@ def test_files_in_azure_blob_storage_are_deleted(azure, store, add_version):
     container = azure.removeprefix("az://")
     # The connection string sends every call to Azurite.
     store.client.create_experiment("blob", f"wasbs://{container}@tester.blob.core.windows.net/runs")
-    with registry.parent_run(store, "blob", "without files"):
+    with parent_run(store, "blob", "without files"):
         pass
     for _ in range(2):
         add_version(store, "blob", promote=False)
@@ -177,4 +181,4 @@ def test_files_in_azure_blob_storage_are_deleted(azure, store, add_version):
     assert (plan["removed"], plan["runs"], plan["files_left"], plan["bytes"]) == ([1], 2, [], None)
     blobs = adlfs.AzureBlobFileSystem(skip_instance_cache=True).find(container)
     assert sum(name.endswith("MLmodel") for name in blobs) == 2  # version 2 and its logged model
-    registry.load_version(store, "blob", 2)
+    load_version(store, "blob", 2)

@@ -15,11 +15,14 @@ import httpx
 import pytest
 from mlflow.entities import ViewType
 
-from fewshift import registry
 from fewshift.errors import InputError
 from fewshift.jobs.workspace import Workspace
-from fewshift.retraining import status_of
-from fewshift.retraining.pruning import prune
+from fewshift.registry.locks import hold_lock
+from fewshift.registry.prune import prune
+from fewshift.registry.state import find_version
+from fewshift.registry.store import open_store
+from fewshift.registry.versions import load_version
+from fewshift.report.status import status_of
 
 pytest.importorskip("flask_wtf")
 pytestmark = pytest.mark.slow
@@ -37,7 +40,7 @@ authorization_function = mlflow.server.auth:authenticate_request_basic_auth
 class Team:
     def __init__(self, root, url):
         self.root, self.url = root, url
-        self.direct = registry.open_store(root)
+        self.direct = open_store(root)
 
     def administer(self, path, **body):
         url = f"{self.url}/api/{path}"
@@ -57,7 +60,7 @@ class Team:
             patch.setenv("MLFLOW_TRACKING_USERNAME", user)
             patch.setenv("MLFLOW_TRACKING_PASSWORD", PASSWORD)
             patch.setenv("NO_PROXY", "127.0.0.1")
-            yield registry.open_store(self.root)
+            yield open_store(self.root)
 
 
 @pytest.fixture(scope="module")
@@ -108,7 +111,7 @@ def test_each_missing_permission_is_named_until_a_colleague_can_train(team, add_
 
     with team.login("colleague") as store:
         with pytest.raises(InputError, match=r"No model is named 'm', or .* lacks the READ"):
-            registry.find_version(store, "m", "champion")
+            find_version(store, "m", "champion")
         lacks = "'colleague' lacks the EDIT permission on the "
         for kind, key in (("registered_model", "m"), ("experiment", experiment)):
             for granted in ("READ", "EDIT"):
@@ -117,7 +120,7 @@ def test_each_missing_permission_is_named_until_a_colleague_can_train(team, add_
                 team.grant("colleague", granted, kind, key)
             if kind == "registered_model":
                 with pytest.raises(InputError, match="READ permission on the experiment"):
-                    registry.load_version(store, "m", 1)
+                    load_version(store, "m", 1)
         assert add_version(store) == 3
         status = status_of(store, "m")
         assert (status["champion"], status["alerts"]) == (3, [])
@@ -152,10 +155,10 @@ def test_one_store_has_one_lock_however_it_is_reached(team, direct_first):
         first, second = (team.direct, served) if direct_first else (served, team.direct)
 
         def enter():
-            with registry.hold_lock(second, "shared", "run") as confirm:
+            with hold_lock(second, "shared", "run") as confirm:
                 confirm()
 
-        with registry.hold_lock(first, "shared", "run") as confirm:
+        with hold_lock(first, "shared", "run") as confirm:
             waiting = pool.submit(enter)
             with pytest.raises(TimeoutError):
                 waiting.result(2)
@@ -171,5 +174,5 @@ def test_a_killed_direct_holder_costs_the_next_no_wait(store):
     experiment = store.experiment_id("m")
     store.client.set_experiment_tag(experiment, claim, '{"seconds": 3600, "file_lock": true}')
     store.client.set_experiment_tag(experiment, f"{claim}.heartbeat", "1")
-    with registry.hold_lock(store, "m", "run"):
+    with hold_lock(store, "m", "run"):
         assert not [key for key in store.client.get_experiment(experiment).tags if claim in key]

@@ -11,9 +11,10 @@ from alembic import command
 from mlflow.store.db.utils import _get_alembic_config
 from mlflow.store.tracking.dbmodels.initial_models import Base
 
-from fewshift import registry
 from fewshift.errors import FewshiftError
-from fewshift.registry._upgrade import _revisions
+from fewshift.registry.state import read_model_state, resolve
+from fewshift.registry.store import _revisions, open_store
+from fewshift.registry.versions import load_version
 
 pytestmark = pytest.mark.slow
 
@@ -29,7 +30,7 @@ def query(database, sql):
 def older(tmp_path_factory, empty_store, add_version):
     """A workspace with a champion, whose tables MLflow's own migrations built up to an old revision."""
     root = shutil.copytree(empty_store, tmp_path_factory.mktemp("older") / "workspace")
-    add_version(registry.open_store(root))
+    add_version(open_store(root))
     database, old = root / "mlruns" / "mlflow.db", root / "old.db"
     engine = sqlalchemy.create_engine(f"sqlite:///{old}")
     Base.metadata.create_all(engine)
@@ -59,16 +60,16 @@ def database(older, tmp_path):
 def test_it_is_backed_up_and_migrated_once(database, add_version):
     rows = query(database, "SELECT * FROM model_versions")
     handlers = list(logging.getLogger().handlers)
-    store = registry.open_store(database.parents[1])
-    registry.open_store(database.parents[1])
+    store = open_store(database.parents[1])
+    open_store(database.parents[1])
 
     (backup,) = (database.parent / "backups").iterdir()
     assert query(backup, "SELECT * FROM alembic_version") == [(_revisions()[STEPS_BACK],)]
     assert query(backup, "SELECT * FROM model_versions") == rows
     assert logging.getLogger().handlers == handlers
-    registry.load_version(store, "m", registry.resolve(store, "m", "champion"))
+    load_version(store, "m", resolve(store, "m", "champion"))
     assert add_version(store) == 2
-    assert len(registry.read_model_state(store, "m").history) == 2
+    assert len(read_model_state(store, "m").history) == 2
 
 
 @pytest.mark.parametrize(
@@ -84,6 +85,6 @@ def test_a_store_that_cannot_be_migrated_is_left_alone(database, damage, message
     query(database, damage)
     before = database.read_bytes()
     with pytest.raises(FewshiftError, match=message):
-        registry.open_store(database.parents[1])
+        open_store(database.parents[1])
     assert database.read_bytes() == before
     assert not list(database.parent.glob("backups/*"))

@@ -4,20 +4,15 @@ import numpy as np
 import pytest
 from sklearn.datasets import load_wine
 
-from fewshift.columns import Roles
-from fewshift.recipes import BASELINE
-from fewshift.report import ReportContent
-from fewshift.training import (
-    KeptColumns,
-    LearningCurve,
-    RepresentationView,
-    Settings,
-    build_dataset,
-    conclude,
-    fit_locally,
-    make_plan,
-    measure_shift,
-)
+from fewshift.report.run_page import ReportContent
+from fewshift.tables.names import Roles
+from fewshift.training.conclusion import conclude
+from fewshift.training.dataset import build_dataset
+from fewshift.training.outcome import KeptColumns, LearningCurve, RepresentationView
+from fewshift.training.plan import Settings
+from fewshift.training.recipes import BASELINE
+from fewshift.training.shift import measure_shift
+from fewshift.training.train import fit_locally, make_plan
 
 
 @pytest.fixture(scope="session")

@@ -4,7 +4,7 @@ import re
 import tempfile
 from datetime import UTC, datetime, timedelta
 
-from fewshift.report.life import Check, ColumnShift, Life
+from fewshift.registry.life import Check, ColumnShift, Life
 from fewshift.report.life_page import write_life_page
 
 HOSTILE = "<script>alert(1)</script>$x$"

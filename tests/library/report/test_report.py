@@ -10,8 +10,9 @@ import pytest
 from scipy import sparse
 from sklearn.datasets import load_breast_cancer
 
-from fewshift.report import ReportContent, representation_pictures, shift_verdict, write_report
-from fewshift.shift import diagnose_shift
+from fewshift.drift.diagnosis import diagnose_shift
+from fewshift.report.run_page import ReportContent, representation_pictures, write_report
+from fewshift.report.shift_section import shift_verdict
 
 pytestmark = [
     pytest.mark.slow,

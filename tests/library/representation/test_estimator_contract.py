@@ -186,7 +186,7 @@ def test_grid_search_over_a_pipeline(wine, name, grid):
 
 def test_no_compiler_is_needed():
     script = (
-        "import sys, numpy, fewshift.representation as r\n"
+        "import sys, numpy, fewshift as r\n"
         "for kind in r.ImbalancedMetricLearner, r.WeightedSOM, r.PrototypeEncoder:\n"
         "    kind().fit_transform(numpy.eye(6), [0, 1] * 3)\n"
         "assert 'numba' not in sys.modules"

@@ -12,9 +12,14 @@ from sklearn.preprocessing import scale
 
 from fewshift import ImbalancedMetricLearner
 from fewshift.errors import InputError
-from fewshift.representation._metric import _leading_axes
-from fewshift.representation._pair_loss import PairLoss, descend
-from fewshift.representation._pairs import _nearest, draw_batch, make_pairs
+from fewshift.methods.metric_learning import (
+    PairLoss,
+    _leading_axes,
+    _nearest,
+    descend,
+    draw_batch,
+    make_pairs,
+)
 
 COUNTS = np.array([30, 8, 3, 1])
 CLASSES = np.repeat(np.arange(4), COUNTS)

@@ -15,7 +15,7 @@ from sklearn.preprocessing import normalize
 
 from fewshift import PrototypeEncoder, alc_score
 from fewshift.errors import InputError
-from fewshift.representation._axes import principal_axes
+from fewshift.methods.matrices import principal_axes
 
 DIGITS, LABELS = load_digits(return_X_y=True)
 X, Y = DIGITS[::2], LABELS[::2]

@@ -7,7 +7,7 @@ from scipy.stats import spearmanr
 from sklearn.datasets import make_blobs
 
 from fewshift import WeightedSOM
-from fewshift.representation import _grid
+from fewshift.methods import som as _grid
 
 BLOBS = make_blobs(400, 4, centers=6, random_state=0)[0]
 

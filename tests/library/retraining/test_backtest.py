@@ -2,17 +2,12 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from fewshift.columns import Roles
 from fewshift.errors import InputError
 from fewshift.jobs.job import Job
-from fewshift.readers import Table
-from fewshift.retraining.backtest import (
-    LabelBudget,
-    backtest,
-    cut_into_periods,
-    read_history,
-    rounds_of,
-)
+from fewshift.jobs.periods import LabelBudget, cut_into_periods, read_history, rounds_of
+from fewshift.report.replay import backtest
+from fewshift.tables.names import Roles
+from fewshift.tables.table import Table
 
 
 def month(number, count=120, turned=False):

@@ -9,12 +9,19 @@ import pandas as pd
 import pytest
 from mlflow.entities.model_registry import ModelVersion, ModelVersionTag
 
-from fewshift import gate, intake, training
 from fewshift.errors import ContractError, InputError
+from fewshift.gate.challenger import contender
+from fewshift.gate.verdict import decide
+from fewshift.jobs.drafting import check_tables, validated
+from fewshift.jobs.ingest import ingest
 from fewshift.jobs.job import Job
-from fewshift.registry import ModelState, Ruling
-from fewshift.retraining import Past, positive_class, run_inputs, why_not_retrain
-from fewshift.retraining.promotion import standing_of
+from fewshift.jobs.rows import admit
+from fewshift.registry.history import Ruling
+from fewshift.registry.inputs import Past, positive_class, run_inputs, why_not_retrain
+from fewshift.registry.standing import standing_of
+from fewshift.registry.state import ModelState
+from fewshift.training.shift import measure_shift
+from fewshift.training.train import train
 
 pytestmark = pytest.mark.slow
 
@@ -41,20 +48,18 @@ class Runs:
                 keys[role] = str(path)
         usual = {"name": "m", "label": "label", "recipes": ["lightgbm"]}
         job, contract = Job.model_validate(usual | keys), self.folder / "m.json"
-        tables = intake.admit(job, contract, intake.ingest(job))
-        tables = intake.validated(job, tables, intake.check_tables(contract, tables))
+        tables = admit(job, contract, ingest(job))
+        tables = validated(job, tables, check_tables(contract, tables))
         inputs = run_inputs(job, contract, tables, self.past, now=0.0)
-        diagnosis = training.measure_shift(inputs.dataset)
+        diagnosis = measure_shift(inputs.dataset)
         if why_not_retrain(job, inputs, diagnosis):
             return None
         settings, past = job.settings(positive_class(job, inputs)), self.past
-        outcome = training.train(inputs.dataset, settings, diagnosis=diagnosis)
+        outcome = train(inputs.dataset, settings, diagnosis=diagnosis)
         number = len(past.state.versions) + 1
         standing = standing_of(past.state, number, inputs.digests, force=False)
-        verdict = gate.decide(
-            inputs.survey, outcome, past.champion, diagnosis, job.promotion, standing
-        )
-        made = gate.contender(outcome, inputs.survey, diagnosis, past.previous)
+        verdict = decide(inputs.survey, outcome, past.champion, diagnosis, job.promotion, standing)
+        made = contender(outcome, inputs.survey, diagnosis, past.previous)
         state = self._recorded(number, inputs.digests, verdict)
         self.past = Past(state, made if verdict.promote else past.champion, made)
         return verdict

@@ -1,6 +1,6 @@
 import pytest
 
-from fewshift.retraining._summary import flags_nearly_all
+from fewshift.report.summary import flags_nearly_all
 
 
 @pytest.mark.parametrize(

@@ -7,13 +7,16 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from fewshift import intake, training
-from fewshift.columns import fingerprint_values
-from fewshift.columns.sampled import STANDS_FOR, representative
 from fewshift.errors import InputError
+from fewshift.jobs.drafting import check_tables
+from fewshift.jobs.ingest import ingest
 from fewshift.jobs.job import Job
-from fewshift.readers import SqlQuery
-from fewshift.retraining._inputs import encode_tables
+from fewshift.jobs.rows import admit
+from fewshift.registry.inputs import encode_tables
+from fewshift.tables.options import SqlQuery
+from fewshift.tables.row_ids import fingerprint_values
+from fewshift.tables.weights import STANDS_FOR, representative
+from fewshift.training.train import train
 
 ROWS = 60_000
 
@@ -41,12 +44,12 @@ def job_of(tmp_path):
 
 @pytest.fixture
 def admitted(tmp_path):
-    return lambda job: intake.admit(job, tmp_path / "contract.json", intake.ingest(job))
+    return lambda job: admit(job, tmp_path / "contract.json", ingest(job))
 
 
 def test_the_rare_class_is_kept_and_weights_give_the_whole_tables_totals(job_of):
     whole = table()
-    delivery = intake.ingest(job_of(source=whole))
+    delivery = ingest(job_of(source=whole))
     sample, frauds = delivery.source.frame, (whole["y"] == "fraud").sum()
     assert 3700 < len(sample) < 4200
     assert sample.loc[sample["y"] == "fraud", STANDS_FOR].tolist() == [1] * frauds
@@ -61,9 +64,9 @@ def test_the_rare_class_is_kept_and_weights_give_the_whole_tables_totals(job_of)
 
 
 def test_a_table_that_fits_is_read_whole_and_one_over_the_limit_is_sampled(job_of):
-    whole = intake.ingest(job_of(source=table(5000), max_rows=None))
+    whole = ingest(job_of(source=table(5000), max_rows=None))
     assert whole.source.frame.shape == (5000, 5) and not whole.notes
-    limited = intake.ingest(job_of(source=table(), max_rows=None, read={"max_gigabytes": 0.0005}))
+    limited = ingest(job_of(source=table(), max_rows=None, read={"max_gigabytes": 0.0005}))
     assert 5000 < len(limited.source.frame) < 13_000 and "sample" in limited.notes[0]
 
 
@@ -71,7 +74,7 @@ def test_the_sample_is_the_same_in_any_format_or_order_and_shrinks_as_the_table_
     job_of, tmp_path, monkeypatch
 ):
     def ids(source, **keys):
-        return set(intake.ingest(job_of(source=source, **keys)).source.frame["id"].astype(int))
+        return set(ingest(job_of(source=source, **keys)).source.frame["id"].astype(int))
 
     whole = table(20_000)
     kept = ids(whole)
@@ -91,7 +94,7 @@ def test_the_sample_is_the_same_in_any_format_or_order_and_shrinks_as_the_table_
 
 def test_equal_rows_without_an_id_are_drawn_one_by_one(job_of):
     whole = pd.DataFrame({"a": np.arange(ROWS) % 2, "y": np.arange(ROWS) % 3 == 0})
-    sample = intake.ingest(job_of(source=whole, id=None)).source.frame
+    sample = ingest(job_of(source=whole, id=None)).source.frame
     assert np.average(sample["a"], weights=sample[STANDS_FOR]) == pytest.approx(0.5, abs=0.03)
 
 
@@ -127,7 +130,7 @@ def test_a_watched_folder_is_sampled_as_one_table_around_a_bad_file(job_of, tmp_
     for number, rows in enumerate((20_000, 20_000, 300)):
         table(rows, number, number * ROWS).to_parquet(folder / f"{number}.parquet")
     (folder / "1b.parquet").write_text("PAR1 cut off")
-    old, _, bad, new = (part.content for part in intake.ingest(job_of(watch=str(folder))).stream)
+    old, _, bad, new = (part.content for part in ingest(job_of(watch=str(folder))).stream)
     assert isinstance(bad, InputError) and len(old.frame) < 2200 and len(new.frame) == 300
 
 
@@ -145,7 +148,7 @@ def test_one_bad_cell_among_the_rows_left_out_breaks_the_contract(job_of, admitt
         bad.loc[50_000 + row, column] = value
     bad.loc[50_009, "y"] = "frawd"
     bad.to_csv(tmp_path / "bad.csv", index=False)
-    found = intake.check_tables(contract, admitted(job_of(source=str(tmp_path / "bad.csv"))))
+    found = check_tables(contract, admitted(job_of(source=str(tmp_path / "bad.csv"))))
     report = found["source"].to_dict()
     assert "line 50,002 of" in found["source"].text and "frawd" in found["source"].text
     assert all(words in str(report) for words in ("'b' is outside", "'c' is empty", "new category"))
@@ -156,7 +159,7 @@ def test_one_bad_cell_among_the_rows_left_out_breaks_the_contract(job_of, admitt
 def test_a_model_of_a_sample_has_the_whole_tables_rates(job_of, admitted):
     job = job_of(source=table(), target=table(seed=1, first_id=ROWS), recipes=["logistic"])
     dataset = encode_tables(admitted(job), job.roles)
-    outcome = training.train(dataset, job.settings(None))
+    outcome = train(dataset, job.settings(None))
     later = table(seed=2)
     predictions, _ = outcome.model.predict(later)
     assert outcome.model.schema.names == ("a", "b", "c")
@@ -173,4 +176,4 @@ def test_whole_numbers_as_text_have_their_numbers_fingerprints():
 def test_a_pipe_is_read_once_and_whole(job_of, tmp_path):
     os.mkfifo(pipe := tmp_path / "rows.csv")
     threading.Thread(target=pipe.write_text, args=(table(5000).to_csv(),), daemon=True).start()
-    assert len(intake.ingest(job_of(source=str(pipe))).source.frame) == 5000
+    assert len(ingest(job_of(source=str(pipe))).source.frame) == 5000

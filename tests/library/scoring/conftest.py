@@ -8,13 +8,16 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from fewshift.columns import Roles
-from fewshift.gate import Claims, Contender, Fingerprints, Memory
+from fewshift.gate.memory import Claims, Contender, Fingerprints, Memory
 from fewshift.jobs.job import Job
-from fewshift.readers import ReadOptions
-from fewshift.registry import Package
-from fewshift.scoring.batch import ScoringRun, Spool, open_output
-from fewshift.training import Settings, build_dataset, train
+from fewshift.registry.package import Package
+from fewshift.scoring.batch import ScoringRun, Spool
+from fewshift.scoring.outputs import open_output
+from fewshift.tables.names import Roles
+from fewshift.tables.options import ReadOptions
+from fewshift.training.dataset import build_dataset
+from fewshift.training.plan import Settings
+from fewshift.training.train import train
 
 
 def claims(count, first=0):

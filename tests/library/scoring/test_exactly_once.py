@@ -13,9 +13,10 @@ from hypothesis import strategies as st
 
 from fewshift.errors import FewshiftError, InputError
 from fewshift.pyfunc import answer
-from fewshift.readers import read_table, split_location
-from fewshift.scoring.batch import _folder, accept_part, score_part
-from fewshift.scoring.batch._keys import KeyCounts
+from fewshift.scoring import outputs as _folder
+from fewshift.scoring.batch import accept_part, score_part
+from fewshift.scoring.keys import KeyCounts
+from fewshift.tables.read import read_table, split_location
 
 COLUMNS = ["prediction", "probability_0", "probability_1"]
 

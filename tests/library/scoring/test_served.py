@@ -2,10 +2,10 @@ import numpy as np
 import pytest
 from sklearn.metrics import roc_auc_score
 
-from fewshift.report.life import Life
+from fewshift.registry.life import Life
 from fewshift.report.life_page import write_life_page
 from fewshift.report.served import served_sentences
-from fewshift.scoring.batch.served import score_answers
+from fewshift.scoring.served import score_answers
 
 
 def measure(office, versions=(1, 2), known=None, **keys):

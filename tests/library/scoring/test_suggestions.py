@@ -1,7 +1,8 @@
 import numpy as np
 import pytest
 
-from fewshift.training import _suggestions, suggest_rows
+from fewshift.training import suggestions as _suggestions
+from fewshift.training.suggestions import suggest_rows
 
 
 @pytest.mark.slow

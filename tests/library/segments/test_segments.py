@@ -3,10 +3,13 @@ import pandas as pd
 import pytest
 from sklearn.metrics import recall_score, roc_auc_score
 
-from fewshift.gate import Evidence, Policy, Verdict, Yardstick
-from fewshift.gate._segment_guard import guard_segments
-from fewshift.metrics import Judged, Metric, Predictions
-from fewshift.segments import segment_scores, split_rows
+from fewshift.evaluation.metrics import Metric, Predictions
+from fewshift.evaluation.scores import Judged
+from fewshift.evaluation.segments import segment_scores, split_rows
+from fewshift.gate.measures import Yardstick
+from fewshift.gate.paired import Evidence
+from fewshift.gate.policy import Policy, Verdict
+from fewshift.gate.rules import guard_segments
 
 DAYS = pd.Series(pd.date_range("2024-01-01", periods=100))
 AUC = Metric("roc_auc", positive=1)

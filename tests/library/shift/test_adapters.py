@@ -9,7 +9,7 @@ from sklearn.pipeline import make_pipeline
 
 from fewshift import CoralAdapter, SubspaceAdapter, TransferComponentAdapter, TransportAdapter
 from fewshift.errors import InputError
-from fewshift.shift._barycentres import class_sparse_plan
+from fewshift.methods.adapters import class_sparse_plan
 
 ADAPTERS = [CoralAdapter, SubspaceAdapter, TransferComponentAdapter, TransportAdapter]
 

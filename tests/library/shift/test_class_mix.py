@@ -6,9 +6,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.stats import binomtest
 
+from fewshift.drift.diagnosis import diagnose_shift, with_labels
 from fewshift.errors import InputError
-from fewshift.report import shift_verdict
-from fewshift.shift import diagnose_shift, with_labels
+from fewshift.report.shift_section import shift_verdict
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 

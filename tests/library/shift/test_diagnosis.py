@@ -12,9 +12,9 @@ from sklearn.datasets import load_digits
 from sklearn.linear_model import Ridge
 
 from fewshift import TransportFeatureSelector
+from fewshift.drift.diagnosis import diagnose_shift
+from fewshift.drift.links import _predictions
 from fewshift.errors import InputError
-from fewshift.shift import diagnose_shift
-from fewshift.shift._links import _predictions
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 

@@ -134,7 +134,7 @@ def test_a_target_with_other_columns_is_refused(estimator, halves):
 
 
 def test_importing_loads_neither_pot_nor_the_plotting_libraries():
-    code = "import sys, fewshift.shift, fewshift.report; print(*sys.modules)"
+    code = "import sys, fewshift.drift.diagnosis; print(*sys.modules)"
     loaded = subprocess.run(
         [sys.executable, "-c", code], capture_output=True, text=True, check=True
     )

@@ -6,10 +6,13 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from fewshift.columns import Column, Roles, infer_schema
+from fewshift.drift.diagnosis import diagnose_shift
+from fewshift.drift.profile import Profile
 from fewshift.errors import InputError
-from fewshift.report import ReportContent, write_report
-from fewshift.shift import Profile, diagnose_shift
+from fewshift.report.run_page import ReportContent, write_report
+from fewshift.tables.column import Column
+from fewshift.tables.inference import infer_schema
+from fewshift.tables.names import Roles
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 

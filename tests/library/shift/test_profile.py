@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 from scipy import sparse
 
+from fewshift.drift.profile import Profile
 from fewshift.errors import InputError
-from fewshift.shift import Profile
 
 pytestmark = pytest.mark.filterwarnings("error")
 

@@ -8,7 +8,7 @@ from sklearn.preprocessing import scale
 
 from fewshift import TransportFeatureSelector
 from fewshift.errors import FewshiftError, InputError
-from fewshift.shift._ranking import matched_rows, partners
+from fewshift.methods.ranking import matched_rows, partners
 
 
 def scores(source, target):

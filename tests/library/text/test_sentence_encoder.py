@@ -6,8 +6,9 @@ import pytest
 
 from fewshift import FewShiftClassifier
 from fewshift.errors import InputError, UnavailableError
-from fewshift.model import load_model, save_model
-from fewshift.text import SentenceEncoder, _encoder
+from fewshift.model import sentences as _encoder
+from fewshift.model.sentences import SentenceEncoder
+from fewshift.model.storage import load_model, save_model
 
 NAME = "Xenova/all-MiniLM-L6-v2"
 

@@ -5,8 +5,9 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from fewshift.columns import Roles, infer_schema
-from fewshift.text import PAIR, RUN, WORD, Counts, Spans, kinds, prepared, stacked, texts_of
+from fewshift.tables.inference import infer_schema
+from fewshift.tables.names import Roles
+from fewshift.tables.text import PAIR, RUN, WORD, Counts, Spans, kinds, prepared, stacked, texts_of
 
 ROWS = range(60)
 
@@ -56,7 +57,7 @@ def test_a_terms_key_never_changes_since_stored_vocabularies_hold_it():
 def test_counts_do_not_depend_on_the_other_texts(monkeypatch):
     texts = ["late late again", "", "?", "ganz spät \ud800", "late"]
     whole = Counts.of(texts)
-    monkeypatch.setattr("fewshift.text._terms._CHARACTERS_AT_ONCE", 3)
+    monkeypatch.setattr("fewshift.tables.text._CHARACTERS_AT_ONCE", 3)
     assert (Counts.of(texts).matrix != whole.matrix).nnz == 0
     for row, text in enumerate(texts):
         assert (Counts.of([text]).of_terms(whole.keys) != whole.matrix[row]).nnz == 0

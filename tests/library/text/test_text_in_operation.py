@@ -4,10 +4,13 @@ from types import SimpleNamespace
 import pandas as pd
 import pytest
 
-from fewshift.columns import Roles, infer_schema
-from fewshift.contracts import check_contract, draft_contract, load_contract
-from fewshift.gate import find_outages
-from fewshift.readers import read_table
+from fewshift.gate.outages import find_outages
+from fewshift.jobs.contract import load_contract
+from fewshift.jobs.drafting import draft_contract
+from fewshift.jobs.validation import check_contract
+from fewshift.tables.inference import infer_schema
+from fewshift.tables.names import Roles
+from fewshift.tables.read import read_table
 
 ROLES = Roles("label")
 

@@ -9,11 +9,12 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import roc_auc_score
 
 from fewshift import FewShiftClassifier
-from fewshift.columns import Roles
-from fewshift.model import load_model, save_model
+from fewshift.model.storage import load_model, save_model
 from fewshift.pyfunc import answer
-from fewshift.recipes._newton import DesignMatrix, log_chances, newton
-from fewshift.training import build_dataset, measure_shift
+from fewshift.tables.names import Roles
+from fewshift.training.dataset import build_dataset
+from fewshift.training.linear import DesignMatrix, log_chances, newton
+from fewshift.training.shift import measure_shift
 
 
 def auc(model, rows, labels):

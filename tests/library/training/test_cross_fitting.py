@@ -8,10 +8,13 @@ import pandas as pd
 import pytest
 from scipy import sparse
 
-from fewshift.columns import Roles, sparse_frame
 from fewshift.errors import InputError
-from fewshift.training import Runner, Settings, build_dataset, train
-from fewshift.training._folds import assign_folds
+from fewshift.tables.frames import sparse_frame
+from fewshift.tables.names import Roles
+from fewshift.training.dataset import build_dataset
+from fewshift.training.folds import assign_folds
+from fewshift.training.plan import Settings
+from fewshift.training.train import Runner, train
 
 
 def shifted(table, rows, labelled):

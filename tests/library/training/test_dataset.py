@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
 
-from fewshift.columns import Roles
 from fewshift.errors import InputError
-from fewshift.training import build_dataset
+from fewshift.tables.names import Roles
+from fewshift.training.dataset import build_dataset
 
 
 def test_a_rounded_measurement_is_no_label_but_half_stars_are(table):

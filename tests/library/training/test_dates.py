@@ -4,9 +4,10 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from fewshift import FewShiftClassifier
-from fewshift.columns import Roles
 from fewshift.pyfunc import answer
-from fewshift.training import build_dataset, measure_shift
+from fewshift.tables.names import Roles
+from fewshift.training.dataset import build_dataset
+from fewshift.training.shift import measure_shift
 
 
 @pytest.fixture

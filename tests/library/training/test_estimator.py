@@ -11,7 +11,7 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from fewshift import FewShiftClassifier
 from fewshift.errors import InputError
-from fewshift.recipes import View
+from fewshift.training.view import View
 
 REPEATS_DIFFER = {
     f"check_sample_weight_equivalence_on_{kind}_data": "a repeated row's copies fall in several folds"

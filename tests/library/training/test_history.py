@@ -5,9 +5,9 @@ import pandas as pd
 import pytest
 from scipy.special import expit
 
-from fewshift.columns import Roles
-from fewshift.recipes import RECIPES
-from fewshift.training._evidence import is_enough
+from fewshift.tables.names import Roles
+from fewshift.training.forecast import is_enough
+from fewshift.training.recipes import RECIPES
 
 TIMED = Roles("label", time="day")
 

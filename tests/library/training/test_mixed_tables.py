@@ -7,8 +7,8 @@ from scipy.special import expit
 from sklearn.metrics import roc_auc_score
 
 from fewshift import FewShiftClassifier
-from fewshift.columns import Roles
 from fewshift.errors import InputError
+from fewshift.tables.names import Roles
 
 pytestmark = pytest.mark.slow
 

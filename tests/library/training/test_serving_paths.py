@@ -2,7 +2,7 @@ import numpy as np
 
 from fewshift import PrototypeEncoder
 from fewshift.model.steps import Beside, Kernel, Linear, Native, follow
-from fewshift.training._serving import for_serving
+from fewshift.training.conclusion import for_serving
 
 ROWS = np.random.default_rng(0).normal(size=(1500, 6)).astype(np.float32)
 ROWS[:, 0] += 2 * np.sign(ROWS[:, 0])  # two clusters

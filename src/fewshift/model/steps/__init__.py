@@ -4,6 +4,7 @@ Each is plain data and treats every row alone. Arithmetic follows the precision 
 while fitting, for speed, and double in a model, so that a batch's size cannot change an answer.
 """
 
+from fewshift.model.steps._boosted import Trees
 from fewshift.model.steps._features import (
     Affine,
     Clip,
@@ -43,7 +44,6 @@ from fewshift.model.steps._scores import (
     Quadratic,
     Rebalance,
     Softmax,
-    Trees,
     Widen,
 )
 

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
-from fewshift.text import stacked
+from fewshift.tables.text import stacked
 
 Matrix = Any  # a dense array with NaN for gaps, or a CSR matrix
 

@@ -8,7 +8,6 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import special
 
-from fewshift.model.steps._boosted import Trees as Trees  # released pickles name it here
 from fewshift.model.steps._paths import Matrix, squared_distances
 
 POINT_FLOOR = 1e-4

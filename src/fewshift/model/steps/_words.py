@@ -6,8 +6,9 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
+from fewshift.model.sentences import SentenceEncoder
 from fewshift.model.steps._paths import Matrix
-from fewshift.text import SentenceEncoder, texts_of
+from fewshift.tables.text import texts_of
 
 
 @dataclass(frozen=True, eq=False)

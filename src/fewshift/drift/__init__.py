@@ -1,0 +1,1 @@
+"""Say how new rows differ from known ones."""

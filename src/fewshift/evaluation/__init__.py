@@ -1,0 +1,1 @@
+"""Score and compare answers that have labels."""

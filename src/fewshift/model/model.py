@@ -1,0 +1,198 @@
+"""The fitted model: the whole path from a raw row to a label."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import sparse
+
+from fewshift.drift.profile import AnswerProfile, Profile
+from fewshift.evaluation.metrics import Predictions
+from fewshift.model.blend import Blend
+from fewshift.model.explainer import Explainer, Reference
+from fewshift.model.sentences import ENCODER_PACKAGES
+from fewshift.model.steps import Matrix, Path, follow_all
+from fewshift.model.steps._words import Sentences
+from fewshift.model.word_use import Vocabulary, WordUse, word_paths
+from fewshift.tables.cells import Locate
+from fewshift.tables.schema import Schema
+from fewshift.threads import one_blas_thread
+
+_MOST_ROWS_PROFILED = 2000
+
+
+@dataclass(frozen=True, eq=False)
+class Member:
+    """A fitted recipe in the blend."""
+
+    recipe: str
+    path: Path
+
+
+@dataclass(frozen=True)
+class Explanation:
+    """Each row's ``effects``, one for each of the schema's columns, and its ``base``.
+
+    They add up to the log-odds of the row's class in ``codes``.
+    """
+
+    effects: NDArray
+    base: NDArray
+    codes: NDArray
+
+
+@dataclass(frozen=True, eq=False)
+class Model:
+    """Plain data that answers each row by itself.
+
+    ``relies_on`` masks the schema's features that some member reads. ``profile`` describes the
+    encoded rows that the model was adapted to: the target, else the source. So does
+    ``reference``, for explanations, and ``expected`` describes the answers to them. ``positive`` is
+    the code of the class that matters. A model of format 1 lacks these three. ``word_uses`` has
+    one for each text column whose words it reads.
+    """
+
+    schema: Schema
+    classes: tuple[Any, ...]
+    members: tuple[Member, ...]
+    blend: Blend
+    relies_on: NDArray
+    profile: Profile
+    positive: int | None = None
+    reference: Reference | None = None
+    expected: AnswerProfile | None = None
+    word_uses: tuple[WordUse, ...] = ()
+
+    def completed(
+        self, values: Matrix, positive: int | None, probabilities: NDArray | None = None
+    ) -> "Model":
+        """Add what explanations and warnings need, from the encoded rows that it was adapted to.
+
+        Rows that the model learned from get surer answers than new ones will, so give their
+        out-of-fold ``probabilities``. Without any, a sample of the rows is answered here.
+        """
+        if probabilities is None:
+            rows = np.random.default_rng(0).permutation(values.shape[0])[:_MOST_ROWS_PROFILED]
+            probabilities = self.predict_encoded(values[np.sort(rows)]).probabilities
+        expected = AnswerProfile.of(self.blend.decide(probabilities), self.classes, positive)
+        reference = Reference.of(self.schema, values)
+        model = replace(self, positive=positive, reference=reference, expected=expected)
+        uses = (
+            WordUse.of(feature, vocabulary, values, model._log_odds)
+            for feature, vocabulary in self.vocabularies.items()
+            if self.schema.feature_columns[feature].kind == "text"
+        )
+        return replace(model, word_uses=tuple(uses))
+
+    @cached_property
+    def vocabularies(self) -> dict[int, Vocabulary]:
+        """The terms that the members read, by the number of their feature."""
+        return Vocabulary.by_feature((member.path for member in self.members), self.blend.weights)
+
+    @property
+    def extra_packages(self) -> tuple[str, ...]:
+        """What it needs to predict beyond fewshift's own dependencies."""
+        parts = (part for member in self.members for part in word_paths(member.path))
+        return ENCODER_PACKAGES if any(isinstance(p[0], Sentences) for p in parts) else ()
+
+    @cached_property
+    def features(self) -> tuple[str, ...]:
+        """The names of the encoded features that the model relies on."""
+        return tuple(self.schema.feature_names[i] for i in np.flatnonzero(self.relies_on))
+
+    @cached_property
+    def needed(self) -> frozenset[str]:
+        """The input columns that a table must have."""
+        columns = self.schema.feature_columns
+        return frozenset(columns[i].name for i in np.flatnonzero(self.relies_on))
+
+    def predict(
+        self, rows: Any, locate: Locate | None = None
+    ) -> tuple[Predictions, tuple[str, ...]]:
+        """Answer a frame, array or sparse matrix, with notes on what was unusual in it."""
+        encoded = self.schema.encode(rows, self.needed, locate)
+        return self.predict_encoded(encoded.values), encoded.notes
+
+    def predict_encoded(self, values: Matrix) -> Predictions:
+        return self.blend.predict(self.member_answers(values))
+
+    def member_answers(self, values: Matrix) -> NDArray:
+        """The members' probabilities for encoded rows, as (n_members, n_rows, n_classes)."""
+        values = sparse.csr_matrix(values) if sparse.issparse(values) else values
+        paths = [member.path for member in self.members]
+        with one_blas_thread():  # a second one would only spin between the small products
+            return follow_all(paths, values, len(self.classes), np.float64)
+
+    def unexpected(self, predictions: Predictions) -> tuple[str, ...]:
+        """Warn if the flag rate or the spread of some answers is far from what is expected."""
+        answered = AnswerProfile.of(predictions, self.classes, self.positive)
+        return self.expected.departures(answered) if self.expected else ()
+
+    def explain_encoded(self, values: Matrix) -> Explanation:
+        """Explain the positive one of two classes, and the predicted one of more."""
+        values = sparse.csr_matrix(values) if sparse.issparse(values) else values
+        codes, outputs = np.full(values.shape[0], self._explained), np.zeros(values.shape[0], int)
+        if len(self.classes) > 2:
+            codes = outputs = self.predict_encoded(values).codes
+        effects = np.zeros((values.shape[0], len(self.schema.parts[0])))
+        effects[:, self._needed_columns], base = self._explainer.explain(values, outputs)
+        return Explanation(self.schema.by_column(effects), base, codes)
+
+    @cached_property
+    def importances(self) -> NDArray:
+        """Each of the schema's columns' share of the mean effect on typical rows."""
+        sizes = np.zeros(len(self.schema.parts[0]))
+        sizes[self._needed_columns] = self._explainer.importances.round(12)
+        for use in self.word_uses:  # typical rows have no words
+            sizes[self.schema.parts[1] == use.feature] += use.effect
+        return self.schema.by_column(sizes / sizes.sum() if sizes.any() else sizes)
+
+    @cached_property
+    def _needed_columns(self) -> NDArray:
+        names = self.schema.names
+        return np.flatnonzero([names[column] in self.needed for column in self.schema.parts[0]])
+
+    @cached_property
+    def _explained(self) -> int:
+        """The positive one of two classes. Format 1 shows it only as the one that decisions favour."""
+        offset = self.blend.decision_offset
+        return int(offset[1] >= offset[0]) if self.positive is None else self.positive
+
+    @cached_property
+    def _explainer(self) -> Explainer:
+        reference = self.reference or Reference.from_profile(self.schema, self.profile)
+        return Explainer(self.schema, self._needed_columns, reference, self._log_odds)
+
+    def _log_odds(self, values: Matrix) -> NDArray:
+        scores = self.blend.scores(self.member_answers(values))
+        if len(self.classes) == 2:
+            return scores[:, [self._explained]] - scores[:, [1 - self._explained]]
+        scores -= scores.max(axis=1, keepdims=True)
+        odds, likeliest = np.exp(scores), (np.arange(len(scores)), scores.argmax(axis=1))
+        # Summed without the likeliest class, whose 1 would swallow the others' small odds.
+        odds[likeliest] = 0
+        others = odds.sum(axis=1, keepdims=True) - odds + 1
+        others[likeliest] = odds.sum(axis=1)
+        return scores - np.log(others)
+
+    @property
+    def decision(self) -> dict[str, Any] | None:
+        """What the user asked of the decisions, as a mapping that compares with ==."""
+        return None if self.blend.decision is None else self.blend.decision.asked
+
+    @property
+    def costs(self) -> NDArray | None:
+        """The cost of each answer (across) for each true class (down), if the user gave costs."""
+        return None if self.blend.decision is None else self.blend.decision.costs
+
+    def labels(self, predictions: Predictions) -> NDArray:
+        """The predicted classes, spelled as they were in training."""
+        return self.class_array[predictions.codes]
+
+    @cached_property
+    def class_array(self) -> NDArray:
+        uniform = len({type(label) for label in self.classes}) == 1
+        plain = uniform and not isinstance(self.classes[0], str)
+        return np.array(self.classes, dtype=None if plain else object)

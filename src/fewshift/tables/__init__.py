@@ -1,0 +1,1 @@
+"""Files and queries to typed columns, and back."""

@@ -1,0 +1,274 @@
+"""Where a moment lies in the day, the week and the year, in UTC."""
+
+import calendar
+import re
+import warnings
+from collections import Counter
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+from pandas.tseries.api import guess_datetime_format
+
+from fewshift.errors import InputError
+from fewshift.findings import quoted
+from fewshift.tables.cells import Locate, row_namer, spread
+from fewshift.tables.locales import LOCAL_DATE, date_language, local_dates
+from fewshift.tables.numbers import as_text, mask, parse_numbers
+
+# --- Dates as people write them, without a guess between 01/02 and 02/01.
+
+
+_CLOCK = r"(?:[T ,]+\d{1,2}:\d\d.*)?$"
+_MONTH = rf"(?:{'|'.join([*calendar.month_name[1:], *calendar.month_abbr[1:]])}|sept)\.?"
+_DAY = r"\d{1,2}(?:st|nd|rd|th)?"
+_YEAR_FIRST = rf"^\d{{4}}(?:[-/.] ?\d{{1,2}}[-/.] ?\d{{1,2}}\.?{_CLOCK}|-(?:0[1-9]|1[0-2])$)"
+# With dots, a short year needs padded fields: 1.2.10 is a version.
+_YEAR_LAST = (
+    r"^(?:\d{1,2}[-/]\d{1,2}[-/](?:\d{4}|\d\d)|\d{1,2}\. ?\d{1,2}\. ?\d{4}\.?|\d\d\.\d\d\.\d\d)"
+    + _CLOCK
+)
+_IN_WORDS = (
+    rf"^(?:[a-z]{{3,9}},? )?(?:{_DAY}\.?[-/ ]?{_MONTH}[-/, ]*(?:\d{{4}}|\d\d)"
+    rf"|{_MONTH}[- ]{_DAY}[-, ]+\d{{4}}|{_MONTH}[- ]\d{{4}}|\d{{4}}[- ]{_MONTH}[- ]{_DAY}){_CLOCK}"
+)
+_FIELDS = (
+    r"^(?P<first>\d{1,2})(?P<mark>[-/.]) ?(?P<second>\d{1,2})[-/.] ?"
+    r"(?P<year>\d{4}|\d\d)\.?(?P<rest>.*)"
+)
+# An abbreviation such as CST stands for several time zones.
+_NAMED_ZONE = re.compile(r":\d\d(?:\.\d+)?(?: ?[AaPp][Mm])? ?(?![AP]M|UTC|GMT)[A-Z]{2,5}$")
+_FORMAT_SAMPLE = 200
+# Stands before a locale's name in place of a format.
+_IN_LANGUAGE = "language:"
+ORDERS = {"dmy": "day first", "mdy": "month first", "ymd": "year first"}
+
+
+def date_like(series: pd.Series) -> np.ndarray:
+    """A mask of the cells that have the shape of a date."""
+    pattern = f"(?i){_YEAR_FIRST}|{_YEAR_LAST}|{_IN_WORDS}"
+    return mask(pc.match_substring_regex(as_text(series), pattern))
+
+
+def dates_among(series: pd.Series) -> int:
+    """How many cells have the shape of a date, in numbers or with the month in any one language."""
+    shaped = date_like(series)
+    if language := _language_of(series, shaped):
+        cells = pd.Series(as_text(series[~shaped]), dtype="str").value_counts()
+        return int(
+            shaped.sum() + cells[local_dates(cells.index.to_series(), language).notna()].sum()
+        )
+    return int(shaped.sum())
+
+
+def _language_of(series: pd.Series, shaped: np.ndarray) -> str | None:
+    """The language of the dates that are not ``shaped`` as pandas reads them, if they are many."""
+    text = as_text(series)
+    local = mask(pc.match_substring_regex(text, LOCAL_DATE)) & ~shaped
+    local &= mask(pc.match_substring_regex(text, r"\pL"))
+    # German and Dutch share most of their short months with English.
+    enough = local.any() and (local | shaped).sum() > (len(text) - text.null_count) / 2
+    return date_language(pd.Series(text.filter(local), dtype="str")) if enough else None
+
+
+def order_votes(text: pa.Array) -> tuple[Counter, np.ndarray]:
+    """How many cells prove "dmy" and "mdy", and a mask of those that fit either."""
+    text = pc.if_else(pc.match_substring_regex(text, _YEAR_LAST), text, None)
+    fields = pc.extract_regex(text, r"^(?P<a>\d+)[-/.] ?(?P<b>\d+)")
+    first, second = (np.asarray(pc.struct_field(fields, name).cast("float64")) for name in "ab")
+    # Nobody writes the month first with dots.
+    dotted = mask(pc.match_substring_regex(text, r"^\d+\.")) & (second <= 12)
+    votes = Counter(dmy=int(((first > 12) | dotted).sum()), mdy=int((second > 12).sum()))
+    return +votes, (first <= 12) & (second <= 12) & (first != second)
+
+
+def date_order(series: pd.Series) -> tuple[str | None, np.ndarray]:
+    """The order that most cells prove, if any does, and a mask of those that need it."""
+    votes, either = order_votes(as_text(series))
+    return max(votes, key=votes.__getitem__, default=None), either
+
+
+def unclear_date(name: object, value: object, where: str) -> InputError:
+    return InputError(
+        f"Column {quoted(name)} has {quoted(value)} in {where}, which may be day first or month "
+        "first. Write dates as 2024-01-31, or set `date_order: dmy` or `date_order: mdy` under "
+        "`read:` in the job file, or with --read KEY=VALUE."
+    )
+
+
+def date_format(series: pd.Series, order: str | None = None) -> str | None:
+    """The format that pandas finds in dates that are written as text, if most of them have it."""
+    text = pd.Series(as_text(series).drop_null()[:_FORMAT_SAMPLE], dtype="str")
+    if not len(text):
+        return None
+    some = series.iloc[:: max(1, len(series) // _FORMAT_SAMPLE)]
+    if language := _language_of(some, date_like(some)):
+        return _IN_LANGUAGE + language
+    with warnings.catch_warnings(action="ignore", category=UserWarning):
+        format = guess_datetime_format(
+            text[0], dayfirst=order == "dmy" and not text[0][:4].isdigit()
+        )
+    if format is None or "%Z" in format or order_of(format) not in (None, order):
+        return None
+    parsed, expected = _formatted(text, format), parse_dates(text, order)[0]
+    fits = ~np.isnan(parsed)
+    return format if fits.mean() > 0.5 and (parsed == expected)[fits].all() else None
+
+
+def order_of(format: str | None) -> str | None:
+    """The order of a format that starts with the day and the month as numbers."""
+    fields = re.findall("%.", format or "")[:2]
+    return {"%d%m": "dmy", "%m%d": "mdy"}.get("".join(fields))
+
+
+def parse_dates(
+    series: pd.Series, order: str | None = None, format: str | None = None
+) -> tuple[np.ndarray, np.ndarray]:
+    """Seconds since 1970 in UTC, NaN for gaps, and a mask of the rows that are not dates.
+
+    Each cell is read by itself: in ``format`` if it fits, else in any usual spelling. Without an
+    order, 01/02/2024 is not a date and 13/02/2024 is.
+    """
+    if series.dtype.kind == "M":
+        return _seconds(pd.to_datetime(series, utc=True)), np.zeros(len(series), bool)
+    codes, spellings = pd.factorize(pd.Series(as_text(series), dtype="str"))
+    # One cell with nanoseconds would put 9999-12-31 out of range for all.
+    text = pd.Series(spellings).str.replace(r"(:\d\d[.,]\d{6})\d+", r"\1", regex=True)
+    ways = [
+        lambda rest: _formatted(rest.where(rest.str.match(_YEAR_FIRST)), "ISO8601"),
+        lambda rest: _any_spelling(rest.where(date_like(rest)), order),
+        lambda rest: _counted_dates(parse_numbers(rest)[0]),
+        lambda rest: _formatted(local_dates(rest, _language_of(rest, date_like(rest))), "ISO8601"),
+    ]
+    seconds = _formatted(text, format) if format else np.full(len(text), np.nan)
+    for way in ways:
+        if (unread := np.isnan(seconds)).any():
+            seconds[unread] = way(text[unread])
+    return spread(codes, seconds, np.nan), spread(codes, np.isnan(seconds), np.False_, bool)
+
+
+def _formatted(text: pd.Series, format: str) -> np.ndarray:
+    if format.startswith(_IN_LANGUAGE):
+        text, format = local_dates(text, format.removeprefix(_IN_LANGUAGE)), "ISO8601"
+    return _seconds(pd.to_datetime(text, format=format, utc=True, errors="coerce"))
+
+
+def _any_spelling(text: pd.Series, order: str | None) -> np.ndarray:
+    """Dates in numbers are put year first, since pandas would swap a day and month that misfit."""
+    text = text.str.replace(r"^(\d{4})\. ?(\d\d?)\. ?(\d\d?)\.?", r"\1-\2-\3", regex=True)
+    fields = text.str.extract(_FIELDS).dropna()
+    first, second, year = (fields[part].astype(int) for part in ("first", "second", "year"))
+    month_first = second > 12 if order is None else pd.Series(order == "mdy", fields.index)
+    is_open = (first <= 12) & (second <= 12) & (first != second) & (fields["mark"] != ".")
+    if order == "ymd":
+        first, year = year, first
+    year += np.select([year > 99, year < 69], [0, 2000], 1900)
+    day, month = first.where(~month_first, second), second.where(~month_first, first)
+    parts = (part.astype("str").str.zfill(2) for part in (month, day))
+    written = year.astype("str").str.cat(list(parts), sep="-") + fields["rest"]
+    text = text.mask(text.index.isin(fields.index), written.mask(is_open & (order is None)))
+    text = text.mask(text.str.match(r"\d{4}[-/.](1[3-9]|[2-9]\d)") | text.str.contains(_NAMED_ZONE))
+    seconds = _formatted(text, "ISO8601")
+    unread = np.isnan(seconds)
+    seconds[unread] = _formatted(text[unread].str.replace(r"(\d),+ ", r"\1 ", regex=True), "mixed")
+    return seconds
+
+
+def _seconds(moments: pd.Series) -> np.ndarray:
+    ticks = moments.dt.tz_localize(None).to_numpy().astype("datetime64[us]")
+    return np.where(np.isnat(ticks), np.nan, ticks.view(np.int64) / 1e6)
+
+
+def as_moments(seconds: np.ndarray) -> np.ndarray:
+    """Seconds since 1970 as datetime64, to the microsecond."""
+    gaps = np.isnan(seconds)
+    ticks = np.round(np.where(gaps, 0, seconds) * 1e6).astype(np.int64).view("datetime64[us]")
+    return np.where(gaps, np.datetime64("NaT", "us"), ticks)
+
+
+def _counted_dates(numbers: np.ndarray) -> np.ndarray:
+    """20240131, a spreadsheet's day number, or a count since 1970 in a unit told by its size."""
+    size = np.abs(numbers)
+    unit = np.select([size >= 1e17, size >= 1e14, size >= 1e10, size >= 1e8], [1e9, 1e6, 1e3, 1], 0)
+    seconds = numbers / np.where((unit > 0) & (size < 1e19), unit, np.nan)
+    serial = (numbers >= 10_000) & (numbers < 80_000)
+    seconds[serial] = np.round((numbers[serial] - 25_569) * 86_400)
+    compact = (numbers >= 19000101) & (numbers <= 21991231) & (numbers == np.round(numbers))
+    if compact.any():
+        days = pd.Series(numbers[compact].astype(np.int64).astype(str))
+        seconds[compact] = _seconds(pd.to_datetime(days, format="%Y%m%d", errors="coerce"))
+    return seconds
+
+
+def parse_times(series: pd.Series, locate: Locate | None = None) -> np.ndarray:
+    """A float64 that sorts the rows in time: numbers as they are, dates as seconds since 1970.
+
+    Gaps are NaN. Anything else is an error.
+    """
+    locate = locate or row_namer(series)
+    if isinstance(series.dtype, pd.PeriodDtype):
+        series = series.dt.to_timestamp()
+    order = None
+    if series.dtype.kind not in "fiubMm" and dates_among(series):
+        order, open_ = date_order(series)
+        if order is None and open_.any():
+            first = int(open_.argmax())
+            raise unclear_date(series.name, series.iloc[first], locate(first))
+        times, wrong = parse_dates(series, order)
+    else:
+        times, wrong = parse_dates(series) if series.dtype.kind == "M" else parse_numbers(series)
+    if wrong.any():
+        first = int(wrong.argmax())
+        raise InputError(
+            f"The time column {quoted(series.name)} has {quoted(series.iloc[first])} in "
+            f"{locate(first)}. It must hold only dates, such as 2024-01-31, or only numbers."
+        )
+    return times
+
+
+def date_text(seconds: float, *, with_time: bool = False) -> str:
+    """Seconds since 1970 as the day, or the nearest minute."""
+    # The half minute also mends a midnight that a float32 has put a few seconds early.
+    return str(np.datetime64(round(seconds + 30), "s").astype("M8[m]" if with_time else "M8[D]"))
+
+
+# --- Where a moment lies in the day, the week and the year, in UTC.
+
+
+_HOUR, _DAY_CALENDAR = 3_600, 86_400
+# The seconds in each cycle. The year is the Gregorian mean, which keeps to the calendar within 2 days.
+CYCLES = {"hour": _DAY_CALENDAR, "weekday": 7 * _DAY_CALENDAR, "season": 365.2425 * _DAY_CALENDAR}
+# In fewer turns, a cycle cannot be told from a drift.
+_LEAST_TURNS = 1.5
+# Local midnights fall on two hours of UTC, one in summer and one in winter.
+_LEAST_HOURS = 3
+
+
+def cycles_in(seconds: np.ndarray) -> tuple[str, ...]:
+    """The cycles that some moments go round more than once, and in steps shorter than a turn.
+
+    >>> cycles_in(np.arange(30.0) * 86_400)
+    ('weekday',)
+    """
+    days = np.unique(seconds // _DAY_CALENDAR)
+    step = np.median(np.diff(days)) * _DAY_CALENDAR if len(days) > 1 else np.inf
+    fine = {
+        "hour": len(np.unique(seconds % _DAY_CALENDAR // _HOUR)) >= _LEAST_HOURS,
+        "weekday": step < CYCLES["weekday"],
+        "season": step < CYCLES["season"] / 2,
+    }
+    span = np.ptp(seconds)
+    return tuple(
+        name for name, turn in CYCLES.items() if fine[name] and span >= _LEAST_TURNS * turn
+    )
+
+
+def cycle_features(seconds: np.ndarray, cycles: tuple[str, ...]) -> list[np.ndarray]:
+    """The sine and cosine of each cycle, so that 23:59 lies beside 00:01."""
+    features = []
+    for name in cycles:
+        moments = seconds if name == "hour" else seconds // _DAY_CALENDAR * _DAY_CALENDAR
+        angle = 2 * np.pi * (moments % CYCLES[name]) / CYCLES[name]
+        features += [np.sin(angle), np.cos(angle)]
+    return features

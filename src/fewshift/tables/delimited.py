@@ -1,0 +1,325 @@
+"""CSV and TSV. Arrow parses the blocks that are regular, and Python's csv module the others."""
+
+import csv
+import io
+import os
+import re
+from collections import Counter
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import dataclass
+from itertools import chain, islice
+from typing import IO
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from pyarrow import csv as arrow_csv
+
+from fewshift.errors import InputError
+from fewshift.findings import counted, quoted
+from fewshift.tables.cells import GAPS, setting
+from fewshift.tables.chunks import Chunk, Request
+from fewshift.tables.files import blocks, line_count
+from fewshift.tables.layout import (
+    HEAD_ROWS,
+    UNNAMED,
+    column_names,
+    find_header,
+    header_names,
+    known_names,
+    value_share,
+)
+from fewshift.tables.options import LONGEST_LINE, check_width
+
+# --- Work out from its first lines how a delimited file is written.
+
+
+_Record = tuple[int, int, list[str]]
+_END = "\0"
+_WHOLE = re.compile(r"-?(0|[1-9][0-9]*)")
+_FRACTION = re.compile(r"-?([0-9]*[.,][0-9]+([eE][-+]?[0-9]+)?|[0-9][eE][-+][0-9]+)")
+_DOUBTFUL = re.compile(r"-?[1-9][0-9]{0,2}[.,][0-9]{3}")
+csv.field_size_limit(max(csv.field_size_limit(), LONGEST_LINE))
+
+
+@dataclass(frozen=True)
+class Dialect:
+    """``lines`` stand before the data. ``types`` are the columns that start with plain numbers.
+
+    The header has ``names``, and a row may leave out those after the first ``least``.
+    """
+
+    delimiter: str
+    names: list[str]
+    least: int
+    lines: int
+    decimal: str
+    types: dict[str, pa.DataType]
+
+
+def records(
+    text: str, delimiter: str, request: Request, start: int = 1, blank_width: int = 0
+) -> Iterator[_Record]:
+    """The first line, last line and cells of each record that is not blank."""
+    lines = io.StringIO(text, newline="").readlines()
+    if delimiter == " ":
+        lines = [line.strip().replace("\t", " ") + "\n" for line in lines]
+    reader = csv.reader([*lines, _END], delimiter=delimiter, skipinitialspace=True)
+    last = 0
+    for row in reader:
+        first, last = last + 1, reader.line_num
+        if row == [_END] and first == last:
+            return
+        if last > first and (last > len(lines) or _runs_on(lines[first - 1 : last], delimiter)):
+            problem = "opens a quote that is not closed. The file may be cut off."
+            raise request.fault(start + first - 1, problem)
+        if any(map(str.strip, row)) or max(1, len(row)) == blank_width:
+            yield start + first - 1, start + last - 1, row or [""]
+
+
+def _runs_on(lines: list[str], delimiter: str) -> bool:
+    """Whether a record has several lines only because a stray quote met another."""
+    tight = [re.sub(rf'" +(?=[{re.escape(delimiter)}\r\n])', '"', line) for line in lines]
+    try:
+        list(csv.reader(tight, delimiter=delimiter, skipinitialspace=True, strict=True))
+    except csv.Error:
+        return True
+    return False
+
+
+def _head(text: str, delimiter: str, count: int, request: Request) -> list[_Record]:
+    found: list[_Record] = []
+    # The sample may end inside quotes. A real fault is met again when the rows are read.
+    with suppress(InputError):
+        found.extend(islice(records(text, delimiter, request), count))
+    return found
+
+
+def sniff(block: bytes, request: Request) -> Dialect:
+    count = HEAD_ROWS + (request.options.header or 0)
+    size = min(len(block), max(200_000, 8 * block.find(b"\n"), 2_000 * (count - HEAD_ROWS)))
+    ends = re.compile(rb"[\r\n]|$")
+    end = next(ends.finditer(block, size)).end()
+    text = block[:end].decode()
+    delimiter = request.options.delimiter
+    if said := re.match(r'"?sep=(.)"?\1*(?=[\r\n])', text):
+        delimiter, text = delimiter or said[1], text[said.end() :]
+    check_width(request.origin, max(map(text.partition("\n")[0].partition("\r")[0].count, ",;\t")))
+    delimiter = delimiter or max(",\t;| ", key=lambda mark: _fit(text, mark, request))
+    head = _head(text, delimiter, count, request) or list(records(text, delimiter, request))
+    rows = [row for _, _, row in head]
+    index, cells = header_names(rows, [first for first, _, _ in head], request)
+    body = rows[index + 1 :]
+    if body and _has_row_names(text, delimiter, len(cells), body):
+        cells = ["", *cells]
+        request.note("each row has one cell more than the header: the first is the row's name.")
+    names = column_names(cells, request.origin)
+    if len(names) == 1 and re.search(r"[ :^~].*[ :^~]", cells[0]):
+        request.note("it is read as one column (`read.delimiter` says what divides the cells).")
+    least = max((position + 1 for position, cell in enumerate(cells) if cell), default=0)
+    body = [row for row in body if len(row) == len(names)]
+    decimal, types = _plain_numbers(body, names, delimiter, request)
+    return Dialect(delimiter, names, least, head[index][1] if index >= 0 else 0, decimal, types)
+
+
+def _has_row_names(text: str, delimiter: str, width: int, body: list[list[str]]) -> bool:
+    """Whether the rows start with names that have no header cell, as R writes them."""
+    if not all(len(row) == width + 1 and row[-1].strip() for row in body[:5]):
+        return False
+    names = [row[0].strip() for row in body]
+    counting = len(body) > 2 and names == [str(number + 1) for number in range(len(body))]
+    # Among commas, a bare first cell may be the half of a number such as 1,5.
+    plain = delimiter == "\t" or len(re.findall(r'[\r\n]"', text)) >= len(body)
+    return counting or (plain and len(set(names)) == len(names))
+
+
+def _fit(text: str, delimiter: str, request: Request) -> tuple:
+    """How well a delimiter explains the lines; the greatest wins."""
+    if delimiter not in text:
+        # One column, whose cells may have a decimal comma.
+        first, *rest = text[:2_000].strip().splitlines() or [""]
+        alone = not re.search(r"[,;\t|]", first) and not re.search(r"[;\t|]|,.*,", "\n".join(rest))
+        return (known_names([first], request), alone and not value_share([first]), 0.5 * alone, 0)
+    rows = [row for _, _, row in _head(text, delimiter, 60, request)]
+    if not rows:
+        return ()
+    index = find_header(rows, request)
+    header, body = rows[index], rows[index + 1 :]
+    width, count = Counter(len(row) for row in body or rows).most_common(1)[0]
+    values = sum(map(value_share, body[-5:])) / max(1, len(body[-5:]))
+    named = value_share(header) <= 0.5
+    if delimiter == " " and not re.search("[,;|\t]", text):
+        aligned = count == len(body) > 1 and width - len(header) in (0, text.startswith('"'))
+        if aligned and (width > 2 or request.options.header == 0):
+            return (known_names(header, request), True, 0.75)
+    if delimiter == " " and (values <= 0.5 or len(header) != width or re.search("[;|]", text)):
+        return ()
+    even = 0.0 if width == 1 else 1 + (len(header) == width) + (count >= 0.8 * len(body))
+    if delimiter == " ":
+        even = min(even, 0.75)
+    return (known_names(header, request), named and width > 1, even, values, -index, width)
+
+
+def _plain_numbers(
+    body: list[list[str]], names: list[str], delimiter: str, request: Request
+) -> tuple[str, dict[str, pa.DataType]]:
+    """The decimal mark, and the columns that Arrow can convert while it parses, to spare the text."""
+    columns = [{cell.strip() for cell in column} - GAPS for column in zip(*body, strict=True)]
+    fractions = [[c for c in column if not _WHOLE.fullmatch(c)] for column in columns]
+    marks = ["".join({*"".join(c)} & {*".,"}) * all(map(_FRACTION.fullmatch, c)) for c in fractions]
+    doubts = [sum(bool(_DOUBTFUL.fullmatch(cell)) for cell in cells) for cells in fractions]
+    proofs = Counter(
+        m for m, n, cells in zip(marks, doubts, fractions, strict=True) if n < len(cells)
+    )
+    given = request.options.decimal_mark
+    decimal = given or ("," if proofs[","] > proofs["."] else ".")
+    sure = given or (delimiter == "," and not proofs[","])
+    types = {}
+    for at, name in enumerate(names) if body else ():
+        style = getattr(request.trained(name), "style", None)
+        # Where the model has the other mark, `Typist` must see cells such as 1.234.
+        foreign = not given and style and style[-2] != decimal and doubts[at]
+        if not columns[at] or request.keeps_text(name):
+            continue
+        if not fractions[at]:
+            types[name] = pa.int64()
+        elif marks[at] == decimal and (sure or doubts[at] < len(fractions[at])) and not foreign:
+            types[name] = pa.float64()
+    return decimal, types
+
+
+# --- CSV and TSV. Arrow parses the blocks that are regular, and Python's csv module the others.
+
+
+_Parsed = tuple[pa.Table, np.ndarray]
+_SPACES = " \t\xa0\u3000\ufeff"
+_GAPS = pa.array(sorted(GAPS))
+
+
+def read_delimited(raw: IO[bytes], request: Request) -> Iterator[Chunk]:
+    stream = blocks(raw, request, quoted=True)
+    lines, block = next(stream, (range(0), b""))
+    if not block.strip():
+        raise InputError(f"{request.origin} is empty.")
+    dialect = sniff(block, request)
+    ends = [0, *(end.end() for end in islice(re.finditer(rb"\r\n?|\n", block), dialect.lines))]
+    stream = chain([(lines[dialect.lines :], block[ends[-1] :])], stream)
+    with ThreadPoolExecutor(workers := min(os.cpu_count() or 1, 8) if request.whole else 1) as pool:
+        while some := list(islice(stream, workers)):
+            yield from pool.map(lambda part: _chunk(part[0], part[1], dialect, request), some)
+
+
+def _chunk(lines: range, block: bytes, dialect: Dialect, request: Request) -> Chunk:
+    if not request.keep_blank and block.endswith((b"\n\n", b"\n\r\n")):
+        block = block.rstrip(b"\r\n") + b"\n"
+        lines = lines[: line_count(block)]
+    cells, numbers = _by_arrow(lines, block, dialect, request) or _by_python(
+        lines, block, dialect, request
+    )
+    # Files that were joined end to end have their headers between them.
+    if len(dialect.names) > 1 and set(cells.schema.types) == {pa.string()}:
+        repeats = _rows_of(cells, lambda name: [name, ""] if UNNAMED.fullmatch(name) else [name])
+        if repeats.any():
+            request.note("lines that repeat the header are skipped.")
+            cells, numbers = cells.filter(~repeats), numbers[~repeats]
+    return Chunk(_typed(cells, dialect), numbers, "line", dialect.delimiter, dialect.decimal)
+
+
+def _by_arrow(lines: range, block: bytes, dialect: Dialect, request: Request) -> _Parsed | None:
+    """A block's cells and their lines, if each line is one whole row."""
+    delimiter, names = dialect.delimiter, dialect.names
+    loose = b'"' in block and (block.count(b'"') % 2 or f'{delimiter} "'.encode() in block)
+    if loose or delimiter == " " or len(names) == 1 or not lines:
+        return None
+    # Arrow would drop the zeros of a code such as 02139.
+    open_ = {n for n, kind in dialect.types.items() if kind == pa.int64() and not request.kind(n)}
+    edge = rf"[\x{ord(delimiter):02x}\r\n]"
+    padded = open_ and pc.match_substring_regex(block, rf'(^|{edge})[ "]*0\d+[ "]*{edge}').as_py()
+    for types in (
+        {n: kind for n, kind in dialect.types.items() if not (padded and n in open_)},
+        {},
+    ):
+        with suppress(pa.ArrowInvalid):
+            cells = arrow_csv.read_csv(
+                pa.BufferReader(block),
+                arrow_csv.ReadOptions(
+                    column_names=names, use_threads=False, block_size=len(block) + 1
+                ),
+                arrow_csv.ParseOptions(delimiter=delimiter, ignore_empty_lines=False),
+                arrow_csv.ConvertOptions(
+                    column_types=dict.fromkeys(names, pa.string()) | types,
+                    null_values=list(GAPS),
+                    decimal_point=dialect.decimal,
+                    check_utf8=False,
+                ),
+            )
+            regular = len(cells) == len(lines) and not _rows_of(cells, lambda _: [""]).any()
+            return (cells, np.arange(lines.start, lines.stop)) if regular else None
+    return None
+
+
+def _by_python(lines: range, block: bytes, dialect: Dialect, request: Request) -> _Parsed:
+    """A block's cells, and the line on which each row starts."""
+    width, cells, numbers = len(dialect.names), [], []
+    found = records(
+        block.decode(), dialect.delimiter, request, lines.start, width * request.keep_blank
+    )
+    for line, _, row in found:
+        if len(row) != width and (len(row) < dialect.least or any(map(str.strip, row[width:]))):
+            request.reject(
+                line, request.fault(line, _ragged(row, dialect)), dialect.delimiter.join(row)
+            )
+        else:
+            cells += row[:width] + [""] * (width - len(row))
+            numbers.append(line)
+    columns = [pa.array(cells[position::width], pa.string()) for position in range(width)]
+    return pa.table(columns, names=dialect.names), np.array(numbers, np.int64)
+
+
+def _rows_of(cells: pa.Table, spellings: Callable[[str], list[str]]) -> np.ndarray:
+    """A mask of the rows whose every cell is a gap among numbers, or text spelled as its name says."""
+    found = np.ones(len(cells), bool)
+    for at, name in enumerate(cells.column_names):
+        if not found.any():
+            break
+        if (column := cells.column(at)).type == pa.string():
+            found &= pc.is_in(pc.utf8_trim(column, _SPACES), pa.array(spellings(name))).to_numpy()
+        else:
+            found &= column.is_null().to_numpy()
+    return found
+
+
+def _typed(cells: pa.Table, dialect: Dialect) -> pa.Table:
+    """A block with the types of the others, in each column of text that allows it."""
+    columns = dict(zip(cells.column_names, cells.columns, strict=True))
+    for name, kind in dialect.types.items():
+        if columns[name].type != pa.string():
+            continue
+        text, whole = pc.utf8_trim_whitespace(columns[name]), kind == pa.int64()
+        text = pc.if_else(pc.is_in(text, _GAPS), None, text)
+        unlike = r"^0\d" if whole else "[.]" if dialect.decimal == "," else ","
+        if not pc.any(pc.match_substring_regex(text, unlike)).as_py():
+            text = text if whole else pc.replace_substring(text, ",", ".")
+            with suppress(pa.ArrowInvalid):
+                if (dialect.delimiter, dialect.decimal) == (
+                    ",",
+                    ".",
+                ):  # fractions after whole numbers
+                    columns[name] = text.cast(pa.float64())
+                columns[name] = text.cast(kind)
+    return pa.table(columns)
+
+
+def _ragged(row: list[str], dialect: Dialect) -> str:
+    cause = (
+        "The file may be cut off, or the line is not part of the table."
+        if len(row) < len(dialect.names)
+        else f"A cell that holds {dialect.delimiter!r} must stand in double quotes."
+    )
+    return (
+        f"has {counted(len(row), 'cell')}, but the header has {len(dialect.names):,}: "
+        f"{quoted(dialect.delimiter.join(row))}. {cause} If the header or the delimiter was "
+        f"mistaken, {setting('header` or `delimiter')}."
+    )

@@ -1,0 +1,307 @@
+"""From raw tables to the encoded rows that every later stage reads."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+from scipy import sparse
+
+from fewshift.errors import InputError
+from fewshift.findings import counted, listed
+from fewshift.model.steps import Matrix, dense, stack
+from fewshift.tables.dates import parse_times
+from fewshift.tables.inference import for_target, infer_schema
+from fewshift.tables.labels import encode_labels, match_labels
+from fewshift.tables.names import Roles, find_column, match_column
+from fewshift.tables.row_ids import fingerprint_values
+from fewshift.tables.schema import Schema
+from fewshift.tables.weights import (
+    STANDS_FOR,
+    representative,
+    row_weights,
+    selection_weights,
+    with_sampling,
+)
+from fewshift.training.view import Pool
+
+_FEW_CLASSES = 20  # so many may be half stars or grades; more fractions are a measurement
+_FRACTION = re.compile(r"-?\d*[.,]\d*[1-9]\d*")
+
+
+@dataclass(frozen=True)
+class EncodedTable:
+    """Encoded rows. A code of −1 is no label and a group of −1 no group; tables share both codes.
+
+    ``weights`` are the user's row weights. The labelled rows of both tables have a mean of 1. In
+    a sample of a larger table, ``stands_for`` has the part of each weight that undoes the sampling.
+    """
+
+    values: Matrix
+    codes: NDArray
+    groups: NDArray | None = None
+    times: NDArray | None = None
+    ids: NDArray | None = None
+    weights: NDArray | None = None
+    stands_for: NDArray | None = None
+
+    def __len__(self) -> int:
+        return len(self.codes)
+
+    @property
+    def row_weights(self) -> NDArray:
+        return np.ones(len(self)) if self.weights is None else self.weights
+
+    @property
+    def representative(self) -> NDArray:
+        """The positions of rows that describe the whole table when they are counted as they are."""
+        return representative(self.stands_for, len(self))
+
+    @property
+    def own_weights(self) -> NDArray:
+        """The user's weights alone, which are those of the `representative` rows."""
+        if self.stands_for is None:
+            return self.row_weights
+        return self.row_weights / np.where(self.codes >= 0, self.stands_for, 1)
+
+    @property
+    def taught(self) -> NDArray:
+        """A mask of the rows that have a label and some weight."""
+        return (self.codes >= 0) & (self.row_weights > 0)
+
+    def take(self, rows: NDArray) -> "EncodedTable":
+        parts: list[Any] = [None if part is None else part[rows] for part in vars(self).values()]
+        return EncodedTable(*parts)
+
+    def hiding(self, rows: NDArray) -> "EncodedTable":
+        """Return the table without the labels of the rows in a mask."""
+        return replace(self, codes=np.where(rows, -1, self.codes))
+
+
+@dataclass(frozen=True)
+class Dataset:
+    """A job's encoded tables, which keep every row that they were given, in order.
+
+    ``weights`` are the selection weights of the target's rows; they weight scores, not training.
+    ``recent`` marks the source rows that are the gate's evidence. ``new_levels`` has examples of the
+    categories that only the target has.
+    """
+
+    schema: Schema
+    classes: tuple[Any, ...]
+    source: EncodedTable
+    target: EncodedTable | None = None
+    pool: Pool | None = None
+    weights: NDArray | None = None
+    recent: NDArray | None = None
+    notes: tuple[str, ...] = ()
+    new_levels: Mapping[str, Sequence[str]] | None = None
+
+    @property
+    def tables(self) -> tuple[EncodedTable, ...]:
+        return (self.source,) if self.target is None else (self.source, self.target)
+
+    @property
+    def levels(self) -> NDArray:
+        return feature_levels(self.schema)
+
+    @property
+    def class_counts(self) -> NDArray:
+        """The labelled rows of each class, in both tables."""
+        codes = np.concatenate([table.codes for table in self.tables])
+        return np.bincount(codes[codes >= 0], minlength=len(self.classes))
+
+
+@dataclass(frozen=True)
+class Raw:
+    """A table as its owner has it: a frame, array or sparse matrix, and what goes with its rows."""
+
+    rows: Any
+    labels: Any = None
+    groups: Any = None
+    times: Any = None
+    weights: Any = None
+    ids: Any = None
+    sample_weight: Any = None
+    stands_for: Any = None
+
+    @classmethod
+    def of(cls, frame: pd.DataFrame, roles: Roles) -> "Raw":
+        """Read what goes with the rows from the columns that hold it."""
+        names = (roles.label, roles.group, roles.time, "selection_weight", roles.id, roles.weight)
+        found = (match_column(frame, name) if name else None for name in (*names, STANDS_FOR))
+        return cls(frame, *(None if name is None else frame[name] for name in found))
+
+
+def feature_levels(schema: Schema) -> NDArray:
+    """Return the number of codes of each category feature, and 0 for the others."""
+    return np.array([c.coded * (len(c.categories) + 1) for c in schema.feature_columns])
+
+
+def build_dataset(
+    source: pd.DataFrame,
+    target: pd.DataFrame | None,
+    roles: Roles,
+    *,
+    pool: pd.DataFrame | None = None,
+    transfer_labels: Any = None,
+    recent: NDArray | None = None,
+    schema: Schema | None = None,
+    trust: Sequence[str] = (),
+) -> Dataset:
+    """Encode frames that hold their own role columns. ``transfer_labels`` is as long as ``pool``."""
+    find_column(source, str(roles.label), "the source")
+    return encode_dataset(
+        Raw.of(source, roles),
+        None if target is None else Raw.of(target, roles),
+        None if pool is None else Raw(pool, transfer_labels),
+        roles=roles,
+        recent=recent,
+        schema=schema,
+        trust=trust,
+    )
+
+
+def encode_dataset(
+    source: Raw,
+    target: Raw | None = None,
+    pool: Raw | None = None,
+    *,
+    roles: Roles | None = None,
+    recent: NDArray | None = None,
+    schema: Schema | None = None,
+    trust: Sequence[str] = (),
+) -> Dataset:
+    """Encode the tables by the source's schema. Source rows without a label join the pool."""
+    sides = {"source": source} if target is None else {"source": source, "target": target}
+    labels = encode_labels(*(raw.labels for raw in sides.values()))
+    _check_length("labels", labels.codes[0], "source", _length(source.rows))
+    if target is not None:
+        _check_minus_one(labels.classes, labels.codes[0])
+    schema = schema or infer_schema(source.rows, roles, labels.codes[0])
+    if target is not None:
+        schema = for_target(schema, source.rows, target.rows, trust, labels.codes[1] >= 0)
+    notes = [*schema.notes, *labels.notes]
+    tables: dict[str, EncodedTable] = {}
+    for (side, raw), codes, groups in zip(
+        sides.items(), labels.codes, _group_codes(list(sides.values())), strict=True
+    ):
+        encoded = schema.encode(raw.rows)
+        count = encoded.values.shape[0]
+        if count == 0:
+            notes.append("The target has no rows, so the model is not adapted.")
+            continue
+        notes += [f"In the {side}: {note}" for note in encoded.notes]
+        codes = np.full(count, -1) if raw.labels is None else codes
+        times = None if raw.times is None else parse_times(pd.Series(raw.times))
+        for what, column in (("labels", codes), ("groups", groups), ("times", times)):
+            _check_length(what, column, side, count)
+        values = _like(encoded.values, tables["source"].values) if tables else encoded.values
+        ids = None if raw.ids is None else fingerprint_values(raw.ids)
+        weights = with_sampling(row_weights(raw.sample_weight, codes, side), raw.stands_for, codes)
+        tables[side] = EncodedTable(values, codes, groups, times, ids, *weights)
+        if ids is not None and (repeats := int(pd.Series(ids[ids != 0]).duplicated().sum())):
+            notes.append(
+                f"In the {side}, the id of {counted(repeats, 'row')} repeats an earlier one. An id "
+                "should name one row; a column that several rows share is a `group`."
+            )
+    _check_classes(labels.classes, tables["source"].codes)
+    _check_length("recent marks", recent, "source", len(tables["source"]))
+    tables = _evenly_weighted(tables, labels.classes)
+    weighted = target is not None and target.weights is not None and "target" in tables
+    return Dataset(
+        schema,
+        labels.classes,
+        tables["source"],
+        tables.get("target"),
+        _pool(schema, tables["source"], pool),
+        selection_weights(target.weights, tables["target"].codes) if target and weighted else None,
+        None if recent is None else np.asarray(recent, bool),
+        tuple(notes),
+        encoded.oddities.examples,
+    )
+
+
+def _evenly_weighted(tables: dict[str, EncodedTable], classes: tuple) -> dict[str, EncodedTable]:
+    """Scale the row weights to a mean of 1. A table without any counts as average rows."""
+    given = [t.weights[t.taught] for t in tables.values() if t.weights is not None]
+    if not given:
+        return tables
+    _check_classes(
+        tuple(
+            classes[c] for c in np.unique(np.hstack([t.codes[t.taught] for t in tables.values()]))
+        ),
+        tables["source"].codes,
+    )
+    known = np.concatenate(given)
+    mean = known.mean() if len(known) else 1.0
+    return {
+        side: table if table.weights is None else replace(table, weights=table.weights / mean)
+        for side, table in tables.items()
+    }
+
+
+def _length(rows: Any) -> int:
+    return rows.shape[0] if hasattr(rows, "shape") else len(rows)
+
+
+def _like(values: Matrix, model: Matrix) -> Matrix:
+    return sparse.csr_matrix(values) if sparse.issparse(model) else dense(values)
+
+
+def _check_length(what: str, column: Any, side: str, count: int) -> None:
+    if column is not None and len(column) != count:
+        raise InputError(
+            f"The {side} has {counted(count, 'row')} but {len(column)} {what}. Give one for each "
+            "row, and leave it missing where it is not known."
+        )
+
+
+def _check_minus_one(classes: tuple[Any, ...], source_codes: NDArray) -> None:
+    if (code := match_labels([-1], classes)[0]) >= 0 and code not in source_codes:
+        raise InputError(
+            "The target has the label -1, which the source lacks. Leave an unlabelled row's label "
+            "empty (None or NaN), not -1. If -1 is a new class, give it another name."
+        )
+
+
+def _check_classes(classes: tuple[Any, ...], source_codes: NDArray) -> None:
+    if source_codes.max() < 0:
+        raise InputError("No source row has a label. Check the label column.")
+    if len(classes) < 2:
+        raise InputError(
+            f"The labels have one class only, {listed(classes)}. A classifier needs rows of at "
+            "least two."
+        )
+    labelled = int(np.sum(source_codes >= 0))
+    fractions = sum(bool(_FRACTION.fullmatch(str(label))) for label in classes)
+    if len(classes) > max(_FEW_CLASSES, labelled / 2) or fractions > _FEW_CLASSES:
+        raise InputError(
+            f"The label has {len(classes)} different values in {counted(labelled, 'row')}, such as "
+            f"{listed(classes, 3)}. That looks like a measurement or an id; choose a column of "
+            "classes, with names or whole numbers."
+        )
+
+
+def _group_codes(tables: list[Raw]) -> list[NDArray | None]:
+    prints = [None if raw.groups is None else fingerprint_values(raw.groups) for raw in tables]
+    known = np.unique(
+        np.concatenate([np.zeros(1, np.uint64), *(p for p in prints if p is not None)])
+    )
+    return [None if p is None else np.searchsorted(known, p) - 1 for p in prints]
+
+
+def _pool(schema: Schema, source: EncodedTable, raw: Raw | None) -> Pool | None:
+    unlabelled = source.values[np.flatnonzero(source.codes < 0)]
+    if raw is None:
+        return Pool(unlabelled) if unlabelled.shape[0] else None
+    values = _like(schema.encode(raw.rows).values, source.values)
+    transfer = None
+    if raw.labels is not None:
+        transfer = encode_labels(raw.labels).codes[0]
+        _check_length("transfer labels", transfer, "pool", values.shape[0])
+        transfer = np.concatenate([transfer, np.full(unlabelled.shape[0], -1)])
+    return Pool(stack([values, unlabelled]), transfer)

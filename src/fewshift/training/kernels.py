@@ -1,0 +1,131 @@
+"""Discriminant, kernel and neighbour classifiers on scaled rows. Classes count equally."""
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import linalg
+
+from fewshift.model.steps import (
+    POINT_FLOOR,
+    Kernel,
+    Linear,
+    Neighbours,
+    Path,
+    Quadratic,
+    Softmax,
+    squared_distances,
+)
+from fewshift.training.view import Rows, balanced_weights
+
+
+def one_hot(codes: NDArray, n_classes: int) -> NDArray:
+    return (codes[:, None] == np.arange(n_classes)).astype(np.float32)
+
+
+def mean_square_distance(rows: NDArray) -> float:
+    return max(2 * float(rows.var(axis=0).sum()), 1e-6)
+
+
+def discriminant(rows: NDArray, mass: NDArray, shrinkage: float) -> Linear:
+    """LDA with its covariance shrunk to a sphere. ``mass`` (n_rows, n_classes) weights the rows."""
+    mass = mass.astype(np.float32)
+    totals = mass.sum(axis=0)
+    means = mass.T @ rows / np.maximum(totals, 1e-12)[:, None]
+    scaled = (rows - means[mass.argmax(axis=1)]) * np.sqrt(mass.sum(axis=1))[:, None]
+    covariance = (1 - shrinkage) * (scatter := (scaled.T @ scaled).astype(float) / totals.sum())
+    covariance.flat[:: len(scatter) + 1] += shrinkage * np.trace(scatter) / len(scatter) + 1e-4
+    weights = np.linalg.solve(covariance, means.T)
+    bias = -0.5 * np.sum(means.T * weights, axis=0)
+    return Linear(weights.astype(np.float32), bias.astype(np.float32))
+
+
+def balanced_mass(codes: NDArray, n_classes: int, weights: NDArray | None = None) -> NDArray:
+    return one_hot(codes, n_classes) * (balanced_weights(codes, weights) / len(codes))[:, None]
+
+
+def overlap(rows: NDArray, codes: NDArray, n_classes: int, *, balanced: bool = False) -> float:
+    """Return a plane's two-fold error rate, which tells how far the classes overlap."""
+    half = np.empty(len(codes), bool)
+    half[np.argsort(codes, kind="stable")] = np.arange(len(codes)) % 2
+    if len(codes) < 4:
+        return 0.5
+    wrong = np.empty(len(codes))
+    for fit in (half, ~half):
+        plane = discriminant(rows[fit], balanced_mass(codes[fit], n_classes), 0.05)
+        wrong[~fit] = plane(rows[~fit]).argmax(axis=1) != codes[~fit]
+    return float(np.average(wrong, weights=balanced_weights(codes) if balanced else None))
+
+
+def quadratic(given: Rows, n_classes: int) -> Path:
+    """Heavy-tailed QDA. A small class borrows its shape from the others (Friedman 1989)."""
+    rows, codes = given.values, given.codes
+    width = rows.shape[1]
+    members = [given.take(np.flatnonzero(codes == code)) for code in range(n_classes)]
+    means = np.array([np.average(m.values, axis=0, weights=m.weights) for m in members], float)
+    shapes = [np.atleast_2d(np.cov(m.values.T, aweights=m.weights, bias=True)) for m in members]
+    pooled = np.mean(shapes, axis=0)
+    sphere = ((0.01 + 0.3 * width / len(rows)) * np.trace(pooled) / width + 1e-4) * np.eye(width)
+    whiteners = []
+    for member, shape in zip(members, shapes, strict=True):
+        borrowed = 0.5 * width / (width + len(member))
+        root = np.linalg.cholesky((1 - borrowed) * shape + borrowed * pooled + sphere)
+        whiteners.append(np.linalg.inv(root).T)
+    bias = np.array([np.log(np.diag(whitener)).sum() for whitener in whiteners])
+    return Quadratic(means, np.array(whiteners), bias, 8.0), Softmax(0.5)
+
+
+def ridge_solve(gram: NDArray, noise: NDArray, wanted: NDArray) -> NDArray:
+    """(gram + diag(noise))⁻¹ wanted. It overwrites ``gram``."""
+    gram.flat[:: len(gram) + 1] += noise
+    factor = linalg.cho_factor(gram.T, lower=True, overwrite_a=True, check_finite=False)
+    return linalg.cho_solve(factor, wanted, check_finite=False)
+
+
+def kernel_ridge(given: Rows, n_classes: int, gamma: float, noise: float) -> Path:
+    """Least squares on the Gaussian kernel; ``gamma`` is relative to the mean squared distance."""
+    rows = given.values
+    kernel = Kernel(rows, gamma / mean_square_distance(rows))
+    return _read_out(kernel, _coefficients(kernel(rows), given, n_classes, noise))
+
+
+def focused_kernel(given: Rows, n_classes: int, noise: float) -> Path:
+    """Laplace kernel ridge, refitted after stretching the directions in which it changes most.
+
+    One round of a recursive feature machine (Radhakrishnan et al. 2022).
+    """
+    rows, codes = given.values, given.codes
+    first = Kernel(rows, mean_square_distance(rows) ** -0.5, pointed=True)
+    distances = np.sqrt(squared_distances(rows, rows) + POINT_FLOOR / first.gamma**2)
+    gram = np.exp(-first.gamma * distances)
+    coefficients = _coefficients(gram, given, n_classes, noise)
+    gram /= distances
+    np.fill_diagonal(gram, 0)
+    some = slice(None, None, 1 + len(rows) * (n_classes - 1) // 3000)
+    weights = np.sqrt(balanced_weights(codes), dtype=np.float32)[some, None]
+    outer = np.zeros((rows.shape[1],) * 2)
+    for column in coefficients.T[: 1 if n_classes == 2 else None]:
+        slopes = gram[some] @ (rows * column[:, None]) - (gram[some] @ column)[:, None] * rows[some]
+        outer += (slopes * weights).T @ (slopes * weights)
+    sizes, axes = np.linalg.eigh(outer / (np.trace(outer) + 1e-30))
+    stretch = Linear((axes * np.sqrt(sizes.clip(0) + 1e-6)).astype(np.float32), 0 * rows[0])
+    rows = stretch(rows)
+    kernel = Kernel(rows, mean_square_distance(rows) ** -0.5, pointed=True)
+    return stretch, *_read_out(kernel, _coefficients(kernel(rows), given, n_classes, noise))
+
+
+def neighbours(given: Rows, n_classes: int, count: int) -> Path:
+    rows, codes = given.values, given.codes
+    votes = one_hot(codes, n_classes) * np.sqrt(balanced_weights(codes, given.weights))[:, None]
+    return (Neighbours(rows.astype(np.float32), votes.astype(np.float32), min(count, len(rows))),)
+
+
+def _coefficients(gram: NDArray, given: Rows, n_classes: int, noise: float) -> NDArray:
+    """Adding 1 to the kernel gives the fit an intercept, which is the coefficients' sum."""
+    wanted = one_hot(given.codes, n_classes) - np.float32(1 / n_classes)
+    return ridge_solve(
+        gram + 1, noise / balanced_weights(given.codes, given.weights) + 0.002, wanted
+    )
+
+
+def _read_out(kernel: Kernel, coefficients: NDArray) -> Path:
+    sharpness = 3 + 2 * float(np.log(coefficients.shape[1] / 2))
+    return kernel, Linear(coefficients, coefficients.sum(axis=0)), Softmax(sharpness)

@@ -1,0 +1,133 @@
+"""What a fit hands back: the model, the scores of every recipe, and the gate's evidence."""
+
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from numpy.typing import NDArray
+
+from fewshift.drift.results import ShiftDiagnosis
+from fewshift.evaluation.metrics import Metric, Predictions
+from fewshift.evaluation.scores import Estimate
+from fewshift.model.model import Model
+from fewshift.training.folds import Kind
+from fewshift.training.recipes import Stages
+
+
+@dataclass(frozen=True)
+class RecipeScore:
+    """One recipe's out-of-fold scores on source rows and on labelled target rows."""
+
+    name: str
+    stages: Stages
+    source: Estimate | None
+    target: Estimate | None
+    weight: float
+    seconds: float
+    error: str | None = None
+    skipped: str | None = None
+    metrics: dict[str, float] = field(default_factory=dict)
+
+    @property
+    def estimate(self) -> Estimate | None:
+        """The score on the rows that the model's own estimate rests on."""
+        return self.target or self.source
+
+
+@dataclass(frozen=True)
+class OutOfFold:
+    """Cross-fitted answers for some rows of one table. ``rows`` are positions in the raw table."""
+
+    rows: NDArray
+    truth: NDArray
+    predictions: Predictions
+    weights: NDArray
+
+    def take(self, rows: NDArray) -> "OutOfFold":
+        return OutOfFold(
+            self.rows[rows], self.truth[rows], self.predictions.take(rows), self.weights[rows]
+        )
+
+
+@dataclass(frozen=True)
+class Forecast:
+    """The latest rows of one table, as a model of the earlier ones and each of its recipes answer."""
+
+    kind: Kind
+    model: OutOfFold
+    recipes: dict[str, Predictions]
+
+
+@dataclass(frozen=True)
+class CrossFitted:
+    """Answers that owe nothing to the labels of the row's own fold, not even a threshold."""
+
+    source: OutOfFold | None
+    target: OutOfFold | None
+
+
+@dataclass(frozen=True)
+class LearningCurve:
+    """One quick recipe's held-out score against the number of labelled rows it was given."""
+
+    recipe: str
+    rows: NDArray
+    scores: NDArray
+
+
+@dataclass(frozen=True)
+class KeptColumns:
+    """What one choice of ``keep`` leaves of the transport ranking, best first."""
+
+    name: str
+    kept: tuple[str, ...]
+    dropped: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class RepresentationView:
+    """A sample of rows on a learned representation's two leading axes, each of shape (n, 2)."""
+
+    name: str
+    source_xy: NDArray
+    source_codes: NDArray
+    target_xy: NDArray | None
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """A model and its scores. ``estimate`` is the one figure to show: its score on the next rows.
+
+    ``scored`` holds the answers behind ``estimate``, ``chance``, ``metrics`` and each recipe's score.
+    They are rows of the table ``rests_on``: with ``forecast`` the latest, as a model of the earlier
+    ones answered them, and otherwise out of fold. ``estimate.rarest_rows`` of them are of
+    ``rarest_class``; with ``too_few`` the score cannot be told, and a note says so.
+
+    ``source_estimate`` and ``source_chance`` are on source rows, for the gate's checks.
+    """
+
+    model: Model
+    metric: Metric
+    recipes: tuple[RecipeScore, ...]
+    baseline: RecipeScore
+    estimate: Estimate
+    rests_on: Literal["target", "source"]
+    source_estimate: Estimate
+    source_chance: float
+    cross_fitted: CrossFitted
+    scored: OutOfFold
+    dropped: tuple[str, ...]
+    notes: tuple[str, ...]
+    learning_curve: LearningCurve | None
+    metrics: dict[str, float] = field(default_factory=dict)
+    selections: tuple[KeptColumns, ...] = ()
+    representations: tuple[RepresentationView, ...] = ()
+    forecast: bool = False
+    chance: float = float("nan")
+    rarest_class: Any = None
+    too_few: bool = False
+    diagnosis: ShiftDiagnosis | None = None
+
+    @property
+    def positive(self) -> Any:
+        """The label of the class that recall, precision and a decision are about, if there is one."""
+        return None if self.metric.positive is None else self.model.classes[self.metric.positive]

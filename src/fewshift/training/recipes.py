@@ -1,0 +1,364 @@
+"""Recipes from the ways in which a user writes them: names, estimators and slots."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from functools import partial, reduce
+from importlib import import_module
+from itertools import product
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fewshift.errors import InputError
+from fewshift.methods.adapters import (
+    CoralAdapter,
+    SubspaceAdapter,
+    TransferComponentAdapter,
+    TransportAdapter,
+)
+from fewshift.methods.ranking import best_features
+from fewshift.model.steps import Affine, Native, Step
+from fewshift.training.kernels import mean_square_distance
+from fewshift.training.learners import (
+    CLASSIFIERS,
+    REPRESENTATIONS,
+    learn_representation,
+    own_classifier,
+    representable,
+)
+from fewshift.training.repair import repaired
+from fewshift.training.scaling import Scaling, compact, for_adapting
+from fewshift.training.self_training import (
+    self_trained,
+    self_trained_discriminant,
+    self_trained_kernel,
+)
+from fewshift.training.view import Drift, Fitted, View, selected, without_few_labels
+from fewshift.training.words import SELF_TRAINED_WORDS, WORDS, words
+
+# --- A recipe: one choice for each of four slots, and fitting it.
+
+
+BASELINE = "lightgbm"
+ADAPTERS = {
+    "coral": CoralAdapter,
+    "sa": SubspaceAdapter,
+    "tca": TransferComponentAdapter,
+    "ot3": TransportAdapter,
+}
+ADAPTATIONS = ("none", "units", "repair", "self-training", *ADAPTERS)
+# These share no work with other learners.
+_ALONE = ("lightgbm", "trees", "forest")
+# These read no unlabelled row, so without target labels one fit serves every way of rescaling.
+_OF_LABELS_ALONE = ("trees", "forest", "additive", "linear", "logistic")
+# These guess the target's labels inside their own algebra; any other learner is refitted.
+SELF_TRAINERS: dict[str, Callable[[View], Fitted]] = {
+    "lda": self_trained_discriminant,
+    "kernel": partial(self_trained_kernel, smooth=False),
+    "graph": partial(self_trained_kernel, smooth=True),
+}
+
+
+@dataclass(frozen=True)
+class Stages:
+    """A recipe in words. Every recipe has the same fields, so that runs can be compared.
+
+    ``keep`` is the number of features that it read, once it has been fitted.
+    """
+
+    scaling: str = "none"
+    selection: str = "none"
+    adaptation: str = "none"
+    representation: str = "none"
+    classifier: str = "none"
+    keep: str = "all"
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """One way to build a model. Its probabilities treat all classes as equally common.
+
+    ``keep`` is the count or share of features that transport selects, and None selects none.
+    ``classify`` names a built-in learner, or is an estimator. ``scaling`` is that of self-training
+    and the adapters. ``most_rows`` bounds the rows of each table from the representation on.
+    """
+
+    name: str
+    classify: Any
+    keep: int | float | None = None
+    adapt: str = "none"
+    represent: str = "none"
+    scaling: Scaling = "per-domain"
+    most_rows: int = 100_000
+
+    @property
+    def stages(self) -> Stages:
+        own = self.classify if isinstance(self.classify, str) else type(self.classify).__name__
+        return Stages(
+            self.scaling if self.learns_from_target else "source",
+            "none" if self.keep is None else "transport",
+            self.adapt,
+            self.represent,
+            own,
+        )
+
+    @property
+    def learns_from_target(self) -> bool:
+        """Whether it is fitted to the target's unlabelled rows, which source rows cannot judge."""
+        return self.adapt == "self-training" or self.adapt in ADAPTERS
+
+    @property
+    def family(self) -> tuple:
+        """What recipes have in common when they share work, and so are fitted together."""
+        if self.classify == "words":
+            return (self.classify,)
+        unscaled = self.represent == "none" and not self.learns_from_target
+        alone = self.classify if unscaled and self.classify in _ALONE else None
+        adapt = "repair" if self.adapt == "units" else self.adapt
+        return self.name == BASELINE, str(self.keep), adapt, self.stages.scaling, alone
+
+    def without(self, slot: str) -> "Recipe":
+        """Return the recipe with nothing in the slot ``keep``, ``adapt`` or ``represent``."""
+        if slot == "adapt":
+            learner = "kernel" if self.classify == "graph" else self.classify
+            return replace(self, adapt="none", classify=learner)
+        return replace(self, keep=None) if slot == "keep" else replace(self, represent="none")
+
+    def features(self, drift: Drift) -> NDArray:
+        """Return the features that it reads. Only the baseline reads broken ones."""
+        if self.name == BASELINE or drift.broken.all():
+            return np.arange(len(drift.broken))
+        sound = np.flatnonzero(~drift.broken)
+        if self.keep is None:
+            return sound
+        return sound[best_features(drift.scores[sound], self.keep) | drift.trusted[sound]]
+
+    def representation(self, view: View) -> Step:
+        """Learn the slot ``represent``."""
+        prepared = self._prepared(self._heeded(view))
+        return prepared.once(learn_representation, self.represent, self.most_rows)
+
+    def fit(self, view: View, representation: Step | None = None) -> Fitted:
+        """Fit every slot to a training's first view, but for a representation already learned."""
+        if self.classify == "words":  # reads every row, and self-trains in its own way
+            prepared = replace(self, adapt="units")._prepared(view)
+            return words(prepared, self_train=self.adapt == "self-training")
+        view = self._heeded(view)
+        prepared = self._prepared(view)
+        if self.represent != "none":
+            step = representation or self.representation(view)
+            prepared = representable(prepared, self.most_rows).once(View.then, step)
+        if not isinstance(self.classify, str):
+            learner: Callable[[View], Fitted] = partial(own_classifier, estimator=self.classify)
+        elif self.adapt == "self-training" and self.classify in SELF_TRAINERS:
+            return SELF_TRAINERS[self.classify](prepared)
+        else:
+            learner = CLASSIFIERS[self.classify]
+        if self.adapt == "self-training":
+            return self_trained(prepared, learner)
+        if (
+            prepared.scaled
+            or self.classify not in _OF_LABELS_ALONE
+            or (view.target.codes >= 0).any()
+        ):
+            return prepared.once(learner)
+        plain = replace(self, adapt="none")._prepared(view)
+        fitted = plain.once(learner)
+        return replace(fitted, path=prepared.path + fitted.path[len(plain.path) :])
+
+    def _heeded(self, view: View) -> View:
+        """Return the view with the labels that this recipe learns from."""
+        for_target = not isinstance(self.classify, str) or self.classify.startswith("target-")
+        pooled = self.adapt in ("units", "repair") and not for_target
+        return view.once(without_few_labels) if pooled else view
+
+    def _prepared(self, view: View) -> View:
+        drift = view.training.drift
+        view = view.once(selected, tuple(self.features(drift).tolist()))
+        if self.adapt == "none":
+            return view
+        # Under a broad shift, the scaling of the methods that follow deals with mild changes.
+        extent = "gross" if self.learns_from_target and drift.broad else "all"
+        view = view.once(repaired, "units" if self.adapt == "units" else extent)
+        if not self.learns_from_target:
+            return view
+        view = view.once(for_adapting, self.scaling)
+        if self.adapt in ADAPTERS:
+            return view.once(compact).once(_aligned, self.adapt)
+        return view.once(compact, unit_rows=self.scaling != "profile")
+
+
+def _aligned(view: View, adapter: str) -> View:
+    """Map both tables by an adapter, and give its columns a mean variance of 1 again."""
+    source, target = view.source, view.target.values if len(view.target) > 1 else None
+    fitted = ADAPTERS[adapter](random_state=view.training.seed).fit(
+        source.values, source.codes, target
+    )
+    view = view.then(Native(fitted, "transform"), Native(fitted, "transform_source"))
+    width = len(view.levels)
+    gain = np.sqrt(2 * width / mean_square_distance(view.labelled.values))
+    return view.then(Affine(np.zeros(width, np.float32), np.full(width, gain, np.float32)))
+
+
+# --- The named recipes. Each is a short name for one choice of the slots.
+
+
+# The default plan tries each published representation on few rows, so that it costs little. IML,
+# whose cost grows fastest and which has no share in the portfolio, gets the fewest.
+_TRIAL_ROWS, _IML_TRIAL_ROWS = 600, 300
+
+_repaired = partial(Recipe, adapt="repair")
+_in_units = partial(Recipe, adapt="units")
+_self_trained = partial(Recipe, adapt="self-training")
+
+_TABLE = (
+    Recipe(BASELINE, "lightgbm"),
+    _in_units("slow-trees", "trees"),
+    *(_in_units(name, name) for name in ("linear", "additive", "forest", "target-linear")),
+    *(_repaired(f"repaired-{name}", name) for name in ("additive", "forest")),
+    *(_repaired(k, k) for k in ("trees", "qda", "narrow-kernel", "focused-kernel", "target-kernel")),
+    *(_self_trained(f"shared-{k}", k, scaling="shared") for k in ("lda", "kernel")),
+    *(_self_trained(f"domain-{k}", k) for k in ("lda", "kernel", "graph")),
+    *(_self_trained(f"profile-{k}", k, scaling="profile") for k in ("lda", "graph")),
+    _self_trained("selected-kernel", "kernel", keep=0.5),
+    _in_units("selected-linear", "linear", keep=0.5),
+    _in_units("iml-kernel", "kernel", represent="iml", most_rows=_IML_TRIAL_ROWS),
+    _in_units("map-linear", "linear", represent="map", most_rows=_TRIAL_ROWS),
+    _in_units("fourier-linear", "linear", represent="fourier", most_rows=_TRIAL_ROWS),
+    _repaired("map", "logistic", represent="map"),
+    _in_units(WORDS, "words"),
+    _self_trained(SELF_TRAINED_WORDS, "words", scaling="source"),
+)  # fmt: skip
+# A recipe is here because some default plan fits it.
+RECIPES: dict[str, Recipe] = {recipe.name: recipe for recipe in _TABLE}
+
+# Learners that were no better than another, by the name of the one that now stands in.
+LEARNER_ALIASES = {"slow-trees": "trees", "random-trees": "trees", "smooth-kernel": "kernel"}
+_ALIASES = (
+    *(_repaired(k, k) for k in ("logistic", "lda", "kernel", "neighbours", "target-trees")),
+    *(_repaired(k, k) for k in ("fourier-boost", "landmark-boost")),
+    *(Recipe(name, "logistic", adapt=name) for name in ADAPTERS),
+    _repaired("random-trees", "trees"),
+    _in_units("smooth-kernel", "kernel"),
+    _in_units("target-forest", "target-forest"),
+    _self_trained("shared-graph", "graph", scaling="shared"),
+    _self_trained("selected-graph", "graph", keep=0.5),
+    _self_trained("iml-graph", "graph", represent="iml"),
+    _repaired("iml", "neighbours", represent="iml", most_rows=5000),
+    _repaired("landmark-features", "logistic", represent="landmarks"),
+    _repaired("transport-selection", "kernel", keep=0.5),
+)
+# Released names that no default plan fits. They are accepted and not offered.
+ALIASES: dict[str, Recipe] = {recipe.name: recipe for recipe in _ALIASES}
+
+# --- Recipes from the ways in which a user writes them: names, estimators and slots.
+
+
+_NAMED = RECIPES | ALIASES
+_SLOTS = ("select", "keep", "adapt", "represent", "classify")
+_CHOICES = {
+    "select": ("none", "transport"),
+    "adapt": ADAPTATIONS,
+    "represent": ("none", *REPRESENTATIONS),
+}
+
+
+def read_recipes(entry: Any) -> list[Recipe]:
+    """Return the recipe that an entry of ``recipes`` stands for, or every point of its grid."""
+    if isinstance(entry, Mapping):
+        return _grid(entry)
+    if isinstance(entry, str) and ":" not in entry:
+        if entry not in _NAMED:
+            raise InputError(
+                f"No recipe is called {entry!r}. The recipes are {', '.join(RECIPES)}; "
+                "'default' is the automatic plan, and 'module:attribute' an estimator of your own."
+            )
+        return [_NAMED[entry]]
+    name, estimator = _own(entry)
+    if name in _NAMED:
+        raise InputError(f"{name!r} is the name of a built-in recipe. Give your own another.")
+    return [Recipe(name, estimator, adapt="repair")]
+
+
+def _grid(slots: Mapping[str, Any]) -> list[Recipe]:
+    if unknown := [key for key in slots if key not in _SLOTS]:
+        raise InputError(f"A recipe has no slot {unknown[0]!r}. The slots are {', '.join(_SLOTS)}.")
+    defaults = {
+        "select": "transport" if "keep" in slots else "none",
+        "keep": 0.5,
+        "classify": "logistic",
+    }
+    choices = []
+    for slot in _SLOTS:
+        given = slots.get(slot, defaults.get(slot))
+        values = list(given) if isinstance(given, list | tuple) else [given]
+        if not values:
+            raise InputError(f"The recipe's slot {slot} is an empty list. Give it a value.")
+        choices.append([_checked(slot, value) for value in values])
+    if "keep" in slots and "transport" not in choices[0]:
+        raise InputError("A recipe has `keep` but selects nothing. Write `select: transport`.")
+    recipes = {}
+    for select, keep, adapt, represent, (learner, classify) in product(*choices):
+        if classify == "graph" and adapt != "self-training":
+            raise InputError("The classifier graph needs `adapt: self-training`.")
+        keep = keep if select == "transport" else None
+        words = [f"keep {keep}" if keep else "none", adapt, represent, learner]
+        name = " + ".join(word for word in words if word != "none")
+        name = f"plain {name}" if name in _NAMED else name
+        recipes[name] = Recipe(name, classify, keep, adapt, represent)
+    return list(recipes.values())
+
+
+def _checked(slot: str, value: Any) -> Any:
+    if slot == "keep":
+        return _amount(value)
+    if slot == "classify" and not (isinstance(value, str) and ":" not in value):
+        return _own(value)
+    value, known = value or "none", _CHOICES.get(slot, (*CLASSIFIERS, "graph"))
+    learner = LEARNER_ALIASES.get(value, value) if slot == "classify" else value
+    if learner not in known:
+        own = ", or module:attribute for an estimator of your own" * (slot == "classify")
+        raise InputError(f"A recipe has {slot}: {value!r}. Choose among {', '.join(known)}{own}.")
+    return (value, learner) if slot == "classify" else value
+
+
+def _amount(value: Any) -> int | float:
+    """Read a count or a share, which a job file gives as text."""
+    try:
+        whole = isinstance(value, Integral) or (isinstance(value, str) and value.isdigit())
+        amount = int(value) if whole else float(value)
+    except (TypeError, ValueError):
+        amount = 0
+    if isinstance(value, bool) or not (amount >= 1 if isinstance(amount, int) else 0 < amount <= 1):
+        raise InputError(
+            f"A recipe has keep: {value!r}. Give a count of features, or a share such as 0.5."
+        )
+    return amount
+
+
+def _own(entry: Any) -> tuple[str, Any]:
+    if isinstance(entry, str):
+        name, estimator = entry.partition(":")[2], _imported(entry)
+    elif isinstance(entry, tuple | list) and len(entry) == 2:
+        name, estimator = str(entry[0]), entry[1]
+    else:
+        name, estimator = type(entry).__name__, entry
+    if not all(hasattr(estimator, method) for method in ("fit", "predict", "get_params")):
+        raise InputError(f"The recipe {entry!r} is not a scikit-learn classifier.")
+    return name, estimator
+
+
+def _imported(reference: str) -> Any:
+    """An estimator, or a class or function that makes one."""
+    module, _, attribute = reference.partition(":")
+    try:
+        found: Any = reduce(getattr, attribute.split("."), import_module(module))
+        makes_one = isinstance(found, type) or (callable(found) and not hasattr(found, "fit"))
+        return found() if makes_one else found
+    except (ImportError, AttributeError, TypeError, ValueError) as error:
+        raise InputError(
+            f"The recipe {reference!r} cannot be loaded: {error}. Name an estimator as "
+            "module:attribute, in a module that Python can import."
+        ) from error

@@ -1,0 +1,280 @@
+"""Dense, finite, scaled rows for the learners that measure distances or draw planes."""
+
+from dataclasses import dataclass, replace
+from typing import Literal
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import sparse
+
+from fewshift.methods.matrices import principal_axes
+from fewshift.model.steps import (
+    Affine,
+    Beside,
+    Clip,
+    Columns,
+    Linear,
+    Lookup,
+    Matrix,
+    Root,
+    SparseRoot,
+    UnitRows,
+    dense,
+    stack,
+)
+from fewshift.training.repair import mix_weights
+from fewshift.training.view import View, is_wide_sparse, sampled, single
+
+# --- Categories as numbers, for the learners that cannot read codes.
+
+
+# A level gets a column of its own if it is among this many, and has this share of the rows.
+MOST_INDICATORS, _LEAST_SHARE = 12, 0.02
+# A level's class rates are drawn to the table's by this many made-up rows. One with fewer real rows
+# than _FEWEST_ROWS gets the table's, since its rates would give its own labels away.
+_PRIOR_ROWS, _FEWEST_ROWS = 20, 8
+_MOST_CLASSES = 4
+_ENOUGH_COVERED = 0.8  # of the rows, by common levels
+
+
+def as_numbers(view: View, *, rates: bool = False) -> View:
+    """Put the number columns first, and then a 0/1 column for each common level of a category.
+
+    A category with many rows in other levels also gets its class rates; with ``rates``, all do.
+    """
+    categories, numbers = np.flatnonzero(view.levels), np.flatnonzero(view.levels == 0)
+    if len(categories) == 0:
+        return view
+    rows = view.labelled
+    cells = dense(rows.values[:, categories]).T
+    tables = []
+    for column, levels in zip(cells, view.levels[categories], strict=True):
+        codes = np.where(np.isnan(column), levels, column).astype(np.intp)
+        counts = np.bincount(codes, minlength=levels + 1)
+        common = np.argsort(-counts, kind="stable")[:MOST_INDICATORS]
+        common = common[counts[common] >= _LEAST_SHARE * len(codes)]
+        parts = [np.arange(levels + 1)[:, None] == common[: 1 if levels == 3 else None]]
+        if rates or counts[common].sum() < _ENOUGH_COVERED * len(codes):
+            parts.append(_rates(codes, counts, rows.codes))
+        tables.append(np.hstack(parts, dtype=np.float32))
+    view_after = view.then(Beside(((Columns(numbers),), (Lookup(categories, tuple(tables)),))))
+    width = view_after.source.values.shape[1]
+    trusted = np.pad(view.trusted[numbers], (0, width - len(numbers)), constant_values=True)
+    return replace(view_after, levels=np.zeros(width, int), trusted=trusted)
+
+
+def _rates(levels: NDArray, counts: NDArray, classes: NDArray) -> NDArray:
+    totals = np.bincount(classes)
+    shown = np.argsort(-totals, kind="stable")[: min(max(len(totals) - 1, 1), _MOST_CLASSES)]
+    hits = np.column_stack([np.bincount(levels, classes == c, len(counts)) for c in shown])
+    prior = totals[shown] / len(classes)
+    rates = (hits + _PRIOR_ROWS * prior) / (counts[:, None] + _PRIOR_ROWS)
+    return np.where(counts[:, None] >= _FEWEST_ROWS, rates, prior)
+
+
+# --- Dense, finite, scaled rows for the learners that measure distances or draw planes.
+
+
+Scaling = Literal["source", "shared", "per-domain", "profile"]
+
+KERNEL_ROWS = 1600
+_MOST_TARGET_ROWS = 1000
+_MOST_ROWS, _MOST_CELLS = 100_000, 10_000_000
+_AXES = 128
+_LIMIT = 8.0
+# With fewer columns, a row's length is information and not a nuisance.
+_FEWEST_FOR_UNIT_ROWS = 24
+
+
+def affordable(view: View, most: int = _MOST_ROWS) -> View:
+    """Sample as many rows as memory allows a learner whose cost is linear in them."""
+    most = min(most, max(2000, _MOST_CELLS // len(view.levels)))
+    most = min(most, max(len(view.source), len(view.target)))
+    return view.once(sampled, most, most)
+
+
+def numeric(view: View, most: int = _MOST_ROWS) -> View:
+    """Return up to ``most`` rows of each table, on the source's scale unless they have a scale."""
+    widest = len(view.levels) + MOST_INDICATORS * int(np.count_nonzero(view.levels))
+    view = affordable(view, min(most, max(2000, _MOST_CELLS // widest)))
+    return view if view.scaled else view.once(scaled, "source")
+
+
+def for_adapting(view: View, scaling: Scaling) -> View:
+    """Return a scaled sample that is small enough for methods that pair every two rows."""
+    return scaled(view.once(sampled, KERNEL_ROWS, _MOST_TARGET_ROWS), scaling)
+
+
+def scaled(view: View, scaling: Scaling) -> View:
+    """Take the square root of skewed columns, and standardise all.
+
+    *source* and *shared* use one scale for both tables: the source's, or that of the two together.
+    *per-domain* gives each table its own, at the target's class mix. *profile* is *shared* on rows
+    that are first scaled to one size.
+    """
+    if is_wide_sparse(view.source.values):
+        return replace(_sparse_axes(view, scaling), scaled=True)
+    view = as_numbers(view)
+    sample = dense(view.source.values[:: 1 + len(view.source) // 2000])
+    if scaling == "source" and (fence := _fence(sample)):
+        view, sample = view.then(fence), fence(sample)
+    view = view.then(Root(_origins(sample)))
+    weights = view.source.weights
+    if scaling != "source":
+        weights = mix_weights(view.source.codes, view.training.mix)
+    if scaling == "profile":
+        view = _profiles(view, weights)
+    return replace(view.then(*_standardisers(view, scaling, weights)), scaled=True)
+
+
+def _standardisers(view: View, scaling: Scaling, weights: NDArray) -> tuple[Affine, ...]:
+    rows = view.source.values
+    ours = _moments(rows, weights)
+    if scaling == "source" or len(view.target) < 4:
+        return (_standardiser(rows, ours.mean, ours.variance),)
+    theirs = _moments(view.target.values, np.ones(len(view.target)))
+    if scaling == "per-domain":
+        # A column that the target rarely fills keeps the source's scale.
+        own = theirs.count / (theirs.count + 4) * ~view.trusted
+        mean = own * theirs.mean + (1 - own) * ours.mean
+        variance = own * theirs.variance + (1 - own) * ours.variance
+        return (
+            _standardiser(rows, mean, np.where(ours.variance > 0, variance, 0)),
+            _standardiser(rows, ours.mean, ours.variance),
+        )
+    share = theirs.count / np.maximum(theirs.count + ours.count, 1)
+    gap = theirs.mean - ours.mean
+    variance = share * theirs.variance + (1 - share) * (ours.variance + share * gap**2)
+    return (_standardiser(rows, ours.mean + share * gap, variance),)
+
+
+def _fence(rows: NDArray) -> Clip | None:
+    """Bound each column at twice its usual range beyond it, so that a wild value sets no scale."""
+    ordered = np.sort(rows, axis=0)
+    last = np.maximum(np.isfinite(ordered).sum(axis=0) - 1, 0)
+    edge, every = np.ceil(last * 0.01).astype(int), np.arange(len(last))
+    low, high = ordered[edge, every], ordered[last - edge, every]
+    reach = np.where(high > low, 2 * (high - low), np.inf)
+    bounds = np.nan_to_num(low) - reach, np.nan_to_num(high) + reach
+    return Clip(*bounds) if np.isfinite(reach).any() else None
+
+
+def like_columns(view: View) -> int:
+    """Count the number columns of more than two values, if they all have like spreads."""
+    if is_wide_sparse(view.source.values):
+        return len(view.levels)
+    rows = dense(view.source.values)[:, view.levels == 0]
+    rows = rows[:, ~_two_valued(rows)]
+    return rows.shape[1] * _one_unit(_moments(rows, np.ones(len(rows))).variance)
+
+
+def _two_valued(rows: NDArray) -> NDArray:
+    low, high = np.fmin.reduce(rows), np.fmax.reduce(rows)
+    return ((rows == low) | (rows == high) | np.isnan(rows)).all(axis=0)
+
+
+def compact(view: View, *, unit_rows: bool = False) -> View:
+    """Reduce a scaled view to its leading principal axes, if it is wide."""
+    if unit_rows and len(view.levels) >= _FEWEST_FOR_UNIT_ROWS:
+        view = view.then(UnitRows())
+    return principal(view, _AXES)
+
+
+def principal(view: View, count: int) -> View:
+    """Project a scaled view on its ``count`` leading axes, unless it has no more columns."""
+    rows = np.vstack([view.source.values, view.target.values])
+    if rows.shape[1] <= count:
+        return view
+    mean = rows.mean(axis=0)
+    axes = _leading_axes(view, rows, mean, count)
+    return view.then(Linear(axes, -mean @ axes))
+
+
+def _leading_axes(view: View, rows: Matrix, mean: NDArray, count: int) -> NDArray:
+    """Return up to ``count`` axes as columns, and one of zeros if the rows do not vary."""
+    axes = principal_axes(rows, mean, count, np.random.default_rng(view.training.seed), steps=2)[0]
+    return np.ascontiguousarray(axes.T if len(axes) else np.zeros((len(mean), 1)), np.float32)
+
+
+def sparse_rows(view: View) -> View:
+    """Rare columns count for more, as in tf-idf, and none for its unit."""
+    rows = sparse.csr_matrix(view.source.values)
+    width = rows.shape[1]
+    filled = np.bincount(rows.indices, rows.data != 0, width)
+    size = np.bincount(rows.indices, abs(np.nan_to_num(rows.data)), width) / np.maximum(filled, 1)
+    rarity = np.log((1 + rows.shape[0]) / (1 + filled)) + 1
+    gain = np.divide(rarity**2, size, out=np.zeros(width), where=size > 0)
+    return view.then(SparseRoot(gain.astype(np.float32)))
+
+
+def _sparse_axes(view: View, scaling: Scaling) -> View:
+    view = sparse_rows(view)
+    rows = stack([view.source.values, view.target.values])
+    axes = _leading_axes(view, rows, np.zeros(rows.shape[1], np.float32), _AXES)
+    count = axes.shape[1]
+    view = view.then(Linear(axes, np.zeros(count, np.float32)))
+    weights = mix_weights(view.source.codes, view.training.mix)
+    ours = _moments(view.source.values, weights)
+    scale = np.full(count, 1 / np.sqrt(ours.variance.mean() + 1e-30), np.float32)
+    own = scaling == "per-domain" and len(view.target)
+    centre = view.target.values.mean(axis=0) if own else ours.mean
+    return view.then(Affine(single(centre), scale), Affine(single(ours.mean), scale))
+
+
+@dataclass(frozen=True)
+class _Moments:
+    mean: NDArray
+    variance: NDArray
+    count: NDArray
+
+
+def _moments(rows: NDArray, weights: NDArray) -> _Moments:
+    known = np.isfinite(rows)
+    mass = np.maximum(weights @ known, 1e-300)
+    filled = np.where(known, rows, 0).astype(float)
+    mean = weights @ filled / mass
+    filled -= mean
+    filled *= known
+    variance = weights @ np.square(filled, out=filled) / mass
+    return _Moments(mean, np.where(variance > 1e-13 * mean**2, variance, 0), known.sum(axis=0))
+
+
+def _origins(rows: NDArray) -> NDArray:
+    """Where each skewed column's short tail ends: at 0 if it has one sign, else at its extreme."""
+    moments = _moments(rows, np.ones(len(rows)))
+    filled = np.where(np.isfinite(rows), rows, moments.mean.astype(np.float32))
+    standard = single((filled - moments.mean) / np.sqrt(moments.variance + 1e-300)).clip(-99, 99)
+    skew = np.mean(standard * standard * standard, axis=0)
+    positive, negative = np.mean(filled >= 0, axis=0) > 0.95, np.mean(filled <= 0, axis=0) > 0.95
+    cases = [(positive & (skew > -0.3)) | (negative & (skew < 0.3)), skew > 1, skew < -1]
+    return single(np.select(cases, [0, filled.min(axis=0), filled.max(axis=0)], np.nan))
+
+
+def _one_unit(variance: NDArray) -> bool:
+    """Whether many columns have like spreads, as pixels, counts and embeddings do."""
+    live = variance[variance > 0]
+    return len(live) >= 50 and np.quantile(live, 0.95) < 9 * np.median(live)
+
+
+def _standardiser(rows: NDArray, mean: NDArray, variance: NDArray) -> Affine:
+    """A column that is nearly always the same would turn its few other values into outliers."""
+    if _one_unit(variance):
+        floored = variance + 0.3 * variance.mean()
+    else:
+        low, high = np.fmin.reduce(rows), np.fmax.reduce(rows)
+        floored = np.fmax(variance, _two_valued(rows) * (high.astype(float) - low) ** 2 / 16)
+    scale = np.divide(1, np.sqrt(floored), out=np.zeros(len(mean)), where=variance > 0)
+    return Affine(single(mean), single(scale.clip(0, 1e30)), _LIMIT)
+
+
+def _profiles(view: View, weights: NDArray) -> View:
+    """Takes out a factor common to a row's columns, such as a dose or an exposure."""
+    moments = _moments(view.source.values, weights)
+    size = np.sqrt(moments.variance + moments.mean**2)
+    if _one_unit(moments.variance):
+        size = np.full_like(size, size.mean())
+    scale = np.divide(1, size, out=np.zeros(len(size)), where=size > 1e-30)
+    # Centring first fills the gaps; the second step puts the origin back.
+    view = view.then(Affine(single(moments.mean), single(scale), 100.0))
+    view = view.then(Affine(single(-moments.mean * scale), np.ones(len(size), np.float32)))
+    return view.then(UnitRows())

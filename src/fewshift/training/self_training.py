@@ -1,0 +1,255 @@
+"""Learning from the target's unlabelled rows, into a model that answers new rows one at a time.
+
+The learners guess the target's labels, hold the guesses to the expected class mix, trust the
+surest share of each class, and refit; the share grows to all. Given labels are never overruled.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import linalg
+from scipy.special import softmax
+
+from fewshift.model.steps import Kernel, Linear, Softmax, follow, squared_distances
+from fewshift.training.kernels import (
+    balanced_mass,
+    discriminant,
+    mean_square_distance,
+    one_hot,
+    overlap,
+)
+from fewshift.training.view import Fitted, View, balanced_weights
+
+_ROUNDS = 10
+_MIX_STRENGTH = 0.55
+
+
+def self_trained_discriminant(view: View) -> Fitted:
+    """Shrinkage LDA on the source and the guessed target, which count the same in the end."""
+    n_classes = view.training.n_classes
+    shrinkage = view.once(_softness)
+    rows = np.vstack([view.source.values, view.target.values])
+    ours, known = (
+        balanced_mass(view.source.codes, n_classes, view.source.weights),
+        view.target.codes >= 0,
+    )
+    given = np.zeros((len(view.target), n_classes))
+    if known.any():
+        trust = known.sum() / (known.sum() + 100 * shrinkage)
+        given[known] = balanced_mass(
+            view.target.codes[known], n_classes, view.target.weights[known]
+        ) * (0.1 + trust)
+    first = plane = discriminant(rows, np.vstack([ours, given]), shrinkage)
+    rounds = 0 if known.all() else _ROUNDS if known.any() else 2 * _ROUNDS
+    for step in range(rounds):
+        guesses = _guesses(plane(view.target.values), view.target.codes, view.training.mix, None)
+        codes, sure = _surest(guesses, (step + 1) / rounds)
+        theirs = balanced_mass(codes, n_classes) * (sure * len(codes) / (len(codes) + 20))[:, None]
+        plane = discriminant(rows, np.vstack([ours, given + theirs]), shrinkage)
+    return view.fitted(_calibrated(plane, _sample(view)), _calibrated(first, view.source.values))
+
+
+def self_trained_kernel(view: View, *, smooth: bool) -> Fitted:
+    """Kernel ridge. A row's next guess leaves its own last one out, so it cannot confirm itself.
+
+    With ``smooth``, guesses are first averaged over the target's neighbour graph; given labels, one
+    pass that spreads them along that graph takes the place of the rounds.
+    """
+    process = view.once(_process)
+    codes, n_classes = view.target.codes, view.training.n_classes
+    known, centre = codes >= 0, np.float32(1 / n_classes)
+    wanted = one_hot(codes, n_classes) - centre - process.mean
+    dual_coef = np.zeros_like(wanted)
+    if known.any():
+        block = process.covariance[np.ix_(known, known)]
+        dual_coef[known] = np.linalg.solve(block + np.diag(process.noise[known]), wanted[known])
+    if known.all():
+        return _as_fitted(view, process, dual_coef, view.training.mix)
+    graph = view.once(_graph) if smooth else None
+    precision = view.once(_precision)
+    if graph is not None and known.any():
+        scores = _along_graph(process, graph, known, wanted)
+        guesses = _guesses(scores, codes, view.training.mix, None, sharpness=3.0).astype(np.float32)
+        return _as_fitted(
+            view, process, precision @ (guesses - centre - process.mean), view.training.mix
+        )
+    scores = process.mean + process.covariance @ dual_coef
+    for step in range(_ROUNDS):
+        called, sure = _surest(
+            _guesses(scores, codes, view.training.mix, graph), (step + 1) / _ROUNDS
+        )
+        aims = np.where((sure | known)[:, None], one_hot(called, n_classes) - centre, scores)
+        dual_coef = precision @ (aims - process.mean)
+        scores = aims - dual_coef / np.diag(precision)[:, None]
+    return _as_fitted(view, process, dual_coef, view.training.mix)
+
+
+def self_trained(view: View, learner: Callable[[View], Fitted]) -> Fitted:
+    """Refit any other learner with the surest half of its guesses as labels, and then with all."""
+    first = fitted = learner(view)
+    target, mix = view.target, view.training.mix
+    for share in (0.5, 1.0) if np.any(target.codes < 0) else ():
+        answers = follow(fitted.path[len(view.path) :], target.values)
+        called, sure = _surest(_guesses(np.log(answers + 1e-3), target.codes, mix, None), share)
+        codes = np.where(sure, called, target.codes)
+        fitted = learner(replace(view, target=replace(target, codes=codes)))
+    return replace(fitted, source_path=first.source_path)
+
+
+@dataclass(frozen=True)
+class _Process:
+    """A Gaussian process at the target's rows, given the source's labels.
+
+    The target has a part of its own, of variance ``own``, which only its labels can teach.
+    """
+
+    kernel: Kernel
+    features: NDArray
+    root: NDArray
+    fit: NDArray
+    reach: NDArray
+    mean: NDArray
+    covariance: NDArray
+    noise: NDArray
+    own: float
+
+
+def _softness(view: View) -> float:
+    """From 0.02 for classes that lie well apart to 0.7 for those that overlap or are few."""
+    error = overlap(view.source.values, view.source.codes, view.training.n_classes)
+    return float(np.clip(5 * error, 0.02, 0.7))
+
+
+def _process(view: View) -> _Process:
+    n_classes = view.training.n_classes
+    softness = view.once(_softness)
+    size, known = len(view.source), view.target.codes >= 0
+    anchors = np.vstack([view.source.values, view.target.values])
+    kernel = Kernel(
+        anchors, (1.0 if known.any() else 1.6) / mean_square_distance(view.source.values)
+    )
+    gram = Kernel(view.source.values, kernel.gamma)(view.source.values)
+    gram.flat[:: size + 1] += (
+        softness / balanced_weights(view.source.codes, view.source.weights) + 0.002
+    )
+    root = linalg.cholesky(gram.T, lower=True, overwrite_a=True, check_finite=False)
+    wanted = one_hot(view.source.codes, n_classes) - np.float32(1 / n_classes)
+    fit = linalg.solve_triangular(root, wanted, lower=True, check_finite=False)
+    features = kernel(view.target.values)
+    reach = linalg.solve_triangular(root, features[:, :size].T, lower=True, check_finite=False)
+    own = float(known.sum() / (known.sum() + 20))
+    covariance = (1 + own) * features[:, size:] - reach.T @ reach
+    noise = np.full(len(known), 0.3 if known.any() else 1.0, np.float32)
+    if known.any():
+        noise[known] = (
+            0.002
+            + softness
+            / n_classes
+            / balanced_weights(view.target.codes[known], view.target.weights[known])
+            * 2
+        )
+    return _Process(kernel, features, root, fit, reach, reach.T @ fit, covariance, noise, own)
+
+
+def _precision(view: View) -> NDArray:
+    process = view.once(_process)
+    noisy = process.covariance + np.diag(process.noise)
+    return linalg.inv(noisy, assume_a="pos", check_finite=False)
+
+
+def _graph(view: View) -> NDArray:
+    """Row i is where a random walk from target row i over its nearest neighbours comes to rest."""
+    rows = view.target.values
+    if len(rows) < 3:
+        return np.eye(len(rows), dtype=np.float32)
+    distances = squared_distances(rows, rows)
+    np.fill_diagonal(distances, np.inf)
+    labelled = np.any(view.target.codes >= 0)
+    count, going_on = min(5 if labelled else 7, len(rows) // 20 + 1), 0.95 if labelled else 0.8
+    links = np.zeros_like(distances)
+    np.put_along_axis(links, np.argpartition(distances, count, axis=1)[:, :count], 1, axis=1)
+    links += links.T
+    degrees = links.sum(axis=1)
+    laplacian = np.diag(degrees) - going_on * links
+    return (1 - going_on) * linalg.inv(laplacian, assume_a="pos", check_finite=False) * degrees
+
+
+def _along_graph(process: _Process, graph: NDArray, known: NDArray, wanted: NDArray) -> NDArray:
+    """The target's scores when rows whose walks end alike also share their labels."""
+    walks = graph / np.linalg.norm(graph, axis=1, keepdims=True)
+    towards = process.covariance[:, known] + walks @ walks[known].T
+    among = towards[known] + np.diag(process.noise[known])
+    return process.mean + towards @ np.linalg.solve(among, wanted[known])
+
+
+def _as_fitted(view: View, process: _Process, dual_coef: NDArray, mix: NDArray) -> Fitted:
+    def back(rows: NDArray) -> NDArray:
+        return linalg.solve_triangular(
+            process.root, rows, lower=True, trans="T", check_finite=False
+        )
+
+    zero = np.zeros(dual_coef.shape[1], np.float32)
+    weights = np.vstack(
+        [back(process.fit - process.reach @ dual_coef), (1 + process.own) * dual_coef]
+    )
+    bias = _balancing_intercept(process.features @ weights, view.target.codes, mix)
+    adapted = _calibrated(Linear(weights, bias), process.features)
+    plain = Linear(back(process.fit), zero), adapted[1]
+    return view.fitted(
+        (process.kernel, *adapted), (Kernel(view.source.values, process.kernel.gamma), *plain)
+    )
+
+
+def _balancing_intercept(scores: NDArray, codes: NDArray, mix: NDArray) -> NDArray:
+    """The intercept that the fit would have if the target's classes were equally common."""
+    if len(scores) < 10:
+        return np.zeros(len(mix), np.float32)
+    guesses = _guesses(scores, codes, mix, None)
+    weights = guesses @ (1 / (guesses.sum(axis=0) + 1))
+    return -np.average(scores, axis=0, weights=weights).astype(np.float32)
+
+
+def _sample(view: View) -> NDArray:
+    return view.target.values if len(view.target) >= 10 else view.source.values
+
+
+def _spread(scores: NDArray) -> float:
+    if len(scores) == 0:
+        return 0.3
+    return max(float(np.std(scores - scores.mean(axis=1, keepdims=True))), 1e-3)
+
+
+def _calibrated(plane: Linear, rows: NDArray) -> tuple[Linear, Softmax]:
+    """Self-training is overconfident by an unknown amount, so all scores get the same spread."""
+    return plane, Softmax((1.0 if len(plane.bias) == 2 else 1.5) / _spread(plane(rows)))
+
+
+def _guesses(
+    scores: NDArray, codes: NDArray, mix: NDArray, graph: NDArray | None, sharpness: float = 2.0
+) -> NDArray:
+    """Probabilities whose class totals are drawn to ``mix`` by unbalanced Sinkhorn scaling."""
+    known = codes >= 0
+    given = one_hot(codes[known], len(mix))
+    guesses = softmax(scores * (sharpness / _spread(scores)), axis=1)
+    guesses[known] = given
+    guesses = (guesses if graph is None else graph @ guesses).clip(1e-9).astype(float)
+    lift = np.ones(len(mix))
+    for _ in range(20):
+        totals = (1 / (guesses @ lift)) @ guesses / len(guesses)
+        lift = (mix / totals) ** _MIX_STRENGTH
+    guesses *= lift
+    guesses /= guesses.sum(axis=1, keepdims=True)
+    guesses[known] = given
+    return guesses
+
+
+def _surest(guesses: NDArray, share: float) -> tuple[NDArray, NDArray]:
+    """Each row's likeliest class, and whether it is in the surest ``share`` of that class."""
+    codes = guesses.argmax(axis=1)
+    counts = np.bincount(codes)
+    order = np.lexsort((-guesses.max(axis=1), codes))
+    rank = np.empty(len(codes), int)
+    rank[order] = np.arange(len(codes)) - np.repeat(np.cumsum(counts) - counts, counts)
+    return codes, rank < share * counts[codes]

@@ -1,0 +1,119 @@
+"""LightGBM as the baseline, and in the form that the blend uses."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import sparse
+
+from fewshift.model.steps import Fill, Forest, Path, Rebalance, Trees, dense
+from fewshift.training.linear import ranks
+from fewshift.training.scaling import affordable, as_numbers, numeric
+from fewshift.training.view import Fitted, View, balanced_weights, is_wide_sparse, minority_rows
+
+# --- Extremely randomised trees on the columns' ranks and the categories' class rates.
+
+
+_MOST_ROWS = 20_000
+_TREES = 32  # of each of the two kinds; the forest is the costliest member to fit and to ask
+_GAP_RANK = -1.3  # below every value, so that a cut can part the gaps from the rest
+_DOUBT = 0.02  # of each leaf goes to the class shares, so that no class is ever ruled out
+
+
+def forest(view: View, target_share: float) -> Fitted:
+    """Fit a forest, in which half the trees cut a category by class rates and half by levels."""
+    from fewshift.training.growing import grow
+
+    width = len(view.levels)
+    view = (numeric if is_wide_sparse(view.source.values) else affordable)(view, _MOST_ROWS)
+    numbers = np.count_nonzero(view.levels == 0)
+    view = as_numbers(view, rates=True)
+    values = dense(view.labelled.values)
+    of_category = np.arange(values.shape[1]) >= numbers
+    is_indicator = of_category & ((values == 0) | (values == 1)).all(axis=0)
+    view = view.then(ranks(values, np.isnan(values).any(axis=0) * _GAP_RANK))
+    rows, weights = view.labelled, view.weights(target_share).astype(np.float32)
+    columns = np.ascontiguousarray(rows.values.T)
+    shares = np.bincount(rows.codes, weights) / len(rows)
+    # Leaves grow with the rows, since the blend needs smooth probabilities more than pure leaves.
+    tries, least = max(2, round(1.5 * np.sqrt(min(width, len(columns))))), np.sqrt(len(rows)) / 6
+    kinds = (~is_indicator, least), (2 - (of_category & ~is_indicator), least / 2)
+    rng, trees, start = np.random.default_rng(view.training.seed), [], 0
+    for odds, leaf in kinds * _TREES:
+        draws = np.repeat(np.arange(len(columns)), odds)
+        features, thresholds, lefts, totals = grow(
+            columns, rows.codes, weights, draws, tries, max(1, int(leaf)), rng.integers(2**31)
+        )
+        leaves = (1 - _DOUBT) * totals / totals.sum(axis=1, keepdims=True) + _DOUBT * shares
+        leaves *= np.isinf(thresholds)[:, None]
+        trees.append(([start], features, thresholds, lefts + start, leaves))
+        start += len(lefts)
+    dtypes = np.uint32, np.uint32, np.float32, np.uint32, np.float32
+    parts = zip(zip(*trees, strict=True), dtypes, strict=True)
+    stored = Forest(*(np.concatenate(part).astype(dtype) for part, dtype in parts))
+    return view.fitted((stored, Rebalance(shares)))
+
+
+# --- LightGBM as the baseline, and in the form that the blend uses.
+
+
+_ROUNDS = 100
+# Trees get more leaves and a faster rate once this many rows lie outside the commonest class.
+_ROWS_FOR_SMALL_TREES, _MOST_GROWTH = 2000, 5
+
+
+def plain_trees(view: View) -> Fitted:
+    """Fit LightGBM's defaults with balanced class weights."""
+    rows = view.labelled
+    return _boosted(view, balanced_weights(rows.codes, rows.weights), {})
+
+
+def boosted_trees(view: View, target_share: float) -> Fitted:
+    """Fit regularised boosted trees, whose size suits the rows of the rarer classes."""
+    size = len(view.labelled)
+    width = view.labelled.values.size / size  # of a sparse table, the filled cells of a row
+    rows = minority_rows(view.labelled.codes)
+    growth = float(np.clip(np.sqrt(rows / _ROWS_FOR_SMALL_TREES), 1, _MOST_GROWTH))
+    options = {
+        "learning_rate": 0.075 * np.sqrt(growth),
+        "num_leaves": int(12 * growth),
+        "feature_fraction": 1.0 if width <= 3 else float(np.clip(30 / width, 0.1, 0.6)),
+        "bagging_fraction": 0.8,
+        "bagging_freq": int(size >= 50),
+        "max_bin": 63 if growth == 1 else 255,
+        # LightGBM's own limits would let a table of a few dozen rows learn nothing.
+        "min_data_in_leaf": int(np.clip(size // 40, 1, 20)),
+        "min_data_in_bin": 1,
+        "min_data_per_group": int(np.clip(size // 40, 1, 100)),
+        "lambda_l2": min(5.0, size / 100),
+        "cat_smooth": min(20, size / 50),
+    }
+    return _boosted(view, view.weights(target_share), options)
+
+
+def _boosted(view: View, weights: NDArray, options: dict[str, Any]) -> Fitted:
+    from lightgbm import Dataset, train
+
+    values, codes, n_classes = view.labelled.values, view.labelled.codes, view.training.n_classes
+    goal: dict[str, Any] = {"objective": "binary"}
+    if n_classes > 2:
+        goal = {"objective": "multiclass", "num_class": n_classes}
+    # Left alone, LightGBM picks its layout by a timing, which would not repeat.
+    tall = values.shape[0] > 1000 * values.shape[1] or sparse.issparse(values)
+    fixed = {"force_row_wise" if tall else "force_col_wise": True, "num_threads": 1, "verbose": -1}
+    options = goal | options | fixed | {"seed": view.training.seed}
+    categories = np.flatnonzero(view.levels).tolist()
+    rows = Dataset(values, codes, weight=weights, categorical_feature=categories, params=options)
+    trees = Trees(train(options, rows, _ROUNDS, keep_training_booster=True).model_to_string())
+    shares = np.bincount(codes, weights) / weights.sum()
+    return view.fitted((*_for_new_gaps(view), trees, Rebalance(shares)))
+
+
+def _for_new_gaps(view: View) -> Path:
+    """Give the median to a gap in a column that had none, which LightGBM would read as 0."""
+    values = view.labelled.values
+    if sparse.issparse(values) or view.scaled:
+        return ()
+    medians = np.median(values[:: 1 + len(values) // 1000], axis=0)
+    learned = np.isnan(values.min(axis=0)) | (view.levels > 0)
+    return (Fill(np.where(learned, np.nan, medians).astype(np.float32)),)

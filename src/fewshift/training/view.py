@@ -1,0 +1,268 @@
+"""Both tables part of the way along a recipe, and the steps that took them there."""
+
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any, TypeVar, cast
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import sparse
+
+from fewshift.model.steps import Columns, Matrix, Path, Step, stack
+
+# --- What one fit of a recipe is given, and what it returns.
+
+
+@dataclass(frozen=True)
+class Pool:
+    """Rows without a label of this job. ``transfer`` codes other classes, with −1 for none."""
+
+    values: Matrix
+    transfer: NDArray | None = None
+
+
+@dataclass(frozen=True)
+class Drift:
+    """What the recipes take from a shift diagnosis. Masks and ``scores`` run over the features.
+
+    ``mix`` is the best guess at the target's class shares. A ``broad`` shift is one that a list of
+    damaged features does not explain. If the target's rows are ``familiar``, they are other rows
+    and not changed ones, and no feature counts as moved. A ``trusted`` one is never broken or moved.
+    """
+
+    broken: NDArray
+    moved: NDArray
+    trusted: NDArray
+    scores: NDArray
+    mix: NDArray
+    features_changed: bool = False
+    broad: bool = False
+    familiar: bool = False
+
+    @classmethod
+    def none(cls, width: int, n_classes: int) -> "Drift":
+        no = np.zeros(width, bool)
+        return cls(no, no, no, np.ones(width), np.full(n_classes, 1 / n_classes))
+
+
+@dataclass(frozen=True)
+class Rows:
+    """One table's rows in a fit. A code of −1 marks a row without a label."""
+
+    values: Matrix
+    codes: NDArray
+    weights: NDArray
+
+    def __len__(self) -> int:
+        return len(self.codes)
+
+    def take(self, rows: NDArray) -> "Rows":
+        return Rows(self.values[rows], self.codes[rows], self.weights[rows])
+
+
+@dataclass(frozen=True)
+class Training:
+    """The rows that one fit may see. Held-out rows are absent, and so are their labels.
+
+    Class codes run over the classes that these rows have, and so does ``mix``, the best guess at
+    their shares in the target. ``target`` has no rows when there is no target. ``levels`` is the
+    number of codes of each category feature, and 0 for the others.
+    """
+
+    source: Rows
+    target: Rows
+    levels: NDArray
+    n_classes: int
+    mix: NDArray
+    drift: Drift
+    pool: Pool | None
+    seed: int
+
+    @classmethod
+    def alone(cls, rows: Rows, levels: NDArray, seed: int) -> "Training":
+        """Return a training of one table, with no target."""
+        n_classes = int(rows.codes.max()) + 1
+        drift = Drift.none(len(levels), n_classes)
+        return cls(rows, rows.take(np.arange(0)), levels, n_classes, drift.mix, drift, None, seed)
+
+
+@dataclass(frozen=True)
+class Fitted:
+    """The path that production rows take, and the source's where a recipe treats it otherwise."""
+
+    path: Path
+    source_path: Path | None = None
+    reads: NDArray | None = None  # the features that the path reads; None is all of them
+
+
+def balanced_weights(codes: NDArray, weights: NDArray | None = None) -> NDArray:
+    """Scale row weights to a mean of 1, with the same total for every class that is present."""
+    weights = np.ones(len(codes)) if weights is None else weights
+    totals = np.bincount(codes, weights)
+    return len(codes) * weights / (np.count_nonzero(totals) * totals[codes])
+
+
+def minority_rows(codes: NDArray) -> int:
+    """Count the labelled rows outside the commonest class: of two classes, the rarer one's."""
+    counts = np.bincount(codes[codes >= 0], minlength=1)
+    return int(counts.sum() - counts.max())
+
+
+def sample_rows(codes: NDArray, most: int, seed: int) -> NDArray:
+    """Pick about ``most`` rows, in order. Common classes give way; rare ones are kept whole."""
+    if len(codes) <= most:
+        return np.arange(len(codes))
+    kinds, counts = np.unique(codes, return_counts=True)
+    ascending = np.sort(counts)
+    room = (most - np.cumsum(ascending) + ascending) / np.arange(len(counts), 0, -1)
+    quota = max(1, int(room[np.argmax(room < ascending)]))
+    draws, kept = np.random.default_rng(seed).random(len(codes)), np.ones(len(codes), bool)
+    for kind in kinds[counts > quota]:
+        rows = np.flatnonzero(codes == kind)
+        kept[rows[np.argpartition(draws[rows], quota)[quota:]]] = False
+    return np.flatnonzero(kept)
+
+
+# --- Both tables part of the way along a recipe, and the steps that took them there.
+
+
+T = TypeVar("T")
+_ITSELF = object()
+
+MOST_DENSE_COLUMNS = 2048
+_MOST_UNLABELLED_ROWS = 1000
+# Counts of rows outside the commonest class: of the target's labels, and of the source.
+_ROWS_FOR_HALF_THE_SHARE, _FEWEST_ROWS_TO_TEACH, _AMPLE_ROWS = 20, 4, 100
+
+
+@dataclass(frozen=True, eq=False)
+class View:
+    """The rows after ``source_path`` and ``path``, which is the one that production rows take.
+
+    ``reads`` lists the features that the paths read. ``levels`` and ``trusted`` describe the present
+    columns. Once ``scaled``, these are all dense, finite numbers on one scale.
+    """
+
+    training: Training
+    source: Rows
+    target: Rows
+    reads: NDArray
+    levels: NDArray
+    trusted: NDArray
+    path: Path = ()
+    source_path: Path = ()
+    scaled: bool = False
+    _shared: dict[Hashable, Any] = field(default_factory=dict, init=False, repr=False)
+
+    @classmethod
+    def of(cls, training: Training) -> "View":
+        every = np.arange(len(training.levels))
+        rows = training.source, training.target
+        return cls(training, *rows, every, training.levels, training.drift.trusted)
+
+    def once(self, compute: Callable[..., T], *arguments: Any, **options: Any) -> T:
+        """Return ``compute(self, ...)``, which recipes that reach this view share."""
+        key = (compute, *arguments, *options.items())
+        if key not in self._shared:
+            found = compute(self, *arguments, **options)
+            # A view that held itself would keep its tables until the next garbage collection.
+            self._shared[key] = _ITSELF if found is self else found
+        return cast(T, self if self._shared[key] is _ITSELF else self._shared[key])
+
+    def then(self, step: Step, source_step: Step | None = None) -> "View":
+        """Take one more step. If it changes the number of columns, they are all numbers."""
+        source_step = source_step or step
+        source = single(source_step(self.source.values))
+        target = single(step(self.target.values)) if len(self.target) else source[:0]
+        width = source.shape[1]
+        same = width == len(self.levels)
+        return replace(
+            self,
+            source=replace(self.source, values=source),
+            target=replace(self.target, values=target),
+            levels=self.levels if same else np.zeros(width, int),
+            trusted=self.trusted if same else np.zeros(width, bool),
+            path=(*self.path, step),
+            source_path=(*self.source_path, source_step),
+        )
+
+    def fitted(self, steps: Path, source_steps: Path | None = None) -> Fitted:
+        return Fitted(self.path + steps, self.source_path + (source_steps or steps), self.reads)
+
+    @cached_property
+    def labelled(self) -> Rows:
+        """The labelled rows of both tables, the source's first."""
+        given = self.target.take(np.flatnonzero(self.target.codes >= 0))
+        return Rows(
+            stack([self.source.values, given.values]),
+            np.concatenate([self.source.codes, given.codes]),
+            np.concatenate([self.source.weights, given.weights]),
+        )
+
+    def weights(self, target_share: float) -> NDArray:
+        """Return ``labelled``'s weights, with up to this share of them on the target's rows.
+
+        Labels are worth as much as their rarer classes, so the share is reached only as those grow.
+        """
+        weights, ours = self.labelled.weights.astype(float), len(self.source)
+        if count := minority_rows(self.target.codes):
+            share = target_share * count / (count + _ROWS_FOR_HALF_THE_SHARE)
+            odds = share / (1 - share)
+            weights[ours:] *= max(1, odds * weights[:ours].sum() / weights[ours:].sum())
+        return weights / weights.mean()
+
+
+def single(rows: Matrix) -> Matrix:
+    return rows.astype(np.float32, copy=False)
+
+
+def is_wide_sparse(values: Matrix) -> bool:
+    return sparse.issparse(values) and values.shape[1] > MOST_DENSE_COLUMNS
+
+
+def without_few_labels(view: View) -> View:
+    """Hide the target's labels if they hold next to no rows of a rare class that the source knows well.
+
+    The target's rows often lie where the source has none, and there one positive would set a
+    learner's answer for the whole region. The blend still reads these labels.
+    """
+    ours, theirs = view.source.codes, view.target.codes
+    known = minority_rows(ours)
+    expected = np.sum(theirs >= 0) * known / max(len(ours), 1)
+    if known < _AMPLE_ROWS or max(minority_rows(theirs), expected) >= _FEWEST_ROWS_TO_TEACH:
+        return view
+    if not (theirs >= 0).any() or not np.isin(theirs[theirs >= 0], ours).all():
+        return view
+    return replace(view, target=replace(view.target, codes=np.full_like(theirs, -1)))
+
+
+def selected(view: View, kept: tuple[int, ...]) -> View:
+    """Keep these features."""
+    if len(kept) == len(view.reads):
+        return view
+    columns = np.array(kept)
+    return replace(
+        view.then(Columns(columns)),
+        reads=columns,
+        levels=view.levels[columns],
+        trusted=view.trusted[columns],
+    )
+
+
+def sampled(view: View, most: int, most_target: int) -> View:
+    """Sample each table. The target's labelled rows come first, and few others are kept."""
+    seed, codes = view.training.seed, view.target.codes
+    known, unknown = np.flatnonzero(codes >= 0), np.flatnonzero(codes < 0)
+    known = known[sample_rows(codes[known], most_target, seed)]
+    room = min(most_target, _MOST_UNLABELLED_ROWS) - len(known) // 2
+    unknown = unknown[sample_rows(codes[unknown], room, seed)] if room > 0 else unknown[:0]
+    source = view.source
+    if len(source) > most:
+        rows = sample_rows(source.codes, most, seed)
+        # Common classes gave way, and weigh more so that the class shares stay as they were.
+        before, after = (np.bincount(c) for c in (source.codes, source.codes[rows]))
+        source = source.take(rows)
+        lift = (before / np.maximum(after, 1))[source.codes]
+        source = replace(source, weights=source.weights * lift / lift.mean())
+    return replace(view, source=source, target=view.target.take(np.concatenate([known, unknown])))
