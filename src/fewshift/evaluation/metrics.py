@@ -1,6 +1,8 @@
-"""The nine scores that runs and evaluations report, and what a model without skill would get."""
+"""The table of metrics. Each is computed for many weightings of the same rows at once."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import partial
 from typing import Literal, get_args
 
 import numpy as np
@@ -8,209 +10,271 @@ from numpy.typing import NDArray
 from scipy import sparse
 
 from fewshift.errors import InputError
-
-# --- The five metrics, computed for many weightings of the same rows at once.
-
+from fewshift.evaluation.answers import Answers
+from fewshift.evaluation.answers import Predictions as Predictions  # TEMP
 
 MetricName = Literal["balanced_accuracy", "f1", "accuracy", "roc_auc", "average_precision"]
+# Those that a job may choose, and those that every run and evaluation reports.
 METRICS: tuple[str, ...] = get_args(MetricName)
-
-
-@dataclass(frozen=True)
-class Predictions:
-    """A model's answers: a class code for each row, and an (n_rows, n_classes) probability table.
-
-    The code is not always the likeliest class, since the decision threshold suits the metric.
-
-    >>> Predictions(np.array([1, 0]), np.array([[0.7, 0.3], [0.9, 0.1]])).take([0]).codes.tolist()
-    [1]
-    """
-
-    codes: NDArray[np.intp]
-    probabilities: NDArray[np.floating]
-
-    @classmethod
-    def joined(cls, parts: list["Predictions"]) -> "Predictions":
-        codes = np.concatenate([part.codes for part in parts])
-        return cls(codes, np.vstack([part.probabilities for part in parts]))
-
-    def take(self, rows: NDArray) -> "Predictions":
-        return Predictions(self.codes[rows], self.probabilities[rows])
+SCORES = (
+    *("accuracy", "balanced_accuracy", "f1", "precision", "recall"),
+    *("roc_auc", "average_precision", "log_loss", "brier"),
+)
+# Bounds what one confident mistake can cost in log loss, at 13.8.
+_LEAST_PROBABILITY = 1e-6
 
 
 @dataclass(frozen=True)
 class Metric:
-    """A metric over class codes.
+    """One of `SCORES`, or "cost". Call it on answers; it gives NaN where the rows cannot tell.
 
-    ``positive`` is the class that F1, ROC AUC and average precision are about; with ``None`` they
-    are macro-averaged. Macro averages run over the classes that the rows really have.
+    ``positive`` is the class that F1, precision, recall and the rankings are about. Without it they
+    are averaged over the classes that the rows have. ``costs`` has the true class down and the
+    answer across. ``n_classes`` is for answers that have columns beyond the job's own classes.
 
-    >>> codes = np.array([0, 1, 1, 1])
-    >>> Metric("f1", positive=1).score(np.array([0, 0, 0, 1]), Predictions(codes, np.eye(2)[codes]))
-    0.5
+    >>> answers = Answers(np.array([0, 0, 0, 1]), Predictions.certain(np.array([0, 1, 1, 1]), 2))
+    >>> Metric("f1", positive=1)(answers), Metric("average_precision", 1).chance(answers)
+    (0.5, 0.25)
     """
 
     name: str = "balanced_accuracy"
     positive: int | None = None
+    costs: NDArray | None = field(default=None, compare=False)
+    n_classes: int | None = None
 
-    def __post_init__(self) -> None:
-        if self.name not in METRICS:
-            raise InputError(f"Unknown metric {self.name!r}. Choose one of {', '.join(METRICS)}.")
+    @classmethod
+    def of_job(cls, name: str, positive: int | None = None) -> "Metric":
+        """Return the metric that a user has named, which must be one of `METRICS`."""
+        if name not in METRICS:
+            raise InputError(f"Unknown metric {name!r}. Choose one of {', '.join(METRICS)}.")
+        return cls(name, positive)
 
     @property
     def ranks(self) -> bool:
-        """Whether the metric reads probabilities instead of decisions."""
+        """Whether it reads only the order of the probabilities."""
         return self.name in ("roc_auc", "average_precision")
+
+    @property
+    def reads_probabilities(self) -> bool:
+        return _TABLE[self.name].reads_probabilities
+
+    @property
+    def is_loss(self) -> bool:
+        """Whether it is the mean of each row's loss, so that less is better."""
+        return _TABLE[self.name].losses is not None
+
+    def __call__(self, answers: Answers) -> float:
+        return float(self.under(answers, answers.weights[None, :])[0])
+
+    def under(self, answers: Answers, weightings: NDArray) -> NDArray:
+        """Return one value for each row of ``weightings``, of the shape (n_weightings, n_rows)."""
+        if not len(answers):
+            return np.full(len(weightings), np.nan)
+        return _TABLE[self.name].compute(self, answers, weightings)
+
+    def losses(self, answers: Answers) -> NDArray:
+        """Return each row's loss, of a metric that `is_loss`."""
+        losses = _TABLE[self.name].losses
+        assert losses is not None, f"{self.name} is no mean over rows"
+        return losses(self, answers)
+
+    def chance(self, answers: Answers) -> float:
+        """Return the best value that is to be had on these rows without reading them."""
+        if not answers.weights.any():
+            return np.nan
+        return float(_TABLE[self.name].chance(self, answers))
 
     def score(
         self, truth: NDArray, predictions: Predictions, weights: NDArray | None = None
-    ) -> float:
-        """The score, or NaN where the rows cannot give one (ROC AUC on a single class)."""
+    ) -> float:  # TEMP: metric(Answers(...))
         weights = np.ones(len(truth)) if weights is None else weights
         return float(self.scores(truth, predictions, weights[None, :])[0])
 
-    def scores(self, truth: NDArray, predictions: Predictions, weights: NDArray) -> NDArray:
-        """One score for each row of ``weights``, which has the shape (n_weightings, n_rows)."""
-        right = truth == predictions.codes
-        if self.name == "accuracy":
-            return ratio(weights @ right, weights.sum(axis=1))
-        one_class = self.positive is not None and self.name != "balanced_accuracy"
-        classes = np.array([self.positive]) if one_class else np.unique(truth)
-        if len(truth) == 0:
-            return np.full(len(weights), np.nan)
-        member = truth[:, None] == classes
-        if self.ranks:
-            rank = _roc_auc if self.name == "roc_auc" else _average_precision
-            columns = [
-                rank(*_by_score(member[:, i], predictions.probabilities[:, code], weights))
-                for i, code in enumerate(classes)
-            ]
-            return np.mean(columns, axis=0)
-        hits, actual = weights @ (member & right[:, None]), weights @ member
-        if self.name == "balanced_accuracy":
-            return ratio(hits, actual).mean(axis=1)
-        called = weights @ (predictions.codes[:, None] == classes)
-        return ratio(2 * hits, actual + called).mean(axis=1)
+    def scores(
+        self, truth: NDArray, predictions: Predictions, weights: NDArray
+    ) -> NDArray:  # TEMP: metric.under
+        return self.under(Answers(truth, predictions), weights)
+
+    def __post_init__(self) -> None:  # TEMP: use Metric.of_job for a user's name
+        if self.name not in _TABLE:
+            Metric.of_job(self.name)
+
+
+def scorecard(answers: Answers, positive: int | None) -> dict[str, float]:
+    """Return every one of `SCORES`."""
+    return {name: Metric(name, positive)(answers) for name in SCORES}
 
 
 def ratio(top: NDArray, bottom: NDArray) -> NDArray:
+    """Divide, with NaN where there is nothing to divide by."""
     return np.divide(top, bottom, out=np.full(top.shape, np.nan), where=bottom > 0)
 
 
-def _by_score(member: NDArray, score: NDArray, weights: NDArray) -> tuple[NDArray, NDArray]:
-    """The positive and the negative weight at each distinct score, highest score first."""
-    levels, level = np.unique(-score, return_inverse=True)
-    rows = np.arange(len(score))
-    ties = sparse.csr_array((np.ones(len(score)), (level, rows)), (len(levels), len(score)))
-    return (ties @ (weights * member).T).T, (ties @ (weights * ~member).T).T
+def _classes(metric: Metric, answers: Answers) -> NDArray:
+    """Return the codes of the classes over which a metric is averaged."""
+    return np.unique(answers.truth) if metric.positive is None else np.array([metric.positive])
 
 
-def _roc_auc(positive: NDArray, negative: NDArray) -> NDArray:
+def _tallies(metric: Metric, answers: Answers, weightings: NDArray) -> tuple[NDArray, ...]:
+    """Return the weight of each class's hits, of its rows, and of the rows that are called so."""
+    classes = _classes(metric, answers)
+    member, called = answers.truth[:, None] == classes, answers.codes[:, None] == classes
+    return weightings @ (member & called), weightings @ member, weightings @ called
+
+
+def _accuracy(metric: Metric, answers: Answers, weightings: NDArray) -> NDArray:
+    return ratio(weightings @ (answers.truth == answers.codes), weightings.sum(axis=1))
+
+
+def _balanced_accuracy(metric: Metric, answers: Answers, weightings: NDArray) -> NDArray:
+    return _recall(Metric("recall"), answers, weightings)
+
+
+def _recall(metric: Metric, answers: Answers, weightings: NDArray) -> NDArray:
+    hits, actual, _ = _tallies(metric, answers, weightings)
+    return ratio(hits, actual).mean(axis=1)
+
+
+def _precision(metric: Metric, answers: Answers, weightings: NDArray) -> NDArray:
+    """A class that is never predicted has the precision 0."""
+    hits, _, called = _tallies(metric, answers, weightings)
+    return np.nan_to_num(ratio(hits, called)).mean(axis=1)
+
+
+def _f1(metric: Metric, answers: Answers, weightings: NDArray) -> NDArray:
+    hits, actual, called = _tallies(metric, answers, weightings)
+    return ratio(2 * hits, actual + called).mean(axis=1)
+
+
+def _ranking(
+    area: Callable[[NDArray, NDArray], NDArray],
+    metric: Metric,
+    answers: Answers,
+    weightings: NDArray,
+) -> NDArray:
+    """Average an area over classes. It gets their and the others' weight at each distinct score."""
+    rows, areas = np.arange(len(answers)), []
+    for code in _classes(metric, answers):
+        levels, level = np.unique(-answers.probabilities[:, code], return_inverse=True)
+        ties = sparse.csr_array((np.ones(len(rows)), (level, rows)), (len(levels), len(rows)))
+        member = answers.truth == code
+        areas.append(area(*((ties @ (weightings * mask).T).T for mask in (member, ~member))))
+    return np.mean(areas, axis=0)
+
+
+def _roc_area(positive: NDArray, negative: NDArray) -> NDArray:
     above = positive.cumsum(axis=1) - positive / 2
     return ratio((above * negative).sum(axis=1), positive.sum(axis=1) * negative.sum(axis=1))
 
 
-def _average_precision(positive: NDArray, negative: NDArray) -> NDArray:
+def _precision_area(positive: NDArray, negative: NDArray) -> NDArray:
     precision = np.nan_to_num(ratio(positive.cumsum(axis=1), (positive + negative).cumsum(axis=1)))
     return ratio((precision * positive).sum(axis=1), positive.sum(axis=1))
 
 
-# --- The nine scores that runs and evaluations report, and what a model without skill would get.
+def _mean_loss(metric: Metric, answers: Answers, weightings: NDArray) -> NDArray:
+    return ratio(weightings @ metric.losses(answers), weightings.sum(axis=1))
 
 
-LOSSES = ("log_loss", "brier")
-SCORES = (
-    *("accuracy", "balanced_accuracy", "f1", "precision", "recall"),
-    *("roc_auc", "average_precision", *LOSSES),
-)
-# Bounds what one confident mistake can cost, at 13.8.
-_LEAST_PROBABILITY = 1e-6
+def _log_losses(metric: Metric, answers: Answers) -> NDArray:
+    of_truth = answers.probabilities[np.arange(len(answers)), answers.truth].astype(float)
+    return -np.log(np.maximum(of_truth, _LEAST_PROBABILITY))
 
 
-def row_losses(truth: NDArray, probabilities: NDArray, kind: str) -> NDArray:
-    """Each row's "brier" or "log_loss". With two classes Brier's runs from 0 to 1, else to 2."""
-    probabilities = np.asarray(probabilities, np.float64)
-    of_truth = probabilities[np.arange(len(truth)), truth]
-    if kind == "log_loss":
-        return -np.log(np.maximum(of_truth, _LEAST_PROBABILITY))
-    squares = (probabilities**2).sum(axis=1) - of_truth**2 + (1 - of_truth) ** 2
-    return squares / 2 if probabilities.shape[1] == 2 else squares
+def _brier_losses(metric: Metric, answers: Answers) -> NDArray:
+    """As in scikit-learn, they run from 0 to 1 with two classes, and else to 2."""
+    errors = answers.probabilities.astype(float)
+    errors[np.arange(len(answers)), answers.truth] -= 1
+    two_classes = (metric.n_classes or answers.predictions.n_classes) == 2
+    return (errors**2).sum(axis=1) / (2 if two_classes else 1)
 
 
-def weighted_scores(
-    name: str, truth: NDArray, predictions: Predictions, positive: int | None, weights: NDArray
-) -> NDArray:
-    """One of `SCORES` for each row of ``weights``, which has the shape (n_weightings, n_rows)."""
-    if not len(truth):
-        return np.full(len(weights), np.nan)
-    if name in LOSSES:
-        losses = row_losses(truth, predictions.probabilities, name)
-        return ratio(weights @ losses, weights.sum(axis=1))
-    if name not in ("precision", "recall"):
-        return Metric(name, positive).scores(truth, predictions, weights)
-    classes = np.unique(truth) if positive is None else np.array([positive])
-    member, called = truth[:, None] == classes, predictions.codes[:, None] == classes
-    hits = weights @ (member & called)
-    if name == "recall":
-        return ratio(hits, weights @ member).mean(axis=1)
-    return np.nan_to_num(ratio(hits, weights @ called)).mean(axis=1)
+def _costs(metric: Metric, answers: Answers) -> NDArray:
+    assert metric.costs is not None
+    return metric.costs[answers.truth, answers.codes]
+
+
+def _even_share(metric: Metric, answers: Answers) -> float:
+    return 1 / np.count_nonzero(answers.class_rates)
+
+
+def _base_rate(metric: Metric, answers: Answers) -> float:
+    if metric.positive is None:
+        return _even_share(metric, answers)
+    return answers.class_rates[metric.positive]
+
+
+def _chance_f1(metric: Metric, answers: Answers) -> float:
+    """One class's F1 is best with a flag on every row, and macro F1 with guesses at the rates."""
+    rate = _base_rate(metric, answers)
+    return rate if metric.positive is None else 2 * rate / (rate + 1)
+
+
+def _chance_recall(metric: Metric, answers: Answers) -> float:
+    """As many rows are flagged as the model flags, at random."""
+    called = np.bincount(answers.codes, answers.weights, answers.predictions.n_classes)
+    about = np.flatnonzero(answers.class_rates) if metric.positive is None else [metric.positive]
+    return called[about].mean() / called.sum()
+
+
+def _loss_of_class_rates(metric: Metric, answers: Answers) -> float:
+    rates = answers.class_rates
+    classes = np.arange(len(rates))
+    return metric(Answers(classes, Predictions(classes, np.tile(rates, (len(rates), 1))), rates))
+
+
+def _cheapest_constant(metric: Metric, answers: Answers) -> float:
+    assert metric.costs is not None
+    return np.average(metric.costs[answers.truth], axis=0, weights=answers.weights).min()
+
+
+@dataclass(frozen=True)
+class _Entry:
+    compute: Callable[[Metric, Answers, NDArray], NDArray]
+    chance: Callable[[Metric, Answers], float]
+    losses: Callable[[Metric, Answers], NDArray] | None = None
+    reads_probabilities: bool = False
+
+
+_TABLE = {
+    "accuracy": _Entry(_accuracy, lambda _, answers: answers.class_rates.max()),
+    "balanced_accuracy": _Entry(_balanced_accuracy, _even_share),
+    "f1": _Entry(_f1, _chance_f1),
+    "precision": _Entry(_precision, _base_rate),
+    "recall": _Entry(_recall, _chance_recall),
+    "roc_auc": _Entry(partial(_ranking, _roc_area), lambda *_: 0.5, reads_probabilities=True),
+    "average_precision": _Entry(
+        partial(_ranking, _precision_area), _base_rate, reads_probabilities=True
+    ),
+    "log_loss": _Entry(_mean_loss, _loss_of_class_rates, _log_losses, reads_probabilities=True),
+    "brier": _Entry(_mean_loss, _loss_of_class_rates, _brier_losses, reads_probabilities=True),
+    "cost": _Entry(_mean_loss, _cheapest_constant, _costs),
+}
+
+
+LOSSES = ("log_loss", "brier")  # TEMP: Metric(name).is_loss
+
+
+def row_losses(
+    truth: NDArray, probabilities: NDArray, kind: str
+) -> NDArray:  # TEMP: Metric(kind).losses(answers)
+    return Metric(kind).losses(Answers(truth, Predictions(truth, probabilities)))
 
 
 def all_scores(
     truth: NDArray, predictions: Predictions, positive: int | None, weights: NDArray | None = None
-) -> dict[str, float]:
-    """Every one of `SCORES`, NaN where the rows cannot give it.
-
-    Without ``positive`` the scores of one class are averaged over the classes that the rows have.
-    A class that is never predicted has the precision 0.
-    """
-    one = (np.ones(len(truth)) if weights is None else np.asarray(weights, float))[None, :]
-    return {n: float(weighted_scores(n, truth, predictions, positive, one)[0]) for n in SCORES}
+) -> dict[str, float]:  # TEMP: scorecard(answers, positive)
+    return scorecard(Answers(truth, predictions, weights), positive)
 
 
-def chance_level(metric: Metric, truth: NDArray, weights: NDArray | None = None) -> float:
-    """Return the best score that is to be had on these rows without reading them.
-
-    For accuracy that is the commonest class, and for one class's F1 a flag on every row. Macro F1 is
-    best with guesses at the class rates.
-
-    >>> chance_level(Metric("average_precision", 1), np.array([0, 0, 0, 1]))
-    0.25
-    """
-    totals = np.bincount(truth, weights, (metric.positive or 0) + 1)
-    if not totals.sum():
-        return np.nan
-    rates, even = totals / totals.sum(), 1 / np.count_nonzero(totals)
-    rate = even if metric.positive is None else rates[metric.positive]
-    levels = {
-        "accuracy": rates.max(),
-        "balanced_accuracy": even,
-        "f1": even if metric.positive is None else 2 * rate / (rate + 1),
-        "roc_auc": 0.5,
-        "average_precision": rate,
-    }
-    return float(levels[metric.name])
+def chance_level(
+    metric: Metric, truth: NDArray, weights: NDArray | None = None
+) -> float:  # TEMP: metric.chance(answers)
+    size = max(truth.max(initial=0), metric.positive or 0) + 1
+    return metric.chance(Answers(truth, Predictions.certain(truth, size), weights))
 
 
 def chance_levels(
     truth: NDArray, predictions: Predictions, positive: int | None, weights: NDArray | None = None
-) -> dict[str, float]:
-    """Return a `chance_level` for each of `SCORES`.
-
-    The losses are those of the class rates, and recall that of flagging as many rows as
-    ``predictions`` do, at random.
-    """
-    n_classes = predictions.probabilities.shape[1]
-    totals = np.bincount(truth, weights, n_classes)
-    if not totals.sum():
-        return dict.fromkeys(SCORES, np.nan)
-    rates = totals / totals.sum()
-    called = np.bincount(predictions.codes, weights, n_classes) / totals.sum()
-    levels = {name: chance_level(Metric(name, positive), truth, weights) for name in METRICS}
-    levels["precision"] = levels["average_precision"]
-    levels["recall"] = called[np.flatnonzero(rates) if positive is None else [positive]].mean()
-    for kind in LOSSES:
-        levels[kind] = rates @ row_losses(
-            np.arange(n_classes), np.tile(rates, (n_classes, 1)), kind
-        )
-    return {name: float(levels[name]) for name in SCORES}
+) -> dict[str, float]:  # TEMP: metric.chance(answers)
+    return {n: Metric(n, positive).chance(Answers(truth, predictions, weights)) for n in SCORES}

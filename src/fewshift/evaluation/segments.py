@@ -1,40 +1,38 @@
-"""A model's score and its rates of mistakes in each segment, with 90% intervals."""
+"""Segments of a table's rows, by the values of a column, and a model's figures in each."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
-from scipy.special import betaincinv
 
-from fewshift.evaluation.metrics import Metric, Predictions
-from fewshift.evaluation.scores import Judged, estimate, rarest_class
-from fewshift.findings import counted, quoted
+from fewshift.evaluation.answers import Answers, Predictions, rarest_class
+from fewshift.evaluation.metrics import Metric
+from fewshift.evaluation.scores import Interval, Judged, score, share
+from fewshift.findings import Finding, counted, quoted
 from fewshift.tables.cells import class_key
 from fewshift.tables.dates import date_like, parse_times
-
-# --- Split rows by a column: into its values, ranges of a number, or periods of a date.
-
 
 _FREQUENCIES = {"day": "D", "week": "W", "month": "M", "quarter": "Q", "year": "Y"}
 # As many values and periods as a table in a terminal shows well. Other numbers become quintiles.
 _MOST_VALUES, _MOST_PERIODS, _RANGES = 30, 15, 5
 # A job's segments are guarded as well as shown, and this holds any country's states or provinces.
 MOST_IN_A_JOB = 100
+RATES = ("recall", "false_alarm_rate", "flag_rate")
 
 
 @dataclass(frozen=True)
 class Split:
     """Each segment's name and the positions of its rows. Every row is in exactly one.
 
-    ``remark`` is a sentence, set when the column had too many values to give each a segment.
+    ``remark`` is set when the column had too many values to give each a segment.
     ``categories`` counts the values of a column that has neither dates nor numbers.
     """
 
     segments: list[tuple[str, NDArray]]
-    remark: str | None = None
+    remark: Finding | None = None
     categories: int = 0
 
 
@@ -60,11 +58,31 @@ def split_rows(cells: pd.Series, period: str | None = None, *, most: int = _MOST
             )
     segments = [(name, np.flatnonzero(codes == code)) for code, name in enumerate(names)]
     segments.append(("(empty)", np.flatnonzero(codes < 0)))
-    remark = remedy and (
-        f"Column {quoted(cells.name)} has {cells.nunique():,} values, too many for a segment each, "
-        f"so {remedy}"
-    )
+    remark = None
+    if remedy:
+        count = f"Column {quoted(cells.name)} has {cells.nunique():,} values"
+        text = f"{count}, too many for a segment each, so {remedy}"
+        remark = Finding("segments_pooled", text, columns=(str(cells.name),))
     return Split([(name, rows) for name, rows in segments if len(rows)], remark, categories)
+
+
+def score_segments(
+    segments: Mapping[str, Sequence[tuple[str, NDArray]]], answers: Answers, metric: Metric
+) -> list[dict[str, Any]]:
+    """Return an entry for each column's segments, which are names with positions in ``answers``.
+
+    The `RATES` are about the metric's positive class. A figure that the rows cannot give is None.
+
+    >>> answers = Answers(np.array([0, 1, 0, 1]), Predictions.certain(np.array([0, 1, 1, 1]), 2))
+    >>> sites = {"site": [("a", [0, 1]), ("b", [2, 3])]}
+    >>> [s["flag_rate"]["value"] for s in score_segments(sites, answers, Metric(positive=1))]
+    [0.5, 1.0]
+    """
+    return [
+        {"column": str(column), "value": name, **_figures(answers.take(rows), metric)}
+        for column, parts in segments.items()
+        for name, rows in parts
+    ]
 
 
 def holds_dates(cells: pd.Series) -> bool:
@@ -109,12 +127,23 @@ def _values(cells: pd.Series, most: int) -> tuple[NDArray, list[str]]:
     return np.where((codes < 0) & keys.notna(), len(shown), codes), names
 
 
-# --- A model's score and its rates of mistakes in each segment, with 90% intervals.
-
-
-RATES = ("recall", "false_alarm_rate", "flag_rate")
-# Enough to place the ends of a 90% interval within a tenth of its width.
-_DRAWS = 200
+def _figures(answers: Answers, metric: Metric) -> dict[str, Any]:
+    member, flagged = answers.truth == metric.positive, answers.codes == metric.positive
+    found: dict[str, Interval | None] = dict.fromkeys(("score", *RATES))
+    # On rows of one class, any metric but accuracy is undefined or says nothing of the model.
+    if answers.weights.any() and (metric.name == "accuracy" or np.ptp(answers.truth) > 0):
+        scored = score(answers, metric)
+        if not np.isnan(scored.value):
+            found["score"] = Interval(scored.value, scored.low, scored.high)
+    if metric.positive is not None:
+        for rate, among in zip(RATES, (member, ~member, None), strict=True):
+            found[rate] = share(answers, flagged, among)
+    return {
+        "rows": len(answers),
+        "positive_rows": None if metric.positive is None else int(member.sum()),
+        "rarest_rows": rarest_class(answers.truth, metric.positive)[1],
+        **{key: interval and asdict(interval) for key, interval in found.items()},
+    }
 
 
 def segment_scores(
@@ -122,54 +151,9 @@ def segment_scores(
     rows: Judged,
     answers: Predictions,
     metric: Metric,
-) -> list[dict[str, Any]]:
-    """Return an entry for each column's segments, which are names with positions in ``rows``.
-
-    The rates are about the class ``rows.positive``. A figure that the rows cannot give is None.
-
-    >>> truth, sites = np.array([0, 1, 0, 1]), {"site": [("a", [0, 1]), ("b", [2, 3])]}
-    >>> answers = Predictions(np.array([0, 1, 1, 1]), np.full((4, 2), 0.5))
-    >>> rows = Judged(truth, np.ones(4), np.arange(4), positive=1)
-    >>> [(s["value"], s["flag_rate"]["value"]) for s in segment_scores(sites, rows, answers, Metric())]
-    [('a', 0.5), ('b', 1.0)]
-    """
-    return [
-        {"column": str(column), "value": name, **_scores(rows.take(at), answers.take(at), metric)}
-        for column, parts in segments.items()
-        for name, at in parts
-    ]
-
-
-def _scores(rows: Judged, answers: Predictions, metric: Metric) -> dict[str, Any]:
-    member, flagged = rows.truth == rows.positive, answers.codes == rows.positive
-    score = None
-    # On rows of one class, any metric but accuracy is undefined or says nothing of the model.
-    if rows.weights.any() and (metric.name == "accuracy" or np.ptp(rows.truth) > 0):
-        found = estimate(metric, rows.truth, answers, rows.weights, rows.groups, _DRAWS)
-        score = _interval(found.value, found.low, found.high)
-    among = member, ~member, np.ones_like(member)
-    return {
-        "rows": len(member),
-        "positive_rows": None if rows.positive is None else int(member.sum()),
-        "rarest_rows": rarest_class(rows.truth, metric)[1],
-        "score": score,
-        **{key: _share(flagged, rows, mask) for key, mask in zip(RATES, among, strict=True)},
-    }
-
-
-def _share(hit: NDArray, rows: Judged, among: NDArray) -> dict[str, float] | None:
-    """Return a share with Jeffreys' interval, at the effective number of independent groups."""
-    weights = rows.weights[among]
-    if not weights.any() or rows.positive is None:
-        return None
-    share = float(np.average(hit[among], weights=weights))
-    by_group = np.bincount(np.unique(rows.groups[among], return_inverse=True)[1], weights)
-    count = by_group.sum() ** 2 / (by_group @ by_group)
-    low, high = betaincinv(count * share + 0.5, count * (1 - share) + 0.5, [0.05, 0.95])
-    return _interval(share, min(low, share), max(high, share))
-
-
-def _interval(value: float, low: float, high: float) -> dict[str, float] | None:
-    if np.isnan(value):
-        return None
-    return {"value": float(value), "low": float(low), "high": float(high)}
+) -> list[dict[str, Any]]:  # TEMP: score_segments(segments, answers, metric)
+    return score_segments(
+        segments,
+        Answers(rows.truth, answers, rows.weights, rows.groups),
+        Metric(metric.name, rows.positive),
+    )

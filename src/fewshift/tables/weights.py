@@ -1,5 +1,6 @@
-"""Reading the kinds of weight that rows can have."""
+"""How much each label counts: by the user's weights, its chance of being suggested, and sampling."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -7,17 +8,75 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from fewshift.errors import InputError
-from fewshift.findings import counted, listed
+from fewshift.findings import counted, quoted
+from fewshift.tables.numbers import parse_numbers
 
-# --- The column by which a sample of a larger table says how many rows each of its own stands for.
+# The columns in which `fewshift suggest` and a sample say how many rows each of theirs stands for.
+SUGGESTED, STANDS_FOR = "selection_weight", "fewshift_weight"
 
 
-STANDS_FOR = "fewshift_weight"
+def label_weights(
+    frame: pd.DataFrame, column: str | None, labelled: NDArray, locate: Callable[[int], str]
+) -> NDArray:
+    """Return what each labelled row counts in a score: the product of the weights that it has.
+
+    ``column`` is the job's `weight`, and ``locate`` names a row for an error.
+
+    >>> frame = pd.DataFrame({"amount": [2, 4, 1], "selection_weight": [1, 3, None]})
+    >>> label_weights(frame, "amount", np.ones(3, bool), str).tolist()
+    [1.0, 6.0, 1.0]
+    """
+    from fewshift.tables.names import match_column  # TEMP: until names stops importing this file
+
+    weights = sampling_weights(frame)
+    weights = np.ones(len(frame)) if weights is None else weights
+    if (name := match_column(frame, column)) is not None:
+        weights = weights * user_weights(frame[name], labelled, locate)
+    if (name := match_column(frame, SUGGESTED)) is not None:
+        weights = weights * np.nan_to_num(suggested_weights(frame[name], labelled, locate), nan=1)
+    return weights
+
+
+def user_weights(given: Any, labelled: NDArray, locate: Callable[[int], str]) -> NDArray:
+    """Read the user's weights. Every labelled row needs one, and 0 leaves it out. Others get 1."""
+    cells, weights = _numbers(given, labelled)
+    faulty = labelled & ~(np.isfinite(weights) & (weights >= 0))
+    _refuse(faulty, cells, locate, "Give every labelled row a number of 0 or more.")
+    return np.where(labelled, weights, 1.0)
+
+
+def suggested_weights(given: Any, labelled: NDArray, locate: Callable[[int], str]) -> NDArray:
+    """Read the weights of suggested rows, scaled to a mean of 1. Other rows have NaN.
+
+    Those count as average ones, since nothing is known of their chance.
+    """
+    cells, weights = _numbers(given, labelled)
+    known = np.isfinite(weights) & (weights > 0)
+    advice = "Leave it as `fewshift suggest` wrote it, a number above 0, or empty."
+    _refuse(labelled & cells.notna().to_numpy() & ~known, cells, locate, advice)
+    return np.where(known, weights / (weights[known].mean() if known.any() else 1), np.nan)
 
 
 def sampling_weights(frame: pd.DataFrame) -> NDArray | None:
     """Return how many rows each row stands for, or None if the frame is not a sample."""
     return frame[STANDS_FOR].fillna(1).to_numpy(float) if STANDS_FOR in frame.columns else None
+
+
+def with_sampling(
+    weights: NDArray | None, stands_for: Any, codes: NDArray
+) -> tuple[NDArray | None, NDArray | None]:
+    """Return the user's weights times a sample's own, and those alone.
+
+    They have a mean of 1 in each table's labelled rows: a label is as much evidence in a table that
+    was sampled as in one that was not.
+    """
+    if stands_for is None:
+        return weights, None
+    shares, labelled = np.nan_to_num(np.array(stands_for, float), nan=1), codes >= 0
+    if np.ptp(shares) == 0:
+        return weights, None
+    shares /= shares[labelled].mean() if labelled.any() else 1
+    return np.where(labelled, shares, 1) * (1 if weights is None else weights), shares
 
 
 def representative(weights: NDArray | None, rows: int) -> NDArray:
@@ -31,59 +90,36 @@ def representative(weights: NDArray | None, rows: int) -> NDArray:
     return np.flatnonzero(np.random.default_rng(0).random(rows) * weights.max() < weights)
 
 
-# --- Reading the kinds of weight that rows can have.
-
-
-def row_weights(given: Any, codes: NDArray, side: str) -> NDArray | None:
-    """Read the user's weights. Every labelled row needs one; 0 leaves the row out."""
-    if given is None:
-        return None
-    cells, weights = _numbers(given, codes, f"The {side}", "row weights")
-    if (wrong := ~((weights >= 0) & np.isfinite(weights)) & (codes >= 0)).any():
+def _numbers(given: Any, labelled: NDArray) -> tuple[pd.Series, NDArray]:
+    values = given if isinstance(given, pd.Series) else np.asarray(given)
+    if values.shape != labelled.shape:
         raise InputError(
-            f"The {side} has the row weight {listed(cells[wrong], 1)} in row {wrong.argmax() + 1}. "
-            "Give every labelled row a number of 0 or more."
-        )
-    if side == "source" and not weights[codes >= 0].any():
-        raise InputError("Every row weight of the source is zero. Give some rows a weight above 0.")
-    return np.where(codes >= 0, weights, 1.0)
-
-
-def with_sampling(
-    weights: NDArray | None, stands_for: Any, codes: NDArray
-) -> tuple[NDArray | None, NDArray | None]:
-    """Return the row weights times a sample's own, and those alone.
-
-    They have a mean of 1 in each table's labelled rows: a label is as much evidence in a table that
-    was sampled as in one that was not.
-    """
-    if (
-        stands_for is None
-        or np.ptp(shares := np.nan_to_num(np.array(stands_for, float), nan=1)) == 0
-    ):
-        return weights, None
-    shares /= shares[codes >= 0].mean() if np.any(codes >= 0) else 1
-    return np.where(codes >= 0, shares, 1) * (1 if weights is None else weights), shares
-
-
-def selection_weights(given: Any, codes: NDArray) -> NDArray | None:
-    """Read the weights of suggested rows. A row without one counts as an average one."""
-    cells, weights = _numbers(given, codes, "The target", "selection weights")
-    wrong = cells.notna().to_numpy() & ~((weights > 0) & np.isfinite(weights)) & (codes >= 0)
-    if wrong.any():
-        raise InputError(
-            f"The target has the selection weight {listed(cells[wrong], 1)}. Weights are numbers "
-            "above 0, as `fewshift suggest` writes them."
-        )
-    known = ~np.isnan(weights) & (codes >= 0)
-    return np.where(known, weights / weights[known].mean(), 1.0) if known.any() else None
-
-
-def _numbers(given: Any, codes: NDArray, table: str, what: str) -> tuple[pd.Series, NDArray]:
-    values = np.asarray(given)
-    if values.shape != codes.shape:
-        raise InputError(
-            f"{table} has {counted(len(codes), 'row')} but {values.size} {what}. Give one for each row."
+            f"There are {counted(len(labelled), 'row')} but {counted(values.size, 'weight')}. Give "
+            "one for each row."
         )
     cells = pd.Series(values)
-    return cells, pd.to_numeric(cells, errors="coerce").to_numpy(float, na_value=np.nan)
+    return cells, parse_numbers(cells)[0]
+
+
+def _refuse(faulty: NDArray, cells: pd.Series, locate: Callable[[int], str], advice: str) -> None:
+    if faulty.any():
+        at = int(faulty.argmax())
+        name = "The row weight" if cells.name is None else f"The weight {quoted(cells.name)}"
+        cell = "empty" if pd.isna(cells.iloc[at]) else quoted(cells.iloc[at])
+        raise InputError(f"{name} is {cell} in {locate(at)}. {advice}")
+
+
+def row_weights(
+    given: Any, codes: NDArray, side: str
+) -> NDArray | None:  # TEMP: user_weights(given, labelled, locate)
+    if given is None:
+        return None
+    weights = user_weights(given, codes >= 0, lambda at: f"row {at + 1} of the {side}")
+    if side == "source" and not weights[codes >= 0].any():
+        raise InputError("Every row weight of the source is zero. Give some rows a weight above 0.")
+    return weights
+
+
+def selection_weights(given: Any, codes: NDArray) -> NDArray | None:  # TEMP: suggested_weights
+    weights = suggested_weights(given, codes >= 0, lambda at: f"row {at + 1} of the target")
+    return None if np.isnan(weights[codes >= 0]).all() else np.nan_to_num(weights, nan=1)
