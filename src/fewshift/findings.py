@@ -1,5 +1,6 @@
 """Something to tell the user, and how its sentences spell values, counts and paths."""
 
+import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, fields
 from pathlib import Path
@@ -67,6 +68,15 @@ def as_json(findings: Iterable[Finding]) -> dict[str, list[Any]]:
         "notes": texts(distinct, "note"),
         "findings": [finding.to_dict() for finding in distinct],
     }
+
+
+def without_nan(content: Any) -> Any:
+    """Turn each figure that could not be computed into None, since JSON has no NaN."""
+    if isinstance(content, Mapping):
+        return {key: without_nan(value) for key, value in content.items()}
+    if isinstance(content, list | tuple):
+        return [without_nan(value) for value in content]
+    return None if isinstance(content, float) and not math.isfinite(content) else content
 
 
 def listed(values: Iterable[object], most: int = 5) -> str:
