@@ -194,7 +194,10 @@ def test_files_cells(files):
             "hash_c": [f"u{row * 7919:x}z" for row in ROWS],
         },
         "gaps.csv": {
-            "spelled_n": [*"NA N/A NaN null None ? \\N #N/A - . missing".split(), *AMOUNTS[11:]],
+            "spelled_n": [
+                *["NA", "N/A", "NaN", "null", "None", "?", "\\N", "#N/A", "-", ".", "missing"],
+                *AMOUNTS[11:],
+            ],
             "low_code_n": [-999 if row % 8 == 0 else a / 100 for row, a in enumerate(AMOUNTS)],
             "high_code_n": [9999 if row % 8 == 1 else a / 100 for row, a in enumerate(AMOUNTS)],
             "minus_n": [-1 if row % 4 == 0 else row % 17 for row in ROWS],
