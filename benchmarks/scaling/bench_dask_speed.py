@@ -52,7 +52,7 @@ def _measure(rows: int) -> pd.DataFrame:
     from fewshift.jobs.workspace import Workspace
     from fewshift_flows.dask import local_cluster
     from fewshift_flows.deploy.local_run import trainer
-    from fewshift_flows.quiet import quieten_libraries
+    from fewshift_flows.settings import quieten_libraries
 
     for variable in ("MLFLOW_TRACKING_URI", "PREFECT_API_URL"):
         os.environ.pop(variable, None)

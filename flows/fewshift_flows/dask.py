@@ -1,4 +1,8 @@
-"""Work on a table's parts, which Dask's workers read for themselves."""
+"""Running many tasks that read the same data on Dask, whose workers may come and go.
+
+Dask is an optional extra, so it is imported only when it is used. Its own task runners do not
+suffice: they cannot send the data again when its only copy dies with a worker.
+"""
 
 import logging
 import os
@@ -25,22 +29,27 @@ from numpy.typing import NDArray
 from fewshift.errors import FewshiftError, InputError
 from fewshift.tables.read import MapParts, Part, map_here, parts_of, work_on
 from fewshift.tables.storage import file_stamp
-from fewshift_flows.addresses import HOST
+from fewshift_flows.settings import HOST
 
 if TYPE_CHECKING:
     from distributed import Client, Future
 
-# --- A client of someone's Dask scheduler, or of workers that are started for one command.
-
-
 LOCAL = "local"
-CONNECT_SECONDS = 15
+CONNECT_SECONDS, NO_WORKER_SECONDS = 15, 300
+# A task that has lost its worker more often than this is what kills them.
+_MOST_LOSSES = 3
+# Results are taken in order, so those that come early wait in memory: this many for each thread.
+_PARTS_AHEAD = 3
 
 _LOCAL_SETTINGS = {
     # Dask's value makes the C library map every large array anew, which slows NumPy down.
     "distributed.nanny.pre-spawn-environ.MALLOC_TRIM_THRESHOLD_": None,
     "distributed.worker.profile.enabled": False,
 }
+
+T = TypeVar("T")
+
+_log = logging.getLogger("fewshift")
 
 
 def cores() -> int:
@@ -82,6 +91,37 @@ def connect(address: str, tasks: int, kind: "type[Client] | None" = None) -> Ite
 
 
 @contextmanager
+def on_dask(address: str) -> Iterator[MapParts]:
+    """Yield a way to map over parts. It connects at the first file; a query or a pipe is read here."""
+    require_dask()
+    with ExitStack() as stack:
+        clients: list[Any] = []
+
+        def map_parts(work: Callable, shared: Any, parts: Sequence[Part]) -> Iterator[Any]:
+            if any(part.size is None for part in parts):
+                return map_here(work, shared, parts)
+            if not clients:
+                clients.append(stack.enter_context(connect(address, len(parts))))
+            submit = partial(clients[0].submit, _on_worker)
+            results = spread(clients[0], (work, shared), parts, submit, _PARTS_AHEAD)
+            return stack.enter_context(closing(results))
+
+        yield map_parts
+
+
+def over_parts(
+    address: str, work: Callable[[Any, Any, Any], Any], shared: Any, location: Any, notes: list[str]
+) -> Generator[Any]:
+    """Yield ``work(shared, part, within)`` for a location's files and row groups, in order."""
+    with on_dask(address) as map_parts:
+        yield from map_parts(partial(_unpacked, work), shared, parts_of(location, notes))
+
+
+def _unpacked(work: Callable[[Any, Any, Any], Any], shared: Any, part: Part) -> Any:
+    return work(shared, part.location, part.within)
+
+
+@contextmanager
 def local_cluster(workers: int) -> Iterator[str]:
     import dask
     from distributed import LocalCluster
@@ -110,9 +150,6 @@ def dask_setup(_worker: object) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     if not sys.warnoptions:
         warnings.simplefilter("ignore")
-
-
-# --- Data on its way to the workers.
 
 
 class Payload:
@@ -144,17 +181,6 @@ class Payload:
 
     def __sizeof__(self) -> int:
         return len(self._header) + sum(buffer.nbytes for buffer in self._buffers)
-
-
-# --- Many tasks that read the same data, on workers that may come and go.
-
-
-T = TypeVar("T")
-
-NO_WORKER_SECONDS = 300
-_MOST_LOSSES = 3
-
-_log = logging.getLogger("fewshift")
 
 
 @dataclass
@@ -299,13 +325,13 @@ class _Tasks:
 
 def _check_release(client: "Client", worker: str) -> None:
     """Refuse a worker of another release, which would fit another model."""
-    theirs = client.run(version, "fewshift", workers=[worker], on_error="return")[worker]
-    if isinstance(theirs, Exception) and not isinstance(theirs, PackageNotFoundError):
-        raise ConnectionError from theirs
-    if theirs != (ours := version("fewshift")):
-        found = f"fewshift {theirs}" if isinstance(theirs, str) else "no fewshift"
+    installed = client.run(version, "fewshift", workers=[worker], on_error="return")[worker]
+    if isinstance(installed, Exception) and not isinstance(installed, PackageNotFoundError):
+        raise ConnectionError from installed
+    if installed != (own := version("fewshift")):
+        found = f"fewshift {installed}" if isinstance(installed, str) else "no fewshift"
         raise InputError(
-            f"The Dask worker {worker} has {found}, and this is fewshift {ours}. Install the same "
+            f"The Dask worker {worker} has {found}, and this is fewshift {own}. Install the same "
             "release on the scheduler and on every worker."
         )
 
@@ -315,44 +341,6 @@ def _workers_die() -> FewshiftError:
         "Dask workers died again and again on the same task. The usual cause is too little memory: "
         "give each worker more, or start fewer on a machine."
     )
-
-
-# --- Work on a table's parts, which Dask's workers read for themselves.
-
-
-# Results are taken in order, so those that come early wait in memory: this many for each thread.
-_PARTS_AHEAD = 3
-
-
-@contextmanager
-def on_dask(address: str) -> Iterator[MapParts]:
-    """Yield a way to map over parts. It connects at the first file; a query or a pipe is read here."""
-    require_dask()
-    with ExitStack() as stack:
-        clients: list[Any] = []
-
-        def map_parts(work: Callable, shared: Any, parts: Sequence[Part]) -> Iterator[Any]:
-            if any(part.size is None for part in parts):
-                return map_here(work, shared, parts)
-            if not clients:
-                clients.append(stack.enter_context(connect(address, len(parts))))
-            submit = partial(clients[0].submit, _on_worker)
-            results = spread(clients[0], (work, shared), parts, submit, _PARTS_AHEAD)
-            return stack.enter_context(closing(results))
-
-        yield map_parts
-
-
-def over_parts(
-    address: str, work: Callable[[Any, Any, Any], Any], shared: Any, location: Any, notes: list[str]
-) -> Generator[Any]:
-    """Yield ``work(shared, part, within)`` for a location's files and row groups, in order."""
-    with on_dask(address) as map_parts:
-        yield from map_parts(partial(_unpacked, work), shared, parts_of(location, notes))
-
-
-def _unpacked(work: Callable[[Any, Any, Any], Any], shared: Any, part: Part) -> Any:
-    return work(shared, part.location, part.within)
 
 
 def _on_worker(payload: Payload, part: Part) -> Any:

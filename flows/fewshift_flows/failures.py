@@ -10,7 +10,7 @@ from contextlib import contextmanager
 
 from fewshift.errors import FewshiftError, UnavailableError
 from fewshift.redaction import without_secrets
-from fewshift_flows.addresses import prefect_url
+from fewshift_flows.settings import prefect_url
 
 _LONGEST = 400
 

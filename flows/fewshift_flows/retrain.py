@@ -1,6 +1,5 @@
 """The retraining flow."""
 
-from pathlib import Path
 from typing import Any
 
 # First, because a worker enters here, and MLflow reads the settings that this makes on import.
@@ -9,15 +8,13 @@ import fewshift_flows.tasks  # noqa: F401
 # isort: split
 from prefect import flow
 
-from fewshift.jobs.job import Job
-from fewshift.jobs.workspace import Workspace
 from fewshift.registry.inputs import why_not_retrain
 from fewshift.report.summary import Trained
+from fewshift_flows.parameters import job_from
 from fewshift_flows.tasks import data, promotion, publishing, registration, repeating, training
 from fewshift_flows.tasks.scoring import measure_production
 from fewshift_flows.tasks.tracking import tracked
 from fewshift_flows.tasks.webhook import announce_rulings
-from fewshift_flows.tasks.worker import job_on_worker
 
 
 @flow(name="fewshift", persist_result=False)
@@ -29,9 +26,7 @@ def retrain(
     deployed: dict[str, str] | None = None,
 ) -> dict[str, Any]:
     """Train a job's model on today's data, register it, and let the gate decide on it."""
-    settings, folder = Job.model_validate(job), Workspace(Path(workspace))
-    if deployed is not None:
-        settings, folder = job_on_worker(settings, folder, deployed)
+    settings, folder = job_from(job, workspace, deployed)
     with tracked(settings, folder, settings.contract_path(folder)) as context:
         announce_rulings(settings, context.run)
         past = data.recall(context)

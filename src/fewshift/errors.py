@@ -1,6 +1,6 @@
 """The errors that fewshift explains to its user, each with its exit status."""
 
-import re
+from fewshift.redaction import without_credentials  # noqa: F401  # TEMP
 
 
 class FewshiftError(Exception):
@@ -23,8 +23,3 @@ class ContractError(FewshiftError):
 
 class UnavailableError(InputError):
     """Input that cannot be read just now, such as a database that is down. Flows try again."""
-
-
-def without_credentials(text: str) -> str:
-    """Remove the users and passwords from the URLs in a text."""
-    return re.sub(r"://[^/\s]*@", "://", text)

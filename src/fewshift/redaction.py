@@ -4,8 +4,6 @@ import os
 import re
 from urllib.parse import unquote
 
-from fewshift.errors import without_credentials
-
 _HIDDEN = "***"
 _SECRET_VARIABLE = re.compile(r"(PASSWORD|SECRET|TOKEN|_KEY|AUTH_STRING|CONNECTION_STRING)$")
 _SECRET_SETTING = re.compile(
@@ -32,3 +30,8 @@ def without_secrets(text: str) -> str:
             if len(secret) >= _SHORTEST_ALONE:
                 text = text.replace(secret, _HIDDEN)
     return _SECRET_SETTING.sub(rf"\1={_HIDDEN}", without_credentials(text))
+
+
+def without_credentials(text: str) -> str:
+    """Remove the users and passwords from the URLs in a text."""
+    return re.sub(r"://[^/\s]*@", "://", text)

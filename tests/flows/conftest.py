@@ -18,9 +18,9 @@ import yaml
 from click.testing import CliRunner
 
 from fewshift.jobs.workspace import Workspace
-from fewshift_flows.addresses import HOST
 from fewshift_flows.cli import cli
 from fewshift_flows.deploy.servers import free_port, prefect_server
+from fewshift_flows.settings import HOST
 
 # Prefect reads these once, when it is first imported.
 PORT = free_port()

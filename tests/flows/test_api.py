@@ -15,8 +15,7 @@ from fewshift import FewShiftClassifier
 from fewshift.errors import InputError
 from fewshift.tables.read import read_table
 from fewshift_flows import api
-from fewshift_flows.api import calls
-from fewshift_flows.api.tables import Handover
+from fewshift_flows.api import Handover, calls
 
 SCRIPT = """
 import json, logging, os, signal, sys

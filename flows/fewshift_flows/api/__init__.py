@@ -6,24 +6,26 @@ each function works in a child process, and the caller's process is left as it w
 
 import os
 import sys
-from collections.abc import Mapping, Sequence
+import tempfile
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from fewshift.errors import InputError
+from fewshift.errors import FewshiftError, InputError
 from fewshift.jobs.workspace import Workspace
 from fewshift_flows.api.isolation import call_isolated
-from fewshift_flows.api.tables import handover
 
 if TYPE_CHECKING:
     from fewshift import FewShiftClassifier
 
 _CALLS = "fewshift_flows.api.calls"
+_TABLE_KEYS = ("source", "target", "watch", "labels", "pool", "transfer", "input", "table")
 GivenJob = str | os.PathLike | Mapping[str, Any]
 Folder = str | os.PathLike | None
 
 
-def train(job: GivenJob, workspace: Folder = None, force: bool = False) -> dict[str, Any]:
+def train(job: GivenJob, workspace: Folder = None, *, force: bool = False) -> dict[str, Any]:
     """Run the retraining flow once, and return what ``fewshift train --json`` prints.
 
     ``job`` is a job file, or a mapping of its keys whose paths are relative to the current folder.
@@ -119,7 +121,7 @@ def _job(job: GivenJob) -> Any:
 def _call(
     function: str, workspace: Folder, env: Mapping[str, str] | None = None, /, **arguments: Any
 ) -> dict[str, Any]:
-    with handover() as tables:
+    with _handover() as tables:
         given = function, Workspace.at(workspace), tables.plain(arguments)
         return tables.renamed(call_isolated(f"{_CALLS}:as_json", given, env))
 
@@ -136,3 +138,73 @@ def _calling_flow() -> tuple[str | None, dict[str, str]]:
         return None, {}
     settings = get_current_settings().to_environment_variables(exclude_unset=True)
     return flow_run.id, settings | {"PREFECT_API_URL": str(context.client.api_url).rstrip("/")}
+
+
+class Handover:
+    """Spells arguments as a job file would. A flow takes no data frame, so each gets a file."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._names: dict[str, str] = {}
+
+    def plain(self, value: Any, key: str = "") -> Any:
+        if isinstance(value, Mapping):
+            return {str(name): self.plain(item, name) for name, item in value.items()}
+        if isinstance(value, list | tuple):
+            return [self.plain(item) for item in value]
+        if isinstance(value, os.PathLike):
+            return os.fspath(value)
+        if getattr(value, "shape", None) == ():  # a NumPy scalar
+            value = value.item()
+        if key in ("positive", "default_label") and value is not None:
+            return str(value)
+        if value is None or isinstance(value, str | int | float):
+            return value
+        if key in _TABLE_KEYS and hasattr(value, "columns"):
+            return self._saved(value, key)
+        raise InputError(
+            f"A job cannot hold a {type(value).__name__}. A table is a data frame, a path or a "
+            "query, and an estimator is named as module:attribute."
+        )
+
+    def _saved(self, table: Any, key: str) -> str:
+        import pyarrow as pa
+
+        from fewshift.tables.frames import as_frame
+
+        frame, path = as_frame(table).rename(columns=str), self._folder / f"{key}.parquet"
+        if frame.columns.has_duplicates:
+            twice = frame.columns[frame.columns.duplicated()][0]
+            raise InputError(f"The data frame {key!r} has two columns named {twice!r}.")
+        named = [name for name in frame.index.names if name is not None and name not in frame]
+        frame = frame.reset_index(named) if named else frame
+        for name in frame.columns[frame.dtypes == "object"]:
+            try:
+                pa.array(frame[name], from_pandas=True)
+            except (pa.ArrowException, OverflowError):  # as in a CSV file, a mixed column is text
+                frame[name] = frame[name].astype("str")
+        frame.to_parquet(path, index=False)
+        os.utime(path, (0, 0))  # it is complete, so no run need wait for it to settle
+        self._names[str(path)] = f"the data frame {key!r}"
+        return str(path)
+
+    def renamed(self, result: Any) -> Any:
+        """Speak of the data frames, and not of their files, in all the text of a result."""
+        if isinstance(result, dict):
+            return {key: self.renamed(value) for key, value in result.items()}
+        if isinstance(result, list | tuple):
+            return [self.renamed(value) for value in result]
+        for path, name in self._names.items() if isinstance(result, str) else ():
+            result = result.replace(path, name)
+        return result
+
+
+@contextmanager
+def _handover() -> Iterator[Handover]:
+    with tempfile.TemporaryDirectory(prefix="fewshift-") as folder:
+        tables = Handover(Path(folder))
+        try:
+            yield tables
+        except FewshiftError as error:
+            error.args = tuple(tables.renamed(error.args))
+            raise

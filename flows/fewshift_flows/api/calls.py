@@ -8,8 +8,7 @@ from fewshift.errors import InputError
 from fewshift.jobs.job import Job
 from fewshift.jobs.job_file import load_job
 from fewshift.jobs.workspace import Workspace, checked_name, model_reference
-from fewshift_flows.dask import require_dask
-from fewshift_flows.deploy.local_run import score_once, trainer
+from fewshift_flows.deploy.local_run import score_once, train_once
 
 if TYPE_CHECKING:
     from fewshift import FewShiftClassifier
@@ -25,10 +24,7 @@ def as_json(function: str, workspace: Workspace, arguments: dict[str, Any]) -> d
 
 
 def train(job: Job, workspace: Workspace, parent: str | None, *, force: bool) -> dict[str, Any]:
-    if job.dask:
-        require_dask()
-    with trainer(workspace, parent) as run:
-        return run(job, force=force)
+    return train_once(job, workspace, parent, force=force)
 
 
 def score(job: Job, workspace: Workspace, parent: str | None) -> dict[str, Any]:

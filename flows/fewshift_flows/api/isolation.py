@@ -23,7 +23,7 @@ from typing import IO, Any
 from fewshift.errors import FewshiftError
 from fewshift.redaction import without_secrets
 from fewshift_flows.failures import explain
-from fewshift_flows.quiet import quieten_libraries
+from fewshift_flows.settings import quieten_libraries
 from fewshift_flows.stopping import end_soon_after_ctrl_c
 
 # For an interrupted run to close its records and stop its server.

@@ -15,6 +15,7 @@ from fewshift.errors import InputError
 from fewshift.jobs.job import Job, Schedule
 from fewshift.jobs.job_file import scoring_input
 from fewshift.jobs.workspace import Workspace
+from fewshift_flows.parameters import parameters_of
 
 if TYPE_CHECKING:
     from prefect import Flow
@@ -96,7 +97,7 @@ def save_deployments(
     from prefect.exceptions import ObjectNotFound
 
     saved = []
-    parameters |= {"job": job.model_dump(mode="json"), "workspace": str(workspace.root)}
+    parameters |= parameters_of(job, workspace)
     with get_client(sync_client=True) as client:
         for path, title in ((RETRAIN, job.name), (SCORE, f"The scoring of {job.name}")):
             flow = pkgutil.resolve_name(path)

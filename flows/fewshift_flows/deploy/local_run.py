@@ -1,4 +1,4 @@
-"""Running the scoring flow in this process."""
+"""Running a flow in this process, on the workspace's own Prefect or on a server."""
 
 import asyncio
 import time
@@ -12,15 +12,35 @@ from fewshift.jobs.job_file import scoring_input, scoring_output
 from fewshift.jobs.workspace import Workspace
 from fewshift_flows.dask import require_dask
 from fewshift_flows.deploy.servers import prefect_api
+from fewshift_flows.parameters import parameters_of
 
 if TYPE_CHECKING:
     from prefect import Flow
     from prefect.client.schemas import FlowRun
 
-# --- Running the flow in this process, on the workspace's own Prefect or on a server.
-
-
 _RECORD_SECONDS = 5
+
+
+def train_once(
+    job: Job, workspace: Workspace, parent: str | None = None, *, force: bool = False
+) -> dict[str, Any]:
+    """Run the retraining flow, and return its summary."""
+    if job.dask:
+        require_dask()
+    with trainer(workspace, parent) as train:
+        return train(job, force=force)
+
+
+def score_once(job: Job, workspace: Workspace, parent: str | None = None) -> dict[str, Any]:
+    """Run the scoring flow, and return its summary. A job that cannot score starts no server."""
+    scoring_output(job)
+    scoring_input(job)
+    if job.dask:
+        require_dask()
+    with flow_runner(workspace, parent) as run:
+        from fewshift_flows.scoring import score
+
+        return run(score, job)
 
 
 @contextmanager
@@ -35,11 +55,11 @@ def flow_runner(
     with prefect_api(workspace) as server:
         from prefect.flow_engine import run_flow
 
-        def run(flow: "Flow", job: "Job", **parameters: Any) -> dict[str, Any]:
+        def run(flow: "Flow", job: Job, **parameters: Any) -> dict[str, Any]:
             if server is not None:
                 server.ready()
             named = flow.with_options(flow_run_name=f"{job.name} {time.strftime('%F %T')}")
-            parameters |= {"job": job.model_dump(mode="json"), "workspace": str(workspace.root)}
+            parameters |= parameters_of(job, workspace)
             record = parent and _subflow_run(named, parameters, parent)
             state: Any = run_flow(named, record or None, parameters, return_type="state")
             if server is not None:
@@ -54,7 +74,7 @@ def flow_runner(
 def trainer(
     workspace: Workspace, parent: str | None = None
 ) -> Iterator[Callable[..., dict[str, Any]]]:
-    """Yield ``train(job, force)``, which runs the retraining flow once."""
+    """Yield ``train(job, force)``, for several runs of the retraining flow on one server."""
     with flow_runner(workspace, parent) as run:
         from fewshift_flows.retrain import retrain
 
@@ -88,29 +108,14 @@ def _wait_for_records(flow_run_id: Any) -> None:
 
     APILogWorker.drain_all(timeout=_RECORD_SECONDS)
     EventsWorker.drain_all(timeout=_RECORD_SECONDS)
-    ours = FlowRunFilter(id=FlowRunFilterId(any_=[flow_run_id]))
+    own = FlowRunFilter(id=FlowRunFilterId(any_=[flow_run_id]))
     deadline = time.monotonic() + _RECORD_SECONDS
     with get_client(sync_client=True) as client:
         while time.monotonic() < deadline:
-            runs = client.read_task_runs(flow_run_filter=ours)
+            runs = client.read_task_runs(flow_run_filter=own)
             ended = [run for run in runs if run.state and run.state.is_final()]
             # Records arrive in order, and the last task is the summary or the one that failed.
             last = [run for run in ended if run.name == "summarise" or run.state_name == "Failed"]
             if last and len(ended) == len(runs):
                 return
             time.sleep(0.05)
-
-
-# --- Running the scoring flow in this process.
-
-
-def score_once(job: Job, workspace: Workspace, parent: str | None = None) -> dict[str, Any]:
-    """Run the flow and return its summary. A job that cannot score is refused without a server."""
-    scoring_output(job)
-    scoring_input(job)
-    if job.dask:
-        require_dask()
-    with flow_runner(workspace, parent) as run:
-        from fewshift_flows.scoring import score
-
-        return run(score, job)

@@ -1,7 +1,5 @@
-"""Jobs on a Prefect work pool, whose workers may share no disk with the machine that deploys."""
+"""Running jobs on their schedules: from this process, or on a Prefect work pool."""
 
-import base64
-import gzip
 import logging
 import os
 from collections.abc import Iterator
@@ -11,19 +9,20 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from fewshift.errors import FewshiftError, InputError, without_credentials
+from fewshift.errors import FewshiftError, InputError
 from fewshift.findings import near
 from fewshift.jobs.job import Job
 from fewshift.jobs.workspace import Workspace
+from fewshift.redaction import without_credentials
 from fewshift.tables.storage import is_url
-from fewshift_flows.addresses import prefect_url
 from fewshift_flows.deploy.deployments import Deployed, check_cron, check_jobs, save_deployments
 from fewshift_flows.deploy.servers import prefect_api
-
-# --- Running jobs on their schedules from this process.
-
+from fewshift_flows.parameters import TRACKING, for_workers
+from fewshift_flows.settings import prefect_url
 
 _POLL_SECONDS = 2  # how late a run may start; Prefect's own default is 10
+
+_log = logging.getLogger("fewshift")
 
 
 @dataclass(frozen=True)
@@ -66,28 +65,6 @@ def scheduler(jobs: list[Job], workspace: Workspace) -> Iterator[Scheduler]:
         yield Scheduler(None if server is None else server.url, deployed)
 
 
-def _release_slots(jobs: list[Job]) -> None:
-    """Close the runs of a killed scheduler, which would hold their jobs' slots for minutes."""
-    from prefect import get_client
-    from prefect.client.schemas.filters import DeploymentFilter, FlowRunFilter
-
-    from fewshift_flows.tasks.tracking import mark_crashed
-
-    ours = DeploymentFilter.model_validate({"name": {"any_": [job.name for job in jobs]}})
-    started = FlowRunFilter.model_validate({"state": {"type": {"any_": ["PENDING", "RUNNING"]}}})
-    with get_client(sync_client=True) as client:
-        for run in client.read_flow_runs(deployment_filter=ours, flow_run_filter=started):
-            mark_crashed(run.id)
-
-
-# --- Jobs on a Prefect work pool, whose workers may share no disk with the machine that deploys.
-
-
-_TRACKING = "MLFLOW_TRACKING_URI"
-
-_log = logging.getLogger("fewshift")
-
-
 def deploy(jobs: list[Job], workspace: Workspace, pool: str) -> list[Deployed]:
     """Deploy each job to the pool, with its contract as it is now."""
     check_jobs(jobs)
@@ -98,11 +75,11 @@ def deploy(jobs: list[Job], workspace: Workspace, pool: str) -> list[Deployed]:
         )
     for job in jobs:
         check_cron(job)
-    parameters = {job.name: _deployed_parameters(job, workspace) for job in jobs}
+    parameters = {job.name: for_workers(_sound_contract(job, workspace)) for job in jobs}
     _ensure_pool(pool)
-    if not os.environ.get(_TRACKING):
+    if not os.environ.get(TRACKING):
         _log.warning(
-            "%s is not set. A worker without it keeps models in its own workspace.", _TRACKING
+            "%s is not set. A worker without it keeps models in its own workspace.", TRACKING
         )
     for job in jobs:
         output = job.score.output if job.score and job.score.schedule else None
@@ -119,19 +96,28 @@ def deploy(jobs: list[Job], workspace: Workspace, pool: str) -> list[Deployed]:
     ]
 
 
-def _deployed_parameters(job: Job, workspace: Workspace) -> dict[str, str]:
-    """Pack what a worker needs. The contract is compressed: Prefect allows a run 512 kB."""
+def _release_slots(jobs: list[Job]) -> None:
+    """Close the runs of a killed scheduler, which would hold their jobs' slots for minutes."""
+    from prefect import get_client
+    from prefect.client.schemas.filters import DeploymentFilter, FlowRunFilter
+
+    from fewshift_flows.tasks.tracking import mark_crashed
+
+    own = DeploymentFilter.model_validate({"name": {"any_": [job.name for job in jobs]}})
+    started = FlowRunFilter.model_validate({"state": {"type": {"any_": ["PENDING", "RUNNING"]}}})
+    with get_client(sync_client=True) as client:
+        for run in client.read_flow_runs(deployment_filter=own, flow_run_filter=started):
+            mark_crashed(run.id)
+
+
+def _sound_contract(job: Job, workspace: Workspace) -> Path:
     from fewshift.jobs.contract import load_contract
 
     path = job.contract_path(workspace)
     if not path.exists():
         _draft(job, path)
     load_contract(path)
-    uri = os.environ.get(_TRACKING, "")
-    return {
-        "contract": base64.b64encode(gzip.compress(path.read_bytes(), mtime=0)).decode(),
-        "tracking_uri": without_credentials(uri),
-    }
+    return path
 
 
 def _draft(job: Job, path: Path) -> None:

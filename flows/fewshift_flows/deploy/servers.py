@@ -1,23 +1,30 @@
-"""The Prefect and MLflow servers that fewshift starts on loopback, and always stops again."""
+"""The Prefect and MLflow servers that fewshift starts on loopback, and always stops again.
 
+The Prefect server of `schedule` or `ui` is lent to the workspace's other commands. A lender leaves
+its address in a folder. A borrower holds a lock there, for which the server's supervisor waits, so
+that stopping the lender does not break a run.
+"""
+
+import json
 import os
 import socket
 import subprocess
 import sys
 import time
 import urllib.request
+import uuid
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+import psutil
 from filelock import FileLock
 
 from fewshift.errors import FewshiftError, InputError
 from fewshift.jobs.workspace import Workspace
-from fewshift_flows.addresses import HOST, PREFECT_PORT, prefect_url
-from fewshift_flows.deploy.child_process import LENT_IN
-from fewshift_flows.deploy.lending import borrowing, lending
+from fewshift_flows.deploy.supervisor import LENT_IN
+from fewshift_flows.settings import HOST, PREFECT_PORT, prefect_url
 
 _START_SECONDS = 300
 # A server that takes longer to stop is lent, and stops when its borrowers have ended.
@@ -98,7 +105,7 @@ def prefect_server(
             migrated.touch()
             starting.close()
             if ui:
-                stack.enter_context(lending(_offers(workspace), url))
+                stack.enter_context(_lending(_offers(workspace), url))
 
         yield replace(server, ready=ready)
 
@@ -110,7 +117,7 @@ def prefect_api(workspace: Workspace, *, schedules: bool = False) -> Iterator[Se
         yield None
         return
     with ExitStack() as stack:
-        if lent := not schedules and stack.enter_context(borrowing(_offers(workspace))):
+        if lent := not schedules and stack.enter_context(_borrowing(_offers(workspace))):
             server = Server(lent, ready=lambda: None, alive=lambda: True)
         else:
             port = free_port(PREFECT_PORT if schedules else 0)
@@ -123,10 +130,6 @@ def prefect_api(workspace: Workspace, *, schedules: bool = False) -> Iterator[Se
         os.environ["PREFECT_UI_URL"] = server.url if lasting else f"http://{HOST}:{PREFECT_PORT}"
         os.environ["NO_PROXY"] = ",".join(filter(None, [os.environ.get("NO_PROXY"), HOST]))
         yield server
-
-
-def _offers(workspace: Workspace) -> Path:
-    return workspace.state / "prefect" / "lent"
 
 
 @contextmanager
@@ -160,7 +163,7 @@ def _child_server(
     with log.open("wb") as output:
         # Its own session, so that Ctrl-C reaches us first and the run can still be marked.
         process = subprocess.Popen(
-            [*python, "fewshift_flows.deploy.child_process", *python, *module_command],
+            [*python, "fewshift_flows.deploy.supervisor", *python, *module_command],
             stdin=subprocess.PIPE,
             stdout=output,
             stderr=subprocess.STDOUT,
@@ -189,3 +192,44 @@ def _wait_for(title: str, url: str, process: subprocess.Popen, log: Path) -> Non
         except OSError:
             time.sleep(0.1)
     raise FewshiftError(f"The {title} server did not start. Its log is {log}.")
+
+
+def _offers(workspace: Workspace) -> Path:
+    return workspace.state / "prefect" / "lent"
+
+
+@contextmanager
+def _lending(folder: Path, url: str) -> Iterator[None]:
+    """Offer a server that answers, for as long as the block and this process last."""
+    process = psutil.Process()
+    folder.mkdir(exist_ok=True)
+    offer = folder / f"{process.pid}.json"
+    offer.write_text(json.dumps({"url": url, "started": process.create_time()}))
+    try:
+        yield
+    finally:
+        offer.unlink(missing_ok=True)
+
+
+@contextmanager
+def _borrowing(folder: Path) -> Iterator[str | None]:
+    """Yield the address of a server that stays until the block ends, or None."""
+    if _offered(folder):
+        path = folder / f"{uuid.uuid4().hex}.lock"
+        try:
+            with FileLock(path):
+                if url := _offered(folder):  # now that its supervisor would wait for us
+                    yield url
+                    return
+        finally:
+            path.unlink(missing_ok=True)
+    yield None
+
+
+def _offered(folder: Path) -> str | None:
+    for path in folder.glob("*.json"):
+        with suppress(OSError, ValueError, psutil.Error):  # half written, or its process is gone
+            offer, lender = json.loads(path.read_text()), psutil.Process(int(path.stem))
+            if lender.create_time() == offer["started"] and lender.status() != psutil.STATUS_ZOMBIE:
+                return offer["url"]
+    return None

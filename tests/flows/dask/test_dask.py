@@ -24,10 +24,9 @@ from fewshift.jobs.ingest import ingest
 from fewshift.jobs.job import Job
 from fewshift.tables import read as readers_parts
 from fewshift.tables.read import read_table, split_location
-from fewshift_flows import dask as connecting
-from fewshift_flows import dask as spreading
-from fewshift_flows.addresses import HOST
+from fewshift_flows import dask
 from fewshift_flows.dask import Payload, connect, on_dask, spread
+from fewshift_flows.settings import HOST
 
 distributed = pytest.importorskip("distributed")
 pytest.importorskip("prefect_dask")
@@ -67,7 +66,7 @@ def modules(tmp_path_factory):
 @pytest.fixture(scope="module")
 def cluster(modules):
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(connecting, "cores", lambda: 2)
+        patch.setattr(dask, "cores", lambda: 2)
         with connect("local", 2) as client:
             patch.undo()
             yield client
@@ -164,7 +163,7 @@ def test_a_task_that_always_kills_its_worker_ends_the_run(client, monkeypatch):
     def work(_payload, _number):
         os.kill(os.getpid(), signal.SIGKILL)
 
-    monkeypatch.setattr(spreading, "_MOST_LOSSES", 0)
+    monkeypatch.setattr(dask, "_MOST_LOSSES", 0)
     with pytest.raises(FewshiftError, match="too little memory"):
         list(spread(client, None, [0], partial(client.submit, work)))
 
@@ -176,9 +175,7 @@ def test_a_killed_worker_changes_nothing_in_the_model_or_its_records(
     here = desk.train(**job)
     (modules / f"threads-{os.getpid()}").unlink()
     (modules / "fuse").touch()
-    monkeypatch.setattr(
-        connecting, "local_cluster", lambda _: nullcontext(client.scheduler.address)
-    )
+    monkeypatch.setattr(dask, "local_cluster", lambda _: nullcontext(client.scheduler.address))
     there = desk.train("--force", "--dask", "local", **job)
 
     assert not (modules / "fuse").exists()
@@ -305,10 +302,10 @@ def test_a_module_that_the_worker_lacks_is_named():
 
 
 def test_a_scheduler_that_has_no_workers_or_goes_away(monkeypatch):
-    monkeypatch.setattr(spreading, "NO_WORKER_SECONDS", 0)
-    monkeypatch.setattr(connecting, "CONNECT_SECONDS", 1)
+    monkeypatch.setattr(dask, "NO_WORKER_SECONDS", 0)
+    monkeypatch.setattr(dask, "CONNECT_SECONDS", 1)
     with ExitStack() as stack:
-        address = stack.enter_context(connecting.local_cluster(0))
+        address = stack.enter_context(dask.local_cluster(0))
         with connect(address, 1) as client:
             with pytest.raises(FewshiftError, match=f"dask worker {address}"):
                 list(spread(client, None, [0], partial(client.submit, max)))
@@ -318,7 +315,7 @@ def test_a_scheduler_that_has_no_workers_or_goes_away(monkeypatch):
 
 
 def test_a_scheduler_that_does_not_answer(trained, silent_port, monkeypatch):
-    monkeypatch.setattr(connecting, "CONNECT_SECONDS", 1)
+    monkeypatch.setattr(dask, "CONNECT_SECONDS", 1)
     command = "predict", "m", trained.root / "target.csv", "--out", trained.root / "out.csv"
     address = f"tcp://{HOST}:{silent_port}"
     error = trained.json(*command, "--dask", address, status=1)["error"]

@@ -19,8 +19,8 @@ from pathlib import Path
 import psutil
 import pytest
 
-from fewshift_flows.addresses import HOST
 from fewshift_flows.deploy.servers import free_port
+from fewshift_flows.settings import HOST
 
 from ..processes import LIMIT, ending
 

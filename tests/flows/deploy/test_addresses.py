@@ -8,8 +8,8 @@ import httpx
 import pytest
 
 from fewshift.jobs.workspace import Workspace
-from fewshift_flows.addresses import prefect_url
-from fewshift_flows.deploy import lending, servers
+from fewshift_flows.deploy import servers
+from fewshift_flows.settings import prefect_url
 
 
 @pytest.fixture
@@ -39,7 +39,7 @@ def test_a_lent_server_outlasts_its_lender_until_the_borrower_ends(unconfigured,
     borrower = servers.prefect_api(workspace)
     with servers._child_server("Files", command, lent, url, "/", workspace) as server:
         server.ready()
-        with lending.lending(offers, url):
+        with servers._lending(offers, url):
             assert borrower.__enter__().url == url
     assert prefect_url() == f"{url}/api" and httpx.get(url, trust_env=False).is_success
     borrower.__exit__(None, None, None)
@@ -49,5 +49,5 @@ def test_a_lent_server_outlasts_its_lender_until_the_borrower_ends(unconfigured,
 
 def test_the_offer_of_a_dead_process_is_passed_over(tmp_path):
     (tmp_path / f"{os.getpid()}.json").write_text('{"url": "http://127.0.0.1:9", "started": 1}')
-    with lending.borrowing(tmp_path) as url:
+    with servers._borrowing(tmp_path) as url:
         assert url is None

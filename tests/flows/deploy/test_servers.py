@@ -21,15 +21,14 @@ import pytest
 
 from fewshift.errors import ContractError, InputError
 from fewshift.jobs.job import Job
-from fewshift.jobs.workspace import Workspace
 from fewshift.registry.locks import hold_lock
 from fewshift.registry.promotion import promote
 from fewshift.registry.runs import read_json
 from fewshift.registry.state import read_model_state
 from fewshift.registry.versions import load_version
 from fewshift_flows.deploy.servers import free_port
+from fewshift_flows.parameters import job_from
 from fewshift_flows.retrain import retrain
-from fewshift_flows.tasks.worker import job_on_worker
 
 from ..processes import LIMIT, ending
 from .compose_stack import Stack
@@ -176,15 +175,15 @@ def test_where_a_worker_looks_for_its_workspace_and_data(bare_desk, desk_at, mon
     deployed = {"contract": contract, "tracking_uri": "http://mlflow:5000"}
     monkeypatch.setenv("MLFLOW_TRACKING_URI", "")
 
-    there, workspace = job_on_worker(job, Workspace(deployer.root), deployed)
+    there, workspace = job_from(job.model_dump(mode="json"), deployer.root, deployed)
     assert (workspace.root, there.source) == (deployer.root, job.source)
     assert os.environ["MLFLOW_TRACKING_URI"] == "http://mlflow:5000"
     with pytest.raises(InputError, match="FEWSHIFT_WORKSPACE"):
-        job_on_worker(job, Workspace(bare_desk.root / "elsewhere"), deployed)
+        job_from(job.model_dump(mode="json"), bare_desk.root / "elsewhere", deployed)
 
     own = worker.save(rows, "source.csv")
     monkeypatch.setenv("FEWSHIFT_WORKSPACE", str(worker.root))
-    there, _ = job_on_worker(job, Workspace(deployer.root), deployed)
+    there, _ = job_from(job.model_dump(mode="json"), deployer.root, deployed)
     assert (there.source, there.target, there.pool) == (own, job.target, job.pool)
     assert Path(there.contract).is_relative_to(worker.root)
 

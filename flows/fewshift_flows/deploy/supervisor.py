@@ -12,9 +12,9 @@ from contextlib import suppress
 from pathlib import Path
 
 import psutil
+from filelock import FileLock
 
-from fewshift_flows.deploy.lending import wait_for_borrowers
-
+# Names the folder in which the borrowers of a lent server hold their locks.
 LENT_IN = "FEWSHIFT_LENT_IN"
 
 # Prefect idles for five seconds on its way out. Both servers keep their state in SQLite, which
@@ -35,7 +35,7 @@ def main(command: list[str]) -> int:
         if server.poll() is not None:
             return server.returncode
     if LENT_IN in os.environ:
-        wait_for_borrowers(Path(os.environ[LENT_IN]))
+        _wait_for_borrowers(Path(os.environ[LENT_IN]))
     family = psutil.Process().children(recursive=True)
     for process in family:
         with suppress(psutil.NoSuchProcess):
@@ -46,6 +46,13 @@ def main(command: list[str]) -> int:
         with suppress(psutil.NoSuchProcess):
             process.kill()
     return 0
+
+
+def _wait_for_borrowers(folder: Path) -> None:
+    for path in folder.glob("*.lock"):
+        with FileLock(path):
+            pass
+        path.unlink(missing_ok=True)
 
 
 if __name__ == "__main__":

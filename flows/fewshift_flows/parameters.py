@@ -1,0 +1,89 @@
+"""A flow's parameters: packing a job into them, and the job as the flow's process then sees it."""
+
+import base64
+import glob
+import gzip
+import hashlib
+import os
+import uuid
+from pathlib import Path
+from typing import Any
+
+from fewshift.errors import InputError
+from fewshift.jobs.job import Job
+from fewshift.jobs.workspace import Workspace
+from fewshift.redaction import without_credentials
+
+TRACKING = "MLFLOW_TRACKING_URI"
+
+
+def parameters_of(job: Job, workspace: Workspace) -> dict[str, Any]:
+    """Return the parameters that both flows take."""
+    return {"job": job.model_dump(mode="json"), "workspace": str(workspace.root)}
+
+
+def for_workers(contract: Path) -> dict[str, str]:
+    """Return the parameter ``deployed``, for a pool's workers, which may share no disk with us.
+
+    The contract is compressed, since Prefect allows a run 512 kB.
+    """
+    return {
+        "contract": base64.b64encode(gzip.compress(contract.read_bytes(), mtime=0)).decode(),
+        "tracking_uri": without_credentials(os.environ.get(TRACKING, "")),
+    }
+
+
+def job_from(
+    job: dict[str, Any], workspace: str, deployed: dict[str, str] | None
+) -> tuple[Job, Workspace]:
+    """Return the job and the workspace that a flow's parameters name."""
+    found = Job.model_validate(job), Workspace(Path(workspace))
+    return found if deployed is None else _on_worker(*found, deployed)
+
+
+def _on_worker(job: Job, origin: Workspace, deployed: dict[str, str]) -> tuple[Job, Workspace]:
+    """Return the job and workspace as this worker sees them; it was deployed in ``origin``."""
+    from prefect import get_run_logger
+
+    if deployed["tracking_uri"] and not os.environ.get(TRACKING):
+        os.environ[TRACKING] = deployed["tracking_uri"]
+    if named := os.environ.get("FEWSHIFT_WORKSPACE"):
+        workspace = Workspace(Path(named).resolve())
+    elif origin.root.is_dir():
+        workspace = origin
+    else:
+        raise InputError(
+            f"This worker has no folder {origin.root}, where {job.name} was deployed. Start it "
+            "with FEWSHIFT_WORKSPACE set to a folder of its own."
+        )
+    job = job.with_locations(lambda path: _moved(path, origin.root, workspace.root))
+    contract = gzip.decompress(base64.b64decode(deployed["contract"]))
+    if (own := job.contract_path(workspace)).is_file() and own.read_bytes() != contract:
+        get_run_logger().warning(
+            "%s is not the contract that was deployed, and is passed over. To use it, run "
+            "`fewshift schedule --work-pool` again.",
+            own,
+        )
+    return job.model_copy(update={"contract": str(_keep(contract, job, workspace))}), workspace
+
+
+def _moved(location: str, origin: Path, workspace: Path) -> str:
+    """Look for a path of the deployer's workspace in the worker's first. A URL stays as it is."""
+    if not Path(location).is_relative_to(origin):
+        return location
+    moved = str(workspace / Path(location).relative_to(origin))
+    return location if _exists(location) and not _exists(moved) else moved
+
+
+def _exists(location: str) -> bool:
+    return Path(location).exists() or any(glob.iglob(location, recursive=True))  # noqa: PTH207
+
+
+def _keep(contract: bytes, job: Job, workspace: Workspace) -> Path:
+    """Store a contract under its digest, so that a run never sees a later deployment's."""
+    digest = hashlib.sha256(contract).hexdigest()[:12]
+    path = workspace.state / "deployed" / digest / f"{job.name}.json"
+    path.parent.mkdir(parents=True, exist_ok=True)
+    scratch = path.with_name(uuid.uuid4().hex)
+    scratch.write_bytes(contract)
+    return scratch.replace(path)
