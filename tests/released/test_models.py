@@ -52,4 +52,4 @@ def test_every_tag_of_the_format_is_in_a_pinned_model(unpacked):
     written = re.findall(r'"type": "(\w+)"', Path(_storage.__file__).read_text())
     files = [*unpacked.rglob("model.json"), FORMAT_1 / "model.json"]
     seen = {entry["type"] for file in files for entry in json.loads(file.read_text())["objects"]}
-    assert {*_storage._TYPES, *written} - seen == set()
+    assert {*_storage.TAGS, *written} - seen == set()

@@ -156,14 +156,12 @@ class Model:
 
     @cached_property
     def _explained(self) -> int:
-        """The positive one of two classes. Format 1 shows it only as the one that decisions favour."""
-        offset = self.blend.decision_offset
-        return int(offset[1] >= offset[0]) if self.positive is None else self.positive
+        return 1 if self.positive is None else self.positive
 
     @cached_property
     def _explainer(self) -> Explainer:
-        reference = self.reference or Reference.from_profile(self.schema, self.profile)
-        return Explainer(self.schema, self._needed_columns, reference, self._log_odds)
+        assert self.reference is not None
+        return Explainer(self.schema, self._needed_columns, self.reference, self._log_odds)
 
     def _log_odds(self, values: Matrix) -> NDArray:
         scores = self.blend.scores(self.member_answers(values))

@@ -1,28 +1,30 @@
 """The part of a stored version that answers rows, read without MLflow."""
 
 import json
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from fewshift.errors import InputError
+from fewshift.formats import FORMATS, upgrade
 from fewshift.model.model import Model
 from fewshift.model.storage import load_model
-from fewshift.tables.labels import match_labels
 from fewshift.tables.names import Roles
 from fewshift.tables.options import ReadOptions
 
-CARD_FORMAT = 2
+CARD_FORMAT = FORMATS["card"]  # TEMP
 DATA = Path("data", "fewshift")
 
 
 @dataclass(frozen=True)
 class Predictor:
-    """A model, and how its job read files."""
+    """A model, and how its job read files. ``claims`` are what its card says of its scores."""
 
     model: Model
     roles: Roles
     options: ReadOptions
+    claims: Mapping[str, Any] = field(default_factory=dict)
 
 
 def read_card(folder: Path) -> dict[str, Any]:
@@ -33,20 +35,16 @@ def read_card(folder: Path) -> dict[str, Any]:
             "`incumbent`."
         )
     text = (folder / DATA / "card.json").read_text(encoding="utf-8")
-    if (card := json.loads(text, object_hook=_with_tuples))["format"] > CARD_FORMAT:
-        raise InputError(
-            f"It is stored in format {card['format']}, and this fewshift reads up to format "
-            f"{CARD_FORMAT}. Upgrade fewshift."
-        )
-    return card
+    return upgrade("card", json.loads(text, object_hook=_with_tuples), name="It")
 
 
 def read_predictor(folder: Path) -> Predictor:
-    card, model = read_card(folder), load_model(folder / DATA)
-    if model.positive is None and (positive := card["claims"]["positive"]) is not None:
-        # Format 1 names the class that matters on the card alone.
-        model = replace(model, positive=int(match_labels([positive], model.classes)[0]))
-    return Predictor(model, Roles(**card["roles"]), ReadOptions(**card["read"]))
+    card = read_card(folder)
+    model = load_model(folder / DATA, card["claims"]["positive"])
+    assert model.reference is not None
+    quantiles = dict(zip(model.schema.names, model.reference.quantiles.T, strict=False))
+    claims = upgrade("claims", card["claims"] | {"quantiles": quantiles})
+    return Predictor(model, Roles(**card["roles"]), ReadOptions(**card["read"]), claims)
 
 
 def _with_tuples(stored: dict[str, Any]) -> dict[str, Any]:

@@ -4,9 +4,8 @@ The one exception is a user's own estimator, whose bytes cloudpickle writes.
 """
 
 import json
-import re
 import zipfile
-from dataclasses import fields, is_dataclass
+from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +16,7 @@ from numpy.typing import NDArray
 import fewshift
 from fewshift.drift.profile import AnswerProfile, Profile
 from fewshift.errors import FewshiftError, InputError
+from fewshift.formats import FORMATS, require_readable, upgrade
 from fewshift.model import steps
 from fewshift.model.blend import Blend, Decision
 from fewshift.model.explainer import Reference
@@ -26,20 +26,50 @@ from fewshift.model.steps._words import Sentences, Terms, Tfidf
 from fewshift.model.word_use import WordUse
 from fewshift.tables.schema import Schema
 
-FORMAT = 3
 _STRUCTURE, _ARRAYS = "model.json", "arrays.npz"
 
-_STORED: tuple[Any, ...] = (
-    *(Model, Member, Blend, Profile, Decision, Reference, AnswerProfile, WordUse),
-    *(Terms, Tfidf, Sentences, SentenceEncoder),
-    *(kind for kind in vars(steps).values() if is_dataclass(kind) and kind is not steps.Foreign),
-)
-# A tag is its class's name in snake case. It and the fields are part of the format, so a class that
-# is renamed keeps its tag here.
-_TAGS = {kind: re.sub(r"\B(?=[A-Z])", "_", kind.__name__).lower() for kind in _STORED}
-_TAGS[steps.Widen] = "spread"
-_TYPES = {tag: kind for kind, tag in _TAGS.items()}
-_RENAMED = {"lean": "decision_offset"}  # fields as format 1 calls them
+# A tag and its class's fields are part of the format, so a class that is renamed keeps its tag.
+TAGS: dict[str, type] = {
+    "model": Model,
+    "member": Member,
+    "blend": Blend,
+    "decision": Decision,
+    "profile": Profile,
+    "reference": Reference,
+    "answer_profile": AnswerProfile,
+    "word_use": WordUse,
+    "sentence_encoder": SentenceEncoder,
+    "affine": steps.Affine,
+    "beside": steps.Beside,
+    "clip": steps.Clip,
+    "columns": steps.Columns,
+    "constant": steps.Constant,
+    "fill": steps.Fill,
+    "forest": steps.Forest,
+    "indicators": steps.Indicators,
+    "kernel": steps.Kernel,
+    "kernel_sum": steps.KernelSum,
+    "linear": steps.Linear,
+    "lookup": steps.Lookup,
+    "native": steps.Native,
+    "neighbours": steps.Neighbours,
+    "polynomials": steps.Polynomials,
+    "quadratic": steps.Quadratic,
+    "ranks": steps.Ranks,
+    "rebalance": steps.Rebalance,
+    "rescale": steps.Rescale,
+    "root": steps.Root,
+    "sentences": Sentences,
+    "softmax": steps.Softmax,
+    "sparse_root": steps.SparseRoot,
+    "spread": steps.Widen,
+    "sum": steps.Sum,
+    "terms": Terms,
+    "tfidf": Tfidf,
+    "trees": steps.Trees,
+    "unit_rows": steps.UnitRows,
+}
+_TAG_OF = {kind: tag for tag, kind in TAGS.items()}
 
 
 def save_model(model: Model, folder: str | Path) -> None:
@@ -50,14 +80,14 @@ def save_model(model: Model, folder: str | Path) -> None:
     (folder / _STRUCTURE).write_text(structure, encoding="utf-8")
 
 
-def load_model(folder: str | Path) -> Model:
+def load_model(folder: str | Path, positive: Any = None) -> Model:
     """A model that holds a user's own estimator runs that estimator's code, so it must be trusted."""
     folder = Path(folder)
     try:
         structure = (folder / _STRUCTURE).read_text(encoding="utf-8")
-        _check_format(json.loads(structure))
+        require_readable("model", json.loads(structure))
         with (folder / _ARRAYS).open("rb") as file, np.load(file, allow_pickle=False) as arrays:
-            return unpack(structure, dict(arrays))
+            return unpack(structure, dict(arrays), positive)
     except FewshiftError:
         raise
     except (OSError, EOFError, KeyError, TypeError, ValueError, zipfile.BadZipFile) as error:
@@ -70,26 +100,13 @@ def load_model(folder: str | Path) -> Model:
 def pack(model: Model) -> tuple[str, dict[str, NDArray]]:
     writer = _Writer()
     root = writer.write(model)
-    document = {"format": FORMAT, "written_by": fewshift.__version__, "model": root}
+    document = {"format": FORMATS["model"], "written_by": fewshift.__version__, "model": root}
     return json.dumps({**document, "objects": writer.objects}), writer.arrays
 
 
-def unpack(structure: str, arrays: dict[str, NDArray]) -> Model:
-    document = json.loads(structure)
-    _check_format(document)
-    built: list[Any] = []
-    for entry in document["objects"]:
-        built.append(_build(entry, built, arrays))
-    return _read(document["model"], built, arrays)
-
-
-def _check_format(document: dict[str, Any]) -> None:
-    if document["format"] > FORMAT:
-        raise InputError(
-            f"This model is stored in format {document['format']} by fewshift "
-            f"{document.get('written_by', '?')}, and this fewshift reads up to format {FORMAT}. "
-            "Upgrade fewshift."
-        )
+def unpack(structure: str, arrays: dict[str, NDArray], positive: Any = None) -> Model:
+    document = upgrade("model", json.loads(structure) | {"arrays": arrays, "positive": positive})
+    return _Reader(document).read(document["model"])
 
 
 class _Writer:
@@ -143,47 +160,57 @@ class _Writer:
                 "parameters": self.write(value.get_params(deep=False)),
                 "state": self.write(state),
             }
-        if type(value) not in _TAGS:
+        if type(value) not in _TAG_OF:
             raise TypeError(f"A {type(value).__name__} is not plain data, so it cannot be stored.")
         parts = {field.name: self.write(getattr(value, field.name)) for field in fields(value)}
-        return {"type": _TAGS[type(value)], "fields": parts}
+        return {"type": _TAG_OF[type(value)], "fields": parts}
 
 
-def _read(value: Any, built: list[Any], arrays: dict[str, NDArray]) -> Any:
-    if isinstance(value, list):
-        return [_read(item, built, arrays) for item in value]
-    if not isinstance(value, dict):
-        return value
-    ((kind, content),) = value.items()
-    if kind == "array":
-        return arrays[content]
-    if kind == "object":
-        return built[content]
-    items = _read(content, built, arrays)
-    return (
-        np.array(items, object) if kind == "cells" else {"tuple": tuple, "pairs": dict}[kind](items)
-    )
+class _Reader:
+    """Builds each object of a document once."""
+
+    def __init__(self, document: dict[str, Any]) -> None:
+        self._entries, self._arrays = document["objects"], document["arrays"]
+        self._built: dict[int, Any] = {}
+
+    def read(self, value: Any) -> Any:
+        if isinstance(value, list):
+            return [self.read(item) for item in value]
+        if not isinstance(value, dict):
+            return value
+        ((kind, content),) = value.items()
+        if kind == "array":
+            return self._arrays[content]
+        if kind == "object":
+            if content not in self._built:
+                self._built[content] = self._build(self._entries[content])
+            return self._built[content]
+        if kind == "cells":
+            return np.array(self.read(content), object)
+        return {"tuple": tuple, "pairs": dict}[kind](self.read(content))
+
+    def _build(self, entry: dict[str, Any]) -> Any:
+        tag = entry["type"]
+        if tag == "schema":
+            return Schema.from_dict(entry["schema"])
+        if tag == "foreign":
+            return steps.Foreign(_unpickled(self.read(entry["pickle"])), self.read(entry["shares"]))
+        if tag == "estimator" and entry["class"] in fewshift.__all__:
+            estimator = getattr(fewshift, entry["class"])(**self.read(entry["parameters"]))
+            vars(estimator).update(self.read(entry["state"]))
+            return estimator
+        if tag not in TAGS:
+            raise InputError(
+                f"This model has a step, {tag!r}, that needs a newer fewshift. Upgrade."
+            )
+        return TAGS[tag](**{name: self.read(value) for name, value in entry["fields"].items()})
 
 
-def _build(entry: dict[str, Any], built: list[Any], arrays: dict[str, NDArray]) -> Any:
-    tag = entry["type"]
-    if tag == "schema":
-        return Schema.from_dict(entry["schema"])
-    if tag == "foreign":
-        try:
-            estimator = cloudpickle.loads(_read(entry["pickle"], built, arrays).tobytes())
-            return steps.Foreign(estimator, _read(entry["shares"], built, arrays))
-        except (ImportError, AttributeError) as error:
-            raise FewshiftError(
-                f"This model holds an estimator of your own, which cannot be loaded here: {error}. "
-                "Install the code that defines it."
-            ) from error
-    if tag == "estimator" and entry["class"] in fewshift.__all__:
-        estimator = getattr(fewshift, entry["class"])(**_read(entry["parameters"], built, arrays))
-        vars(estimator).update(_read(entry["state"], built, arrays))
-        return estimator
-    if tag not in _TYPES:
-        raise InputError(f"This model has a step, {tag!r}, that needs a newer fewshift. Upgrade.")
-    return _TYPES[tag](
-        **{_RENAMED.get(k, k): _read(v, built, arrays) for k, v in entry["fields"].items()}
-    )
+def _unpickled(pickled: NDArray) -> Any:
+    try:
+        return cloudpickle.loads(pickled.tobytes())
+    except (ImportError, AttributeError) as error:
+        raise FewshiftError(
+            f"This model holds an estimator of your own, which cannot be loaded here: {error}. "
+            "Install the code that defines it."
+        ) from error

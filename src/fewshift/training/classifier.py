@@ -1,7 +1,6 @@
 """The automatic model as a scikit-learn estimator."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from functools import cached_property
 from numbers import Integral
 from typing import Any, ClassVar, Self
@@ -17,6 +16,7 @@ from sklearn.utils.validation import check_is_fitted, column_or_1d
 from fewshift.errors import InputError
 from fewshift.evaluation.metrics import Predictions
 from fewshift.evaluation.scores import Estimate
+from fewshift.formats import upgrade
 from fewshift.methods.estimator import exported
 from fewshift.model.decision import DecisionRule
 from fewshift.model.model import Model
@@ -25,7 +25,7 @@ from fewshift.model.storage import pack, unpack
 from fewshift.tables.frames import as_frame
 from fewshift.training.dataset import Raw, encode_dataset
 from fewshift.training.outcome import Outcome
-from fewshift.training.plan import Settings, positive_code
+from fewshift.training.plan import Settings
 from fewshift.training.shift import warn_if_unprocessed
 from fewshift.training.train import train
 
@@ -260,11 +260,7 @@ class FewShiftClassifier(ClassifierMixin, BaseEstimator):
 
     @cached_property
     def _model(self) -> Model:
-        model = unpack(self._structure, self._arrays)
-        if model.positive is None and self.pos_label is not None and model.reference is None:
-            # Format 1 did not store it.
-            return replace(model, positive=positive_code(self.pos_label, model.classes))
-        return model
+        return unpack(self._structure, self._arrays, self.pos_label)
 
     def _answer(self, X: Any) -> Predictions:
         rows = self._rows(X)
@@ -284,8 +280,7 @@ class FewShiftClassifier(ClassifierMixin, BaseEstimator):
         return {name: value for name, value in super().__getstate__().items() if name != "_model"}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        # Pickles of earlier releases lack these parameters.
-        super().__setstate__({"decision": None, "trust": None, "text_model": None, **state})
+        super().__setstate__(upgrade("estimator", state))
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
