@@ -11,7 +11,7 @@ from benchmarks.classifier.trials import by_family, record, variants
 from lightgbm import LGBMClassifier
 from sklearn.svm import SVC
 
-from fewshift.evaluation.metrics import Predictions
+from fewshift.evaluation.answers import Predictions
 
 
 def trial(task: Task) -> Iterator[dict]:

@@ -12,7 +12,7 @@ from benchmarks.classifier.cached_fits import Task, with_targets
 from benchmarks.classifier.trials import OURS, by_family, record, variants
 
 from fewshift import FewShiftClassifier
-from fewshift.evaluation.metrics import Predictions
+from fewshift.evaluation.answers import Predictions
 from fewshift.threads import one_blas_thread
 from fewshift.training.portfolio import PUBLISHED
 

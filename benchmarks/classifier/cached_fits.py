@@ -12,7 +12,8 @@ import pandas as pd
 from benchmarks import protocols
 from numpy.typing import NDArray
 
-from fewshift.evaluation.metrics import Predictions, all_scores
+from fewshift.evaluation.answers import Predictions
+from fewshift.evaluation.metrics import all_scores
 from fewshift.tables.labels import match_labels
 from fewshift.tables.names import Roles
 from fewshift.threads import one_blas_thread

@@ -8,7 +8,7 @@ from pathlib import Path
 import pandas as pd
 from benchmarks.classifier.cached_fits import Task
 
-from fewshift.evaluation.metrics import Predictions
+from fewshift.evaluation.answers import Predictions
 from fewshift.training.portfolio import PUBLISHED, Portfolio, default_portfolio
 
 OURS = "fewshift"

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import softmax
 
-from fewshift.evaluation.metrics import Predictions
+from fewshift.evaluation.answers import Predictions
 
 # No member can rule a class out: its odds against one stop at this floor.
 _FLOOR = 1e-3

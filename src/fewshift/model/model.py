@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from scipy import sparse
 
 from fewshift.drift.profile import AnswerProfile, Profile
-from fewshift.evaluation.metrics import Predictions
+from fewshift.evaluation.answers import Predictions
 from fewshift.model.blend import Blend
 from fewshift.model.explainer import Explainer, Reference
 from fewshift.model.sentences import ENCODER_PACKAGES

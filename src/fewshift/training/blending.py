@@ -11,7 +11,8 @@ from scipy import optimize
 from scipy.special import log_softmax, softmax
 
 from fewshift.errors import FewshiftError
-from fewshift.evaluation.metrics import Metric, Predictions
+from fewshift.evaluation.answers import Predictions
+from fewshift.evaluation.metrics import Metric
 from fewshift.model.blend import Blend, votes
 from fewshift.model.decision import AnsweredRows, DecisionRule, fit_decision
 from fewshift.training.fitting import Fit, UnitResult

@@ -14,7 +14,7 @@ from sklearn.utils import Tags, check_array, check_random_state
 from sklearn.utils.validation import check_is_fitted, column_or_1d
 
 from fewshift.errors import InputError
-from fewshift.evaluation.metrics import Predictions
+from fewshift.evaluation.answers import Predictions
 from fewshift.evaluation.scores import Estimate
 from fewshift.formats import upgrade
 from fewshift.methods.estimator import exported

@@ -10,7 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fewshift.drift.profile import Profile
-from fewshift.evaluation.metrics import Predictions, all_scores, chance_level
+from fewshift.evaluation.answers import Predictions
+from fewshift.evaluation.metrics import all_scores, chance_level
 from fewshift.evaluation.scores import Estimate, estimate, rarest_class
 from fewshift.methods.matrices import principal_axes
 from fewshift.methods.prototypes import PrototypeEncoder

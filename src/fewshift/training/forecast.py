@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from fewshift.drift.results import ShiftDiagnosis
 from fewshift.errors import InputError
-from fewshift.evaluation.metrics import Predictions
+from fewshift.evaluation.answers import Predictions
 from fewshift.evaluation.scores import rarest_class
 from fewshift.findings import counted, quoted
 from fewshift.training.blending import Fits, as_predictions, choose

@@ -6,7 +6,8 @@ from typing import Any, Literal
 from numpy.typing import NDArray
 
 from fewshift.drift.results import ShiftDiagnosis
-from fewshift.evaluation.metrics import Metric, Predictions
+from fewshift.evaluation.answers import Predictions
+from fewshift.evaluation.metrics import Metric
 from fewshift.evaluation.scores import Estimate
 from fewshift.model.model import Model
 from fewshift.training.folds import Kind

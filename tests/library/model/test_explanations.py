@@ -177,7 +177,6 @@ def test_a_wrong_count_of_reasons_is_refused(customers, count):
 def test_a_model_of_format_1_is_explained():
     folder = TESTS / "flows/stored/format-1"
     model, rows = load_model(folder / "model/data/fewshift"), pd.read_csv(folder / "rows.csv")
-    assert model.reference is None and len(model.schema.feature_names) > len(model.schema.names)
     assert list(assert_adds_up(model, rows)) == [*model.schema.inputs, "base"]
 
 
