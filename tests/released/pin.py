@@ -158,7 +158,7 @@ def deployment(root):
 
 
 def main(folder):
-    from fewshift_flows.quiet import quieten_libraries
+    from fewshift_flows.settings import quieten_libraries
 
     quieten_libraries()
     folder.mkdir()
