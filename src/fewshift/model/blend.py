@@ -7,14 +7,16 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import softmax
 
-from fewshift.evaluation.answers import Predictions
+from fewshift.evaluation.answers import Answers, Predictions
+from fewshift.evaluation.metrics import Metric
+from fewshift.evaluation.scores import share
 
 # No member can rule a class out: its odds against one stop at this floor.
 _FLOOR = 1e-3
 
 
 def votes(answers: NDArray) -> NDArray:
-    """Log probabilities, centred on each row's mean."""
+    """Return log probabilities, centred on each row's mean."""
     logs = np.log(answers + _FLOOR)
     return logs - logs.mean(axis=-1, keepdims=True)
 
@@ -61,10 +63,22 @@ class Decision:
         flagged = probabilities[:, self.positive] >= self.threshold
         return np.where(flagged, np.array(self.positive), others.argmax(axis=1))
 
+    def measured(self, answers: Answers, table: str) -> "Decision":
+        """Return it with what its decisions achieve on labelled rows of a table."""
+        flagged, positive = answers.codes == self.positive, answers.truth == self.positive
+        recall, precision = share(answers, flagged, positive), share(answers, positive, flagged)
+        return replace(
+            self,
+            recall=recall.value if recall else None,
+            precision=precision.value if precision else None,
+            cost=None if self.costs is None else Metric("cost", costs=self.costs)(answers),
+            rests_on=table,
+            rows=len(answers),
+        )
+
     def mean_cost(
         self, truth: NDArray, codes: NDArray, weights: NDArray | None = None
-    ) -> float | None:
-        """The cost per row of some decisions, or None without costs or rows."""
+    ) -> float | None:  # TEMP: Metric("cost", costs=model.costs)(answers)
         if self.costs is None or len(truth) == 0:
             return None
         return float(np.average(self.costs[truth, codes], weights=weights))
@@ -104,7 +118,9 @@ class Blend:
 
     @property
     def shares(self) -> NDArray:
+        """Each member's share of the weights."""
         return self.weights / self.weights.sum()
 
     def of(self, members: NDArray) -> "Blend":
+        """Return the blend of some of its members."""
         return replace(self, weights=self.weights[members])

@@ -1,4 +1,4 @@
-"""Fitting a decision rule to out-of-fold probabilities.
+"""The `decision` that a user asks for, and fitting it to out-of-fold probabilities.
 
 A hundred labelled rows hold too few positive ones to place a threshold. Recall and precision are
 therefore read from a pool: the labelled rows most like production, and as a prior the target's own
@@ -15,12 +15,10 @@ from numpy.typing import NDArray
 from scipy.special import expit, logit
 
 from fewshift.errors import InputError
+from fewshift.evaluation.answers import Answers, Predictions
 from fewshift.findings import listed, quoted
 from fewshift.model.blend import Blend, Decision
 from fewshift.tables.labels import match_labels
-
-# --- The `decision` key: what a user asks of a model's decisions.
-
 
 _KINDS = ("threshold", "recall", "precision", "flag_rate", "costs")
 _MISTAKES = ("missed", "false_alarm")
@@ -28,6 +26,14 @@ _COST_FORMS = (
     "Write `costs: {missed: 10, false_alarm: 1}`, or for each true class the cost of each "
     "answer, as in `costs: {fraud: {ok: 10, review: 2}}`."
 )
+# What the calibrated probabilities, and the source's rows beside a target, count for, in labelled
+# positive rows.
+_PRIOR_POSITIVES = 40.0
+_SOURCE_POSITIVES = 10.0
+# A precision that rests on fewer flagged rows than this is luck.
+_FEWEST_FLAGGED = 10.0
+# A flag rate counts as met within this share of itself.
+_RATE_TOLERANCE = 0.1
 
 
 @dataclass(frozen=True)
@@ -73,12 +79,11 @@ class DecisionRule:
         """Whether the rule is about the positive class, as all but a matrix of costs are."""
         return self.costs is None or _names_mistakes(self.costs)
 
-    def check(self, classes: Sequence[Any], positive: int | None) -> None:
-        """Raise if the rule does not suit the classes, so that no fit is wasted on it."""
-        self.cost_matrix(classes, positive)
-
     def cost_matrix(self, classes: Sequence[Any], positive: int | None) -> NDArray | None:
-        """The cost of each answer (across) for each true class (down), if the rule has costs."""
+        """Return the cost of each answer (across) for each true class (down), if it has costs.
+
+        Raises InputError for a rule of any kind that does not suit the classes.
+        """
         size = len(classes)
         if self.flags_one_class and positive is None:
             raise InputError(
@@ -105,6 +110,73 @@ class DecisionRule:
             for answer, cost in answers.items():
                 matrix[_code(truth, classes), _code(answer, classes)] = cost
         return matrix
+
+
+@dataclass(frozen=True)
+class AnsweredRows:  # TEMP: Answers(truth, Predictions, weights)
+    probabilities: NDArray
+    truth: NDArray | None = None
+    weights: NDArray | None = None
+
+    def __len__(self) -> int:
+        return len(self.probabilities)
+
+    @property
+    def mass(self) -> NDArray:
+        weights = np.ones(len(self)) if self.weights is None else np.asarray(self.weights, float)
+        return weights * (weights.sum() / (weights @ weights)) if weights.any() else weights
+
+
+def _new(rows: Any) -> Any:  # TEMP
+    if not isinstance(rows, AnsweredRows):
+        return rows
+    codes = np.full(len(rows), -1) if rows.truth is None else rows.truth
+    return Answers(codes, Predictions(codes, rows.probabilities), rows.weights)
+
+
+def fit_decision(
+    rule: DecisionRule,
+    blend: Blend,
+    classes: Sequence[Any],
+    positive: int | None,
+    source: Answers | None,
+    target: Answers | None = None,
+    own: Answers | None = None,
+) -> Blend:
+    """Return the blend that decides by the rule; its ``decision`` tells what was achieved.
+
+    ``source`` and ``target`` are labelled rows, answered out of fold. ``own`` are the target's rows,
+    whose labels are not read. Any of them may be absent or empty, and their decisions are ignored.
+    """
+    source, target, own = map(_new, (source, target, own))  # TEMP
+    source, target, own = (r if r and r.weights.any() else None for r in (source, target, own))
+    costs, population = rule.cost_matrix(classes, positive), own or target or source
+    threshold, shortfall = None, None
+    if rule.kind == "threshold":
+        threshold = rule.value
+    elif rule.kind == "costs":
+        if rule.flags_one_class:
+            threshold = rule.costs["false_alarm"] / sum(rule.costs.values())
+    elif population is None:
+        threshold, shortfall = 0.5, f"No row was left to fit `decision.{rule.kind}` on."
+    else:
+        assert positive is not None and rule.value is not None
+        if rule.kind == "flag_rate":
+            curve = _Curve.of([_expected(population, positive)])
+        else:
+            curve = _Curve.of(_pool(positive, source, target, population))
+        place, shortfall = _CHOICES[rule.kind](curve, rule.value)
+        threshold = float(curve.thresholds[place])
+    decision = Decision(rule.kind, rule.value, positive, threshold, costs, shortfall=shortfall)
+    decide = replace(blend, decision=decision).decide
+    if population is not None and positive is not None:
+        flagged = decide(population.probabilities).codes == positive
+        rate = float(np.average(flagged, weights=population.weights))
+        decision = replace(decision, flag_rate=rate)
+    if labelled := target or source:
+        decided = labelled.answered(decide(labelled.probabilities))
+        decision = decision.measured(decided, "target" if target else "source")
+    return replace(blend, decision=decision)
 
 
 def _names_mistakes(costs: Any) -> bool:
@@ -157,117 +229,27 @@ def _code(label: Any, classes: Sequence[Any]) -> int:
     return code
 
 
-# --- Fitting a decision rule to out-of-fold probabilities.
-#
-# A hundred labelled rows hold too few positive ones to place a threshold. Recall and precision are
-# therefore read from a pool: the labelled rows most like production, and as a prior the target's own
-# rows, each split between the classes by its calibrated probability.
+def _mass(rows: Answers) -> NDArray:
+    """Return the weights, scaled so that they add up to the effective number of rows."""
+    return rows.weights * (rows.weights.sum() / (rows.weights @ rows.weights))
 
 
-# What the calibrated probabilities, and the source's rows beside a target, count for, in labelled
-# positive rows.
-_PRIOR_POSITIVES = 40.0
-_SOURCE_POSITIVES = 10.0
-# A precision that rests on fewer flagged rows than this is luck.
-_FEWEST_FLAGGED = 10.0
-# A flag rate counts as met within this share of itself.
-_RATE_TOLERANCE = 0.1
-
-
-@dataclass(frozen=True)
-class AnsweredRows:
-    """Blended probabilities of the shape (n_rows, n_classes), with class codes where known."""
-
-    probabilities: NDArray
-    truth: NDArray | None = None
-    weights: NDArray | None = None
-
-    def __len__(self) -> int:
-        return len(self.probabilities)
-
-    @property
-    def mass(self) -> NDArray:
-        """The weights, scaled so that they add up to the effective number of rows."""
-        weights = np.ones(len(self)) if self.weights is None else np.asarray(self.weights, float)
-        return weights * (weights.sum() / (weights @ weights)) if weights.any() else weights
-
-
-def fit_decision(
-    rule: DecisionRule | None,
-    blend: Blend,
-    classes: Sequence[Any],
-    positive: int | None,
-    source: AnsweredRows | None,
-    target: AnsweredRows | None = None,
-    own: AnsweredRows | None = None,
-) -> Blend:
-    """Return the blend that decides by the rule; its ``decision`` tells what was achieved.
-
-    ``source`` and ``target`` are labelled rows, answered out of fold. ``own`` are the target's rows,
-    labelled or not. Any of them may be absent or empty.
-    """
-    if rule is None:
-        return blend
-    source, target, own = (r if r and r.mass.any() else None for r in (source, target, own))
-    costs, population = rule.cost_matrix(classes, positive), own or target or source
-    threshold, shortfall = None, None
-    if rule.kind == "threshold":
-        threshold = rule.value
-    elif rule.kind == "costs":
-        if rule.flags_one_class:
-            threshold = rule.costs["false_alarm"] / sum(rule.costs.values())
-    elif population is None:
-        threshold, shortfall = 0.5, f"No row was left to fit `decision.{rule.kind}` on."
-    else:
-        assert positive is not None and rule.value is not None
-        if rule.kind == "flag_rate":
-            curve = _Curve.of([_expected(population, positive)])
-        else:
-            curve = _Curve.of(_pool(positive, source, target, population))
-        place, shortfall = _CHOICES[rule.kind](curve, rule.value)
-        threshold = float(curve.thresholds[place])
-    decision = Decision(rule.kind, rule.value, positive, threshold, costs, shortfall=shortfall)
-    blend = replace(blend, decision=decision)
-    if population is not None and positive is not None:
-        flagged = blend.decide(population.probabilities).codes == positive
-        decision = replace(decision, flag_rate=_share(flagged, population.mass))
-    if labelled := target or source:
-        assert labelled.truth is not None
-        codes, truth, mass = (
-            blend.decide(labelled.probabilities).codes,
-            labelled.truth,
-            labelled.mass,
-        )
-        decision = replace(
-            decision,
-            recall=_share(codes == positive, mass * (truth == positive)),
-            precision=_share(truth == positive, mass * (codes == positive)),
-            cost=decision.mean_cost(truth, codes, mass),
-            rests_on="target" if target else "source",
-            rows=len(labelled),
-        )
-    return replace(blend, decision=decision)
-
-
-def _share(hit: NDArray, mass: NDArray) -> float | None:
-    return float(mass @ hit / mass.sum()) if mass.any() else None
-
-
-def _expected(rows: AnsweredRows, positive: int) -> NDArray:
+def _expected(rows: Answers, positive: int) -> NDArray:
     """Stack each row's probability, and the positive and negative mass that this expects."""
-    said = rows.probabilities[:, positive].astype(float)
-    return np.stack([said, rows.mass * said, rows.mass * (1 - said)])
+    said, mass = rows.probabilities[:, positive].astype(float), _mass(rows)
+    return np.stack([said, mass * said, mass * (1 - said)])
 
 
-def _observed(rows: AnsweredRows, positive: int) -> NDArray:
+def _observed(rows: Answers, positive: int) -> NDArray:
     """Stack each row's probability, and the positive and negative mass that its label gives."""
-    member = rows.truth == positive
-    return np.stack([rows.probabilities[:, positive], rows.mass * member, rows.mass * ~member])
+    member, mass = rows.truth == positive, _mass(rows)
+    return np.stack([rows.probabilities[:, positive], mass * member, mass * ~member])
 
 
 def _pool(
-    positive: int, source: AnsweredRows | None, target: AnsweredRows | None, own: AnsweredRows
+    positive: int, source: Answers | None, target: Answers | None, own: Answers
 ) -> list[NDArray]:
+    """Return the parts of the pool that recall and precision are read from."""
     prior = _expected(own, positive)
     positives, negatives = np.maximum(prior[1:].sum(axis=1), 1e-12)
     prior[1:] *= _PRIOR_POSITIVES / positives
@@ -277,7 +259,7 @@ def _pool(
         totals = seen[1:].sum(axis=1, keepdims=True)
         if own is not source and totals.all():
             # At the target's class mix, and with no more say than another domain deserves.
-            rate = np.average(seen[0], weights=source.mass).clip(1e-9, 1 - 1e-9)
+            rate = np.average(seen[0], weights=source.weights).clip(1e-9, 1 - 1e-9)
             seen[0] = expit(logit(seen[0]) + np.log(positives / negatives) - logit(rate))
             worth = min(_SOURCE_POSITIVES, totals[0, 0])
             seen[1:] *= worth * np.array([[1], [negatives / positives]]) / totals

@@ -13,9 +13,8 @@ from fewshift.evaluation.answers import Predictions
 from fewshift.model.blend import Blend
 from fewshift.model.explainer import Explainer, Reference
 from fewshift.model.sentences import ENCODER_PACKAGES
-from fewshift.model.steps import Matrix, Path, follow_all
-from fewshift.model.steps._words import Sentences
-from fewshift.model.word_use import Vocabulary, WordUse, word_paths
+from fewshift.model.steps import Matrix, StepPath, follow_all
+from fewshift.model.words import Sentences, Vocabulary, WordUse, word_paths
 from fewshift.tables.cells import Locate
 from fewshift.tables.schema import Schema
 from fewshift.threads import one_blas_thread
@@ -28,7 +27,7 @@ class Member:
     """A fitted recipe in the blend."""
 
     recipe: str
-    path: Path
+    path: StepPath
 
 
 @dataclass(frozen=True)

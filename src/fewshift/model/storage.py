@@ -1,11 +1,12 @@
-"""A model as files: its structure in JSON and its arrays in npz, with nothing pickled.
+"""A model as files, read without MLflow: its structure in JSON and its arrays in npz.
 
-The one exception is a user's own estimator, whose bytes cloudpickle writes.
+Nothing is pickled but a user's own estimator, whose bytes cloudpickle writes.
 """
 
 import json
 import zipfile
-from dataclasses import fields
+from collections.abc import Mapping
+from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Any
 
@@ -22,10 +23,13 @@ from fewshift.model.blend import Blend, Decision
 from fewshift.model.explainer import Reference
 from fewshift.model.model import Member, Model
 from fewshift.model.sentences import SentenceEncoder
-from fewshift.model.steps._words import Sentences, Terms, Tfidf
-from fewshift.model.word_use import WordUse
+from fewshift.model.trees import Forest, Trees
+from fewshift.model.words import Sentences, Terms, Tfidf, WordUse
+from fewshift.tables.names import Roles
+from fewshift.tables.options import ReadOptions
 from fewshift.tables.schema import Schema
 
+DATA = Path("data", "fewshift")  # within a version's folder
 _STRUCTURE, _ARRAYS = "model.json", "arrays.npz"
 
 # A tag and its class's fields are part of the format, so a class that is renamed keeps its tag.
@@ -45,7 +49,7 @@ TAGS: dict[str, type] = {
     "columns": steps.Columns,
     "constant": steps.Constant,
     "fill": steps.Fill,
-    "forest": steps.Forest,
+    "forest": Forest,
     "indicators": steps.Indicators,
     "kernel": steps.Kernel,
     "kernel_sum": steps.KernelSum,
@@ -66,10 +70,41 @@ TAGS: dict[str, type] = {
     "sum": steps.Sum,
     "terms": Terms,
     "tfidf": Tfidf,
-    "trees": steps.Trees,
+    "trees": Trees,
     "unit_rows": steps.UnitRows,
 }
 _TAG_OF = {kind: tag for tag, kind in TAGS.items()}
+
+
+@dataclass(frozen=True)
+class Predictor:
+    """A model, and how its job read files. ``claims`` are what its card says of its scores."""
+
+    model: Model
+    roles: Roles
+    options: ReadOptions
+    claims: Mapping[str, Any] = field(default_factory=dict)
+
+
+def read_card(folder: Path) -> dict[str, Any]:
+    """Return what a version's folder says of its model, its roles and its job's reading."""
+    if (folder / "MLmodel").exists() and not (folder / DATA).exists():
+        raise InputError(
+            "It was not made by fewshift. A job of another name can start from it, with the key "
+            "`incumbent`."
+        )
+    text = (folder / DATA / "card.json").read_text(encoding="utf-8")
+    return upgrade("card", json.loads(text, object_hook=_with_tuples), name="It")
+
+
+def read_predictor(folder: Path) -> Predictor:
+    """Read the part of a version's folder that answers rows."""
+    card = read_card(folder)
+    model = load_model(folder / DATA, card["claims"]["positive"])
+    assert model.reference is not None
+    quantiles = dict(zip(model.schema.names, model.reference.quantiles.T, strict=False))
+    claims = upgrade("claims", card["claims"] | {"quantiles": quantiles})
+    return Predictor(model, Roles(**card["roles"]), ReadOptions(**card["read"]), claims)
 
 
 def save_model(model: Model, folder: str | Path) -> None:
@@ -81,7 +116,10 @@ def save_model(model: Model, folder: str | Path) -> None:
 
 
 def load_model(folder: str | Path, positive: Any = None) -> Model:
-    """A model that holds a user's own estimator runs that estimator's code, so it must be trusted."""
+    """Read a model. ``positive`` is the label of its positive class, if its card names one.
+
+    A model that holds a user's own estimator runs that estimator's code, so it must be trusted.
+    """
     folder = Path(folder)
     try:
         structure = (folder / _STRUCTURE).read_text(encoding="utf-8")
@@ -98,6 +136,7 @@ def load_model(folder: str | Path, positive: Any = None) -> Model:
 
 
 def pack(model: Model) -> tuple[str, dict[str, NDArray]]:
+    """Return a model's stored form: its structure as JSON, and its arrays."""
     writer = _Writer()
     root = writer.write(model)
     document = {"format": FORMATS["model"], "written_by": fewshift.__version__, "model": root}
@@ -105,6 +144,7 @@ def pack(model: Model) -> tuple[str, dict[str, NDArray]]:
 
 
 def unpack(structure: str, arrays: dict[str, NDArray], positive: Any = None) -> Model:
+    """Build the model that `pack` took apart, in this release or an earlier one."""
     document = upgrade("model", json.loads(structure) | {"arrays": arrays, "positive": positive})
     return _Reader(document).read(document["model"])
 
@@ -162,7 +202,7 @@ class _Writer:
             }
         if type(value) not in _TAG_OF:
             raise TypeError(f"A {type(value).__name__} is not plain data, so it cannot be stored.")
-        parts = {field.name: self.write(getattr(value, field.name)) for field in fields(value)}
+        parts = {f.name: self.write(getattr(value, f.name)) for f in fields(value)}
         return {"type": _TAG_OF[type(value)], "fields": parts}
 
 
@@ -214,3 +254,7 @@ def _unpickled(pickled: NDArray) -> Any:
             f"This model holds an estimator of your own, which cannot be loaded here: {error}. "
             "Install the code that defines it."
         ) from error
+
+
+def _with_tuples(stored: dict[str, Any]) -> dict[str, Any]:
+    return {key: tuple(v) if isinstance(v, list) else v for key, v in stored.items()}

@@ -18,7 +18,7 @@ from fewshift.methods.prototypes import PrototypeEncoder
 from fewshift.model import steps
 from fewshift.model.blend import Decision
 from fewshift.model.model import Member, Model
-from fewshift.model.steps import Beside, Kernel, Linear, Native, Path, Step, Widen, follow
+from fewshift.model.steps import Beside, Kernel, Linear, Native, Step, StepPath, Widen, follow
 from fewshift.tables.weights import representative
 from fewshift.threads import one_blas_thread
 from fewshift.training.blending import Fits, choose, unseen_chances
@@ -47,7 +47,7 @@ _LEAST_AGREEMENT, _LEAST_EXPLAINED = 0.995, 0.93
 _RIDGE = 1e-3  # keeps the weights small enough for single precision
 
 
-def for_serving(paths: list[Path]) -> list[Path]:
+def for_serving(paths: list[StepPath]) -> list[StepPath]:
     """Join each kernel and the planes that read it into one step, and write maps as plain steps."""
     planes: dict[Kernel, list[Linear]] = defaultdict(list)
     for kernel, plane in (pair for path in paths for pair in pairwise(path)):
@@ -97,7 +97,7 @@ def thinned(kernel: Kernel, plane: Linear, members: int = 1) -> tuple[Kernel, Li
     return kernel, plane
 
 
-def _plain(step: Step) -> Path:
+def _plain(step: Step) -> StepPath:
     """Write a map's code, √softmax(−distance / bandwidth), in steps that need no scikit-learn."""
     if not isinstance(encoder := getattr(step, "estimator", None), PrototypeEncoder):
         return (step,)
@@ -175,7 +175,7 @@ def representation_views(plan: Plan, fits: Fits) -> tuple[RepresentationView, ..
     return tuple(views)
 
 
-def _up_to_code(path: Path) -> Path:
+def _up_to_code(path: StepPath) -> StepPath:
     """Return the steps to the learned code, without the columns that stand beside it."""
     for depth, step in enumerate(path):
         if isinstance(step, Beside) and isinstance(step.paths[-1][0], Native):

@@ -12,7 +12,7 @@ from scipy import sparse
 
 from fewshift.errors import InputError
 from fewshift.findings import counted, listed
-from fewshift.model.steps import Matrix, dense, stack
+from fewshift.model.steps import Matrix, dense, stack_rows
 from fewshift.tables.dates import parse_times
 from fewshift.tables.inference import for_target, infer_schema
 from fewshift.tables.labels import encode_labels, match_labels
@@ -304,4 +304,4 @@ def _pool(schema: Schema, source: EncodedTable, raw: Raw | None) -> Pool | None:
         transfer = encode_labels(raw.labels).codes[0]
         _check_length("transfer labels", transfer, "pool", values.shape[0])
         transfer = np.concatenate([transfer, np.full(unlabelled.shape[0], -1)])
-    return Pool(stack([values, unlabelled]), transfer)
+    return Pool(stack_rows([values, unlabelled]), transfer)

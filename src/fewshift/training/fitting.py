@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import NDArray
 
-from fewshift.model.steps import Constant, Matrix, Path, Step, Widen, follow_all
+from fewshift.model.steps import Constant, Matrix, Step, StepPath, Widen, follow_all
 from fewshift.threads import one_blas_thread
 from fewshift.training.dataset import EncodedTable
 from fewshift.training.folds import Kind
@@ -126,7 +126,7 @@ def training_rows(plan: Plan, held_out: HeldOut, *, ships: bool = True) -> tuple
     return training, seen
 
 
-def answers_of(path: Path, values: Matrix, n_classes: int) -> NDArray:
+def answers_of(path: StepPath, values: Matrix, n_classes: int) -> NDArray:
     """Return a path's probabilities in single precision, or raise if they are none."""
     answers = follow_all([path], values, n_classes, np.float32)[0]
     if not (np.isfinite(answers).all() and (answers >= 0).all()):

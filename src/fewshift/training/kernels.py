@@ -5,13 +5,13 @@ from numpy.typing import NDArray
 from scipy import linalg
 
 from fewshift.model.steps import (
-    POINT_FLOOR,
+    LAPLACE_FLOOR,
     Kernel,
     Linear,
     Neighbours,
-    Path,
     Quadratic,
     Softmax,
+    StepPath,
     squared_distances,
 )
 from fewshift.training.view import Rows, balanced_weights
@@ -55,7 +55,7 @@ def overlap(rows: NDArray, codes: NDArray, n_classes: int, *, balanced: bool = F
     return float(np.average(wrong, weights=balanced_weights(codes) if balanced else None))
 
 
-def quadratic(given: Rows, n_classes: int) -> Path:
+def quadratic(given: Rows, n_classes: int) -> StepPath:
     """Heavy-tailed QDA. A small class borrows its shape from the others (Friedman 1989)."""
     rows, codes = given.values, given.codes
     width = rows.shape[1]
@@ -80,21 +80,21 @@ def ridge_solve(gram: NDArray, noise: NDArray, wanted: NDArray) -> NDArray:
     return linalg.cho_solve(factor, wanted, check_finite=False)
 
 
-def kernel_ridge(given: Rows, n_classes: int, gamma: float, noise: float) -> Path:
+def kernel_ridge(given: Rows, n_classes: int, gamma: float, noise: float) -> StepPath:
     """Least squares on the Gaussian kernel; ``gamma`` is relative to the mean squared distance."""
     rows = given.values
     kernel = Kernel(rows, gamma / mean_square_distance(rows))
     return _read_out(kernel, _coefficients(kernel(rows), given, n_classes, noise))
 
 
-def focused_kernel(given: Rows, n_classes: int, noise: float) -> Path:
+def focused_kernel(given: Rows, n_classes: int, noise: float) -> StepPath:
     """Laplace kernel ridge, refitted after stretching the directions in which it changes most.
 
     One round of a recursive feature machine (Radhakrishnan et al. 2022).
     """
     rows, codes = given.values, given.codes
     first = Kernel(rows, mean_square_distance(rows) ** -0.5, pointed=True)
-    distances = np.sqrt(squared_distances(rows, rows) + POINT_FLOOR / first.gamma**2)
+    distances = np.sqrt(squared_distances(rows, rows) + LAPLACE_FLOOR / first.gamma**2)
     gram = np.exp(-first.gamma * distances)
     coefficients = _coefficients(gram, given, n_classes, noise)
     gram /= distances
@@ -112,7 +112,7 @@ def focused_kernel(given: Rows, n_classes: int, noise: float) -> Path:
     return stretch, *_read_out(kernel, _coefficients(kernel(rows), given, n_classes, noise))
 
 
-def neighbours(given: Rows, n_classes: int, count: int) -> Path:
+def neighbours(given: Rows, n_classes: int, count: int) -> StepPath:
     rows, codes = given.values, given.codes
     votes = one_hot(codes, n_classes) * np.sqrt(balanced_weights(codes, given.weights))[:, None]
     return (Neighbours(rows.astype(np.float32), votes.astype(np.float32), min(count, len(rows))),)
@@ -126,6 +126,6 @@ def _coefficients(gram: NDArray, given: Rows, n_classes: int, noise: float) -> N
     )
 
 
-def _read_out(kernel: Kernel, coefficients: NDArray) -> Path:
+def _read_out(kernel: Kernel, coefficients: NDArray) -> StepPath:
     sharpness = 3 + 2 * float(np.log(coefficients.shape[1] / 2))
     return kernel, Linear(coefficients, coefficients.sum(axis=0)), Softmax(sharpness)

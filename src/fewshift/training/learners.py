@@ -13,7 +13,17 @@ from fewshift.methods.boosting import FourierBoostClassifier, LandmarkBoostClass
 from fewshift.methods.landmarks import LandmarkKernelFeatures
 from fewshift.methods.metric_learning import ImbalancedMetricLearner
 from fewshift.methods.prototypes import PrototypeEncoder
-from fewshift.model.steps import Affine, Beside, Fill, Foreign, Native, Path, Softmax, Step, follow
+from fewshift.model.steps import (
+    Affine,
+    Beside,
+    Fill,
+    Foreign,
+    Native,
+    Softmax,
+    Step,
+    StepPath,
+    follow,
+)
 from fewshift.training.kernels import (
     balanced_mass,
     discriminant,
@@ -50,7 +60,7 @@ def _quadratic(view: View) -> Fitted:
     return view.fitted(quadratic(view.labelled, view.training.n_classes))
 
 
-def _on_kernel_rows(view: View, learner: Callable[..., Path], **settings: float) -> Fitted:
+def _on_kernel_rows(view: View, learner: Callable[..., StepPath], **settings: float) -> Fitted:
     view = numeric(view, KERNEL_ROWS).once(principal, 256)
     return view.fitted(learner(view.labelled, view.training.n_classes, **settings))
 

@@ -9,10 +9,10 @@ from fewshift.model.steps import (
     Indicators,
     Linear,
     Matrix,
-    Path,
     Polynomials,
     Ranks,
     Softmax,
+    StepPath,
     Sum,
     dense,
     follow,
@@ -235,7 +235,7 @@ def additive(
     view = affordable(view)
     rows, weights = view.labelled, view.weights(target_share)
     weights = balanced_weights(rows.codes, weights) if balanced else weights
-    terms: list[Path] = [()]
+    terms: list[StepPath] = [()]
     if not view.scaled:
         terms = [view.once(_curves if curved else _lines), view.once(_indicators)]
         terms = [term for term in terms if term]
@@ -251,7 +251,7 @@ def additive(
     return view.fitted((*(parts[0] if len(parts) == 1 else (Sum(parts),)), Softmax()))
 
 
-def logistic(rows: Rows, n_classes: int, penalty: float) -> Path:
+def logistic(rows: Rows, n_classes: int, penalty: float) -> StepPath:
     """Fit a plane to rows that are already scaled, and may be sparse. Classes count equally."""
     weights = balanced_weights(rows.codes, rows.weights)
     return *Problem([rows.values], rows.codes, weights, n_classes).solved(penalty), Softmax()
@@ -269,14 +269,14 @@ def ranks(values: NDArray, gaps: NDArray) -> Ranks:
     return Ranks(knots, places, gaps.astype(np.float32))
 
 
-def _lines(view: View) -> Path:
+def _lines(view: View) -> StepPath:
     numbers = tuple(np.flatnonzero(view.levels == 0).tolist())
     if not numbers:
         return ()
     return scaled(selected(view, numbers), "source").path[len(view.path) :]
 
 
-def _curves(view: View) -> Path:
+def _curves(view: View) -> StepPath:
     numbers = np.flatnonzero(view.levels == 0)
     if not 0 < len(numbers) <= _MOST_CURVED_COLUMNS:
         return view.once(_lines)
@@ -284,13 +284,13 @@ def _curves(view: View) -> Path:
     return Columns(numbers), ranks(values, np.full(len(numbers), np.nan)), Polynomials(_DEGREES)
 
 
-def _indicators(view: View) -> Path:
+def _indicators(view: View) -> StepPath:
     gaps = np.isnan(dense(view.labelled.values)).any(axis=0)
     columns = np.flatnonzero((view.levels > 0) | gaps)
     return (Indicators(columns, np.maximum(view.levels[columns], 1)),) if len(columns) else ()
 
 
-def _columns_behind(term: Path, block: Matrix) -> NDArray:
+def _columns_behind(term: StepPath, block: Matrix) -> NDArray:
     """Number the block's features by the column that each comes from."""
     last, features = term[-1] if term else None, np.arange(block.shape[1])
     if isinstance(last, Indicators):

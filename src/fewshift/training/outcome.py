@@ -6,7 +6,7 @@ from typing import Any, Literal
 from numpy.typing import NDArray
 
 from fewshift.drift.results import ShiftDiagnosis
-from fewshift.evaluation.answers import Predictions
+from fewshift.evaluation.answers import Answers, Predictions
 from fewshift.evaluation.metrics import Metric
 from fewshift.evaluation.scores import Estimate
 from fewshift.model.model import Model
@@ -34,19 +34,31 @@ class RecipeScore:
         return self.target or self.source
 
 
-@dataclass(frozen=True)
-class OutOfFold:
-    """Cross-fitted answers for some rows of one table. ``rows`` are positions in the raw table."""
+@dataclass(frozen=True, eq=False, init=False)
+class TableAnswers(Answers):
+    """Answers to some ``rows`` of the source or the target, by a model that never saw their labels."""
 
     rows: NDArray
-    truth: NDArray
-    predictions: Predictions
-    weights: NDArray
 
-    def take(self, rows: NDArray) -> "OutOfFold":
-        return OutOfFold(
-            self.rows[rows], self.truth[rows], self.predictions.take(rows), self.weights[rows]
+    def __init__(
+        self,
+        rows: NDArray,
+        truth: NDArray,
+        predictions: Predictions,
+        weights: NDArray | None = None,
+        groups: NDArray | None = None,
+    ) -> None:
+        super().__init__(truth, predictions, weights, groups)
+        vars(self).update(rows=rows)
+
+    def take(self, rows: NDArray) -> "TableAnswers":
+        part = super().take(rows)
+        return TableAnswers(
+            self.rows[rows], part.truth, part.predictions, part.weights, part.groups
         )
+
+
+OutOfFold = TableAnswers  # TEMP
 
 
 @dataclass(frozen=True)
@@ -54,7 +66,7 @@ class Forecast:
     """The latest rows of one table, as a model of the earlier ones and each of its recipes answer."""
 
     kind: Kind
-    model: OutOfFold
+    model: TableAnswers
     recipes: dict[str, Predictions]
 
 
@@ -62,8 +74,8 @@ class Forecast:
 class CrossFitted:
     """Answers that owe nothing to the labels of the row's own fold, not even a threshold."""
 
-    source: OutOfFold | None
-    target: OutOfFold | None
+    source: TableAnswers | None
+    target: TableAnswers | None
 
 
 @dataclass(frozen=True)
@@ -115,7 +127,7 @@ class Outcome:
     source_estimate: Estimate
     source_chance: float
     cross_fitted: CrossFitted
-    scored: OutOfFold
+    scored: TableAnswers
     dropped: tuple[str, ...]
     notes: tuple[str, ...]
     learning_curve: LearningCurve | None

@@ -390,7 +390,7 @@ def outline(
     deadline = None if budget is None else time.time() + float(budget)
     positive = resolve_metric(settings, dataset).positive
     if rule := DecisionRule.of(settings.decision):
-        rule.check(dataset.classes, positive)
+        rule.cost_matrix(dataset.classes, positive)  # refuses a rule that does not suit
     with one_blas_thread():
         drift = read_drift(dataset, diagnosis, settings.trust)
         case = default_portfolio().case(traits_of(dataset, drift, settings.seed))

@@ -20,7 +20,7 @@ from fewshift.model.steps import (
     SparseRoot,
     UnitRows,
     dense,
-    stack,
+    stack_rows,
 )
 from fewshift.training.repair import mix_weights
 from fewshift.training.view import View, is_wide_sparse, sampled, single
@@ -209,7 +209,7 @@ def sparse_rows(view: View) -> View:
 
 def _sparse_axes(view: View, scaling: Scaling) -> View:
     view = sparse_rows(view)
-    rows = stack([view.source.values, view.target.values])
+    rows = stack_rows([view.source.values, view.target.values])
     axes = _leading_axes(view, rows, np.zeros(rows.shape[1], np.float32), _AXES)
     count = axes.shape[1]
     view = view.then(Linear(axes, np.zeros(count, np.float32)))

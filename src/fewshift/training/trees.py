@@ -6,7 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
-from fewshift.model.steps import Fill, Forest, Path, Rebalance, Trees, dense
+from fewshift.model.steps import Fill, Rebalance, StepPath, dense
+from fewshift.model.trees import Forest, Trees
 from fewshift.training.linear import ranks
 from fewshift.training.scaling import affordable, as_numbers, numeric
 from fewshift.training.view import Fitted, View, balanced_weights, is_wide_sparse, minority_rows
@@ -109,7 +110,7 @@ def _boosted(view: View, weights: NDArray, options: dict[str, Any]) -> Fitted:
     return view.fitted((*_for_new_gaps(view), trees, Rebalance(shares)))
 
 
-def _for_new_gaps(view: View) -> Path:
+def _for_new_gaps(view: View) -> StepPath:
     """Give the median to a gap in a column that had none, which LightGBM would read as 0."""
     values = view.labelled.values
     if sparse.issparse(values) or view.scaled:

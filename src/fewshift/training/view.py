@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
-from fewshift.model.steps import Columns, Matrix, Path, Step, stack
+from fewshift.model.steps import Columns, Matrix, Step, StepPath, stack_rows
 
 # --- What one fit of a recipe is given, and what it returns.
 
@@ -91,8 +91,8 @@ class Training:
 class Fitted:
     """The path that production rows take, and the source's where a recipe treats it otherwise."""
 
-    path: Path
-    source_path: Path | None = None
+    path: StepPath
+    source_path: StepPath | None = None
     reads: NDArray | None = None  # the features that the path reads; None is all of them
 
 
@@ -150,8 +150,8 @@ class View:
     reads: NDArray
     levels: NDArray
     trusted: NDArray
-    path: Path = ()
-    source_path: Path = ()
+    path: StepPath = ()
+    source_path: StepPath = ()
     scaled: bool = False
     _shared: dict[Hashable, Any] = field(default_factory=dict, init=False, repr=False)
 
@@ -187,7 +187,7 @@ class View:
             source_path=(*self.source_path, source_step),
         )
 
-    def fitted(self, steps: Path, source_steps: Path | None = None) -> Fitted:
+    def fitted(self, steps: StepPath, source_steps: StepPath | None = None) -> Fitted:
         return Fitted(self.path + steps, self.source_path + (source_steps or steps), self.reads)
 
     @cached_property
@@ -195,7 +195,7 @@ class View:
         """The labelled rows of both tables, the source's first."""
         given = self.target.take(np.flatnonzero(self.target.codes >= 0))
         return Rows(
-            stack([self.source.values, given.values]),
+            stack_rows([self.source.values, given.values]),
             np.concatenate([self.source.codes, given.codes]),
             np.concatenate([self.source.weights, given.weights]),
         )

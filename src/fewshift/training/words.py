@@ -9,8 +9,8 @@ from scipy import sparse
 from scipy.special import softmax
 from scipy.stats import pmean
 
-from fewshift.model.steps import Linear, Matrix, Path, Softmax, Sum, follow, stack
-from fewshift.model.steps._words import Sentences, Terms, Tfidf
+from fewshift.model.steps import Linear, Matrix, Softmax, StepPath, Sum, follow, stack_rows
+from fewshift.model.words import Sentences, Terms, Tfidf
 from fewshift.tables.text import RUN, joined, kinds, texts_of
 from fewshift.training.linear import DesignMatrix, _indicators, _lines, log_chances, newton
 from fewshift.training.scaling import affordable
@@ -130,7 +130,7 @@ def are_counts(values: Matrix) -> bool:
 class _Block:
     """Some features of the labelled and then the unlabelled rows, and the path to them."""
 
-    path: Path
+    path: StepPath
     values: Matrix
     spread: float
 
@@ -183,7 +183,7 @@ class _Regression:
         return log_chances(DesignMatrix([block.values for block in self.blocks]).scores(self.table))
 
     @property
-    def path(self) -> Path:
+    def path(self) -> StepPath:
         table = np.hstack([-self.table, self.table]) / 2 if self.table.shape[1] == 1 else self.table
         *planes, bias = np.split(table, np.cumsum([b.values.shape[1] for b in self.blocks]))
         parts = zip(self.blocks, planes, strict=True)
@@ -236,7 +236,7 @@ def _self_trained(first: _Regression, view: View) -> _Regression:
 def _blocks(view: View, theirs: NDArray) -> list[_Block]:
     """Return the blocks of the source's rows and of these of the target's."""
     training = view.training
-    table = stack([view.source.values, view.target.values[theirs]])
+    table = stack_rows([view.source.values, view.target.values[theirs]])
     if are_counts(training.source.values):
         return [_term_block((), table, 1.0)]
     blocks, most = [], min(_MOST_TERMS, _MOST_WEIGHTS // training.n_classes)
@@ -257,7 +257,7 @@ def _blocks(view: View, theirs: NDArray) -> list[_Block]:
     return blocks
 
 
-def _term_block(path: Path, counts: Matrix, gain: NDArray | float) -> _Block:
+def _term_block(path: StepPath, counts: Matrix, gain: NDArray | float) -> _Block:
     rows = np.bincount(counts.indices, counts.data > 0, counts.shape[1])
     rarity = (np.log((1 + counts.shape[0]) / (1 + rows)) + 1) ** _IDF_POWER
     step = Tfidf((gain * rarity * (rows > 0)).astype(np.float32))

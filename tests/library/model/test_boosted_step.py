@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from scipy import sparse
 
-from fewshift.model.steps import Trees
+from fewshift.model.trees import Trees
 
 
 def table(seed, gaps):

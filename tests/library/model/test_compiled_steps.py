@@ -3,7 +3,8 @@
 import numpy as np
 import pytest
 
-from fewshift.model.steps import Forest, Kernel, KernelSum, Linear, Polynomials
+from fewshift.model.steps import Kernel, KernelSum, Linear, Polynomials
+from fewshift.model.trees import Forest
 from fewshift.training.growing import grow
 from fewshift.training.linear import ranks
 

@@ -1,6 +1,7 @@
-"""LightGBM's trees, walked without LightGBM.
+"""The steps of tree ensembles, and the compiled loops that walk them.
 
-Its library needs the system's OpenMP, which slim images lack, and its import slows every start.
+LightGBM's trees are walked without LightGBM: its library needs the system's OpenMP, which slim
+images lack, and its import slows every start.
 """
 
 import re
@@ -13,11 +14,54 @@ from numpy.typing import NDArray
 from scipy import special
 
 from fewshift.compiling import kernel
-from fewshift.model.steps._paths import Matrix, dense
+from fewshift.model.steps import Matrix, dense
 
 # The bits of LightGBM's ``decision_type``.
 _CATEGORICAL, _GAPS_LEFT, _GAPS_LEARNED = 1, 2, 8
 _BLOCK_ROWS = 256  # walked down a tree together, so that their waits for memory overlap
+
+
+@dataclass(frozen=True, eq=False)
+class Trees:
+    """LightGBM's model text, of a binary or a multiclass objective."""
+
+    text: str
+
+    @cached_property
+    def _parsed(self) -> tuple[NDArray, "_Nodes", int]:
+        return _parse(self.text)
+
+    def __reduce__(self) -> tuple[type, tuple[str]]:
+        return Trees, (self.text,)
+
+    def __call__(self, rows: Matrix) -> NDArray:
+        columns, nodes, n_scores = self._parsed
+        scores = np.zeros((rows.shape[0], n_scores))
+        _add_boosted_leaves(np.ascontiguousarray(dense(rows[:, columns]), float), *nodes, scores)
+        if n_scores > 1:
+            return special.softmax(scores, axis=1)
+        return special.expit(np.hstack([-scores, scores]))
+
+
+@dataclass(frozen=True, eq=False)
+class Forest:
+    """The mean of trees' leaf values. Rows must have no gaps.
+
+    A row goes from a node to ``lefts[node]``, or to the node after that if its value of
+    ``features[node]`` is above the threshold. A leaf leads to itself.
+    """
+
+    roots: NDArray
+    features: NDArray
+    thresholds: NDArray
+    lefts: NDArray
+    values: NDArray
+
+    def __call__(self, rows: NDArray) -> NDArray:
+        sums = np.zeros((len(rows), self.values.shape[1]))
+        nodes = self.roots, self.features, self.thresholds, self.lefts, self.values
+        _add_forest_leaves(np.ascontiguousarray(rows, np.float32), *nodes, sums)
+        return (sums / len(self.roots)).astype(rows.dtype, copy=False)
 
 
 class _Nodes(NamedTuple):
@@ -35,28 +79,6 @@ class _Nodes(NamedTuple):
     n_words: NDArray
     words: NDArray
     leaves: NDArray
-
-
-@dataclass(frozen=True, eq=False)
-class Trees:
-    """LightGBM's model text, of a binary or a multiclass objective."""
-
-    text: str
-
-    @cached_property
-    def _parsed(self) -> tuple[NDArray, _Nodes, int]:
-        return _parse(self.text)
-
-    def __reduce__(self) -> tuple[type, tuple[str]]:
-        return Trees, (self.text,)
-
-    def __call__(self, rows: Matrix) -> NDArray:
-        columns, nodes, n_scores = self._parsed
-        scores = np.zeros((rows.shape[0], n_scores))
-        _add_leaves(np.ascontiguousarray(dense(rows[:, columns]), float), *nodes, scores)
-        if n_scores > 1:
-            return special.softmax(scores, axis=1)
-        return special.expit(np.hstack([-scores, scores]))
 
 
 def _parse(text: str) -> tuple[NDArray, _Nodes, int]:
@@ -104,7 +126,7 @@ def _parse(text: str) -> tuple[NDArray, _Nodes, int]:
 
 
 @kernel()
-def _add_leaves(
+def _add_boosted_leaves(
     rows: NDArray,
     roots: NDArray,
     places: NDArray,
@@ -144,3 +166,36 @@ def _add_leaves(
             score = tree % scores.shape[1]
             for i in range(len(block)):
                 totals[i, score] += leaves[nodes[i] - n_splits]
+
+
+@kernel()
+def _add_forest_leaves(
+    rows: NDArray,
+    roots: NDArray,
+    features: NDArray,
+    thresholds: NDArray,
+    lefts: NDArray,
+    values: NDArray,
+    sums: NDArray,
+) -> None:
+    """Add the values of the leaves that each row reaches."""
+    nodes, walking = np.empty(_BLOCK_ROWS, np.uint32), np.empty(_BLOCK_ROWS, np.uint32)
+    for start in range(0, len(rows), _BLOCK_ROWS):
+        block, totals = rows[start : start + _BLOCK_ROWS], sums[start : start + _BLOCK_ROWS]
+        for root in roots:
+            for i in range(len(block)):
+                nodes[i], walking[i] = root, i
+            count = np.uint32(len(block))
+            while count:
+                left = np.uint32(0)
+                for place in range(count):
+                    row = walking[place]
+                    node = nodes[row]
+                    step = np.uint32(lefts[node] + (block[row, features[node]] > thresholds[node]))
+                    step = np.uint32(lefts[step] + (block[row, features[step]] > thresholds[step]))
+                    nodes[row], walking[left] = step, row
+                    left += np.uint32(lefts[step] != step)
+                count = left
+            for code in range(values.shape[1]):
+                for i in range(len(block)):
+                    totals[i, code] += values[nodes[i], code]
