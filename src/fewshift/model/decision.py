@@ -135,7 +135,7 @@ def _new(rows: Any) -> Any:  # TEMP
 
 
 def fit_decision(
-    rule: DecisionRule,
+    rule: DecisionRule | None,
     blend: Blend,
     classes: Sequence[Any],
     positive: int | None,
@@ -148,6 +148,8 @@ def fit_decision(
     ``source`` and ``target`` are labelled rows, answered out of fold. ``own`` are the target's rows,
     whose labels are not read. Any of them may be absent or empty, and their decisions are ignored.
     """
+    if rule is None:
+        return blend
     source, target, own = map(_new, (source, target, own))  # TEMP
     source, target, own = (r if r and r.weights.any() else None for r in (source, target, own))
     costs, population = rule.cost_matrix(classes, positive), own or target or source

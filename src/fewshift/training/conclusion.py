@@ -30,9 +30,9 @@ from fewshift.training.outcome import (
     Forecast,
     LearningCurve,
     Outcome,
-    OutOfFold,
     RecipeScore,
     RepresentationView,
+    TableAnswers,
 )
 from fewshift.training.plan import Plan
 from fewshift.training.recipes import BASELINE, Recipe
@@ -186,7 +186,7 @@ def _up_to_code(path: StepPath) -> StepPath:
 # --- From the fitted units to the model, its scores and the gate's evidence.
 
 
-Sides = dict[Kind, OutOfFold]
+Sides = dict[Kind, TableAnswers]
 
 _TABLES: tuple[Literal["source", "target"], ...] = "source", "target"
 # The bootstrap's rows times draws, for the model and for each recipe, and the range of its draws.
@@ -265,7 +265,7 @@ def _conclude(plan: Plan, fits: Fits, forecast: Forecast | None) -> Outcome:
     )
 
 
-def _model(plan: Plan, fits: Fits, source: OutOfFold) -> Model:
+def _model(plan: Plan, fits: Fits, source: TableAnswers) -> Model:
     dataset, answers = plan.dataset, fits.answers(fits.usable)
     blend, newest = choose(plan, answers).production, dataset.tables[-1].values
     if (stands_for := dataset.tables[-1].stands_for) is not None:
@@ -288,7 +288,7 @@ def _model(plan: Plan, fits: Fits, source: OutOfFold) -> Model:
 
 
 def _achieved(
-    decision: Decision, rows: OutOfFold, metrics: dict[str, float], table: str
+    decision: Decision, rows: TableAnswers, metrics: dict[str, float], table: str
 ) -> Decision:
     """Report a decision's results on the rows of the score, not on those that set its threshold."""
     flagged = bool(np.any(rows.predictions.codes == decision.positive))
@@ -305,11 +305,11 @@ def _achieved(
 def _sides(plan: Plan, predictions: Predictions) -> Sides:
     """Part the answers to the scored rows by their table."""
     scored = plan.scored_rows
-    whole = OutOfFold(scored.rows, scored.truth, predictions, scored.weights)
+    whole = TableAnswers(scored.rows, scored.truth, predictions, scored.weights)
     return {kind: whole.take(scored.kind == kind) for kind in Kind if np.any(scored.kind == kind)}
 
 
-def _estimate(plan: Plan, kind: Kind, rows: OutOfFold, effort: int = _CELLS) -> Estimate:
+def _estimate(plan: Plan, kind: Kind, rows: TableAnswers, effort: int = _CELLS) -> Estimate:
     groups: NDArray | None = plan.dataset.tables[kind].groups
     if groups is not None:
         groups = np.where(groups[rows.rows] < 0, -1 - rows.rows, groups[rows.rows])
@@ -317,7 +317,7 @@ def _estimate(plan: Plan, kind: Kind, rows: OutOfFold, effort: int = _CELLS) -> 
     return estimate(plan.metric, rows.truth, rows.predictions, rows.weights, groups, draws)
 
 
-def _metrics(plan: Plan, rows: OutOfFold) -> dict[str, float]:
+def _metrics(plan: Plan, rows: TableAnswers) -> dict[str, float]:
     return all_scores(rows.truth, rows.predictions, plan.metric.positive, rows.weights)
 
 

@@ -14,7 +14,7 @@ from fewshift.training.blending import Fits, as_predictions, choose
 from fewshift.training.dataset import Dataset, EncodedTable
 from fewshift.training.fitting import answers_of
 from fewshift.training.folds import Kind, assign_folds, identities, linked
-from fewshift.training.outcome import Forecast, OutOfFold
+from fewshift.training.outcome import Forecast, TableAnswers
 from fewshift.training.plan import Plan
 from fewshift.training.recipes import BASELINE
 from fewshift.training.shift import measure_shift
@@ -193,5 +193,5 @@ def forecast(past: Hindsight, fits: Fits) -> Forecast | None:
 
     blend = choose(plan, answers).production
     predictions = blend.predict(np.stack([given[name] for name in fits.usable]))
-    model = OutOfFold(past.rows, later.codes, predictions, later.row_weights)
+    model = TableAnswers(past.rows, later.codes, predictions, later.row_weights)
     return Forecast(past.kind, model, {name: alone(name) for name in given})

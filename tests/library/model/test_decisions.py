@@ -129,4 +129,4 @@ def test_of_more_classes_the_unflagged_rows_get_the_likeliest_other():
 )
 def test_a_wrong_rule_is_refused_with_its_cause(decision, message):
     with pytest.raises(InputError, match=message):
-        DecisionRule.of(decision).check(CLASSES, None)
+        DecisionRule.of(decision).cost_matrix(CLASSES, None)
