@@ -100,6 +100,6 @@ def figure(value: float | None) -> str:
 
 
 def near(path: str | Path) -> str:
-    """Spell a path as seen from the current folder, if it lies inside."""
+    """Spell a path as seen from the current folder, if it lies inside. A URL stays as it is."""
     here = Path.cwd()
     return str(Path(path).relative_to(here) if Path(path).is_relative_to(here) else path)

@@ -12,6 +12,7 @@ from uuid import UUID
 from zoneinfo import ZoneInfo
 
 from fewshift.errors import InputError
+from fewshift.formats import DEPLOYMENT_TAG, upgrade
 from fewshift.jobs.job import Job, Schedule
 from fewshift.jobs.job_file import scoring_input
 from fewshift.jobs.workspace import Workspace
@@ -23,8 +24,6 @@ if TYPE_CHECKING:
     from prefect.client.schemas.responses import DeploymentResponse
     from prefect.deployments.runner import RunnerDeployment
 
-# fewshift 0.1.0 left no such tag, and paused its deployments whenever `schedule` stopped.
-_FORMAT_TAG = "fewshift-format-2"
 _CATCH_UP_TAG = "catch-up"
 _TIMES_SHOWN = 3
 RETRAIN, SCORE = "fewshift_flows.retrain:retrain", "fewshift_flows.scoring:score"
@@ -140,7 +139,7 @@ def _deployment(
         if schedule.cron
         else Interval(interval, anchor, zone, active=active),
         paused=paused,
-        tags=sorted({_FORMAT_TAG, *(stored.tags if stored else ())}),
+        tags=sorted({DEPLOYMENT_TAG, *(stored.tags if stored else ())}),
         parameters=parameters,
         # A run that falls due while another is going is cancelled, so runs never pile up.
         concurrency_limit=ConcurrencyLimitConfig(
@@ -172,9 +171,11 @@ def _kept_state(stored: "DeploymentResponse | None") -> tuple[datetime, bool, bo
     if stored is None:
         return now, False, True
     anchors = (getattr(entry.schedule, "anchor_date", None) for entry in stored.schedules)
-    paused_by_stopping = _FORMAT_TAG not in stored.tags and stored.work_pool_name is None
+    paused = upgrade("deployment", stored.model_dump(include={"tags", "paused", "work_pool_name"}))[
+        "paused"
+    ]
     active = not stored.schedules or any(entry.active for entry in stored.schedules)
-    return next(filter(None, anchors), now), stored.paused and not paused_by_stopping, active
+    return next(filter(None, anchors), now), paused, active
 
 
 def _drop_missed_runs(client: "SyncPrefectClient", deployment_id: UUID) -> bool:

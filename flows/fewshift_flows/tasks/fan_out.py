@@ -52,7 +52,9 @@ def _on_threads() -> Iterator[Workers]:
         def workers(plan: Any, works: Sequence[Work]) -> list[Any]:
             before: Any = upstream()  # Prefect takes states here, though it names only futures
             given = ({"plan": quote(plan), "call": call, "title": title} for title, call in works)
-            futures = [runner.submit(_unit_task, parameters, before) for parameters in given]
+            futures: list[Any] = [
+                runner.submit(_unit_task, parameters, before) for parameters in given
+            ]
             return [future.result() for future in futures]
 
         yield workers

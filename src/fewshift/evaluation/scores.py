@@ -60,7 +60,7 @@ class CalibrationBin:
     rows: int
 
 
-def score(answers: Answers, metric: Metric) -> Estimate:
+def score(answers: Answers, metric: Metric, draws: int = _DRAWS) -> Estimate:
     """Score answers, and say how far the score could be off.
 
     >>> codes = np.array([0, 1] * 5)
@@ -69,8 +69,8 @@ def score(answers: Answers, metric: Metric) -> Estimate:
     (1.0, True)
     """
     value = metric(answers)
-    draws = np.empty(0) if np.isnan(value) else bootstrap([answers], metric)[0]
-    found = Interval.of_draws(value, draws.clip(0, np.inf if metric.is_loss else 1))
+    drawn = np.empty(0) if np.isnan(value) else bootstrap([answers], metric, draws)[0]
+    found = Interval.of_draws(value, drawn.clip(0, np.inf if metric.is_loss else 1))
     rarest = _answers.rarest_class(answers.truth, metric.positive)[1]
     return Estimate(found.value, found.low, found.high, len(answers), rarest)
 
@@ -114,7 +114,9 @@ def calibration(answers: Answers, positive: int | None) -> tuple[CalibrationBin,
     return tuple(bins)
 
 
-def bootstrap(models: Sequence[Answers], metric: Metric, *, prior: bool = True) -> NDArray:
+def bootstrap(
+    models: Sequence[Answers], metric: Metric, draws: int = _DRAWS, *, prior: bool = True
+) -> NDArray:
     """Draw a metric for several models' answers to the same rows, as (n_models, n_draws).
 
     All meet the same weightings, so their differences are paired. A plain bootstrap gives ten right
@@ -134,12 +136,12 @@ def bootstrap(models: Sequence[Answers], metric: Metric, *, prior: bool = True) 
             block = np.hstack([block, rng.gamma(1 / added, size=(len(block), added))])
         return metric.under(answers, block)
 
-    blocks = weightings(weights, units, stands_for, _DRAWS, rng)
-    draws = np.hstack([[drawn(answers, block) for answers in padded] for block in blocks])
+    blocks = weightings(weights, units, stands_for, draws, rng)
+    values = np.hstack([[drawn(answers, block) for answers in padded] for block in blocks])
     if len(rows) < len(models[0]):  # a sample has the whole's spread, but a centre of its own
         centre = (weights * stands_for[units])[None, :]
-        draws += [metric(a) - metric.under(p, centre) for a, p in zip(models, parts, strict=True)]
-    return draws
+        values += [metric(a) - metric.under(p, centre) for a, p in zip(models, parts, strict=True)]
+    return values
 
 
 def weightings(
@@ -202,7 +204,7 @@ def estimate(
     groups: NDArray | None = None,
     draws: int = 400,
 ) -> Estimate:  # TEMP: score(answers, metric)
-    return score(Answers(truth, predictions, weights, groups), metric)
+    return score(Answers(truth, predictions, weights, groups), metric, draws)
 
 
 def resampled_weights(
