@@ -19,7 +19,7 @@ from fewshift.drift.bins import (
 )
 from fewshift.drift.categories import level_counts, level_shares
 from fewshift.errors import InputError
-from fewshift.evaluation.metrics import Predictions
+from fewshift.evaluation.answers import Predictions
 from fewshift.findings import counted, quoted
 from fewshift.methods.matrices import sample_values
 from fewshift.tables.column import Column

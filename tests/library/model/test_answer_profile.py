@@ -4,7 +4,7 @@ import pytest
 from scipy.special import expit
 
 from fewshift.drift.profile import AnswerProfile
-from fewshift.evaluation.metrics import Predictions
+from fewshift.evaluation.answers import Predictions
 from fewshift.pyfunc import answer
 
 
