@@ -23,7 +23,7 @@ _RANGES: WeakKeyDictionary[Model, NDArray] = WeakKeyDictionary()
 
 
 @dataclass(frozen=True)
-class Outliers:
+class Outliers:  # TEMP: use model.monitor.check
     """By column, the count of far values and a sentence on one. Those of several batches add up."""
 
     rows: int = 0

@@ -1,26 +1,49 @@
-"""Columns that change only from one period to the next, such as a monthly index.
+"""Columns that follow the calendar, so that a later table differs in them without any fault.
 
-A target that covers one period holds one value of such a column, which is no fault.
+The schema knows a date's cycles. Other columns, such as a monthly index, show it by how much
+neighbouring rows agree beyond chance. A little agreement is enough to hold back an alarm. It takes
+much to change what a model learns, and such a column is called periodic.
 """
 
+from collections.abc import Sequence
+
 import numpy as np
+import pandas as pd
 from numpy.typing import NDArray
 
 from fewshift.methods.matrices import Matrix_tables as Matrix
 from fewshift.methods.matrices import dense
+from fewshift.tables.column import Column
+from fewshift.tables.schema import Schema
 
-_MOST_PAIRS = 2000
-_MOST_CELLS = 500_000
+_RUNS_AGREEMENT, _PERIODIC_AGREEMENT = 0.2, 0.75
+_MOST_PAIRS, _MOST_CELLS = 2000, 500_000  # of neighbouring rows, to bound the time
 _FEWEST_CHANGES = 20  # that rows in a random order would show, for their absence to mean anything
-_MOST_CHANGES = 0.25  # as a share of those
-_LONGEST_STAY = 3  # in units of the source's longest period
-_FEWEST_TOGETHER = 3
+_LONGEST_STAY = 3  # at one value, in units of the source's longest period
+_FEWEST_TOGETHER = 3  # two constant columns may only be copies of one that failed
+
+
+def cyclic(features: Sequence[Column]) -> NDArray[np.bool_]:
+    """Mask the features that are a date's hour, weekday or other cycle. They are never compared."""
+    return np.array([bool(feature.cycles) for feature in features], bool)
+
+
+def columns_in_runs(schema: Schema, tables: Sequence[Matrix]) -> tuple[str, ...]:
+    """Name the columns whose values come in runs, in encoded tables that are in order of time.
+
+    One value for a whole batch is nothing new in those.
+    """
+    if schema.sparse:
+        return ()
+    rows = np.vstack([t if isinstance(t, np.ndarray) else t.toarray() for t in tables])
+    firsts = zip(schema.names, schema.starts, strict=False)
+    return tuple(name for name, feature in firsts if _comes_in_runs(rows[:, feature]))
 
 
 def periodic_columns(
     source: Matrix, source_times: NDArray | None, target_times: NDArray | None, target_rows: int
 ) -> NDArray[np.bool_]:
-    """The columns whose value rarely changes between rows that follow each other in the source.
+    """Mask the columns whose value rarely changes from one row of the source to the next.
 
     Without times, the order of the rows stands in for them. A column does not count if the target
     is far longer than the column ever stayed at one value.
@@ -45,16 +68,15 @@ def periodic_columns(
 
 
 def constant_together(source: NDArray, target: NDArray) -> NDArray[np.bool_]:
-    """The columns that are constant in the target, and that one such column fixes in the source.
+    """Mask the columns that are constant in the target, and that one of them fixes in the source.
 
-    This shows periods, or sites, in rows of any order. It takes three columns, since two may only
-    be copies of one that failed.
+    This shows periodic columns, or those of a site, in rows of any order.
     """
     together = np.zeros(source.shape[1], bool)
     constant = np.flatnonzero((target == target[0]).all(axis=0))
     # A column that is nearly always one value would be fixed by any other.
-    usual = (source[:, constant] == np.sort(source[:, constant], axis=0)[len(source) // 2]).mean(0)
-    constant = constant[usual <= 0.75]
+    medians = np.sort(source[:, constant], axis=0)[len(source) // 2]
+    constant = constant[(source[:, constant] == medians).mean(axis=0) <= 0.75]
     for j in constant if len(constant) >= _FEWEST_TOGETHER else ():
         values, first, groups = np.unique(source[:, j], return_index=True, return_inverse=True)
         if 3 <= len(values) <= len(source) / 10:
@@ -64,12 +86,26 @@ def constant_together(source: NDArray, target: NDArray) -> NDArray[np.bool_]:
     return together
 
 
+def _comes_in_runs(cells: NDArray) -> bool:
+    """Say whether neighbouring cells agree beyond chance, in their values or their ranks."""
+    known = cells[~np.isnan(cells)]
+    shares = np.unique(known, return_counts=True)[1] / len(known)
+    if len(shares) < 2:
+        return True
+    in_value = 1 - np.mean(known[1:] != known[:-1]) / (1 - shares @ shares)
+    ranks = pd.Series(known).rank().to_numpy() - (len(known) + 1) / 2
+    in_rank = ranks[1:] @ ranks[:-1] / (ranks @ ranks)
+    # Beyond three standard errors, so that a small table does not excuse columns by luck.
+    return max(in_value, in_rank) > max(_RUNS_AGREEMENT, 3 / np.sqrt(len(known)))
+
+
 def _rarely_changing(source: Matrix, order: NDArray) -> NDArray[np.bool_]:
+    """Mask the columns whose neighbouring cells nearly always agree, from a sample of pairs."""
     pairs = min(len(order) - 1, _MOST_PAIRS, max(200, _MOST_CELLS // source.shape[1]))
     places = np.linspace(0, len(order) - 2, pairs).astype(np.intp)
     first, second = dense(source, order[places]), dense(source, order[places + 1])
-    strangers = second[np.random.default_rng(0).permutation(pairs)]
+    shuffled = second[np.random.default_rng(0).permutation(pairs)]
     changes, by_chance = (
-        ((first < other) | (first > other)).sum(axis=0) for other in (second, strangers)
+        ((first < other) | (first > other)).sum(axis=0) for other in (second, shuffled)
     )
-    return (by_chance >= _FEWEST_CHANGES) & (changes <= _MOST_CHANGES * by_chance)
+    return (by_chance >= _FEWEST_CHANGES) & (changes <= (1 - _PERIODIC_AGREEMENT) * by_chance)

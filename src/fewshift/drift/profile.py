@@ -1,39 +1,40 @@
-"""A small summary of the rows a model was adapted to, for checking later batches."""
+"""What a model stores of the rows it was adapted to, and of its answers. It holds no single row."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from types import SimpleNamespace  # TEMP
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.special import expit, logit
+from scipy import sparse
+from scipy.special import logit
 
-from fewshift.drift.bins import (
+from fewshift.drift.histograms import (
+    ShareTest,
     binned,
-    difference,
-    evidence_needed,
+    cohens_h,
     histograms,
+    level_counts,
+    level_shares,
     quantiles,
     rounding,
-    shares_differ,
 )
-from fewshift.drift.categories import level_counts, level_shares
-from fewshift.errors import InputError
 from fewshift.evaluation.answers import Predictions
-from fewshift.findings import counted, quoted
 from fewshift.methods.matrices import sample_values
-from fewshift.tables.column import Column
+from fewshift.tables.schema import Schema
 
-# --- A summary of a model's answers, by which a batch is checked before any label arrives.
-
-
+# The stored format fixes the histograms' edges, and how many levels have a bin to themselves.
+_EDGE_LEVELS, _NAMED_LEVELS = np.array([0, 0.05, 0.15, 0.3, 0.5, 0.7, 0.85, 0.95, 1]), 6
 _LOG_ODDS = np.linspace(-10, 10, 401)
-_FEWEST_ROWS = 50
-# A warning needs a change that is both sure, in standard errors, and large: the odds of an answer
+# A table with more features than this gets fewer quantiles, and a sparse one none.
+_NARROW, _QUANTILES, _WIDE_QUANTILES = 256, 100, 32
+
+# A feature is far at about 0.75 standard deviations, and by chance in one batch of 500.
+_FEWEST_ROWS, _FALSE_ALARMS, _LEAST_EFFECT = 20, 0.002, 0.6
+
+# Answers differ by a change that is both sure, in standard errors, and large: the odds of an answer
 # or the deviation of the log-odds doubled or halved, or this share of the rows displaced.
-_SURE = 3.5
-_FACTOR = 2.0
-_DISPLACED = 0.3
+_FEWEST_ANSWERS, _SURE, _FACTOR, _DISPLACED = 50, 3.5, 2.0, 0.3
 # Where probabilities bunch up, a trifling move displaces many rows. So the odds at an end of the
 # range that the warning quotes must also change by this factor, and by this share of the range.
 _END_FACTOR, _END_SHARE = 1.5, 0.1
@@ -44,29 +45,33 @@ class AnswerProfile:
     """How often each class was answered, and a histogram of the log-odds. Those of batches add up.
 
     The log-odds are of the positive class, or without one of each row's likeliest class.
+    ``AnswerProfile()`` has no rows, and nothing differs from it.
     """
 
-    classes: tuple[Any, ...]
-    positive: int | None
-    answered: NDArray
-    histogram: NDArray
+    classes: tuple[Any, ...] = ()
+    positive: int | None = None
+    answered: NDArray = field(default_factory=lambda: np.zeros(0, int))
+    histogram: NDArray = field(default_factory=lambda: np.zeros(0, int))
 
     @classmethod
     def of(cls, predictions: Predictions, classes: tuple[Any, ...], positive: int | None) -> Self:
         probabilities = predictions.probabilities
-        said = probabilities.max(axis=1) if positive is None else probabilities[:, positive]
-        log_odds = logit(said.clip(0, 1)).clip(_LOG_ODDS[0], _LOG_ODDS[-1])
+        chances = probabilities.max(axis=1) if positive is None else probabilities[:, positive]
+        log_odds = logit(chances.clip(0, 1)).clip(_LOG_ODDS[0], _LOG_ODDS[-1])
         bins = np.rint((log_odds - _LOG_ODDS[0]) / (_LOG_ODDS[1] - _LOG_ODDS[0])).astype(int)
-        return cls(
-            classes,
-            positive,
-            np.bincount(predictions.codes, minlength=probabilities.shape[1]),
-            np.bincount(bins, minlength=len(_LOG_ODDS)),
-        )
+        answered = np.bincount(predictions.codes, minlength=predictions.n_classes)
+        return cls(classes, positive, answered, np.bincount(bins, minlength=len(_LOG_ODDS)))
 
     def __add__(self, other: "AnswerProfile") -> "AnswerProfile":
+        if not (self.rows and other.rows):
+            return self if self.rows else other
         answered, histogram = self.answered + other.answered, self.histogram + other.histogram
         return replace(self, answered=answered, histogram=histogram)
+
+    def departures(self, batch: "AnswerProfile") -> tuple[str, ...]:  # TEMP
+        from fewshift.drift.monitor import BatchStats
+
+        return tuple(map(str, BatchStats(answers=batch, expected=self).findings()))
 
     @property
     def rows(self) -> int:
@@ -77,176 +82,130 @@ class AnswerProfile:
         """The share of the rows that got each class as their answer."""
         return self.answered / max(self.rows, 1)
 
-    def departures(self, batch: "AnswerProfile") -> tuple[str, ...]:
-        """Say how a batch's answers are far from these. Fewer than 50 rows never are."""
-        if min(self.rows, batch.rows) < _FEWEST_ROWS:
-            return ()
-        classes, positive = self.classes, self.positive
-        noise = np.sqrt(1 / self.rows + 1 / batch.rows)
-        sentences = []
-        if (code := self._changed_rate(batch, noise)) is not None:
-            sentences.append(
-                f"The model answers {quoted(classes[code])} for {batch.rates[code]:.1%} of "
-                f"{counted(batch.rows, 'row')}, where it expects {self.rates[code]:.1%}."
-            )
-        if self._changed_spread(batch, noise):
-            what = "the likeliest class" if positive is None else quoted(classes[positive])
-            sentences.append(
-                f"The probability of {what} lies between {batch._middle()} for four rows in five, "
-                f"where the model expects {self._middle()}."
-            )
-        if not sentences:
-            return ()
-        return (" ".join([*sentences, "Check the rows, and label some to learn if it is right."]),)
+    @property
+    def middle(self) -> NDArray:
+        """The two log-odds between which four rows in five lie."""
+        return _LOG_ODDS[np.searchsorted(self._cumulative, [0.1, 0.9])]
 
-    def _changed_rate(self, batch: "AnswerProfile", noise: float) -> int | None:
-        # The arcsine evens out a share's variance, so that rare answers need no test of their own.
-        ours, theirs = ((p.answered + 3 / 8) / (p.rows + 3 / 4) for p in (self, batch))
-        errors = 2 * np.abs(np.arcsin(np.sqrt(ours)) - np.arcsin(np.sqrt(theirs))) / noise
-        large = np.abs(logit(ours) - logit(theirs)) > np.log(_FACTOR)
+    def changed_rate(self, batch: "AnswerProfile") -> int | None:
+        """Return the class that a batch gets far more or less often: the positive one, if it is."""
+        if min(self.rows, batch.rows) < _FEWEST_ANSWERS:
+            return None
+        # With Anscombe's correction, rare answers need no test of their own.
+        before, after = ((p.answered + 3 / 8) / (p.rows + 3 / 4) for p in (self, batch))
+        errors = np.abs(cohens_h(before, after)) / np.sqrt(1 / self.rows + 1 / batch.rows)
+        large = np.abs(logit(before) - logit(after)) > np.log(_FACTOR)
         changed = (errors > _SURE) & large & (self.rates != batch.rates)
         if self.positive is not None and changed[self.positive]:
             return self.positive
         return int((errors * changed).argmax()) if changed.any() else None
 
-    def _changed_spread(self, batch: "AnswerProfile", noise: float) -> bool:
-        least = max(np.log(_END_FACTOR), _END_SHARE * np.ptp(self._ends()))
-        if np.abs(self._ends() - batch._ends()).max() < least:
+    def changed_spread(self, batch: "AnswerProfile") -> bool:
+        """Say whether a batch's log-odds lie elsewhere, or spread far more or less."""
+        if min(self.rows, batch.rows) < _FEWEST_ANSWERS:
             return False
-        displaced = np.abs(self._cumulative() - batch._cumulative()).max()
-        (ours, our_tails), (theirs, their_tails) = self._moments(), batch._moments()
-        error = noise * np.sqrt(max(our_tails, their_tails, 2) - 1) / 2
-        widened = abs(np.log(theirs / ours)) > max(np.log(_FACTOR), _SURE * error)
+        least = max(np.log(_END_FACTOR), _END_SHARE * np.ptp(self.middle))
+        if np.abs(self.middle - batch.middle).max() < least:
+            return False
+        noise = np.sqrt(1 / self.rows + 1 / batch.rows)
+        deviations, kurtoses = zip(self._moments(), batch._moments(), strict=True)
+        error = noise * np.sqrt(max(*kurtoses, 2) - 1) / 2
+        widened = np.ptp(np.log(deviations)) > max(np.log(_FACTOR), _SURE * error)
+        displaced = np.abs(self._cumulative - batch._cumulative).max()
         return bool(widened or displaced > max(_DISPLACED, _SURE * noise / 1.7))
 
+    @property
     def _cumulative(self) -> NDArray:
         return self.histogram.cumsum() / self.rows
 
     def _moments(self) -> tuple[float, float]:
-        """The deviation and the kurtosis of the log-odds."""
+        """Return the standard deviation and the kurtosis of the log-odds."""
         shares = self.histogram / self.rows
         squares = (_LOG_ODDS - shares @ _LOG_ODDS) ** 2
         variance = shares @ squares + (_LOG_ODDS[1] - _LOG_ODDS[0]) ** 2
         return np.sqrt(variance), shares @ squares**2 / variance**2
 
-    def _ends(self) -> NDArray:
-        """Return the log-odds between which four rows in five lie."""
-        return _LOG_ODDS[np.searchsorted(self._cumulative(), [0.1, 0.9])]
-
-    def _middle(self) -> str:
-        low, high = expit(self._ends())
-        return f"{low:.1%} and {high:.1%}"
-
-
-# --- A small summary of the rows a model was adapted to, for checking later batches.
-
-
-_LEVELS = np.array([0, 0.05, 0.15, 0.3, 0.5, 0.7, 0.85, 0.95, 1])
-_NAMED_LEVELS = 6
-_FEWEST_ROWS_PROFILE = 20
-_FALSE_ALARMS = 0.002
-_LEAST_EFFECT = 0.6
-
-
-@dataclass(frozen=True)
-class Departure:
-    """The columns in which a batch is far from a profile, furthest first.
-
-    ``distances`` has one entry for each of them: the largest difference, from 0 to 1, in the share
-    of rows below some value, of some levels, or of gaps.
-    """
-
-    features: tuple[int, ...] = ()
-    distances: tuple[float, ...] = ()
-
-    @property
-    def far(self) -> bool:
-        return bool(self.features)
-
 
 @dataclass(frozen=True, eq=False)
 class Profile:
-    """Quantiles of each column, the share of rows between them, and the rows these rest on.
+    """Each feature's histogram and quantiles in some encoded rows, and the model's ``answers``.
 
-    ``edges`` has the shape (n_edges, n_columns). ``shares`` has two more rows: values above the last
-    edge, and gaps. ``Profile(edges, shares, rows)`` restores a stored one.
+    The histograms have exact shares, which a test of rare values needs. ``edges`` has the shape
+    (n_edges, n_features), and ``shares`` of the ``rows`` has two more bins: values above the last
+    edge, and gaps. The features in ``coded`` are categories. Their edges hold the codes that have a
+    bin to themselves, those of unlisted levels and of the commonest; the rest share the other bins.
+    ``singletons`` has for each the share of levels seen once, which is how many later rows will
+    have a new level.
 
-    The columns listed in ``coded`` are categories. Their ``edges`` hold the codes that have a bin
-    to themselves, those of unlisted levels and of the commonest; the rest share the other bins.
-    ``singletons`` has, for each, the share of levels seen once. If the schema listed its levels
-    from these very rows, later ones will have that many more new levels.
+    ``quantiles`` are typical rows, for explanations and outages: (n_quantiles, n_features), in the
+    order of `Schema.parts`, each column sorted with gaps last. A wide sparse table has one row of
+    them, each column's mean size where it is not 0, and as ``density`` the share of such cells.
 
-    Examples
-    --------
-    >>> import numpy as np
+    >>> from fewshift.tables.inference import infer_schema
     >>> source, target = np.random.default_rng(0).normal(size=(2, 200, 3))
     >>> target[:, 2] += 3
-    >>> Profile.of(source).compare(target).features
-    (2,)
+    >>> Profile.of(infer_schema(source), source).far(target)
+    [2]
     """
 
     edges: NDArray[np.float64]
     shares: NDArray[np.float32]
     rows: int
-    coded: tuple[int, ...] = ()
+    coded: tuple[int, ...] = ()  # TEMP: defaults
     singletons: tuple[float, ...] = ()
+    quantiles: NDArray = field(default_factory=lambda: np.zeros((0, 0)))
+    density: NDArray | None = None
+    answers: AnswerProfile = field(default_factory=AnswerProfile)
 
     @classmethod
-    def of(cls, matrix: Any, columns: Sequence[Column] | None = None) -> Self:
-        """Summarise a float array with NaN for gaps, or a sparse matrix, of these ``columns``."""
-        values = sample_values(matrix, most_rows=5000, most_cells=8_000_000)
-        if len(values) == 0:
-            raise InputError("A profile needs at least one row.")
-        edges = quantiles(values, _LEVELS)
+    def of(cls, schema: Any, values: Any = None, answers: AnswerProfile | None = None) -> Self:
+        """Summarise encoded rows, dense or sparse."""
+        if is_old := not isinstance(schema, Schema):  # TEMP
+            schema, values = SimpleNamespace(feature_columns=values or ()), schema
+        sample = sample_values(values, most_rows=5000, most_cells=8_000_000)
+        edges = quantiles(sample, _EDGE_LEVELS)
         slack = rounding(edges, edges[-1] - edges[0])
         # An edge under the least value shows a fall from a constant or from a floor.
         edges = np.vstack([np.nextafter(edges[0] - slack[0], -np.inf), edges + slack])
-        levels = level_counts(columns)
-        singletons = []
+        levels, singletons = level_counts(schema.feature_columns), []
         for j, n_levels in levels.items():
-            listed = level_shares(values[:, j], n_levels)[:-1]
-            counts = np.rint(listed * np.sum(~np.isnan(values[:, j])))
+            listed = level_shares(sample[:, j], n_levels)[:-1]
+            counts = np.rint(listed * np.sum(~np.isnan(sample[:, j])))
             singletons.append(float(listed[counts == 1].sum()))
-            common = np.argsort(-listed, kind="stable")
-            named = np.r_[n_levels - 1, common][:_NAMED_LEVELS]
+            named = np.r_[n_levels - 1, np.argsort(-listed, kind="stable")][:_NAMED_LEVELS]
             edges[:, j] = np.pad(named, (0, len(edges) - len(named)), constant_values=-1)
-        shares = histograms(_bins(values, edges, tuple(levels)), len(edges) + 2)
-        return cls(edges, shares.astype(np.float32), len(values), tuple(levels), tuple(singletons))
+        coded = tuple(levels)
+        shares = _histograms(sample, edges, coded).astype(np.float32)
+        typical, density = (np.zeros((0, 0)), None) if is_old else _typical_rows(schema, values)
+        answers = answers or AnswerProfile()
+        return cls(edges, shares, len(sample), coded, tuple(singletons), typical, density, answers)
 
-    def compare(self, batch: Any) -> Departure:
-        """Find the columns of a batch that differ surely, and by about 0.75 deviations or more.
+    def compare(self, values: Any) -> Any:  # TEMP
+        return SimpleNamespace(features=tuple(self.far(values)), far=bool(self.far(values)))
 
-        About one in 500 batches like the profiled rows raises a false alarm, at any size or
-        width. Fewer than 20 rows never do.
-        """
-        values = sample_values(batch, most_rows=500, most_cells=500_000)
-        if values.shape[1] != self.edges.shape[1]:
-            raise InputError(
-                f"The batch has {values.shape[1]} columns and the profile {self.edges.shape[1]}."
-            )
-        if len(values) < _FEWEST_ROWS_PROFILE:
-            return Departure()
-        shares = histograms(_bins(values, self.edges, self.coded), len(self.shares))
-        found = difference(
-            self.shares.astype(float), self.rows, shares, len(values),
-            false_alarms=_FALSE_ALARMS, least_effect=_LEAST_EFFECT,
-        )  # fmt: skip
-        if coded := list(self.coded):
-            ours, theirs = self.shares[:-1, coded].astype(float), shares[:-1, coded]
-            n, m = self.rows * ours.sum(axis=0), len(values) * theirs.sum(axis=0)
-            ours, theirs = (side / np.maximum(side.sum(axis=0), 1e-300) for side in (ours, theirs))
-            ours = _allowing_new_levels(ours, np.array(self.singletons), theirs[0])
-            needed = evidence_needed(values.shape[1], _FALSE_ALARMS)
-            differ = shares_differ(ours, n, theirs, m, needed, _LEAST_EFFECT)
-            found.values_differ[coded] = differ.any(axis=0)
-            found.distance[coded] = np.abs(ours - theirs).sum(axis=0) / 2 * (n * m > 0)
-        distances = np.maximum(found.distance, np.abs(shares[-1] - self.shares[-1]))
-        far = np.flatnonzero(found.values_differ | found.gaps_differ)
-        far = far[np.argsort(-distances[far], kind="stable")]
-        return Departure(tuple(far.tolist()), tuple(distances[far].tolist()))
+    def far(self, values: Any) -> list[int]:
+        """Return the features in which encoded rows differ surely and much, furthest first."""
+        if values.shape[0] < _FEWEST_ROWS:
+            return []
+        sample = sample_values(values, most_rows=500, most_cells=500_000)
+        before, after = self.shares.astype(float), _histograms(sample, self.edges, self.coded)
+        test = ShareTest(sample.shape[1], _FALSE_ALARMS, _LEAST_EFFECT)
+        change = test.compare(before, self.rows, after, len(sample))
+        if coded := list(self.coded):  # their bins have no order, so each is tested by itself
+            p, q = before[:-1, coded], after[:-1, coded]
+            n, m = self.rows * p.sum(axis=0), len(sample) * q.sum(axis=0)
+            p, q = (side / np.maximum(side.sum(axis=0), 1e-300) for side in (p, q))
+            # The first bin, of unlisted levels, may grow by the share of singletons.
+            unlisted = np.clip(q[0], p[0], p[0] + self.singletons)
+            p = np.vstack([unlisted, p[1:] * (1 - unlisted) / np.maximum(1 - p[0], 1e-12)])
+            change.values_differ[coded] = test.differ(p, n, q, m).any(axis=0)
+            change.distance[coded] = np.abs(p - q).sum(axis=0) / 2 * (n * m > 0)
+        distances = np.maximum(change.distance, np.abs(after[-1] - before[-1]))
+        far = np.flatnonzero(change.values_differ | change.gaps_differ)
+        return far[np.argsort(-distances[far], kind="stable")].tolist()
 
 
-def _bins(values: NDArray, edges: NDArray, coded: Sequence[int]) -> NDArray[np.uint8]:
+def _histograms(values: NDArray, edges: NDArray, coded: tuple[int, ...]) -> NDArray:
     bins = binned(values, edges)
     for j in coded:
         known = ~np.isnan(values[:, j])
@@ -254,10 +213,19 @@ def _bins(values: NDArray, edges: NDArray, coded: Sequence[int]) -> NDArray[np.u
         named = codes[:, None] == edges[:_NAMED_LEVELS, j]
         shared = _NAMED_LEVELS + codes % (len(edges) + 1 - _NAMED_LEVELS)
         bins[known, j] = np.where(named.any(axis=1), named.argmax(axis=1), shared)
-    return bins
+    return histograms(bins, len(edges) + 2)
 
 
-def _allowing_new_levels(shares: NDArray, singletons: NDArray, found: NDArray) -> NDArray:
-    """Move the share of unlisted levels, the first, up to ``singletons`` towards what was found."""
-    unlisted = np.clip(found, shares[0], shares[0] + singletons)
-    return np.vstack([unlisted, shares[1:] * (1 - unlisted) / np.maximum(1 - shares[0], 1e-12)])
+def _typical_rows(schema: Schema, values: Any) -> tuple[NDArray, NDArray | None]:
+    """Return a profile's ``quantiles`` and ``density``."""
+    width = len(schema.feature_names)
+    if schema.sparse and width == len(schema.columns) > _NARROW:
+        sizes = abs(sparse.csr_matrix(values))
+        sizes.data = np.nan_to_num(sizes.data)
+        totals, counts = sizes.sum(axis=0).A1, (sizes > 0).sum(axis=0).A1
+        means = np.divide(totals, counts, out=np.ones(width), where=counts > 0)
+        return means[None].astype(np.float32), counts / values.shape[0]
+    count = _QUANTILES if width <= _NARROW else _WIDE_QUANTILES
+    sample = sample_values(values, most_rows=4000, most_cells=1_000_000)[:, schema.parts[1]]
+    places = ((np.arange(count) + 0.5) / count * len(sample)).astype(int)
+    return np.sort(sample, axis=0)[places].astype(np.float32), None

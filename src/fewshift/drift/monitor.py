@@ -1,0 +1,320 @@
+"""Are these rows unusual? The one place where training runs and scoring ask.
+
+A `Monitor` measures encoded rows against a model's profile. Its `BatchStats` add up, so rows that
+are streamed get the findings of the whole table. `CHECKS` turns them into findings.
+"""
+
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+from scipy.special import expit
+
+from fewshift.drift.outages import Outage, UnknownWords, UsualColumn, find_outages
+from fewshift.drift.periods import cyclic
+from fewshift.drift.profile import AnswerProfile, Profile
+from fewshift.drift.units import duration_unit
+from fewshift.evaluation.answers import Predictions
+from fewshift.findings import Finding, Severity, counted, listed, quoted
+from fewshift.methods.matrices import sample_values
+from fewshift.tables.column import Column
+from fewshift.tables.numbers import SECONDS
+from fewshift.tables.schema import Encoded, Oddities, Schema
+
+# An outlier lies this many widths of the known range beyond its ends. After 300 training rows, a
+# fresh log-normal value does about once in 5,000, and a normal one never.
+_OUTLIER_WIDTHS = 3
+# A large batch has long tails, so outliers in fewer of its rows than this draw no warning.
+_LEAST_OUTLIER_SHARE = 0.001
+# The newest rows that are searched for outages, and the cells that bound their memory.
+_MOST_ROWS, _MOST_CELLS = 200_000, 10_000_000
+_MOST_NAMED = 5  # columns, in one batch's findings of one kind
+
+
+@dataclass(frozen=True)
+class BatchStats:
+    """What was measured in some rows. Those of batches add up, starting from ``BatchStats()``.
+
+    ``outliers`` has, by column, their number and a sentence about one. ``far`` maps each feature
+    that is far from the profile to its column.
+    """
+
+    counts: Oddities = field(default_factory=Oddities)
+    outliers: Mapping[str, tuple[int, str]] = field(default_factory=dict)
+    far: Mapping[str, str] = field(default_factory=dict)
+    answers: AnswerProfile = field(default_factory=AnswerProfile)
+    expected: AnswerProfile = field(default_factory=AnswerProfile)
+
+    def __add__(self, other: "BatchStats") -> "BatchStats":
+        outliers = dict(self.outliers)
+        for name, (count, example) in other.outliers.items():
+            earlier, example = outliers.get(name, (0, example))
+            outliers[name] = earlier + count, example
+        return BatchStats(
+            self.counts + other.counts,
+            outliers,
+            {**self.far, **other.far},
+            self.answers + other.answers,
+            self.expected if self.rows else other.expected,
+        )
+
+    @property
+    def rows(self) -> int:
+        return self.answers.rows
+
+    def answered(self, code: int) -> int:
+        """Return how many rows got this class as their answer."""
+        return int(self.answers.answered[code]) if self.rows else 0
+
+    def findings(self, broken: Collection[str] = ()) -> list[Finding]:
+        """Run every check. Nobody is advised to retrain on the ``broken`` columns."""
+        far = {feature: column for feature, column in self.far.items() if column not in broken}
+        stats = self if len(far) == len(self.far) else replace(self, far=far)
+        return [finding for check in CHECKS for finding in check(stats)]
+
+
+@dataclass(frozen=True, eq=False)
+class Monitor:
+    """Checks encoded rows against a profile, in the features that a model ``relies_on``.
+
+    ``importances`` returns each column's share of the model's effects. It is slow, so it is called
+    only once an outage is found. ``unknown_words`` has an entry for each text feature.
+    """
+
+    schema: Schema
+    profile: Profile
+    relies_on: NDArray
+    importances: Callable[[], NDArray]
+    unknown_words: Mapping[int, UnknownWords] = field(default_factory=dict)
+
+    def check(self, encoded: Encoded, predictions: Predictions) -> BatchStats:
+        """Measure a batch and the model's answers to it."""
+        outliers, far = self._outliers(encoded.values), self._far(encoded.values)
+        answers = self._answers(predictions)
+        return BatchStats(encoded.oddities, outliers, far, answers, self.profile.answers)
+
+    def far_features(self, values: Any) -> tuple[str, ...]:
+        """Name the features in which encoded rows are far from the profile, furthest first."""
+        return tuple(self._far(values))
+
+    def unexpected_answers(self, predictions: Predictions) -> list[Finding]:
+        """Warn if the flag rate or the spread of some answers is far from the profile's."""
+        answers = self._answers(predictions)
+        return BatchStats(answers=answers, expected=self.profile.answers).findings()
+
+    def outages(
+        self,
+        frame: pd.DataFrame,
+        encoded: Callable[[NDArray], Any],
+        time: str | None = None,
+        *,
+        in_order: bool = False,
+        in_runs: Collection[str] = (),
+    ) -> tuple[Outage, ...]:
+        """Find the outages in the newest of some raw rows, the most important first.
+
+        ``encoded`` returns the encoded rows at some positions of the frame. ``time`` names the
+        column that orders the rows. Without it they are tested as one batch, unless they are
+        ``in_order`` of arrival. ``in_runs`` is what `columns_in_runs` found in training. Raises
+        InputError if a time cannot be read.
+        """
+        schema, profile = self.schema, self.profile
+        if profile.density is not None:
+            return ()  # the cells of a wide sparse table are mostly empty by design
+        singletons = dict(zip(profile.coded, profile.singletons, strict=True))
+        columns = [
+            UsualColumn(
+                column=schema.columns[index],
+                feature=(feature := int(schema.starts[index])),
+                quantiles=profile.quantiles[:, index],
+                new_levels=singletons.get(feature, 0.0),
+                unknown_words=self.unknown_words.get(feature),
+                in_runs=schema.names[index] in (in_runs or ()),  # TEMP: None
+                reliance=partial(self._reliance, index),
+            )
+            for index in np.flatnonzero(np.add.reduceat(self.relies_on, schema.starts[:-1]))
+        ]
+        most = min(_MOST_ROWS, _MOST_CELLS // len(schema.feature_names))
+        return find_outages(columns, frame, encoded, time, in_order=in_order, most_rows=most)
+
+    def _reliance(self, column: int) -> float:
+        return float(self.importances()[column])
+
+    def _answers(self, predictions: Predictions) -> AnswerProfile:
+        expected = self.profile.answers
+        return AnswerProfile.of(predictions, expected.classes, expected.positive)
+
+    @cached_property
+    def _compared(self) -> NDArray[np.bool_]:
+        return self.relies_on & ~cyclic(self.schema.feature_columns)
+
+    def _far(self, values: Any) -> dict[str, str]:
+        def is_later_date(j: int) -> bool:
+            """That is true of every new batch. A date is encoded from training's median."""
+            is_date = columns[j].kind == "date"
+            return is_date and np.mean(sample_values(values[:, [j]], 500, 500) >= 0) > 0.5
+
+        names, columns = self.schema.feature_names, self.schema.feature_columns
+        far = (j for j in self.profile.far(values) if self._compared[j] and not is_later_date(j))
+        return {names[j]: columns[j].name for j in far}
+
+    @cached_property
+    def _known_ranges(self) -> NDArray:
+        """Each number's least and greatest value in the source and the target; NaN for the rest."""
+        ranges = np.array(self.profile.edges[[0, -1]])
+        for j, column in enumerate(self.schema.feature_columns):
+            seen = np.append(ranges[:, j], np.array(column.span) - column.offset)
+            seen = seen[np.isfinite(seen)]
+            is_checked = column.kind == "number" and self._compared[j] and len(seen)
+            ranges[:, j] = (seen.min(), seen.max()) if is_checked else np.nan
+        return ranges
+
+    def _outliers(self, values: Any) -> dict[str, tuple[int, str]]:
+        """Find single values far outside the known range, which a histogram would miss."""
+        if not isinstance(values, np.ndarray) or not len(values):
+            return {}
+        low, high = self._known_ranges
+        below, above = low - _OUTLIER_WIDTHS * (high - low), high + _OUTLIER_WIDTHS * (high - low)
+        found = {}
+        for j in np.flatnonzero(
+            (np.fmin.reduce(values) < below) | (np.fmax.reduce(values) > above)
+        ):
+            column, cells = self.schema.feature_columns[j], values[:, j]
+            far = np.sort(cells[(cells < below[j]) | (cells > above[j])])
+            figures = np.array([far[len(far) // 2], low[j], high[j]]) + column.offset
+            found[column.name] = len(far), _outlier_in_words(column, *figures)
+        return found
+
+
+def monitor_of(model: Any) -> Monitor:  # TEMP: use model.monitor
+    if "monitor" not in vars(model):
+        reference, profile = getattr(model, "reference", None), model.profile
+        if reference is not None:
+            profile = replace(profile, **vars(reference), answers=model.expected)
+        words = {
+            u.feature: (model.vocabularies[u.feature].unread, u.unread) for u in model.word_uses
+        }
+        importances = partial(getattr, model, "importances")
+        vars(model)["monitor"] = Monitor(model.schema, profile, model.relies_on, importances, words)
+    return vars(model)["monitor"]
+
+
+def cell_findings(counts: Oddities, severity: Severity = "note") -> list[Finding]:
+    """Say what was unusual in rows that could still be encoded. This needs no profile.
+
+    >>> print(*cell_findings(Oddities(5, gaps={"age": 1}) + Oddities(5, gaps={"age": 2})))
+    3 gaps in 1 column: 'age'.
+    """
+    findings = []
+
+    def add(code: str, columns: Iterable[str], text: str) -> None:
+        findings.append(Finding(code, text, severity, tuple(dict.fromkeys(columns))))
+
+    if extra := counts.extra:
+        text = f"{counted(len(extra), 'extra column')} ignored: {listed(extra)}."
+        add("extra_columns", extra, text)
+    if moved := counts.moved:
+        text = f"{counted(len(moved), 'column')} in another order, matched by name."
+        add("reordered_columns", moved, text)
+    if infinite := counts.infinite:
+        cells = counted(sum(infinite.values()), "infinite or huge value")
+        add("infinite_values", infinite, f"{cells} taken as missing, in {listed(infinite)}.")
+    if empty := [name for name, count in counts.gaps.items() if count == counts.rows]:
+        text = f"{counted(len(empty), 'column')} with no value at all: {listed(empty)}."
+        add("empty_columns", empty, text)
+    if gaps := {name: count for name, count in counts.gaps.items() if count < counts.rows}:
+        cells = counted(sum(gaps.values()), "gap")
+        add("gaps", gaps, f"{cells} in {counted(len(gaps), 'column')}: {listed(gaps)}.")
+    if unseen := counts.unseen:
+        shown = [f"{listed(new)} in {name!r}" for name, new in counts.examples.items()]
+        cells = counted(sum(unseen.values()), "cell")
+        text = f"Unseen categories in {cells}: {'; '.join(shown[:_MOST_NAMED])}."
+        add("unseen_categories", unseen, text)
+    if codes := counts.codes:
+        shown = [f"{code} in {quoted(name)}" for name, code in codes]
+        cells = counted(sum(codes.values()), "cell")
+        text = f'Codes for "missing" in {cells}, read as gaps: {"; ".join(shown[:_MOST_NAMED])}.'
+        add("missing_codes", (name for name, _ in codes), text)
+    if restyled := counts.restyled:
+        cells = counted(sum(restyled.values()), "cell")
+        text = (
+            f"The decimal mark differs from that of training in {cells} of {listed(restyled)}. "
+            "Cells that fit either mark, such as 1,234, are read as in training."
+        )
+        add("decimal_mark", restyled, text)
+    return findings
+
+
+def _check_cells(stats: BatchStats) -> Iterable[Finding]:
+    return cell_findings(stats.counts, "warning")
+
+
+def _check_outliers(stats: BatchStats) -> Iterator[Finding]:
+    least = _LEAST_OUTLIER_SHARE * stats.rows
+    names = [name for name, (count, _) in stats.outliers.items() if count >= least]
+    for name in names[:_MOST_NAMED]:
+        count, example = stats.outliers[name]
+        text = (
+            f"Column {quoted(name)} has {counted(count, 'value')} far outside what the model has "
+            f"seen: {example}"
+        )
+        yield Finding("outliers", text, "warning", (name,), rows=count)
+    if more := tuple(names[_MOST_NAMED:]):
+        text = f"There are such values in {counted(len(more), 'more column')}."
+        yield Finding("outliers", text, "warning", more)
+
+
+def _outlier_in_words(column: Column, value: float, low: float, high: float) -> str:
+    text = f"{value:.7g}, where it knows {low:.4g} to {high:.4g}."
+    if column.unit == SECONDS and (found := duration_unit(value, low, high)):
+        unit, factor = found
+        text += (
+            f" That is {factor:,.0f} times too large, as {unit} would be. Send durations in "
+            "seconds, or as text such as PT50M."
+        )
+    return text
+
+
+def _check_far(stats: BatchStats) -> Iterator[Finding]:
+    if stats.far:
+        text = (
+            "These rows are far from those that the model was adapted to, in "
+            f"{counted(len(stats.far), 'feature')}: {listed(stats.far)}."
+        )
+        columns = tuple(dict.fromkeys(stats.far.values()))
+        yield Finding("far_rows", text, "warning", columns, advice="Retrain with them as target.")
+
+
+def _check_answers(stats: BatchStats) -> Iterator[Finding]:
+    def middle(answers: AnswerProfile) -> str:
+        return "{:.1%} and {:.1%}".format(*expit(answers.middle))
+
+    expected, answers, sentences = stats.expected, stats.answers, []
+    classes, positive = expected.classes, expected.positive
+    if (code := expected.changed_rate(answers)) is not None:
+        sentences.append(
+            f"The model answers {quoted(classes[code])} for {answers.rates[code]:.1%} of "
+            f"{counted(answers.rows, 'row')}, where it expects {expected.rates[code]:.1%}."
+        )
+    if expected.changed_spread(answers):
+        what = "the likeliest class" if positive is None else quoted(classes[positive])
+        sentences.append(
+            f"The probability of {what} lies between {middle(answers)} for four rows in five, "
+            f"where the model expects {middle(expected)}."
+        )
+    if sentences:
+        advice = "Check the rows, and label some to learn if it is right."
+        yield Finding("unexpected_answers", " ".join(sentences), "warning", advice=advice)
+
+
+# In the order in which a user reads them.
+CHECKS: tuple[Callable[[BatchStats], Iterable[Finding]], ...] = (
+    _check_cells,
+    _check_outliers,
+    _check_far,
+    _check_answers,
+)
