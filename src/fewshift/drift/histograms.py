@@ -59,7 +59,7 @@ class ShareTest:
         p, q = cumulative(before), cumulative(after)
         return ColumnChanges(
             distance=np.abs(p - q).max(axis=0) * ((n_known > 0) & (m_known > 0)),
-            values_differ=self.differ(p, n_known, q, m_known).any(axis=0),
+            values_differ=self.differ(p, n_known, q, m_known).max(axis=0),
             gaps_differ=self.differ(before[-1], n, after[-1], m),
         )
 

@@ -136,7 +136,9 @@ class Monitor:
                 in_runs=schema.names[index] in (in_runs or ()),  # TEMP: None
                 reliance=partial(self._reliance, index),
             )
-            for index in np.flatnonzero(np.add.reduceat(self.relies_on, schema.starts[:-1]))
+            for index in np.flatnonzero(
+                np.add.reduceat(self.relies_on, schema.starts[:-1])
+            ).tolist()
         ]
         most = min(_MOST_ROWS, _MOST_CELLS // len(schema.feature_names))
         return find_outages(columns, frame, encoded, time, in_order=in_order, most_rows=most)
@@ -156,7 +158,7 @@ class Monitor:
         def is_later_date(j: int) -> bool:
             """That is true of every new batch. A date is encoded from training's median."""
             is_date = columns[j].kind == "date"
-            return is_date and np.mean(sample_values(values[:, [j]], 500, 500) >= 0) > 0.5
+            return is_date and float(np.mean(sample_values(values[:, [j]], 500, 500) >= 0)) > 0.5
 
         names, columns = self.schema.feature_names, self.schema.feature_columns
         far = (j for j in self.profile.far(values) if self._compared[j] and not is_later_date(j))

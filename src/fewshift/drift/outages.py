@@ -4,7 +4,7 @@ A week of broken rows is lost in a target of months, so every stretch that ends 
 is tested by itself, against what the model was adapted to. No label is read.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Literal
@@ -119,7 +119,8 @@ def find_outages(
     for usual in columns:
         recent = _RecentColumn(usual, values[:, usual.feature], frame, lengths, needed)
         # Every batch has its own place in the calendar, so a date's cycles can only go empty.
-        for kind in ("gaps",) if usual.column.runs_on else _CHECKS:
+        kinds: Iterable[OutageKind] = ["gaps"] if usual.column.runs_on else _CHECKS
+        for kind in kinds:
             if found := _CHECKS[kind](recent):
                 symptom, rows = found
                 since = _spelled_time(frame, time, times[rows - 1])

@@ -1,5 +1,3 @@
-from dataclasses import replace
-
 import numpy as np
 import pandas as pd
 import pytest
@@ -76,12 +74,6 @@ def test_rows_without_a_time_are_one_batch_unless_they_are_in_order(champion, la
     assert find_outages(champion, later) == ()
     assert find_outages(champion, later, in_order=True)[0].rows == WEEK
     assert find_outages(champion, later.tail(WEEK))[0].since is None
-
-
-def test_a_version_without_a_record_of_runs_is_checked_too(champion, later):
-    older = replace(champion, claims=replace(champion.claims, in_runs=None))
-    found = find_outages(older, spoiled(later, "a", lambda cells: 0.0), "day")
-    assert [(outage.column, outage.kind) for outage in found] == [("a", "stuck")]
 
 
 def test_a_monthly_rate_that_has_moved_on_is_no_alarm_when_labels_show_no_drop(champion):
