@@ -7,8 +7,8 @@ from mlflow.entities import Run as StoredRun
 
 from fewshift.jobs.delivery import Delivery
 from fewshift.registry.inputs import Past
-from fewshift.registry.repeats import repeat
-from fewshift.registry.repeats import same_as_last as repeats_same_as_last
+from fewshift.registry.unchanged import repeat
+from fewshift.registry.unchanged import same_as_last as repeats_same_as_last
 from fewshift_flows.tasks.publishing import leave_summary
 from fewshift_flows.tasks.stage import stage
 from fewshift_flows.tasks.tracking import Context
@@ -16,12 +16,14 @@ from fewshift_flows.tasks.tracking import Context
 _log = logging.getLogger("fewshift")
 
 
-def same_as_last(context: Context, past: Past, delivery: Delivery) -> StoredRun | None:
+def same_as_last(
+    context: Context, past: Past, delivery: Delivery
+) -> StoredRun | None:  # TEMP: unchanged.same_as_last
     return repeats_same_as_last(context.run, context.job, context.contract, delivery, past.state)
 
 
 @stage("summarise")
-def summarise(context: Context, last: StoredRun) -> dict[str, Any]:
+def summarise(context: Context, last: StoredRun) -> dict[str, Any]:  # TEMP: publishing.repeat
     _log.info("They are as the last run found them, so its findings stand")
     summary = repeat(context.run, last)
     leave_summary(context, summary)

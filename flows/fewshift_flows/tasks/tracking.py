@@ -17,14 +17,12 @@ from prefect.exceptions import ObjectNotFound
 from prefect.runtime import flow_run
 from prefect.states import Crashed
 
-import fewshift
-from fewshift.errors import without_credentials
 from fewshift.jobs.job import Job
 from fewshift.jobs.workspace import Workspace
-from fewshift.redaction import without_secrets
-from fewshift.registry.links import run_link, ui_address
+from fewshift.redaction import without_credentials, without_secrets
+from fewshift.registry.links import run_link
 from fewshift.registry.locks import hold_lock
-from fewshift.registry.provenance import log_provenance
+from fewshift.registry.provenance import log_provenance, log_settings
 from fewshift.registry.runs import Run, close_abandoned, parent_run
 from fewshift.registry.state import claim_name
 from fewshift.registry.store import Store, open_store
@@ -52,49 +50,6 @@ class Context:
         return self.run.store
 
 
-class _ToPrefect(logging.Handler):
-    """Copies the records of one flow run to Prefect. Other threads may be in other runs."""
-
-    def __init__(self) -> None:
-        super().__init__()
-        self._flow_run_id = flow_run.id
-
-    def emit(self, record: logging.LogRecord) -> None:
-        if FlowRunContext.get() is not None and flow_run.id == self._flow_run_id:
-            get_run_logger().log(record.levelno, "%s", without_secrets(record.getMessage()))
-
-
-class _ToStderr(logging.StreamHandler):
-    """Progress for a worker's log. A column's name must not be able to move the cursor."""
-
-    def format(self, record: logging.LogRecord) -> str:
-        text = "Warning: " * (record.levelno >= logging.WARNING) + without_secrets(
-            record.getMessage()
-        )
-        return "".join(c if c.isprintable() or c == "\n" else repr(c)[1:-1] for c in text)
-
-
-_TO_STDERR = _ToStderr()
-
-
-@contextmanager
-def _logs_in_prefect() -> Iterator[None]:
-    """Copy what the ``fewshift`` logger lets through to Prefect, for as long as the run lasts."""
-    context = FlowRunContext.get()
-    if context and context.flow_run and context.flow_run.deployment_id:
-        # Prefect started this process for the run, so there is no caller whose level would count.
-        _log.setLevel(logging.INFO)
-        _log.addHandler(_TO_STDERR)
-        if threading.current_thread() is threading.main_thread():
-            end_soon_after_ctrl_c()
-    handler = _ToPrefect()
-    _log.addHandler(handler)
-    try:
-        yield
-    finally:
-        _log.removeHandler(handler)
-
-
 @contextmanager
 def tracked(
     job: Job, workspace: Workspace, contract: Path, experiment: str | None = None
@@ -118,7 +73,8 @@ def tracked(
                     if _FLOW_RUN in tags:
                         mark_crashed(UUID(tags[_FLOW_RUN]))
                 run = stack.enter_context(parent_run(store, name, flow_run.name))
-                _describe(run, job)
+                _link(run, job)
+                log_settings(run, job)
                 if experiment is None:
                     log_provenance(run, job)
                 yield Context(job, workspace, contract, run, confirm)
@@ -130,27 +86,8 @@ def tracked(
 
 
 def artifact_key(job: Job, what: str) -> str:
+    """Name one of a job's artifacts in the few signs that Prefect allows."""
     return re.sub(r"[^a-z0-9]+", "-", f"{job.name}-{what}".lower()).strip("-")
-
-
-def _describe(run: Run, job: Job) -> None:
-    settings = {}
-    for key, value in job.shown().items():
-        if key == "origin":
-            continue
-        nested = (
-            value if key in ("promotion", "read", "schedule", "score") and value else {"": value}
-        )
-        for inner, item in nested.items():
-            if item not in (None, [], {}):
-                settings[f"{key}.{inner}".rstrip(".")] = item
-    tags = {_FLOW_RUN: flow_run.id, "mlflow.source.name": "fewshift", "mlflow.source.type": "JOB"}
-    if page := without_credentials(flow_run.ui_url or ""):
-        page = page.replace("/flow-runs/flow-run/", "/runs/flow-run/")
-        tags |= {"prefect.url": page, "mlflow.note.content": f"[This run in Prefect]({page})"}
-    run.log(params={**settings, "fewshift_version": fewshift.__version__}, tags=tags)
-    link = run_link(run, ui_address(run.store))
-    create_link_artifact(link, "This run in MLflow", artifact_key(job, "mlflow"))
 
 
 def mark_crashed(flow_run_id: UUID) -> None:
@@ -160,3 +97,55 @@ def mark_crashed(flow_run_id: UUID) -> None:
         if state is not None and not state.is_final():
             message = "Its process ended without closing it."
             client.set_flow_run_state(flow_run_id, Crashed(message=message), force=True)
+
+
+def _link(run: Run, job: Job) -> None:
+    """Link the MLflow run and the Prefect run to each other."""
+    tags = {_FLOW_RUN: flow_run.id, "mlflow.source.name": "fewshift", "mlflow.source.type": "JOB"}
+    if page := without_credentials(flow_run.ui_url or ""):
+        page = page.replace("/flow-runs/flow-run/", "/runs/flow-run/")
+        tags |= {"prefect.url": page, "mlflow.note.content": f"[This run in Prefect]({page})"}
+    run.log(tags=tags)
+    create_link_artifact(run_link(run), "This run in MLflow", artifact_key(job, "mlflow"))
+
+
+class _ToPrefect(logging.Handler):
+    """Copies the records of one flow run to Prefect. Other threads may be in other runs."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._flow_run_id = flow_run.id
+
+    def emit(self, record: logging.LogRecord) -> None:
+        if FlowRunContext.get() is not None and flow_run.id == self._flow_run_id:
+            get_run_logger().log(record.levelno, "%s", without_secrets(record.getMessage()))
+
+
+class _ToStderr(logging.StreamHandler):
+    """Progress for a worker's log. A column's name must not be able to move the cursor."""
+
+    def format(self, record: logging.LogRecord) -> str:
+        start = "Warning: " if record.levelno >= logging.WARNING else ""
+        text = start + without_secrets(record.getMessage())
+        return "".join(c if c.isprintable() or c == "\n" else repr(c)[1:-1] for c in text)
+
+
+_TO_STDERR = _ToStderr()
+
+
+@contextmanager
+def _logs_in_prefect() -> Iterator[None]:
+    """Copy what the ``fewshift`` logger lets through to Prefect, for as long as the run lasts."""
+    context = FlowRunContext.get()
+    if context and context.flow_run and context.flow_run.deployment_id:
+        # Prefect started this process for the run, so there is no caller whose level would count.
+        _log.setLevel(logging.INFO)
+        _log.addHandler(_TO_STDERR)
+        if threading.current_thread() is threading.main_thread():
+            end_soon_after_ctrl_c()
+    handler = _ToPrefect()
+    _log.addHandler(handler)
+    try:
+        yield
+    finally:
+        _log.removeHandler(handler)

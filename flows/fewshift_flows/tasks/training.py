@@ -1,4 +1,4 @@
-"""The library's training, with each of its stages as a Prefect task."""
+"""The stages that train a model, each as a Prefect task, and store it as a version."""
 
 import logging
 from collections.abc import Callable, Sequence
@@ -6,12 +6,17 @@ from typing import Any, TypeVar
 
 from fewshift.drift.results import ShiftDiagnosis
 from fewshift.findings import counted
+from fewshift.gate.challenger import contender
+from fewshift.registry.figures import answers_to_keep, log_figures, version_figures, version_metrics
 from fewshift.registry.inputs import RunInputs, positive_class
-from fewshift.registry.provenance import log_outcome
+from fewshift.registry.provenance import log_inherited, log_outcome
+from fewshift.registry.registration import left_unjudged, register_version
+from fewshift.registry.runs import Run
+from fewshift.registry.versions import Package, RegisteredVersion
 from fewshift.training.outcome import Outcome
 from fewshift.training.plan import Plan
 from fewshift.training.train import Runner, Work
-from fewshift.training.train import train as train_train
+from fewshift.training.train import train as train_model
 from fewshift_flows.tasks.fan_out import Workers, start_workers
 from fewshift_flows.tasks.publishing import leave_pictures, leave_selection
 from fewshift_flows.tasks.stage import stage
@@ -20,6 +25,8 @@ from fewshift_flows.tasks.tracking import Context
 T = TypeVar("T")
 
 _PROGRESS = {"rehearse": "Selecting the features and the recipes", "blend": "Choosing the blend"}
+# The stored model answers this many rows before it is registered.
+_TRIAL_ROWS = 50
 
 _log = logging.getLogger("fewshift")
 
@@ -29,7 +36,32 @@ def train(context: Context, inputs: RunInputs, diagnosis: ShiftDiagnosis | None)
     settings = context.job.settings(positive_class(context.job, inputs))
     with start_workers(context.job.dask) as workers:
         runner = _InPrefect(context, workers)
-        return train_train(inputs.dataset, settings, runner, diagnosis=diagnosis, for_report=True)
+        return train_model(inputs.dataset, settings, runner, diagnosis=diagnosis, for_report=True)
+
+
+@stage("register")
+def register(context: Context, inputs: RunInputs, outcome: Outcome) -> RegisteredVersion:
+    """Register the model with its figures, unless a run that was cut off has done so."""
+    job, run, store = context.job, context.run, context.store
+    _log.info("Registering the model")
+    log_inherited(run, job, inputs)
+    version = contender(outcome, inputs.survey, outcome.diagnosis, inputs.previous)
+    package = Package(version, job.roles, job.read)
+    answers = answers_to_keep(inputs, outcome, job.segments)
+    figures = version_figures(inputs, outcome, answers)
+    metrics = version_metrics(figures) | {"source_score": outcome.source_estimate.value}
+    sample = inputs.survey.sides[-1].frame.head(_TRIAL_ROWS)
+    if number := left_unjudged(store, inputs.state, inputs.digests, outcome.model, sample):
+        _log.info("A run that was cut off has registered it as version %s", number)
+        run.log(metrics=metrics)
+        run = Run.of(store, inputs.state.run_of(number))
+    # Before the version exists, so that a kill leaves none without them.
+    log_figures(run, figures, answers)
+    if number is None:
+        tags = {"scored_on": outcome.rests_on, **({"forecast": "true"} if outcome.forecast else {})}
+        context.confirm_lock()
+        number = register_version(run, job.name, package, sample, tags | inputs.digests, metrics)
+    return RegisteredVersion(number, run.id, package, figures)
 
 
 class _InPrefect(Runner):

@@ -12,11 +12,11 @@ from mlflow.pyfunc import PyFuncModel
 from mlflow.store.artifact.utils.models import get_model_name_and_version
 from numpy.typing import NDArray
 
-from fewshift.errors import InputError, without_credentials
-from fewshift.evaluation.metrics import Predictions
+from fewshift.errors import InputError
+from fewshift.evaluation.answers import Predictions, codes_among
 from fewshift.findings import listed
+from fewshift.redaction import without_credentials
 from fewshift.registry.store import Store
-from fewshift.tables.labels import match_labels
 from fewshift.tables.names import Roles, find_column, match_column
 
 _DECISION_COLUMNS = ("prediction", "predictions", "label", "class")
@@ -46,7 +46,7 @@ def ask_incumbent(
             problem = f"The incumbent {shown} cannot be loaded. {error}"
             raise InputError(without_credentials(problem)) from error
         if len(rows) == 0:
-            return Predictions(np.empty(0, np.intp), np.empty((0, len(classes) + 1))), False
+            return Predictions.certain(np.empty(0, np.intp), len(classes) + 1), False
         try:
             return _answers(model, rows, roles, classes, positive)
         except Exception as error:
@@ -98,7 +98,7 @@ def _answers(
     if len(decisions) != len(rows):
         raise InputError(f"It gave {len(decisions):,} answers for {len(rows):,} rows.")
     if probabilities is None:
-        return Predictions(decisions, np.eye(len(classes) + 1)[decisions]), False
+        return Predictions.certain(decisions, len(classes) + 1), False
     return Predictions(decisions, probabilities), True
 
 
@@ -122,9 +122,7 @@ def _inputs(
 
 
 def _fitted_names(estimator: Any) -> list[str] | None:
-    if hasattr(estimator, "feature_name") and callable(
-        estimator.feature_name
-    ):  # a LightGBM booster
+    if callable(getattr(estimator, "feature_name", None)):  # a LightGBM booster
         names = estimator.feature_name()
     else:
         names = getattr(estimator, "feature_names_in_", None)
@@ -160,11 +158,11 @@ def _read_output(
     names = [str(name).removeprefix("probability_") for name in chances.columns]
     probabilities = None
     if len(names) > 1:
-        codes = match_labels(names, classes)
+        codes = codes_among(names, classes)
         if isinstance(table.columns, pd.RangeIndex) and len(names) == len(classes):
             # An array's columns follow the sorted classes, as in scikit-learn.
             codes = np.array(sorted(range(len(classes)), key=lambda code: classes[code]))
-        if codes.min() >= 0:
+        if codes.max() < len(classes):
             probabilities = chances.to_numpy(float) @ spread[codes]
     elif len(names) == 1:
         probabilities = _read_column(chances.iloc[:, 0], classes, positive)[1]
@@ -196,9 +194,8 @@ def _read_column(
 def _codes(labels: Any, classes: Sequence[Any], positive: int | None) -> NDArray:
     """Match a model's classes to the job's by name; failing that, 1 or true is the positive one."""
     labels = pd.Series(labels)
-    codes = match_labels(labels, classes)
-    if codes.max() >= 0:
-        return np.where(codes < 0, len(classes), codes)
+    if (codes := codes_among(labels, classes)).min() < len(classes):
+        return codes
     if len(classes) == 2 and positive is not None and labels.isin([0, 1]).all():
         return np.where(labels == 1, positive, 1 - positive)
     raise InputError(

@@ -35,9 +35,9 @@ def runs_link(store: Store, address: str) -> str:
     return f"{page}/{newest.experiment_id}/runs?{_MODEL_TRAINING}&searchFilter={trainings}"
 
 
-def run_link(run: Run, address: str) -> str:
+def run_link(run: Run) -> str:
     return (
-        f"{address.rstrip('/')}/#/experiments/{run.experiment_id}/runs/{run.id}?{_MODEL_TRAINING}"
+        f"{ui_address(run.store)}/#/experiments/{run.experiment_id}/runs/{run.id}?{_MODEL_TRAINING}"
     )
 
 

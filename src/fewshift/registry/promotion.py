@@ -1,6 +1,7 @@
 """Moving the champion, by the gate or by hand: one process at a time, and always on record."""
 
 import getpass
+import logging
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -9,41 +10,53 @@ from typing import Any
 
 from fewshift.errors import FewshiftError, InputError
 from fewshift.gate.policy import Verdict
-from fewshift.registry.history import Action, Ruling, line_of_champions
 from fewshift.registry.locks import hold_lock
 from fewshift.registry.state import (
     CHALLENGER,
     CHAMPION,
     LOOKS,
+    Action,
     ModelState,
+    Ruling,
     mark_announced,
-    read_aliases,
+    read_champion,
     read_model_state,
-    remove_alias,
 )
-from fewshift.registry.store import Store, needing
-from fewshift.registry.versions import caption_ruling, caption_superseded, load_version
+from fewshift.registry.store import RefusedError, Store, needing
+from fewshift.registry.versions import load_version
+
+# Tags for people, which fewshift never reads. MLflow lists tags as they were first written, or
+# sorted with capitals first, so either way these come before the digests.
+OUTCOME, REASON = "Outcome", "Reason"
+_OUTCOMES = {"promoted": "promoted", "held": "held", "rolled_back": "restored", "moved": "promoted"}
+
+_log = logging.getLogger(__name__)
 
 
 class Session:
-    """The right to decide about one model, held until the block that opened it ends."""
+    """The right to decide about one model, held until the block that opened it ends.
+
+    ``state`` is read under the lock, and again after each decision.
+    """
 
     def __init__(self, store: Store, name: str, confirm_lock: Callable[[], None]) -> None:
         self._store, self._name, self._confirm_lock = store, name, confirm_lock
         self.state: ModelState = read_model_state(store, name)
         self._settle_pending()
-        self._note_outside_move()
+        if self.state.moved_outside:
+            reason = "The champion alias was moved outside fewshift."
+            self.record("moved", self.state.aliases[CHAMPION], "mlflow", reason)
 
     def apply(self, version: int, verdict: Verdict, *, approval: str = "automatic") -> Ruling:
         """Carry out the gate's verdict. With ``manual`` approval, a version that passes waits."""
-        client, champion = self._store.client, self.state.champion
+        champion = self.state.champion
         if verdict.promote and approval == "manual":
             verdict = verdict.awaiting()
         self._confirm()
         if verdict.look is not None and champion is not None:
             # Kept on the champion, so that deleting held versions gives no error rate back.
-            client.set_model_version_tag(self._name, str(champion), LOOKS, str(verdict.look))
-        client.update_model_version(self._name, str(version), verdict.reason)
+            self._tag(champion, LOOKS, str(verdict.look))
+        self._store.client.update_model_version(self._name, str(version), verdict.reason)
         if verdict.promote:
             return self.record("promoted", version, "gate", verdict.reason, evidence=verdict.record)
         return self.hold(version, "gate", verdict)
@@ -54,7 +67,7 @@ class Session:
         if (superseded := self.state.waiting) not in (None, version):
             sentence = f"It supersedes version {superseded}, which waited for approval."
             verdict = verdict.adding(sentence, supersedes=superseded)
-            caption_superseded(self._store, self._name, superseded, version)
+            self._tag(superseded, OUTCOME, f"superseded by {version}")
         if version != self.state.champion:
             self._store.client.set_registered_model_alias(self._name, CHALLENGER, str(version))
         pinned = self.state.pinned
@@ -101,8 +114,8 @@ class Session:
             self._store.client.set_registered_model_alias(self._name, CHAMPION, str(version))
         self._write(ruling)
         if moves and aliases.get(CHALLENGER, version + 1) <= version:
-            remove_alias(self._store, self._name, CHALLENGER)
-        caption_ruling(self._store, self._name, ruling)
+            self._remove_challenger()
+        self._show(ruling)
         self.state = read_model_state(self._store, self._name)
         return ruling
 
@@ -110,19 +123,42 @@ class Session:
         """Raise unless the lock is still held, and the champion is still the one that was read."""
         self._confirm_lock()
         # MLflow's UI takes no lock.
-        aliases = read_aliases(self._store, self._name) or {}
-        if aliases.get(CHAMPION) != self.state.aliases.get(CHAMPION):
+        if read_champion(self._store, self._name) != self.state.aliases.get(CHAMPION):
             raise FewshiftError(
                 f"The champion of {self._name} was moved in MLflow while this decision was being "
                 "made. That move stands; run the command again."
             )
 
+    def _tag(self, version: int, key: str, text: str) -> None:
+        self._store.client.set_model_version_tag(self._name, str(version), key, text)
+
     def _write(self, ruling: Ruling) -> None:
-        self._store.client.set_model_version_tag(
-            self._name, str(ruling.version), ruling.tag, ruling.to_json()
-        )
+        self._tag(ruling.version, ruling.tag, ruling.to_json())
+
+    def _show(self, ruling: Ruling) -> None:
+        """Show a decision on its version, and a rollback also on the version that it removed."""
+        outcomes = {ruling.version: _OUTCOMES.get(ruling.action)}
+        if ruling.awaits:
+            outcomes[ruling.version] = "awaiting approval"
+        if ruling.evidence.get("approved"):
+            outcomes[ruling.version] = f"approved by {ruling.by} on {ruling.time[:10]}"
+        if ruling.action == "rolled_back" and ruling.previous is not None:
+            outcomes[ruling.previous] = "rolled back"
+        for version, outcome in outcomes.items():
+            if outcome is not None:
+                self._tag(version, OUTCOME, outcome)
+                self._tag(version, REASON, ruling.reason)
+
+    def _remove_challenger(self) -> None:
+        """Remove the alias. A user who may only edit the model is told, and goes on."""
+        try:
+            with needing("MANAGE", "registered model", self._name):
+                self._store.client.delete_registered_model_alias(self._name, CHALLENGER)
+        except RefusedError as refusal:
+            _log.warning("The alias %s was left where it is. %s", CHALLENGER, refusal)
 
     def _settle_pending(self) -> None:
+        """Confirm or delete each decision that a kill cut short, by where the alias is."""
         for record in self.state.records:
             if not record.pending:
                 continue
@@ -133,11 +169,6 @@ class Session:
                 client = self._store.client
                 client.delete_model_version_tag(self._name, str(record.version), record.tag)
             self.state = read_model_state(self._store, self._name)
-
-    def _note_outside_move(self) -> None:
-        if self.state.moved_outside:
-            reason = "The champion alias was moved outside fewshift."
-            self.record("moved", self.state.aliases[CHAMPION], "mlflow", reason)
 
 
 @contextmanager
@@ -161,7 +192,7 @@ def promote(store: Store, name: str, version: int | None, reason: str | None = N
         )
     load_version(store, name, version)
     with deciding(store, name) as session:
-        last = next((r for r in reversed(session.state.history) if r.version == version), None)
+        last = session.state.last_ruling(version)
         if last is None or not last.awaits:
             return session.record(
                 "promoted", version, current_user(), reason or "Promoted by hand."
@@ -177,13 +208,7 @@ def rollback(store: Store, name: str, reason: str | None = None) -> Ruling:
     """Go back to the champion before this one, and pin it."""
     read_model_state(store, name).require()
     with deciding(store, name) as session:
-        state = session.state
-        earlier = [
-            version
-            for version in line_of_champions(state.history)
-            if version in state.versions and version != state.aliases.get(CHAMPION)
-        ]
-        if not earlier:
+        if not (earlier := session.state.earlier_champions):
             raise InputError(f"{name} has no earlier champion to go back to.")
         load_version(store, name, earlier[-1])
         reason = reason or "Rolled back by hand."

@@ -1,8 +1,7 @@
-"""What a run records so that its version can be built again: the job, libraries and commit."""
+"""What a run records of how its version came about: the job, the libraries, and each recipe."""
 
 import math
 import platform
-from collections.abc import Mapping
 from dataclasses import asdict
 from functools import cache
 from importlib.metadata import distributions
@@ -10,65 +9,28 @@ from importlib.metadata import distributions
 import yaml
 
 import fewshift
-from fewshift.evaluation.metrics import SCORES
-from fewshift.evaluation.scores import Estimate
 from fewshift.jobs.job import Job, ranges_of
 from fewshift.redaction import without_secrets
+from fewshift.registry.figures import score_metrics
 from fewshift.registry.inputs import RunInputs, positive_class
 from fewshift.registry.runs import Run
 from fewshift.training.outcome import Outcome
 
-# --- A training outcome in MLflow: figures on the parent run, and one child run for each recipe.
-
-
-def log_outcome(run: Run, outcome: Outcome) -> None:
-    """Log the model's figures on the run, and each recipe's on a child run.
-
-    Every child has the same keys, with NaN for what it lacks, so that they compare in a table.
-    """
-    shared = {"metric": outcome.metric.name, "scored_on": outcome.rests_on}
-    for recipe in outcome.recipes:
-        child = run.child(recipe.name)
-        problem = recipe.error or recipe.skipped
-        child.log(
-            params={"recipe": recipe.name, **asdict(recipe.stages), **shared},
-            metrics={
-                **_scores(recipe.estimate, recipe.source, recipe.metrics),
-                "weight": recipe.weight,
-                "seconds": recipe.seconds,
-            },
-            tags={"problem": problem} if problem else None,
-        )
-        child.end("FAILED" if recipe.error else "KILLED" if recipe.skipped else "FINISHED")
-    baseline = outcome.baseline.estimate
-    run.log(
-        params={"scored_on": outcome.rests_on, "forecast": outcome.forecast},
-        metrics={
-            **_scores(outcome.estimate, outcome.source_estimate, outcome.metrics),
-            "baseline_score": baseline.value if baseline else math.nan,
-            "features_dropped": len(outcome.dropped),
-        },
-    )
-
-
-def _scores(
-    score: Estimate | None, source: Estimate | None, metrics: Mapping[str, float]
-) -> dict[str, float]:
-    score = score or Estimate(math.nan, math.nan, math.nan, 0)
-    return {
-        **{key: metrics.get(key, math.nan) for key in SCORES},
-        "score": score.value,
-        "score_low": score.low,
-        "score_high": score.high,
-        "scored_rows": score.rows,
-        "source_score": source.value if source else math.nan,
-    }
-
-
-# --- What a run records so that its version can be built again: the job, libraries and commit.
-
-
 _MAIN_LIBRARIES = ("numpy", "pandas", "scipy", "scikit-learn", "lightgbm", "numba", "pot", "mlflow")
+# The sections of a job whose keys are parameters of their own.
+_SECTIONS = ("promotion", "read", "schedule", "score")
+
+
+def log_settings(run: Run, job: Job) -> None:
+    """Log what a job sets as the run's parameters."""
+    settings: dict[str, object] = {}
+    for key, value in job.shown().items():
+        if key in _SECTIONS and value:
+            settings |= {f"{key}.{inner}": item for inner, item in value.items()}
+        elif key != "origin":
+            settings[key] = value
+    given = {key: value for key, value in settings.items() if value not in (None, [], {})}
+    run.log(params={**given, "fewshift_version": fewshift.__version__})
 
 
 def log_provenance(run: Run, job: Job) -> None:
@@ -97,6 +59,32 @@ def log_inherited(run: Run, job: Job, inputs: RunInputs) -> None:
         "recent_rows": None if recent is None else ranges_of(recent),
     }
     _log_job(run, job.model_copy(update=inherited))
+
+
+def log_outcome(run: Run, outcome: Outcome) -> None:
+    """Log each recipe on a child run, and on the run itself what they were scored on."""
+    shared = {"metric": outcome.metric.name, "scored_on": outcome.rests_on}
+    for recipe in outcome.recipes:
+        child, problem = run.child(recipe.name), recipe.error or recipe.skipped
+        child.log(
+            params={"recipe": recipe.name, **asdict(recipe.stages), **shared},
+            metrics={
+                **score_metrics(asdict(recipe.estimate) if recipe.estimate else {}, recipe.metrics),
+                "source_score": recipe.source.value if recipe.source else math.nan,
+                "weight": recipe.weight,
+                "seconds": recipe.seconds,
+            },
+            tags={"problem": problem} if problem else None,
+        )
+        child.end("FAILED" if recipe.error else "KILLED" if recipe.skipped else "FINISHED")
+    baseline = outcome.baseline.estimate
+    run.log(
+        params={"scored_on": outcome.rests_on, "forecast": outcome.forecast},
+        metrics={
+            "baseline_score": baseline.value if baseline else math.nan,
+            "features_dropped": len(outcome.dropped),
+        },
+    )
 
 
 def _log_job(run: Run, job: Job) -> None:

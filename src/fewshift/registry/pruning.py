@@ -1,4 +1,4 @@
-"""Choosing and removing a model's old versions and runs, with their files."""
+"""Freeing the space of a model's old versions, runs and reports."""
 
 import logging
 import math
@@ -7,32 +7,38 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
-from typing import TypeVar
+from pathlib import Path
+from typing import Any, TypeVar
 
 from mlflow.entities import LoggedModel, RunInfo, ViewType
 from mlflow.exceptions import MlflowException
-from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
 
-from fewshift.registry.history import (
-    archive_tags,
-    decision_tags,
-    line_of_champions,
-    versions_needed,
-)
+from fewshift.gate.policy import end_of_probation, last_comparison, predecessor_on_call
+from fewshift.jobs.workspace import Workspace
+from fewshift.registry.life import archive_checks
+from fewshift.registry.locks import hold_lock
+from fewshift.registry.promotion import deciding
 from fewshift.registry.runs import (
     ARRIVALS,
-    KIND,
     PARENT,
     SERVED,
     SET_ASIDE,
+    files_at,
     last_run,
+    runs_of_kind,
     scoring_experiment,
 )
-from fewshift.registry.state import CHAMPION, ModelState
-from fewshift.registry.store import Store, local_path, needing, pages, require_own_files
+from fewshift.registry.state import (
+    PAGE_SIZE,
+    ModelState,
+    decision_tags,
+    packed_tags,
+    read_model_state,
+)
+from fewshift.registry.store import DATABASE, Store, local_path, needing, pages, require_own_files
 
 # Later runs and `status` read the newest run that has each of these tags.
-_REMEMBERED = (ARRIVALS, "health", "outcome", "watched_files.json", SERVED, SET_ASIDE)
+_READ_LATER = (ARRIVALS, "health", "outcome", "watched_files.json", SERVED, SET_ASIDE)
 _PROGRESS_EVERY = 100
 
 T = TypeVar("T")
@@ -41,12 +47,12 @@ _log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class OldRun:
+class _OldRun:
     """A flow's run, with the child runs and logged models that go when it goes."""
 
     info: RunInfo
-    children: tuple[RunInfo, ...]
-    models: tuple[LoggedModel, ...]
+    children: Sequence[RunInfo]
+    models: Sequence[LoggedModel]
 
     @property
     def locations(self) -> list[str]:
@@ -54,78 +60,175 @@ class OldRun:
 
 
 @dataclass(frozen=True)
-class Removal:
+class _Plan:
     """What pruning removes. ``kept`` has the reason for each version that stays."""
 
+    state: ModelState
     kept: dict[int, str]
-    versions: tuple[int, ...]
-    runs: tuple[OldRun, ...]
+    runs: list[_OldRun]
+    reports: list[Path]
 
-    def size(self) -> int | None:
-        """Add up the bytes of the files, or return None if a server holds them."""
-        folders = [local_path(location) for run in self.runs for location in run.locations]
-        if None in folders:
-            return None
-        files = (path for folder in folders if folder for path in folder.rglob("*"))
-        return sum(path.stat().st_size for path in files if path.is_file())
+    @property
+    def versions(self) -> list[int]:
+        return [number for number in self.state.versions if number not in self.kept]
+
+    @property
+    def locations(self) -> list[str]:
+        return [location for run in self.runs for location in run.locations]
+
+    def to_dict(self) -> dict[str, Any]:
+        """Describe the plan while its files exist. Their size is unknown if a server holds them."""
+        folders = [local_path(location) for location in self.locations]
+        files = [path for folder in folders if folder for path in folder.rglob("*")] + self.reports
+        size = sum(path.stat().st_size for path in files if path.is_file())
+        return {
+            "name": self.state.name,
+            "kept": [{"version": number, "reason": why} for number, why in self.kept.items()],
+            "removed": self.versions,
+            "runs": len(self.runs),
+            "reports": len(self.reports),
+            "files_left": [],
+            "bytes": None if None in folders else size,
+        }
 
 
-def plan_removal(store: Store, state: ModelState, keep: int, rollbacks: int) -> Removal:
+def prune(
+    store: Store, workspace: Workspace, name: str, keep: int, rollbacks: int, *, dry_run: bool
+) -> dict[str, Any]:
+    """Remove what is older than the newest ``keep`` versions and not needed, and say what went.
+
+    A dry run writes nothing, and does not wait for a run that is going.
+    """
+    state = read_model_state(store, name)
+    state.require()
+    if dry_run:
+        return _plan(store, workspace, state, keep, rollbacks).to_dict() | {"dry_run": True}
+    with hold_lock(store, name, "run") as confirm, deciding(store, name) as session:
+        plan = _plan(store, workspace, session.state, keep, rollbacks)
+        result = plan.to_dict()
+        experiment = store.client.get_experiment(store.experiment_id(name))
+        with needing("MANAGE", "experiment", name):
+            locations = [experiment.artifact_location, *plan.locations]
+            require_own_files(store, experiment.experiment_id, locations)
+        if plan.versions or plan.runs:
+            archive_checks(store, session.state)
+        confirm()
+        # In this order, a kill leaves no version without its files.
+        _remove_versions(store, plan)
+        left = _remove_runs(store, plan)
+        for report in plan.reports:
+            report.unlink(missing_ok=True)
+    if left:
+        stayed = sum(not set(left).isdisjoint(run.locations) for run in plan.runs)
+        result |= {"runs": len(plan.runs) - stayed, "bytes": None, "files_left": left}
+    return result | {"dry_run": False}
+
+
+def _plan(
+    store: Store, workspace: Workspace, state: ModelState, keep: int, rollbacks: int
+) -> _Plan:
     """Choose the versions that nothing needs, their runs, and runs older than the newest ``keep``."""
     newest = list(state.versions)[::-1][:keep]
-    shared = _runs_of_other_models(store, state.name)
-    kept = dict.fromkeys(newest, f"it is among the newest {keep}")
-    kept |= {
-        number: f"the model {shared[version.run_id]!r} uses its files"
-        for number, version in state.versions.items()
-        if version.run_id in shared
-    }
-    kept |= _in_use(state, rollbacks)
-    kept = {number: kept[number] for number in state.versions if number in kept}
-    versions = tuple(number for number in state.versions if number not in kept)
+    # Another model's copy of a version shares its files.
+    search = partial(store.client.search_model_versions, f"name != '{state.name}'", PAGE_SIZE)
+    shared = {version.run_id: version.name for version in pages(search) if version.run_id}
+    reasons = dict.fromkeys(newest, f"it is among the newest {keep}")
+    for number, version in state.versions.items():
+        if version.run_id in shared:
+            reasons[number] = f"the model {shared[version.run_id]!r} uses its files"
+    reasons |= _needed(state, rollbacks)
+    kept = {number: reasons[number] for number in state.versions if number in reasons}
 
-    spared = {state.versions[number].run_id for number in kept} | shared.keys()
-    scoring = scoring_experiment(state.name)
-    names = [state.name, *([scoring] if store.client.get_experiment_by_name(scoring) else [])]
-    remembered = (last_run(store, name, tag) for name in names for tag in (None, *_REMEMBERED))
-    spared |= {run.info.run_id for run in remembered if run}
+    spared = {state.run_of(number) for number in kept} | shared.keys()
     before = min((state.versions[number].creation_timestamp for number in newest), default=math.inf)
-    runs = [run for name in names for run in _flow_runs(store, name)]
-    # The job's lock does not keep its scoring out.
-    ours = store.experiment_id(state.name)
-    spared |= {
-        info.run_id
-        for info in (run.info for run in runs)
-        if info.status == "RUNNING" and info.experiment_id != ours
-    }
-    old = (run for run in runs if run.info.run_id not in spared and run.info.start_time < before)
-    return Removal(kept, versions, tuple(old))
+    runs = [
+        run
+        for name in (state.name, scoring_experiment(state.name))
+        for run in _unread_runs(store, name, locked=name == state.name)
+        if run.info.run_id not in spared and run.info.start_time < before
+    ]
+    return _Plan(state, kept, runs, _old_reports(store, workspace, state, kept))
 
 
-def check_removal(store: Store, name: str, removal: Removal) -> None:
-    """Refuse to prune if the files are another store's."""
-    experiment = store.client.get_experiment(store.experiment_id(name))
-    locations = [location for run in removal.runs for location in run.locations]
-    with needing("MANAGE", "experiment", name):
-        require_own_files(
-            store, experiment.experiment_id, [experiment.artifact_location, *locations]
-        )
+def _needed(state: ModelState, rollbacks: int) -> dict[int, str]:
+    """Give the foremost reason for each version that is in use, or whose decision is still read."""
+    history = state.history
+    champion = history[-1].champion if history else None
+    tested = last_comparison(history, champion)
+    # Without the ruling that ended a probation, it would begin again.
+    passed = end_of_probation(history)
+    needs = [
+        *((number, f"it is the {alias}") for alias, number in reversed([*state.aliases.items()])),
+        *((n, "a rollback would restore it") for n in state.earlier_champions[-rollbacks:]),
+        (champion, "it is the champion"),
+        (state.waiting, "it waits for approval"),
+        (predecessor_on_call(history), "probation may restore it"),
+        (state.last_judged, "it remembers when rows arrived"),
+        (tested.version if tested else None, "it records the gate's last test"),
+        (history[-1].version if history else None, "it records the last decision"),
+        (passed.version if passed else None, "it records that the champion passed its probation"),
+        *(
+            (number, f"it is in the stage {version.current_stage}")
+            for number, version in state.versions.items()
+            if version.current_stage in ("Staging", "Production")
+        ),
+        (max(state.versions), "it is the newest"),
+    ]
+    return {number: why for number, why in reversed(needs) if number is not None}
 
 
-def remove(store: Store, state: ModelState, removal: Removal) -> list[str]:
-    """Remove the versions and then the runs, so that after a kill no version lacks its files.
+def _unread_runs(store: Store, name: str, *, locked: bool) -> list[_OldRun]:
+    """List an experiment's runs, but for those that later ones read or that may still be going."""
+    if (experiment := store.client.get_experiment_by_name(name)) is None:
+        return []
+    # On a server, the runs that were pruned before stay among the deleted ones until `mlflow gc`.
+    view = ViewType.ACTIVE_ONLY if store.folder is None else ViewType.ALL
+    runs = [
+        run.info for kind in ("flow", "decide") for run in runs_of_kind(store, name, kind, view)
+    ]
+    children, models = defaultdict(list), defaultdict(list)
+    for child in runs_of_kind(store, name, "recipe", view):
+        children[child.data.tags[PARENT]].append(child.info)
+    for model in pages(partial(store.client.search_logged_models, [experiment.experiment_id])):
+        models[model.source_run_id].append(model)
+    # Asked after the runs were listed, so that one which ends meanwhile counts as still going.
+    read = {run.info.run_id for tag in (None, *_READ_LATER) if (run := last_run(store, name, tag))}
+    return [
+        _OldRun(info, children[info.run_id], models[info.run_id])
+        for info in runs
+        if info.run_id not in read and (locked or info.status != "RUNNING")
+    ]
 
-    Return the locations whose files could not be deleted. Their runs stay, for a later try.
-    """
-    client, name, left = store.client, state.name, []
+
+def _old_reports(
+    store: Store, workspace: Workspace, state: ModelState, kept: dict[int, str]
+) -> list[Path]:
+    """Find the reports of removed versions, also of those pruned from another machine."""
+    own = workspace.root / "mlruns"
+    if store.folder != own and (own / DATABASE).exists() and not store.uri.startswith("http"):
+        return []  # they are of the workspace's own store, which is not the opened one
+    gone = (number for number in range(1, max(state.versions)) if number not in kept)
+    titles = (f"{page}-{number}" for number in gone for page in ("version", "card"))
+    reports = (workspace.report(state.name, title) for title in titles)
+    return [report for report in reports if report.is_file()]
+
+
+def _remove_versions(store: Store, plan: _Plan) -> None:
+    """Move the versions' decisions to the oldest that stays, and delete them."""
+    client, name = store.client, plan.state.name
     with needing("MANAGE", "registered model", name):
-        decisions = decision_tags(state.versions[number] for number in removal.versions)
-        for key, text in archive_tags(decisions):
-            client.set_model_version_tag(name, str(min(removal.kept)), key, text)
-        for number in _with_progress(removal.versions, "versions"):
+        decisions = decision_tags(plan.state.versions[number] for number in plan.versions)
+        for key, text in packed_tags(decisions):
+            client.set_model_version_tag(name, str(min(plan.kept)), key, text)
+        for number in _with_progress(plan.versions, "versions"):
             client.delete_model_version(name, str(number))
-    with needing("MANAGE", "experiment", name):
-        for run in _with_progress(removal.runs, "runs"):
+
+
+def _remove_runs(store: Store, plan: _Plan) -> list[str]:
+    """Return the locations whose files could not be deleted. Their runs stay, for a later try."""
+    left = []
+    with needing("MANAGE", "experiment", plan.state.name):
+        for run in _with_progress(plan.runs, "runs"):
             if stuck := [place for place in run.locations if not _delete_files(store, place)]:
                 left += stuck
             else:
@@ -133,59 +236,9 @@ def remove(store: Store, state: ModelState, removal: Removal) -> list[str]:
     return left
 
 
-def _with_progress(items: Sequence[T], what: str) -> Iterator[T]:
-    for done, item in enumerate(items, 1):
-        yield item
-        if done % _PROGRESS_EVERY == 0:
-            _log.info("Removed %s of %s %s", done, len(items), what)
-
-
-def _in_use(state: ModelState, rollbacks: int) -> dict[int, str]:
-    champion = state.aliases.get(CHAMPION)
-    # A rollback passes over versions that are gone.
-    line = [n for n in line_of_champions(state.history) if n in state.versions and n != champion]
-    return {
-        max(state.versions): "it is the newest",
-        **{
-            number: f"it is in the stage {version.current_stage}"
-            for number, version in state.versions.items()
-            if version.current_stage in ("Staging", "Production")
-        },
-        **versions_needed(state.history, rollbacks),
-        **dict.fromkeys(line[-rollbacks:], "a rollback would restore it"),
-        **{number: f"it is the {alias}" for alias, number in state.aliases.items()},
-    }
-
-
-def _runs_of_other_models(store: Store, name: str) -> dict[str, str]:
-    """Map each run that another model's version came from to that model. A copy shares its files."""
-    search = partial(store.client.search_model_versions, f"name != '{name}'", 1000)
-    return {version.run_id: version.name for version in pages(search) if version.run_id}
-
-
-def _flow_runs(store: Store, name: str) -> list[OldRun]:
-    client, experiments = store.client, [store.experiment_id(name)]
-    # On a server, the runs that were pruned before stay among the deleted ones until `mlflow gc`.
-    view = ViewType.ACTIVE_ONLY if store.folder is None else ViewType.ALL
-
-    def of_kind(kind: str) -> partial:
-        return partial(client.search_runs, experiments, f"tags.`{KIND}` = '{kind}'", view)
-
-    children, models = defaultdict(list), defaultdict(list)
-    for child in pages(of_kind("recipe")):
-        children[child.data.tags[PARENT]].append(child.info)
-    for model in pages(partial(client.search_logged_models, experiments)):
-        models[model.source_run_id].append(model)
-    return [
-        OldRun(run.info, tuple(children[run.info.run_id]), tuple(models[run.info.run_id]))
-        for kind in ("flow", "decide")
-        for run in pages(of_kind(kind))
-    ]
-
-
 def _delete_files(store: Store, location: str) -> bool:
     """Tell whether the files are gone, by looking: a store's answer to a deletion does not say."""
-    files = get_artifact_repository(location, tracking_uri=store.uri)
+    files = files_at(store, location)
     # ADLS and DBFS cannot delete, and Azure Blob calls it an error when nothing was there.
     with suppress(MlflowException, NotImplementedError, OSError):
         files.delete_artifacts()
@@ -195,7 +248,7 @@ def _delete_files(store: Store, location: str) -> bool:
     return not files.list_artifacts()
 
 
-def _delete_records(store: Store, run: OldRun) -> None:
+def _delete_records(store: Store, run: _OldRun) -> None:
     """Delete the parent last, by which a later prune finds whatever a kill has left."""
     if store.folder is None:
         delete_model, delete_run = store.client.delete_logged_model, store.client.delete_run
@@ -207,3 +260,10 @@ def _delete_records(store: Store, run: OldRun) -> None:
         delete_model(model.model_id)
     for info in (*run.children, run.info):
         delete_run(info.run_id)
+
+
+def _with_progress(items: Sequence[T], what: str) -> Iterator[T]:
+    for done, item in enumerate(items, 1):
+        yield item
+        if done % _PROGRESS_EVERY == 0:
+            _log.info("Removed %s of %s %s", done, len(items), what)

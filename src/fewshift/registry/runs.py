@@ -1,42 +1,70 @@
-"""When rows arrived, for runs that meet a new target but make no version to remember it."""
+"""Writing MLflow runs, and finding what earlier runs left for later ones.
 
+Runs are addressed by id, because MLflow's active run belongs to one thread. Their files are reached
+by location: MLflow's client remembers where a run id's files lay, even in another copy of the store.
+"""
+
+import io
 import json
-import math
+import re
 import tempfile
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
+from functools import cached_property, partial
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
+import mlflow.artifacts
 import numpy as np
-from mlflow.entities import Dataset, DatasetInput, InputTag, Metric, Param, RunTag
+from mlflow.entities import Dataset, DatasetInput, InputTag, Metric, Param, RunTag, ViewType
 from mlflow.entities import Run as StoredRun
+from mlflow.exceptions import MlflowException
+from mlflow.store.artifact.artifact_repo import ArtifactRepository
+from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
+from numpy.typing import NDArray
 
 from fewshift.errors import FewshiftError
+from fewshift.findings import Finding, without_nan
+from fewshift.formats import FORMATS, is_readable, upgrade
 from fewshift.gate.memory import Contender, Memory
 from fewshift.redaction import without_secrets
-from fewshift.registry.store import Store, needing, require_own_files
+from fewshift.registry.store import Store, needing, pages, require_own_files
 from fewshift.tables.table import Table
 
-# --- MLflow runs, addressed by id, because MLflow's active run belongs to one thread.
-
-
-PARENT = "mlflow.parentRunId"
-KIND = "fewshift.kind"
+PARENT, KIND = "mlflow.parentRunId", "fewshift.kind"
+SUMMARY = "summary.json"
+# A record is a file of a run, and a tag by which the newest run that has it is found.
+SERVED, SET_ASIDE = "served.json", "set_aside.json"
+ARRIVALS = "fewshift.arrivals_for"
+_ARRIVALS_FILE = f"arrivals-{FORMATS['arrivals']}.npz"
+_ALERT = "fewshift.alert."
+# What every database behind MLflow holds in a tag or a parameter.
 _LONGEST_TEXT = 5000
-_MOST_COLUMNS = 1000
+# Each alert has a tag, which must hold its other fields too. The summary has all of them, whole.
+_MOST_ALERTS, _LONGEST_ALERT = 30, 2000
+# These keep a dataset's schema within MLflow's limit.
+_MOST_COLUMNS, _LONGEST_NAME = 1000, 200
+# Two such names fit in the 250 characters of a metric's key.
+_LONGEST_KEY = 100
 _COLUMN_TYPES = {"b": "boolean", "i": "long", "u": "long", "f": "double", "M": "datetime"}
 
 
 @dataclass(frozen=True)
 class Run:
-    """One MLflow run that is being written."""
+    """An MLflow run to write to."""
 
     store: Store
     experiment_id: str
     id: str
+
+    @classmethod
+    def of(cls, store: Store, run_id: str) -> Self:
+        """Return an earlier run, whose files must be this store's own."""
+        info = store.client.get_run(run_id).info
+        require_own_files(store, info.experiment_id, [info.artifact_uri])
+        return cls(store, info.experiment_id, run_id)
 
     def log(
         self,
@@ -44,7 +72,8 @@ class Run:
         metrics: Mapping[str, float] | None = None,
         tags: Mapping[str, object] | None = None,
     ) -> None:
-        now = int(time.time() * 1000)
+        """Log in one call. Parameters and tags that are not text become JSON, and lose any secret."""
+        now = milliseconds_now()
         self.store.client.log_batch(
             self.id,
             [Metric(key, float(value), now, 0) for key, value in (metrics or {}).items()],
@@ -52,32 +81,59 @@ class Run:
             [RunTag(key, _text(value)) for key, value in (tags or {}).items()],
         )
 
+    def log_bytes(self, name: str, content: bytes) -> None:
+        """Write a file of the run. Its name may start with a folder."""
+        folder, _, file = name.rpartition("/")
+        with tempfile.TemporaryDirectory() as scratch:
+            (path := Path(scratch, file)).write_bytes(content)
+            self._files.log_artifact(str(path), folder or None)
+
+    def log_text(self, name: str, text: str) -> None:
+        self.log_bytes(name, text.encode())
+
     def log_json(self, name: str, content: object) -> None:
+        """Write strict JSON. MLflow's ``log_dict`` would write NaN, which other readers refuse."""
         text = json.dumps(without_nan(content), indent=2, ensure_ascii=False, default=str)
         self.log_text(name, text)
 
-    def log_text(self, name: str, text: str) -> None:
-        self.store.client.log_text(self.id, text, name)
-
     def log_file(self, path: Path, name: str) -> None:
         self.log_text(name, path.read_text(encoding="utf-8-sig"))
+
+    def log_arrays(self, name: str, arrays: Mapping[str, Any]) -> None:
+        np.savez_compressed(packed := io.BytesIO(), **arrays)
+        self.log_bytes(name, packed.getvalue())
 
     def log_lineage(self, role: str, table: Table) -> None:
         """Record where a table came from, under a digest of its whole content."""
         profile = json.dumps({"num_rows": len(table.frame), "num_columns": table.frame.shape[1]})
         source = json.dumps({"uri": table.origin[:_LONGEST_TEXT]})
-        dataset = Dataset(role, table.digest, "local", source, _columns(table), profile)
+        dataset = Dataset(role, table.digest, "local", source, _dataset_schema(table), profile)
         context = InputTag("mlflow.data.context", role)
         self.store.client.log_inputs(self.id, [DatasetInput(dataset, [context])])
         self.log(tags={f"{role}.origin": table.origin, f"{role}.digest": table.digest})
 
+    def log_alerts(self, alerts: Iterable[Finding]) -> None:
+        """Keep the alerts that stand after this run, for `read_alerts`."""
+        tags = {}
+        for number, alert in enumerate(list(alerts)[:_MOST_ALERTS]):
+            entry = replace(alert, text=without_secrets(alert.text)[:_LONGEST_ALERT]).to_dict()
+            if len(_text(entry)) >= _LONGEST_TEXT:  # it would be cut off, and be JSON no longer
+                entry = {key: entry[key] for key in ("code", "text", "severity")}
+            tags[f"{_ALERT}{number:02d}"] = entry
+        self.log(tags=tags)
+
     def child(self, name: str) -> "Run":
+        """Start the run of one recipe."""
         tags = {PARENT: self.id, KIND: "recipe"}
         run = self.store.client.create_run(self.experiment_id, run_name=name, tags=tags)
         return Run(self.store, self.experiment_id, run.info.run_id)
 
     def end(self, status: str = "FINISHED") -> None:
         self.store.client.set_terminated(self.id, status)
+
+    @cached_property
+    def _files(self) -> ArtifactRepository:
+        return files_at(self.store, self.store.client.get_run(self.id).info.artifact_uri)
 
 
 @contextmanager
@@ -117,6 +173,11 @@ def close_abandoned(store: Store, name: str) -> list[dict[str, str]]:
     return parents
 
 
+def scoring_experiment(name: str) -> str:
+    """Name the experiment for a job's many scoring runs. No job has a space in its name."""
+    return f"{name} scoring"
+
+
 def last_run(store: Store, name: str, having: str | None = None) -> StoredRun | None:
     """Find the job's newest flow run that has ended, or the newest with the tag ``having``."""
     with needing("READ", "experiment", name):
@@ -133,26 +194,109 @@ def last_run(store: Store, name: str, having: str | None = None) -> StoredRun | 
     return runs[0] if runs else None
 
 
+def runs_of_kind(
+    store: Store, name: str, kind: str, view: int = ViewType.ACTIVE_ONLY
+) -> list[StoredRun]:
+    """List an experiment's runs of one kind: flow, recipe, decide, backtest or life."""
+    if (experiment := store.client.get_experiment_by_name(name)) is None:
+        return []
+    wanted = f"tags.`{KIND}` = '{kind}'"
+    return list(pages(partial(store.client.search_runs, [experiment.experiment_id], wanted, view)))
+
+
+def file_names(store: Store, run_id: str) -> set[str]:
+    files = mlflow.artifacts.list_artifacts(run_id=run_id, tracking_uri=store.uri)
+    return {file.path for file in files}
+
+
+def read_bytes(store: Store, run_id: str, name: str) -> bytes:
+    """Return a file of a run. One that is absent raises OSError or MlflowException."""
+    with store.fetched(f"{store.client.get_run(run_id).info.artifact_uri}/{name}") as path:
+        return path.read_bytes()
+
+
 def read_json(store: Store, run_id: str, name: str) -> Any:
-    with tempfile.TemporaryDirectory() as folder:
-        path = store.client.download_artifacts(run_id, name, folder)
-        return json.loads(Path(path).read_text(encoding="utf-8"))
+    return json.loads(read_bytes(store, run_id, name))
 
 
-def without_nan(content: Any) -> Any:
-    """Turn each figure that could not be computed into None, since JSON has no NaN."""
-    if isinstance(content, Mapping):
-        return {key: without_nan(value) for key, value in content.items()}
-    if isinstance(content, list | tuple):
-        return [without_nan(value) for value in content]
-    return None if isinstance(content, float) and not math.isfinite(content) else content
+def read_arrays(store: Store, run_id: str, name: str) -> dict[str, NDArray]:
+    with np.load(io.BytesIO(read_bytes(store, run_id, name))) as arrays:
+        return dict(arrays)
 
 
-def _columns(table: Table) -> str:
+def read_summary(store: Store, run_id: str) -> dict[str, Any] | None:
+    """Return a run's summary, or None if it failed before it had one or its files are gone."""
+    try:
+        return upgrade("summary", read_json(store, run_id, SUMMARY))
+    except (MlflowException, OSError):
+        return None
+
+
+def last_findings(store: Store, name: str) -> tuple[Finding, ...]:
+    """Return what the job's last run told its user."""
+    run = last_run(store, name, having="outcome")
+    summary = run and read_summary(store, run.info.run_id)
+    return tuple(map(Finding.from_dict, summary["findings"])) if summary else ()
+
+
+def read_alerts(run: StoredRun) -> list[Finding]:
+    """Return the alerts that a run left standing."""
+    tags = sorted(upgrade("run_tags", run.data.tags).items())
+    return [Finding.from_dict(json.loads(text)) for key, text in tags if key.startswith(_ALERT)]
+
+
+def log_record(run: Run, record: str, content: Mapping[str, Any]) -> None:
+    run.log_json(record, {"format": FORMATS["record"], **content})
+    run.log(tags={record: FORMATS["record"]})
+
+
+def last_record(store: Store, name: str, record: str) -> dict[str, Any] | None:
+    """Return the newest ``record`` that either of the job's flows logged, if it can be read."""
+    runs = (last_run(store, experiment, record) for experiment in (name, scoring_experiment(name)))
+    newest = max(filter(None, runs), key=lambda run: run.info.start_time, default=None)
+    if newest is None or not is_readable("record", newest.data.tags[record]):
+        return None
+    return upgrade("record", read_json(store, newest.info.run_id, record))
+
+
+def log_arrivals(run: Run, version: int, memory: Memory) -> None:
+    """Store when rows arrived, for a run that makes no version to remember it.
+
+    The keys are fingerprints by the columns of ``version``.
+    """
+    run.log_arrays(_ARRIVALS_FILE, {"keys": memory.keys, "arrived": memory.arrived})
+    run.log(tags={ARRIVALS: version})
+
+
+def with_later_arrivals(store: Store, name: str, version: int, contender: Contender) -> Contender:
+    """Add to a version's memory the arrivals that later runs have stored for it."""
+    run = last_run(store, name, having=ARRIVALS)
+    if run is None or run.data.tags[ARRIVALS] != str(version):
+        return contender
+    arrays = read_arrays(store, run.info.run_id, _ARRIVALS_FILE)
+    memory = replace(contender.memory, keys=arrays["keys"], arrived=arrays["arrived"])
+    return replace(contender, memory=memory)
+
+
+def metric_key(name: str) -> str:
+    """Spell a name in the few signs that MLflow allows. Two names may come out alike."""
+    return re.sub(r"[^\w -]", "_", name)[:_LONGEST_KEY]
+
+
+def files_at(store: Store, location: str) -> ArtifactRepository:
+    """Open an artifact location. MLflow's documented calls can neither write to one nor delete it."""
+    return get_artifact_repository(location, tracking_uri=store.uri)
+
+
+def milliseconds_now() -> int:
+    return int(time.time() * 1000)
+
+
+def _dataset_schema(table: Table) -> str:
     """Describe a table's first columns in the form that MLflow shows as a dataset's schema."""
     columns = [
         {
-            "name": str(name)[:200],
+            "name": str(name)[:_LONGEST_NAME],
             "type": _COLUMN_TYPES.get(dtype.kind, "string"),
             "required": False,
         }
@@ -164,57 +308,3 @@ def _columns(table: Table) -> str:
 def _text(value: object) -> str:
     text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, default=str)
     return without_secrets(text)[:_LONGEST_TEXT]
-
-
-# --- The records of scoring. Its runs are many, so they have an experiment of their own.
-
-
-# Each is an artifact, and a tag by which its newest run is found.
-SERVED, SET_ASIDE = "served.json", "set_aside.json"
-_FORMAT = 1
-
-
-def scoring_experiment(name: str) -> str:
-    """Name a job's experiment for scoring runs. No job has a space in its name."""
-    return f"{name} scoring"
-
-
-def log_record(run: Run, record: str, content: dict[str, Any]) -> None:
-    run.log_json(record, {"format": _FORMAT, **content})
-    run.log(tags={record: _FORMAT})
-
-
-def last_record(store: Store, name: str, record: str) -> dict[str, Any] | None:
-    """Return the newest ``record`` that either of the job's flows logged, if its format is known."""
-    runs = (last_run(store, experiment, record) for experiment in (name, scoring_experiment(name)))
-    newest = max(filter(None, runs), key=lambda run: run.info.start_time, default=None)
-    if newest is None or int(newest.data.tags[record]) > _FORMAT:
-        return None
-    return read_json(store, newest.info.run_id, record)
-
-
-# --- When rows arrived, for runs that meet a new target but make no version to remember it.
-
-
-_FILE = "arrivals-1.npz"  # the number is the format's
-ARRIVALS = "fewshift.arrivals_for"
-
-
-def log_arrivals(run: Run, version: int, memory: Memory) -> None:
-    """Store when rows arrived. The keys are fingerprints by that version's columns."""
-    with tempfile.TemporaryDirectory() as folder:
-        np.savez(f"{folder}/{_FILE}", keys=memory.keys, arrived=memory.arrived)
-        run.store.client.log_artifacts(run.id, folder)
-    run.log(tags={ARRIVALS: version})
-
-
-def with_later_arrivals(store: Store, name: str, version: int, contender: Contender) -> Contender:
-    """Add to a version's memory the arrivals that later runs have stored for it."""
-    run = last_run(store, name, having=ARRIVALS)
-    if run is None or run.data.tags[ARRIVALS] != str(version):
-        return contender
-    with (
-        tempfile.TemporaryDirectory() as folder,
-        np.load(store.client.download_artifacts(run.info.run_id, _FILE, folder)) as arrays,
-    ):
-        return replace(contender, memory=replace(contender.memory, **arrays))

@@ -1,29 +1,81 @@
-"""Making sure, before any work, that a name is fewshift's to write to."""
+"""A registered model as MLflow holds it: its versions, its aliases, and its history of decisions.
 
-import logging
-from collections.abc import Mapping
-from dataclasses import dataclass, replace
-from functools import partial
-from operator import itemgetter
+Each decision is a tag on the version that it is about. When that version is pruned, the tag is
+packed with others onto a version that stays.
+"""
+
+import json
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import asdict, dataclass, field, fields, replace
+from functools import cached_property, partial
+from typing import Any, Literal, Self
 
 from mlflow.entities.model_registry import ModelVersion, RegisteredModel
 from mlflow.exceptions import MlflowException
 
 from fewshift.errors import FewshiftError, InputError
-from fewshift.registry.history import Ruling, decision_tags, read_history, waiting
+from fewshift.findings import without_nan
+from fewshift.formats import FORMATS, upgrade
 from fewshift.registry.store import RefusedError, Store, is_missing, needing, pages
-
-# --- Reading a registered model: its versions, aliases and history.
-
 
 CHAMPION, CHALLENGER = "champion", "challenger"
 LOOKS = "fewshift.looks"
 # The number of the last ruling that the webhook no longer has to hear of.
-ANNOUNCED = "fewshift.announced"
-MADE_BY_FEWSHIFT = {"fewshift": "true"}
+_ANNOUNCED = "fewshift.announced"
+_MADE_BY_FEWSHIFT = {"fewshift": "true"}
 _ON_EVERY_VERSION = "fewshift.inputs"
+_DECISION, _PACKED = "fewshift.decision.", "fewshift.pruned."
+# MySQL's TEXT, the shortest column that MLflow keeps a version's tag in, holds 65,535 bytes.
+_LONGEST_TAG = 60_000
+# No database that MLflow runs on holds a larger version, and some fail when asked for one.
+_LARGEST_VERSION = 2**31 - 1
+# The most that MLflow returns in one page of registered models.
+PAGE_SIZE = 1000
 
-_log = logging.getLogger(__name__)
+Action = Literal["promoted", "held", "rolled_back", "unpinned", "moved"]
+
+
+@dataclass(frozen=True)
+class Ruling:
+    """What was decided about ``version``, and the ``champion`` and pin that resulted.
+
+    A decision is written as ``pending`` before the alias moves and confirmed afterwards, so that a
+    kill in between leaves a record whose truth the alias settles.
+    """
+
+    number: int
+    time: str
+    action: Action
+    version: int
+    by: str
+    reason: str
+    previous: int | None
+    champion: int | None
+    pinned: bool
+    evidence: dict[str, Any] = field(default_factory=dict)
+    pending: bool = False
+
+    @property
+    def tag(self) -> str:
+        return f"{_DECISION}{self.number:05d}"
+
+    @property
+    def awaits(self) -> bool:
+        """Tell whether the version was left for a person to approve."""
+        return bool(self.evidence.get("awaiting_approval"))
+
+    @property
+    def changes_champion(self) -> bool:
+        return self.champion != self.previous
+
+    def to_json(self) -> str:
+        record = {"format": FORMATS["decision"], **without_nan(asdict(self))}
+        return json.dumps(record, ensure_ascii=False)
+
+    @classmethod
+    def from_json(cls, text: str) -> Self:
+        record = upgrade("decision", json.loads(text), name="This model's history")
+        return cls(**{entry.name: record[entry.name] for entry in fields(cls)})
 
 
 @dataclass(frozen=True)
@@ -38,8 +90,9 @@ class ModelState:
     aliases: Mapping[str, int]
     records: tuple[Ruling, ...]
     announced: int | None = None
+    description: str | None = None
 
-    @property
+    @cached_property
     def history(self) -> list[Ruling]:
         """List the decisions that took effect."""
         return [
@@ -78,16 +131,34 @@ class ModelState:
 
     @property
     def waiting(self) -> int | None:
-        """Return the version that waits for approval, if one does."""
-        version = waiting(self.history)
-        is_open = version in self.versions and version != self.aliases.get(CHAMPION)
-        return version if is_open else None
+        """Return the version that waits for approval. Any newer version supersedes it."""
+        last = self.last_ruling(max((ruling.version for ruling in self.history), default=0))
+        if last is None or not last.awaits or last.version == self.aliases.get(CHAMPION):
+            return None
+        return last.version if last.version in self.versions else None
+
+    @property
+    def earlier_champions(self) -> list[int]:
+        """List the versions that rollbacks would restore, the next one last."""
+        line: list[int] = []
+        for ruling in self.history:
+            if ruling.champion is None or line[-1:] == [ruling.champion]:
+                continue
+            if ruling.action == "rolled_back" and ruling.champion in line:
+                while line[-1] != ruling.champion:
+                    line.pop()
+            else:
+                line.append(ruling.champion)
+        return [n for n in line if n in self.versions and n != self.aliases.get(CHAMPION)]
 
     @property
     def unannounced(self) -> list[Ruling]:
         """List the rulings that no run has passed on. Those of older releases count as passed on."""
         last = self.announced
         return [] if last is None else [ruling for ruling in self.history if ruling.number > last]
+
+    def last_ruling(self, version: int) -> Ruling | None:
+        return next((past for past in reversed(self.history) if past.version == version), None)
 
     def run_of(self, version: int) -> str:
         """Return the id of the run that made a version, which is empty for some copies."""
@@ -100,51 +171,9 @@ class ModelState:
     def require(self, version: int | None = None) -> None:
         """Refuse a name, or a version of it, that is not registered."""
         if not self.versions:
-            raise no_such_model(self.name)
+            raise _no_such_model(self.name)
         if version is not None and version not in self.versions:
-            raise no_such_version(self.name, version)
-
-
-def no_such_model(name: str) -> InputError:
-    return InputError(f"No model is named {name!r}. `fewshift status` lists them.")
-
-
-def no_such_version(name: str, version: int) -> InputError:
-    return InputError(f"{name} has no version {version}. `fewshift status {name}` lists them.")
-
-
-def foreign_model(name: str) -> InputError:
-    return InputError(
-        f"The registered model {name!r} was not made by fewshift, which never writes to it. Give "
-        f"the job another name; to start from that model, add `incumbent: models:/{name}@ALIAS` "
-        "(or /VERSION)."
-    )
-
-
-def registered_model(store: Store, name: str) -> RegisteredModel | None:
-    """Return the model, or None if MLflow says that there is no such model."""
-    try:
-        with needing("READ", "registered model", name, unless_absent=True):
-            return store.client.get_registered_model(name)
-    except MlflowException as error:
-        if is_missing(error):
-            return None
-        raise
-
-
-def read_aliases(store: Store, name: str) -> dict[str, int] | None:
-    """Return the aliases of a model, or None if there is no such model."""
-    model = registered_model(store, name)
-    return None if model is None else _aliases(model)
-
-
-def remove_alias(store: Store, name: str, alias: str) -> None:
-    """Remove an alias that has served. A user who may only edit the model is told, and goes on."""
-    try:
-        with needing("MANAGE", "registered model", name):
-            store.client.delete_registered_model_alias(name, alias)
-    except RefusedError as refusal:
-        _log.warning("The alias %s was left where it is. %s", alias, refusal)
+            raise _no_such_version(self.name, version)
 
 
 def read_model_state(store: Store, name: str) -> ModelState:
@@ -152,39 +181,35 @@ def read_model_state(store: Store, name: str) -> ModelState:
 
     A model without fewshift's tag counts as its own if every version is, as after a copy.
     """
-    if (model := registered_model(store, name)) is None:
+    if (model := _registered_model(store, name)) is None:
         return ModelState(name, {}, {}, ())
-    found = pages(partial(store.client.search_model_versions, f"name = '{name}'", 1000))
-    versions = dict(sorted(((int(v.version), v) for v in found), key=itemgetter(0)))
+    found = pages(partial(store.client.search_model_versions, f"name = '{name}'", PAGE_SIZE))
+    versions = {int(v.version): v for v in sorted(found, key=lambda v: int(v.version))}
     genuine = versions and all(_ON_EVERY_VERSION in version.tags for version in versions.values())
-    if not (genuine or MADE_BY_FEWSHIFT.items() <= model.tags.items()):
-        raise foreign_model(name)
-    history = read_history([decision_tags(versions.values())])
-    announced = int(model.tags[ANNOUNCED]) if ANNOUNCED in model.tags else None
-    return ModelState(name, versions, _aliases(model), tuple(history), announced)
+    if not (genuine or _has_mark(model)):
+        raise InputError(
+            f"The registered model {name!r} was not made by fewshift, which never writes to it. "
+            "Give the job another name; to start from that model, add "
+            f"`incumbent: models:/{name}@ALIAS` (or /VERSION)."
+        )
+    rulings = map(Ruling.from_json, decision_tags(versions.values()).values())
+    records = tuple(sorted(rulings, key=lambda ruling: ruling.number))
+    aliases = {alias: int(version) for alias, version in model.aliases.items()}
+    announced = int(model.tags[_ANNOUNCED]) if _ANNOUNCED in model.tags else None
+    return ModelState(name, versions, aliases, records, announced, model.description)
 
 
-def mark_announced(store: Store, name: str, number: int) -> None:
-    """Record that the rulings up to ``number`` need no more announcing."""
-    store.client.set_registered_model_tag(name, ANNOUNCED, str(number))
+def read_champion(store: Store, name: str) -> int | None:
+    """Return where the champion alias points just now, without reading any version."""
+    model = _registered_model(store, name)
+    return int(model.aliases[CHAMPION]) if model and CHAMPION in model.aliases else None
 
 
 def model_names(store: Store) -> list[str]:
     """List the registered models that fewshift made."""
-    search = partial(store.client.search_registered_models, "tags.fewshift = 'true'", 1000)
+    search = partial(store.client.search_registered_models, "tags.fewshift = 'true'", PAGE_SIZE)
     with needing("READ", "registered model", "*"):
         return sorted(model.name for model in pages(search))
-
-
-def _aliases(model: RegisteredModel) -> dict[str, int]:
-    return {alias: int(version) for alias, version in model.aliases.items()}
-
-
-# --- Finding one version by its alias or number, without reading the others.
-
-
-# No database that MLflow runs on holds a larger version, and some fail when asked for one.
-_LARGEST_VERSION = 2**31 - 1
 
 
 def find_version(store: Store, name: str, wanted: str | int) -> ModelVersion:
@@ -205,23 +230,104 @@ def find_version(store: Store, name: str, wanted: str | int) -> ModelVersion:
         if not is_missing(error):
             raise
     _by_alias(store, name, CHAMPION)  # the one cheap call that tells whether the model exists
-    raise no_such_version(name, wanted)
+    raise _no_such_version(name, wanted)
 
 
 def resolve(store: Store, name: str, wanted: str | int | None) -> int:
-    """Return the number that an alias or a number stands for; with None, the newest version's."""
+    """Return the number that an alias or a number stands for; with None, the newest version's.
+
+    For an absent alias it names the newest version, which MLflow finds by reading them all.
+    """
     if isinstance(wanted, int):
         return int(find_version(store, name, wanted).version)
     if wanted is not None and (found := _by_alias(store, name, wanted)):
         return int(found.version)
     if (newest := _by_alias(store, name, "latest")) is None:
-        raise no_such_model(name)
+        raise _no_such_model(name)
     if wanted is None:
         return int(newest.version)
     raise InputError(
         f"{name} has no {wanted}. `fewshift status {name}` says why; its newest version is "
         f"{name}/{newest.version}."
     )
+
+
+def claim_name(store: Store, name: str) -> None:
+    """Refuse a name whose registered model is someone else's, or that this user may not edit."""
+    try:
+        model = _registered_model(store, name)
+    except RefusedError:
+        # Under NO_PERMISSIONS, only creating a model tells a new name from a hidden one.
+        with needing("EDIT", "registered model", name):
+            create_model(store, name)
+            model = store.client.get_registered_model(name)
+    if model is None:
+        return
+    if not _has_mark(model):
+        read_model_state(store, name)  # which looks at its versions, and may refuse
+    elif store.folder is None:
+        # Writing the tag that is there changes nothing, and is refused now rather than after a fit.
+        with needing("EDIT", "registered model", name):
+            for key, value in _MADE_BY_FEWSHIFT.items():
+                store.client.set_registered_model_tag(name, key, value)
+
+
+def create_model(store: Store, name: str) -> None:
+    """Create the registered model, unless there is one."""
+    try:
+        store.client.create_registered_model(name, _MADE_BY_FEWSHIFT)
+    except MlflowException as error:
+        if error.error_code != "RESOURCE_ALREADY_EXISTS":
+            raise
+
+
+def mark_announced(store: Store, name: str, number: int) -> None:
+    """Record that the rulings up to ``number`` need no more announcing."""
+    store.client.set_registered_model_tag(name, _ANNOUNCED, str(number))
+
+
+def decision_tags(versions: Iterable[ModelVersion]) -> dict[str, str]:
+    """Collect the decision tags that these versions carry, their own and the packed ones."""
+    own: dict[str, str] = {}
+    packed: dict[str, str] = {}
+    for version in versions:
+        for key, text in version.tags.items():
+            if key.startswith(_DECISION):
+                own[key] = text
+            elif key.startswith(_PACKED):
+                packed |= json.loads(text)
+    return packed | own
+
+
+def packed_tags(decisions: dict[str, str]) -> Iterator[tuple[str, str]]:
+    """Pack decision tags into few tags, each named for its first and last decision."""
+    batches: list[dict[str, str]] = []
+    size = _LONGEST_TAG
+    for key, text in sorted(decisions.items()):
+        length = len(json.dumps({key: text}))
+        if size + length > _LONGEST_TAG:
+            batches.append({})
+            size = 0
+        batches[-1][key] = text
+        size += length
+    for batch in batches:
+        first, last = (key.removeprefix(_DECISION) for key in (min(batch), max(batch)))
+        yield f"{_PACKED}{first}-{last}", json.dumps(batch)
+
+
+def _registered_model(store: Store, name: str) -> RegisteredModel | None:
+    """Return the model, or None if MLflow says that there is no such model."""
+    try:
+        with needing("READ", "registered model", name, unless_absent=True):
+            return store.client.get_registered_model(name)
+    except MlflowException as error:
+        if is_missing(error):
+            return None
+        raise
+
+
+def _has_mark(model: RegisteredModel) -> bool:
+    return _MADE_BY_FEWSHIFT.items() <= model.tags.items()
 
 
 def _by_alias(store: Store, name: str, alias: str) -> ModelVersion | None:
@@ -231,39 +337,15 @@ def _by_alias(store: Store, name: str, alias: str) -> ModelVersion | None:
             return store.client.get_model_version_by_alias(name, alias)
     except MlflowException as error:
         if is_missing(error):
-            raise no_such_model(name) from None
+            raise _no_such_model(name) from None
         if error.error_code != "INVALID_PARAMETER_VALUE":
             raise
     return None
 
 
-# --- Making sure, before any work, that a name is fewshift's to write to.
+def _no_such_model(name: str) -> InputError:
+    return InputError(f"No model is named {name!r}. `fewshift status` lists them.")
 
 
-def claim_name(store: Store, name: str) -> None:
-    """Refuse a name whose registered model is someone else's, or that this user may not edit."""
-    try:
-        model = registered_model(store, name)
-    except RefusedError:
-        # Under NO_PERMISSIONS, only creating a model tells a new name from a hidden one.
-        with needing("EDIT", "registered model", name):
-            create_model(store, name)
-            model = store.client.get_registered_model(name)
-    if model is None:
-        return
-    if not MADE_BY_FEWSHIFT.items() <= model.tags.items():
-        read_model_state(store, name)
-    elif store.folder is None:
-        # Writing the tag that is there changes nothing, and is refused now rather than after a fit.
-        with needing("EDIT", "registered model", name):
-            for key, value in MADE_BY_FEWSHIFT.items():
-                store.client.set_registered_model_tag(name, key, value)
-
-
-def create_model(store: Store, name: str) -> None:
-    """Create the registered model, unless there is one."""
-    try:
-        store.client.create_registered_model(name, MADE_BY_FEWSHIFT)
-    except MlflowException as error:
-        if error.error_code != "RESOURCE_ALREADY_EXISTS":
-            raise
+def _no_such_version(name: str, version: int) -> InputError:
+    return InputError(f"{name} has no version {version}. `fewshift status {name}` lists them.")

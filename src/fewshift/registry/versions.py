@@ -1,194 +1,82 @@
-"""Registering a version that is made from another one, with no training."""
+"""A version as a folder in MLflow's model format, with fewshift's own data under ``data/``."""
 
+import io
 import json
-import math
+import shutil
 import tempfile
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+import zipfile
+from dataclasses import asdict, dataclass
+from datetime import date
+from functools import cache
+from importlib import metadata
 from pathlib import Path
 from typing import Any
 
-import mlflow.artifacts
 import numpy as np
 import pandas as pd
-from mlflow.entities import LoggedModelInput, LoggedModelOutput, Metric
-from mlflow.entities.model_registry import ModelVersion
 
-from fewshift.errors import FewshiftError, without_credentials
-from fewshift.evaluation.metrics import SCORES
-from fewshift.findings import figure, quoted
-from fewshift.gate.memory import Claims
+import fewshift
+from fewshift.errors import FewshiftError
+from fewshift.evaluation.scores import Estimate
+from fewshift.findings import without_nan
+from fewshift.formats import FORMATS
+from fewshift.gate.memory import Claims, Contender, Memory
 from fewshift.model.model import Model
-from fewshift.pyfunc import answer
-from fewshift.registry.history import Ruling
-from fewshift.registry.package import (
-    Package,
-    described_inputs,
-    input_example,
-    read_package,
-    write_package,
-)
-from fewshift.registry.runs import Run
-from fewshift.registry.state import ModelState, claim_name, create_model
-from fewshift.registry.store import Store, local_path, needing
+from fewshift.model.predictor import DATA, read_predictor
+from fewshift.model.storage import save_model
+from fewshift.redaction import without_credentials
+from fewshift.registry.store import Store, needing
+from fewshift.tables.column import Column
+from fewshift.tables.names import Roles
+from fewshift.tables.options import ReadOptions
+from fewshift.tables.schema import Schema
 
-# --- A version's tags for people: its outcome, the reason and its scores.
-#
-# MLflow lists tags in the order in which they were first written, or sorted with capitals first.
-# Either way these come before the digests. fewshift never reads them.
-
-
-_OUTCOME, _REASON = "Outcome", "Reason"
-_OUTCOMES = {"promoted": "promoted", "held": "held", "rolled_back": "restored", "moved": "promoted"}
-
-
-def first_captions(claims: Claims) -> dict[str, str]:
-    """Return the tags that a new version starts with."""
-    score = claims.estimate
-    scores = f"{figure(score.value)} {claims.metric} ({figure(score.low)} to {figure(score.high)})"
-    chance = "" if claims.chance is None else f", {figure(claims.chance)} by chance"
-    if claims.positive is not None:
-        scores += f" for class {quoted(claims.positive)}"
-    rarest = "" if score.rarest_rows is None else f", {score.rarest_rows:,} of the rarest class"
-    return {
-        _OUTCOME: "undecided",
-        _REASON: "The gate has not ruled on it.",
-        "Scores": f"{scores}{chance}, on {score.rows:,} rows{rarest}",
-    }
+DERIVED_FROM = "fewshift.derived_from"
+_LOADER = "fewshift_model_loader"
+_NEEDED_TO_PREDICT = (
+    "mlflow", "babel", "cloudpickle", "lightgbm", "numba", "numpy", "pandas", "pyarrow",
+    "scikit-learn", "scipy", "threadpoolctl",
+)  # fmt: skip
+# The layers above `fewshift.pyfunc`, which a stored model cannot import.
+_NOT_NEEDED_TO_PREDICT = ("scoring", "report", "registry", "jobs", "gate")
+_EXAMPLE_ROWS = 2
+# As many as MLflow's page of a version shows well.
+_MOST_LISTED_COLUMNS = 40
 
 
-def caption_ruling(store: Store, name: str, ruling: Ruling) -> None:
-    """Show a decision on its version, and a rollback also on the version that it removed."""
-    outcomes = {ruling.version: _OUTCOMES.get(ruling.action)}
-    if ruling.awaits:
-        outcomes[ruling.version] = "awaiting approval"
-    if ruling.evidence.get("approved"):
-        outcomes[ruling.version] = f"approved by {ruling.by} on {ruling.time[:10]}"
-    if ruling.action == "rolled_back" and ruling.previous is not None:
-        outcomes[ruling.previous] = "rolled back"
-    for version, outcome in outcomes.items():
-        if outcome is not None:
-            store.client.set_model_version_tag(name, str(version), _OUTCOME, outcome)
-            store.client.set_model_version_tag(name, str(version), _REASON, ruling.reason)
+@dataclass(frozen=True)
+class Package:
+    """A model, what the gate knows of it, and how its job read files."""
+
+    contender: Contender
+    roles: Roles
+    options: ReadOptions
+
+    @property
+    def model(self) -> Model:
+        return self.version.model
+
+    @property
+    def version(self) -> Contender:  # TEMP: becomes the field, in the place of contender
+        return self.contender
 
 
-def caption_superseded(store: Store, name: str, version: int, newer: int) -> None:
-    store.client.set_model_version_tag(name, str(version), _OUTCOME, f"superseded by {newer}")
+@dataclass(frozen=True)
+class RegisteredVersion:
+    """A version with its figures, as its run has just made them or as they are read back."""
 
-
-# --- A version as one of MLflow's logged models, linked to its run, metrics and datasets.
-
-
-@contextmanager
-def logging_model(run: Run, name: str, inputs: str) -> Iterator[str]:
-    """Yield the id of a new logged model, which ends ready, or failed if the block raises."""
-    client = run.store.client
-    recorded = client.get_run(run.id).data
-    model_id = client.create_logged_model(
-        run.experiment_id,
-        name.replace(".", "-"),  # MLflow allows no dot in it
-        run.id,
-        params={**recorded.params, "input_columns": inputs},
-        tags={key: text for key, text in recorded.tags.items() if key.startswith("mlflow.source.")},
-        model_type="classifier",
-    ).model_id
-    try:
-        client.log_outputs(run.id, [LoggedModelOutput(model_id, step=0)])
-        yield model_id
-    except BaseException:
-        with suppress(Exception):
-            client.finalize_logged_model(model_id, "FAILED")
-        raise
-    client.finalize_logged_model(model_id, "READY")
-
-
-def link_metrics(run: Run, model_id: str) -> None:
-    """Tie the run's scores to the model, and each to the dataset whose rows gave it."""
-    client = run.store.client
-    stored = client.get_run(run.id)
-    datasets = stored.inputs.dataset_inputs if stored.inputs else []
-    digests = {used.dataset.name: used.dataset.digest for used in datasets}
-    rests_on = stored.data.params.get("scored_on")
-    tables = {
-        **dict.fromkeys((*SCORES, "score"), rests_on),
-        "source_score": "source",
-    }
-    linked = []
-    for key, table in tables.items():
-        # A logged model would show a NaN as 0.
-        if math.isfinite(stored.data.metrics.get(key, math.nan)):
-            # With its own timestamp, a value is not added to the run's history a second time.
-            logged = client.get_metric_history(run.id, key)[-1]
-            dataset = (table, digests[table]) if table in digests else (None, None)
-            linked.append(Metric(key, logged.value, logged.timestamp, 0, model_id, *dataset))
-    client.log_batch(run.id, linked)
-
-
-def link_version(run: Run, model_id: str, name: str, version: int) -> None:
-    """Name the registered version on the logged model, as MLflow's own registration does."""
-    versions = json.dumps([{"name": name, "version": version}])
-    run.store.client.set_logged_model_tags(model_id, {"mlflow.modelVersions": versions})
-
-
-# --- Registering a version once it has been seen to work, and loading one.
-
-
-def register(
-    run: Run, name: str, package: Package, sample: pd.DataFrame, tags: Mapping[str, str]
-) -> int:
-    """Store a model with its run, read it back, try it on ``sample``, and only then register it.
-
-    The version's files are the run's ``model/``. The logged model has a copy of its own, because
-    MLflow chooses where that lies.
-    """
-    client, inputs = run.store.client, described_inputs(package.contender.model.schema)
-    source = f"{client.get_run(run.id).info.artifact_uri}/model"
-    with tempfile.TemporaryDirectory() as scratch, logging_model(run, name, inputs) as model_id:
-        folder = Path(scratch) / "model"
-        write_package(package, folder, run.id, model_id)
-        client.log_artifacts(run.id, str(folder), "model")
-        _check_answers(run.store, source, package.contender.model, sample)
-        client.log_model_artifacts(model_id, str(folder))
-        link_metrics(run, model_id)
-    create_model(run.store, name)
-    claim_name(run.store, name)  # someone may have taken the name during the fit
-    captions = first_captions(package.contender.claims)
-    tags = {**captions, "input_columns": inputs, **tags, "model_id": model_id}
-    version = int(client.create_model_version(name, source, run.id, tags).version)
-    link_version(run, model_id, name, version)
-    return version
-
-
-def left_unjudged(
-    store: Store, state: ModelState, digests: Mapping[str, str], model: Model, sample: pd.DataFrame
-) -> int | None:
-    """Find this very model among the versions, where a run was cut off before the gate ruled."""
-    newest = max(state.versions, default=None)
-    if newest is None or any(ruling.version == newest for ruling in state.history):
-        return None
-    tags = state.versions[newest].tags
-    if digests.items() <= tags.items() and "fewshift.derived_from" not in tags:
-        with suppress(FewshiftError, OSError):  # a budget or an upgrade can give another model
-            source = store.client.get_model_version_download_uri(state.name, str(newest))
-            _check_answers(store, source, model, sample)
-            return newest
-    return None
-
-
-def _check_answers(store: Store, source: str, model: Model, sample: pd.DataFrame) -> None:
-    with _fetched(store, source) as folder:
-        stored = answer(read_package(folder).contender.model, sample).table
-    expected = answer(model, sample).table
-    probabilities = stored.iloc[:, 1:].to_numpy(), expected.iloc[:, 1:].to_numpy()
-    if not (stored["prediction"].equals(expected["prediction"]) and np.allclose(*probabilities)):
-        raise FewshiftError("The stored model answers differently, so it was not registered.")
+    number: int
+    run_id: str
+    package: Package
+    figures: dict[str, Any]
 
 
 def load_version(store: Store, name: str, version: int) -> Package:
+    """Read a registered version, or raise an error that names it."""
     with needing("READ", "registered model", name, unless_absent=True):
         source = store.client.get_model_version_download_uri(name, str(version))
     try:
-        with _fetched(store, source) as folder:
+        with store.fetched(source) as folder:
             return read_package(folder)
     except Exception as error:
         # A download that was refused does not say so, but this call does.
@@ -201,40 +89,114 @@ def load_version(store: Store, name: str, version: int) -> Package:
         raise problem from error
 
 
-@contextmanager
-def _fetched(store: Store, source: str) -> Iterator[Path]:
-    if folder := local_path(source):
-        yield folder
-        return
+def read_package(folder: Path) -> Package:
+    predictor = read_predictor(folder)
+    claims = dict(predictor.claims)
+    figures = {key: _nan_if_none(value) for key, value in claims["estimate"].items()}
+    claims |= {
+        "estimate": Estimate(**figures),
+        "source_score": _nan_if_none(claims["source_score"]),
+    }
+    with (folder / DATA / "rows.npz").open("rb") as file, np.load(file) as arrays:
+        memory = Memory(**{**arrays, "values_identify": bool(arrays["values_identify"])})
+    contender = Contender(predictor.model, memory, Claims(**claims))
+    return Package(contender, predictor.roles, predictor.options)
+
+
+def write_package(package: Package, folder: Path, run_id: str, model_id: str) -> None:
+    """Write a version's folder, which names its run and its logged model.
+
+    The input columns are in the example and the metadata, not in the signature: with any input
+    signature MLflow refuses arrays and drops respelled columns, both of which the model reads.
+    """
+    # These take long to import, and only a run that registers needs them.
+    import mlflow.pyfunc
+    from mlflow.models import Model, ModelSignature
+    from mlflow.types import ColSpec, ParamSchema, ParamSpec, Schema
+
+    model = package.model
+    kind = {"b": "boolean", "i": "long", "f": "double"}.get(model.class_array.dtype.kind, "string")
+    needed = (*_NEEDED_TO_PREDICT, *model.extra_packages)
+    outputs = [ColSpec(kind, "prediction")]
+    outputs += [ColSpec("double", f"probability_{label}") for label in model.classes]
     with tempfile.TemporaryDirectory() as scratch:
-        yield Path(
-            mlflow.artifacts.download_artifacts(source, dst_path=scratch, tracking_uri=store.uri)
+        data = Path(scratch) / DATA.name
+        _write_data(package, data)
+        loader = shutil.copy(Path(__file__).with_name("_loader.py"), f"{scratch}/{_LOADER}.py")
+        mlflow.pyfunc.save_model(
+            str(folder),
+            loader_module=_LOADER,
+            data_path=str(data),
+            code_paths=[loader],
+            mlflow_model=Model(run_id=run_id, model_id=model_id),
+            input_example=input_example(model.schema),
+            signature=ModelSignature(
+                outputs=Schema([*outputs]), params=ParamSchema([ParamSpec("reasons", "long", 0)])
+            ),
+            pip_requirements=[f"{name}=={metadata.version(name)}" for name in needed],
+            metadata={
+                "fewshift": fewshift.__version__,
+                "input_columns": described_inputs(model.schema),
+            },
         )
 
 
-# --- Registering a version that is made from another one, with no training.
+def input_example(schema: Schema) -> pd.DataFrame:
+    """Make up rows from the columns' kinds and the categories' names alone.
 
-
-DERIVED_FROM = "fewshift.derived_from"
-# What a version's tags say of its data and its score's rows, which a new decision leaves true.
-_INHERITED = (
-    *("fewshift.inputs", "fewshift.labels", "fewshift.settings"),
-    *("metric", "scored_on", "forecast", "score_by_chance"),
-)
-
-
-def register_derived(
-    run: Run, parent: ModelVersion, package: Package, params: Mapping[str, Any]
-) -> int:
-    """Register a package, with the parent's settings, datasets and logged model as its lineage."""
-    client, origin = run.store.client, run.store.client.get_run(str(parent.run_id))
-    lineage = {DERIVED_FROM: str(parent.version)}
-    run.log(
-        params={**origin.data.params, **params},
-        tags={**lineage, "derived_from_run": parent.run_id},
+    The example travels wherever the model goes, so no number or date in it comes from the data.
+    """
+    return pd.DataFrame(
+        [[_example_cell(column, row) for column in schema.columns] for row in range(_EXAMPLE_ROWS)],
+        columns=list(schema.names),
     )
-    models = [LoggedModelInput(parent.tags["model_id"])] if "model_id" in parent.tags else None
-    client.log_inputs(run.id, origin.inputs.dataset_inputs if origin.inputs else None, models)
-    tags = {key: parent.tags[key] for key in _INHERITED if key in parent.tags} | lineage
-    tags["score"] = f"{package.contender.claims.estimate.value:.6f}"
-    return register(run, parent.name, package, input_example(package.contender.model.schema), tags)
+
+
+def described_inputs(schema: Schema) -> str:
+    """List the input columns with their kinds, in a line."""
+    named = [f"{column.name} ({column.kind})" for column in schema.columns[:_MOST_LISTED_COLUMNS]]
+    more = len(schema.columns) - len(named)
+    return ", ".join(named) + (f", and {more:,} more" if more else "")
+
+
+def _example_cell(column: Column, row: int) -> Any:
+    if column.kind == "category":
+        return column.categories[row % len(column.categories)] if column.categories else None
+    if column.kind == "vector":
+        return str([float(row)] * column.length)
+    if column.kind == "text":
+        return "some text"
+    if column.kind == "date":
+        return date(2000, 1, 1 + row).isoformat()
+    return bool(row) if column.kind == "boolean" else float(row)
+
+
+def _write_data(package: Package, data: Path) -> None:
+    save_model(package.model, data)
+    np.savez(data / "rows.npz", **vars(package.version.memory))
+    card = {
+        "format": FORMATS["card"],
+        "claims": asdict(package.version.claims),
+        "roles": {**vars(package.roles), "types": dict(package.roles.types)},
+        "read": asdict(package.options),
+    }
+    (data / "card.json").write_text(json.dumps(without_nan(card), indent=1), encoding="utf-8")
+    (data / "library.zip").write_bytes(_library())
+
+
+@cache
+def _library() -> bytes:
+    """Zip the source by which a version answers where fewshift is not installed."""
+    library, packed = Path(fewshift.__file__).parent, io.BytesIO()
+    with zipfile.ZipFile(packed, "w", zipfile.ZIP_DEFLATED, strict_timestamps=False) as bundle:
+        for path in sorted([*library.rglob("*.py"), *library.rglob("*.json")]):
+            if path.relative_to(library).parts[0] not in _NOT_NEEDED_TO_PREDICT:
+                bundle.write(path, path.relative_to(library.parent))
+    return packed.getvalue()
+
+
+def _nan_if_none(stored: float | None) -> Any:
+    return np.nan if stored is None else stored
+
+
+NewVersion = RegisteredVersion  # TEMP

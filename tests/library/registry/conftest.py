@@ -8,12 +8,12 @@ import pytest
 
 from fewshift.gate.policy import Verdict
 from fewshift.registry.locks import hold_lock
-from fewshift.registry.package import read_package
 from fewshift.registry.promotion import deciding
+from fewshift.registry.registration import register_version
 from fewshift.registry.runs import parent_run
 from fewshift.registry.state import claim_name
 from fewshift.registry.store import open_store
-from fewshift.registry.versions import register
+from fewshift.registry.versions import read_package
 
 STORED = Path(__file__).parents[2] / "flows" / "stored" / "format-1"
 
@@ -51,7 +51,7 @@ def add_version():
         claim_name(store, name)
         with hold_lock(store, name, "run"), parent_run(store, name, "run") as run:
             run.child("recipe").end()
-            version = register(run, name, package, rows, {"fewshift.inputs": "same"})
+            version = register_version(run, name, package, rows, {"fewshift.inputs": "same"}, {})
             with deciding(store, name) as session:
                 session.apply(version, Verdict(promote, f"About version {version}.", **verdict))
         return version

@@ -6,7 +6,7 @@ import sqlalchemy
 from fewshift.errors import InputError
 from fewshift.jobs.workspace import Workspace
 from fewshift.registry.promotion import promote, rollback, unpin
-from fewshift.registry.prune import prune
+from fewshift.registry.pruning import prune
 from fewshift.registry.state import claim_name, find_version, resolve
 
 

@@ -13,7 +13,7 @@ from fewshift.gate.policy import Verdict, predecessor_on_call
 from fewshift.jobs.workspace import Workspace
 from fewshift.registry.inputs import load_past
 from fewshift.registry.promotion import deciding, promote, rollback, unpin
-from fewshift.registry.pruning import plan_removal
+from fewshift.registry.pruning import prune
 from fewshift.registry.standing import standing_of
 from fewshift.registry.state import read_model_state
 from fewshift.registry.store import open_store
@@ -111,7 +111,7 @@ def test_racing_runs_and_promotions_leave_one_true_history_in_a_moved_store(
 
 
 def test_a_newer_version_supersedes_one_that_waits_and_approval_starts_probation(
-    store, add_version
+    store, workspace, add_version
 ):
     with pytest.raises(InputError, match="No version of m waits"):
         promote(store, "m", None)
@@ -124,7 +124,7 @@ def test_a_newer_version_supersedes_one_that_waits_and_approval_starts_probation
 
     left_waiting(store, add_version)
     assert store.client.get_model_version("m", 4).tags["Outcome"] == "superseded by 5"
-    assert 5 in plan_removal(store, read_model_state(store, "m"), 0, 1).kept
+    assert 5 not in prune(store, Workspace(workspace), "m", 0, 1, dry_run=True)["removed"]
     ruling = promote(store, "m", None, "Read the card.")
     assert (ruling.version, ruling.by, ruling.reason) == (5, getpass.getuser(), "Read the card.")
     state = read_model_state(store, "m")

@@ -9,11 +9,10 @@ from mlflow.store.artifact.local_artifact_repo import LocalArtifactRepository
 
 from fewshift.errors import InputError
 from fewshift.jobs.workspace import Workspace
-from fewshift.registry import history as _archive
 from fewshift.registry.promotion import promote, rollback
-from fewshift.registry.prune import prune
+from fewshift.registry.pruning import prune
 from fewshift.registry.runs import last_run, parent_run
-from fewshift.registry.state import find_version, read_model_state
+from fewshift.registry.state import find_version, packed_tags, read_model_state
 from fewshift.registry.store import open_store
 from fewshift.registry.versions import load_version
 from fewshift.report.status import status_of
@@ -105,7 +104,7 @@ def test_a_long_history_is_packed_into_tags_that_every_database_holds():
     decisions = {
         f"fewshift.decision.{n:05d}": json.dumps({"reason": "é" * 300}) for n in range(500)
     }
-    tags = dict(_archive.archive_tags(decisions))
+    tags = dict(packed_tags(decisions))
     assert max(len(text.encode()) for text in tags.values()) <= 65_535
     assert {
         key: text for tag in tags.values() for key, text in json.loads(tag).items()

@@ -18,7 +18,7 @@ from mlflow.entities import ViewType
 from fewshift.errors import InputError
 from fewshift.jobs.workspace import Workspace
 from fewshift.registry.locks import hold_lock
-from fewshift.registry.prune import prune
+from fewshift.registry.pruning import prune
 from fewshift.registry.state import find_version
 from fewshift.registry.store import open_store
 from fewshift.registry.versions import load_version
