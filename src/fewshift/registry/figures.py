@@ -31,7 +31,7 @@ from fewshift.registry.state import ModelState
 from fewshift.registry.store import Store
 from fewshift.registry.versions import RegisteredVersion, load_version
 from fewshift.tables.names import find_column
-from fewshift.training.outcome import Outcome, OutOfFold
+from fewshift.training.outcome import Outcome
 
 # Enough to know a flag rate within a point.
 MOST_ANSWERED_ROWS = 10_000
@@ -66,8 +66,8 @@ def answers_to_keep(inputs: RunInputs, outcome: Outcome, segments: Sequence[str]
             scored.truth, scored.predictions, scored.weights, np.where(groups < 0, alone, groups)
         ),
         {name: split_rows(cells[name], most=MOST_IN_A_JOB).segments for name in segments},
-        _answers(outcome.cross_fitted.source or (None if side else scored)),
-        _answers(outcome.cross_fitted.target),
+        outcome.cross_fitted.source or (None if side else scored),
+        outcome.cross_fitted.target,
         _target_answers(inputs, outcome),
     )
 
@@ -240,10 +240,6 @@ def read_answers(store: Store, run_id: str) -> KeptAnswers | None:
         answers("target"),
         answers("own"),
     )
-
-
-def _answers(rows: OutOfFold | None) -> Answers | None:
-    return None if rows is None else Answers(rows.truth, rows.predictions, rows.weights)
 
 
 def _undecided(probabilities: NDArray) -> Predictions:

@@ -22,7 +22,7 @@ from fewshift.evaluation.scores import score
 from fewshift.findings import figure, quoted, without_nan
 from fewshift.gate.memory import Claims
 from fewshift.gate.policy import Verdict
-from fewshift.model.decision import AnsweredRows, DecisionRule, fit_decision
+from fewshift.model.decision import DecisionRule, fit_decision
 from fewshift.model.model import Model
 from fewshift.pyfunc import answer
 from fewshift.registry.figures import (
@@ -75,10 +75,7 @@ class Tunable:
     def with_decision(self, rule: DecisionRule) -> "Tunable":
         """Fit a decision as training does, and score it on the rows of the version's score."""
         model, kept, claims = self.package.model, self.answers, self.package.version.claims
-        tables = [
-            a and AnsweredRows(a.probabilities, None if a is kept.own else a.truth, a.weights)
-            for a in (kept.source, kept.target, kept.own)
-        ]  # TEMP
+        tables = kept.source, kept.target, kept.own
         blend = fit_decision(rule, model.blend, model.classes, model.positive, *tables)
         typical = blend.decide((kept.own or kept.source or kept.scored).probabilities)
         expected = AnswerProfile.of(typical, model.classes, model.positive)

@@ -22,8 +22,7 @@ from fewshift.findings import without_nan
 from fewshift.formats import FORMATS
 from fewshift.gate.memory import Claims, Contender, Memory
 from fewshift.model.model import Model
-from fewshift.model.predictor import DATA, read_predictor
-from fewshift.model.storage import save_model
+from fewshift.model.storage import DATA, read_predictor, save_model
 from fewshift.redaction import without_credentials
 from fewshift.registry.store import Store, needing
 from fewshift.tables.column import Column
