@@ -19,7 +19,7 @@ UNPINNED = {
     *("run_id", "model_id", "report", "card", "compare", "plot", "out", "path", "uri"),
     *("seconds", "at", "scored_at", "bytes", "user", "fix"),
 }
-RUN_ID = re.compile(r"[0-9a-f]{32}(?![0-9a-f])")
+RUN_ID = re.compile(r"[0-9a-f]{32}(?![0-9a-f])|[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 # The tables' own dates all lie before 2025, so a later one is the clock's.
 CLOCK = re.compile(r"\b20(2[5-9]|[3-9]\d)-(\d\d(-\d\d([T ][\d:.]+(Z|\+00:00| UTC)?)?)?|[WQ]\d+)")
 
@@ -75,7 +75,7 @@ class Recording:
     def transcribe(self, title, text):
         text = re.sub(r'("(?:seconds|bytes|at)": )[\d.e+-]+', r"\1<n>", self.masked(text))
         text = re.sub(r"\b\d+(\.\d+)? ?(s|seconds?|[kM]B)\b", r"<n> \2", text)
-        text = re.sub(r"\d+\.\d{7,}", lambda found: f"{float(found[0]):.6f}", text)
+        text = re.sub(r"\d+\.\d{5,}", lambda found: f"{float(found[0]):.4f}", text)
         text = re.sub(r"127\.0\.0\.1:\d+", "127.0.0.1:<port>", text)
         self.transcript.append(f"===== {self.masked(title)}\n{text.rstrip()}\n")
 

@@ -19,6 +19,7 @@ ROWS = range(40)
 VERDICTS = ["fraud" if row % 3 == 0 else "honest" for row in ROWS]
 AMOUNTS = [round(1000 + row * 37 % 41 * 113.37, 2) for row in ROWS]
 DAYS = [pd.Timestamp("2024-01-01") + pd.Timedelta(days=row * 17 % 40 * 3) for row in ROWS]
+GAPS = ["NA", "N/A", "NaN", "null", "None", "?", "\\N", "#N/A", "-", ".", "missing"]
 PLAIN = pd.DataFrame(
     {
         "amount_eur": AMOUNTS,
@@ -194,10 +195,7 @@ def test_files_cells(files):
             "hash_c": [f"u{row * 7919:x}z" for row in ROWS],
         },
         "gaps.csv": {
-            "spelled_n": [
-                *["NA", "N/A", "NaN", "null", "None", "?", "\\N", "#N/A", "-", ".", "missing"],
-                *AMOUNTS[11:],
-            ],
+            "spelled_n": [*GAPS, *AMOUNTS[len(GAPS) :]],
             "low_code_n": [-999 if row % 8 == 0 else a / 100 for row, a in enumerate(AMOUNTS)],
             "high_code_n": [9999 if row % 8 == 1 else a / 100 for row, a in enumerate(AMOUNTS)],
             "minus_n": [-1 if row % 4 == 0 else row % 17 for row in ROWS],
