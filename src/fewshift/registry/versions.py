@@ -196,6 +196,3 @@ def _library() -> bytes:
 
 def _nan_if_none(stored: float | None) -> Any:
     return np.nan if stored is None else stored
-
-
-NewVersion = RegisteredVersion  # TEMP

@@ -43,15 +43,21 @@ def store(workspace):
 
 
 @pytest.fixture(scope="session")
-def add_version():
+def rows():
+    """A file of rows that the stored model can answer."""
+    return STORED / "rows.csv"
+
+
+@pytest.fixture(scope="session")
+def add_version(rows):
     """Register a small stored model under a name, and have the gate promote or hold it."""
-    package, rows = read_package(STORED / "model"), pd.read_csv(STORED / "rows.csv")
+    package, sample = read_package(STORED / "model"), pd.read_csv(rows)
 
     def add(store, name="m", promote=True, **verdict):
         claim_name(store, name)
         with hold_lock(store, name, "run"), parent_run(store, name, "run") as run:
             run.child("recipe").end()
-            version = register_version(run, name, package, rows, {"fewshift.inputs": "same"}, {})
+            version = register_version(run, name, package, sample, {"fewshift.inputs": "same"}, {})
             with deciding(store, name) as session:
                 session.apply(version, Verdict(promote, f"About version {version}.", **verdict))
         return version

@@ -79,6 +79,9 @@ def test_a_removed_or_damaged_champion_is_an_error_not_a_vacancy(store, workspac
     with pytest.raises(FewshiftError, match="Version 3 of m cannot be loaded"):
         load_past(store, "m")
     assert "cannot answer" in status_of(store, "m")["alerts"][0]
+    shutil.rmtree(workspace / "mlruns" / "artifacts" / "m" / run_id)
+    (alert,) = status_of(store, "m")["alerts"]
+    assert "Version 3 of m cannot be loaded" in alert and "fewshift rollback m" in alert
     assert rollback(store, "m").champion == 1
     with pytest.raises(FewshiftError, match="cannot be loaded"):
         promote(store, "m", 3)

@@ -12,7 +12,7 @@ from fewshift.jobs.workspace import Workspace
 from fewshift.registry.promotion import promote, rollback
 from fewshift.registry.pruning import prune
 from fewshift.registry.runs import last_run, parent_run
-from fewshift.registry.state import find_version, packed_tags, read_model_state
+from fewshift.registry.state import packed_tags, read_model_state
 from fewshift.registry.store import open_store
 from fewshift.registry.versions import load_version
 from fewshift.report.status import status_of
@@ -109,14 +109,6 @@ def test_a_long_history_is_packed_into_tags_that_every_database_holds():
     assert {
         key: text for tag in tags.values() for key, text in json.loads(tag).items()
     } == decisions
-
-
-def test_status_alerts_on_a_champion_whose_files_are_gone(store, workspace):
-    assert status_of(store, "m")["alerts"] == []
-    run_id = find_version(store, "m", "champion").run_id
-    shutil.rmtree(workspace / "mlruns" / "artifacts" / "m" / run_id)
-    (alert,) = status_of(store, "m")["alerts"]
-    assert "Version 4 of m cannot be loaded" in alert and "fewshift rollback m" in alert
 
 
 def test_a_copy_named_by_the_tracking_uri_loses_its_own_files_alone(workspace, store, monkeypatch):
