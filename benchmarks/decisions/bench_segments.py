@@ -16,11 +16,11 @@ from benchmarks import peers, protocols
 from lightgbm import LGBMClassifier
 from numpy.typing import NDArray
 
+from fewshift.evaluation.answers import Answers
 from fewshift.evaluation.metrics import Metric, Predictions
-from fewshift.gate.measures import Yardstick
-from fewshift.gate.paired import Evidence, metric_margin
+from fewshift.gate.evidence import Evidence
 from fewshift.gate.policy import Policy, Verdict
-from fewshift.gate.rules import _part, guard_segments
+from fewshift.gate.rules import guard_segments
 
 FAMILIES = (
     *("bank_marketing", "electricity", "hotel_bookings", "insurance_fraud"),
@@ -81,15 +81,16 @@ def contests(X: pd.DataFrame, y: NDArray, seed: int) -> Iterator[Contest]:
 
 def holds(contest: Contest, rows: int) -> dict[str, bool]:
     """Ask the guard, and two simple rules that look at each segment by itself."""
-    answers = [
+    old, new = [
         Predictions((p[:rows] > 0.5).astype(int), np.c_[1 - p[:rows], p[:rows]])
         for p in (contest.champion, contest.challenger)
     ]
-    evidence, segments = Evidence(contest.truth[:rows], *answers), contest.segments[:rows]
-    cells = pd.DataFrame({"segment": [f"s{segment}" for segment in segments]})
-    verdict = guard_segments(Verdict(True, ""), evidence, cells, Yardstick(METRIC), Policy())
-    parts = [_part(evidence, np.flatnonzero(segments == value)) for value in np.unique(segments)]
-    margins = [metric_margin(part, METRIC) for part in parts if not part.lacking(METRIC)]
+    segments = contest.segments[:rows]
+    cells = {"segment": pd.Series([f"s{segment}" for segment in segments])}
+    evidence = Evidence(Answers(contest.truth[:rows], old), new, METRIC, cells=cells)
+    verdict = guard_segments(Verdict.promoted("", {}), evidence, Policy())
+    parts = [evidence.take(np.flatnonzero(segments == value)) for value in np.unique(segments)]
+    margins = [part.deciding.margin for part in parts if not part.lacking]
     return {
         "the guard": not verdict.promote,
         "any fall of 5 points": any(margin.value < -0.05 for margin in margins),

@@ -6,9 +6,9 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from fewshift.evaluation.metrics import Metric, Predictions
-from fewshift.gate.measures import Yardstick
-from fewshift.gate.paired import Evidence
+from fewshift.evaluation.answers import Answers, Predictions
+from fewshift.evaluation.metrics import Metric
+from fewshift.gate.evidence import Evidence
 from fewshift.gate.policy import Policy, Verdict
 from fewshift.gate.rules import judge_proven
 
@@ -16,10 +16,10 @@ TRIALS, NIGHTS = 2000, 30
 CHAMPION, DISAGREEMENT = 0.8, 0.2
 
 
-def judge(evidence: Evidence, metric: Metric, looks: int) -> Verdict:
-    if lacking := evidence.lacking(metric):
-        return Verdict(False, lacking)
-    return judge_proven(evidence, Yardstick(metric), Policy(), looks)
+def judge(evidence: Evidence, looks: int) -> Verdict:
+    if evidence.lacking:
+        return Verdict.held(evidence.lacking, {})
+    return judge_proven(evidence, Policy(), looks)
 
 
 def answers(truth: np.ndarray, right: np.ndarray) -> Predictions:
@@ -51,11 +51,11 @@ def promoted(
     for seen in range(rows, total + 1, step):
         challenger_right = challenge(rng, champion_right[:seen], gain[:seen])
         evidence = Evidence(
-            truth[:seen],
-            answers(truth[:seen], champion_right[:seen]),
+            Answers(truth[:seen], answers(truth[:seen], champion_right[:seen])),
             answers(truth[:seen], challenger_right),
+            Metric(positive=1),
         )
-        verdict = judge(evidence, Metric(positive=1), looks)
+        verdict = judge(evidence, looks)
         if verdict.promote:
             return True
         looks = verdict.look or looks
@@ -68,8 +68,8 @@ def promoted_with_tiny_classes(rng: np.random.Generator, sizes: list[int], gain:
     challenger = challenge(rng, champion, gain)
     wrong, certain = (truth + 1) % len(sizes), np.eye(len(sizes))
     codes = [np.where(right, truth, wrong) for right in (champion, challenger)]
-    evidence = Evidence(truth, *(Predictions(said, certain[said]) for said in codes))
-    return judge(evidence, Metric(), 0).promote
+    old, new = (Predictions(said, certain[said]) for said in codes)
+    return judge(Evidence(Answers(truth, old), new, Metric()), 0).promote
 
 
 def run(folder: Path) -> dict[str, pd.DataFrame]:

@@ -13,18 +13,18 @@ import numpy as np
 import pandas as pd
 from benchmarks.protocols import load
 
-from fewshift.gate.challenger import contender
-from fewshift.gate.evidence import Survey
-from fewshift.gate.evidence import survey as evidence_survey
-from fewshift.gate.policy import Policy
-from fewshift.gate.verdict import Standing, decide
+from fewshift.evaluation.answers import Answers
+from fewshift.gate.data import GateData, gate_data
+from fewshift.gate.policy import GateState, Policy
+from fewshift.gate.verdict import decide, new_version
 from fewshift.tables.labels import match_labels
 from fewshift.tables.names import Roles
+from fewshift.tables.table import Table
 from fewshift.training.dataset import build_dataset
 from fewshift.training.outcome import Outcome
 from fewshift.training.plan import Settings
 from fewshift.training.suggestions import suggest_rows
-from fewshift.training.train import train as train_train
+from fewshift.training.train import train
 
 SETS = ("abalone", "pageblocks", "spambase", "splice")
 CHAMPIONS, CHALLENGERS = 3, 3
@@ -39,15 +39,16 @@ TRUTHS = {
 }
 
 
-def train(frames: list[pd.DataFrame]) -> tuple[Outcome, Survey]:
+def fit(frames: list[pd.DataFrame]) -> tuple[Outcome, GateData]:
     dataset = build_dataset(frames[0], frames[1] if frames[1:] else None, ROLES)
-    survey = evidence_survey(frames, dataset, ROLES, None, streamed=False, window_days=90, now=0)
-    return train_train(dataset, Settings()), survey
+    tables = [Table.of(frame) for frame in frames]
+    data = gate_data(tables, dataset, ROLES, None, streamed=False, window_days=90, now=0)
+    return train(dataset, Settings()), data
 
 
 def true_score(outcome: Outcome, rows: pd.DataFrame) -> float:
     truth = match_labels(rows["label"], outcome.model.classes)
-    return outcome.metric.score(truth, outcome.model.predict(rows)[0])
+    return outcome.metric(Answers(truth, outcome.model.predict(rows)[0]))
 
 
 def trials(name: str, rng: np.random.Generator) -> Iterator[dict[str, Any]]:
@@ -57,7 +58,7 @@ def trials(name: str, rng: np.random.Generator) -> Iterator[dict[str, Any]]:
         rest = table.sample(frac=1, random_state=rng)
         own, rest = rest[:SOURCE_ROWS], rest[SOURCE_ROWS:]
         few = list(rng.choice(X.columns[own[X.columns].nunique() > 1], POOR_COLUMNS, replace=False))
-        champions = [train([own]), train([own[[*few, "label", "id"]]])]
+        champions = [fit([own]), fit([own[[*few, "label", "id"]]])]
         model = champions[0][0].model
         for _ in range(CHALLENGERS):
             rest = rest.sample(frac=1, random_state=rng)
@@ -72,12 +73,10 @@ def trials(name: str, rng: np.random.Generator) -> Iterator[dict[str, Any]]:
                 weight = np.full(TARGET_ROWS, np.nan)
                 weight[rows] = weights
                 labels = target["label"].where(weight > 0)
-                outcome, survey = train(
-                    [source, target.assign(label=labels, selection_weight=weight)]
-                )
-                for first, first_survey in champions:
-                    champion = contender(first, first_survey, None, None)
-                    verdict = decide(survey, outcome, champion, None, Policy(), Standing())
+                outcome, data = fit([source, target.assign(label=labels, selection_weight=weight)])
+                for first, first_data in champions:
+                    champion = new_version(first, first_data, None)
+                    verdict = decide(data, outcome, champion, Policy(), GateState())
                     gain = true_score(outcome, unseen) - true_score(first, unseen)
                     yield {"rows": kind, "gain": gain, "promoted": verdict.promote}
 

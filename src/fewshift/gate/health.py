@@ -1,25 +1,27 @@
 """Whether the champion still works: its score on new labels, its answers, and its features."""
 
 import math
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy.special import logit
 
 from fewshift.drift.results import ShiftDiagnosis
 from fewshift.errors import InputError
-from fewshift.evaluation.metrics import Metric, chance_level
-from fewshift.evaluation.scores import Estimate, estimate
-from fewshift.findings import counted, listed, quoted
-from fewshift.gate.evidence import MOST_SCORED_ROWS, Survey, sampled
-from fewshift.gate.measures import Yardstick, mean_cost, rare_in_words, yardstick_of
-from fewshift.gate.memory import Claims, Contender
+from fewshift.evaluation.answers import Answers, Predictions, rare_rows
+from fewshift.evaluation.comparison import mean_of
+from fewshift.evaluation.metrics import Metric
+from fewshift.evaluation.scores import Estimate, score
+from fewshift.evaluation.segments import MOST_IN_A_JOB, score_segments, split_rows
+from fewshift.findings import Finding, counted, listed, quoted, texts
+from fewshift.gate.data import MOST_SCORED_ROWS, SOURCE, TARGET, GateData, subsample
+from fewshift.gate.evidence import rare_in_words, why_untestable
 from fewshift.gate.outages import Outage, newest_outages
-from fewshift.gate.paired import Evidence, class_rates, mean_of, rare_rows
 from fewshift.gate.policy import FEWEST_ROWS
-from fewshift.gate.sanity import expected_rates, one_sided
+from fewshift.gate.version import TrainingRecord, Version
+from fewshift.tables.names import find_column
 
 # A smaller drop is not worth an alert, however sure.
 _LEAST_DROP = 0.02
@@ -32,22 +34,26 @@ _HARMLESS_DROP = 0.1
 # A mean probability is far from a class's rate at this gap or, for a rare class, this odds ratio,
 # and then only at this many standard errors.
 _FAR_GAP, _FAR_ODDS, _SURE_Z = 0.15, 3.0, 3.0
+# Enough to know a flag rate within a point.
+_MOST_ANSWERED_ROWS = 10_000
+# A column with this many categories names rows or customers, and pooling cannot make it segments.
+_TOO_MANY_CATEGORIES = 1000
 
 
 @dataclass(frozen=True)
 class Health:
-    """How the champion is doing. ``changed`` are features that it relies on and that moved or broke.
+    """How the champion is doing. It is degraded if any of the ``findings`` is an alert.
 
-    ``score``, ``chance``, ``labelled_rate`` and ``cost`` are of labelled rows that are new to it,
-    ``flag_rate`` and ``mean_probability`` of the newest table, and the ``expected`` ones of its
-    training. The rates are those of the positive class.
+    ``changed`` are features that it relies on and that moved or broke. ``score``, ``chance``,
+    ``labelled_rate`` and ``cost`` are of labelled rows that are new to it, ``flag_rate`` and
+    ``mean_probability`` of the newest table, and the ``expected`` ones of its training. The rates
+    are those of the positive class.
 
-    >>> Health(False, "There are too few new labels to score it.", flag_rate=0.04).score is None
-    True
+    >>> Health((Finding("too_few_labels", "There are too few new labels to score it."),)).degraded
+    False
     """
 
-    degraded: bool
-    message: str
+    findings: tuple[Finding, ...]
     score: Estimate | None = None
     expected: float | None = None
     changed: tuple[str, ...] = ()
@@ -59,148 +65,244 @@ class Health:
     cost: float | None = None
     outages: tuple[Outage, ...] = ()
 
+    @property
+    def problems(self) -> list[Finding]:
+        return [finding for finding in self.findings if finding.severity == "alert"]
 
-def check_health(survey: Survey, champion: Contender, diagnosis: ShiftDiagnosis | None) -> Health:
+    degraded: bool = False  # TEMP: properties, once nobody calls asdict
+    message: str = ""
+
+    def __post_init__(self) -> None:  # TEMP
+        vars(self).update(degraded=bool(self.problems), message=" ".join(texts(self.findings)))
+
+    def to_dict(self) -> dict[str, Any]:
+        """Return it as the ``health`` of a run's summary."""
+        figures = {key: value for key, value in vars(self).items() if key != "findings"}
+        figures["score"] = self.score and asdict(self.score)
+        figures["outages"] = [asdict(outage) for outage in self.outages]
+        return {"degraded": self.degraded, "message": self.message, **figures}
+
+
+def check_health(data: GateData, champion: Version, diagnosis: ShiftDiagnosis | None) -> Health:
     """Check the champion against the newest rows, and the labels that it has not learned from."""
     try:
-        changed = changed_features(survey, champion, diagnosis)
-        answers = survey.answers(champion.model, [survey.sample()])
-        outages = newest_outages(survey, champion)
-        evidence, shows_change = _new_labels(survey, champion, changed)
+        changed = changed_features(data, champion, diagnosis)
+        predictions = data.predict_newest(champion.model)
+        outages = newest_outages(data, champion)
+        answers, shows_change = _new_labels(data, champion, changed)
     except InputError as error:
-        return Health(degraded=True, message=f"It cannot score the new rows. {error}")
-    claims, yardstick = champion.claims, yardstick_of(survey, champion)
-    metric, figures = yardstick.metric, dict[str, Any]()
-    sentences, faults, cleared = [], [], False
-    if metric.positive is not None:
-        figures["flag_rate"] = float(np.mean(answers.codes == metric.positive))
-        figures["mean_probability"] = float(answers.probabilities[:, metric.positive].mean())
-    if evidence is not None and metric.positive is not None:
-        figures["labelled_rate"] = float(class_rates(evidence)[metric.positive])
-    if evidence is not None:
-        faults.append(_far_from_labels(evidence, survey, metric.positive))
-    dropped = False
-    if evidence is not None and not evidence.lacking(metric):
-        truth, weights = evidence.truth, evidence.weights
-        score = estimate(metric, truth, evidence.champion, weights, evidence.units)
-        chance = chance_level(metric, truth, weights)
-        figures |= {"score": score, "chance": chance}
-        expected, claimed = _expected_now(claims, chance), claims.estimate
-        doubt = _CAUTION * math.hypot(claimed.value - claimed.low, score.high - score.value)
-        rare, drop = rare_rows(truth, metric), expected - score.value
+        return Health((Finding("unreadable", f"It cannot score the new rows. {error}", "alert"),))
+    training, metric = champion.training, data.metric_of(champion)
+    figures = _figures(answers, predictions, metric)
+    found, is_cleared = [], False
+    if answers is not None and "score" in figures:
+        now, expected = figures["score"], _expected_now(training, figures["chance"])
+        rare = rare_rows(answers.truth, metric.positive)
+        found.append(_score_finding(training, now, figures["chance"], rare, metric))
         if rare >= _FEWEST_RARE_ROWS:
-            dropped = drop > max(doubt, _LEAST_DROP)
-            cleared = shows_change and (
-                drop <= _LEAST_DROP or score.low >= expected - _HARMLESS_DROP
-            )
+            holds = expected - now.value <= _LEAST_DROP or now.low >= expected - _HARMLESS_DROP
             # A column that comes in runs, such as a monthly rate, moves every time.
-            cleared |= set(changed) <= set(claims.in_runs or ())
-        sentences.append(_score_in_words(claims, score, chance, rare_in_words(rare, metric)))
-        if yardstick.costs is not None:
-            figures["cost"] = mean_cost(evidence, evidence.champion, yardstick.costs)
-            sentences.append(f"Its decisions cost {figures['cost']:,.3f} per row.")
-            faults.append(_dearer_than_a_constant(evidence, yardstick))
-    if one_sided(answers.codes, expected_rates(survey)):
-        answer = quoted((*survey.classes, "a class that no label has")[answers.codes[0]])
-        flags_none = metric.positive not in (None, answers.codes[0])
-        start = "It flags no row: it answers" if flags_none else "It answers"
-        faults.append(f"{start} {answer} for all {len(answers.codes):,} newest rows.")
-    if failed := [outage.column for outage in outages if outage.matters]:
-        faults.append(f"Its newest rows have an outage in {listed(failed)}.")
-    sentences += filter(None, faults)
-    if changed:
-        sentences.append(
-            f"{counted(len(changed), 'feature')} that it relies on moved or broke: "
-            f"{listed(changed)}."
+            is_cleared = (shows_change and holds) or set(changed) <= set(training.in_runs or ())
+    if "cost" in figures:
+        found.append(Finding("cost", f"Its decisions cost {figures['cost']:,.3f} per row."))
+    faults = [_one_sided(data, predictions, metric)]
+    if answers is not None:
+        faults[:0] = (
+            _far_from_labels(data, answers, metric),
+            _dearer_than_a_constant(answers, metric),
         )
+    found += filter(None, faults)
+    if failed := tuple(outage.column for outage in outages if outage.matters):
+        text = f"Its newest rows have an outage in {listed(failed)}."
+        found.append(Finding("outage", text, "alert", failed))
+    if changed:
+        features = counted(len(changed), "feature")
+        text = f"{features} that it relies on moved or broke: {listed(changed)}."
+        found.append(Finding("changed_features", text, "note" if is_cleared else "alert", changed))
     if "score" not in figures:
-        sentences.append("There are too few new labels to score it.")
+        found.append(Finding("too_few_labels", "There are too few new labels to score it."))
     return Health(
-        dropped or any(faults) or (bool(changed) and not cleared),
-        " ".join(sentences),
-        expected=claims.estimate.value,
+        tuple(found),
+        expected=training.estimate.value,
+        expected_chance=training.chance,
         changed=changed,
         outages=outages,
-        expected_chance=claims.chance,
         **figures,
     )
 
 
+def degraded_alert(version: int, message: str, columns: Sequence[str] = ()) -> Finding:
+    """Return the alert about a champion whose health check has said ``message``."""
+    text = f"The champion, version {version}, is degraded. {message}"
+    return Finding("degraded", text, "alert", tuple(columns), version=version)
+
+
 def changed_features(
-    survey: Survey, version: Contender, diagnosis: ShiftDiagnosis | None
+    data: GateData, version: Version, diagnosis: ShiftDiagnosis | None
 ) -> tuple[str, ...]:
     """Name the features that a version relies on and that broke or moved since it was trained."""
-    relied = set(version.model.features) - set(version.claims.broken)
+    relied = set(version.model.features) - set(version.training.broken)
     features = diagnosis.features if diagnosis else ()
     broken = [f.name for f in features if f.state == "broken" and f.name in relied]
-    return tuple(dict.fromkeys([*broken, *survey.far(version.model)]))
+    return tuple(dict.fromkeys([*broken, *data.newest.far_features(version.model)]))
+
+
+def outage_finding(outage: Outage) -> Finding:  # TEMP
+    severity: Any = "alert" if outage.matters else "warning"
+    return Finding(f"outage_{outage.kind}", outage.alert, severity, (outage.column,))
+
+
+def unexpected_answers(data: GateData, champion: Version) -> list[Finding]:
+    """Warn, before any label has come, if the champion's answers on the target are unusual."""
+    if not data.has_target:
+        return []
+    rows = subsample(data.newest.encoded.representative, _MOST_ANSWERED_ROWS)
+    try:
+        predictions = data.newest.read_by(champion.model).predict(rows)
+    except InputError:  # which its health check has said
+        return []
+    found = champion.model.unexpected(predictions)
+    return [Finding("unexpected_answers", str(text), "warning") for text in found]
+
+
+def check_segments(data: GateData) -> list[Finding]:
+    """Refuse segment columns that cannot give segments, and return notes on those that are pooled."""
+    notes = {}
+    for table in data.tables:
+        for name in data.segments:
+            try:
+                cells = table.frame[find_column(table.frame, name, table.origin)]
+            except InputError as error:
+                raise InputError(f"The key segments names {quoted(name)}. {error}") from None
+            split = split_rows(cells, most=MOST_IN_A_JOB)
+            if split.categories >= _TOO_MANY_CATEGORIES:
+                raise InputError(
+                    f"The key segments names {quoted(name)}, which has {split.categories:,} "
+                    "values: too many to score each. Name a column with fewer, such as a region "
+                    "in place of a customer."
+                )
+            if split.categories > MOST_IN_A_JOB and split.remark:
+                notes[name] = split.remark
+    return list(notes.values())
+
+
+def champion_segments(data: GateData, champion: Version | None) -> list[dict[str, Any]]:
+    """Score the champion's segments on the recent labelled rows that it has not learned from."""
+    if champion is None or not data.segments:
+        return []
+    try:
+        masks = enumerate(data.evidence_rows(champion))
+        if not (rows := {number: np.flatnonzero(mask) for number, mask in masks if mask.any()}):
+            return []
+        answers = data.answers(champion, rows)
+    except InputError:  # which its health check has said
+        return []
+    cells = data.segment_cells(rows)
+    parts = {name: split_rows(cells[name], most=MOST_IN_A_JOB).segments for name in cells}
+    return score_segments(parts, answers, data.metric_of(champion))
 
 
 def _new_labels(
-    survey: Survey, champion: Contender, changed: tuple[str, ...]
-) -> tuple[Evidence | None, bool]:
-    """Return the evidence about the champion, and whether its rows show the ``changed`` features."""
-    model, masks = champion.model, survey.evidence_rows(champion)
-    rows = {n: sampled(np.flatnonzero(mask), MOST_SCORED_ROWS) for n, mask in enumerate(masks)}
+    data: GateData, champion: Version, changed: tuple[str, ...]
+) -> tuple[Answers | None, bool]:
+    """Return its answers to new labelled rows, and whether those show the ``changed`` features."""
+    masks = enumerate(data.evidence_rows(champion))
+    rows = {number: subsample(np.flatnonzero(mask), MOST_SCORED_ROWS) for number, mask in masks}
     # Weeks of good evidence must not hide a bad newest batch.
-    if survey.has_target and (
-        rare_rows(survey.sides[1].codes[rows[1]], Metric()) >= _FEWEST_RARE_ROWS
-        or not (len(rows[0]) and survey.speak_for_production(champion, rows[0]))
+    if data.has_target and (
+        rare_rows(data.newest.codes[rows[TARGET]]) >= _FEWEST_RARE_ROWS
+        or not (len(rows[SOURCE]) and data.source_rows_apply(champion, rows[SOURCE]))
     ):
-        del rows[0]
-    rows = {side: positions for side, positions in rows.items() if len(positions)}
+        del rows[SOURCE]
+    rows = {number: at for number, at in rows.items() if len(at)}
     if sum(map(len, rows.values())) < FEWEST_ROWS:
         return None, False
-    older = survey.has_target and 0 in rows and bool(changed)
-    shows_change = not older or set(changed) <= set(survey.far(model, 0, rows[0]))
-    return survey.examine(champion, rows), shows_change
+    shows_change = True
+    if changed and data.has_target and SOURCE in rows:
+        shows_change = set(changed) <= set(data.source.far_features(champion.model, rows[SOURCE]))
+    return data.answers(champion, rows), shows_change
 
 
-def _expected_now(claims: Claims, chance: float) -> float:
-    """Return the score that would be as far from chance to perfect as the claimed one was."""
-    follows_base_rate = claims.metric in ("average_precision", "f1")
-    if not follows_base_rate or claims.chance is None or claims.chance >= 1:
-        return claims.estimate.value
-    return chance + (1 - chance) * (claims.estimate.value - claims.chance) / (1 - claims.chance)
+def _figures(answers: Answers | None, newest: Predictions, metric: Metric) -> dict[str, Any]:
+    """Return those of `Health`'s figures that the labels and the newest predictions can give."""
+    figures: dict[str, Any] = {}
+    if (positive := metric.positive) is not None:
+        figures["flag_rate"] = float(np.mean(newest.codes == positive))
+        figures["mean_probability"] = float(newest.probabilities[:, positive].mean())
+        if answers is not None:
+            figures["labelled_rate"] = float(answers.class_rates[positive])
+    if answers is not None and not why_untestable(answers.truth, metric):
+        figures |= {"score": score(answers, metric), "chance": metric.chance(answers)}
+        if metric.costs is not None:
+            figures["cost"] = replace(metric, name="cost")(answers)
+    return figures
 
 
-def _score_in_words(claims: Claims, score: Estimate, chance: float, rare: str) -> str:
-    then = "" if claims.chance is None else f" and chance was {claims.chance:.3f}"
-    return (
-        f"Its {claims.metric} is {score.value:.3f} ({score.low:.3f} to {score.high:.3f}) on "
-        f"{score.rows:,} new labelled rows, {rare}. Chance is {chance:.3f}. When it "
-        f"was trained it had {claims.estimate.value:.3f}{then}."
+def _expected_now(training: TrainingRecord, chance: float) -> float:
+    """Return the score that would be as far from chance to perfect as that of training was."""
+    then = training.estimate.value
+    follows_base_rate = training.metric in ("average_precision", "f1")
+    if not follows_base_rate or training.chance is None or training.chance >= 1:
+        return then
+    return chance + (1 - chance) * (then - training.chance) / (1 - training.chance)
+
+
+def _score_finding(
+    training: TrainingRecord, now: Estimate, chance: float, rare: int, metric: Metric
+) -> Finding:
+    """Set the score beside that of training. A sure drop is an alert."""
+    then = training.estimate
+    doubt = _CAUTION * math.hypot(then.value - then.low, now.high - now.value)
+    drop = _expected_now(training, chance) - now.value
+    chance_then = "" if training.chance is None else f" and chance was {training.chance:.3f}"
+    text = (
+        f"Its {training.metric} is {now.value:.3f} ({now.low:.3f} to {now.high:.3f}) on "
+        f"{now.rows:,} new labelled rows, {rare_in_words(rare, metric)}. Chance is {chance:.3f}. "
+        f"When it was trained it had {then.value:.3f}{chance_then}."
     )
+    has_dropped = rare >= _FEWEST_RARE_ROWS and drop > max(doubt, _LEAST_DROP)
+    return Finding("score", text, "alert" if has_dropped else "note", rows=now.rows)
 
 
-def _far_from_labels(evidence: Evidence, survey: Survey, positive: int | None) -> str | None:
-    """Name the class whose mean probability is far from its share of the same rows, if one is."""
-    probabilities, rates = evidence.champion.probabilities, class_rates(evidence)
+def _far_from_labels(data: GateData, answers: Answers, metric: Metric) -> Finding | None:
+    """Alert if a class's mean probability is far from its share of the same rows."""
+    probabilities, rates = answers.probabilities, answers.class_rates
     if rates.max() == 1:  # labels that are all alike were picked, and give no rate
         return None
-    means = np.average(probabilities, axis=0, weights=evidence.weights)
-    suspect = positive if len(survey.classes) == 2 else None
+    means = np.average(probabilities, axis=0, weights=answers.weights)
+    suspect = metric.positive if len(data.classes) == 2 else None
     code = int(np.abs(means - rates)[:-1].argmax()) if suspect is None else suspect
-    gap = mean_of(probabilities[:, code] - (evidence.truth == code), evidence)
-    pair: NDArray = np.clip([means[code], rates[code]], 1e-4, 1 - 1e-4)
+    gap = mean_of(probabilities[:, code] - (answers.truth == code), answers)
+    pair = np.clip([means[code], rates[code]], 1e-4, 1 - 1e-4)
     # A few rare labels can agree by luck, so the model's own variance is a floor.
-    error = max(gap.error, math.sqrt(pair[0] * (1 - pair[0]) / len(evidence.truth)))
+    error = max(gap.error, math.sqrt(pair[0] * (1 - pair[0]) / len(answers)))
     is_far = abs(gap.value) > _FAR_GAP or np.ptp(logit(pair)) > math.log(_FAR_ODDS)
     if not is_far or abs(gap.value) < _SURE_Z * error:
         return None
-    return (
-        f"Its mean probability of {quoted(survey.classes[code])} is {means[code]:.1%} on new "
+    text = (
+        f"Its mean probability of {quoted(data.classes[code])} is {means[code]:.1%} on new "
         f"labelled rows, of which {rates[code]:.1%} are of that class."
     )
+    return Finding("miscalibrated", text, "alert", rows=len(answers))
 
 
-def _dearer_than_a_constant(evidence: Evidence, yardstick: Yardstick) -> str | None:
-    costs = yardstick.costs
-    assert costs is not None
-    constant = class_rates(evidence) @ costs
-    excess = (
-        costs[evidence.truth, evidence.champion.codes] - costs[evidence.truth, constant.argmin()]
-    )
-    if mean_of(excess, evidence).z < _SURE_Z:
+def _dearer_than_a_constant(answers: Answers, metric: Metric) -> Finding | None:
+    if (costs := metric.costs) is None or why_untestable(answers.truth, metric):
         return None
-    return f"Giving every row the same answer would cost {constant.min():,.3f}."
+    constants = answers.class_rates @ costs
+    excess = costs[answers.truth, answers.codes] - costs[answers.truth, constants.argmin()]
+    if mean_of(excess, answers).z < _SURE_Z:
+        return None
+    text = f"Giving every row the same answer would cost {constants.min():,.3f}."
+    return Finding("dearer_than_constant", text, "alert")
+
+
+def _one_sided(data: GateData, newest: Predictions, metric: Metric) -> Finding | None:
+    if not data.is_one_sided(newest):
+        return None
+    code, rows = newest.codes[0], len(newest.codes)
+    answer = quoted((*data.classes, "a class that no label has")[code])
+    start = "It answers" if metric.positive in (None, code) else "It flags no row: it answers"
+    return Finding(
+        "one_class", f"{start} {answer} for all {rows:,} newest rows.", "alert", rows=rows
+    )

@@ -1,4 +1,4 @@
-"""What the gate reads from a model's past decisions."""
+"""What a job asks of the gate, what the gate answers, and what it reads from earlier answers."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -6,13 +6,12 @@ from itertools import takewhile
 from typing import Any, Literal, Protocol
 
 from fewshift.errors import InputError
+from fewshift.findings import Finding
 
-# --- What a job asks of the gate, and what the gate answers.
-
-
-# With fewer rows no test is run, so none of the error rate is spent.
+# With fewer labelled rows no test is run, so none of the error rate is spent.
 FEWEST_ROWS = 10
-ON_PROBATION = "It is on probation."
+# A champion that has won a test on this many later labels has passed its probation.
+_PROBATION_LABELS, _PROBATION_RARE_LABELS = 1000, 100
 
 
 @dataclass(frozen=True)
@@ -44,10 +43,20 @@ class Policy:
         if not self.evidence_window > 0:
             raise InputError("evidence_window must be a positive number of days.")
 
+    def allowed_risk(self, look: int) -> float:
+        """Return the share of the error rate that look 1, 2, 3 … against one champion may spend.
+
+        The shares sum to ``1 - confidence``. Each look has another challenger, so its evidence is
+        no martingale; this union bound holds whatever ties the looks together.
+        """
+        return (1 - self.confidence) / (look * (look + 1))
+
 
 @dataclass(frozen=True)
 class Verdict:
-    """The decision, why, and the figures behind it. ``look`` is set when one was spent.
+    """Whether to promote, why, and the figures behind it. ``look`` is set when one was spent.
+
+    ``findings`` are the failed checks and the alerts that the reason tells of.
 
     >>> Verdict(False, "It is not better.").adding("Label more rows.").reason
     'It is not better. Label more rows.'
@@ -57,11 +66,31 @@ class Verdict:
     reason: str
     evidence: dict[str, Any] = field(default_factory=dict)
     look: int | None = None
+    findings: tuple[Finding, ...] = ()
+
+    @classmethod
+    def held(cls, reason: str, figures: dict[str, Any], look: int | None = None) -> "Verdict":
+        return cls(promote=False, reason=reason, evidence=figures, look=look)
+
+    @classmethod
+    def promoted(cls, reason: str, figures: dict[str, Any], look: int | None = None) -> "Verdict":
+        return cls(promote=True, reason=reason, evidence=figures, look=look)
+
+    @classmethod
+    def failed(cls, check: Finding, figures: dict[str, Any]) -> "Verdict":
+        """Hold a challenger for a failed check, which the evidence names by its code."""
+        return cls.held("", figures | {"failed_check": check.code}).reporting(check)
 
     def adding(self, sentence: str = "", **figures: Any) -> "Verdict":
         """Return the verdict with one more sentence, and with figures that it does not have yet."""
         reason = f"{self.reason} {sentence}".strip()
         return replace(self, reason=reason, evidence=figures | self.evidence)
+
+    def reporting(self, *findings: Finding) -> "Verdict":
+        """Return the verdict with more findings. The evidence records whether one is an alert."""
+        verdict = replace(self, findings=(*self.findings, *findings))
+        figures = {"alert": True} if verdict.alert else {}
+        return verdict.adding(" ".join(map(str, findings)), **figures)
 
     def awaiting(self) -> "Verdict":
         """Turn a promotion into a wait for approval.
@@ -69,9 +98,13 @@ class Verdict:
         A pass spends no look: the error rate is about the first pass, and a version that supersedes
         this one must not face a stricter test because nobody was there to approve.
         """
-        reason = self.reason.replace(ON_PROBATION, "Once approved, it is on probation.")
         evidence = self.evidence | {"awaiting_approval": True}
-        return Verdict(promote=False, reason=reason, evidence=evidence)
+        return replace(self, promote=False, evidence=evidence, look=None)
+
+    @property
+    def alert(self) -> Finding | None:
+        """The first of the findings that needs someone."""
+        return next((found for found in self.findings if found.severity == "alert"), None)
 
     @property
     def record(self) -> dict[str, Any]:
@@ -79,23 +112,26 @@ class Verdict:
         return self.evidence if self.look is None else {**self.evidence, "look": self.look}
 
 
-# --- The two verdicts, by name.
+@dataclass(frozen=True)
+class GateState:
+    """What a model's history means for the decision on ``version``.
 
+    ``looks`` counts the tests against the champion, or for a first one. ``pinned`` is the champion's
+    number if it is pinned, and ``tested`` the version that was held on the very same labels.
 
-def held(reason: str, figures: dict[str, Any] | None = None, look: int | None = None) -> Verdict:
-    return Verdict(promote=False, reason=reason, evidence=figures or {}, look=look)
+    >>> GateState("churn", version=7, looks=2).promote_command
+    '`fewshift promote churn 7`'
+    """
 
+    name: str = "NAME"
+    version: int | str = "VERSION"
+    looks: int = 0
+    pinned: int | None = None
+    tested: int | None = None
 
-def promoted(reason: str, figures: dict[str, Any], look: int | None = None) -> Verdict:
-    return Verdict(promote=True, reason=reason, evidence=figures, look=look)
-
-
-# --- What the gate reads from a model's past decisions.
-
-
-# A champion that has stood against this many later labels, and of the rare class, has passed its
-# probation. Decisions of earlier releases counted only the first.
-_PROBATION_ROWS = {"new_labels": 1000, "new_rare_labels": 100}
+    @property
+    def promote_command(self) -> str:
+        return f"`fewshift promote {self.name} {self.version}`"
 
 
 class PastDecision(Protocol):
@@ -128,20 +164,25 @@ def looks_spent(history: Sequence[PastDecision], champion: int | None) -> int:
     return max(looks, default=0)
 
 
-def end_of_probation(history: Sequence[PastDecision]) -> PastDecision | None:
-    """Return a test in which the champion has stood against enough later labels, if there is one."""
-    held = takewhile(lambda past: past.action == "held", reversed(history))
-    return next((past for past in held if _ends_probation(past.evidence)), None)
-
-
-def _ends_probation(figures: Mapping[str, Any]) -> bool:
-    enough = (figures.get(key, least) >= least for key, least in _PROBATION_ROWS.items())
-    return "new_labels" in figures and all(enough)
-
-
-def predecessor_on_call(history: Sequence[PastDecision]) -> int | None:
+def probation_fallback(history: Sequence[PastDecision]) -> int | None:
     """Return the version that probation could restore; None if the champion is not on probation."""
     move = next((past for past in reversed(history) if past.action != "held"), None)
     if move is None or move.action != "promoted" or not move.evidence.get("probation"):
         return None
     return None if end_of_probation(history) else move.previous
+
+
+def end_of_probation(history: Sequence[PastDecision]) -> PastDecision | None:
+    """Return a test that the champion has won on enough later labels, if there is one."""
+    for past in takewhile(lambda past: past.action == "held", reversed(history)):
+        # A test that did not count its rare labels goes by all of them.
+        rare = past.evidence.get("new_rare_labels", _PROBATION_RARE_LABELS)
+        if (
+            past.evidence.get("new_labels", 0) >= _PROBATION_LABELS
+            and rare >= _PROBATION_RARE_LABELS
+        ):
+            return past
+    return None
+
+
+predecessor_on_call = probation_fallback  # TEMP

@@ -1,234 +1,419 @@
-"""The whole gate in one function: a run's tables and two models in, a verdict out."""
+"""The whole gate: from a run's tables and a new model to a verdict, with the checks on the way."""
 
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
+from numpy.typing import NDArray
+from scipy.stats import rankdata
 
-from fewshift.drift.results import ShiftDiagnosis
 from fewshift.errors import InputError
-from fewshift.evaluation.metrics import Metric, Predictions
-from fewshift.findings import listed
-from fewshift.gate.challenger import against_constants, contender, gather
-from fewshift.gate.evidence import Survey, costs_by_code
-from fewshift.gate.health import changed_features
+from fewshift.evaluation.answers import Predictions
+from fewshift.evaluation.comparison import expected_ranking_skill, ranking_skill
+from fewshift.evaluation.metrics import Metric
+from fewshift.evaluation.scores import Estimate
+from fewshift.findings import Finding, counted, listed, quoted
+from fewshift.gate.data import SOURCE, TARGET, GateData, GateTable, subsample
+from fewshift.gate.evidence import (
+    Evidence,
+    challenger_evidence,
+    probation_evidence,
+    why_untestable,
+)
+from fewshift.gate.health import changed_features, newest_outages, outage_finding
 from fewshift.gate.incumbent import Incumbent, judge_against_incumbent
-from fewshift.gate.measures import Yardstick, dearer_than_a_constant
-from fewshift.gate.memory import Contender
-from fewshift.gate.outages import newest_outages
-from fewshift.gate.paired import Evidence, class_rates, rare_rows
-from fewshift.gate.policy import Policy, Verdict, held, was_compared
+from fewshift.gate.outages import columns_in_runs
+from fewshift.gate.policy import GateState, Policy, Verdict, was_compared
 from fewshift.gate.rules import (
+    CLEAR_Z,
+    FRESH_WOULD_PROMOTE,
+    SKILL_Z,
     guard_segments,
     judge_first,
     judge_fresh,
+    judge_probation,
     judge_proven,
     judge_without_labels,
-    labels_left_out,
-)
-from fewshift.gate.sanity import (
-    emptied_columns,
     misjoined_labels,
-    no_skill,
-    odd_answers,
-    worse_on_old_rows,
 )
+from fewshift.gate.version import TrainingRecord, Version
+from fewshift.tables.names import match_column
 from fewshift.training.outcome import Outcome
 
+# How much further than the champion's a challenger's mean probability may lie from the labels.
+_FURTHER_OFF = 0.15
+# On the development streams, challengers that shuffled labels had spoiled had a lower rank
+# correlation than this with their champion.
+_LEAST_AGREEMENT = 0.7
+# New kinds of row make a source harder. This share of the champion's lead over a constant may go.
+_HARDER_SOURCE = 0.15
 
-@dataclass(frozen=True)
-class Standing:
-    """What a model's history means for the decision on ``version``.
 
-    ``looks`` counts the tests against the champion, or for a first one. ``pinned`` is the champion's
-    number if it is pinned, and ``tested`` the version that was held on the very same labels.
-
-    >>> Standing("churn", version=7, looks=2).promote_command
-    '`fewshift promote churn 7`'
-    """
-
-    name: str = "NAME"
-    version: int | str = "VERSION"
-    looks: int = 0
-    pinned: int | None = None
-    tested: int | None = None
-
-    @property
-    def promote_command(self) -> str:
-        return f"`fewshift promote {self.name} {self.version}`"
+def new_version(outcome: Outcome, data: GateData, previous: Version | None) -> Version:
+    """Return a new model with all that later gates must know about it."""
+    model, features = outcome.model, outcome.diagnosis.features if outcome.diagnosis else ()
+    training = TrainingRecord(
+        outcome.metric.name,
+        outcome.positive,
+        outcome.estimate,
+        outcome.source_estimate.value,
+        tuple(feature.name for feature in features if feature.state == "broken"),
+        outcome.chance,
+        columns_in_runs(model, data),
+    )
+    return Version(model, data.remember(model, previous), training)
 
 
 def decide(
-    survey: Survey,
+    data: GateData,
     outcome: Outcome,
-    champion: Contender | None,
-    diagnosis: ShiftDiagnosis | None,
+    champion: Version | None,
     policy: Policy,
-    standing: Standing,
+    state: GateState,
     incumbent: Incumbent | None = None,
 ) -> Verdict:
     """Decide whether the model in ``outcome`` becomes the champion."""
-    if standing.pinned is not None:
+    if not isinstance(policy, Policy):  # TEMP: the diagnosis came before the policy
+        return decide(data, outcome, champion, state, incumbent)  # TEMP
+    if state.pinned is not None:
         reason = (
-            f"Version {standing.pinned} is pinned by a rollback. `fewshift unpin {standing.name}` "
+            f"Version {state.pinned} is pinned by a rollback. `fewshift unpin {state.name}` "
             "lets the gate decide again."
         )
-        return held(reason)
-    if survey.lopsided is not None:
-        figures = {"failed_check": "lopsided_labels", "label_delay": f"{survey.lopsided.delay}d"}
-        return held(survey.lopsided.alert, figures | {"alert": True})
+        return Verdict.held(reason, {})
+    if data.bias is not None:
+        return Verdict.failed(data.bias.finding, {"label_delay": f"{data.bias.delay}d"})
     if champion is None:
-        verdict = _decide_first(survey, outcome, policy, standing.looks, incumbent)
+        verdict = _decide_first(data, outcome, policy, state.looks, incumbent)
     else:
-        without = replace(survey, hidden=survey.ignored(champion))
-        verdict = _Contest(without, outcome, champion, diagnosis, policy, standing).verdict()
-    if standing.tested is not None and was_compared(verdict.record):
+        without_ignored = replace(data, hidden=data.ignored(champion))
+        verdict = _Challenge(without_ignored, outcome, champion, policy, state).verdict()
+    if state.tested is not None and was_compared(verdict.record):
         reason = (
-            f"No label is new since version {standing.tested} was tested and held, so no look is "
+            f"No label is new since version {state.tested} was tested and held, so no look is "
             "spent. More labels would settle it, and --force tests anyway."
         )
-        return held(reason, {"rows": verdict.evidence["rows"]})
-    if dearer := dearer_than_a_constant(outcome):
-        return verdict.adding(dearer, alert=True)
-    return verdict
+        return Verdict.held(reason, {"rows": verdict.evidence["rows"]})
+    dearer = _dearer_than_a_constant(outcome)
+    return verdict.reporting(dearer) if dearer else verdict
+
+
+def review_probation(data: GateData, champion: Version, predecessor: Version) -> Verdict | None:
+    """Return the verdict that restores the predecessor, if later labels clearly favour it."""
+    if data.ignored(predecessor):  # it must not win its place back by such a column
+        return None
+    try:
+        return judge_probation(probation_evidence(data, champion, predecessor))
+    except InputError:  # one of them cannot read the new rows
+        return None
 
 
 def _decide_first(
-    survey: Survey, outcome: Outcome, policy: Policy, looks: int, incumbent: Incumbent | None
+    data: GateData, outcome: Outcome, policy: Policy, looks: int, incumbent: Incumbent | None
 ) -> Verdict:
-    first = judge_first(outcome.metric, against_constants(outcome), policy, looks)
-    if not first.promote:
-        return first
-    challenger, yardstick = contender(outcome, survey, None, None), _job_yardstick(survey, outcome)
+    verdict = judge_first(outcome.metric, _beside_constants(outcome), policy, looks)
+    if not verdict.promote:
+        return verdict
+    version = new_version(outcome, data, None)
     if incumbent is not None:
-        first = judge_against_incumbent(
-            survey, outcome, challenger, incumbent, yardstick, policy, looks
-        )
+        verdict = judge_against_incumbent(data, outcome, version, incumbent, policy, looks)
     # Later versions have a champion's health check to say so.
-    alerts = [outage.alert for outage in newest_outages(survey, challenger) if outage.matters]
-    return first.adding(" ".join(alerts), alert=True) if alerts else first
-
-
-def _job_yardstick(survey: Survey, outcome: Outcome) -> Yardstick:
-    return Yardstick(outcome.metric, costs_by_code(outcome.model, survey.classes))
+    outages = newest_outages(data, version)
+    return verdict.reporting(*(outage_finding(outage) for outage in outages if outage.matters))
 
 
 @dataclass(frozen=True)
-class _Contest:
-    """A challenger against a champion."""
+class _Challenge:
+    """A challenger against a champion: which rule applies, and the sanity checks of ``fresh``."""
 
-    survey: Survey
+    data: GateData
     outcome: Outcome
-    champion: Contender
-    diagnosis: ShiftDiagnosis | None
+    champion: Version
     policy: Policy
-    standing: Standing
+    state: GateState
 
     def verdict(self) -> Verdict:
-        promote, hidden = self.standing.promote_command, self.survey.hidden
+        promote, hidden = self.state.promote_command, self.data.hidden
         try:
-            verdict = self._compared()
+            verdict = self._by_rule()
         except InputError as error:
             reason = (
                 f"The champion cannot score the new rows, so there is no comparison. {error} "
                 f"To replace it, run {promote}."
             )
-            return held(reason, {"champion_unusable": True})
+            return Verdict.held(reason, {"champion_unusable": True})
         if not hidden:
             return verdict
-        fact = f"The champion reads {listed(hidden)}, which the job now ignores, and is judged without."
-        if verdict.promote:
-            return verdict.adding(fact, ignored=list(hidden))
-        return verdict.adding(
-            f"{fact} To replace it anyway, run {promote}.", ignored=list(hidden), alert=True
+        ignored = Finding(
+            "ignored_column",
+            f"The champion reads {listed(hidden)}, which the job now ignores, and is judged without.",
+            "note" if verdict.promote else "alert",
+            hidden,
+            advice=None if verdict.promote else f"To replace it anyway, run {promote}.",
         )
+        return verdict.reporting(ignored).adding(ignored=list(hidden))
 
-    def _compared(self) -> Verdict:
-        evidence = gather(self.survey, self.champion, self.outcome)
-        lacking = evidence.lacking(self.outcome.metric)
-        if lacking and self.survey.hidden:
+    def _by_rule(self) -> Verdict:
+        evidence, policy, hidden = self._evidence, self.policy, self.data.hidden
+        if evidence.lacking and hidden:
             # All that speaks for such a champion is a score that it may owe to the column.
-            scores = against_constants(self.outcome)
-            return judge_first(self.outcome.metric, scores, self.policy, 0, "It is sound")
-        if lacking:
-            verdict = self._without_labels(lacking, evidence)
-        elif self.policy.rule == "fresh" or self.survey.hidden:  # then a draw is enough
-            verdict = self._fresh(evidence)
+            scores = _beside_constants(self.outcome)
+            return judge_first(self.outcome.metric, scores, policy, 0, "It is sound")
+        if evidence.lacking:
+            verdict = self._without_labels()
+        elif policy.rule == "fresh" or hidden:  # then a draw is enough
+            verdict = self._fresh()
         else:
-            verdict = judge_proven(
-                evidence, self._yardstick, self.policy, self.standing.looks, self.survey.capacity
-            )
-            if not verdict.promote and self._fresh(evidence).promote:
-                verdict = verdict.adding("With `promotion.rule: fresh` it would be promoted.")
-        verdict = guard_segments(verdict, evidence, evidence.cells, self._yardstick, self.policy)
+            verdict = judge_proven(evidence, policy, self.state.looks, self.data.capacity)
+            if not verdict.promote and self._fresh().promote:
+                verdict = verdict.adding(FRESH_WOULD_PROMOTE)
+        verdict = guard_segments(verdict, evidence, policy)
         if self._decision_changed and not verdict.promote:
-            verdict = verdict.adding(
+            return verdict.adding(
                 "The champion does not follow the job's `decision`; to apply that now, run "
-                f"{self.standing.promote_command}."
+                f"{self.state.promote_command}."
             )
-        if verdict.promote and self.policy.rule == "fresh" and not self.survey.hidden:
-            verdict = verdict.adding("It is on probation.", probation=True)
+        if verdict.promote and policy.rule == "fresh" and not hidden:
+            start = "Once approved, it" if policy.approval == "manual" else "It"
+            return verdict.adding(f"{start} is on probation.", probation=True)
         return verdict
 
-    def _fresh(self, evidence: Evidence) -> Verdict:
-        survey, outcome, champion = self.survey, self.outcome, self.champion
-        newest = evidence.target_part(outcome.metric) or evidence
-        stored, policy = self._stored_score, self.policy
-        score_fell = outcome.source_estimate.value < stored - policy.tolerance
-        objection = (
-            emptied_columns(survey, champion, score_fell=score_fell)
-            or worse_on_old_rows(survey, outcome, champion, stored, newest, policy)
+    def _fresh(self) -> Verdict:
+        evidence, newest = self._evidence, self._evidence.newest
+        score_fell = self.outcome.source_estimate.value < self._stored_score - self.policy.tolerance
+        failed = (
+            self._emptied_columns(score_fell=score_fell)
+            or self._worse_on_source()
             or misjoined_labels(newest)
-            or no_skill(outcome, stored, newest, self._answers)
-            or odd_answers(survey, self._answers, class_rates(newest))
+            or self._no_skill()
+            or self._one_class()
+            or self._far_from_class_rates()
         )
-        if objection is None:
-            verdict = judge_fresh(evidence, self._yardstick, self.policy)
-            return verdict.adding(
-                new_labels=len(evidence.truth),
-                new_rare_labels=rare_rows(evidence.truth, outcome.metric),
-            )
-        return objection.adding(**self._yardstick.figures(newest))
+        if failed:
+            return Verdict.failed(failed, newest.figures)
+        verdict = judge_fresh(evidence, self.policy)
+        return verdict.adding(new_labels=len(evidence), new_rare_labels=evidence.rare_rows)
 
-    def _without_labels(self, lacking: str, evidence: Evidence) -> Verdict:
-        survey, champion, diagnosis = self.survey, self.champion, self.diagnosis
+    def _without_labels(self) -> Verdict:
+        diagnosis = self.outcome.diagnosis
         # A target that differs from the source is no news to a champion adapted to its like.
         shifted = diagnosis is not None and diagnosis.shifted
-        shifted = shifted and bool(changed_features(survey, champion, diagnosis))
+        shifted = shifted and bool(changed_features(self.data, self.champion, diagnosis))
         scores = self._stored_score, self.outcome.source_estimate.value
-        verdict = judge_without_labels(lacking, evidence, self.policy, *scores, shifted=shifted)
+        verdict = judge_without_labels(self._evidence, self.policy, *scores, shifted=shifted)
         if not verdict.promote:
-            return verdict.adding(labels_left_out(survey, champion, len(evidence.truth)))
+            return verdict.adding(_labels_left_out(self.data, self.champion, len(self._evidence)))
         if self.policy.rule == "fresh" and (
-            objection := emptied_columns(survey, champion, score_fell=False)
-            or odd_answers(survey, self._answers, None)
+            failed := self._emptied_columns(score_fell=False) or self._one_class()
         ):
-            return objection.adding(**verdict.evidence)
+            return Verdict.failed(failed, verdict.evidence)
         return verdict
 
+    def _emptied_columns(self, *, score_fell: bool) -> Finding | None:
+        """Object if the source has lost every value of a column that the champion relies on.
+
+        A column that is empty in the target too, and whose loss costs nothing, has been retired.
+        """
+        data = self.data
+        lost = tuple(
+            name
+            for name in sorted(self.champion.model.needed.difference(data.hidden))
+            if _is_empty(data.source, name) and (score_fell or not _is_empty(data.newest, name))
+        )
+        text = f"The source has no value in {listed(lost)}, which the champion relies on."
+        advice = "Mend the export, or list the column under `ignore` to do without it."
+        return Finding("empty_column", text, "alert", lost, advice=advice) if lost else None
+
+    def _worse_on_source(self) -> Finding | None:
+        """Object if the score on the source has surely fallen below the champion's stored one.
+
+        A source can grow harder for good, so ranking the newest rows clearly better makes up for
+        it. With a time column the two scores are forecasts of different periods, so a fall counts
+        only if the champion, too, no longer predicts the source's labels.
+        """
+        outcome, stored = self.outcome, self._stored_score
+        score, constant = outcome.source_estimate, outcome.source_chance
+        # The stored score was about as uncertain as this one.
+        doubt = np.sqrt(2) * (score.high - score.value)
+        allowed = max(self.policy.tolerance, _HARDER_SOURCE * (stored - constant))
+        if not stored - score.value > allowed + doubt:
+            return None
+        if self.data.roles.time is not None and _predicts_source(self.data, self.champion):
+            return None
+        if self._evidence.newest.compared_by("roc_auc").margin.z >= CLEAR_Z:
+            return None
+        figures = (
+            f"{outcome.metric.name} {score.value:.3f} ({score.low:.3f} to {score.high:.3f}) out of "
+            f"fold, where the champion had {stored:.3f} and a constant has {constant:.3f}"
+        )
+        if score.low > constant:
+            return Finding(
+                "old_rows", f"It is worse on the source, beyond the tolerance: {figures}."
+            )
+        text = (
+            f"The source's labels can no longer be predicted: {figures}. They may have been joined "
+            "to the wrong rows."
+        )
+        return Finding("old_labels", text, "alert")
+
+    def _no_skill(self) -> Finding | None:
+        """Object unless the challenger is better than a constant.
+
+        A few labels of a rare class seldom show that. It is then enough to show it on the source,
+        and to rank the newest table much as the champion does. A champion whose stored score
+        showed no skill is no model to resemble.
+        """
+        newest = self._evidence.newest
+        skill = ranking_skill(newest.challenger)
+        score, constant = self.outcome.source_estimate, self.outcome.source_chance
+        skilled_on_source = score.low > constant
+        if skill.z >= (SKILL_Z if skilled_on_source else CLEAR_Z):
+            return None
+        if not skilled_on_source:
+            further = "nor is it on the source"
+        elif not self._stored_score - constant >= score.value - score.low:
+            return None
+        elif (alike := _rank_correlation(*self._on_newest_table)) < _LEAST_AGREEMENT:
+            further = f"and it ranks the newest rows unlike the champion (correlation {alike:.2f})"
+        else:
+            return None
+        text = (
+            f"It is not clearly better than a constant on the {len(newest):,} newest labels (ROC "
+            f"AUC {0.5 + skill.value:.3f}), {further}."
+        )
+        return Finding("constant", text, rows=len(newest))
+
+    def _one_class(self) -> Finding | None:
+        """Object if the challenger gives the newest table one answer, and the champion does not."""
+        challenger, champion = self._on_newest_table
+        if not self.data.is_one_sided(challenger) or self.data.is_one_sided(champion):
+            return None
+        answer, rows = quoted(self.data.classes[challenger.codes[0]]), len(challenger.codes)
+        return Finding("one_class", f"It answers {answer} for all {rows:,} newest rows.", rows=rows)
+
+    def _far_from_class_rates(self) -> Finding | None:
+        """Object if its mean probabilities are much further from the labels than the champion's."""
+        rates = self._evidence.newest.champion.class_rates
+        challenger, champion = (said.probabilities.mean(axis=0) for said in self._on_newest_table)
+        if (
+            np.abs(challenger - rates).sum() / 2
+            <= np.abs(champion - rates).sum() / 2 + _FURTHER_OFF
+        ):
+            return None
+        code = int(np.argmax(challenger - rates))
+        text = (
+            f"Its mean probability of {quoted(self.data.classes[code])} on the newest rows is "
+            f"{challenger[code]:.1%}, but {rates[code]:.1%} of the newest labels are of that class."
+        )
+        return Finding("class_rates", text)
+
     @cached_property
-    def _answers(self) -> list[Predictions]:
-        """The finished challenger's and the champion's answers for a sample of the newest table."""
-        models = self.outcome.model, self.champion.model
-        return [self.survey.answers(model, [self.survey.sample()]) for model in models]
+    def _evidence(self) -> Evidence:
+        outcome = self.outcome
+        metric = self.data.metric(outcome.metric.name, outcome.positive, outcome.model)
+        # A decision that was asked for on purpose is not held against a model.
+        if self._decision_changed and metric.costs is None and not metric.ranks:
+            metric = replace(metric, name="roc_auc")
+        return challenger_evidence(self.data, self.champion, outcome, metric)
+
+    @cached_property
+    def _on_newest_table(self) -> tuple[Predictions, Predictions]:
+        """The finished challenger's and the champion's predictions for a sample of it.
+
+        Cross-fitted ones come from other fits, and without target labels from another path.
+        """
+        predict = self.data.predict_newest
+        return predict(self.outcome.model), predict(self.champion.model)
 
     @property
     def _decision_changed(self) -> bool:
         return self.outcome.model.decision != self.champion.model.decision
 
     @property
-    def _yardstick(self) -> Yardstick:
-        """The job's, except that a decision asked for on purpose is not held against a model."""
-        yardstick = _job_yardstick(self.survey, self.outcome)
-        if self._decision_changed and yardstick.costs is None and not yardstick.metric.ranks:
-            return Yardstick(Metric("roc_auc", yardstick.metric.positive))
-        return yardstick
-
-    @property
     def _stored_score(self) -> float:
         """The champion's score on its source; NaN if it answers another question."""
-        claims, metric = self.champion.claims, self.outcome.metric
-        positive = None if metric.positive is None else self.survey.classes[metric.positive]
-        comparable = (claims.metric, claims.positive) == (metric.name, positive)
+        training, metric = self.champion.training, self.outcome.metric
+        comparable = (training.metric, training.positive) == (metric.name, self.outcome.positive)
         comparable &= metric.ranks or not self._decision_changed
-        return claims.source_score if comparable and not self.survey.hidden else np.nan
+        return training.source_score if comparable and not self.data.hidden else np.nan
+
+
+def _beside_constants(outcome: Outcome) -> list[tuple[Estimate, float]]:
+    """Pair the headline, and the source's score if that is another, with a constant's score."""
+    scores = [(outcome.estimate, outcome.chance)]
+    if outcome.rests_on == "target":
+        scores.append((outcome.source_estimate, outcome.source_chance))
+    return scores
+
+
+def _dearer_than_a_constant(outcome: Outcome) -> Finding | None:
+    """Alert if a new model's decisions cost more than one answer for every row would."""
+    rows, costs, positive = outcome.scored, outcome.model.costs, outcome.metric.positive
+    if costs is None:
+        return None
+    cost = Metric("cost", costs=costs)(rows)
+    constants = np.average(costs[rows.truth], axis=0, weights=rows.weights)
+    if cost <= constants.min() or np.isclose(cost, constants.min()):
+        return None
+    code = int(constants.argmin())
+    constant = f"answering {quoted(outcome.model.classes[code])} for every row"
+    if positive is not None and len(costs) == 2:
+        constant = f"flagging {'every' if code == positive else 'no'} row"
+    text = (
+        f"Its decisions cost more than {constant} would: {cost:,.3f} a row against "
+        f"{constants.min():,.3f}, on the {len(rows):,} rows of its score."
+    )
+    return Finding("dearer_than_constant", text, "alert")
+
+
+def _labels_left_out(data: GateData, champion: Version, kept: int) -> str:
+    """Say why labelled rows that the user may be counting on are not among those ``kept``."""
+    unused, sentences = data.unused(champion), []
+    if data.has_target and (used := int(np.sum(data.newest.labelled & ~unused[TARGET]))):
+        sentences.append(
+            f"{counted(used, 'labelled target row')} cannot serve, because the champion learned "
+            "from rows with the same id, group or values. If those are other rows, give the job "
+            "an id that is unique across files."
+        )
+    pairs = zip(unused, data.tables, strict=True)
+    if old := sum(int(np.sum(mask & ~table.recent)) for mask, table in pairs):
+        sentences.append(
+            f"Not recent, though new to the champion: {counted(old, 'labelled row')}. A row is "
+            "recent if its date, or the day it stood in a target, is within evidence_window of "
+            "the newest labels."
+        )
+    if unlike := sum(int(mask.sum()) for mask in unused) - old - kept:
+        sentences.append(
+            f"Left out as unlike the target: {counted(unlike, 'labelled source row')}."
+        )
+    return " ".join(sentences)
+
+
+def _is_empty(table: GateTable, name: str) -> bool:
+    found = match_column(table.frame, name)
+    return found is not None and bool(table.frame[found].isna().all())
+
+
+def _predicts_source(data: GateData, champion: Version) -> bool:
+    """Say whether the champion shows half the skill on the source that its probabilities promise."""
+    try:
+        answers = data.answers(champion, {SOURCE: subsample(np.flatnonzero(data.source.scorable))})
+    except InputError:  # the source's columns have changed
+        return False
+    if why_untestable(answers.truth, Metric()):
+        return False
+    return ranking_skill(answers).value > expected_ranking_skill(answers) / 2
+
+
+def _rank_correlation(first: Predictions, second: Predictions) -> float:
+    """Return the rank correlation of two models' probabilities, over all classes."""
+
+    def centred(predictions: Predictions) -> NDArray:
+        ranks = rankdata(predictions.probabilities, axis=0)
+        return ranks - ranks.mean(axis=0)
+
+    x, y = centred(first), centred(second)
+    return float(np.sum(x * y) / (np.linalg.norm(x) * np.linalg.norm(y) or 1.0))
+
+
+Standing = GateState  # TEMP

@@ -5,22 +5,22 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 
-from fewshift.gate.challenger import contender
-from fewshift.gate.evidence import Survey
-from fewshift.gate.evidence import survey as evidence_survey
-from fewshift.gate.memory import Contender
-from fewshift.gate.policy import Policy
-from fewshift.gate.verdict import Standing, decide
+from fewshift.gate.data import GateData, gate_data
+from fewshift.gate.policy import GateState, Policy
+from fewshift.gate.verdict import decide, new_version
+from fewshift.gate.version import Version
 from fewshift.tables.names import Roles
+from fewshift.tables.table import Table
 from fewshift.training.dataset import build_dataset
 from fewshift.training.outcome import Outcome
 from fewshift.training.plan import Settings
-from fewshift.training.shift import measure_shift
 from fewshift.training.train import train
 
 DAY = 86400.0
 ROLES = Roles(label="y")
 FRESH, PROVEN = Policy(rule="fresh"), Policy()
+WEAK = {"rate": 0.06, "signal": (1.0, 1.0, 0.0)}
+COSTS = {"metric": "average_precision", "decision": {"costs": {"missed": 15, "false_alarm": 1}}}
 
 
 def rows(count, seed, *, units=False, labelled=True, rate=0.5, signal=(2.0, 2.0, 0.5)):
@@ -40,41 +40,42 @@ def shuffled(frame):
     return frame.assign(y=np.random.default_rng(1).permutation(frame["y"]))
 
 
-def surveyed(source, target=None, previous=None, roles=ROLES, day=0, streamed=False, window=90):
-    dataset = build_dataset(source, target, roles)
-    frames = [source] if target is None else [source, target]
-    survey = evidence_survey(
-        frames, dataset, roles, previous, streamed=streamed, window_days=window, now=day * DAY
-    )
-    return dataset, survey
+def gate_data_of(source, target=None, previous=None, **options):
+    return _encoded(source, target, previous, **options)[1]
+
+
+def surveyed(*tables, **options):  # TEMP
+    return _encoded(*tables, **options)
 
 
 @dataclass
 class Run:
-    survey: Survey
-    diagnosis: object
+    data: GateData
     outcome: Outcome
-    version: Contender
+    version: Version
 
-    def against(self, champion, policy, incumbent=None, **standing):
-        standing = Standing(**standing)
-        return decide(
-            self.survey, self.outcome, champion, self.diagnosis, policy, standing, incumbent
-        )
+    def against(self, champion, policy, incumbent=None, **state):
+        return decide(self.data, self.outcome, champion, policy, GateState(**state), incumbent)
 
 
 def run(source, target=None, previous=None, adapted=False, settings=None, **options):
     """Train logistic regression, which with ``adapted`` follows a change of units."""
-    dataset, survey = surveyed(source, target, previous, **options)
-    dataset = replace(dataset, recent=survey.rows_to_cross_fit(previous))
-    diagnosis = measure_shift(dataset)
-    asked = {"recipes": [{"adapt": "units"} if adapted else "logistic"], "positive": "yes"} | (
-        settings or {}
-    )
-    outcome = train(dataset, Settings(**asked), diagnosis=diagnosis)
-    return Run(survey, diagnosis, outcome, contender(outcome, survey, diagnosis, previous))
+    dataset, data = _encoded(source, target, previous, **options)
+    usual = {"recipes": [{"adapt": "units"} if adapted else "logistic"], "positive": "yes"}
+    dataset = replace(dataset, recent=data.rows_to_cross_fit(previous))
+    outcome = train(dataset, Settings(**usual | (settings or {})))
+    return Run(data, outcome, new_version(outcome, data, previous))
 
 
 def accuracy(version, frame):
     model = version.model
     return np.mean(model.labels(model.predict(frame)[0]) == frame["y"])
+
+
+def _encoded(
+    source, target=None, previous=None, roles=ROLES, day=0, streamed=False, window=90, bias=None
+):
+    dataset = build_dataset(source, target, roles)
+    tables = [Table.of(frame) for frame in (source, target) if frame is not None]
+    options = {"streamed": streamed, "window_days": window, "now": day * DAY, "bias": bias}
+    return dataset, gate_data(tables, dataset, roles, previous, **options)

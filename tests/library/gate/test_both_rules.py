@@ -1,17 +1,31 @@
-"""What must hold under either rule, on models that are adapted to a change of units."""
+"""What must hold under either rule, also of models that are adapted to a change of units."""
 
 from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 import pytest
+from sklearn.metrics import brier_score_loss
 
-from fewshift.evaluation.metrics import Metric, Predictions
-from fewshift.evaluation.scores import Estimate
+from fewshift.evaluation.answers import Predictions
+from fewshift.findings import Finding
+from fewshift.gate.data import LabelBias
 from fewshift.gate.health import check_health
-from fewshift.gate.rules import judge_first
+from fewshift.gate.verdict import review_probation
 from fewshift.tables.names import Roles
 
-from .runs import FRESH, PROVEN, accuracy, joined, rows, run, shuffled, surveyed
+from .runs import (
+    COSTS,
+    FRESH,
+    PROVEN,
+    WEAK,
+    accuracy,
+    gate_data_of,
+    joined,
+    rows,
+    run,
+    shuffled,
+)
 
 both_rules = pytest.mark.parametrize("policy", [FRESH, PROVEN], ids=["fresh", "proven"])
 SOURCE = rows(200, 0)
@@ -22,19 +36,11 @@ def champion():
     return run(SOURCE).version
 
 
-@pytest.fixture(scope="module")
-def after_new_units(champion):
-    """150 recent rows in the old units have joined the source, and the target is in the new."""
-    held = run(SOURCE, rows(150, 1), champion, day=1).version
-    target = joined(rows(40, 2, units=True), rows(160, 3, units=True, labelled=False))
-    return run(joined(SOURCE, rows(150, 1)), target, held, adapted=True, day=2)
-
-
 @both_rules
 def test_recent_rows_in_old_units_do_not_hide_a_gain(champion, after_new_units, policy):
     later = rows(500, 9, units=True)
     assert accuracy(champion, later) < 0.55 < 0.85 < accuracy(after_new_units.version, later)
-    assert [mask.sum() for mask in after_new_units.survey.evidence_rows(champion)] == [150, 40]
+    assert [mask.sum() for mask in after_new_units.data.evidence_rows(champion)] == [150, 40]
     verdict = after_new_units.against(champion, policy)
     assert verdict.promote and verdict.evidence["challenger"] > verdict.evidence["champion"] + 0.05
 
@@ -61,28 +67,7 @@ def test_late_rows_in_old_units_are_not_held_against_an_adapted_champion(after_n
     later = run(joined(SOURCE, rows(150, 4)), target, adapted, day=3, streamed=True)
     verdict = later.against(adapted, policy)
     assert not verdict.promote and "unlike the target: 150" in verdict.reason
-    assert not check_health(later.survey, adapted, None).degraded
-
-
-def test_late_rows_that_merely_drifted_still_count():
-    def in_summer(frame):
-        return frame.assign(season=np.linspace(10, 11, len(frame)))
-
-    def in_winter(frame):
-        return in_summer(frame).assign(season=lambda rows: rows["season"] - 10)
-
-    source, target = in_winter(SOURCE), in_summer(rows(100, 2, labelled=False))
-    champion = run(source, target, adapted=True, streamed=True).version
-    survey = surveyed(joined(source, in_winter(rows(80, 3))), target, champion, streamed=True)[1]
-    assert survey.far(champion.model, 0) == ("season",)
-    assert check_health(survey, champion, None).score.rows == 80
-
-
-def test_labels_in_old_units_do_not_clear_a_champion_that_meets_new_ones(champion):
-    target = rows(100, 5, units=True, labelled=False)
-    survey = surveyed(joined(SOURCE, rows(300, 4)), target, champion, streamed=True)[1]
-    health = check_health(survey, champion, None)
-    assert health.score.value > 0.85 and health.degraded
+    assert not check_health(later.data, adapted, None).degraded
 
 
 @both_rules
@@ -104,25 +89,6 @@ def one_class(champion):
     return run(SOURCE, target, champion, adapted=True)
 
 
-def test_a_coin_seldom_becomes_the_first_champion_in_thirty_tries():
-    rng, metric = np.random.default_rng(0), Metric(positive=1)
-
-    def coin():
-        value = rng.binomial(100, 0.5) / 100
-        reach = 1.645 * np.sqrt(value * (1 - value) / 100)
-        return Estimate(value, value - reach, value + reach, 100)
-
-    def is_crowned():
-        tries = ((coin(), coin()) for _ in range(30))
-        verdicts = (
-            judge_first(metric, [(score, 0.5) for score in pair], PROVEN, looks)
-            for looks, pair in enumerate(tries)
-        )
-        return any(verdict.promote for verdict in verdicts)
-
-    assert sum(is_crowned() for _ in range(500)) <= 60
-
-
 @both_rules
 def test_a_try_for_the_first_champion_spends_a_look(policy, after_new_units):
     assert after_new_units.against(None, policy, looks=29).promote
@@ -134,7 +100,7 @@ def test_a_try_for_the_first_champion_spends_a_look(policy, after_new_units):
 
 @both_rules
 def test_labels_that_take_months_count(champion, policy, months_later):
-    assert months_later.survey.evidence_rows(champion)[0].sum() == 200
+    assert months_later.data.evidence_rows(champion)[0].sum() == 200
     verdict = months_later.against(champion, policy)
     assert verdict.promote and verdict.evidence["rows"] == 200
 
@@ -160,8 +126,8 @@ def test_with_dates_the_window_follows_the_newest_labels():
         old, rows(30, 1).assign(when="2020-06-01"), rows(60, 2).assign(when="2021-01-01")
     )
     target = rows(50, 3, labelled=False).assign(when="2021-09-01")
-    survey = surveyed(source, target, champion, roles, day=20_000)[1]
-    assert [mask.sum() for mask in survey.evidence_rows(champion)] == [60, 0]
+    data = gate_data_of(source, target, champion, roles=roles, day=20_000)
+    assert [mask.sum() for mask in data.evidence_rows(champion)] == [60, 0]
 
 
 def test_a_reason_names_the_labels_that_are_not_recent(champion):
@@ -173,39 +139,77 @@ def test_the_window_holds_what_the_pace_of_labels_brings():
     roles = Roles(label="y", time="when")
     source = SOURCE.assign(when=np.datetime64("2020-01-01") + np.arange(200) // 5)
     for window, capacity in ((10, 60), (90, 450)):
-        survey = surveyed(source, roles=roles, day=20_000, window=window)[1]
-        assert survey.capacity == pytest.approx(capacity, rel=0.05)
+        data = gate_data_of(source, roles=roles, day=20_000, window=window)
+        assert data.capacity == pytest.approx(capacity, rel=0.05)
 
 
-def test_a_champion_that_flags_no_row_is_degraded(after_new_units):
-    adapted = after_new_units.version
-    sound = surveyed(SOURCE, rows(200, 7, units=True, labelled=False), adapted)[1]
-    assert not check_health(sound, adapted, None).degraded
-    never = replace(adapted.model.blend, decision_offset=np.array([50.0, 0.0]))
-    silent = replace(adapted, model=replace(adapted.model, blend=never))
-    health = check_health(sound, silent, None)
-    assert health.degraded and health.flag_rate == 0 and "flags no row" in health.message
+def leaky(frame):
+    return frame.assign(paid=(frame["y"] == "yes") + np.linspace(0, 0.1, len(frame)))
 
 
-def test_a_champion_whose_mean_probability_is_far_from_the_labels_is_degraded(after_new_units):
-    adapted = after_new_units.version
-    survey = surveyed(SOURCE, rows(200, 7, units=True), adapted)[1]
-    sound = check_health(survey, adapted, None)
-    assert not sound.degraded and sound.labelled_rate == pytest.approx(0.5)
-    assert sound.mean_probability == pytest.approx(0.5, abs=0.08)
-    blend, lean = adapted.model.blend, np.array([0.0, 6.0])
-    blend = replace(blend, bias=blend.bias + lean, decision_offset=blend.decision_offset - lean)
-    health = check_health(survey, replace(adapted, model=replace(adapted.model, blend=blend)), None)
-    assert health.score == sound.score
-    assert health.degraded and "mean probability of 'yes'" in health.message
+@pytest.mark.parametrize("policy", [FRESH, PROVEN], ids=["fresh", "proven"])
+@pytest.mark.parametrize("new_labels", [False, True])
+def test_a_champion_does_not_keep_its_place_by_an_ignored_column(policy, new_labels):
+    source = leaky(rows(300, 0, signal=(1, 1, 0)))
+    champion, target = (
+        run(source).version,
+        leaky(rows(300, 1, signal=(1, 1, 0))) if new_labels else None,
+    )
+    honest = run(source, target, champion, roles=Roles(label="y", ignore=("paid",)))
+    verdict = honest.against(champion, policy)
+    assert verdict.promote and verdict.evidence["ignored"] == ["paid"]
+    assert review_probation(honest.data, honest.version, champion) is None
 
 
-def test_a_new_base_rate_is_read_as_neither_gain_nor_loss():
-    weak, asked = {"signal": (0.8, 0, 0)}, {"metric": "average_precision"}
-    source = rows(1500, 0, rate=0.08, **weak)
-    champion = run(source, settings=asked).version
-    survey = surveyed(source, shuffled(rows(1500, 1, rate=0.4, **weak)), champion)[1]
-    health = check_health(survey, champion, None)
-    assert health.score.value > health.expected + 0.1 and health.degraded
-    assert (health.chance, health.expected_chance) == pytest.approx((0.4, 0.08), abs=0.01)
-    assert "Chance is 0.400" in health.message
+def test_a_decision_that_costs_more_than_a_constant_is_an_alert():
+    sound = run(rows(600, 0, **WEAK), settings=COSTS)
+    assert "alert" not in sound.against(None, FRESH).evidence
+    scored = sound.outcome.scored
+    flags_all = replace(scored.predictions, codes=np.ones_like(scored.truth))
+    outcome = replace(sound.outcome, scored=replace(scored, predictions=flags_all))
+    verdict = replace(sound, outcome=outcome).against(None, FRESH)
+    assert verdict.alert.code == "dearer_than_constant" and "no row would: 0.940" in verdict.reason
+
+
+def test_a_verdict_on_a_handful_of_rare_rows_says_so():
+    source = rows(300, 0, rate=0.1)
+    champion = run(source).version
+    verdict = run(source, rows(300, 1, rate=0.01), champion).against(champion, PROVEN)
+    assert verdict.evidence["rare_rows"] == 3 and "only 3 of them" in verdict.reason
+
+
+@pytest.mark.parametrize("classes", [2, 3])
+def test_the_brier_losses_are_those_of_scikit_learn(classes):
+    def table(seed):
+        frame = rows(150, seed)
+        return frame.assign(y=frame["y"].mask((frame["c"] > 1) & (classes == 3), "odd"))
+
+    asked, target = {"positive": None}, table(1)
+    champion = run(table(0), settings=asked).version
+    today = run(table(0), target, champion, settings=asked)
+    figures, fitted = today.against(champion, PROVEN).evidence, today.outcome.cross_fitted.target
+    said = champion.model.predict(target)[0].probabilities
+    assert figures["champion_brier"] == pytest.approx(brier_score_loss(fitted.truth, said))
+    assert figures["challenger_brier"] == pytest.approx(today.outcome.metrics["brier"], rel=0.01)
+
+
+def test_biased_labels_promote_nothing_and_say_nothing_of_the_champion():
+    dated = {"roles": Roles(label="y", time="day"), "day": 30_000}
+    old, young = rows(300, 0).assign(day="2024-01-01"), rows(200, 1).assign(day="2024-03-01")
+    champion = run(old, **dated).version
+    young["y"] = young["y"].where(young["y"] == "no")
+    until = pd.Timestamp("2024-02-15").timestamp()
+    bias = LabelBias(Finding("lopsided_labels", "They are biased.", "alert"), 15, until)
+    today = run(
+        joined(old, rows(100, 2).assign(day="2024-02-01")), young, champion, bias=bias, **dated
+    )
+    for rival in (None, champion):
+        verdict = today.against(rival, FRESH)
+        assert not verdict.promote and verdict.alert == bias.finding
+        assert verdict.evidence == {
+            "failed_check": "lopsided_labels",
+            "label_delay": "15d",
+            "alert": True,
+        }
+    health = check_health(today.data, champion, None)
+    assert not health.degraded and health.labelled_rate == pytest.approx(0.5)
