@@ -16,8 +16,8 @@ from benchmarks import peers, protocols
 from lightgbm import LGBMClassifier
 from numpy.typing import NDArray
 
-from fewshift.evaluation.answers import Answers
-from fewshift.evaluation.metrics import Metric, Predictions
+from fewshift.evaluation.answers import Answers, Predictions
+from fewshift.evaluation.metrics import Metric
 from fewshift.gate.evidence import Evidence
 from fewshift.gate.policy import Policy, Verdict
 from fewshift.gate.rules import guard_segments

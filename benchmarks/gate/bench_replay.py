@@ -17,7 +17,7 @@ from sklearn.metrics import accuracy_score
 
 from fewshift.registry.runs import last_run, read_json
 from fewshift.registry.store import has_store, open_store
-from fewshift_flows.quiet import quieten_libraries
+from fewshift_flows.settings import quieten_libraries
 
 JOB = """
 name: gas

@@ -4,7 +4,7 @@ import logging
 from dataclasses import replace
 
 from fewshift.drift.results import ShiftDiagnosis
-from fewshift.errors import FewshiftError, InputError, without_credentials
+from fewshift.errors import FewshiftError, InputError
 from fewshift.findings import Finding
 from fewshift.gate.health import check_health, check_segments
 from fewshift.gate.incumbent import (
@@ -15,7 +15,7 @@ from fewshift.gate.incumbent import (
 )
 from fewshift.gate.policy import probation_fallback
 from fewshift.gate.verdict import decide, review_probation
-from fewshift.registry.history import Ruling
+from fewshift.redaction import without_credentials
 from fewshift.registry.incumbent import ask_incumbent
 from fewshift.registry.inputs import (
     GateResult,
@@ -26,6 +26,7 @@ from fewshift.registry.inputs import (
     positive_class,
 )
 from fewshift.registry.promotion import deciding
+from fewshift.registry.state import Ruling
 from fewshift.registry.versions import load_version
 from fewshift.training.outcome import Outcome
 from fewshift.training.plan import resolve_metric
@@ -69,7 +70,7 @@ def run_gate(
         # Someone may have promoted or rolled back while the recipes were fitted.
         now, champion = session.state, inputs.champion
         if now.champion is not None and now.champion != inputs.state.champion:
-            champion = load_version(context.store, job.name, now.champion).contender
+            champion = load_version(context.store, job.name, now.champion).version
         state = gate_state(now, version, inputs.digests, force=force)
         verdict = decide(
             inputs.gate_data, outcome, champion, job.promotion, state, checks.incumbent
@@ -88,7 +89,7 @@ def _after_probation(context: Context, checks: ModelChecks) -> ModelChecks:
         return checks
     try:
         inputs.state.require(earlier)
-        predecessor = load_version(context.store, job.name, earlier).contender
+        predecessor = load_version(context.store, job.name, earlier).version
     except FewshiftError as error:
         text = f"Probation cannot test version {number}. {error}"
         return checks.noticing(Finding("probation_untested", text, "alert", version=number))
@@ -143,11 +144,4 @@ def gate(
     force: bool,
     checkup: ModelChecks,
 ) -> Ruling:  # TEMP: run_gate(context, checks, outcome, version, force=) -> GateResult
-    from fewshift.registry.held_out import log_held_out
-    from fewshift.registry.state import find_version
-    from fewshift.report.figures import figures_of, held_out_of
-
-    held = held_out_of(inputs, outcome, context.job.segments)
-    run_id = str(find_version(context.store, context.job.name, version).run_id)
-    log_held_out(context.store, run_id, held, figures_of(inputs, outcome, held))
     return run_gate(context, checkup, outcome, version, force=force).ruling

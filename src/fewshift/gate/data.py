@@ -15,6 +15,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from fewshift.drift.monitor import monitor_of
 from fewshift.errors import InputError
 from fewshift.evaluation.answers import Answers, Predictions, codes_among, recoded_costs
 from fewshift.evaluation.metrics import Metric
@@ -23,7 +24,6 @@ from fewshift.gate.policy import FEWEST_ROWS
 from fewshift.gate.version import Fingerprints, Memory, Version
 from fewshift.model.model import Model
 from fewshift.model.steps import Matrix
-from fewshift.pyfunc import far_features
 from fewshift.tables.labels import match_labels
 from fewshift.tables.names import Roles, find_column, match_column, name_key
 from fewshift.tables.schema import Schema
@@ -159,7 +159,7 @@ class GateTable:
     def far_features(self, model: Model, rows: NDArray | None = None) -> tuple[str, ...]:
         """Name the features in which the table, or some rows, are far from a model's own rows."""
         rows = self.sample if rows is None else subsample(rows)
-        return far_features(model, self.read_by(model).encoded(rows))
+        return monitor_of(model).far_features(self.read_by(model).encoded(rows))
 
 
 @dataclass(frozen=True)

@@ -12,15 +12,9 @@ from numpy.typing import NDArray
 from fewshift.evaluation.answers import Answers, Predictions, rare_rows
 from fewshift.evaluation.comparison import Comparison, compare
 from fewshift.evaluation.metrics import Metric
-from fewshift.gate.data import (
-    MOST_SCORED_ROWS,
-    SOURCE,
-    TARGET,
-    GateData,
-    Selection,
-    has_dates,  # TEMP
-    subsample,
-)
+from fewshift.gate.data import MOST_SCORED_ROWS, SOURCE, TARGET, GateData, Selection, subsample
+
+from fewshift.gate.data import has_dates  # isort: skip  # TEMP
 from fewshift.gate.data import GateData as Survey  # noqa: F401  # TEMP
 from fewshift.gate.policy import FEWEST_ROWS
 from fewshift.gate.version import Version

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.stats import rankdata
 
+from fewshift.drift.periods import columns_in_runs
 from fewshift.errors import InputError
 from fewshift.evaluation.answers import Predictions
 from fewshift.evaluation.comparison import expected_ranking_skill, ranking_skill
@@ -22,7 +23,6 @@ from fewshift.gate.evidence import (
 )
 from fewshift.gate.health import changed_features, newest_outages, outage_finding
 from fewshift.gate.incumbent import Incumbent, judge_against_incumbent
-from fewshift.gate.outages import columns_in_runs
 from fewshift.gate.policy import GateState, Policy, Verdict, was_compared
 from fewshift.gate.rules import (
     CLEAR_Z,
@@ -59,7 +59,7 @@ def new_version(outcome: Outcome, data: GateData, previous: Version | None) -> V
         outcome.source_estimate.value,
         tuple(feature.name for feature in features if feature.state == "broken"),
         outcome.chance,
-        columns_in_runs(model, data),
+        columns_in_runs(model.schema, [t.read_by(model).encoded(t.latest) for t in data.tables]),
     )
     return Version(model, data.remember(model, previous), training)
 

@@ -9,7 +9,6 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from mlflow.exceptions import MlflowException
 from numpy.typing import NDArray
 
 from fewshift.drift.diagnosis import with_labels
@@ -17,7 +16,6 @@ from fewshift.drift.results import ShiftDiagnosis
 from fewshift.errors import FewshiftError, InputError
 from fewshift.findings import Finding, counted
 from fewshift.gate.data import GateData
-from fewshift.gate.evidence import Survey
 from fewshift.gate.evidence import survey as evidence_survey
 from fewshift.gate.health import (
     Health,
@@ -27,16 +25,14 @@ from fewshift.gate.health import (
     unexpected_answers,
 )
 from fewshift.gate.incumbent import Incumbent
-from fewshift.gate.memory import Contender
 from fewshift.gate.policy import GateState, Verdict, last_comparison, looks_spent
 from fewshift.gate.version import Version
 from fewshift.jobs.delivery import Tables
 from fewshift.jobs.drafting import source_schema, training_roles
 from fewshift.jobs.job import Job, mask_of
-from fewshift.registry.history import Ruling
 from fewshift.registry.promotion import deciding
-from fewshift.registry.runs import last_run, read_json, with_later_arrivals
-from fewshift.registry.state import ModelState, read_model_state
+from fewshift.registry.runs import last_findings, with_later_arrivals
+from fewshift.registry.state import ModelState, Ruling, read_model_state
 from fewshift.registry.store import Store
 from fewshift.registry.versions import load_version
 from fewshift.tables.labels import match_labels
@@ -196,16 +192,14 @@ def load_past(store: Store, name: str) -> Past:
             state = session.state
 
     def load(version: int) -> Version:
-        return load_version(store, name, version).contender
+        return load_version(store, name, version).version
 
     champion = previous = None if state.champion is None else load(state.champion)
     if (last := state.last_judged) is not None:
         with suppress(FewshiftError):
             stored = champion if champion and last == state.champion else load(last)
             previous = with_later_arrivals(store, name, last, stored)
-    return Past(
-        state, champion, previous, tuple(Finding("stored", n) for n in _last_notes(store, name))
-    )
+    return Past(state, champion, previous, last_findings(store, name))
 
 
 def gate_state(
@@ -273,7 +267,7 @@ def run_inputs(job: Job, contract: Path, tables: Tables, past: Past, now: float)
 
 
 def digests(
-    job: Job, tables: Tables, dataset: Dataset, survey: Survey, contract: Path
+    job: Job, tables: Tables, dataset: Dataset, survey: GateData, contract: Path
 ) -> dict[str, str]:
     """Digest a run's data, its labelled rows, and its settings with the contract."""
     labelled = [
@@ -294,16 +288,9 @@ def digests(
     }
 
 
-def _last_notes(store: Store, name: str) -> frozenset[str]:
-    if (run := last_run(store, name, having="outcome")) is not None:
-        with suppress(MlflowException, OSError):  # its files were deleted, so all is said again
-            return frozenset(read_json(store, run.info.run_id, SUMMARY)["notes"])
-    return frozenset()
-
-
 def survey_tables(
-    job: Job, tables: Tables, dataset: Dataset, roles: Roles, previous: Contender | None, now: float
-) -> Survey:
+    job: Job, tables: Tables, dataset: Dataset, roles: Roles, previous: Version | None, now: float
+) -> GateData:
     """Look at encoded tables as the job's gate does."""
     return evidence_survey(
         [table.frame for table in tables.sides],
@@ -343,7 +330,7 @@ def positive_class(job: Job, inputs: RunInputs) -> object:
     return stored if len(classes) == 2 and match_labels([stored], classes)[0] >= 0 else None
 
 
-def _forgotten_labels(survey: Survey, previous: Contender | None) -> list[str]:
+def _forgotten_labels(survey: GateData, previous: Version | None) -> list[str]:
     count = 0 if previous is None else survey.unlabelled_again(previous)
     note = (
         f"The last version had labels for {counted(count, 'target row')} that this run lacks. Keep "

@@ -16,10 +16,8 @@ from fewshift.jobs.drafting import check_tables, validated
 from fewshift.jobs.ingest import ingest
 from fewshift.jobs.job import Job
 from fewshift.jobs.rows import admit
-from fewshift.registry.history import Ruling
-from fewshift.registry.inputs import Past, positive_class, run_inputs, why_not_retrain
-from fewshift.registry.standing import standing_of
-from fewshift.registry.state import ModelState
+from fewshift.registry.inputs import Past, gate_state, positive_class, run_inputs, why_not_retrain
+from fewshift.registry.state import ModelState, Ruling
 from fewshift.training.shift import measure_shift
 from fewshift.training.train import train
 
@@ -57,7 +55,7 @@ class Runs:
         settings, past = job.settings(positive_class(job, inputs)), self.past
         outcome = train(inputs.dataset, settings, diagnosis=diagnosis)
         number = len(past.state.versions) + 1
-        standing = standing_of(past.state, number, inputs.digests, force=False)
+        standing = gate_state(past.state, number, inputs.digests, force=False)
         verdict = decide(inputs.survey, outcome, past.champion, diagnosis, job.promotion, standing)
         made = contender(outcome, inputs.survey, diagnosis, past.previous)
         state = self._recorded(number, inputs.digests, verdict)
