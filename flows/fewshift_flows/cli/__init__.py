@@ -9,18 +9,12 @@ import warnings
 import click
 
 from fewshift import __version__
-from fewshift_flows.cli import inspecting, operating, promoting, scoring, training
-from fewshift_flows.cli import inspecting as evaluate
-from fewshift_flows.cli import promoting as deciding
-from fewshift_flows.cli import promoting as prune
-from fewshift_flows.cli import scoring as score
-from fewshift_flows.cli import scoring as serving
-from fewshift_flows.cli import status as life
-from fewshift_flows.cli import training as backtest
-from fewshift_flows.cli.options import workspace_option
+from fewshift.report.text import Line
+from fewshift_flows.cli import inspecting, models, operating, scoring, training
+from fewshift_flows.cli.options import wants_json, workspace_option
 from fewshift_flows.cli.terminal import show, show_json, show_progress
 from fewshift_flows.failures import explain
-from fewshift_flows.quiet import quieten_libraries
+from fewshift_flows.settings import quieten_libraries
 from fewshift_flows.stopping import INTERRUPTED, end_soon_after_ctrl_c
 
 quieten_libraries()
@@ -29,22 +23,22 @@ _COMMANDS = (
     training.demo,
     training.init,
     training.train,
-    backtest.backtest,
-    inspecting.check,
-    inspecting.shift,
-    score.score,
+    training.backtest,
+    training.check,
+    training.shift,
+    scoring.score,
     scoring.predict,
     scoring.suggest,
-    evaluate.evaluate,
-    deciding.decide,
-    promoting.status,
-    life.report,
-    promoting.promote,
-    promoting.rollback,
-    promoting.unpin,
-    prune.prune,
+    getattr(scoring, "evaluate", inspecting.evaluate),
+    models.decide,
+    models.status,
+    models.report,
+    models.promote,
+    models.rollback,
+    models.unpin,
+    models.prune,
     operating.schedule,
-    serving.serve,
+    scoring.serve,
     operating.ui,
 )
 
@@ -65,8 +59,8 @@ class _Fewshift(click.Group):
             if os.environ.get("FEWSHIFT_DEBUG"):
                 raise
             message, status = explain(error)
-            show(f"Error: {message}", colour="red", err=True)
-            if ctx.meta.get("json"):
+            show(Line(f"Error: {message}", "error"), err=True)
+            if wants_json():
                 show_json({"error": message, "exit_status": status})
             ctx.exit(status)
 

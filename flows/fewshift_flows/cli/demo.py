@@ -30,11 +30,13 @@ from fewshift.registry.store import Store, open_store
 from fewshift.registry.versions import load_version
 from fewshift.report.served import served_sentences
 from fewshift.report.status import status_of
+from fewshift.report.text import Line, TextTable
+from fewshift.report.verdict import short_run_text
 from fewshift.scoring.suggestions import rows_to_label
 from fewshift.tables.read import read_table
 from fewshift.training.classifier import FewShiftClassifier
 from fewshift_flows.cli.scoring import scoring_text
-from fewshift_flows.cli.terminal import show, show_table, show_verdict
+from fewshift_flows.cli.terminal import show
 from fewshift_flows.deploy.local_run import flow_runner
 
 # --- The demo's data: real measurements, and a simulated second scanner.
@@ -123,7 +125,7 @@ def run_demo(workspace: Workspace) -> dict[str, Any]:
 
         def act(job: Job) -> dict[str, Any]:
             summary = train(job)
-            show_verdict(summary)
+            show(*short_run_text(summary))
             return summary
 
         _title(f"1. Train on {len(scans.old)} labelled scans from the old scanner")
@@ -147,7 +149,7 @@ def run_demo(workspace: Workspace) -> dict[str, Any]:
         scored = run(score, job)
         show(scoring_text(scored))
         if alerts := scored["alerts"]:
-            show(f"{counted(len(alerts), 'alert')}. The first: {alerts[0]}", colour="red")
+            show(Line(f"{counted(len(alerts), 'alert')}. The first: {alerts[0]}", "error"))
         show("Retraining on them:")
         second = act(job)
         moved, broken = second["shift"]["moved"], second["shift"]["broken"]
@@ -210,7 +212,7 @@ def _compile_kernels(scans: pd.DataFrame) -> None:
 
 
 def _title(text: str) -> None:
-    show(f"\n{text}", colour="cyan", bold=True)
+    show(Line(f"\n{text}", "title"))
 
 
 def _unused_name(store: Store, workspace: Workspace) -> str:
@@ -247,7 +249,7 @@ def _show_scores(
     rows = [[peer, *(figure(scores[f"{peer}, {step}"]) for step in _STEPS)] for peer in PEERS]
     champions = [versions[run["champion"]] for run in (runs[0], *runs[2:])]
     _title(f"In production: balanced accuracy on {len(scans.unseen)} new scans that no model saw")
-    show_table(["", *_STEPS], [*rows, ["fewshift's champion", *map(figure, champions)]])
+    show(TextTable(["", *_STEPS], [*rows, ["fewshift's champion", *map(figure, champions)]]))
     show(f"Version 2, adapted without any label, scores {figure(versions[2])}.")
     named = zip(versions.items(), steps, strict=True)
     return scores | {f"fewshift {version}, {step}": value for (version, value), step in named}
@@ -259,4 +261,4 @@ def _show_reasons(model: Model, scans: Scans) -> None:
     _title(f"Why the champion calls scan {scans.unseen.loc[row.name, ID]} {row['prediction']}")
     reasons = [f"reason_{number + 1}" for number in range(_REASONS)]
     lines = [[row[key], row[f"{key}_value"], f"{row[f'{key}_effect']:+.2f}"] for key in reasons]
-    show_table(["measurement", "value", "log-odds"], lines)
+    show(TextTable(["measurement", "value", "log-odds"], lines))

@@ -8,10 +8,11 @@ from typing import TYPE_CHECKING
 
 import click
 
-from fewshift.errors import FewshiftError, without_credentials
-from fewshift_flows.addresses import MLFLOW_PORT, PREFECT_PORT, prefect_url
+from fewshift.errors import FewshiftError
+from fewshift.redaction import without_credentials
 from fewshift_flows.cli.options import current_workspace, workspace_option
 from fewshift_flows.cli.terminal import show, warn
+from fewshift_flows.settings import MLFLOW_PORT, PREFECT_PORT, prefect_url
 
 if TYPE_CHECKING:
     from fewshift_flows.deploy.deployments import Deployed

@@ -1,4 +1,4 @@
-"""``backtest``: what a job would have delivered over its own history."""
+"""The commands on tables and job files."""
 
 import shlex
 import sys
@@ -8,18 +8,20 @@ from typing import Any
 
 import click
 
-from fewshift.errors import InputError
-from fewshift.findings import counted, figure, near
+from fewshift.errors import ContractError, InputError
+from fewshift.findings import near
+from fewshift.report.text import findings_in
 from fewshift_flows.cli.options import (
+    TABLE,
+    column_options,
     common_options,
     current_workspace,
     data_options,
+    read_option,
     table_option,
     wants_json,
 )
-from fewshift_flows.cli.terminal import show, show_json, show_table, warn
-
-# --- ``demo``, ``init`` and ``train``.
+from fewshift_flows.cli.terminal import respond, show, show_json, warn
 
 
 @click.command()
@@ -30,8 +32,7 @@ def demo() -> None:
 
     with redirect_stdout(sys.stderr if wants_json() else sys.stdout):
         result = run_demo(current_workspace())
-    if wants_json():
-        show_json(result)
+    respond(result, ())
 
 
 @click.command()
@@ -43,7 +44,7 @@ def init(**flags: Any) -> None:
     from fewshift.jobs.drafting import source_schema, training_roles
     from fewshift.jobs.job_file import job_text, load_job
     from fewshift.jobs.rows import first_look
-    from fewshift_flows.cli.terminal import show_columns
+    from fewshift.report.results import columns_table
 
     workspace, job = current_workspace(), load_job(None, flags | {"promotion": {"rule": "fresh"}})
     path, contract = workspace.root / f"{job.name}.yaml", job.contract_path(workspace)
@@ -61,7 +62,8 @@ def init(**flags: Any) -> None:
         return
     for note in source.notes:
         warn(note)
-    show_columns(job, schema)
+    show(columns_table(job, schema))
+    show("To change a kind, or to use a column that was set aside, give it a kind under `types`.")
     for key, (value, why) in advice.items():
         warn(f"{why} Add `{key}: {value}` to the job file.")
     show(f"Wrote {near(path)}." + ("" if drafted else f" The contract {contract} was kept."))
@@ -81,38 +83,20 @@ def init(**flags: Any) -> None:
 def train(job_file: Path | None, *, force: bool, details: bool, **flags: Any) -> None:
     """Run the retraining flow once. A flag overrides its key in the job file."""
     from fewshift.jobs.job_file import load_job
+    from fewshift.report.verdict import run_text
     from fewshift.tables.files import list_files
-    from fewshift_flows.cli.terminal import show_run
-    from fewshift_flows.dask import require_dask
-    from fewshift_flows.deploy.local_run import trainer
+    from fewshift_flows.deploy.local_run import train_once
 
-    workspace, job = current_workspace(), load_job(job_file, flags)
-    if job.dask:
-        require_dask()
+    job = load_job(job_file, flags)
     # A mistyped path needs no server. A job file's paths are left to the run, which reports them.
     for key in ("source", "target", "labels"):
         if flags[key] and isinstance(flags[key], str):
             list_files(flags[key])
-    with redirect_stdout(sys.stderr), trainer(workspace) as run:
-        summary = run(job, force)
+    with redirect_stdout(sys.stderr):
+        summary = train_once(job, current_workspace(), force=force)
     if wants_json():
-        for alert in summary["alerts"] + summary["warnings"]:
-            warn(alert)
-        show_json(summary)
-    else:
-        show_run(summary, job, details=details)
-
-
-# --- ``backtest``: what a job would have delivered over its own history.
-
-
-_HEADERS = {
-    "gated": "gated",
-    "never": "never",
-    "always": "always",
-    "lightgbm": "LightGBM",
-    "logistic": "logistic",
-}
+        warn(*findings_in(summary, "alert"), *findings_in(summary, "warning"))
+    respond(summary, run_text(summary, job.target, details=details))
 
 
 @click.command()
@@ -156,66 +140,55 @@ def backtest(
     from fewshift.jobs.job_file import load_job
     from fewshift.jobs.periods import LabelBudget
     from fewshift.report.backtest import run_backtest
+    from fewshift.report.results import backtest_text
 
     budget = LabelBudget(labels_per_period, rows_per_period, delay)
-    summary = run_backtest(load_job(job_file, {}), current_workspace(), periods, by, budget)
-    (show_json if wants_json() else _show_backtest)(summary)
+    result = run_backtest(load_job(job_file, {}), current_workspace(), periods, by, budget)
+    respond(result, backtest_text(result))
 
 
-def _show_backtest(summary: dict[str, Any]) -> None:
-    def figures(scores: dict[str, float] | None) -> list[str]:
-        return [figure(scores[name] if scores else None) for name in _HEADERS]
+@click.command()
+@click.argument("name")
+@click.argument("file", type=TABLE, metavar="TABLE")
+@read_option
+@common_options
+def check(name: str, file: Any, read: dict[str, Any]) -> None:
+    """Validate a table against a contract. NAME is a job's name, or the contract's path."""
+    from fewshift.jobs.contract import load_contract
+    from fewshift.jobs.job_file import read_options
+    from fewshift.jobs.validation import check_file
+    from fewshift.jobs.workspace import checked_name
 
-    rows = [
-        [
-            period["period"],
-            period["trained_on"],
-            f"{period['labels']:,}",
-            ("rolled back, " if period["rollback"] else "") + period["outcome"],
-            *figures(period["scores"]),
-            figure(period["chance"]),
-        ]
-        for period in summary["periods"]
-    ]
-    rows.append(["", "mean", "", "", *figures(summary["mean"]), ""])
-    if summary["mean_cost"]:
-        rows.append(["", "mean cost per row", "", "", *figures(summary["mean_cost"]), ""])
-    show()
-    show(f"{summary['metric']} on the next period, after retraining at the end of each:")
-    show_table(["", "period", "labels", "gate", *_HEADERS.values(), "chance"], rows)
-    show()
-    for line in _conclusions(summary):
-        show(line)
-    for note in summary["notes"]:
-        show(f"Note: {note}")
-    show(f"Plot: {near(summary['plot'])}")
-    show(f"The gate's reasons: {near(summary['file'])}")
+    is_path = name.endswith(".json") and Path(name).is_file()
+    path = Path(name) if is_path else current_workspace().contract(checked_name(name))
+    if not path.exists():
+        raise InputError(f"There is no contract {path}. `fewshift init` or `train` drafts one.")
+    validation = check_file(path, file, read_options(load_contract(path).options, read))
+    if wants_json():
+        show_json(validation.to_dict())
+    else:
+        show(validation.text)
+    if not validation.passed:
+        click.get_current_context().exit(ContractError.exit_status)
 
 
-def _conclusions(summary: dict[str, Any]) -> list[str]:
-    from fewshift.report.replay import CONTESTANTS
+@click.command()
+@table_option("--source", "The rows from the past.", required=True)
+@table_option("--target", "The recent rows.", required=True)
+@column_options
+@click.option("--trust", metavar="COLUMN", multiple=True, help="Never called broken. Repeatable.")
+@click.option("--out", default="shift.html", show_default=True, help="Where to write the report.")
+@read_option
+@common_options
+def shift(
+    source: Any, target: Any, trust: tuple[str, ...], out: str, read: dict[str, Any], **columns: Any
+) -> None:
+    """Say which features moved or broke between two tables."""
+    from fewshift.jobs.job_file import read_options
+    from fewshift.report.shift import report_shift
+    from fewshift.tables.names import Roles
+    from fewshift.tables.options import ReadOptions
 
-    by_cost = summary["mean_cost"] is not None
-    key, overall, sign = ("costs", "mean_cost", -1) if by_cost else ("scores", "mean", 1)
-    mean, other = summary[overall], summary["other_rule"]
-    scores = [p[key] for p in summary["periods"] if p[key] and None not in p[key].values()]
-    verb = "cost" if by_cost else "score"
-    lines = [
-        f"Under the rule {summary['rule']}: {counted(summary['promotions'], 'promotion')} and "
-        f"{counted(summary['rollbacks'], 'rollback')}. The gated champion {verb}s"
-    ]
-    for name in list(CONTESTANTS)[1:]:
-        leads = [sign * (period["gated"] - period[name]) for period in scores]
-        gap = mean["gated"] - mean[name]
-        distance = f"{100 * gap:+.1f} points against"
-        if by_cost:
-            distance = f"{abs(gap):,.3f} a row {'more' if gap > 0 else 'less'} than"
-        lines.append(
-            f"  {distance} {CONTESTANTS[name]}, ahead in {sum(lead > 0 for lead in leads)} and "
-            f"behind in {sum(lead < 0 for lead in leads)} of {counted(len(scores), 'period')}"
-        )
-    lines.append(
-        f"With `promotion.rule: {other['rule']}` it would {verb} {other[overall]:,.3f}, after "
-        f"{counted(other['promotions'], 'promotion')}."
-    )
-    return lines
+    options = read_options(ReadOptions(), read)
+    found = report_shift(source, target, Roles(**columns), options, trust, out)
+    respond(found.to_dict(), found.text())

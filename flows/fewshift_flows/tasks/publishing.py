@@ -1,97 +1,38 @@
-"""Leaving a run's summary where people look: the report, MLflow, Prefect and the webhook."""
+"""Leaving what a run found where people look: its pages, MLflow, Prefect and the webhook."""
 
-import base64
 import logging
 import re
-import tempfile
-from collections.abc import Iterable, Sequence
-from dataclasses import asdict
+from collections.abc import Sequence
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
+from mlflow.entities import Run as StoredRun
 from prefect.artifacts import create_image_artifact, create_markdown_artifact
 
 from fewshift.drift.results import ShiftDiagnosis
-from fewshift.findings import figure
-from fewshift.registry.held_out import read_figures
+from fewshift.findings import figure, texts
+from fewshift.registry import unchanged
+from fewshift.registry.figures import load_with_figures, log_segments
 from fewshift.registry.inputs import SUMMARY, RunInputs
 from fewshift.registry.life import log_check
-from fewshift.registry.links import comparison_link
 from fewshift.registry.runs import Run, log_arrivals
 from fewshift.registry.standing import Checkup
 from fewshift.registry.state import read_model_state
-from fewshift.report import brief
-from fewshift.report.card import write_card
-from fewshift.report.figures import champion_segments, log_score, log_segments
-from fewshift.report.run_page import ReportContent, representation_pictures, write_report
-from fewshift.report.summary import Trained, summary_of
+from fewshift.report import plots, verdict
+from fewshift.report.card import write_card_page
+from fewshift.report.pending import ModelChecks
+from fewshift.report.run_page import write_run_page
+from fewshift.report.shift import Shift
+from fewshift.report.summary import Trained, lasting_alerts, summary_of
+from fewshift.report.text import Json, TextTable, findings_in, markdown
 from fewshift.training.outcome import KeptColumns, Outcome
 from fewshift_flows.tasks.stage import stage
 from fewshift_flows.tasks.tracking import Context, artifact_key
-from fewshift_flows.tasks.webhook import announce_rulings, notify
-
-# --- What the stages leave with a run for people to look at, in MLflow and in Prefect.
-
+from fewshift_flows.tasks.webhook import announce_run
 
 # Prefect keeps artifacts in its database. MLflow's feature_ranking.json has every column.
 _MOST_COLUMNS = 100
-# Signs of emphasis, links, tables and HTML, and those that make an address a link.
-_MARKUP = re.compile(r"[\\`*\[\]<>|~#&@]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www)\.")
-
-
-def leave_selection(
-    context: Context, diagnosis: ShiftDiagnosis, selections: Sequence[KeptColumns]
-) -> None:
-    """Leave the transport ranking, steadiest column first, with the columns that are kept."""
-    context.run.log_json("selected_features.json", [asdict(choice) for choice in selections])
-    ranked = sorted(diagnosis.features, key=lambda feature: -feature.score)
-    kept = [set(choice.kept) for choice in selections]
-    rows = [
-        [f.name, figure(f.score), f.state, *("kept" if f.name in names else "" for names in kept)]
-        for f in ranked[:_MOST_COLUMNS]
-    ]
-    header = ["column", "transport score", "state", *(choice.name for choice in selections)]
-    more = f"\n\nand {len(ranked) - len(rows):,} more" if len(ranked) > len(rows) else ""
-    create_markdown_artifact(_table(header, rows) + more, artifact_key(context.job, "ranking"))
-
-
-def leave_pictures(context: Context, outcome: Outcome) -> None:
-    """Leave a picture of each learned representation."""
-    run = context.run
-    with tempfile.TemporaryDirectory() as folder:
-        for name, picture in representation_pictures(outcome).items():
-            file = Path(folder, re.sub(r"[^\w.]+", "-", name) + ".png")
-            file.write_bytes(picture)
-            run.store.client.log_artifact(run.id, str(file), "representations")
-            address = "data:image/png;base64," + base64.b64encode(picture).decode()
-            create_image_artifact(address, artifact_key(context.job, name), _escaped(name))
-
-
-def leave_summary(context: Context, summary: dict[str, Any]) -> None:
-    blocks = [f"## {_escaped(brief.headline(summary))}"]
-    blocks += [f"**{_escaped(alert)}**" for alert in summary["alerts"] + summary["warnings"]]
-    blocks += [f"**{label}:** {_escaped(text)}" for label, text in brief.findings(summary)]
-    if recipes := summary["recipes"]:
-        rows = [[r["name"], figure(r["score"]), f"{r['weight']:.2f}"] for r in recipes]
-        blocks.append(_table(["recipe", "score", "weight"], rows))
-    blocks.append("\n".join(f"- {_escaped(note)}" for note in summary["notes"]))
-    text = "\n\n".join([*blocks, f"MLflow run {summary['run_id']}"])
-    create_markdown_artifact(text, artifact_key(context.job, "summary"))
-
-
-def _table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
-    lines = [f"| {' | '.join(map(_escaped, cells))} |" for cells in (header, *rows)]
-    return "\n".join([lines[0], "|---" * len(header) + "|", *lines[1:]])
-
-
-def _escaped(text: str) -> str:
-    """Keep users' names text in Markdown. Prefect would show an entity as it is written."""
-    return _MARKUP.sub(r"\\\g<0>", " ".join(text.split()))
-
-
-# --- Leaving a run's summary where people look: the report, MLflow, Prefect and the webhook.
-
-
 _DESCRIPTION = "mlflow.note.content"
 
 _log = logging.getLogger("fewshift")
@@ -107,133 +48,119 @@ def summarise(
 ) -> dict[str, Any]:
     """Sum the run up, write its pages, and tell MLflow, Prefect and the webhook."""
     job, run, diagnosis = context.job, context.run, inputs.shown(diagnosis)
-    outcome = result.outcome if isinstance(result, Trained) else None
-    summary = summary_of(
-        run.id, inputs, diagnosis, checkup, result, _figures(context, inputs, result)
+    checks, state = (
+        ModelChecks(checkup, inputs.state.champion),
+        read_model_state(run.store, job.name),
     )
-    if outcome is None and inputs.previous is not None and not inputs.same_inputs:
+    if isinstance(result, Trained):
+        result = replace(
+            result, state=state, version=load_with_figures(run.store, state, result.ruling.version)
+        )
+    trained = result if isinstance(result, Trained) else None
+    summary = summary_of(run, inputs, diagnosis, checks, result, job.segments)
+    if trained is None and inputs.previous is not None and not inputs.same_inputs:
         memory = inputs.survey.remember(inputs.previous.model, inputs.previous)
         log_arrivals(run, summary["version"], memory)
-    log_check(run, inputs, diagnosis, checkup.health, summary)
-    path = context.workspace.report(job.name, f"version-{summary['version']}")
-    repeated = outcome is None and inputs.same_inputs and not summary["rollback"]
-    if outcome is not None:
-        card = write_card(
-            context.store,
-            context.workspace,
-            job.name,
-            summary["version"],
-            keep=True,
-            model=outcome.model,
-        )
+    log_check(run, inputs.champion, diagnosis, checks.health, findings_in(summary))
+    if trained:
+        card = context.workspace.report(job.name, f"card-{summary['version']}")
+        run.log_text("card.html", write_card_page(card, trained.state, trained.version))
         summary["card"] = str(card)
-    if not (repeated and path.exists() and not summary["degraded"]):
-        _log.info("Writing the report")
-        path = path if outcome else context.workspace.report(job.name, "last-check")
-        write_report(path, _content(context, inputs, diagnosis, outcome, summary))
+    repeated = trained is None and inputs.same_inputs and checks.rollback is None
+    report = context.workspace.report(job.name, f"version-{summary['version']}")
+    if not repeated or summary["degraded"] or not report.exists():
+        report = report if trained else context.workspace.report(job.name, "last-check")
+        page = _write_report(report, context, inputs, diagnosis, trained, summary)
         if not repeated:
-            run.log_file(path, "report.html")
-    summary["report"] = str(path)
-    _log_summary(run, summary, checkup)
+            run.log_text("report.html", page)
+    summary["report"] = str(report)
+    _log_summary(run, summary)
     leave_summary(context, summary)
-    _tell_webhook(context, summary, repeated=repeated)
+    announce_run(job, run, state, summary, repeated=repeated)
     return summary
 
 
-def _figures(context: Context, inputs: RunInputs, result: Trained | str) -> dict[str, Any]:
-    """Read the new version's figures. Without one, the segments are the champion's on new labels."""
-    store, job = context.store, context.job
-    state = read_model_state(store, job.name)
-    figures: dict[str, Any] = {"card": None, "compare": None}
-    if isinstance(result, Trained):
-        version = result.ruling.version
-        figures |= read_figures(store, state.run_of(version))
-        rival = result.ruling.previous or max(state.versions.keys() - {version}, default=None)
-        if rival and rival in state.versions:
-            figures["compare"] = comparison_link(store, state, [rival, version])
-        segments = figures["segments"]
-    elif segments := champion_segments(inputs, job.segments):
-        version = inputs.state.champion or 0
-    elif job.segments and (version := state.last_judged or 0) in state.versions:
-        segments = read_figures(store, state.run_of(version)).get("segments", [])
-    return figures | {"segments": [{**segment, "version": version} for segment in segments]}
+@stage("summarise")
+def repeat(context: Context, last: StoredRun) -> dict[str, Any]:
+    """Give a run that has nothing new at all the last one's summary."""
+    _log.info("They are as the last run found them, so its findings stand")
+    summary = unchanged.repeat(context.run, last)
+    leave_summary(context, summary)
+    return summary
 
 
-def _content(
+def leave_selection(
+    context: Context, diagnosis: ShiftDiagnosis, selections: Sequence[KeptColumns]
+) -> None:
+    """Leave the transport ranking, steadiest column first, with the columns that are kept."""
+    context.run.log_json("selected_features.json", [asdict(choice) for choice in selections])
+    ranked = sorted(diagnosis.features, key=lambda feature: -feature.score)
+    kept = [set(choice.kept) for choice in selections]
+    rows = [
+        [f.name, figure(f.score), f.state, *("kept" if f.name in names else "" for names in kept)]
+        for f in ranked[:_MOST_COLUMNS]
+    ]
+    header = ["column", "transport score", "state", *(choice.name for choice in selections)]
+    more = f"\n\nand {len(ranked) - len(rows):,} more" if len(ranked) > len(rows) else ""
+    text = markdown(TextTable(header, rows)) + more
+    create_markdown_artifact(text, artifact_key(context.job, "ranking"))
+
+
+def leave_pictures(context: Context, outcome: Outcome) -> None:
+    """Leave a picture of each learned representation."""
+    for view in outcome.representations:
+        picture, file = plots.representation(view), re.sub(r"[^\w.]+", "-", view.name)
+        context.run.log_bytes(f"representations/{file}.png", picture)
+        key = artifact_key(context.job, view.name)
+        create_image_artifact(plots.data_address(picture), key, markdown(view.name))
+
+
+def _write_report(
+    location: Path,
     context: Context,
     inputs: RunInputs,
     diagnosis: ShiftDiagnosis | None,
-    outcome: Outcome | None,
-    summary: dict[str, Any],
-) -> ReportContent:
-    dataset = inputs.dataset
-    origins = [(role.title(), table.origin) for role, table in inputs.tables.by_role.items()]
-    links = {
-        "the model card": summary["card"] and f"card-{summary['version']}.html",
-        "both versions in MLflow": summary["compare"],
-    }
-    return ReportContent(
-        title=summary["name"],
-        headline=brief.headline(summary),
-        tone="good"
-        if summary["outcome"] == "promoted"
-        else "warning"
-        if summary["waiting"]
-        else "neutral",
-        alerts=tuple(summary["alerts"]),
-        cautions=brief.cautions(summary),
-        findings=brief.findings(summary),
-        steps=brief.next_steps(summary, context.job.target),
-        links=[(text, address) for text, address in links.items() if address],
-        segments=summary["segments"],
-        metric=context.job.metric,
-        positive=summary["positive"],
-        notes=tuple(summary["notes"]),
-        facts=(("Run", summary["run_id"]), *origins),
-        diagnosis=diagnosis,
-        source=dataset.source.values,
-        target=None if dataset.target is None else dataset.target.values,
-        classes=dataset.classes,
-        outcome=outcome,
-        earlier_notes=tuple(summary["repeated_notes"]),
-        champion=inputs.champion.model if inputs.champion and outcome is None else None,
-    )
+    trained: Trained | None,
+    summary: Json,
+) -> str:
+    _log.info("Writing the report")
+    dataset, shift = inputs.dataset, None
+    if diagnosis is not None and dataset.target is not None:
+        shift = Shift(diagnosis, dataset.source.values, dataset.target.values, dataset.classes)
+    origins = {role: table.origin for role, table in inputs.tables.by_role.items()}
+    champion = inputs.champion.model if inputs.champion else None
+    subject = trained.outcome if trained else champion
+    return write_run_page(location, summary, context.job, origins, shift, subject)
 
 
-def _log_summary(run: Run, summary: dict[str, Any], checkup: Checkup) -> None:
+def _log_summary(run: Run, summary: Json) -> None:
     run.log_json(SUMMARY, summary)
     log_segments(run, summary["segments"])
-    if summary["score"]:
-        log_score(run, summary)
+    outcome = summary["outcome"]
     tags = {key: summary[key] for key in ("outcome", "reason", "version", "degraded")}
-    waits = summary["outcome"] == "held" and summary["awaiting_approval"]
-    tags["mlflow.runName"] = (
-        f"version {summary['version']} {'passed' if waits else summary['outcome']}"
-    )
+    waits = outcome == "held" and summary["awaiting_approval"]
+    tags["mlflow.runName"] = f"version {summary['version']} {'passed' if waits else outcome}"
+    if summary["score"]:
+        tags["headline"] = verdict.score_text(summary)
     if health := summary["health"]:
         tags["health"] = {key: health[key] for key in ("version", "degraded", "message")}
-    # A new champion has learned the new units and categories, but lost values are lost to it too.
-    learned = ("units", "new_categories") if summary["outcome"] == "promoted" else ()
-    found = checkup.health.outages if checkup.health else ()
-    if outages := [o.alert for o in found if o.matters and o.kind not in learned]:
-        tags["outages"] = "\n".join(outages)
+    if outages := lasting_alerts(summary):
+        run.log_alerts(outages)
+        tags["outages"] = "\n".join(texts(outages))
     if summary["compare"]:
         note = run.store.client.get_run(run.id).data.tags.get(_DESCRIPTION, "")
         tags[_DESCRIPTION] = f"[Compare with the version before it]({summary['compare']})\n\n{note}"
     run.log(metrics={f"rows_{key}": count for key, count in summary["rows"].items()}, tags=tags)
 
 
-def _tell_webhook(context: Context, summary: dict[str, Any], *, repeated: bool) -> None:
-    """Send the verdict with its alerts. A run on the same inputs has nothing new to tell."""
-    job, reason = context.job, summary["reason"]
-    undone = summary["rollback"] and summary["rollback"]["reason"]  # which had its own message
-    alerts = [a for a in summary["alerts"] if a != reason and not (undone and undone in a)]
-    if summary["outcome"] != "unchanged":
-        approve = f"`fewshift promote {job.name} {summary['version']}` approves it."
-        parts = [brief.headline(summary), *[approve] * summary["awaiting_approval"], reason]
-        text = " ".join(parts + ([] if summary["degraded"] else alerts))
-        announce_rulings(job, context.run, (text, summary))
-    elif alerts and not (repeated or summary["degraded"]):
-        notify(job, "alert", " ".join(alerts), summary)
-    if summary["degraded"] and not repeated:
-        notify(job, "degraded", " ".join(summary["alerts"]), summary)
+def leave_summary(context: Context, summary: Json) -> None:
+    problems = [*findings_in(summary, "alert"), *findings_in(summary, "warning")]
+    blocks = [f"## {markdown(verdict.headline(summary))}"]
+    blocks += [f"**{markdown(problem)}**" for problem in problems]
+    blocks += [f"**{label}:** {markdown(text)}" for label, text in verdict.grounds(summary)]
+    if recipes := summary["recipes"]:
+        rows = [[r["name"], figure(r["score"]), f"{r['weight']:.2f}"] for r in recipes]
+        blocks.append(markdown(TextTable(["recipe", "score", "weight"], rows)))
+    blocks.append("\n".join(f"- {markdown(note)}" for note in findings_in(summary, "note")))
+    text = "\n\n".join([*blocks, f"MLflow run {summary['run_id']}"])
+    create_markdown_artifact(text, artifact_key(context.job, "summary"))

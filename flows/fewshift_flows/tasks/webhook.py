@@ -10,11 +10,13 @@ from typing import Any
 
 import httpx
 
+from fewshift.findings import texts
 from fewshift.jobs.job import Job
 from fewshift.redaction import without_secrets
-from fewshift.registry.history import Ruling
 from fewshift.registry.runs import Run, without_nan
-from fewshift.registry.state import mark_announced, read_model_state
+from fewshift.registry.state import ModelState, Ruling, mark_announced, read_model_state
+from fewshift.report.text import Json, findings_in
+from fewshift.report.verdict import HELD_WITH_ALERT, headline
 
 # Seconds before each try: enough for a restart or a rate limit, without holding the run up.
 _DELAYS = (0, 1, 4)
@@ -23,11 +25,12 @@ _TIMEOUT_SECONDS = 10
 _LONGEST_MESSAGE = 4000
 # Google Chat reads <...> as a link or a mention.
 _HARMLESS_BRACKETS = str.maketrans("<>", "＜＞")
+_RULING_KEYS = ("version", "champion", "previous", "by", "time", "reason", "evidence")
 
 _log = logging.getLogger("fewshift")
 
 
-def notify(job: Job, event: str, text: str, details: Mapping[str, Any]) -> bool:
+def notify(job: Job, event: str, text: str, details: Json) -> bool:
     """Post one JSON object, and return False if it is worth posting again in a later run.
 
     A failure is a warning, without the address, which may be a secret.
@@ -39,7 +42,7 @@ def notify(job: Job, event: str, text: str, details: Mapping[str, Any]) -> bool:
         _log.warning("The webhook was not told of %r: %s is not set.", event, job.webhook)
         return False
     body = json.dumps(
-        _body(job, event, without_secrets(text), _fit_to_send(details)), ensure_ascii=False
+        _body(job, event, without_secrets(text), _redacted(details)), ensure_ascii=False
     )
     # A file name that is not valid Unicode must not cost the message.
     content, headers = body.encode(errors="replace"), {"Content-Type": "application/json"}
@@ -62,25 +65,43 @@ def notify(job: Job, event: str, text: str, details: Mapping[str, Any]) -> bool:
     return refused
 
 
-def announce_rulings(job: Job, run: Run, own: tuple[str, dict[str, Any]] | None = None) -> None:
-    """Announce, in order, each change of champion and each wait for approval that no run has yet.
+def announce_run(job: Job, run: Run, state: ModelState, summary: Json, *, repeated: bool) -> None:
+    """Post a run's verdict with its alerts. A ``repeated`` run, on the same inputs, has no news."""
+    alerts = findings_in(summary, "alert")
+    # The gate's own alert is the verdict's reason, and a rollback has had its own message.
+    others = texts(alert for alert in alerts if alert.code not in (HELD_WITH_ALERT, "rolled_back"))
+    if summary["outcome"] != "unchanged":
+        parts = [headline(summary)]
+        if summary["awaiting_approval"]:
+            parts.append(f"`fewshift promote {job.name} {summary['version']}` approves it.")
+        parts += [summary["reason"], *([] if summary["degraded"] else others)]
+        _announce(job, run, state, (" ".join(parts), summary))
+    elif others and not (repeated or summary["degraded"]):
+        notify(job, "alert", " ".join(others), summary)
+    if summary["degraded"] and not repeated:
+        notify(job, "degraded", " ".join(texts(alerts)), summary)
 
-    That covers moves by hand and runs that were cut off. ``own`` is this run's text and summary, for
-    the gate's ruling on its version.
+
+def announce_rulings(job: Job, run: Run) -> None:
+    """Post, in order, each change of champion and each wait for approval that no run has yet.
+
+    That covers moves by hand, and runs that were cut off.
     """
-    state = read_model_state(run.store, job.name)
+    _announce(job, run, read_model_state(run.store, job.name), None)
+
+
+def _announce(job: Job, run: Run, state: ModelState, own: tuple[str, Json] | None) -> None:
+    """Post the unannounced rulings. ``own`` is the text and summary for this run's version."""
     for ruling in state.unannounced:
-        event = "promoted" if ruling.action == "moved" else ruling.action
-        keys = ("version", "champion", "previous", "by", "time", "reason", "evidence")
-        details = {"run_id": run.id, **{key: getattr(ruling, key) for key in keys}}
+        text, details = "", {"run_id": run.id} | {key: getattr(ruling, key) for key in _RULING_KEYS}
         if own and ruling.by == "gate" and ruling.version == own[1]["version"]:
-            text, details = own
+            text, details = own[0], dict(own[1])
         elif ruling.changes_champion or (ruling.awaits and ruling.version == state.waiting):
-            text = f"{_news(job.name, ruling)} {ruling.reason}"
-            _log.info("%s", _news(job.name, ruling))
-        else:
-            text = ""
-        details = {**details, "awaiting_approval": ruling.awaits, "ruling": ruling.number}
+            news = _news(job.name, ruling)
+            text = f"{news} {ruling.reason}"
+            _log.info("%s", news)
+        event = "promoted" if ruling.action == "moved" else ruling.action
+        details |= {"awaiting_approval": ruling.awaits, "ruling": ruling.number}
         if text and not notify(job, event, text, details):
             return
         mark_announced(run.store, job.name, ruling.number)
@@ -100,15 +121,16 @@ def _news(name: str, ruling: Ruling) -> str:
     )
 
 
-def _fit_to_send(content: Any) -> Any:
+def _redacted(content: Any) -> Any:
+    """Return JSON's content without secrets, and without NaN."""
     if isinstance(content, Mapping):
-        return {key: _fit_to_send(value) for key, value in content.items()}
+        return {key: _redacted(value) for key, value in content.items()}
     if isinstance(content, list | tuple):
-        return [_fit_to_send(value) for value in content]
+        return [_redacted(value) for value in content]
     return without_secrets(content) if isinstance(content, str) else without_nan(content)
 
 
-def _body(job: Job, event: str, text: str, details: Mapping[str, Any]) -> dict[str, Any]:
+def _body(job: Job, event: str, text: str, details: Json) -> dict[str, Any]:
     """Build the body in the job's format. A column's name never becomes a link or a mention."""
     text = f"fewshift {job.name}: {text}"
     if job.webhook_format == "json":

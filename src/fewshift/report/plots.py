@@ -1,49 +1,44 @@
-"""The plots of a diagnosis, each as the data address of an SVG image."""
+"""The pages' style of plot, and the plots of a model's answers.
+
+No text of the user's is drawn in any plot: Matplotlib would read ``$x$`` as mathematics, and lacks
+most scripts. Names stand in the page beside the image. Nothing touches pyplot or ``rcParams``, which
+all threads share.
+"""
 
 import base64
 import io
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator, PercentFormatter
+from matplotlib.ticker import PercentFormatter
 from numpy.typing import NDArray
 
+from fewshift.evaluation.answers import Answers
+from fewshift.evaluation.metrics import Metric
 from fewshift.evaluation.scores import CalibrationBin
-from fewshift.tables.dates import date_text
 from fewshift.training.outcome import RepresentationView
 
-# --- The report's plots, each as the data address of an SVG image.
-#
-# No text of the user's is drawn here: Matplotlib would read ``$x$`` as mathematics and lacks most
-# scripts. Names stand in the page beside the image. Nothing touches pyplot or ``rcParams``, which
-# all threads share.
-
-
-SOURCE, TARGET = "#3b6fb6", "#e07b28"
+SOURCE, TARGET, GREEN, PURPLE = "#3b6fb6", "#e07b28", "#2f9168", "#b04a8c"
+CLASSES = (SOURCE, TARGET, GREEN, PURPLE, "#7a62c4", "#8c6239", "#1fa3b8", "#9a9a1f")
 STATES = {"broken": "#c2352b", "moved": "#d9a21b", "stable": "#8fa3b3"}
-CLASSES = ("#3b6fb6", "#e07b28", "#2f9168", "#b04a8c", "#7a62c4", "#8c6239", "#1fa3b8", "#9a9a1f")
 OTHER, INK, RULE = "#b9c2cb", "#55606b", "#e4e8ec"
+# More curves or points than these make the page larger and show nothing new.
+_MOST_CURVES, _MOST_POINTS = 40, 250
+_HALF_PAGE = 4.7, 3.2
 
 
-def calibration(bins: Sequence[CalibrationBin]) -> str:
-    """Draw observed shares against probabilities, up to the largest, so that a rare class shows."""
-    said, seen, low, high = np.transpose([(b.predicted, b.observed, b.low, b.high) for b in bins])
-    axes = new_axes(4.7, 3.2, "predicted probability", "observed share")
-    top = min(1, 1.1 * max(said.max(), high.max()))
-    for axis in (axes.xaxis, axes.yaxis):
-        axis.set_major_formatter(PercentFormatter(1))
-    axes.plot([0, top], [0, top], "--", color=OTHER, linewidth=1)
-    axes.vlines(said, low, high, color=SOURCE, alpha=0.35, linewidth=2)
-    axes.plot(said, seen, "o", color=SOURCE, markersize=5)
-    return address(axes)
+class Plot(NamedTuple):
+    """An image's address, and the colour and text of each entry of its legend."""
+
+    image: str
+    legend: list[tuple[str, str]]
 
 
 def new_axes(width: float, height: float, across: str = "", up: str = "") -> Axes:
-    """Make axes in the pages' style; the size is in inches, of which a page is 9.6 wide."""
+    """Make axes in the pages' style. The size is in inches, of which a page is 9.6 wide."""
     # Fixed margins, in inches, save the extra drawing pass of a layout engine.
     left, bottom = 0.68 if up else 0.52, 0.48 if across else 0.36
     box = (left / width, bottom / height, 1 - (left + 0.2) / width, 1 - (bottom + 0.16) / height)
@@ -59,66 +54,48 @@ def new_axes(width: float, height: float, across: str = "", up: str = "") -> Axe
     return axes
 
 
-def unit_square(across: str, up: str) -> Axes:
-    axes = new_axes(4.7, 3.2, across, up)
-    ticks, labels = np.linspace(0, 1, 5), ["0%", "25%", "50%", "75%", "100%"]
-    axes.set_xticks(ticks, labels)
-    axes.set_yticks(ticks, labels)
-    axes.set(xlim=(-0.03, 1.03), ylim=(-0.03, 1.04))
-    return axes
-
-
 def address(axes: Axes) -> str:
-    """Draw the axes' figure as the `src` of an image."""
-    image = io.BytesIO()
-    figure = axes.figure
+    """Draw the axes' figure in SVG, as the ``src`` of an image."""
+    image, figure = io.BytesIO(), axes.figure
     assert isinstance(figure, Figure)
     figure.savefig(image, format="svg", transparent=True, metadata={"Date": None, "Creator": None})
-    return "data:image/svg+xml;base64," + base64.b64encode(image.getvalue()).decode("ascii")
+    return data_address(image.getvalue(), "svg+xml")
 
 
-# --- The plots of a training outcome.
+def data_address(image: bytes, kind: str = "png") -> str:
+    return f"data:image/{kind};base64,{base64.b64encode(image).decode()}"
 
 
-Line = tuple[Any, Any, str]  # across, up and colour
-
-
-@dataclass(frozen=True)
-class Plot:
-    """An image, and the colour and text of each entry of its legend."""
-
-    image: str
-    legend: tuple[tuple[str, str], ...] = ()
-
-
-def class_colour(place: int) -> str:
-    return CLASSES[place] if place < len(CLASSES) else OTHER
-
-
-def precision_recall(lines: Sequence[Line], dots: Sequence[Line], chance: float | None) -> str:
-    axes = unit_square("recall", "precision")
-    if chance is not None:
-        axes.plot([0, 1], [chance, chance], "--", color=OTHER, linewidth=1)
-    return with_lines(axes, lines, dots)
-
-
-def cost_by_rate(line: Line, dot: Line) -> str:
-    axes = new_axes(4.7, 3.2, "rows flagged", "cost per row")
-    axes.xaxis.set_major_formatter(PercentFormatter(1))
-    axes.set_ylim(0, 1.05 * line[1].max() or 1)
-    return with_lines(axes, [line], [dot])
-
-
-def with_lines(axes: Axes, lines: Sequence[Line], dots: Sequence[Line]) -> str:
-    for across, up, colour in reversed(lines):
-        axes.plot(across, up, color=colour, linewidth=0.8 if colour == OTHER else 1.7)
-    for across, up, colour in dots:
-        axes.plot(across, up, "o", color=colour, markeredgecolor="white", markersize=10)
+def calibration(bins: Sequence[CalibrationBin]) -> str:
+    """Plot observed shares against probabilities, up to the largest, so that a rare class shows."""
+    said, seen, low, high = np.transpose([(b.predicted, b.observed, b.low, b.high) for b in bins])
+    axes = new_axes(*_HALF_PAGE, "predicted probability", "observed share")
+    top = min(1, 1.1 * max(said.max(), high.max()))
+    for axis in (axes.xaxis, axes.yaxis):
+        axis.set_major_formatter(PercentFormatter(1))
+    axes.plot([0, top], [0, top], "--", color=OTHER, linewidth=1)
+    axes.vlines(said, low, high, color=SOURCE, alpha=0.35, linewidth=2)
+    axes.plot(said, seen, "o", color=SOURCE, markersize=5)
     return address(axes)
 
 
+def thresholds(
+    answers: Answers, positive: int | None, costs: NDArray | None, names: Sequence[str]
+) -> list[Plot]:
+    """Plot precision against recall, and for one class both, or the cost, against the flag rate."""
+    present = np.flatnonzero(answers.class_rates).tolist()
+    if not (codes := [code for code in present if positive in (None, code)]):
+        return []
+    plots = [_precision_recall(answers, codes, names)]
+    if positive is not None and costs is not None and len(costs) == 2:
+        plots.append(_cost_by_flag_rate(answers, positive, costs))
+    elif positive is not None:
+        plots.append(_shares_by_flag_rate(answers, positive))
+    return plots
+
+
 def learning_curve(rows: NDArray, scores: NDArray, metric: str) -> str:
-    axes = new_axes(4.7, 3.2, "labelled rows", metric)
+    axes = new_axes(*_HALF_PAGE, "labelled rows", metric)
     axes.plot(np.log(rows), scores, "o-", color=SOURCE, markersize=5)
     axes.set_xticks(np.log(rows), [f"{count:,.0f}" for count in rows])
     return address(axes)
@@ -130,18 +107,17 @@ def representation(view: RepresentationView) -> bytes:
     figure = Figure(figsize=(2.4 * len(tables), 2.6))
     low, high = np.nanquantile(np.vstack(tables), [0.005, 0.995], axis=0)
     margin = 0.08 * (high - low) + 1e-9
-    codes = view.source_codes
+    limits, codes = np.transpose([low - margin, high + margin]), view.source_codes
     # The rarest class is drawn last, and so on top.
     order = np.argsort(-np.bincount(codes + 1)[codes + 1], kind="stable")
     for place, title in enumerate(("source", "target")[: len(tables)]):
         axes = figure.add_axes(((place + 0.02) / len(tables), 0.02, 0.96 / len(tables), 0.88))
         across, up = tables[place].T
-        if place == 0:
-            colours = [class_colour(code) if code >= 0 else OTHER for code in codes[order]]
+        if title == "source":
+            colours = [_colour(code) for code in codes[order]]
             axes.scatter(across[order], up[order], s=7, c=colours, alpha=0.65, linewidths=0)
         else:
             axes.scatter(across, up, s=7, color=INK, alpha=0.4, linewidths=0)
-        limits = np.transpose([low - margin, high + margin])
         axes.set(xlim=limits[0], ylim=limits[1], xticks=[], yticks=[])
         axes.spines[:].set_color(OTHER)
         axes.set_title(title, color=INK, fontsize=9, pad=4)
@@ -150,65 +126,84 @@ def representation(view: RepresentationView) -> bytes:
     return image.getvalue()
 
 
-# --- The plots of a diagnosis, each as the data address of an SVG image.
+def class_legend(names: Sequence[str]) -> list[tuple[str, str]]:
+    """Return the legend of `representation`."""
+    others = [(OTHER, "other classes")] if len(names) > len(CLASSES) else []
+    return [*zip(CLASSES, names, strict=False), *others]
 
 
-# What a small plot can show apart: features with stems, dots, values as bars, and bins.
-_MOST_STEMS, _MOST_DOTS, _MOST_BARS, _BINS = 100, 400, 8, 30
+def _precision_recall(answers: Answers, codes: Sequence[int], names: Sequence[str]) -> Plot:
+    """Draw a curve for each class, the weakest in colour."""
+    axes, legend = _unit_square("recall", "precision"), []
+    areas = {code: Metric("average_precision", code)(answers) for code in codes}
+    rates = answers.class_rates
+    for place, code in enumerate(sorted(codes, key=areas.__getitem__)[:_MOST_CURVES]):
+        colour, (flagged, hits) = _colour(place), _flagged_and_hits(answers, code)
+        with np.errstate(invalid="ignore"):
+            _curve(axes, hits / rates[code], hits / flagged, colour, place)
+        if colour != OTHER:
+            legend.append((colour, f"{names[code]} (area {areas[code]:.2f})"))
+    if len(codes) == 1:
+        axes.plot([0, 1], [rates[codes[0]]] * 2, "--", color=OTHER, linewidth=1, zorder=1.9)
+        legend.append((OTHER, f"chance ({rates[codes[0]]:.2f})"))
+    elif len(codes) > len(legend):
+        legend.append((OTHER, "stronger classes"))
+    return Plot(address(axes), legend)
 
 
-def ranking(scores: NDArray, states: NDArray) -> str:
-    """Plot similarity from the most alike feature to the least."""
-    axes = new_axes(9.6, 2.0, "features, from the most alike to the least", "similarity")
-    order = np.argsort(-scores, kind="stable")
-    places = np.arange(1, len(order) + 1)
-    for state in ("stable", "moved", "broken"):
-        shown = np.flatnonzero(states[order] == state)
-        shown = shown[:: len(shown) // _MOST_DOTS + 1]
-        heights = scores[order][shown]
-        if len(order) <= _MOST_STEMS:
-            axes.vlines(places[shown], 0, heights, color=STATES[state], linewidth=1.5)
-        size = 5 if len(order) <= _MOST_STEMS else 3
-        axes.plot(places[shown], heights, "o", color=STATES[state], markersize=size, clip_on=False)
-    axes.set_ylim(bottom=0)
-    axes.xaxis.set_major_locator(MaxNLocator(8, integer=True))
-    return address(axes)
+def _shares_by_flag_rate(answers: Answers, positive: int) -> Plot:
+    axes = _unit_square("rows flagged", "share")
+    flagged, hits = _flagged_and_hits(answers, positive)
+    _curve(axes, flagged, hits / answers.class_rates[positive], GREEN)
+    with np.errstate(invalid="ignore"):
+        _curve(axes, flagged, hits / flagged, PURPLE, 1)
+    return Plot(address(axes), [(GREEN, "recall"), (PURPLE, "precision")])
 
 
-def distributions(source: NDArray, target: NDArray, *, dates: bool = False) -> str:
-    """Plot two histograms on one scale. The outermost bars take in the outliers."""
-    axes = new_axes(3.3, 1.9)
-    samples = [values[np.isfinite(values)] for values in (source, target)]
-    ends = np.ravel([np.quantile(values, [0.005, 0.995]) for values in samples if len(values)])
-    levels = np.unique(np.concatenate(samples))
-    if 0 < len(levels) <= _MOST_BARS:
-        places = np.arange(len(levels))
-        for values, side, colour in zip(samples, (-0.2, 0.2), (SOURCE, TARGET), strict=True):
-            shares = (values[:, None] == levels).sum(axis=0) / max(len(values), 1)
-            axes.bar(places + side, shares, 0.38, color=colour)
-        labels = [date_text(level) if dates else f"{level:.4g}" for level in levels]
-        axes.set_xticks(places, labels, rotation=45 if dates and len(levels) > 3 else 0)
-    elif len(levels):
-        low, high = (ends.min(), ends.max()) if np.ptp(ends) > 0 else (levels[0], levels[-1])
-        for values, colour in zip(samples, (SOURCE, TARGET), strict=True):
-            counts, edges = np.histogram(
-                (values.clip(low, high) - low) / (high - low), _BINS, (0, 1)
-            )
-            shares, edges = counts / max(len(values), 1), low + edges * (high - low)
-            axes.stairs(shares, edges, fill=True, color=colour, alpha=0.3)
-            axes.stairs(shares, edges, color=colour, linewidth=1.2)
-        if dates:
-            ticks = low + np.array([0.1, 0.5, 0.9]) * (high - low)
-            axes.set_xticks(ticks, [date_text(tick) for tick in ticks])
-    axes.set_ylim(bottom=0)
-    axes.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
-    return address(axes)
+def _cost_by_flag_rate(answers: Answers, positive: int, costs: NDArray) -> Plot:
+    # The curve starts where no row is flagged.
+    flagged, hits = (np.append(0, shares) for shares in _flagged_and_hits(answers, positive))
+    rate, alarms = answers.class_rates[positive], flagged - hits
+    confusion = np.array([[1 - rate - alarms, alarms], [rate - hits, hits]])
+    cost = np.tensordot(costs[::-1, ::-1] if positive == 0 else costs, confusion, 2)
+    axes = new_axes(*_HALF_PAGE, "rows flagged", "cost per row")
+    axes.xaxis.set_major_formatter(PercentFormatter(1))
+    axes.set_ylim(0, 1.05 * cost.max() or 1)
+    _curve(axes, flagged, cost, SOURCE)
+    return Plot(address(axes), [(SOURCE, "cost per row")])
 
 
-def relation(source: NDArray, target: NDArray) -> str:
-    """Plot two columns against each other, in both tables."""
-    axes = new_axes(3.3, 1.9)
-    for pairs, colour in ((source, SOURCE), (target, TARGET)):
-        pairs = pairs[:: len(pairs) // (_MOST_DOTS // 2) + 1]
-        axes.plot(*pairs.T, "o", color=colour, markersize=2.6, alpha=0.6, markeredgewidth=0)
-    return address(axes)
+def _flagged_and_hits(answers: Answers, code: int) -> tuple[NDArray, NDArray]:
+    """Return the shares of all rows that are flagged as a class, and rightly so.
+
+    They are for falling thresholds, closest where few rows are flagged. The last entry is for the
+    model's own decisions.
+    """
+    weights, member = answers.weights / answers.weights.sum(), answers.truth == code
+    level = np.unique(-answers.probabilities[:, code], return_inverse=True)[1]
+    flagged, hits = (np.bincount(level, part).cumsum() for part in (weights, weights * member))
+    some, called = np.flatnonzero(flagged), answers.codes == code
+    kept = some[np.unique((np.linspace(0, 1, _MOST_POINTS) ** 2 * (len(some) - 1)).astype(int))]
+    own_flagged, own_hits = weights @ called, weights @ (called & member)
+    return np.append(flagged[kept], own_flagged), np.append(hits[kept], own_hits)
+
+
+def _curve(axes: Axes, across: NDArray, up: NDArray, colour: str, place: int = 0) -> None:
+    """Draw a line below those of earlier places. The last point, the model's own, is a dot."""
+    width, height = 0.8 if colour == OTHER else 1.7, 2 + 1 / (place + 1)
+    axes.plot(across[:-1], up[:-1], color=colour, linewidth=width, zorder=height)
+    if colour != OTHER:
+        axes.plot(across[-1], up[-1], "o", color=colour, mec="white", markersize=10, zorder=4)
+
+
+def _unit_square(across: str, up: str) -> Axes:
+    axes = new_axes(*_HALF_PAGE, across, up)
+    ticks, labels = np.linspace(0, 1, 5), ["0%", "25%", "50%", "75%", "100%"]
+    axes.set_xticks(ticks, labels)
+    axes.set_yticks(ticks, labels)
+    axes.set(xlim=(-0.03, 1.03), ylim=(-0.03, 1.04))
+    return axes
+
+
+def _colour(place: int) -> str:
+    return CLASSES[place] if 0 <= place < len(CLASSES) else OTHER

@@ -1,133 +1,284 @@
-"""A model's versions, decisions and alerts, as `fewshift status` reports them."""
+"""`fewshift status`: a model's versions, its decisions, and the alerts that stand."""
 
 import json
-import math
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from datetime import UTC, datetime
 from typing import Any
 
-from fewshift.errors import FewshiftError
+from mlflow.entities import Run as StoredRun
+
+from fewshift.errors import FewshiftError, InputError
+from fewshift.findings import Finding, counted, figure, texts, without_nan
 from fewshift.gate.policy import predecessor_on_call
-from fewshift.registry.held_out import read_figures
+from fewshift.jobs.workspace import Workspace, checked_name
+from fewshift.registry.figures import load_with_figures
 from fewshift.registry.links import comparison_link
-from fewshift.registry.runs import SERVED, last_record, last_run, scoring_experiment
-from fewshift.registry.state import CHAMPION, ModelState, read_model_state
-from fewshift.registry.store import Store
-from fewshift.registry.versions import DERIVED_FROM, load_version
-from fewshift.report.card import with_claims
+from fewshift.registry.runs import SERVED, last_record, last_run, read_alerts, scoring_experiment
+from fewshift.registry.state import CHALLENGER, CHAMPION, ModelState, model_names, read_model_state
+from fewshift.registry.store import Store, has_store, open_store
+from fewshift.registry.versions import DERIVED_FROM
+from fewshift.report.pending import degraded_alert, served_tables
+from fewshift.report.served import served_sentences
+from fewshift.report.text import Block, Json, Line, TextTable, amount, findings_in
+from fewshift.report.verdict import decision_sentence, score_text
 
-# --- What `status` and `report` say of the scoring flow and of the answers that it gave.
-
-
-def production_of(store: Store, name: str) -> tuple[dict[str, Any], list[str]]:
-    """Return the status keys ``last_scoring`` and ``served``, and the scoring flow's alerts."""
-    if (run := last_run(store, scoring_experiment(name))) is None:
-        return {"last_scoring": None, "served": None}, []
-    tags, failed = run.data.tags, run.info.status != "FINISHED"
-    cause = tags.get("error", "").partition("\n")[0]
-    alerts = [f"The last scoring run failed. {cause}"] if failed else []
-    # A run without new rows says nothing of an outage, so the alerts are of the last with some.
-    if checked := last_run(store, scoring_experiment(name), having="alerts"):
-        alerts += [f"Scoring: {alert}" for alert in json.loads(checked.data.tags["alerts"])]
-    started = datetime.fromtimestamp(run.info.start_time / 1000, UTC)
-    last = {
-        "run_id": run.info.run_id,
-        "time": started.isoformat(timespec="seconds"),
-        "outcome": "failed" if failed else "scored",
-        "scored": int(run.data.metrics.get("scored", 0)),
-        "set_aside": int(run.data.metrics.get("set_aside", 0)),
-    }
-    served = last_record(store, name, SERVED)
-    served = served and {k: v for k, v in served.items() if k not in ("format", "unlearned")}
-    return {"last_scoring": last, "served": served}, alerts
+_MOST_SHOWN = 10  # versions, periods and decisions; --json has all
 
 
-# --- A model's versions, decisions and alerts, as `fewshift status` reports them.
+def status(
+    workspace: Workspace, name: str | None = None, compare: Sequence[int] | None = None
+) -> dict[str, Any]:
+    """Describe a model, or without a name all the ``models`` of the workspace."""
+    if name is not None:
+        checked_name(name)
+        return status_of(open_store(workspace.root), name, compare)
+    if compare:
+        raise InputError("--compare needs a model's NAME.")
+    if not has_store(workspace.root):
+        return {"models": []}
+    store = open_store(workspace.root)
+    return {"models": [status_of(store, name) for name in model_names(store)]}
 
 
-def status_of(store: Store, name: str) -> dict[str, Any]:
-    """Describe a model as `fewshift status` does, loading its champion to see that it can be."""
+def status_of(store: Store, name: str, compare: Sequence[int] | None = None) -> dict[str, Any]:
+    """Describe a model, and load its champion to see that it can be.
+
+    The link compares the versions ``compare``, or else champion and challenger, or the newest two.
+    """
     state, run = read_model_state(store, name), last_run(store, name)
     if run is None:
         state.require()
-    champion = state.aliases.get(CHAMPION)
+    champion, challenger = (state.aliases.get(alias) for alias in (CHAMPION, CHALLENGER))
+    pair = compare or (
+        [champion, challenger] if champion and challenger else [*state.versions][-2:]
+    )
+    fallback = None if state.moved_outside else predecessor_on_call(state.history)
     checked = last_run(store, name, having="health")
     health = json.loads(checked.data.tags["health"]) if checked else None
     health = health if health and health["version"] == champion else None
-    history = state.history
-    alerts, figures = [], None
-    try:
-        figures = champion and _figures(store, state, champion)
-    except FewshiftError as error:
-        alerts.append(
-            f"The champion cannot answer. {str(error).rstrip('.')}. Restore its files from a backup, "
-            f"or replace it with `fewshift rollback {name}` or `fewshift promote {name} VERSION`."
-        )
-    pair = [state.aliases[alias] for alias in (CHAMPION, "challenger") if alias in state.aliases]
-    pair = pair if len(pair) == 2 else list(state.versions)[-2:]
-    predecessor = None if state.moved_outside else predecessor_on_call(history)
-    if health and health["degraded"]:
-        alerts.append(f"The champion, version {champion}, is degraded. {health['message']}")
-    if checked:
-        alerts += checked.data.tags.get("outages", "").splitlines()
-    if champion is None and history and history[-1].champion is not None:
-        alerts.append(f"The champion was removed. Name one with `fewshift promote {name} VERSION`.")
-    if run and run.info.status != "FINISHED":
-        cause = run.data.tags.get("error", "").partition("\n")[0]
-        alerts.append(f"The last run failed. {cause}")
-    production, scoring_alerts = production_of(store, name)
+    scoring = last_run(store, scoring_experiment(name))
+    figures, alerts = _champion_figures(store, state)
+    alerts += _training_alerts(state, health, checked, run)
+    alerts += _scoring_alerts(store, name, scoring) if scoring else []
     return {
         "name": name,
         "champion": champion,
-        "challenger": state.aliases.get("challenger"),
+        "challenger": challenger,
         "awaiting_approval": state.waiting is not None,
         "waiting": state.waiting,
         "champion_figures": figures,
         "compare": comparison_link(store, state, pair) if len(pair) == 2 else None,
         "pinned": state.pinned,
-        "probation": champion and predecessor and {"falls_back_to": predecessor},
+        "probation": champion and fallback and {"falls_back_to": fallback},
         "degraded": bool(health and health["degraded"]),
         "health": health,
-        "alerts": [*alerts, *scoring_alerts],
-        **production,
-        "last_run": run
-        and {
-            "run_id": run.info.run_id,
-            "time": _time(run.info.start_time),
-            "outcome": run.data.tags.get("outcome", "failed"),
-        },
-        "versions": [
-            {
-                "version": number,
-                "time": _time(version.creation_timestamp),
-                "run_id": version.run_id,
-                "aliases": sorted(
-                    alias for alias, named in state.aliases.items() if named == number
-                ),
-                "metric": version.tags.get("metric"),
-                "score": _score(version.tags.get("score", "nan")),
-                "chance": _score(version.tags.get("score_by_chance", "nan")),
-                "forecast": "forecast" in version.tags,
-                "rests_on": version.tags.get("scored_on"),
-                "derived_from": int(version.tags.get(DERIVED_FROM, 0)) or None,
-            }
-            for number, version in state.versions.items()
-        ],
+        "alerts": texts(alerts),
+        "findings": [alert.to_dict() for alert in alerts],
+        "last_scoring": scoring and _last_scoring(scoring),
+        "served": scoring and _served(store, name),
+        "last_run": run and _started(run) | {"outcome": run.data.tags.get("outcome", "failed")},
+        "versions": [_version(state, number) for number in state.versions],
         "history": [
-            {key: value for key, value in vars(decision).items() if key != "pending"}
-            for decision in history
+            {key: value for key, value in vars(ruling).items() if key != "pending"}
+            for ruling in state.history
         ],
     }
 
 
-def _figures(store: Store, state: ModelState, version: int) -> dict[str, Any]:
-    package = load_version(store, state.name, version)
-    figures = with_claims(package, read_figures(store, state.run_of(version)))
-    return {key: figures.get(key) for key in ("label", "positive", "score", "flagging", "decision")}
+def status_text(found: Json) -> Iterator[Block]:
+    """Yield the text of what `status` returned."""
+    return _overview_text(found["models"]) if "models" in found else _model_text(found)
+
+
+def action_of(decision: Json) -> str:
+    """Name what an entry of a model's history did."""
+    if decision["evidence"].get("approved"):
+        return "approved"
+    if decision["evidence"].get("awaiting_approval"):
+        return "left for approval"
+    action = decision["action"]
+    return "moved in MLflow" if action == "moved" else action.replace("_", " ")
+
+
+def _champion_figures(store: Store, state: ModelState) -> tuple[Json | None, list[Finding]]:
+    """Return the champion's figures when it was trained, or an alert if it does not load."""
+    if (champion := state.aliases.get(CHAMPION)) is None:
+        return None, []
+    try:
+        figures = load_with_figures(store, state, champion).figures
+    except FewshiftError as error:
+        alert = Finding(
+            "champion_unloadable",
+            f"The champion cannot answer. {str(error).rstrip('.')}.",
+            "alert",
+            version=champion,
+            advice=f"Restore its files from a backup, or replace it with `fewshift rollback "
+            f"{state.name}` or `fewshift promote {state.name} VERSION`.",
+        )
+        return None, [alert]
+    keys = ("label", "positive", "score", "flagging", "decision")
+    return {key: figures.get(key) for key in keys}, []
+
+
+def _training_alerts(
+    state: ModelState, health: Json | None, checked: StoredRun | None, last: StoredRun | None
+) -> Iterator[Finding]:
+    """Yield what the last run, and the last that ``checked`` a champion, have left standing."""
+    if health and health["degraded"]:
+        yield degraded_alert(health["version"], health["message"])
+    if checked:
+        yield from read_alerts(checked)
+    had = state.history[-1].champion if state.history else None
+    if had is not None and CHAMPION not in state.aliases:
+        advice = f"Name one with `fewshift promote {state.name} VERSION`."
+        text = "The champion was removed."
+        yield Finding("champion_removed", text, "alert", version=had, advice=advice)
+    if last and _failed(last):
+        yield Finding("run_failed", f"The last run failed. {_cause(last)}", "alert")
+
+
+def _scoring_alerts(store: Store, name: str, last: StoredRun) -> Iterator[Finding]:
+    if _failed(last):
+        yield Finding("scoring_failed", f"The last scoring run failed. {_cause(last)}", "alert")
+    # A run without new rows says nothing of an outage, so the alerts are of the last with some.
+    if checked := last_run(store, scoring_experiment(name), having="alerts"):
+        yield from (replace(alert, text=f"Scoring: {alert.text}") for alert in read_alerts(checked))
+
+
+def _failed(run: StoredRun) -> bool:
+    return run.info.status != "FINISHED"
+
+
+def _cause(run: StoredRun) -> str:
+    return run.data.tags.get("error", "").partition("\n")[0]
+
+
+def _started(run: StoredRun) -> dict[str, Any]:
+    return {"run_id": run.info.run_id, "time": _time(run.info.start_time)}
+
+
+def _last_scoring(run: StoredRun) -> dict[str, Any]:
+    counts = {key: int(run.data.metrics.get(key, 0)) for key in ("scored", "set_aside")}
+    return _started(run) | {"outcome": "failed" if _failed(run) else "scored"} | counts
+
+
+def _served(store: Store, name: str) -> dict[str, Any] | None:
+    record = last_record(store, name, SERVED)
+    return record and {k: v for k, v in record.items() if k not in ("format", "unlearned")}
+
+
+def _version(state: ModelState, number: int) -> dict[str, Any]:
+    version = state.versions[number]
+    return {
+        "version": number,
+        "time": _time(version.creation_timestamp),
+        "run_id": version.run_id,
+        "aliases": sorted(alias for alias, named in state.aliases.items() if named == number),
+        "metric": version.tags.get("metric"),
+        "score": without_nan(float(version.tags.get("score", "nan"))),
+        "chance": without_nan(float(version.tags.get("score_by_chance", "nan"))),
+        "forecast": "forecast" in version.tags,
+        "rests_on": version.tags.get("scored_on"),
+        "derived_from": int(version.tags.get(DERIVED_FROM, 0)) or None,
+    }
 
 
 def _time(milliseconds: int) -> str:
     return datetime.fromtimestamp(milliseconds / 1000, UTC).isoformat(timespec="seconds")
 
 
-def _score(text: str) -> float | None:
-    return None if math.isnan(float(text)) else float(text)
+def _overview_text(models: Sequence[Json]) -> Iterator[Block]:
+    if not models:
+        yield "No models yet. Try `fewshift demo`, or `fewshift train --help`."
+        return
+    rows = []
+    for model in models:
+        waiting = model["waiting"] and f"{model['waiting']} (waits for approval)"
+        challenger = waiting or model["challenger"] or "-"
+        last = "{outcome}, {time}".format(**model["last_run"]) if model["last_run"] else "-"
+        rows.append([model["name"], _champion(model), challenger, len(model["versions"]), last])
+    yield TextTable(["model", "champion", "challenger", "versions", "last run"], rows)
+    for model in models:
+        yield from (Line(f"ALERT, {model['name']}: {a}", "alert") for a in findings_in(model))
+
+
+def _model_text(model: Json) -> Iterator[Block]:
+    name = model["name"]
+    yield Line(f"{name}: champion {_champion(model)}")
+    yield from (Line(f"ALERT: {alert}", "alert") for alert in findings_in(model))
+    if waiting := model["waiting"]:
+        yield Line(
+            f"Version {waiting} waits for approval. `fewshift report {name}/{waiting}` writes its "
+            f"card, and `fewshift promote {name} {waiting}` approves it.",
+            "warning",
+        )
+    if figures := model["champion_figures"]:
+        yield f"When trained: {score_text(figures)}"
+        if decision := decision_sentence(figures):
+            yield f"Decision: {decision}"
+    if model["health"] and not model["degraded"]:
+        yield f"Health: {model['health']['message']}"
+    if probation := model["probation"]:
+        fallback = probation["falls_back_to"]
+        yield f"Probation: if later labels speak against it, version {fallback} comes back."
+    if last := model["last_scoring"]:
+        yield f"Last scoring: {last['time']}, {counted(last['scored'], 'new row')}."
+    if served := model["served"]:
+        yield f"As served, up to {served['measured_at']}: {' '.join(served_sentences(served))}"
+        for table in served_tables(served, _MOST_SHOWN):
+            yield from ("", table)
+    yield ""
+    yield from _versions_text(model)
+    yield from ("", Line("Decisions, newest first:"))
+    for past in reversed(model["history"][-_MOST_SHOWN:]):
+        yield f"  {past['time']}  version {past['version']}: {action_of(past)} by {past['by']}"
+        yield f"    {past['reason']}"
+
+
+def _versions_text(model: Json) -> Iterator[Block]:
+    versions = model["versions"]
+    shown = [version for version in versions[:-_MOST_SHOWN] if version["aliases"]]
+    shown += versions[-_MOST_SHOWN:]
+    # Each version's own score is of other rows, so only the gate's paired scores stand in a line.
+    tests = {
+        past["version"]: past
+        for past in model["history"]
+        if past["by"] == "gate" and past["action"] != "rolled_back"
+    }
+    rows = [
+        [
+            v["version"],
+            ", ".join(v["aliases"]),
+            v["time"],
+            _against_rival(v, tests.get(v["version"])),
+        ]
+        for v in shown
+    ]
+    yield TextTable(["version", "aliases", "made", "against its rival, on the same rows"], rows)
+    if hidden := len(versions) - len(shown):
+        yield f"  and {counted(hidden, 'older version')}, which --json lists"
+    if model["compare"]:
+        yield f"Compare in MLflow: {model['compare']}"
+
+
+def _against_rival(version: Json, test: Json | None) -> str:
+    """Give a version's score beside its rival's, from the gate's decision on it."""
+    if version["derived_from"]:
+        return f"version {version['derived_from']} with another decision"
+    found = test["evidence"] if test else {}
+    key = next((key for key in ("champion", "incumbent", "constant") if key in found), None)
+    if test is None or key is None or "challenger" not in found:
+        return "not compared"
+    rival = {"incumbent": "the incumbent", "constant": "a constant"}.get(key)
+    metric = found.get("metric", version["metric"])
+    text = f"{metric} {figure(found['challenger'])} against {figure(found[key])}"
+    if f"{key}_cost" in found:
+        text += f", cost {amount(found['challenger_cost'])} against {amount(found[f'{key}_cost'])}"
+    rival = rival or f"version {test['previous']}"
+    return f"{text} for {rival}, on {counted(found['rows'], 'row')}"
+
+
+def _champion(model: Json) -> str:
+    state = " (pinned)" if model["pinned"] else " (on probation)" if model["probation"] else ""
+    return f"{model['champion'] or 'none'}{state}"

@@ -1,50 +1,55 @@
-"""What a run did, as the JSON object that `train --json`, Prefect and the webhook all get."""
+"""What a run did and found, as the one JSON object from which every account of it is made."""
 
 import json
-from collections.abc import Mapping
-from dataclasses import asdict, dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import Any
 
 from fewshift.drift.results import ShiftDiagnosis
 from fewshift.errors import InputError
-from fewshift.registry.history import Ruling
+from fewshift.findings import Finding, as_json, texts, without_nan
+from fewshift.registry.figures import MOST_ANSWERED_ROWS, read_figures
 from fewshift.registry.inputs import RunInputs
-from fewshift.registry.runs import without_nan
-from fewshift.registry.standing import Checkup
+from fewshift.registry.links import comparison_link
+from fewshift.registry.runs import Run
+from fewshift.registry.state import Ruling
+from fewshift.registry.store import Store
 from fewshift.registry.versions import DERIVED_FROM
-from fewshift.report.figures import MOST_ANSWERED_ROWS
+from fewshift.report.figures import champion_segments
+from fewshift.report.pending import ModelChecks, found
+from fewshift.report.text import Json, findings_in
 from fewshift.training.outcome import Outcome
 
 # A decision that flags this share of the rows is little different from flagging them all.
 _NEARLY_ALL = 0.9
+# A new champion has learned new units and categories, but lost values are lost to it too.
+_ENDED_BY_PROMOTION = ("outage_units", "outage_new_categories")
 
 
 @dataclass(frozen=True)
 class Trained:
-    """A new version: its fit, and what the gate made of it."""
+    """A new version: its fit, what was stored of it, and what the gate made of it."""
 
     outcome: Outcome
     ruling: Ruling
+    version: Any = None
+    state: Any = None
 
 
 def summary_of(
-    run_id: str,
+    run: Run,
     inputs: RunInputs,
     diagnosis: ShiftDiagnosis | None,
-    checkup: Checkup,
+    checks: ModelChecks,
     result: Trained | str,
-    figures: Mapping[str, Any],
+    segments: Any,
 ) -> dict[str, Any]:
-    """Sum a run up, under keys that are promised to users' programs.
-
-    ``result`` is the reason, if no version was made. ``figures`` are the new version's, or
-    without one the ``segments`` alone.
-    """
-    state, target, health = inputs.state, inputs.dataset.target, checkup.health
-    undone = checkup.rollback
+    """Sum a run up, as `train --json` does. ``result`` is the reason if nothing was trained."""
+    state, target, rollback = inputs.state, inputs.dataset.target, checks.rollback
+    trained = result if isinstance(result, Trained) else None
     summary: dict[str, Any] = {
         "name": state.name,
-        "run_id": run_id,
+        "run_id": run.id,
         "version": state.last_judged,
         "champion": state.champion,
         "outcome": "unchanged",
@@ -66,82 +71,74 @@ def summary_of(
         "dropped": [],
         "evidence": {},
         "shift": diagnosis and _shift(diagnosis),
-        "health": health and {"version": state.champion, **asdict(health)},
-        "incumbent": checkup.incumbent_score,
-        "rollback": undone
-        and {
-            "from": undone.previous,
-            "to": undone.version,
-            "reason": undone.reason,
-            "evidence": undone.evidence,
-        },
-        **figures,
+        "health": checks.health and {"version": state.champion, **checks.health_dict()},
+        "degraded": checks.degraded(trained),
+        "incumbent": checks.incumbent_score,
+        "rollback": rollback and _rollback(rollback),
+        "card": None,
+        "compare": None,
     }
-    notes = [*inputs.notes, *checkup.notes]
-    if isinstance(result, Trained):
-        summary |= _trained(result)
-        notes += result.outcome.notes
-    # A champion that has just been replaced is no longer a danger.
-    summary["degraded"] = bool(health and health.degraded and summary["champion"] == state.champion)
-    summary["notes"] = list(dict.fromkeys(notes))
-    summary["repeated_notes"] = [note for note in summary["notes"] if note in inputs.said]
-    promoted, alerts = summary["outcome"] == "promoted", _alerts(summary, checkup)
-    warnings = [] if promoted else _unexpected_answers(inputs)
-    # An outage harms a new champion as much as the one that it replaces.
-    for outage in health.outages if health else ():
-        (alerts if outage.matters else warnings).append(outage.alert)
-    if isinstance(result, Trained):
-        (alerts if promoted else warnings).extend(_lost_decision(inputs, result))
-        warnings += flags_nearly_all(summary)
-    return without_nan(summary | {"alerts": alerts, "warnings": warnings})
+    if trained:
+        summary |= _new_version(run.store, trained)
+    else:
+        summary["segments"] = _standing_segments(run.store, inputs, segments)
+    findings = list(_findings(inputs, checks, trained))
+    repeated = texts((finding for finding in findings if finding in inputs.said), "note")
+    return without_nan(summary | as_json(findings) | {"repeated_notes": repeated})
 
 
-def _alerts(summary: dict[str, Any], checkup: Checkup) -> list[str]:
-    alerts, evidence, incumbent = list(checkup.alerts), summary["evidence"], summary["incumbent"]
-    if undone := checkup.rollback:
-        alerts.insert(0, f"Rolled back to version {undone.version}. {undone.reason}")
-    if evidence.get("alert"):
-        alerts.append(summary["reason"])
-    if incumbent and incumbent["ahead"] and summary["outcome"] != "promoted":
-        alerts.append(
-            f"The incumbent is clearly ahead of the champion: {incumbent['metric']} "
-            f"{incumbent['score']:.3f} against {incumbent['champion_score']:.3f}, on "
-            f"{incumbent['rows']:,} labelled target rows."
-        )
-    if summary["degraded"]:
-        doubtful = evidence.get("failed_check") == "newest_labels"
-        alerts.append(
-            f"The champion, version {summary['champion']}, is degraded. "
-            f"{summary['health']['message']}{' This score rests on those doubtful labels.' * doubtful}"
-        )
-    return alerts
+def lasting_alerts(summary: Json) -> list[Finding]:
+    """Return the run's alerts that `status` goes on showing, beside the champion's health."""
+    ended = _ENDED_BY_PROMOTION if summary["outcome"] == "promoted" else ()
+    alerts = findings_in(summary, "alert")
+    return [a for a in alerts if a.code.startswith("outage_") and a.code not in ended]
 
 
-def flags_nearly_all(figures: Mapping[str, Any]) -> list[str]:
-    """Warn of a default threshold that flags nearly every row, as the best F1 of a weak model does."""
+def flags_nearly_all(figures: Json) -> bool:
+    """Tell whether a default threshold flags nearly every row, as the best F1 of a weak model does."""
     rate, precision = (figures["flagging"][key] or 0 for key in ("flag_rate", "precision"))
-    if figures["decision"] or rate < _NEARLY_ALL or precision > 1 / 2:
-        return []
-    return [
-        f"It flags {rate:.0%} of the rows, most of them wrongly: it ranks them too weakly for the "
-        "metric's own threshold. Give the job a `decision`, such as a `flag_rate` or `costs`."
-    ]
+    return not figures["decision"] and rate >= _NEARLY_ALL and precision <= 1 / 2
 
 
-def _lost_decision(inputs: RunInputs, result: Trained) -> list[str]:
+def _findings(inputs: RunInputs, checks: ModelChecks, trained: Trained | None) -> Iterator[Finding]:
+    """Yield all that a run has to tell, in the order in which each severity is shown."""
+    yield from found(inputs.notes)
+    if trained is None or trained.ruling.action != "promoted":
+        yield from _unexpected_answers(inputs)
+    yield from checks.findings(trained)
+    if trained is None:
+        return
+    yield from _lost_decision(inputs, trained)
+    if flags_nearly_all(figures := trained.version.figures):
+        yield Finding(
+            "flags_nearly_all",
+            f"It flags {figures['flagging']['flag_rate']:.0%} of the rows, most of them wrongly: it "
+            "ranks them too weakly for the metric's own threshold.",
+            "warning",
+            version=trained.version.number,
+            advice="Give the job a `decision`, such as a `flag_rate` or `costs`.",
+        )
+    yield from found(trained.outcome.notes)
+
+
+def _lost_decision(inputs: RunInputs, trained: Trained) -> Iterator[Finding]:
     """Say so if the champion's decision came from `fewshift decide`, and the job's is another."""
-    number, asked = inputs.state.champion, inputs.champion and inputs.champion.model.decision
-    derived = number is not None and DERIVED_FROM in inputs.state.versions[number].tags
-    if not derived or asked == result.outcome.model.decision:
-        return []
-    return [
-        f"Version {result.ruling.version} follows the job's decision, not the one that `fewshift "
-        f"decide` gave version {number}. To keep that one, put `decision: {json.dumps(asked)}` in "
-        "the job file."
-    ]
+    number, ruling = inputs.state.champion, trained.ruling
+    if number is None or inputs.champion is None:
+        return
+    asked, tags = inputs.champion.model.decision, inputs.state.versions[number].tags
+    if DERIVED_FROM in tags and asked != trained.outcome.model.decision:
+        yield Finding(
+            "decision_lost",
+            f"Version {ruling.version} follows the job's decision, not the one that `fewshift "
+            f"decide` gave version {number}.",
+            "alert" if ruling.action == "promoted" else "warning",
+            version=ruling.version,
+            advice=f"To keep that one, put `decision: {json.dumps(asked)}` in the job file.",
+        )
 
 
-def _unexpected_answers(inputs: RunInputs) -> list[str]:
+def _unexpected_answers(inputs: RunInputs) -> list[Finding]:
     """Warn, before any label has come, if the champion's answers on the target are unusual."""
     if inputs.champion is None or inputs.tables.target is None:
         return []
@@ -151,22 +148,18 @@ def _unexpected_answers(inputs: RunInputs) -> list[str]:
         predictions = model.predict(sample)[0]
     except InputError:  # which its health check has said
         return []
-    return [f"Version {inputs.state.champion}: {text}" for text in model.unexpected(predictions)]
+    return [
+        Finding("unexpected_answers", f"Version {inputs.state.champion}: {text}", "warning")
+        for text in model.unexpected(predictions)
+    ]
 
 
-def _shift(diagnosis: ShiftDiagnosis) -> dict[str, Any]:
-    worst = [diagnosis.features[i] for i in diagnosis.worst_first()]
+def _new_version(store: Store, trained: Trained) -> dict[str, Any]:
+    ruling, state, figures = trained.ruling, trained.state, trained.version.figures
+    rival = ruling.previous or max(state.versions.keys() - {ruling.version}, default=None)
+    pair = [rival, ruling.version] if rival and rival in state.versions else None
     return {
-        "shifted": diagnosis.shifted,
-        "overall": diagnosis.overall,
-        "class_mix_changed": diagnosis.class_mix_changed,
-        **{state: [f.name for f in worst if f.state == state] for state in ("moved", "broken")},
-    }
-
-
-def _trained(result: Trained) -> dict[str, Any]:
-    ruling = result.ruling
-    return {
+        **figures,
         "version": ruling.version,
         "champion": ruling.champion,
         "outcome": ruling.action,
@@ -174,6 +167,8 @@ def _trained(result: Trained) -> dict[str, Any]:
         "waiting": ruling.version if ruling.awaits else None,
         "reason": ruling.reason,
         "evidence": ruling.evidence,
+        "compare": pair and comparison_link(store, state, pair),
+        "segments": _of_version(figures["segments"], ruling.version),
         "recipes": [
             {
                 "name": recipe.name,
@@ -182,6 +177,39 @@ def _trained(result: Trained) -> dict[str, Any]:
                 "seconds": recipe.seconds,
                 "problem": recipe.error or recipe.skipped,
             }
-            for recipe in result.outcome.recipes
+            for recipe in trained.outcome.recipes
         ],
+    }
+
+
+def _standing_segments(store: Store, inputs: RunInputs, columns: Any) -> list[Json]:
+    """Return the champion's segments on new labels, or else the last version's when it was trained."""
+    state, last = inputs.state, inputs.state.last_judged
+    if segments := champion_segments(inputs, columns):
+        return _of_version(segments, state.champion)
+    if columns and last is not None and last in state.versions:
+        return _of_version(read_figures(store, state.run_of(last)).get("segments", []), last)
+    return []
+
+
+def _of_version(segments: list[dict[str, Any]], version: int | None) -> list[Json]:
+    return [segment | {"version": version} for segment in segments]
+
+
+def _shift(diagnosis: ShiftDiagnosis) -> dict[str, Any]:
+    worst = [diagnosis.features[at] for at in diagnosis.worst_first()]
+    return {
+        "shifted": diagnosis.shifted,
+        "overall": diagnosis.overall,
+        "class_mix_changed": diagnosis.class_mix_changed,
+        **{state: [f.name for f in worst if f.state == state] for state in ("moved", "broken")},
+    }
+
+
+def _rollback(ruling: Ruling) -> dict[str, Any]:
+    return {
+        "from": ruling.previous,
+        "to": ruling.version,
+        "reason": ruling.reason,
+        "evidence": ruling.evidence,
     }

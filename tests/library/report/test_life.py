@@ -4,8 +4,8 @@ import re
 import tempfile
 from datetime import UTC, datetime, timedelta
 
-from fewshift.registry.life import Check, ColumnShift, Life
-from fewshift.report.life_page import write_life_page
+from fewshift.registry.life import Check, ColumnShift
+from fewshift.report.life import Life, write_life_page
 
 HOSTILE = "<script>alert(1)</script>$x$"
 

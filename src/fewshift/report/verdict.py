@@ -1,0 +1,298 @@
+"""A run's verdict in a few sentences, which the terminal, the pages, MLflow and the webhook share.
+
+Each function takes a run's summary, or a version's figures, which have the same keys.
+"""
+
+import shlex
+from collections.abc import Iterator, Sequence
+
+from fewshift.findings import Finding, counted, figure, listed, near, quoted
+from fewshift.report.text import (
+    METRIC_NAMES,
+    Block,
+    Json,
+    Line,
+    TextTable,
+    amount,
+    class_phrase,
+    findings_in,
+    percent,
+    with_interval,
+)
+
+# The code of the alert that is the gate's own reason.
+HELD_WITH_ALERT = "held_with_alert"
+# With fewer rows, of a class or in all, a segment is too uncertain to be called the weakest.
+_FEWEST_OF_A_CLASS, _FEWEST_OF_MANY_CLASSES = 10, 50
+# The verdict should fit a screen. --details and the report have every note.
+_MOST_NOTES = 2
+
+
+def run_text(summary: Json, target: object, *, details: bool = False) -> Iterator[Block]:
+    """Yield the verdict in about ten lines, after the tables if ``details`` are wanted.
+
+    ``target`` is the job's.
+    """
+    if details:
+        yield from _details(summary)
+    yield ""
+    yield _headline_line(summary)
+    yield from (_labelled(*line) for line in grounds(summary))
+    yield from _problems(summary)
+    shown = [] if details else new_and_repeated_notes(summary)[0][:_MOST_NOTES]
+    yield from (_labelled("Note", str(note)) for note in shown)
+    yield _labelled("Next", "  # ".join(next_steps(summary, target)[0]))
+    pages = " and ".join(near(summary[key]) for key in ("report", "card") if summary[key])
+    if not details and (more := len(summary["notes"]) - len(shown)):
+        pages += f"; {counted(more, 'more note')} with --details"
+    yield _labelled("Report", pages)
+
+
+def short_run_text(summary: Json) -> Iterator[Block]:
+    """Yield only what was decided, why, and what is wrong."""
+    yield _headline_line(summary)
+    if reason := _reason(summary):
+        yield reason
+    yield from _problems(summary)
+
+
+def headline(summary: Json) -> str:
+    """Say what was decided."""
+    version, champion = summary["version"], summary["champion"]
+    if summary["outcome"] == "promoted":
+        return f"Version {version} is the new champion."
+    staying = f"version {champion} stays champion" if champion else "there is no champion yet"
+    if summary["outcome"] == "unchanged":
+        waits = f" Version {summary['waiting']} waits for approval." if summary["waiting"] else ""
+        return f"No new version was made; {staying}.{waits}"
+    if summary["awaiting_approval"]:
+        return f"Version {version} passed the gate and waits for approval; {staying}."
+    return f"Version {version} is held as the challenger; {staying}."
+
+
+def grounds(summary: Json) -> list[tuple[str, str]]:
+    """Return labelled sentences on why it was decided, and on what evidence."""
+    health = None if summary["score"] or summary["degraded"] else summary["health"]
+    sentences = {
+        "Why": _reason(summary),
+        "Score": score_sentence(summary),
+        "Evidence": evidence_sentence(summary),
+        "Decision": decision_sentence(summary),
+        "Health": health["message"] if health else "",
+        "Segments": _segments_sentence(summary),
+        "Incumbent": _incumbent_sentence(summary["incumbent"]),
+        "Shift": _shift_sentence(summary),
+    }
+    return [(label, text) for label, text in sentences.items() if text]
+
+
+def cautions(summary: Json) -> list[Finding]:
+    """Return what is wrong but no alert: the warnings, and a decision that misses its aim."""
+    return [*findings_in(summary, "warning"), *filter(_is_shortfall, findings_in(summary, "note"))]
+
+
+def new_and_repeated_notes(summary: Json) -> tuple[list[Finding], list[Finding]]:
+    """Split the notes that are no caution into the new ones and those that the last run had too."""
+    notes = [note for note in findings_in(summary, "note") if not _is_shortfall(note)]
+    repeated = [note for note in notes if str(note) in summary["repeated_notes"]]
+    return [note for note in notes if note not in repeated], repeated
+
+
+def next_steps(summary: Json, target: object) -> list[tuple[str, str]]:
+    """Return up to two commands with their purposes, the most pressing first.
+
+    ``target`` is the job's.
+    """
+    name, counts, steps = summary["name"], summary["rows"], []
+    rows = shlex.quote(near(target)) if isinstance(target, str) else "FILE"
+    held = summary["outcome"] == "held" and not summary["awaiting_approval"]
+    if summary["waiting"]:
+        approve = f'fewshift promote {name} {summary["waiting"]} --reason "WHY"'
+        steps.append((approve, "approves it"))
+    unlabelled = counts["target"] > counts["target_labelled"]
+    if unlabelled and (held or summary["degraded"] or not counts["target_labelled"]):
+        suggest = f"fewshift suggest {name} {rows} --count 50 --out to_label.csv"
+        steps.append((suggest, "picks rows to label"))
+    if summary["champion"] is not None and not summary["degraded"]:
+        steps.append((f"fewshift predict {name} {rows} --out predictions.csv", "uses the champion"))
+    return [*steps, (f"fewshift status {name}", "shows its versions")][:2]
+
+
+def score_text(figures: Json) -> str:
+    """State the score and the rows that it rests on."""
+    return f"{score_sentence(figures)} {evidence_sentence(figures)}"
+
+
+def score_sentence(figures: Json) -> str:
+    """State the score, with its interval, beside chance and the baseline."""
+    if not (score := figures["score"]):
+        return ""
+    name = METRIC_NAMES[score["metric"]]
+    if figures["positive"] is not None:
+        name += f" for {class_phrase(figures['label'], figures['positive'])}"
+    if score["value"] is None:
+        return f"These rows give no {name}."
+    value, low, high = (figure(score[key]) for key in ("value", "low", "high"))
+    rivals = {"by chance": score.get("chance"), "for plain LightGBM": score.get("baseline")}
+    beside = " and ".join(f"{figure(v)} {who}" for who, v in rivals.items() if v is not None)
+    against = f", against {beside}" if beside else ""
+    return f"{value} {name} (90% interval {low} to {high}){against}."
+
+
+def evidence_sentence(figures: Json) -> str:
+    """Say which rows the score rests on, and how many of them are of the rarest class."""
+    if not (score := figures["score"]):
+        return ""
+    rows = counted(score["rows"], f"labelled {score.get('rests_on', 'held-out')} row")
+    text = f"A forecast of the latest {rows}" if score.get("forecast") else f"{rows}, out of fold"
+    if (rarest := score.get("rarest_rows")) is not None:
+        text += f", with {rarest:,} of the rarest class"
+        text += f", {quoted(score['rarest_class'])}" if "rarest_class" in score else ""
+    doubt = " That is too few to tell how good it is." if score.get("too_few") else ""
+    return f"{text}.{doubt}"
+
+
+def decision_sentence(figures: Json) -> str:
+    """Say when a row is flagged, and what that gives on the rows of the score."""
+    if not (found := figures.get("flagging") or figures["decision"]):
+        return ""
+    asked, positive = (figures["decision"] or {}).get("asked"), figures["positive"]
+    if found["threshold"] is not None:
+        flagged = "a row" if positive is None else class_phrase(figures["label"], positive)
+        rule = f"Flags {flagged} from a probability of {found['threshold']:.3g}{_aim(asked)}"
+    elif asked:
+        rule = "Gives the answer of least expected cost"
+    else:
+        rule = f"Gives the class that suits {METRIC_NAMES[figures['score']['metric']]}"
+        rule += "" if positive is None else f"; for {quoted(positive)}"
+    shares = {"flagged": "flag_rate", "recall": "recall", "precision": "precision"}
+    parts = [f"{percent(found[k])} {word}" for word, k in shares.items() if found[k] is not None]
+    if found["cost"] is not None:
+        parts.append(f"a cost of {amount(found['cost'])} a row")
+    if (constant := found.get("constant_cost")) is not None:
+        parts[-1] += f" against {amount(constant)} for the cheapest constant answer"
+    return f"{rule}: {', '.join(parts)}." if parts else f"{rule}."
+
+
+def weakest_first(segments: Sequence[Json]) -> list[Json]:
+    """Order segments by score. Those that are too small to tell come last, the largest first."""
+
+    def order(segment: Json) -> tuple[bool, float]:
+        unsure = not _is_large_enough(segment)
+        return unsure, -segment["rows"] if unsure else segment["score"]["value"]
+
+    return sorted(segments, key=order)
+
+
+def _reason(summary: Json) -> str:
+    """Return the reason for the outcome, unless it is shown as an alert."""
+    is_alert = any(alert.code == HELD_WITH_ALERT for alert in findings_in(summary, "alert"))
+    return "" if is_alert else summary["reason"]
+
+
+def _is_shortfall(finding: Finding) -> bool:
+    return finding.code == "decision_shortfall"
+
+
+def _aim(asked: Json | None) -> str:
+    ((kind, wanted),) = (asked or {"threshold": None}).items()
+    if kind == "costs":
+        missed, false_alarm = wanted["missed"], wanted["false_alarm"]
+        return f", as a miss costs {missed:,g} and a false alarm {false_alarm:,g}"
+    return "" if kind == "threshold" else f", for a {kind.replace('_', ' ')} of {100 * wanted:.4g}%"
+
+
+def _segments_sentence(summary: Json) -> str:
+    if not (segments := summary["segments"]):
+        return ""
+    if not (large := list(filter(_is_large_enough, weakest_first(segments)))):
+        return f"All {len(segments)} have too few rows of some class to tell."
+    lowest = large[0]
+    value, low, high = (figure(lowest["score"][key]) for key in ("value", "low", "high"))
+    text = "" if summary["score"] else f"For version {lowest['version']}. "
+    text += (
+        f"Lowest is {lowest['column']} = {quoted(lowest['value'])}: {value} ({low} to {high}) on "
+        f"{counted(lowest['rows'], 'row')}."
+    )
+    if small := len(segments) - len(large):
+        text += f" Too few rows to tell in {small} of {len(segments)}."
+    return text
+
+
+def _is_large_enough(segment: Json) -> bool:
+    if not segment["score"]:
+        return False
+    if segment["positive_rows"] is None:  # of many classes, one is scarce in nearly any segment
+        return segment["rows"] >= _FEWEST_OF_MANY_CLASSES
+    return segment["rarest_rows"] >= _FEWEST_OF_A_CLASS
+
+
+def _incumbent_sentence(incumbent: Json | None) -> str:
+    if not incumbent or incumbent["score"] is None:
+        return ""
+    champion = incumbent["champion_score"]
+    beside = "" if champion is None else f" (champion {figure(champion)})"
+    return (
+        f"{incumbent['uri']}: {METRIC_NAMES[incumbent['metric']]} {figure(incumbent['score'])}"
+        f"{beside} on {incumbent['rows']:,} labelled target rows."
+    )
+
+
+def _shift_sentence(summary: Json) -> str:
+    if not (shift := summary["shift"]):
+        return ""
+    names = {"Broken": shift["broken"], "Moved": shift["moved"], "Dropped": summary["dropped"]}
+    parts = [f"{state}: {listed(columns, 3)}." for state, columns in names.items() if columns]
+    if shift["class_mix_changed"]:
+        parts.append("The class mix changed.")
+    return " ".join(parts) or ("A little in many columns." if shift["shifted"] else "None found.")
+
+
+def _labelled(label: str, text: str) -> str:
+    return f"{label + ':':<10} {text}"
+
+
+def _headline_line(summary: Json) -> Line:
+    return Line(headline(summary), "good" if summary["outcome"] == "promoted" else "bold")
+
+
+def _problems(summary: Json) -> Iterator[Line]:
+    yield from (Line(f"ALERT: {alert}", "alert") for alert in findings_in(summary, "alert"))
+    yield from (Line(f"Warning: {caution}", "warning") for caution in cautions(summary))
+
+
+def _details(summary: Json) -> Iterator[Block]:
+    if summary["score"]:
+        yield from ("", _recipes_table(summary))
+    if summary["segments"]:
+        yield from ("", _segments_table(summary["segments"]))
+    yield from (f"Note: {note}" for note in findings_in(summary, "note"))
+    if summary["compare"]:
+        yield f"Beside the version before it, in MLflow: {summary['compare']}"
+
+
+def _recipes_table(summary: Json) -> TextTable:
+    # Not at the top, where it would load the learners for every command that states a score.
+    from fewshift.training.recipes import BASELINE
+
+    score = summary["score"]
+    rows = [["the model", figure(score["value"]), "", ""]]
+    for recipe in sorted(summary["recipes"], key=lambda r: (-r["weight"], -(r["score"] or 0))):
+        name, weight = recipe["name"], f"{recipe['weight']:.2f}"
+        remark = recipe["problem"] or ("the baseline" if name == BASELINE else "")
+        rows.append([name, figure(recipe["score"]), weight, remark[:100]])
+    rows.append(["chance", figure(score["chance"]), "", "the same answer for every row"])
+    return TextTable(["recipe", score["metric"], "weight", ""], rows)
+
+
+def _segments_table(segments: Sequence[Json]) -> TextTable:
+    keys = ("score", "recall", "false_alarm_rate", "flag_rate")
+    rows = [
+        [
+            f"{s['column']} = {s['value']}"[:40],
+            f"{s['rows']:,}",
+            *(with_interval(s[k]) for k in keys),
+        ]
+        for s in segments
+    ]
+    return TextTable(["segment", "rows", "score", "recall", "false alarms", "flagged"], rows)
