@@ -1,6 +1,7 @@
 """What a cell means, whichever format and library delivered it."""
 
 import datetime
+import json
 import math
 import re
 import unicodedata
@@ -10,6 +11,10 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from fewshift.errors import InputError
 
 Locate = Callable[[int], str]
 """Names the row at a position as its owner sees it, such as "line 7 of scans.csv"."""
@@ -29,13 +34,34 @@ LOOSE_GAPS = frozenset(
     | {"-", "--", "---", "–", "—", ".", "..", "missing", "nil", "n.a", "(null)", "(blank)"}
 )
 TRUTHS = (("false", "true"), ("no", "yes"), ("n", "y"), ("f", "t"), ("off", "on"))
-_TRUTH = {word: float(value) for pair in (*TRUTHS, "01") for value, word in enumerate(pair)}
+_LOOSE_GAP_ARRAY = pa.array(sorted(LOOSE_GAPS), pa.large_string())
 _WHOLE = re.compile(r"([+-]?)0*([0-9]+?)(?:\.0*)?")
 _FRACTION = re.compile(r"[+-]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-][0-9]{1,3})?")
 # Not all of NFKC, which would also take m² for m2.
 _OTHER_WIDTH = re.compile("[\\uff01-\\uffee]+")
 _INVISIBLE = re.compile("[\\xad\\u200b\\u200e\\u200f\\u202a-\\u202e\\u2060\\ufeff]")
 _MOMENT = re.compile(r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d.*")
+
+
+class Place(str):
+    """What a `Locate` returns when it knows the row's ``file``."""
+
+    file: str
+
+
+class CellError(InputError):
+    """A cell that cannot be read. ``file`` is where it stands, if that is known."""
+
+    def __init__(self, message: str, place: str = "") -> None:
+        super().__init__(message)
+        self.file = place.file if isinstance(place, Place) else None
+
+
+def row_namer(rows: pd.DataFrame | pd.Series) -> Locate:
+    """Name rows by their count from 1, by the index where that is a count, as in a stream."""
+    index = rows.index
+    first = index.start if isinstance(index, pd.RangeIndex) and index.step == 1 else 0
+    return lambda position: f"row {first + position + 1:,}"
 
 
 def setting(example: str) -> str:
@@ -144,17 +170,50 @@ def strings(series: pd.Series, not_missing: Collection[str] = ()) -> np.ndarray:
     return spread(codes, ["" if t in gaps else t for t in map(canonical, values)], "", object)
 
 
-def parse_booleans(series: pd.Series) -> tuple[np.ndarray, np.ndarray]:
-    """0, 1 or NaN for each row, and a mask of the rows that hold something else."""
-    codes, values = distinct(series)
-    keys = [class_key(value) for value in values]
-    wrong = [key not in _TRUTH and key not in LOOSE_GAPS for key in keys]
-    numbers = [_TRUTH.get(key, np.nan) for key in keys]
-    return spread(codes, numbers, np.nan), spread(codes, wrong, np.False_, bool)
+def as_text(series: pd.Series) -> pa.Array:
+    """The cells as trimmed text, null where they spell a gap."""
+    if not isinstance(series.dtype, pd.StringDtype):
+        series = series.astype(object).astype("str")
+    text = pa.array(series.array, from_pandas=True).cast(pa.large_string())
+    if isinstance(text, pa.ChunkedArray):
+        text = text.combine_chunks()
+    text = pc.utf8_trim_whitespace(text)
+    return pc.if_else(pc.is_in(pc.utf8_lower(text), _LOOSE_GAP_ARRAY), None, text)
 
 
-def row_namer(rows: pd.DataFrame | pd.Series) -> Locate:
-    """Counts rows from 1, by the index where that is a count, as in a stream of batches."""
-    index = rows.index
-    first = index.start if isinstance(index, pd.RangeIndex) and index.step == 1 else 0
-    return lambda position: f"row {first + position + 1:,}"
+def mask(flags: pa.Array) -> np.ndarray:
+    """Arrow's booleans as NumPy's, with False for null."""
+    return flags.fill_null(fill_value=False).to_numpy(zero_copy_only=False)
+
+
+def matches(text: pa.Array, pattern: str) -> np.ndarray:
+    """A mask of the cells in which a regular expression is found."""
+    return mask(pc.match_substring_regex(text, pattern))
+
+
+def count_matches(text: Any, pattern: str) -> int:
+    return pc.sum(pc.match_substring_regex(text, pattern)).as_py() or 0
+
+
+def contains(text: Any, part: str) -> bool:
+    """Whether any cell holds this text."""
+    return bool(pc.any(pc.match_substring(text, part)).as_py())
+
+
+def json_cells(cells: pd.Series) -> pd.Series:
+    """The cells with each list as its JSON text, which is how a file's reader gives it."""
+    if not may_have_lists(cells):
+        return cells
+    found = [as_json(c) if isinstance(c, list | tuple | np.ndarray) else c for c in cells.tolist()]
+    return pd.Series(found, cells.index, object, cells.name)
+
+
+def may_have_lists(cells: pd.Series) -> bool:
+    return cells.dtype == object or getattr(cells.dtype, "type", None) is list
+
+
+def as_json(cell: Any) -> str:
+    def plain(item: Any) -> Any:
+        return item.tolist() if isinstance(item, np.ndarray | np.generic) else str(item)
+
+    return json.dumps(cell, default=plain)

@@ -6,8 +6,9 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from decimal import Decimal
+from functools import cached_property
 from itertools import chain
 from typing import Any, NamedTuple
 
@@ -17,10 +18,15 @@ import pyarrow.compute as pc
 from scipy import sparse
 
 from fewshift.errors import InputError
-from fewshift.tables.cell_types import Hints
+from fewshift.findings import Finding
+from fewshift.tables.column import Column
+from fewshift.tables.names import Roles, name_key
 from fewshift.tables.options import ReadOptions
+from fewshift.tables.schema import Schema
 
-CHUNK_CELLS = 500_000
+# The roles whose cells are keys, and so keep their text.
+KEYS = ("label", "id", "group")
+_CHUNK_CELLS = 500_000
 _TYPED = {str, bool, datetime.date, datetime.datetime, datetime.timedelta}
 
 
@@ -33,13 +39,48 @@ class UnreadableRow(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Request(Hints):
-    """One source to read. ``whole`` is False for a stream, which has no limit on its length."""
+class Request:
+    """One source to read, and what the job and the model say of it before any cell is read.
 
+    ``whole`` is False for a stream, which has no limit on its length. ``notes`` collects what the
+    user should be told, and ``unreadable`` the broken lines, which without it are errors.
+    """
+
+    origin: str
     options: ReadOptions
+    roles: Roles
+    schema: Schema | None
+    notes: list[Finding] = field(default_factory=list)
     whole: bool = True
     unreadable: list[UnreadableRow] | None = None
     keep_blank: bool = False
+
+    @cached_property
+    def known(self) -> frozenset[str]:
+        """The name keys by which a header can be recognised."""
+        return frozenset(map(name_key, (*self._kinds, *self.roles.ignore)))
+
+    def kind(self, name: str) -> str | None:
+        """A column's role, or its kind if the job or the model has settled that."""
+        return self._kinds.get(name) or self._kinds.get(name_key(name))
+
+    def keeps_text(self, name: str) -> bool:
+        return self.kind(name) in (*KEYS, "category", "text", "vector")
+
+    def trained(self, name: str) -> Column | None:
+        """The model's column of this name."""
+        return self._columns.get(name_key(name))
+
+    def matters(self, name: str) -> bool:
+        """Whether a column's values are used, so that a doubtful one is an error."""
+        unused = self.schema is not None and self.kind(name) is None
+        return not unused and name_key(name) not in map(name_key, self.roles.ignore)
+
+    def note(self, code: str, text: str, *columns: str) -> None:
+        """Tell the user something about this source, once."""
+        note = Finding(code, f"{self.origin}: {text}", columns=columns, file=self.origin)
+        if note not in self.notes:
+            self.notes.append(note)
 
     def fault(self, line: int, message: str) -> InputError:
         return InputError(f"Line {line:,} of {self.origin} {message}")
@@ -54,6 +95,19 @@ class Request(Hints):
     def check_size(self, size: float) -> None:
         if self.whole:
             self.options.check_size(self.origin, size)
+
+    @cached_property
+    def _kinds(self) -> dict[str, str]:
+        kinds = {column.name: column.kind for column in self.schema.columns} if self.schema else {}
+        roles = {
+            name: role for role in ("time", *KEYS[::-1]) if (name := getattr(self.roles, role))
+        }
+        kinds |= {**self.roles.types, **roles}
+        return {name_key(name): kind for name, kind in kinds.items()} | kinds
+
+    @cached_property
+    def _columns(self) -> dict[str, Column]:
+        return {name_key(c.name): c for c in self.schema.columns} if self.schema else {}
 
 
 @dataclass(frozen=True)
@@ -73,31 +127,18 @@ class Chunk:
 
 
 def chunk_rows(width: int) -> int:
-    return max(256, CHUNK_CELLS // max(1, width))
+    """The rows in a chunk of a table with so many columns."""
+    return max(256, _CHUNK_CELLS // max(1, width))
 
 
 def from_values(values: Sequence[Any]) -> pa.Array:
+    """Python's values as an Arrow column of their one type, or else as text."""
     types = set(map(type, values)) - {type(None)}
     aware = types == {datetime.datetime} and len({not v.tzinfo for v in values if v}) > 1
     if not aware and (types <= {int, float} or (len(types) == 1 and types <= _TYPED)):
         with suppress(OverflowError, pa.ArrowInvalid, UnicodeError):
             return pa.array(values)
-    return pa.array([None if value is None else spell(value) for value in values], pa.string())
-
-
-def spell(value: Any) -> str:
-    """A typed cell as text that reads back as the same value."""
-    if isinstance(value, datetime.timedelta):
-        value = value.total_seconds()
-    if isinstance(value, float | Decimal):
-        text = str(value)
-        # A fourth decimal, so that 1.234 cannot be taken for a number in the thousands.
-        return text + "0" if re.fullmatch(r"-?[1-9]\d{0,2}\.\d{3}", text) else text
-    if isinstance(value, list | dict):
-        return json.dumps(value, default=str)
-    if isinstance(value, bytes | memoryview):
-        return bytes(value).decode("utf-8", "backslashreplace")
-    return str(value).encode("utf-8", "replace").decode()
+    return pa.array([None if value is None else _spell(value) for value in values], pa.string())
 
 
 def join(stream: Iterable[Chunk], request: Request) -> Chunk:
@@ -108,15 +149,14 @@ def join(stream: Iterable[Chunk], request: Request) -> Chunk:
         request.check_size(size := size + chunk.cells.get_total_buffer_size())
     tables = [chunk.cells for chunk in chunks]
     types = defaultdict(set)
-    for field in chain(*dict.fromkeys(table.schema for table in tables)):
-        types[field.name].add(field.type)
+    for column in chain(*dict.fromkeys(table.schema for table in tables)):
+        types[column.name].add(column.type)
     for name, found in types.items():
         mixed = found - {pa.null()}
         for at, table in enumerate(tables) if len(mixed) > 1 else ():
             if (place := table.schema.get_field_index(name)) >= 0:
-                tables[at] = table.set_column(
-                    place, name, _widened(table[name], mixed, chunks[0].decimal)
-                )
+                widened = _widened(table[name], mixed, chunks[0].decimal)
+                tables[at] = table.set_column(place, name, widened)
     cells = pa.concat_tables(tables, promote_options="permissive")
     numbers, matrix = np.concatenate([chunk.numbers for chunk in chunks]), None
     if chunks[0].matrix is not None:
@@ -137,3 +177,18 @@ def _widened(column: Any, kinds: set[pa.DataType], decimal: str | None) -> Any:
         return text
     text = pc.replace_substring_regex(text, r"^(-?[0-9]+\.[0-9]{3})$", r"\10")
     return pc.replace_substring(text, ".", decimal or ".")
+
+
+def _spell(value: Any) -> str:
+    """A typed cell as text that reads back as the same value."""
+    if isinstance(value, datetime.timedelta):
+        value = value.total_seconds()
+    if isinstance(value, float | Decimal):
+        text = str(value)
+        # A fourth decimal, so that 1.234 cannot be taken for a number in the thousands.
+        return text + "0" if re.fullmatch(r"-?[1-9]\d{0,2}\.\d{3}", text) else text
+    if isinstance(value, list | dict):
+        return json.dumps(value, default=str)
+    if isinstance(value, bytes | memoryview):
+        return bytes(value).decode("utf-8", "backslashreplace")
+    return str(value).encode("utf-8", "replace").decode()

@@ -1,9 +1,10 @@
-"""Where a moment lies in the day, the week and the year, in UTC."""
+"""Dates as people write them, without a guess between 01/02 and 02/01, and their cycles in UTC."""
 
 import calendar
 import re
 import warnings
 from collections import Counter
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
@@ -11,18 +12,33 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pandas.tseries.api import guess_datetime_format
 
-from fewshift.errors import InputError
 from fewshift.findings import quoted
-from fewshift.tables.cells import Locate, row_namer, spread
+from fewshift.tables.cells import CellError, Locate, as_text, matches, row_namer, spread
+from fewshift.tables.column import (
+    MEDIAN_SAMPLE,
+    NEARLY_ALL,
+    Column,
+    Context,
+    Features,
+    Sample,
+    thinned,
+)
 from fewshift.tables.locales import LOCAL_DATE, date_language, local_dates
-from fewshift.tables.numbers import as_text, mask, parse_numbers
+from fewshift.tables.numbers import Number, parse_numbers
 
-# --- Dates as people write them, without a guess between 01/02 and 02/01.
-
+DAY = 86_400.0
+_HOUR = 3_600
+# The seconds in each cycle. The year is the Gregorian mean, which keeps to the calendar within 2 days.
+_CYCLES = {"hour": DAY, "weekday": 7 * DAY, "season": 365.2425 * DAY}
+_WAVES = ("sine", "cosine")
+# In fewer turns, a cycle cannot be told from a drift.
+_LEAST_TURNS = 1.5
+# Local midnights fall on two hours of UTC, one in summer and one in winter.
+_LEAST_HOURS = 3
 
 _CLOCK = r"(?:[T ,]+\d{1,2}:\d\d.*)?$"
 _MONTH = rf"(?:{'|'.join([*calendar.month_name[1:], *calendar.month_abbr[1:]])}|sept)\.?"
-_DAY = r"\d{1,2}(?:st|nd|rd|th)?"
+_NTH = r"\d{1,2}(?:st|nd|rd|th)?"
 _YEAR_FIRST = rf"^\d{{4}}(?:[-/.] ?\d{{1,2}}[-/.] ?\d{{1,2}}\.?{_CLOCK}|-(?:0[1-9]|1[0-2])$)"
 # With dots, a short year needs padded fields: 1.2.10 is a version.
 _YEAR_LAST = (
@@ -30,8 +46,8 @@ _YEAR_LAST = (
     + _CLOCK
 )
 _IN_WORDS = (
-    rf"^(?:[a-z]{{3,9}},? )?(?:{_DAY}\.?[-/ ]?{_MONTH}[-/, ]*(?:\d{{4}}|\d\d)"
-    rf"|{_MONTH}[- ]{_DAY}[-, ]+\d{{4}}|{_MONTH}[- ]\d{{4}}|\d{{4}}[- ]{_MONTH}[- ]{_DAY}){_CLOCK}"
+    rf"^(?:[a-z]{{3,9}},? )?(?:{_NTH}\.?[-/ ]?{_MONTH}[-/, ]*(?:\d{{4}}|\d\d)"
+    rf"|{_MONTH}[- ]{_NTH}[-, ]+\d{{4}}|{_MONTH}[- ]\d{{4}}|\d{{4}}[- ]{_MONTH}[- ]{_NTH}){_CLOCK}"
 )
 _FIELDS = (
     r"^(?P<first>\d{1,2})(?P<mark>[-/.]) ?(?P<second>\d{1,2})[-/.] ?"
@@ -42,84 +58,80 @@ _NAMED_ZONE = re.compile(r":\d\d(?:\.\d+)?(?: ?[AaPp][Mm])? ?(?![AP]M|UTC|GMT)[A
 _FORMAT_SAMPLE = 200
 # Stands before a locale's name in place of a format.
 _IN_LANGUAGE = "language:"
-ORDERS = {"dmy": "day first", "mdy": "month first", "ymd": "year first"}
+_ORDERS = {"dmy": "day first", "mdy": "month first", "ymd": "year first"}
 
 
-def date_like(series: pd.Series) -> np.ndarray:
-    """A mask of the cells that have the shape of a date."""
-    pattern = f"(?i){_YEAR_FIRST}|{_YEAR_LAST}|{_IN_WORDS}"
-    return mask(pc.match_substring_regex(as_text(series), pattern))
+@dataclass(frozen=True)
+class Date(Column):
+    """Seconds since 1970, less ``offset``, and a sine and a cosine for each of the ``cycles``.
 
+    ``style`` is the order of day and month, and ``format`` how training wrote dates. A date after
+    ``latest`` counts as that moment, so that a model does not drift as the calendar runs on. A
+    column that only ``runs_on`` gives its cycles alone.
+    """
 
-def dates_among(series: pd.Series) -> int:
-    """How many cells have the shape of a date, in numbers or with the month in any one language."""
-    shaped = date_like(series)
-    if language := _language_of(series, shaped):
-        cells = pd.Series(as_text(series[~shaped]), dtype="str").value_counts()
-        return int(
-            shaped.sum() + cells[local_dates(cells.index.to_series(), language).notna()].sum()
-        )
-    return int(shaped.sum())
+    kind: str = "date"
+    dtypes = "M"
+    is_strict = True
 
+    @classmethod
+    def recognises(cls, sample: Sample) -> bool:
+        if sample.word_share > NEARLY_ALL:
+            return False
+        dates, filled = _dates_among(sample.cells), len(sample.text)
+        return dates > filled / 2 and dates >= min(filled - 1, NEARLY_ALL * filled)
 
-def _language_of(series: pd.Series, shaped: np.ndarray) -> str | None:
-    """The language of the dates that are not ``shaped`` as pandas reads them, if they are many."""
-    text = as_text(series)
-    local = mask(pc.match_substring_regex(text, LOCAL_DATE)) & ~shaped
-    local &= mask(pc.match_substring_regex(text, r"\pL"))
-    # German and Dutch share most of their short months with English.
-    enough = local.any() and (local | shaped).sum() > (len(text) - text.null_count) / 2
-    return date_language(pd.Series(text.filter(local), dtype="str")) if enough else None
+    @classmethod
+    def infer(cls, cells: pd.Series, context: Context, *, forced: bool) -> Column | str:
+        name, is_text = str(cells.name), cells.dtype.kind not in "fiubmM"
+        format = context.attrs.get("date_formats", {}).get(name)
+        order = _proven_order(cells)[0] if is_text else None
+        order = order or _order_of(format) or context.style(cls.kind)
+        format = format or (date_format(cells, order) if is_text else None)
+        column = cls(name, style=order, format=format)
+        seconds = column._parse_all(cells, context.locate)
+        if isinstance(varied := column._if_varied(seconds), str):
+            return varied
+        filled = seconds[np.isfinite(seconds)]
+        some = np.sort(thinned(filled, MEDIAN_SAMPLE))
+        offset, latest = float(some[len(some) // 2]), float(filled.max())
+        return replace(column, offset=offset, latest=latest, cycles=cycles_in(filled))
 
+    def parse(self, cells: pd.Series) -> tuple[np.ndarray, np.ndarray]:
+        return parse_dates(cells, self.style, self.format)
 
-def order_votes(text: pa.Array) -> tuple[Counter, np.ndarray]:
-    """How many cells prove "dmy" and "mdy", and a mask of those that fit either."""
-    text = pc.if_else(pc.match_substring_regex(text, _YEAR_LAST), text, None)
-    fields = pc.extract_regex(text, r"^(?P<a>\d+)[-/.] ?(?P<b>\d+)")
-    first, second = (np.asarray(pc.struct_field(fields, name).cast("float64")) for name in "ab")
-    # Nobody writes the month first with dots.
-    dotted = mask(pc.match_substring_regex(text, r"^\d+\.")) & (second <= 12)
-    votes = Counter(dmy=int(((first > 12) | dotted).sum()), mdy=int((second > 12).sum()))
-    return +votes, (first <= 12) & (second <= 12) & (first != second)
+    def encode(self, cells: pd.Series) -> Features:
+        seconds, wrong = self.parse(cells)
+        time = np.minimum(seconds, np.inf if self.latest is None else self.latest) - self.offset
+        waves = cycle_features(seconds, self.cycles)
+        return Features(np.column_stack(waves if self.runs_on else [time, *waves]), wrong)
 
+    @property
+    def feature_names(self) -> tuple[str, ...]:
+        waves = [f"{self.name} ({c}, {wave})" for c in self.cycles for wave in _WAVES]
+        return tuple(waves if self.runs_on else [self.name, *waves])
 
-def date_order(series: pd.Series) -> tuple[str | None, np.ndarray]:
-    """The order that most cells prove, if any does, and a mask of those that need it."""
-    votes, either = order_votes(as_text(series))
-    return max(votes, key=votes.__getitem__, default=None), either
+    @property
+    def parts(self) -> tuple[Column, ...]:
+        waves = [Number(self.name, cycles=(cycle,)) for cycle in self.cycles for _ in _WAVES]
+        return tuple(waves if self.runs_on else [replace(self, cycles=()), *waves])
 
+    @property
+    def description(self) -> str:
+        how = "only" if self.runs_on else "with"
+        return f"date, {how} its {', '.join(self.cycles)}" if self.cycles else self.kind
 
-def unclear_date(name: object, value: object, where: str) -> InputError:
-    return InputError(
-        f"Column {quoted(name)} has {quoted(value)} in {where}, which may be day first or month "
-        "first. Write dates as 2024-01-31, or set `date_order: dmy` or `date_order: mdy` under "
-        "`read:` in the job file, or with --read KEY=VALUE."
-    )
-
-
-def date_format(series: pd.Series, order: str | None = None) -> str | None:
-    """The format that pandas finds in dates that are written as text, if most of them have it."""
-    text = pd.Series(as_text(series).drop_null()[:_FORMAT_SAMPLE], dtype="str")
-    if not len(text):
-        return None
-    some = series.iloc[:: max(1, len(series) // _FORMAT_SAMPLE)]
-    if language := _language_of(some, date_like(some)):
-        return _IN_LANGUAGE + language
-    with warnings.catch_warnings(action="ignore", category=UserWarning):
-        format = guess_datetime_format(
-            text[0], dayfirst=order == "dmy" and not text[0][:4].isdigit()
-        )
-    if format is None or "%Z" in format or order_of(format) not in (None, order):
-        return None
-    parsed, expected = _formatted(text, format), parse_dates(text, order)[0]
-    fits = ~np.isnan(parsed)
-    return format if fits.mean() > 0.5 and (parsed == expected)[fits].all() else None
-
-
-def order_of(format: str | None) -> str | None:
-    """The order of a format that starts with the day and the month as numbers."""
-    fields = re.findall("%.", format or "")[:2]
-    return {"%d%m": "dmy", "%m%d": "mdy"}.get("".join(fields))
+    def _fault(self, cell: pd.Series, place: str, others: int) -> str:
+        order, either = _proven_order(cell)
+        if not self.style and either.any():
+            return unclear_date(self.name, cell.iloc[0], place)
+        if self.style and order and order != self.style and not parse_dates(cell)[1].any():
+            return (
+                f"Column {quoted(self.name)} has {quoted(cell.iloc[0])} in {place}, which is "
+                f"{_ORDERS[order]}, but its dates in training were {_ORDERS[self.style]}. Write them "
+                "all that way, or as 2024-01-31."
+            )
+        return super()._fault(cell, place, others)
 
 
 def parse_dates(
@@ -146,6 +158,159 @@ def parse_dates(
         if (unread := np.isnan(seconds)).any():
             seconds[unread] = way(text[unread])
     return spread(codes, seconds, np.nan), spread(codes, np.isnan(seconds), np.False_, bool)
+
+
+def parse_times(series: pd.Series, locate: Locate | None = None) -> np.ndarray:
+    """A float64 that sorts the rows in time: numbers as they are, dates as seconds since 1970.
+
+    Gaps are NaN. Anything else is an error.
+    """
+    locate = locate or row_namer(series)
+    if isinstance(series.dtype, pd.PeriodDtype):
+        series = series.dt.to_timestamp()
+    order = None
+    if series.dtype.kind not in "fiubMm" and _dates_among(series):
+        order, either = _proven_order(series)
+        if order is None and either.any():
+            first = int(either.argmax())
+            place = locate(first)
+            raise CellError(unclear_date(series.name, series.iloc[first], place), place)
+        times, wrong = parse_dates(series, order)
+    else:
+        times, wrong = parse_dates(series) if series.dtype.kind == "M" else parse_numbers(series)
+    if wrong.any():
+        first = int(wrong.argmax())
+        raise CellError(
+            f"The time column {quoted(series.name)} has {quoted(series.iloc[first])} in "
+            f"{locate(first)}. It must hold only dates, such as 2024-01-31, or only numbers.",
+            locate(first),
+        )
+    return times
+
+
+def has_dates(times: pd.Series) -> bool:
+    """Whether a time column has days to count; plain numbers give only an order."""
+    cells = times.dropna().head(100)
+    return cells.dtype.kind == "M" or bool(pd.to_numeric(cells, errors="coerce").isna().any())
+
+
+def date_text(seconds: float, *, with_time: bool = False) -> str:
+    """Seconds since 1970 as the day, or the nearest minute."""
+    # The half minute also mends a midnight that a float32 has put a few seconds early.
+    return str(np.datetime64(round(seconds + 30), "s").astype("M8[m]" if with_time else "M8[D]"))
+
+
+def as_moments(seconds: np.ndarray) -> np.ndarray:
+    """Seconds since 1970 as datetime64, to the microsecond."""
+    gaps = np.isnan(seconds)
+    ticks = np.round(np.where(gaps, 0, seconds) * 1e6).astype(np.int64).view("datetime64[us]")
+    return np.where(gaps, np.datetime64("NaT", "us"), ticks)
+
+
+def cycles_in(seconds: np.ndarray) -> tuple[str, ...]:
+    """The cycles that some moments go round more than once, and in steps shorter than a turn.
+
+    >>> cycles_in(np.arange(30.0) * 86_400)
+    ('weekday',)
+    """
+    days = np.unique(seconds // DAY)
+    step = np.median(np.diff(days)) * DAY if len(days) > 1 else np.inf
+    fine = {
+        "hour": len(np.unique(seconds % DAY // _HOUR)) >= _LEAST_HOURS,
+        "weekday": step < _CYCLES["weekday"],
+        "season": step < _CYCLES["season"] / 2,
+    }
+    span = np.ptp(seconds)
+    return tuple(
+        name for name, turn in _CYCLES.items() if fine[name] and span >= _LEAST_TURNS * turn
+    )
+
+
+def cycle_features(seconds: np.ndarray, cycles: tuple[str, ...]) -> list[np.ndarray]:
+    """The sine and cosine of each cycle, so that 23:59 lies beside 00:01."""
+    features = []
+    for name in cycles:
+        moments = seconds if name == "hour" else seconds // DAY * DAY
+        angle = 2 * np.pi * (moments % _CYCLES[name]) / _CYCLES[name]
+        features += [np.sin(angle), np.cos(angle)]
+    return features
+
+
+def date_like(series: pd.Series) -> np.ndarray:
+    """A mask of the cells that have the shape of a date."""
+    pattern = f"(?i){_YEAR_FIRST}|{_YEAR_LAST}|{_IN_WORDS}"
+    return matches(as_text(series), pattern)
+
+
+def order_votes(text: pa.Array) -> tuple[Counter, np.ndarray]:
+    """How many cells prove "dmy" and "mdy", and a mask of those that fit either."""
+    text = pc.if_else(pc.match_substring_regex(text, _YEAR_LAST), text, None)
+    fields = pc.extract_regex(text, r"^(?P<a>\d+)[-/.] ?(?P<b>\d+)")
+    first, second = (np.asarray(pc.struct_field(fields, name).cast("float64")) for name in "ab")
+    # Nobody writes the month first with dots.
+    dotted = matches(text, r"^\d+\.") & (second <= 12)
+    votes = Counter(dmy=int(((first > 12) | dotted).sum()), mdy=int((second > 12).sum()))
+    return +votes, (first <= 12) & (second <= 12) & (first != second)
+
+
+def unclear_date(name: object, value: object, place: str) -> str:
+    """The message for a date such as 01/02/2024, whose order nothing settles."""
+    return (
+        f"Column {quoted(name)} has {quoted(value)} in {place}, which may be day first or month "
+        "first. Write dates as 2024-01-31, or set `date_order: dmy` or `date_order: mdy` under "
+        "`read:` in the job file, or with --read KEY=VALUE."
+    )
+
+
+def date_format(series: pd.Series, order: str | None = None) -> str | None:
+    """The format that pandas finds in dates that are written as text, if most of them have it."""
+    text = pd.Series(as_text(series).drop_null()[:_FORMAT_SAMPLE], dtype="str")
+    if not len(text):
+        return None
+    some = thinned(series, _FORMAT_SAMPLE)
+    if language := _language_of(some, date_like(some)):
+        return _IN_LANGUAGE + language
+    with warnings.catch_warnings(action="ignore", category=UserWarning):
+        format = guess_datetime_format(
+            text[0], dayfirst=order == "dmy" and not text[0][:4].isdigit()
+        )
+    if format is None or "%Z" in format or _order_of(format) not in (None, order):
+        return None
+    parsed, expected = _formatted(text, format), parse_dates(text, order)[0]
+    fits = ~np.isnan(parsed)
+    return format if fits.mean() > 0.5 and (parsed == expected)[fits].all() else None
+
+
+def _order_of(format: str | None) -> str | None:
+    """The order of a format that starts with the day and the month as numbers."""
+    fields = re.findall("%.", format or "")[:2]
+    return {"%d%m": "dmy", "%m%d": "mdy"}.get("".join(fields))
+
+
+def _proven_order(series: pd.Series) -> tuple[str | None, np.ndarray]:
+    """The order that most cells prove, if any does, and a mask of those that need it."""
+    votes, either = order_votes(as_text(series))
+    return max(votes, key=votes.__getitem__, default=None), either
+
+
+def _dates_among(series: pd.Series) -> int:
+    """How many cells have the shape of a date, in numbers or with the month in any one language."""
+    shaped = date_like(series)
+    count = shaped.sum()
+    if language := _language_of(series, shaped):
+        cells = pd.Series(as_text(series[~shaped]), dtype="str").value_counts()
+        count += cells[local_dates(cells.index.to_series(), language).notna()].sum()
+    return int(count)
+
+
+def _language_of(series: pd.Series, shaped: np.ndarray) -> str | None:
+    """The language of the dates that are not ``shaped`` as pandas reads them, if they are many."""
+    text = as_text(series)
+    local = matches(text, LOCAL_DATE) & ~shaped
+    local &= matches(text, r"\pL")
+    # German and Dutch share most of their short months with English.
+    enough = local.any() and (local | shaped).sum() > (len(text) - text.null_count) / 2
+    return date_language(pd.Series(text.filter(local), dtype="str")) if enough else None
 
 
 def _formatted(text: pd.Series, format: str) -> np.ndarray:
@@ -180,95 +345,15 @@ def _seconds(moments: pd.Series) -> np.ndarray:
     return np.where(np.isnat(ticks), np.nan, ticks.view(np.int64) / 1e6)
 
 
-def as_moments(seconds: np.ndarray) -> np.ndarray:
-    """Seconds since 1970 as datetime64, to the microsecond."""
-    gaps = np.isnan(seconds)
-    ticks = np.round(np.where(gaps, 0, seconds) * 1e6).astype(np.int64).view("datetime64[us]")
-    return np.where(gaps, np.datetime64("NaT", "us"), ticks)
-
-
 def _counted_dates(numbers: np.ndarray) -> np.ndarray:
     """20240131, a spreadsheet's day number, or a count since 1970 in a unit told by its size."""
     size = np.abs(numbers)
     unit = np.select([size >= 1e17, size >= 1e14, size >= 1e10, size >= 1e8], [1e9, 1e6, 1e3, 1], 0)
     seconds = numbers / np.where((unit > 0) & (size < 1e19), unit, np.nan)
     serial = (numbers >= 10_000) & (numbers < 80_000)
-    seconds[serial] = np.round((numbers[serial] - 25_569) * 86_400)
+    seconds[serial] = np.round((numbers[serial] - 25_569) * DAY)
     compact = (numbers >= 19000101) & (numbers <= 21991231) & (numbers == np.round(numbers))
     if compact.any():
         days = pd.Series(numbers[compact].astype(np.int64).astype(str))
         seconds[compact] = _seconds(pd.to_datetime(days, format="%Y%m%d", errors="coerce"))
     return seconds
-
-
-def parse_times(series: pd.Series, locate: Locate | None = None) -> np.ndarray:
-    """A float64 that sorts the rows in time: numbers as they are, dates as seconds since 1970.
-
-    Gaps are NaN. Anything else is an error.
-    """
-    locate = locate or row_namer(series)
-    if isinstance(series.dtype, pd.PeriodDtype):
-        series = series.dt.to_timestamp()
-    order = None
-    if series.dtype.kind not in "fiubMm" and dates_among(series):
-        order, open_ = date_order(series)
-        if order is None and open_.any():
-            first = int(open_.argmax())
-            raise unclear_date(series.name, series.iloc[first], locate(first))
-        times, wrong = parse_dates(series, order)
-    else:
-        times, wrong = parse_dates(series) if series.dtype.kind == "M" else parse_numbers(series)
-    if wrong.any():
-        first = int(wrong.argmax())
-        raise InputError(
-            f"The time column {quoted(series.name)} has {quoted(series.iloc[first])} in "
-            f"{locate(first)}. It must hold only dates, such as 2024-01-31, or only numbers."
-        )
-    return times
-
-
-def date_text(seconds: float, *, with_time: bool = False) -> str:
-    """Seconds since 1970 as the day, or the nearest minute."""
-    # The half minute also mends a midnight that a float32 has put a few seconds early.
-    return str(np.datetime64(round(seconds + 30), "s").astype("M8[m]" if with_time else "M8[D]"))
-
-
-# --- Where a moment lies in the day, the week and the year, in UTC.
-
-
-_HOUR, _DAY_CALENDAR = 3_600, 86_400
-# The seconds in each cycle. The year is the Gregorian mean, which keeps to the calendar within 2 days.
-CYCLES = {"hour": _DAY_CALENDAR, "weekday": 7 * _DAY_CALENDAR, "season": 365.2425 * _DAY_CALENDAR}
-# In fewer turns, a cycle cannot be told from a drift.
-_LEAST_TURNS = 1.5
-# Local midnights fall on two hours of UTC, one in summer and one in winter.
-_LEAST_HOURS = 3
-
-
-def cycles_in(seconds: np.ndarray) -> tuple[str, ...]:
-    """The cycles that some moments go round more than once, and in steps shorter than a turn.
-
-    >>> cycles_in(np.arange(30.0) * 86_400)
-    ('weekday',)
-    """
-    days = np.unique(seconds // _DAY_CALENDAR)
-    step = np.median(np.diff(days)) * _DAY_CALENDAR if len(days) > 1 else np.inf
-    fine = {
-        "hour": len(np.unique(seconds % _DAY_CALENDAR // _HOUR)) >= _LEAST_HOURS,
-        "weekday": step < CYCLES["weekday"],
-        "season": step < CYCLES["season"] / 2,
-    }
-    span = np.ptp(seconds)
-    return tuple(
-        name for name, turn in CYCLES.items() if fine[name] and span >= _LEAST_TURNS * turn
-    )
-
-
-def cycle_features(seconds: np.ndarray, cycles: tuple[str, ...]) -> list[np.ndarray]:
-    """The sine and cosine of each cycle, so that 23:59 lies beside 00:01."""
-    features = []
-    for name in cycles:
-        moments = seconds if name == "hour" else seconds // _DAY_CALENDAR * _DAY_CALENDAR
-        angle = 2 * np.pi * (moments % CYCLES[name]) / CYCLES[name]
-        features += [np.sin(angle), np.cos(angle)]
-    return features

@@ -1,4 +1,8 @@
-"""CSV and TSV. Arrow parses the blocks that are regular, and Python's csv module the others."""
+"""CSV and TSV. Arrow parses the blocks that are regular, and Python's csv module the others.
+
+Arrow alone would not do: it cannot pad a short row or take a space before a quote, and it does not
+know the line of a row once a cell has spanned lines. Python alone is many times slower.
+"""
 
 import csv
 import io
@@ -19,11 +23,13 @@ from pyarrow import csv as arrow_csv
 
 from fewshift.errors import InputError
 from fewshift.findings import counted, quoted
+from fewshift.tables.cell_types import GAP_ARRAY, INTEGER
 from fewshift.tables.cells import GAPS, setting
 from fewshift.tables.chunks import Chunk, Request
 from fewshift.tables.files import blocks, line_count
 from fewshift.tables.layout import (
     HEAD_ROWS,
+    HEADER_ROWS,
     UNNAMED,
     column_names,
     find_header,
@@ -33,19 +39,36 @@ from fewshift.tables.layout import (
 )
 from fewshift.tables.options import LONGEST_LINE, check_width
 
-# --- Work out from its first lines how a delimited file is written.
-
-
 _Record = tuple[int, int, list[str]]
+_Parsed = tuple[pa.Table, np.ndarray]
+# Follows a text's last line, so that a quote that is left open shows by swallowing it.
 _END = "\0"
-_WHOLE = re.compile(r"-?(0|[1-9][0-9]*)")
+_WHOLE = re.compile(INTEGER)
 _FRACTION = re.compile(r"-?([0-9]*[.,][0-9]+([eE][-+]?[0-9]+)?|[0-9][eE][-+][0-9]+)")
 _DOUBTFUL = re.compile(r"-?[1-9][0-9]{0,2}[.,][0-9]{3}")
+_SPACES = " \t\xa0\u3000\ufeff"
+_MOST_THREADS = 8
 csv.field_size_limit(max(csv.field_size_limit(), LONGEST_LINE))
 
 
+def read_delimited(raw: IO[bytes], request: Request) -> Iterator[Chunk]:
+    """Yield a chunk for each block of lines. A file that is read whole is parsed on several threads."""
+    stream = blocks(raw, request, quoted=True)
+    lines, block = next(stream, (range(0), b""))
+    if not block.strip():
+        raise InputError(f"{request.origin} is empty.")
+    dialect = _sniff(block, request)
+    ends = [0, *(end.end() for end in islice(re.finditer(rb"\r\n?|\n", block), dialect.lines))]
+    stream = chain([(lines[dialect.lines :], block[ends[-1] :])], stream)
+    with ThreadPoolExecutor(
+        workers := min(os.cpu_count() or 1, _MOST_THREADS) if request.whole else 1
+    ) as pool:
+        while some := list(islice(stream, workers)):
+            yield from pool.map(lambda part: _chunk(part[0], part[1], dialect, request), some)
+
+
 @dataclass(frozen=True)
-class Dialect:
+class _Dialect:
     """``lines`` stand before the data. ``types`` are the columns that start with plain numbers.
 
     The header has ``names``, and a row may leave out those after the first ``least``.
@@ -59,45 +82,8 @@ class Dialect:
     types: dict[str, pa.DataType]
 
 
-def records(
-    text: str, delimiter: str, request: Request, start: int = 1, blank_width: int = 0
-) -> Iterator[_Record]:
-    """The first line, last line and cells of each record that is not blank."""
-    lines = io.StringIO(text, newline="").readlines()
-    if delimiter == " ":
-        lines = [line.strip().replace("\t", " ") + "\n" for line in lines]
-    reader = csv.reader([*lines, _END], delimiter=delimiter, skipinitialspace=True)
-    last = 0
-    for row in reader:
-        first, last = last + 1, reader.line_num
-        if row == [_END] and first == last:
-            return
-        if last > first and (last > len(lines) or _runs_on(lines[first - 1 : last], delimiter)):
-            problem = "opens a quote that is not closed. The file may be cut off."
-            raise request.fault(start + first - 1, problem)
-        if any(map(str.strip, row)) or max(1, len(row)) == blank_width:
-            yield start + first - 1, start + last - 1, row or [""]
-
-
-def _runs_on(lines: list[str], delimiter: str) -> bool:
-    """Whether a record has several lines only because a stray quote met another."""
-    tight = [re.sub(rf'" +(?=[{re.escape(delimiter)}\r\n])', '"', line) for line in lines]
-    try:
-        list(csv.reader(tight, delimiter=delimiter, skipinitialspace=True, strict=True))
-    except csv.Error:
-        return True
-    return False
-
-
-def _head(text: str, delimiter: str, count: int, request: Request) -> list[_Record]:
-    found: list[_Record] = []
-    # The sample may end inside quotes. A real fault is met again when the rows are read.
-    with suppress(InputError):
-        found.extend(islice(records(text, delimiter, request), count))
-    return found
-
-
-def sniff(block: bytes, request: Request) -> Dialect:
+def _sniff(block: bytes, request: Request) -> _Dialect:
+    """Work out from its first lines how a file is written."""
     count = HEAD_ROWS + (request.options.header or 0)
     size = min(len(block), max(200_000, 8 * block.find(b"\n"), 2_000 * (count - HEAD_ROWS)))
     ends = re.compile(rb"[\r\n]|$")
@@ -108,20 +94,24 @@ def sniff(block: bytes, request: Request) -> Dialect:
         delimiter, text = delimiter or said[1], text[said.end() :]
     check_width(request.origin, max(map(text.partition("\n")[0].partition("\r")[0].count, ",;\t")))
     delimiter = delimiter or max(",\t;| ", key=lambda mark: _fit(text, mark, request))
-    head = _head(text, delimiter, count, request) or list(records(text, delimiter, request))
+    head = _head(text, delimiter, count, request) or list(_records(text, delimiter, request))
     rows = [row for _, _, row in head]
     index, cells = header_names(rows, [first for first, _, _ in head], request)
     body = rows[index + 1 :]
     if body and _has_row_names(text, delimiter, len(cells), body):
         cells = ["", *cells]
-        request.note("each row has one cell more than the header: the first is the row's name.")
+        request.note(
+            "row_names", "each row has one cell more than the header: the first is the row's name."
+        )
     names = column_names(cells, request.origin)
     if len(names) == 1 and re.search(r"[ :^~].*[ :^~]", cells[0]):
-        request.note("it is read as one column (`read.delimiter` says what divides the cells).")
+        request.note(
+            "one_column", "it is read as one column (`read.delimiter` says what divides the cells)."
+        )
     least = max((position + 1 for position, cell in enumerate(cells) if cell), default=0)
     body = [row for row in body if len(row) == len(names)]
     decimal, types = _plain_numbers(body, names, delimiter, request)
-    return Dialect(delimiter, names, least, head[index][1] if index >= 0 else 0, decimal, types)
+    return _Dialect(delimiter, names, least, head[index][1] if index >= 0 else 0, decimal, types)
 
 
 def _has_row_names(text: str, delimiter: str, width: int, body: list[list[str]]) -> bool:
@@ -142,7 +132,7 @@ def _fit(text: str, delimiter: str, request: Request) -> tuple:
         first, *rest = text[:2_000].strip().splitlines() or [""]
         alone = not re.search(r"[,;\t|]", first) and not re.search(r"[;\t|]|,.*,", "\n".join(rest))
         return (known_names([first], request), alone and not value_share([first]), 0.5 * alone, 0)
-    rows = [row for _, _, row in _head(text, delimiter, 60, request)]
+    rows = [row for _, _, row in _head(text, delimiter, HEADER_ROWS, request)]
     if not rows:
         return ()
     index = find_header(rows, request)
@@ -179,7 +169,7 @@ def _plain_numbers(
     types = {}
     for at, name in enumerate(names) if body else ():
         style = getattr(request.trained(name), "style", None)
-        # Where the model has the other mark, `Typist` must see cells such as 1.234.
+        # Where the model has the other mark, `CellTypes` must see cells such as 1.234.
         foreign = not given and style and style[-2] != decimal and doubts[at]
         if not columns[at] or request.keeps_text(name):
             continue
@@ -190,57 +180,37 @@ def _plain_numbers(
     return decimal, types
 
 
-# --- CSV and TSV. Arrow parses the blocks that are regular, and Python's csv module the others.
-
-
-_Parsed = tuple[pa.Table, np.ndarray]
-_SPACES = " \t\xa0\u3000\ufeff"
-_GAPS = pa.array(sorted(GAPS))
-
-
-def read_delimited(raw: IO[bytes], request: Request) -> Iterator[Chunk]:
-    stream = blocks(raw, request, quoted=True)
-    lines, block = next(stream, (range(0), b""))
-    if not block.strip():
-        raise InputError(f"{request.origin} is empty.")
-    dialect = sniff(block, request)
-    ends = [0, *(end.end() for end in islice(re.finditer(rb"\r\n?|\n", block), dialect.lines))]
-    stream = chain([(lines[dialect.lines :], block[ends[-1] :])], stream)
-    with ThreadPoolExecutor(workers := min(os.cpu_count() or 1, 8) if request.whole else 1) as pool:
-        while some := list(islice(stream, workers)):
-            yield from pool.map(lambda part: _chunk(part[0], part[1], dialect, request), some)
-
-
-def _chunk(lines: range, block: bytes, dialect: Dialect, request: Request) -> Chunk:
+def _chunk(lines: range, block: bytes, dialect: _Dialect, request: Request) -> Chunk:
     if not request.keep_blank and block.endswith((b"\n\n", b"\n\r\n")):
         block = block.rstrip(b"\r\n") + b"\n"
         lines = lines[: line_count(block)]
-    cells, numbers = _by_arrow(lines, block, dialect, request) or _by_python(
-        lines, block, dialect, request
-    )
+    parsed = _by_arrow(lines, block, dialect, request)
+    cells, numbers = parsed or _by_python(lines, block, dialect, request)
     # Files that were joined end to end have their headers between them.
     if len(dialect.names) > 1 and set(cells.schema.types) == {pa.string()}:
         repeats = _rows_of(cells, lambda name: [name, ""] if UNNAMED.fullmatch(name) else [name])
         if repeats.any():
-            request.note("lines that repeat the header are skipped.")
+            request.note("headers_skipped", "lines that repeat the header are skipped.")
             cells, numbers = cells.filter(~repeats), numbers[~repeats]
     return Chunk(_typed(cells, dialect), numbers, "line", dialect.delimiter, dialect.decimal)
 
 
-def _by_arrow(lines: range, block: bytes, dialect: Dialect, request: Request) -> _Parsed | None:
+def _by_arrow(lines: range, block: bytes, dialect: _Dialect, request: Request) -> _Parsed | None:
     """A block's cells and their lines, if each line is one whole row."""
     delimiter, names = dialect.delimiter, dialect.names
     loose = b'"' in block and (block.count(b'"') % 2 or f'{delimiter} "'.encode() in block)
     if loose or delimiter == " " or len(names) == 1 or not lines:
         return None
     # Arrow would drop the zeros of a code such as 02139.
-    open_ = {n for n, kind in dialect.types.items() if kind == pa.int64() and not request.kind(n)}
+    may_be_codes = {
+        n for n, kind in dialect.types.items() if kind == pa.int64() and not request.kind(n)
+    }
     edge = rf"[\x{ord(delimiter):02x}\r\n]"
-    padded = open_ and pc.match_substring_regex(block, rf'(^|{edge})[ "]*0\d+[ "]*{edge}').as_py()
-    for types in (
-        {n: kind for n, kind in dialect.types.items() if not (padded and n in open_)},
-        {},
-    ):
+    padded = (
+        may_be_codes and pc.match_substring_regex(block, rf'(^|{edge})[ "]*0\d+[ "]*{edge}').as_py()
+    )
+    numbers = {n: kind for n, kind in dialect.types.items() if not (padded and n in may_be_codes)}
+    for types in (numbers, {}):  # all as text, if a column turns out to have words
         with suppress(pa.ArrowInvalid):
             cells = arrow_csv.read_csv(
                 pa.BufferReader(block),
@@ -260,17 +230,16 @@ def _by_arrow(lines: range, block: bytes, dialect: Dialect, request: Request) ->
     return None
 
 
-def _by_python(lines: range, block: bytes, dialect: Dialect, request: Request) -> _Parsed:
+def _by_python(lines: range, block: bytes, dialect: _Dialect, request: Request) -> _Parsed:
     """A block's cells, and the line on which each row starts."""
     width, cells, numbers = len(dialect.names), [], []
-    found = records(
+    found = _records(
         block.decode(), dialect.delimiter, request, lines.start, width * request.keep_blank
     )
     for line, _, row in found:
         if len(row) != width and (len(row) < dialect.least or any(map(str.strip, row[width:]))):
-            request.reject(
-                line, request.fault(line, _ragged(row, dialect)), dialect.delimiter.join(row)
-            )
+            error = request.fault(line, _ragged(row, dialect))
+            request.reject(line, error, dialect.delimiter.join(row))
         else:
             cells += row[:width] + [""] * (width - len(row))
             numbers.append(line)
@@ -291,28 +260,26 @@ def _rows_of(cells: pa.Table, spellings: Callable[[str], list[str]]) -> np.ndarr
     return found
 
 
-def _typed(cells: pa.Table, dialect: Dialect) -> pa.Table:
+def _typed(cells: pa.Table, dialect: _Dialect) -> pa.Table:
     """A block with the types of the others, in each column of text that allows it."""
     columns = dict(zip(cells.column_names, cells.columns, strict=True))
     for name, kind in dialect.types.items():
         if columns[name].type != pa.string():
             continue
         text, whole = pc.utf8_trim_whitespace(columns[name]), kind == pa.int64()
-        text = pc.if_else(pc.is_in(text, _GAPS), None, text)
+        text = pc.if_else(pc.is_in(text, GAP_ARRAY), None, text)
         unlike = r"^0\d" if whole else "[.]" if dialect.decimal == "," else ","
         if not pc.any(pc.match_substring_regex(text, unlike)).as_py():
             text = text if whole else pc.replace_substring(text, ",", ".")
             with suppress(pa.ArrowInvalid):
-                if (dialect.delimiter, dialect.decimal) == (
-                    ",",
-                    ".",
-                ):  # fractions after whole numbers
+                # Where 1.234 is in no doubt, fractions may follow whole numbers.
+                if dialect.delimiter == "," and dialect.decimal == ".":
                     columns[name] = text.cast(pa.float64())
                 columns[name] = text.cast(kind)
     return pa.table(columns)
 
 
-def _ragged(row: list[str], dialect: Dialect) -> str:
+def _ragged(row: list[str], dialect: _Dialect) -> str:
     cause = (
         "The file may be cut off, or the line is not part of the table."
         if len(row) < len(dialect.names)
@@ -323,3 +290,41 @@ def _ragged(row: list[str], dialect: Dialect) -> str:
         f"{quoted(dialect.delimiter.join(row))}. {cause} If the header or the delimiter was "
         f"mistaken, {setting('header` or `delimiter')}."
     )
+
+
+def _records(
+    text: str, delimiter: str, request: Request, start: int = 1, blank_width: int = 0
+) -> Iterator[_Record]:
+    """The first line, last line and cells of each record that is not blank."""
+    lines = io.StringIO(text, newline="").readlines()
+    if delimiter == " ":
+        lines = [line.strip().replace("\t", " ") + "\n" for line in lines]
+    reader = csv.reader([*lines, _END], delimiter=delimiter, skipinitialspace=True)
+    last = 0
+    for row in reader:
+        first, last = last + 1, reader.line_num
+        if row == [_END] and first == last:
+            return
+        if last > first and (last > len(lines) or _runs_on(lines[first - 1 : last], delimiter)):
+            problem = "opens a quote that is not closed. The file may be cut off."
+            raise request.fault(start + first - 1, problem)
+        if any(map(str.strip, row)) or max(1, len(row)) == blank_width:
+            yield start + first - 1, start + last - 1, row or [""]
+
+
+def _runs_on(lines: list[str], delimiter: str) -> bool:
+    """Whether a record has several lines only because a lone quote met another."""
+    tight = [re.sub(rf'" +(?=[{re.escape(delimiter)}\r\n])', '"', line) for line in lines]
+    try:
+        list(csv.reader(tight, delimiter=delimiter, skipinitialspace=True, strict=True))
+    except csv.Error:
+        return True
+    return False
+
+
+def _head(text: str, delimiter: str, count: int, request: Request) -> list[_Record]:
+    found: list[_Record] = []
+    # The sample may end inside quotes. A real fault is met again when the rows are read.
+    with suppress(InputError):
+        found.extend(islice(_records(text, delimiter, request), count))
+    return found

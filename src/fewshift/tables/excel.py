@@ -1,4 +1,8 @@
-"""Excel workbooks."""
+"""Excel workbooks, through openpyxl.
+
+`pandas.read_excel` would hold a whole sheet at once, read an id that is shown as 007 as 7, and take
+a formula without a saved value for a gap.
+"""
 
 import re
 import warnings
@@ -19,6 +23,7 @@ from fewshift.tables.chunks import Chunk, Request, chunk_rows, from_values
 from fewshift.tables.files import DAMAGE
 from fewshift.tables.layout import HEAD_ROWS, column_names, find_header, header_names, known_names
 from fewshift.tables.names import Roles, match_names, name_key
+from fewshift.tables.numbers import SECONDS
 
 _Numbered = Iterator[tuple[int, list[Any]]]
 # Parsing a sheet's XML is this much slower than parsing as many bytes of CSV.
@@ -78,7 +83,7 @@ def _sheet(raw: IO[bytes], sheets: list[Any], request: Request) -> Any:
             f"To choose one, {setting(f'sheet: {best}')}."
         )
     if len(ranks) > 1:
-        request.note(f"read the sheet {best!r} (`read.sheet` names another).")
+        request.note("sheet_chosen", f"read the sheet {best!r} (`read.sheet` names another).")
     return sheets[titles.index(best)]
 
 
@@ -150,19 +155,23 @@ def _chunks(rows: _Numbered, request: Request) -> Iterator[Chunk]:
         columns: dict[str, Any] = {}
         column: list[Any]
         for name, *column in zip_longest(names, *(row for _, row in some)):
-            if (unsaved := [c for c in column if c and c.data_type == "f"]) and request.matters(
-                name
-            ):
-                raise InputError(
-                    f"Cell {unsaved[0].coordinate} of {request.origin}, in column {quoted(name)}, is a "
-                    "formula with no saved value. Open the workbook in a spreadsheet, recalculate "
-                    "and save it."
-                )
+            _refuse_unsaved(name, column, request)
             values = list(map(_value, column))
-            if in_days.setdefault(name, name not in in_days and _holds_days(name, column, request)):
+            if name not in in_days:  # the first chunk settles it
+                in_days[name] = _holds_days(name, column, request)
+            if in_days[name]:
                 values = [timedelta(v) if type(v) in (int, float) else v for v in values]
             columns[name] = from_values(values)
         yield Chunk(pa.table(columns), np.array([number for number, _ in some], np.int64), "row")
+
+
+def _refuse_unsaved(name: str, cells: list[Any], request: Request) -> None:
+    unsaved = next((cell for cell in cells if cell and cell.data_type == "f"), None)
+    if unsaved and request.matters(name):
+        raise InputError(
+            f"Cell {unsaved.coordinate} of {request.origin}, in column {quoted(name)}, is a formula "
+            "with no saved value. Open the workbook in a spreadsheet, recalculate and save it."
+        )
 
 
 def _holds_days(name: str, cells: list[Any], request: Request) -> bool:
@@ -171,11 +180,12 @@ def _holds_days(name: str, cells: list[Any], request: Request) -> bool:
     if not numbers or any(cell.number_format != "0" for cell in numbers):
         return False
     if request.schema is not None:
-        days = getattr(request.trained(name), "unit", None) == "seconds"
+        days = getattr(request.trained(name), "unit", None) == SECONDS
     else:  # whole seconds, in steps that no decimal fraction has
         seconds = np.array([cell.value for cell in numbers], float) * 86_400
         whole = np.abs(seconds).max() < 1e11 and np.abs(seconds - seconds.round()).max() < 1e-4
         days = whole and 3_600 % np.gcd.reduce([86_400, *seconds.round().astype(np.int64)]) == 0
     if days:
-        request.note(f"column {quoted(name)} holds durations in days, which are read as seconds.")
+        text = f"column {quoted(name)} holds durations in days, which are read as seconds."
+        request.note("days_as_seconds", text, name)
     return days

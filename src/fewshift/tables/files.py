@@ -1,34 +1,34 @@
-"""Which files a location names, and the format of each."""
+"""A file's bytes: their format, and text as blocks of UTF-8 lines whatever its packing and encoding."""
 
 import codecs
-import difflib
-import glob
 import io
-import json
 import lzma
 import math
 import re
 import zipfile
 import zlib
 from collections.abc import Iterator
-from contextlib import suppress
-from itertools import takewhile
-from pathlib import Path
 from typing import IO, Any
-from urllib.parse import unquote
 
 import numpy as np
 from fsspec.compression import compr
 
 from fewshift.errors import InputError
-from fewshift.findings import listed
 from fewshift.tables.cells import setting
 from fewshift.tables.chunks import Request
 from fewshift.tables.options import LONGEST_LINE
-from fewshift.tables.storage import file_stamp, is_url, open_file, storage
+from fewshift.tables.storage import list_files as list_files  # TEMP
+from fewshift.tables.storage import named_format
 
-# --- Which encoding a text file has.
-
+BLOCK = 4_000_000
+_PIECE = 2**20
+DAMAGE = (EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile, OSError)
+_ZIP_METHODS = (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED, zipfile.ZIP_BZIP2, zipfile.ZIP_LZMA)
+_COMPRESSIONS = {rb"\x1f\x8b": "gzip", rb"\xfd7zXZ\0": "xz", rb"BZh[1-9]1AY": "bz2"}
+# A quote that so many lines do not close is a mark inside a cell, as in 5" disk.
+_LINES_IN_A_CELL = 1_000
+# What cannot be decoded becomes a zero byte, which no table holds, and is refused with its line.
+codecs.register_error("fewshift.zero", lambda error: ("\0", error.end))
 
 _WESTERN = "cp1252"
 _CODE_PAGES = [_WESTERN, "cp1250", "cp1254", "cp1251", "cp1253", "cp1255", "cp1256", "cp874"]
@@ -41,7 +41,114 @@ _COHERENCE, _MULTIBYTE, _LEAD, _TELLING_BYTES = 0.3, 0.5, 0.02, 10
 _SAMPLE_CELLS, _SAMPLE_BYTES = 200, 200
 
 
-def encoding_of(piece: bytes, request: Request) -> str:
+def find_format(raw: IO[bytes], request: Request) -> str:
+    """A file's format: by content where that tells, since files are misnamed, else by suffix."""
+    magic, named = raw.read(8), named_format(request.origin)
+    if magic.startswith(b"\xd0\xcf\x11\xe0"):
+        raise InputError(
+            f"{request.origin} is an old .xls workbook or has a password. Save it as .xlsx "
+            "without a password, or as CSV."
+        )
+    if not magic:
+        raise InputError(f"{request.origin} is empty.")
+    if request.options.format:
+        return request.options.format
+    if re.match(rb"PAR1[^\w,;\t]", magic):
+        return "parquet"
+    if magic.startswith(b"PK\3\4") and "[Content_Types].xml" in zipfile.ZipFile(raw).namelist():
+        return "excel"
+    if named in ("jsonl", "svmlight", "parquet"):
+        return named
+    head = _unpacked(raw, request.origin).read(2_000).removeprefix(b"\xef\xbb\xbf").lstrip()
+    if re.match(rb"(?i)<(!doctype|html|\?xml|table)|%PDF-", head):
+        raise InputError(f"{request.origin} is a web page or document. Save the table as CSV.")
+    if re.match(rb'(\[\s*)?\{\s*"', head):
+        return "jsonl"
+    pairs = rb"(#.*\n)*[^\s,;]+( qid:\d+)?( +\d+:[-+.\deE]+)+\s"
+    return "svmlight" if named is None and re.match(pairs, head) else "csv"
+
+
+def blocks(
+    raw: IO[bytes], request: Request, *, quoted: bool = False
+) -> Iterator[tuple[range, bytes]]:
+    """Line numbers and text of blocks that end with a line, outside quotes if ``quoted``."""
+    encoding = _encoding_of(_first_pass(raw, request), request)
+    text = io.TextIOWrapper(_unpacked(raw, request.origin), encoding, "fewshift.zero", newline="")
+    text.close = lambda: None  # type: ignore[method-assign]  # the file is the caller's
+    line, size = 1, BLOCK
+    while start := text.read(size):
+        parts = [start, text.readline(LONGEST_LINE)]
+        quotes = sum(part.count('"') for part in parts if quoted and '"' in part)
+        while quotes % 2 and 0 < len(parts[-1]) < LONGEST_LINE and len(parts) < _LINES_IN_A_CELL:
+            parts.append(text.readline(LONGEST_LINE))
+            quotes += parts[-1].count('"')
+        block = "".join(parts).encode().rstrip(b"\x1a")
+        if len(parts[-1]) == LONGEST_LINE:
+            limit = f"{LONGEST_LINE // 10**6} MB"
+            raise request.fault(line + line_count(block), f"is longer than the limit of {limit}.")
+        if (zero := block.find(0)) >= 0:
+            raise request.fault(
+                line + line_count(block[:zero]),
+                "has a zero byte or is not in the file's encoding. If the file is a table, and not "
+                f"cut off or damaged, save it as UTF-8, or {setting('encoding')}, for instance to "
+                "windows-1251 or shift_jis.",
+            )
+        block += b"" if block.endswith((b"\n", b"\r")) else b"\n"
+        # Wide tables cost a little for each column in each block, so theirs are longer.
+        size = min(max(BLOCK, 400 * block.find(b"\n")), 16 * BLOCK)
+        lines = range(line, line := line + line_count(block))
+        yield lines, block.removeprefix(codecs.BOM_UTF8) if lines.start == 1 else block
+
+
+def pieces(raw: IO[bytes], origin: str) -> Iterator[bytes]:
+    """The unpacked content, a megabyte at a time and then to the end of a character."""
+    stream = _unpacked(raw, origin)
+    while piece := stream.read(_PIECE):
+        while piece[-1] > 127 and len(piece) < _PIECE + 4_000 and (more := stream.read(1)):
+            piece += more
+        yield piece
+
+
+def line_count(block: bytes) -> int:
+    feeds = int(np.count_nonzero(np.frombuffer(block, np.uint8) == 10))
+    return feeds + (block.count(b"\r") - block.count(b"\r\n") if b"\r" in block else 0)
+
+
+def _unpacked(raw: IO[bytes], origin: str) -> IO[bytes]:
+    """The content of a plain or compressed file, from its start."""
+    raw.seek(0)
+    magic = raw.read(8)
+    raw.seek(0)
+    if magic.startswith(b"PK\3\4"):
+        files = [
+            f for f in zipfile.ZipFile(raw).infolist() if not re.search(r"/$|(^|/)[._]", f.filename)
+        ]
+        if len(files) != 1 or files[0].flag_bits & 1 or files[0].compress_type not in _ZIP_METHODS:
+            raise InputError(
+                f"{origin} is not an archive of one readable file. Unpack it and name the file or "
+                "folder, or save the table as CSV or .xlsx."
+            )
+        return compr["zip"](raw, filename=files[0].filename)
+    name = next((name for mark, name in _COMPRESSIONS.items() if re.match(mark, magic)), None)
+    return compr[name](raw, mode="rb")
+
+
+def _first_pass(raw: IO[bytes], request: Request) -> bytes:
+    """The first piece that is not plain ASCII. A file over the limit is refused unread."""
+    size, telling = 0.0, b""
+    for piece in pieces(raw, request.origin):
+        if not telling and (not piece.isascii() or (not size and 0 in piece[:2])):
+            telling = piece
+        if telling and not request.whole:
+            break
+        # A cell takes 8 bytes in memory however short it is, and a row 24 more.
+        sample = piece[-10_000:]
+        held = 8 * sum(map(sample.count, b",;\t")) + 32 * sample.count(b"\n")
+        request.check_size(size := size + len(piece) * max(1.0, held / len(sample)))
+    return telling
+
+
+def _encoding_of(piece: bytes, request: Request) -> str:
     """Choose a file's encoding by its first piece that is not plain ASCII, if it has one."""
     given = request.options.encoding
     if not piece:
@@ -76,243 +183,8 @@ def encoding_of(piece: bytes, request: Request) -> str:
     if grade == 1:
         word = max(text.split(" "), key=lambda word: len(word.encode()) - len(word))[:30]
         request.note(
+            "encoding_guessed",
             f"not UTF-8, so read as {name}, in which it has {word!r}. If that is garbled, name its "
-            "encoding as `read.encoding`, such as cp1250 for Polish or cp1254 for Turkish."
+            "encoding as `read.encoding`, such as cp1250 for Polish or cp1254 for Turkish.",
         )
     return name if grade < 2 else given or "utf_8"
-
-
-# --- A file as blocks of whole UTF-8 lines, whatever its compression and encoding.
-
-
-BLOCK = 4_000_000
-_PIECE = 2**20
-DAMAGE = (EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile, OSError)
-_ZIP_METHODS = (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED, zipfile.ZIP_BZIP2, zipfile.ZIP_LZMA)
-_COMPRESSIONS = {rb"\x1f\x8b": "gzip", rb"\xfd7zXZ\0": "xz", rb"BZh[1-9]1AY": "bz2"}
-# A quote that so many lines do not close is a mark inside a cell, as in 5" disk.
-_LINES_IN_A_CELL = 1_000
-# What cannot be decoded becomes a zero byte, which no table holds, and is refused with its line.
-codecs.register_error("fewshift.zero", lambda error: ("\0", error.end))
-
-
-def unpacked(raw: IO[bytes], origin: str) -> IO[bytes]:
-    """The content of a plain or compressed file, from its start."""
-    raw.seek(0)
-    magic = raw.read(8)
-    raw.seek(0)
-    if magic.startswith(b"PK\3\4"):
-        files = [
-            f for f in zipfile.ZipFile(raw).infolist() if not re.search(r"/$|(^|/)[._]", f.filename)
-        ]
-        if len(files) != 1 or files[0].flag_bits & 1 or files[0].compress_type not in _ZIP_METHODS:
-            raise InputError(
-                f"{origin} is not an archive of one readable file. Unpack it and name the file or "
-                "folder, or save the table as CSV or .xlsx."
-            )
-        return compr["zip"](raw, filename=files[0].filename)
-    name = next((name for mark, name in _COMPRESSIONS.items() if re.match(mark, magic)), None)
-    return compr[name](raw, mode="rb")
-
-
-def pieces(raw: IO[bytes], origin: str) -> Iterator[bytes]:
-    """The unpacked content, a megabyte at a time and then to the end of a character."""
-    stream = unpacked(raw, origin)
-    while piece := stream.read(_PIECE):
-        while piece[-1] > 127 and len(piece) < _PIECE + 4_000 and (more := stream.read(1)):
-            piece += more
-        yield piece
-
-
-def line_count(block: bytes) -> int:
-    feeds = int(np.count_nonzero(np.frombuffer(block, np.uint8) == 10))
-    return feeds + (block.count(b"\r") - block.count(b"\r\n") if b"\r" in block else 0)
-
-
-def blocks(
-    raw: IO[bytes], request: Request, *, quoted: bool = False
-) -> Iterator[tuple[range, bytes]]:
-    """Line numbers and text of blocks that end with a line, outside quotes if ``quoted``."""
-    encoding = encoding_of(_first_pass(raw, request), request)
-    text = io.TextIOWrapper(unpacked(raw, request.origin), encoding, "fewshift.zero", newline="")
-    text.close = lambda: None  # type: ignore[method-assign]  # the file is the caller's
-    line, size = 1, BLOCK
-    while start := text.read(size):
-        parts = [start, text.readline(LONGEST_LINE)]
-        quotes = sum(part.count('"') for part in parts if quoted and '"' in part)
-        while quotes % 2 and 0 < len(parts[-1]) < LONGEST_LINE and len(parts) < _LINES_IN_A_CELL:
-            parts.append(text.readline(LONGEST_LINE))
-            quotes += parts[-1].count('"')
-        block = "".join(parts).encode().rstrip(b"\x1a")
-        if len(parts[-1]) == LONGEST_LINE:
-            limit = f"{LONGEST_LINE // 10**6} MB"
-            raise request.fault(line + line_count(block), f"is longer than the limit of {limit}.")
-        if (zero := block.find(0)) >= 0:
-            raise request.fault(
-                line + line_count(block[:zero]),
-                "has a zero byte or is not in the file's encoding. If the file is a table, and not "
-                f"cut off or damaged, save it as UTF-8, or {setting('encoding')}, for instance to "
-                "windows-1251 or shift_jis.",
-            )
-        block += b"" if block.endswith((b"\n", b"\r")) else b"\n"
-        # Wide tables cost a little for each column in each block, so theirs are longer.
-        size = min(max(BLOCK, 400 * block.find(b"\n")), 16 * BLOCK)
-        lines = range(line, line := line + line_count(block))
-        yield lines, block.removeprefix(codecs.BOM_UTF8) if lines.start == 1 else block
-
-
-def _first_pass(raw: IO[bytes], request: Request) -> bytes:
-    """The first piece that is not plain ASCII. A file over the limit is refused unread."""
-    size, telling = 0.0, b""
-    for piece in pieces(raw, request.origin):
-        if not telling and (not piece.isascii() or (not size and 0 in piece[:2])):
-            telling = piece
-        if telling and not request.whole:
-            break
-        # A cell takes 8 bytes in memory however short it is, and a row 24 more.
-        sample = piece[-10_000:]
-        held = 8 * sum(map(sample.count, b",;\t")) + 32 * sample.count(b"\n")
-        request.check_size(size := size + len(piece) * max(1.0, held / len(sample)))
-    return telling
-
-
-# --- Which files a location names, and the format of each.
-
-
-_PACKED = (".gz", ".bz2", ".xz", ".zip")
-_FORMATS = {
-    **dict.fromkeys((".csv", ".tsv", ".tab"), "csv"),
-    **dict.fromkeys((".parquet", ".pq"), "parquet"),
-    **dict.fromkeys((".xlsx", ".xlsm", ".xls"), "excel"),
-    **dict.fromkeys((".jsonl", ".ndjson", ".json"), "jsonl"),
-    **dict.fromkeys((".svm", ".svmlight", ".libsvm"), "svmlight"),
-}
-_PATTERN = re.compile(r"[*?[]")
-_PLAIN = (".txt", ".dat", ".data")
-_PASSED_OVER = re.compile(
-    r"^[._~#]|(~|\.(tmp|temp|part|partial|crdownload|swp|bak|lock|crc))$", re.I
-)
-
-
-_SIDE_FILE = re.compile(
-    r"(?i)((^|[-_. ])(meta(data)?|manifest|schema|checksums?|(md5|sha\d+)(sums?)?|readme|licen[cs]e"
-    r"|datapackage|dataset_info|codebook|data[-_ ]?dictionary))(\.\w+(\.gz)?)?$"
-)
-
-
-def suffix(path: str | Path) -> str:
-    """The suffix under that of a compression."""
-    name = Path(path).name.lower()
-    return Path(name.rpartition(".")[0] if name.endswith(_PACKED) else name).suffix
-
-
-def list_files(location: str | Path, notes: list[str] | None = None) -> list[Any]:
-    """The file itself, or the tables in a folder or matching a pattern, batch2 before batch10.
-
-    Each is a `Path`, or the text of its URL. A folder gives the files with a table's suffix, in it
-    and in its subfolders. Hidden and temporary files are passed over, and so are side files, such
-    as a manifest, of which ``notes`` is told.
-    """
-    remote = is_url(location)
-    given: Any = location if remote else Path(location).expanduser()
-    if remote and given.startswith(("http:", "https:")):  # a web server lists no files
-        return [given]
-    # One object is asked for by itself, since the right to read it is not the right to list others.
-    if remote and not given.endswith("/") and not _PATTERN.search(given) and file_stamp(given):
-        return [given]
-    with storage(location) as (system, path):
-        if system.isdir(path):
-            inside = [name[len(path) :].lstrip("/") for name in system.find(path)]
-            inside = [name for name in inside if not any(map(_PASSED_OVER.search, name.split("/")))]
-            # .txt is a table only where nothing else is: beside tables, it is a note about them.
-            known = [name for name in inside if suffix(name) in _FORMATS]
-            plain = [n for n in inside if suffix(n) in _PLAIN and not _SIDE_FILE.search(n)]
-            inside = known + plain * all(map(_SIDE_FILE.search, known))
-            files: list = [
-                f"{given.rstrip('/')}/{name}" if remote else given / name for name in inside
-            ]
-        elif system.exists(path):
-            return [given]
-        elif not _PATTERN.search(str(given)):
-            beside = [] if remote else [file.name for file in given.parent.glob("*")]
-            close = difflib.get_close_matches(Path(path).name, beside, 1, 0.75)
-            if remote and system.exists(path.partition("/")[0]) and given.endswith("/"):
-                return []  # object storage has no empty folders
-            hint = f" Did you mean {given.with_name(close[0])}?" if close else ""
-            hint += " End it with / if it is a folder that is still empty." * remote
-            shown = re.sub(r":/+[^/]*@", "://", str(location))  # a URL that `Path` has mangled
-            raise InputError(f"{shown} does not exist.{hint}")
-        elif remote:
-            found = system.glob(path, detail=True).items()
-            # A URL and its path differ at the start, as Azure's container@account does.
-            head, own = (_PATTERN.split(text)[0].rpartition("/")[0] for text in (given, path))
-            files = [head + name[len(own) :] for name, facts in found if facts["type"] == "file"]
-        else:  # fsspec's own would not follow a link to a folder
-            files = list(map(Path, glob.glob(str(given), recursive=True)))  # noqa: PTH207
-    files = [f for f in files if (remote or f.is_file()) and not _PASSED_OVER.search(Path(f).name)]
-    return _without_side_files(sorted(files, key=_natural), location, notes)
-
-
-def _without_side_files(files: list, location: str | Path, notes: list[str] | None) -> list:
-    tables = [file for file in files if not _SIDE_FILE.search(Path(file).name)]
-    if any(suffix(file) != ".json" for file in tables):
-        tables = [file for file in tables if suffix(file) != ".json" or not _is_document(file)]
-    # Where nothing else is, manifest.csv is the table, but manifest.json has come before it.
-    tables = tables or [file for file in files if _FORMATS.get(suffix(file), "jsonl") != "jsonl"]
-    if notes is not None and (side := [Path(f).name for f in sorted({*files} - {*tables})]):
-        notes.append(f"{location}: passed over {listed(side)}, as side files and not rows.")
-    return tables
-
-
-def _is_document(file: str | Path) -> bool:
-    """Whether a JSON file is one object, and not a list or lines of records."""
-    with open_file(file) as stream, suppress(ValueError, RecursionError):
-        return isinstance(json.loads(stream.read(10_000_000)), dict)
-    return False
-
-
-def _natural(path: str | Path) -> tuple[list, str]:
-    parts = re.split(r"([0-9]+)", str(path).casefold())
-    return [int(part) if index % 2 else part for index, part in enumerate(parts)], str(path)
-
-
-def partition_values(file: str, within: str | Path, request: Request) -> dict[str, str | None]:
-    """The columns that a file's folders give, as region=north/ does.
-
-    They are those below ``within``, and higher ones that the job or the model names.
-    """
-    fixed = takewhile(lambda part: not _PATTERN.search(part), Path(within).expanduser().parts)
-    depth = len(list(fixed))
-    found = {}
-    for level, folder in enumerate(Path(file).parts[:-1]):
-        name, sign, value = map(unquote, folder.partition("="))
-        if name and sign and (level >= depth or request.kind(name)):
-            found[name] = None if value == "__HIVE_DEFAULT_PARTITION__" else value
-    return found
-
-
-def find_format(raw: IO[bytes], request: Request) -> str:
-    """A file's format: by content where that tells, since files are misnamed, else by suffix."""
-    magic, named = raw.read(8), _FORMATS.get(suffix(request.origin))
-    if magic.startswith(b"\xd0\xcf\x11\xe0"):
-        raise InputError(
-            f"{request.origin} is an old .xls workbook or has a password. Save it as .xlsx "
-            "without a password, or as CSV."
-        )
-    if not magic:
-        raise InputError(f"{request.origin} is empty.")
-    if request.options.format:
-        return request.options.format
-    if re.match(rb"PAR1[^\w,;\t]", magic):
-        return "parquet"
-    if magic.startswith(b"PK\3\4") and "[Content_Types].xml" in zipfile.ZipFile(raw).namelist():
-        return "excel"
-    if named in ("jsonl", "svmlight", "parquet"):
-        return named
-    head = unpacked(raw, request.origin).read(2_000).removeprefix(b"\xef\xbb\xbf").lstrip()
-    if re.match(rb"(?i)<(!doctype|html|\?xml|table)|%PDF-", head):
-        raise InputError(f"{request.origin} is a web page or document. Save the table as CSV.")
-    if re.match(rb'(\[\s*)?\{\s*"', head):
-        return "jsonl"
-    pairs = rb"(#.*\n)*[^\s,;]+( qid:\d+)?( +\d+:[-+.\deE]+)+\s"
-    return "svmlight" if named is None and re.match(pairs, head) else "csv"

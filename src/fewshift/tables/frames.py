@@ -1,8 +1,6 @@
-"""One pass over many columns of plain numbers, to find the few that need a closer look."""
+"""Data frames, arrays and sparse matrices as tables, and back."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -11,11 +9,8 @@ import pyarrow as pa
 from scipy import sparse
 
 from fewshift.errors import InputError
-from fewshift.tables.numbers import CODES, SMALL_CODES
 
-# --- Data frames, arrays and sparse matrices as tables, and back.
-
-
+# Cells that are converted to float64 at a time: 4 MB, which stays in the cache.
 _BLOCK_CELLS = 500_000
 
 
@@ -76,6 +71,11 @@ def cells_at(rows: Any, position: int) -> pd.Series:
     return cells.sparse.to_dense() if isinstance(cells.dtype, pd.SparseDtype) else cells
 
 
+def dtypes_of(rows: Any) -> list[Any]:
+    """The dtype of each column of a table."""
+    return rows.dtypes.tolist() if isinstance(rows, pd.DataFrame) else [rows.dtype] * rows.shape[1]
+
+
 def is_plain(dtype: Any) -> bool:
     """Whether a column holds numbers that NumPy takes as they are."""
     return isinstance(dtype, np.dtype) and dtype.kind in "fiub"
@@ -125,44 +125,3 @@ def sparse_columns(frame: pd.DataFrame, positions: Sequence[int]) -> sparse.csr_
     values = np.concatenate([array.sp_values for array in arrays]).astype(np.float64)
     shape = (len(frame), len(arrays))
     return sparse.csc_matrix((values, np.concatenate(rows), starts), shape=shape).tocsr()
-
-
-# --- One pass over many columns of plain numbers, to find the few that need a closer look.
-
-
-SAMPLE = 1_000
-
-
-@dataclass(frozen=True)
-class Extremes:
-    """For each column its finite extremes, with ``low > high`` if it has none, and some rows."""
-
-    low: np.ndarray
-    high: np.ndarray
-    has_gaps: np.ndarray
-    sample: np.ndarray
-
-    @cached_property
-    def may_have_codes(self) -> np.ndarray:
-        """A mask of the columns that end in a code for "missing", or have one in the sample."""
-        found = np.isin(self.low, CODES) | np.isin(self.high, CODES)
-        deep = np.flatnonzero(self.low < -999)
-        found[deep] |= np.isin(self.sample[:, deep], CODES[CODES <= -999]).any(axis=0)
-        small = np.flatnonzero(np.isin(self.low, SMALL_CODES))
-        cells = self.sample[:, small]
-        found[small] |= ~((cells < 0) & ~np.isin(cells, SMALL_CODES)).any(axis=0)
-        return found
-
-
-def survey_numbers(rows: Any, positions: np.ndarray) -> Extremes:
-    low, high = np.full(len(positions), np.inf), np.full(len(positions), -np.inf)
-    has_gaps = np.zeros(len(positions), bool)
-    stride, samples = max(1, len(rows) // SAMPLE), []
-    for _, block in number_blocks(rows, positions):
-        if not (finite := np.isfinite(block)).all():
-            block = np.where(finite, block, np.nan)
-            has_gaps |= ~finite.all(axis=0)
-        low = np.fmin(low, np.fmin.reduce(block, axis=0))
-        high = np.fmax(high, np.fmax.reduce(block, axis=0))
-        samples.append(block[::stride].copy())
-    return Extremes(low, high, has_gaps, np.concatenate(samples))

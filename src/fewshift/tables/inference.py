@@ -1,7 +1,7 @@
-"""What the target's rows add to a schema that was inferred from the source."""
+"""Infer a schema from the source's rows, and adjust it to the target's."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any, cast
@@ -11,101 +11,29 @@ import pandas as pd
 from scipy import sparse
 
 from fewshift.errors import InputError
-from fewshift.findings import counted, listed, quoted
+from fewshift.findings import Finding, counted, listed, quoted, texts
+from fewshift.tables.categories import FEW_LEVELS, LEARNABLE, Category, may_name_rows
 from fewshift.tables.cells import Locate, row_namer
-from fewshift.tables.column import Column
-from fewshift.tables.dates import cycle_features, cycles_in, parse_dates
-from fewshift.tables.frames import as_table, cells_at, is_plain, positional_names, survey_numbers
-from fewshift.tables.kinds import (
-    FEW_LEVELS,
-    LEARNABLE,
-    Judge,
-    count_levels,
-    infer_category,
-    may_name_rows,
-    offsets,
-    whole_number_role,
-)
+from fewshift.tables.column import Column, Context
+from fewshift.tables.dates import Date, cycle_features, cycles_in, parse_dates
+from fewshift.tables.frames import as_table, cells_at, dtypes_of, is_plain, positional_names
+from fewshift.tables.kinds import infer_column
+from fewshift.tables.missing_codes import Ranges, find_codes, spelled
 from fewshift.tables.names import Roles, match_names, name_key
-from fewshift.tables.numbers import find_codes, spelled, turned_to_codes
+from fewshift.tables.numbers import Number, offsets, turned_to_codes, whole_number_role
 from fewshift.tables.schema import Schema
 
-# --- Advice that the labels give on the columns. It never changes the schema.
-
-
-_ROWS = 2_000
-_ACCURACY = 0.99
+# A date advances if the target's median is later than this share of the source.
+_MOST_OF_THE_SOURCE = 0.95
+# A category is an id if this share of the target's cells, and at least so many, are unseen.
+_NEARLY_ALL, _ENOUGH_ROWS = 0.98, 30
+_ADVANCING, _ID_LIKE = "advancing date", "id-like"
+# A column leaks the label if it alone is this accurate, in a sample of so many rows.
+_LEAK_ACCURACY, _LEAK_ROWS = 0.99, 2_000
+# The chance of a false alarm, for a leak and for a cycle.
 _CHANCE = 1e-4
 # The share of the label's variance below which a cycle would add hardly anything.
 _WORTH_LEARNING = 0.01
-
-
-def leak_notes(schema: Schema, frame: pd.DataFrame, labels: np.ndarray) -> list[str]:
-    """Warn of each column that by itself sorts the rows into their classes.
-
-    Rows are ordered by the column, ties at random. If the classes then stand in a few long runs,
-    far fewer than shuffled labels would give, the column determines the label.
-    """
-    known = np.flatnonzero(labels >= 0)
-    classes = np.unique(labels[known])
-    if len(classes) < 2 or len(known) < 20:
-        return []
-    random = np.random.default_rng(0)
-    share = max(2, _ROWS // len(classes))
-    some = [random.permutation(known[labels[known] == code])[:share] for code in classes]
-    rows = random.permutation(np.concatenate(some))
-    codes = labels[rows]
-    features = schema.encode(frame.iloc[rows]).values
-    # A vector's places are many and mean nothing alone, so it stands here by its first.
-    keys = np.asarray(features)[:, schema.starts[:-1]].T
-    blocks = range(0, len(keys), 512)
-    faults = np.concatenate([_faults(keys[at : at + 512], codes, len(classes)) for at in blocks])
-    shares = np.array([len(members) for members in some]) / len(rows)
-    expected = len(rows) * (1 - (shares**2).sum())
-    # About the chance that shuffled labels would do as well in any of the columns.
-    beyond_luck = len(schema.columns) * np.exp(-expected) < _CHANCE
-    leaks = np.flatnonzero(beyond_luck & (faults <= 4 * (1 - _ACCURACY) * expected))
-    if not len(leaks):
-        return []
-    return [
-        f"{listed(schema.names[index] for index in leaks)} alone gives the label away. If it is "
-        "not known when a prediction is due, leave it out (a job can `ignore` it)."
-    ]
-
-
-def cycle_notes(times: pd.Series, labels: np.ndarray) -> list[str]:
-    """Say if the label follows a cycle of the time column, which is no feature by itself."""
-    if times.dtype.kind != "M":
-        return []
-    seconds = parse_dates(times)[0]
-    known = (labels >= 0) & ~np.isnan(seconds)
-    seconds, labels, found = seconds[known], labels[known], []
-    if len(np.unique(labels)) < 2:
-        return []
-    commonest = labels == np.bincount(labels).argmax()
-    for cycle in cycles_in(seconds):
-        waves = [wave for wave in cycle_features(seconds, (cycle,)) if np.ptp(wave)]
-        explained = sum(np.corrcoef(wave, commonest)[0, 1] ** 2 for wave in waves)
-        # By luck, the rows times that share are chi-squared with two degrees of freedom.
-        if explained > _WORTH_LEARNING and np.exp(-len(labels) * explained / 2) < _CHANCE:
-            found.append(cycle)
-    name = quoted(times.name)
-    advice = f"To learn from that, set `types: {{{name}: date}}`."
-    return [f"The label varies with the {' and '.join(found)} of {name}. {advice}"] if found else []
-
-
-def _faults(keys: np.ndarray, codes: np.ndarray, classes: int) -> np.ndarray:
-    """For each column's values, how often the class changes along their order without need."""
-    order = np.argsort(keys, axis=1, kind="stable")
-    breaks = np.diff(codes[order], axis=1) != 0
-    ordered = np.nan_to_num(np.take_along_axis(keys, order, axis=1), nan=np.inf)
-    steps = ordered[:, 1:] != ordered[:, :-1]
-    # A pure category may stand anywhere in the order, so breaks between categories are free.
-    few = steps.sum(axis=1) < len(codes) / 10
-    return np.where(few, (breaks & ~steps).sum(axis=1), breaks.sum(axis=1) - (classes - 1))
-
-
-# --- Decide from a training table which columns are features.
 
 
 def infer_schema(
@@ -128,168 +56,42 @@ def infer_schema(
         )
     if sparse.issparse(rows):
         every = tuple(positional_names(rows.shape[1]))
-        return Schema(tuple(Column(n, "number") for n in every), every, named=False, sparse=True)
-    frame = pd.DataFrame(rows, copy=False) if not isinstance(rows, pd.DataFrame) else rows
+        return Schema(tuple(Number(n) for n in every), every, named=False, sparse=True)
+    frame = rows if isinstance(rows, pd.DataFrame) else pd.DataFrame(rows, copy=False)
     names = [str(name) for name in frame.columns] if named else positional_names(frame.shape[1])
-    match_names(names, names)
+    match_names(names, names)  # refuses a repeated name
     reserved = set(match_names(roles.reserved, names))
     forced = dict(zip(match_names(list(roles.types), names), roles.types.values(), strict=True))
     (time,) = match_names([roles.time], names) if roles.time else (None,)
-    if forced.get(time) == "date":  # the user asks for its cycles
+    if forced.get(time) == Date.kind:  # the user asks for its cycles
         reserved.discard(time)
-    positions = [position for position in range(len(names)) if position not in reserved]
-    dtypes = frame.dtypes.tolist()
-    thin = {p for p in positions if isinstance(dtypes[p], pd.SparseDtype)}
-    plain = [
-        p
-        for p in positions
-        if is_plain(dtypes[p]) and dtypes[p].kind != "b" and forced.get(p, "number") == "number"
-    ]
-    judge = Judge(frame.attrs, locate or row_namer(frame))
-    verdicts: dict[int, Column | str] = {p: Column(names[p], "number") for p in thin}
-    for position in plain:
-        name = names[position]
-        may_be_id = named and (dtypes[position].kind in "iu" or may_name_rows(name))
-        if not (may_be_id and whole_number_role(name, frame.iloc[:, position].to_numpy(float))):
-            forced[position] = "number"
-    verdicts |= _plain_verdicts(frame, [p for p in plain if p in forced], names, judge)
-    for position in positions:
-        if position not in verdicts:
-            cells = cells_at(frame, position).rename(names[position])
-            verdicts[position] = judge.verdict(cells, forced.get(position))
-    if time is not None and isinstance(dated := verdicts.get(time), Column):
-        verdicts[time] = replace(dated, runs_on=True) if dated.cycles else "advancing date"
-    columns = tuple(column for p in positions if isinstance(column := verdicts[p], Column))
-    set_aside = tuple((names[p], why) for p in positions if isinstance(why := verdicts[p], str))
-    notes = [*judge.notes, *missing_notes((c.name, code) for c in columns for code in c.missing)]
-    notes += set_aside_notes(set_aside)
+    kinds = {at: forced.get(at) for at in range(len(names)) if at not in reserved}
+
+    context = Context(frame.attrs, locate or row_namer(frame))
+    frame = frame.set_axis(names, axis=1)
+    found = _infer_columns(frame, kinds, context, named=named)
+    if time is not None and isinstance(dated := found.get(time), Column):
+        found[time] = replace(dated, runs_on=True) if dated.cycles else _ADVANCING
+    columns = tuple(column for column in found.values() if isinstance(column, Column))
+    set_aside = tuple((names[at], why) for at, why in found.items() if isinstance(why, str))
+    codes = ((column.name, code) for column in columns for code in column.missing)
+    notes = [*context.notes, *_code_notes(codes), *_set_aside_notes(set_aside)]
     if not columns:
+        why = " ".join([*texts(notes), "`types` in the job file keeps a column."]) if notes else ""
         raise InputError(
-            f"No column is left to learn from, with {counted(len(frame), 'sample')}. "
-            + (" ".join(notes) + " `types` in the job file keeps a column." if notes else "")
+            f"No column is left to learn from, with {counted(len(frame), 'sample')}. {why}"
         )
-    inputs = tuple(names[position] for position in positions)
-    schema = Schema(columns, inputs, set_aside, roles.reserved, named, bool(thin))
-    if labels is not None and not thin:
-        notes += leak_notes(schema, frame.set_axis(names, axis=1), np.asarray(labels))
-        if time is not None and time not in verdicts:
-            notes += cycle_notes(cells_at(frame, time).rename(names[time]), np.asarray(labels))
+
+    dtypes = dtypes_of(frame)
+    is_sparse = any(isinstance(dtypes[at], pd.SparseDtype) for at in kinds)
+    schema = Schema(
+        columns, tuple(names[at] for at in kinds), set_aside, roles.reserved, named, is_sparse
+    )
+    if labels is not None and not is_sparse:
+        notes += _leak_notes(schema, frame, np.asarray(labels))
+        if time is not None and time not in found:
+            notes += _cycle_notes(cells_at(frame, time), np.asarray(labels))
     return replace(schema, notes=tuple(notes))
-
-
-def set_aside_notes(set_aside: Iterable[tuple[str, str]]) -> list[str]:
-    """A note for each reason, from pairs of a column's name and why it was set aside."""
-    columns = defaultdict(list)
-    for name, reason in set_aside:
-        columns[reason].append(name)
-    return [
-        f"Set aside {counted(len(names), f'{reason} column')}: {listed(names, 10)}."
-        for reason, names in columns.items()
-    ]
-
-
-def missing_notes(found: Iterable[tuple[str, float]], where: str = "") -> list[str]:
-    """A note for each code for "missing", from pairs of a column's name and a code in it."""
-    columns = defaultdict(list)
-    for name, code in found:
-        columns[spelled(code)].append(name)
-    return [
-        f'The value {code} in {where}{listed(names, 10)} is likely a code for "missing", and is read '
-        f"as a gap. If it is a real value, set `not_missing: [{code}]` under `read:` in the job file."
-        for code, names in columns.items()
-    ]
-
-
-def _plain_verdicts(
-    frame: pd.DataFrame, plain: list[int], names: list[str], judge: Judge
-) -> dict[int, Column | str]:
-    """Verdicts on all the columns of plain numbers that need no look of their own."""
-    if not plain:
-        return {}
-    survey = survey_numbers(frame, np.array(plain))
-    centres = offsets(survey.sample).tolist()
-    verdicts: dict[int, Column | str] = {}
-    for index, position in enumerate(plain):
-        low, high = float(survey.low[index]), float(survey.high[index])
-        if low > high:
-            verdicts[position] = "empty"
-        elif low == high and not survey.has_gaps[index]:
-            verdicts[position] = "constant"
-        elif low < high and not survey.may_have_codes[index]:
-            verdicts[position] = judge.number(
-                names[position], offset=centres[index], span=(low, high)
-            )
-    return verdicts
-
-
-# --- What only the target's labelled rows can teach: new levels, and columns that have come alive.
-
-
-def with_labelled_rows(
-    schema: Schema, source: pd.DataFrame, target: pd.DataFrame, labelled: np.ndarray
-) -> Schema:
-    """The schema with the levels and columns of which enough labelled target rows have something."""
-    columns, rows = {}, np.flatnonzero(labelled)
-    for column, place in zip(schema.columns, schema.positions(target), strict=True):
-        is_open = column.coded and place >= 0
-        columns[column.name] = (
-            _with_new_levels(column, cells_at(target, place).iloc[rows]) if is_open else column
-        )
-    idle = [name for name, why in schema.set_aside if why in ("constant", "empty")]
-    places = (match_names(idle, frame.columns.tolist()) for frame in (source, target))
-    judge, revived = Judge(target.attrs, row_namer(target)), []
-    for name, before, after in zip(idle, *places, strict=True):
-        if before is None or after is None:
-            continue
-        both = [cells_at(source, before)[:LEARNABLE], cells_at(target, after)]
-        # A column with stray words stays aside, since the run has not needed it so far.
-        with suppress(InputError):
-            cells = (
-                pd.concat([both[0].dropna(), both[1]], ignore_index=True)
-                .infer_objects()
-                .rename(name)
-            )
-            verdict = judge.verdict(cells, None)
-            if isinstance(verdict, Column) and _varies(verdict, both[1].iloc[rows]):
-                columns[name] = verdict
-                revived.append(name)
-    set_aside = tuple(pair for pair in schema.set_aside if pair[0] not in columns)
-    notes = schema.notes
-    if revived:
-        outdated = set_aside_notes(schema.set_aside)
-        notes = (
-            *(note for note in notes if note not in outdated),
-            *set_aside_notes(set_aside),
-            f"Learned from the target's labelled rows alone, since the source has at most one "
-            f"value: {listed(revived, 10)}.",
-        )
-    ordered = tuple(columns[name] for name in schema.inputs if name in columns)
-    return replace(schema, columns=ordered, set_aside=set_aside, notes=notes)
-
-
-def _with_new_levels(column: Column, cells: pd.Series) -> Column:
-    totals, spelling, _ = count_levels(cells[column.parse(cells)[1]], column.not_missing)
-    new = [spelling[key] for key in sorted(totals) if totals[key] >= LEARNABLE]
-    return replace(column, categories=(*column.categories, *new))
-
-
-def _varies(column: Column, cells: pd.Series) -> bool:
-    """Whether enough of the cells differ from their commonest value."""
-    counts = np.unique(column.parse(cells)[0], return_counts=True)[1]
-    return bool(counts.sum() - counts.max() >= LEARNABLE)
-
-
-# --- What the target's rows add to a schema that was inferred from the source.
-
-
-_MOST_OF_THE_SOURCE = 0.95
-_NEARLY_ALL = 0.98
-_ENOUGH_ROWS = 30
-_NOTES = {
-    "advancing date": "Set aside {} in which the target is later than the source: {}. To learn from "
-    "a date, give it as an age.",
-    "id-like": "Set aside {} of which the target has nearly only new values: {}.",
-}
 
 
 def for_target(
@@ -301,78 +103,139 @@ def for_target(
     codes with letters becomes a category. The rows that ``labelled`` masks add their levels, and
     columns that were constant in the source. Dates that only say when a row was made, and ids that
     do not come back, are set aside unless in ``trust``: they differ in every new batch, and what
-    the source teaches about them cannot apply to later rows. Such a date keeps its cycles.
+    is learned about them cannot apply to later rows. Such a date keeps its cycles.
     """
     source, target = as_table(source), as_table(target)
     if sparse.issparse(target) or not target.shape[0]:
         return schema
     framed = isinstance(source, pd.DataFrame) and isinstance(target, pd.DataFrame)
     if framed and np.shape(labelled) == (len(target),) and np.any(labelled):
-        schema = with_labelled_rows(schema, source, target, labelled)
-    places, places_before = schema.positions(target), schema.positions(source)
-    columns = _with_target_numbers(schema.columns, target, places)
+        schema = _with_labelled_rows(schema, source, target, labelled)
+    in_source, in_target = schema.positions(source), schema.positions(target)
+    columns = _with_target_ranges(schema.columns, target, in_target)
     pairs = zip(schema.columns, columns, strict=True)
-    found = [(a.name, code) for a, b in pairs for code in b.missing if code not in a.missing]
-    notes = [*schema.notes, *missing_notes(found, "the target's ")]
-    reasons, dtypes = {}, _dtypes(target)
-    for index, column in enumerate(columns):
-        if min(places[index], places_before[index]) < 0:
+    codes = [(a.name, code) for a, b in pairs for code in b.missing if code not in a.missing]
+    context = Context({}, str, [*schema.notes, *_code_notes(codes, "the target's ")])
+    reasons, trusted, dtypes = {}, set(map(name_key, trust)), dtypes_of(target)
+    for index, (column, at_source, at) in enumerate(
+        zip(columns, in_source, in_target, strict=True)
+    ):
+        if min(at_source, at) < 0 or (isinstance(column, Number) and is_plain(dtypes[at])):
             continue
-        if column.kind == "date":
-            before = _moments(column, source, places_before[index])
-            after = _moments(column, target, places[index])
-            if len(before) and len(after):
-                columns[index] = replace(column, latest=float(max(before.max(), after.max())))
-                if np.median(after) > np.quantile(before, _MOST_OF_THE_SOURCE):
-                    reasons[column.name] = "advancing date"
-        elif column.span and not is_plain(dtypes[places[index]]):
-            if turned_to_codes(cells_at(target, places[index])):
-                cells = cells_at(source, places_before[index]).rename(column.name)
-                columns[index] = cast(Column, infer_category(cells, (), notes, wanted=True))
-                notes.append(
-                    f"{quoted(column.name)} has codes with letters in the target, so its numbers are "
-                    "taken as categories."
-                )
-        elif column.coded and not column.phrases and len(column.categories) > FEW_LEVELS:
-            values, unseen = column.parse(cells_at(target, places[index]))
-            if unseen.sum() >= max(_ENOUGH_ROWS, _NEARLY_ALL * np.isfinite(values).sum()):
-                reasons[column.name] = "id-like"
-    trusted = set(map(name_key, trust))
-    reasons = {name: why for name, why in reasons.items() if name_key(name) not in trusted}
-    if cyclic := [c.name for c in columns if c.cycles and c.name in reasons]:
+        before, after = cells_at(source, at_source).rename(column.name), cells_at(target, at)
+        columns[index], reason = _compared(column, before, after, context)
+        if reason and name_key(column.name) not in trusted:
+            reasons[column.name] = reason
+
+    if cyclic := [column.name for column in columns if column.cycles and column.name in reasons]:
         columns = [replace(c, runs_on=True) if c.name in cyclic else c for c in columns]
         reasons = {name: why for name, why in reasons.items() if name not in cyclic}
-        notes.append(
+        text = (
             f"The target is later than the source in {listed(cyclic, 10)}, so only the place in the "
             "day, week or year is learned, and not the date."
         )
-    if len(reasons) == len(columns):
+        context.notes.append(Finding("only_cycles_learned", text, columns=tuple(cyclic)))
+    if len(reasons) == len(columns):  # a model needs some column
         reasons = {}
-    for reason, note in _NOTES.items():
-        if names := [name for name, why in reasons.items() if why == reason]:
-            kind = "date column" if reason == "advancing date" else "column"
-            notes.append(note.format(counted(len(names), kind), listed(names, 10)))
     return replace(
         schema,
         columns=tuple(column for column in columns if column.name not in reasons),
         set_aside=(*schema.set_aside, *reasons.items()),
-        notes=tuple(notes),
+        notes=(*context.notes, *_target_notes(reasons)),
     )
 
 
-def _with_target_numbers(
-    known: tuple[Column, ...], target: Any, places: np.ndarray
-) -> list[Column]:
+def _infer_columns(
+    frame: pd.DataFrame, kinds: dict[int, str | None], context: Context, *, named: bool
+) -> dict[int, Column | str]:
+    """Return a column, or why it is set aside, for each position and the kind that it must have.
+
+    A wide table's plain numbers are settled in one pass, but for those that may be ids or codes.
+    """
+    names, dtypes, kinds = frame.columns.tolist(), dtypes_of(frame), dict(kinds)
+    found: dict[int, Column | str] = {}
+    plain = []
+    for at, kind in kinds.items():
+        if isinstance(dtypes[at], pd.SparseDtype):
+            found[at] = Number(names[at])
+        elif is_plain(dtypes[at]) and dtypes[at].kind != "b" and kind in (None, Number.kind):
+            may_be_id = named and not kind and (dtypes[at].kind in "iu" or may_name_rows(names[at]))
+            if not (may_be_id and whole_number_role(names[at], frame.iloc[:, at].to_numpy(float))):
+                plain.append(at)
+                kinds[at] = Number.kind
+    if plain:
+        ranges = Ranges.of(frame, np.array(plain))
+        centres = offsets(ranges.sample).tolist()
+        for index, at in enumerate(plain):
+            low, high = span = float(ranges.low[index]), float(ranges.high[index])
+            if low > high:
+                found[at] = "empty"
+            elif low == high and not ranges.has_gaps[index]:
+                found[at] = "constant"
+            elif low < high and not ranges.may_have_codes[index]:
+                found[at] = Number.as_read(names[at], context, offset=centres[index], span=span)
+    return {
+        at: found.get(at) or infer_column(cells_at(frame, at).rename(names[at]), context, kind)
+        for at, kind in kinds.items()
+    }
+
+
+def _with_labelled_rows(
+    schema: Schema, source: pd.DataFrame, target: pd.DataFrame, labelled: np.ndarray
+) -> Schema:
+    """Add the levels, and the constant columns, of which enough labelled target rows have news."""
+    rows, columns = np.flatnonzero(labelled), {}
+    for column, at in zip(schema.columns, schema.positions(target), strict=True):
+        if isinstance(column, Category) and at >= 0:
+            column = column.with_new_levels(cells_at(target, at).iloc[rows])
+        columns[column.name] = column
+    idle = [name for name, why in schema.set_aside if why in ("constant", "empty")]
+    places = (match_names(idle, frame.columns.tolist()) for frame in (source, target))
+    context, added = Context(target.attrs, row_namer(target)), []
+    for name, at_source, at in zip(idle, *places, strict=True):
+        if at_source is None or at is None:
+            continue
+        before, after = cells_at(source, at_source)[:LEARNABLE].dropna(), cells_at(target, at)
+        # A column with faulty cells stays aside, since the run has not needed it so far.
+        with suppress(InputError):
+            cells = pd.concat([before, after], ignore_index=True).infer_objects().rename(name)
+            found = infer_column(cells, context)
+            if isinstance(found, Column) and _varies(found, after.iloc[rows]):
+                columns[name] = found
+                added.append(name)
+    set_aside, notes = tuple(p for p in schema.set_aside if p[0] not in columns), schema.notes
+    if added:
+        text = (
+            "Learned from the target's labelled rows alone, since the source has at most one "
+            f"value: {listed(added, 10)}."
+        )
+        notes = (
+            *(note for note in notes if note.code != "columns_set_aside"),
+            *_set_aside_notes(set_aside),
+            Finding("learned_from_target", text, columns=tuple(added)),
+        )
+    ordered = tuple(columns[name] for name in schema.inputs if name in columns)
+    return replace(schema, columns=ordered, set_aside=set_aside, notes=notes)
+
+
+def _varies(column: Column, cells: pd.Series) -> bool:
+    """Whether enough of the cells differ from their commonest value."""
+    counts = np.unique(column.parse(cells)[0], return_counts=True)[1]
+    return bool(counts.sum() - counts.max() >= LEARNABLE)
+
+
+def _with_target_ranges(known: tuple[Column, ...], target: Any, places: np.ndarray) -> list[Column]:
+    """Widen the span of each number by the target's values, and add the target's codes."""
     columns = list(known)
     numbers = [index for index, column in enumerate(columns) if column.span and places[index] >= 0]
-    dtypes = _dtypes(target)
+    dtypes = dtypes_of(target)
     closer = set(numbers)
     if plain := [index for index in numbers if is_plain(dtypes[places[index]])]:
-        survey = survey_numbers(target, places[plain])
-        for at in np.flatnonzero(~survey.may_have_codes):
+        ranges = Ranges.of(target, places[plain])
+        for at in np.flatnonzero(~ranges.may_have_codes):
             column = columns[plain[at]]
             low, high = column.span
-            wider = (min(low, float(survey.low[at])), max(high, float(survey.high[at])))
+            wider = (min(low, float(ranges.low[at])), max(high, float(ranges.high[at])))
             columns[plain[at]] = replace(column, span=wider)
             closer.remove(plain[at])
     for index in closer:
@@ -387,10 +250,140 @@ def _with_target_numbers(
     return columns
 
 
-def _dtypes(rows: Any) -> list[Any]:
-    return rows.dtypes.tolist() if isinstance(rows, pd.DataFrame) else [rows.dtype] * rows.shape[1]
+def _compared(
+    column: Column, source: pd.Series, target: pd.Series, context: Context
+) -> tuple[Column, str | None]:
+    """Return a column as its cells in both tables make it, and any reason to set it aside."""
+    if isinstance(column, Date):
+        before, after = (column.parse(cells)[0] for cells in (source, target))
+        before, after = before[np.isfinite(before)], after[np.isfinite(after)]
+        if len(before) and len(after):
+            advances = np.median(after) > np.quantile(before, _MOST_OF_THE_SOURCE)
+            latest = float(max(before.max(), after.max()))
+            return replace(column, latest=latest), _ADVANCING if advances else None
+    elif column.span and turned_to_codes(target):
+        column = cast(Column, Category.infer(source, context, forced=True))
+        context.note(
+            "numbers_as_categories",
+            str(source.name),
+            f"{quoted(source.name)} has codes with letters in the target, so its numbers are taken "
+            "as categories.",
+        )
+    elif not column.phrases and len(column.categories) > FEW_LEVELS:
+        values, unseen = column.parse(target)
+        if unseen.sum() >= max(_ENOUGH_ROWS, _NEARLY_ALL * np.isfinite(values).sum()):
+            return column, _ID_LIKE
+    return column, None
 
 
-def _moments(column: Column, rows: Any, position: int) -> np.ndarray:
-    seconds = column.parse(cells_at(rows, position))[0]
-    return seconds[np.isfinite(seconds)]
+def _names_by(pairs: Iterable[tuple[str, Any]]) -> dict[Any, tuple[str, ...]]:
+    """Group pairs of a column's name and something said of it by the latter."""
+    groups: dict[Any, list[str]] = defaultdict(list)
+    for name, said in pairs:
+        groups[said].append(name)
+    return {said: tuple(names) for said, names in groups.items()}
+
+
+def _set_aside_notes(set_aside: Iterable[tuple[str, str]]) -> Iterator[Finding]:
+    for reason, names in _names_by(set_aside).items():
+        text = f"Set aside {counted(len(names), f'{reason} column')}: {listed(names, 10)}."
+        yield Finding("columns_set_aside", text, columns=names)
+
+
+def _code_notes(codes: Iterable[tuple[str, float]], where: str = "") -> Iterator[Finding]:
+    for code, names in _names_by((name, spelled(code)) for name, code in codes).items():
+        yield Finding(
+            "missing_code_found",
+            f'The value {code} in {where}{listed(names, 10)} is likely a code for "missing", and is '
+            "read as a gap.",
+            columns=names,
+            advice=f"If it is a real value, set `not_missing: [{code}]` under `read:` in the job file.",
+        )
+
+
+def _target_notes(reasons: dict[str, str]) -> Iterator[Finding]:
+    by_reason = _names_by(reasons.items())
+    if names := by_reason.get(_ADVANCING):
+        yield Finding(
+            "advancing_dates",
+            f"Set aside {counted(len(names), 'date column')} in which the target is later than the "
+            f"source: {listed(names, 10)}.",
+            columns=names,
+            advice="To learn from a date, give it as an age.",
+        )
+    if names := by_reason.get(_ID_LIKE):
+        yield Finding(
+            "new_ids",
+            f"Set aside {counted(len(names), 'column')} of which the target has nearly only new "
+            f"values: {listed(names, 10)}.",
+            columns=names,
+        )
+
+
+def _leak_notes(schema: Schema, frame: pd.DataFrame, labels: np.ndarray) -> list[Finding]:
+    """Warn of each column that by itself sorts the rows into their classes.
+
+    Rows are ordered by the column, ties at random. If the classes then stand in a few long runs,
+    far fewer than shuffled labels would give, the column determines the label.
+    """
+    known = np.flatnonzero(labels >= 0)
+    classes = np.unique(labels[known])
+    if len(classes) < 2 or len(known) < 20:
+        return []
+    random = np.random.default_rng(0)
+    share = max(2, _LEAK_ROWS // len(classes))
+    some = [random.permutation(known[labels[known] == code])[:share] for code in classes]
+    rows = random.permutation(np.concatenate(some))
+    codes = labels[rows]
+    features = schema.encode(frame.iloc[rows]).values
+    # A vector's places are many and mean nothing alone, so it stands here by its first.
+    keys = np.asarray(features)[:, schema.starts[:-1]].T
+    blocks = range(0, len(keys), 512)
+    changes = np.concatenate(
+        [_class_changes(keys[at : at + 512], codes, len(classes)) for at in blocks]
+    )
+    shares = np.array([len(members) for members in some]) / len(rows)
+    expected = len(rows) * (1 - (shares**2).sum())
+    # About the chance that shuffled labels would do as well in any of the columns.
+    beyond_luck = len(schema.columns) * np.exp(-expected) < _CHANCE
+    leaks = np.flatnonzero(beyond_luck & (changes <= 4 * (1 - _LEAK_ACCURACY) * expected))
+    if not (names := tuple(schema.names[index] for index in leaks)):
+        return []
+    text = f"{listed(names)} alone gives the label away."
+    advice = "If it is not known when a prediction is due, leave it out (a job can `ignore` it)."
+    return [Finding("label_leak", text, columns=names, advice=advice)]
+
+
+def _cycle_notes(times: pd.Series, labels: np.ndarray) -> list[Finding]:
+    """Say if the label follows a cycle of the time column, which is no feature by itself."""
+    if times.dtype.kind != "M":
+        return []
+    seconds = parse_dates(times)[0]
+    known = (labels >= 0) & ~np.isnan(seconds)
+    seconds, labels, found = seconds[known], labels[known], []
+    if len(np.unique(labels)) < 2:
+        return []
+    commonest = labels == np.bincount(labels).argmax()
+    for cycle in cycles_in(seconds):
+        waves = [wave for wave in cycle_features(seconds, (cycle,)) if np.ptp(wave)]
+        explained = sum(np.corrcoef(wave, commonest)[0, 1] ** 2 for wave in waves)
+        # By luck, the rows times that share are chi-squared with two degrees of freedom.
+        if explained > _WORTH_LEARNING and np.exp(-len(labels) * explained / 2) < _CHANCE:
+            found.append(cycle)
+    name = quoted(times.name)
+    advice = f"To learn from that, set `types: {{{name}: date}}`."
+    text = f"The label varies with the {' and '.join(found)} of {name}."
+    return (
+        [Finding("label_cycle", text, columns=(str(times.name),), advice=advice)] if found else []
+    )
+
+
+def _class_changes(keys: np.ndarray, codes: np.ndarray, classes: int) -> np.ndarray:
+    """For each column's values, how often the class changes along their order without need."""
+    order = np.argsort(keys, axis=1, kind="stable")
+    breaks = np.diff(codes[order], axis=1) != 0
+    ordered = np.nan_to_num(np.take_along_axis(keys, order, axis=1), nan=np.inf)
+    steps = ordered[:, 1:] != ordered[:, :-1]
+    # A pure category may stand anywhere in the order, so breaks between categories are free.
+    few = steps.sum(axis=1) < len(codes) / 10
+    return np.where(few, (breaks & ~steps).sum(axis=1), breaks.sum(axis=1) - (classes - 1))

@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 
 from fewshift.errors import InputError
-from fewshift.findings import counted, listed, quoted
+from fewshift.findings import Finding, counted, listed, quoted
 from fewshift.tables.cells import GAPS, TRUTHS, canonical, class_key, distinct, loose_key, spread
 
 # "None" is always a class (no disease, no fault). "NA" may be one (North America).
@@ -30,7 +30,7 @@ class Labels:
 
     classes: tuple[Any, ...]
     codes: tuple[np.ndarray, ...]
-    notes: tuple[str, ...] = ()
+    notes: tuple[Finding, ...] = ()
 
 
 def encode_labels(*columns: Any) -> Labels:
@@ -60,35 +60,19 @@ def encode_labels(*columns: Any) -> Labels:
                 dropped[values[index].strip()] += int(counts[index])
     ordered = sorted(chosen, key=lambda key: (isinstance(chosen[key], str), chosen[key]))
     code_of = {key: code for code, key in enumerate(ordered)}
-    notes = [
-        f"The labels {listed(spellings[key])} are taken as one class, {quoted(chosen[key])}."
-        for key in ordered
-        if len({text.removesuffix(".0") for text in spellings[key]}) > 1
-    ]
-    first_spellings: dict[str, str] = {}
-    for key in ordered:
-        twin = first_spellings.setdefault(key.rstrip(".,;:!"), key)
-        if twin != key:
-            notes.append(
-                f"The labels {quoted(chosen[twin])} and {quoted(chosen[key])} are taken as two "
-                "classes. If they are one, spell them alike."
-            )
+    notes = _spelling_notes({key: chosen[key] for key in ordered}, spellings)
     if dropped:
-        rows = counted(dropped.total(), "row")
-        notes.append(f"The label {listed(dropped)} is taken as no label, in {rows}.")
+        rows = dropped.total()
+        text = f"The label {listed(dropped)} is taken as no label, in {counted(rows, 'row')}."
+        notes.append(Finding("label_as_gap", text, rows=rows))
     if na_is_class and "NA" in spellings["na"]:
-        notes.append(
-            "The label 'NA' is taken as a class. If it means no label, set `missing: [NA]` under "
-            "`read:` in the job file."
-        )
-    return Labels(
-        tuple(chosen[key] for key in ordered),
-        tuple(
-            spread(codes, [-1 if key is None else code_of[key] for key in table_keys], -1, np.int64)
-            for (codes, _), table_keys in zip(found, keys, strict=True)
-        ),
-        tuple(notes),
+        advice = "If it means no label, set `missing: [NA]` under `read:` in the job file."
+        notes.append(Finding("na_as_class", "The label 'NA' is taken as a class.", advice=advice))
+    codes_by_column = (
+        spread(codes, [-1 if key is None else code_of[key] for key in own_keys], -1, np.int64)
+        for (codes, _), own_keys in zip(found, keys, strict=True)
     )
+    return Labels(tuple(chosen[key] for key in ordered), tuple(codes_by_column), tuple(notes))
 
 
 def match_labels(column: Any, classes: Sequence[Any]) -> np.ndarray:
@@ -117,6 +101,23 @@ def near_classes(labels: Sequence[Any], classes: Sequence[Any]) -> dict[Any, Any
         if key and (close := difflib.get_close_matches(key, alike, 1, 0.8)):
             near[label] = known[close[0]]
     return near
+
+
+def _spelling_notes(classes: dict[str, Any], spellings: dict[str, Counter]) -> list[Finding]:
+    """Name the spellings that were merged, and the classes that differ only in punctuation."""
+    notes = []
+    for key, label in classes.items():
+        if len({text.removesuffix(".0") for text in spellings[key]}) > 1:
+            text = f"The labels {listed(spellings[key])} are taken as one class, {quoted(label)}."
+            notes.append(Finding("labels_merged", text))
+    first: dict[str, str] = {}
+    for key, label in classes.items():
+        if (twin := first.setdefault(key.rstrip(".,;:!"), key)) != key:
+            text = (
+                f"The labels {quoted(classes[twin])} and {quoted(label)} are taken as two classes."
+            )
+            notes.append(Finding("labels_alike", text, advice="If they are one, spell them alike."))
+    return notes
 
 
 def _letters(label: Any) -> str:

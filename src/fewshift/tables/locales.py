@@ -40,7 +40,9 @@ def _locales() -> dict[str, Any]:
         next(filter(localedata.exists, ("_".join(tag), f"{tag[0]}_{tag[2]}", "en")))
         for tag in likely
     ]
-    return {name: Locale.parse(name) for name in sorted({"en", "zh", *names}, key=len)}
+    # Of those that read a column alike, a schema stores the first, so the order is fixed.
+    ordered = sorted({"en", "zh", *names}, key=lambda name: (len(name), name))
+    return {name: Locale.parse(name) for name in ordered}
 
 
 @cache

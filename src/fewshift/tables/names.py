@@ -1,4 +1,4 @@
-"""The columns that `fewshift serve --log` adds to a request's rows."""
+"""Column names: matching them as people would, and the roles that keep some from being features."""
 
 import difflib
 import re
@@ -12,14 +12,17 @@ import pandas as pd
 
 from fewshift.errors import InputError
 from fewshift.findings import listed
-from fewshift.tables.weights import STANDS_FOR
+from fewshift.formats import FORMATS
+from fewshift.tables.kinds import KINDS as KINDS  # TEMP
 
-# --- Column names, and the roles that a job gives them.
-
-
-KINDS = ("number", "boolean", "category", "date", "text", "vector")
-# The column that `fewshift suggest` adds to the rows that come back with labels.
-SUGGESTED = "selection_weight"
+# The columns in which `fewshift suggest` and a sample say how many rows each of theirs stands for.
+SUGGESTED, STANDS_FOR = "selection_weight", "fewshift_weight"
+# Marks a row that `fewshift serve --log` wrote, and holds the format of the log.
+MARK = "fewshift_log"
+FORMAT = FORMATS["serving_log"]  # TEMP: scoring, use formats.FORMATS["serving_log"]
+_ANSWER = re.compile(
+    rf"{MARK}|prediction|probability_.*|reason_\d+(_value|_effect)?|model_version|scored_at", re.S
+)
 
 
 @dataclass(frozen=True)
@@ -109,6 +112,8 @@ def match_column(frame: pd.DataFrame, name: str | None) -> Any:
     """The frame's own spelling of a name, or None."""
     if name is None:
         return None
+    if type(name) is str and frame.columns.is_unique and name in frame.columns:
+        return name
     (position,) = match_names([name], frame.columns.tolist())
     return None if position is None else frame.columns[position]
 
@@ -122,23 +127,18 @@ def find_column(frame: pd.DataFrame, name: str, origin: str = "the table") -> An
 
 
 def offer(name: str, present: Iterable[object]) -> str:
-    """A sentence with the names that the user may have meant."""
+    """A sentence with the names that the user may have meant, or else with those that there are."""
+    names = [str(other) for other in present]
+    every = f"The columns are {listed(names, 12)}." if names else "It has no columns."
+    return did_you_mean(name, names) or every
+
+
+def did_you_mean(name: str, present: Iterable[object]) -> str:
+    """A question with the names that are close to a misspelled one, or "" if none is."""
     names = [str(other) for other in present]
     keys = difflib.get_close_matches(name_key(name), {name_key(other) for other in names})
     close = [other for key in keys for other in names if name_key(other) == key]
-    if close:
-        return f"Did you mean {' or '.join(map(repr, close))}?"
-    return f"The columns are {listed(names, 12)}." if names else "It has no columns."
-
-
-# --- The columns that `fewshift serve --log` adds to a request's rows.
-
-
-# Marks a logged row, and holds the format of the log.
-MARK, FORMAT = "fewshift_log", 1
-_ANSWER = re.compile(
-    rf"{MARK}|prediction|probability_.*|reason_\d+(_value|_effect)?|model_version|scored_at", re.S
-)
+    return f"Did you mean {' or '.join(map(repr, close))}?" if close else ""
 
 
 def answer_columns(columns: Iterable[str]) -> list[str]:

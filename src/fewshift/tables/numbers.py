@@ -1,31 +1,42 @@
-"""Numbers that stand for "missing", such as -999."""
+"""Numbers as people write them: 1,234.5 or 1.234,5, 12 %, $5, (3.2), 50.88 kg and 1:24:48."""
 
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Collection
+from dataclasses import dataclass, replace
 from decimal import Decimal
 from functools import cache
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from fewshift.tables.cells import LOOSE_GAPS, class_key, spread
+from fewshift.findings import quoted
+from fewshift.tables.categories import FEW_LEVELS, ID_NAME, ROW_NAME, Category
+from fewshift.tables.cells import as_text, contains, count_matches, mask, matches, spread
+from fewshift.tables.column import (
+    MEDIAN_SAMPLE,
+    NEARLY_ALL,
+    Column,
+    Context,
+    Features,
+    Sample,
+    thinned,
+)
 from fewshift.tables.locales import is_currency
+from fewshift.tables.missing_codes import far_codes, find_codes, spelled
 
-# --- Numbers as people write them: 1,234.5 or 1.234,5, 12 %, $5, (3.2).
+SECONDS = "seconds"
 
-
-_LOOSE_GAPS = pa.array(sorted(LOOSE_GAPS), pa.large_string())
 _PLAIN = r"^[+-]?(([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]+)?|(?i:inf|infinity))$"
 _SPACES = " '’\u00a0\u202f\u2009"
 # Any currency sign, with the letters that tell R$ from US$, but not the factor of K€ or M€.
 _MONEY = r"(?:(?:[A-Z]{2,3}|[^\W\d_a-zKMB])?\p{Sc}[A-Z]{0,2})"
 _BLANK = r"[\s\x{a0}\x{202f}]*"
 # Each style by its example, with the decimal marks to try in turn.
-STYLES: dict[str | None, tuple[str | None, ...]] = {
+_STYLES: dict[str | None, tuple[str | None, ...]] = {
     None: (None,),
     "1,234.5": (".", None),
     "1.234,5": (",", None),
@@ -33,21 +44,191 @@ STYLES: dict[str | None, tuple[str | None, ...]] = {
 }
 _CODE = r"[A-Za-z]{1,4}[-_ ]?[0-9][0-9A-Za-z.-]*|[0-9]{4,}[A-Z]{1,2}"
 _NUMERIC_OBJECTS = {"floating", "integer", "mixed-integer-float", "boolean", "decimal", "empty"}
+# Up to this many amounts, such as "36 months" and "60 months", are as well learned as categories.
+_FEW_AMOUNTS = 20
+# The share of other words that can be slips. With more, a column is rather a category.
+_SLIPS = 0.02
+
+_MINUTES_FIRST = "m:ss"
+_AMOUNT = r"(?P<amount>[-+−(]?[.,]?\d(?:[\d.,'’\pZ]*\d)?\)?)"
+_UNIT_LAST = rf"^{_AMOUNT}\pZ*(?P<unit>[\pL°][\pL\pM°/²³^.]*[23]?)$"
+_UNIT_FIRST = rf"^([-−]?)(\pL[\pL\pM/.]*)\pZ*{_AMOUNT}$"
+_LONGEST_SIGN = 5
+_CLOCK = r"\d+:[0-5]\d(?::[0-5]\d(?:\.\d+)?)?"
+# As pandas and Python print a timedelta. Nothing else looks like it.
+_PRINTED_DURATION = rf"-?\d+ days?(?:,? \+?{_CLOCK})?"
+_DURATION = (
+    rf"^(?:{_PRINTED_DURATION}|-?{_CLOCK}|\d\d?:[0-5]\d(?::[0-5]\d)? ?[AaPp][Mm]"
+    r"|P(?:\d+D)?T(?:[\d.]+[HMS])+|(?:\d+ ?(?:d|h|min|m|s) ?){2,4})$"
+)
 
 
-def as_text(series: pd.Series) -> pa.Array:
-    """The cells as trimmed text, null where they spell a gap."""
-    if not isinstance(series.dtype, pd.StringDtype):
-        series = series.astype(object).astype("str")
-    text = pa.array(series.array, from_pandas=True).cast(pa.large_string())
-    if isinstance(text, pa.ChunkedArray):
-        text = text.combine_chunks()
-    text = pc.utf8_trim_whitespace(text)
-    return pc.if_else(pc.is_in(pc.utf8_lower(text), _LOOSE_GAPS), None, text)
+@dataclass(frozen=True)
+class Number(Column):
+    """A number, less an ``offset`` that lets a float32 keep the digits that vary.
 
+    ``style`` is an example, such as "1.234,5", of how text is read. The text may have the ``unit``.
+    Durations have the unit "seconds", and a ``format`` if 59:30 is minutes and seconds. In a
+    ``ticked`` column, which training had as 1 or blank, a blank is 0.
 
-def mask(flags: pa.Array) -> np.ndarray:
-    return flags.fill_null(fill_value=False).to_numpy(zero_copy_only=False)
+    The codes in ``missing`` are gaps, and so is any usual code that lies far outside ``span``, the
+    range of the other values in training, unless it is in ``not_missing``. `parse` keeps them.
+
+    >>> Number("weight", unit="kg").parse(pd.Series(["50.5 kg", "7", "n/a"]))[0].tolist()
+    [50.5, 7.0, nan]
+    """
+
+    kind: str = "number"
+    dtypes = "fium"
+    is_strict = True
+
+    @classmethod
+    def recognises(cls, sample: Sample) -> bool:
+        if cls.are_bare(sample):
+            return True
+        if sample.word_share >= NEARLY_ALL:
+            return False
+        if _are_durations(sample):
+            return True
+        varied = len(sample.text.unique()) > min(_FEW_AMOUNTS, len(sample.text) / 2)
+        unit = _common_unit(sample.text) if varied else None
+        return bool(unit and _are_numbers(_without_unit(sample.cells, unit), _SLIPS))
+
+    @staticmethod
+    def are_bare(sample: Sample) -> bool:
+        """Say whether cells are numbers that have no unit and are no durations."""
+        return sample.word_share <= NEARLY_ALL and _are_numbers(sample.cells)
+
+    @classmethod
+    def infer(cls, cells: pd.Series, context: Context, *, forced: bool) -> Column | str:
+        if not forced and cells.dtype.kind == "O" and _are_padded_codes(cells):
+            codes = Category.infer(cells, context, forced=False)
+            # Codes that hardly repeat stay numbers, whose order may still tell something.
+            if isinstance(codes, Column):
+                return codes
+        column = cls.as_read(str(cells.name), context)._as_written(cells, context)
+        values, wrong = column.parse(cells)
+        if wrong.any():
+            if not forced and _are_codes(values, cells[wrong]):
+                return Category.infer(cells, context, forced=False)
+            raise column.refusal(cells, wrong, context.locate)
+        if not forced and (role := whole_number_role(column.name, values)):
+            return Category.infer(cells, context, forced=False) if role == "category" else role
+        varied = column._if_varied(values)
+        return varied if isinstance(varied, str) else varied._with_range(values, context)
+
+    @classmethod
+    def as_read(cls, name: str, context: Context, **fields: Any) -> Self:
+        """Return a column with the style and unit that the table's reader found in its files."""
+        return cls(
+            name,
+            style=context.style(cls.kind),
+            unit=SECONDS if name in context.attrs.get("durations", ()) else None,
+            not_missing=tuple(word for word in context.not_missing if word[-1:].isdigit()),
+            **fields,
+        )
+
+    def parse(self, cells: pd.Series) -> tuple[np.ndarray, np.ndarray]:
+        numbers, wrong = _parse_styled(cells, self.style)
+        if not wrong.any():
+            return numbers, wrong
+        numbers, rows = numbers.copy(), np.flatnonzero(wrong)
+        words = cells.iloc[rows]
+        if self.unit == SECONDS:
+            numbers[rows] = _parse_durations(words, self.format)
+        elif not self.unit:  # a model that learned seconds as plain numbers, given a timedelta
+            text = as_text(words)
+            if (printed := matches(text, f"^{_PRINTED_DURATION}$") & matches(text, ":")).any():
+                numbers[rows[printed]] = _parse_durations(words[printed])
+        if self.unit and len(left := rows[np.isnan(numbers[rows])]):
+            numbers[left] = _parse_styled(_without_unit(cells.iloc[left], self.unit), self.style)[0]
+        return numbers, wrong & np.isnan(numbers)
+
+    def encode(self, cells: pd.Series) -> Features:
+        features = self.encode_parsed(*self.parse(cells))
+        return features._replace(restyled=self._count_restyled(cells))
+
+    def encode_parsed(self, numbers: np.ndarray, wrong: Any = np.False_) -> Features:
+        numbers, codes = self._blanks_as_zero(numbers, wrong), numbers[:0]
+        if self.span:
+            is_code = np.isin(numbers, [*far_codes(self.span, self.not_missing), *self.missing])
+            numbers, codes = np.where(is_code, np.nan, numbers), numbers[is_code]
+        return Features((numbers - self.offset)[:, None], wrong, codes)
+
+    @property
+    def description(self) -> str:
+        if self.ticked:
+            return super().description
+        text = "duration" if self.unit == SECONDS else self.kind
+        text += f" in {self.unit}" if self.unit else ""
+        codes = " and ".join(map(spelled, self.missing))
+        return f"{text}, {codes} for missing" if codes else text
+
+    @property
+    def _holds(self) -> str:
+        if self.unit == SECONDS:
+            return "durations"
+        return f"numbers in {self.unit}" if self.unit else "numbers"
+
+    def _fault(self, cell: pd.Series, place: str, others: int) -> str:
+        if parse_numbers(self._bare(cell))[1].any():
+            return super()._fault(cell, place, others)
+        return (
+            f"Column {quoted(self.name)} has {quoted(cell.iloc[0])} in {place}, which may be a "
+            "fraction or a number in the thousands. Give it as a number, or set `decimal` under "
+            "`read:` in the job file."
+        )
+
+    def _bare(self, cells: pd.Series) -> pd.Series:
+        return _without_unit(cells, self.unit) if self.unit else cells
+
+    def _count_restyled(self, cells: pd.Series) -> int:
+        """Count the text that is a number only with the decimal mark that training lacked."""
+        if not self.style or cells.dtype.kind in "fiubm":
+            return 0
+        text = as_text(self._bare(_only_text(cells)))
+        own, other = ".," if self.style.endswith(".5") else ",."
+        return int(
+            np.sum(np.isnan(_text_numbers(text, own)) & ~np.isnan(_text_numbers(text, other)))
+        )
+
+    def _as_written(self, cells: pd.Series, context: Context) -> Self:
+        """Return the column with the unit, format and style that its own cells show."""
+        if cells.dtype.kind in "fiubmM":
+            return replace(self, unit=SECONDS) if cells.dtype.kind == "m" else self
+        if _are_durations(sample := Sample(cells)):
+            return replace(self, unit=SECONDS, format=clock_format(cells))
+        text, unit, style = _only_text(cells), _common_unit(sample.text), self.style
+        bare = as_text(_without_unit(text, unit) if unit else text)
+        votes, either = decimal_votes(bare)
+        if votes[","] > votes["."]:
+            style = number_style(",", grouped=contains(bare, "."))
+        elif contains(bare, ",") and (votes["."] or (unit and not style)):
+            style = number_style(".", grouped=True)
+            if not votes["."]:
+                where = f"{quoted(text.iloc[either.argmax()])}, in {quoted(self.name)}"
+                note = f"The comma in {where}, is taken to mark thousands."
+                context.note("thousands_assumed", self.name, note)
+        return replace(self, unit=unit or self.unit, style=style)
+
+    def _with_range(self, values: np.ndarray, context: Context) -> Self:
+        """Return the column with its codes for "missing", its span and its offset."""
+        codes, span = find_codes(values, (), self.not_missing)
+        high = [code for code in codes if code > 0]
+        # 999 may be "never" or "this much or more", which a gap tells only if it is the only kind.
+        if high and (len(codes) > 1 or np.isnan(values).any()):
+            codes = {code: count for code, count in codes.items() if code < 0}
+            span = (span[0], max(high))
+            context.note(
+                "code_kept_as_value",
+                self.name,
+                f"The value {' and '.join(map(spelled, high))} in {quoted(self.name)} may be a "
+                "code, but stays a value, so that it can be told from the column's gaps. If it means "
+                "the same, list it as `missing` under `read:` in the job file.",
+            )
+        ordinary = values[np.isfinite(values) & ~np.isin(values, list(codes))]
+        offset = offsets(thinned(ordinary, MEDIAN_SAMPLE)[:, None])[0]
+        return replace(self, offset=float(offset), missing=tuple(sorted(codes)), span=span)
 
 
 def parse_numbers(series: pd.Series, decimal: str | None = ".") -> tuple[np.ndarray, np.ndarray]:
@@ -78,18 +259,148 @@ def parse_numbers(series: pd.Series, decimal: str | None = ".") -> tuple[np.ndar
             numbers[~typed], fine[~typed] = parse_numbers(series[~typed], decimal)
             return numbers, fine
     text = as_text(series)
-    numbers = text_numbers(text, decimal or ".")
+    numbers = _text_numbers(text, decimal or ".")
     wrong = np.isnan(numbers) & mask(text.is_valid())
-    if decimal is None and pc.any(pc.match_substring(text, ",")).as_py():
+    if decimal is None and contains(text, ","):
         commas = mask(pc.match_substring(text, ","))
-        other = text_numbers(text, ",")
+        other = _text_numbers(text, ",")
         torn = commas & ~np.isnan(numbers) & ~np.isnan(other)
         numbers = np.where(torn, np.nan, np.where(wrong & commas, other, numbers))
         wrong = np.isnan(numbers) & mask(text.is_valid())
     return numbers, wrong
 
 
-def text_numbers(text: pa.Array, decimal: str = ".") -> np.ndarray:
+def decimal_votes(text: pa.Array) -> tuple[Counter, np.ndarray]:
+    """How many cells are numbers only with each decimal mark, and a mask of those that fit either."""
+    point, comma = _text_numbers(text, "."), _text_numbers(text, ",")
+    by_point, by_comma = ~np.isnan(point), ~np.isnan(comma)
+    votes = Counter(
+        {".": int((by_point & ~by_comma).sum()), ",": int((by_comma & ~by_point).sum())}
+    )
+    return +votes, by_point & by_comma & (point != comma)
+
+
+def number_style(decimal: str | None, *, grouped: bool) -> str | None:
+    """The one of `_STYLES` with this decimal mark, and with or without thousands."""
+    return {(".", True): "1,234.5", (",", True): "1.234,5", (",", False): "1234,5"}.get(
+        (decimal or "", grouped)
+    )
+
+
+def clock_format(cells: pd.Series) -> str | None:
+    """`_MINUTES_FIRST` where a column writes 59:30 beside 1:02:10. Else 59:30 is hours and minutes."""
+    text = as_text(cells)
+    short, long, under_an_hour = (
+        count_matches(text, pattern)
+        for pattern in (r"^\d+:\d\d$", r"^\d+:\d\d:\d\d", r"^0+:\d\d:\d\d")
+    )
+    # A clock that leaves out zero seconds does so in one cell of 60.
+    return _MINUTES_FIRST if long and not under_an_hour and short > long / 10 else None
+
+
+def offsets(sample: np.ndarray) -> np.ndarray:
+    """The median of each column whose variation a float32 would blur, and 0 for the others."""
+    ordered = np.sort(sample, axis=0)
+    last = np.maximum(np.isfinite(ordered).sum(axis=0) - 1, 0)
+    least, low, middle, high, most = (
+        ordered[last * quarter // 4, np.arange(len(last))] for quarter in range(5)
+    )
+    width, size = np.where(high > low, high - low, most - least), np.abs(middle)
+    far = (size / 1e4 > width) | ((size > 2**24) & (size / 2 > width))
+    return np.where(far & (width > 0), middle, 0.0)
+
+
+def whole_number_role(name: str, numbers: np.ndarray) -> str | None:
+    """Whether whole numbers are "id-like", the codes of a "category", or neither."""
+    numbers = numbers[np.isfinite(numbers)]
+    if len(numbers) < 8 or (numbers != np.round(numbers)).any():
+        return None
+    if ID_NAME.search(name):
+        return "category"
+    if ROW_NAME.search(name):
+        return "id-like" if len(np.unique(numbers)) > min(FEW_LEVELS, len(numbers) / 2) else None
+    gapless = len(numbers) >= 50 and np.ptp(numbers) == len(numbers) - 1
+    return "id-like" if gapless and len(np.unique(numbers)) == len(numbers) else None
+
+
+def turned_to_codes(cells: pd.Series) -> bool:
+    """Whether a column that was taken for numbers has several codes with letters, such as V10."""
+    if cells.dtype.kind in "fiubmM":
+        return False
+    numbers, wrong = parse_numbers(cells)
+    several = 1 < wrong.sum() < np.isfinite(numbers).sum()
+    return bool(several and _are_codes(numbers, cells[wrong]))
+
+
+def _are_codes(numbers: np.ndarray, words: pd.Series) -> bool:
+    """Whether the words among numbers are codes like V10, and the numbers no measurements."""
+    numbers, spellings = numbers[~np.isnan(numbers)], words.astype(str).str.strip()
+    # One cell must be plainly a code: 12O and l23 are slips.
+    codes = spellings.str.fullmatch(_CODE if len(words) > 1 else "[A-HJ-NP-Z]{1,3}[0-9]{2,}")
+    if not len(words) or codes.mean() < 0.8:
+        return False
+    if spellings.nunique() >= 5 or not len(numbers):
+        return True
+    whole = np.mean(numbers == np.round(numbers)) > 0.5
+    repeated = len(words) > 1 and len(np.unique(numbers)) <= len(numbers) / 5
+    return bool(numbers.min() >= 0 and (whole or repeated))
+
+
+def _are_padded_codes(cells: pd.Series) -> bool:
+    """Whether digits are codes such as 02139, and no months or amounts filled up with zeros."""
+    text = as_text(cells).drop_null()
+    digits, padded, filled_up = (
+        count_matches(text, pattern) for pattern in (r"^\d+$", r"^0\d\d", "^00")
+    )
+    amounts = filled_up > len(text) / 2 and len(text.unique()) > FEW_LEVELS
+    return bool(padded) and digits == len(text) and not amounts
+
+
+def _are_numbers(cells: pd.Series, most_words: float = 1.0) -> bool:
+    """Whether cells are numbers with either decimal mark, but for at most a share of slips."""
+    for decimal in ".,":
+        numbers, wrong = parse_numbers(cells, decimal)
+        few = wrong.sum() <= max(1, most_words * len(cells))
+        if few and _are_slips(numbers, cells[wrong]):
+            return True
+    return False
+
+
+def _are_slips(numbers: np.ndarray, words: pd.Series) -> bool:
+    """Whether the words are slips in a number column, and not categories like 1, 2, "more"."""
+    numbers = numbers[~np.isnan(numbers)]
+    total = len(numbers) + len(words)
+    if len(numbers) < max(1, len(words)) or _are_codes(numbers, words):
+        return False
+    if len(words) <= max(1, _SLIPS * total) and len(numbers) >= 2 * len(words):
+        return True
+    if not np.all(numbers == np.round(numbers)):
+        return len(np.unique(numbers)) > 5
+    few = words.astype(str).nunique() <= 5 or len(words) <= 0.1 * total
+    return few and len(np.unique(numbers)) > 20
+
+
+def _are_durations(sample: Sample) -> bool:
+    filled, durations = len(sample.text), count_matches(sample.text, _DURATION)
+    return durations > filled / 2 and filled - durations <= max(1, filled * _SLIPS)
+
+
+def _only_text(cells: pd.Series) -> pd.Series:
+    """The cells without the real numbers among them, which have no decimal mark."""
+    return cells[cells.map(type).isin([str])] if cells.dtype == object else cells
+
+
+def _parse_styled(series: pd.Series, style: str | None) -> tuple[np.ndarray, np.ndarray]:
+    """As `parse_numbers`, where a style from `_STYLES` settles the cells that fit either mark."""
+    first, *others = _STYLES[style]
+    numbers, wrong = parse_numbers(series, first)
+    for decimal in others if wrong.any() else ():
+        numbers, rows = numbers.copy(), np.flatnonzero(wrong)
+        numbers[rows], wrong[rows] = parse_numbers(series.iloc[rows], decimal)
+    return numbers, wrong
+
+
+def _text_numbers(text: pa.Array, decimal: str = ".") -> np.ndarray:
     """Trimmed text as float64, NaN where it is not a number with this decimal mark."""
     if decimal == ".":
         try:
@@ -97,7 +408,7 @@ def text_numbers(text: pa.Array, decimal: str = ".") -> np.ndarray:
         except pa.ArrowInvalid:
             pass
     percent = np.zeros(len(text), bool)
-    if pc.any(pc.match_substring_regex(text, r"[^0-9.,eE+-]|-$")).as_py():
+    if count_matches(text, r"[^0-9.,eE+-]|-$"):
         text, percent = _undecorated(text)
     marks = ("," if decimal == "." else ".") + _SPACES
     # Groups of two before the last are the Indian lakh and crore.
@@ -123,7 +434,7 @@ def _ascii() -> dict[int, str]:
 
 def _undecorated(text: pa.Array) -> tuple[pa.Array, np.ndarray]:
     """Without currency and percent signs, with an ordinary minus, and where the percents were."""
-    if pc.any(pc.match_substring_regex(text, r"[^\P{Nd}0-9]|[\x{ff01}-\x{ff0f}\p{Cf}]")).as_py():
+    if count_matches(text, r"[^\P{Nd}0-9]|[\x{ff01}-\x{ff0f}\p{Cf}]"):
         text = pa.array([cell and cell.translate(_ascii()) for cell in text.to_pylist()], text.type)
     text = pc.replace_substring(text, "−", "-")
     text = pc.replace_substring_regex(text, f"^([+-]?){_MONEY}{_BLANK}|{_BLANK}{_MONEY}$", r"\1")
@@ -135,142 +446,40 @@ def _undecorated(text: pa.Array) -> tuple[pa.Array, np.ndarray]:
     return pc.replace_substring_regex(text, f"{_BLANK}%$", ""), mask(pc.ends_with(text, "%"))
 
 
-def parse_styled(series: pd.Series, style: str | None) -> tuple[np.ndarray, np.ndarray]:
-    """As `parse_numbers`, where a style from `STYLES` settles the cells that fit either mark."""
-    first, *others = STYLES[style]
-    numbers, wrong = parse_numbers(series, first)
-    for decimal in others if wrong.any() else ():
-        numbers, rows = numbers.copy(), np.flatnonzero(wrong)
-        numbers[rows], wrong[rows] = parse_numbers(series.iloc[rows], decimal)
-    return numbers, wrong
-
-
-def decimal_votes(text: pa.Array) -> tuple[Counter, np.ndarray]:
-    """How many cells are numbers only with each decimal mark, and a mask of those that fit either."""
-    point, comma = text_numbers(text, "."), text_numbers(text, ",")
-    by_point, by_comma = ~np.isnan(point), ~np.isnan(comma)
-    votes = Counter(
-        {".": int((by_point & ~by_comma).sum()), ",": int((by_comma & ~by_point).sum())}
-    )
-    return +votes, by_point & by_comma & (point != comma)
-
-
-def number_style(decimal: str | None, *, grouped: bool) -> str | None:
-    """The one of `STYLES` with this decimal mark, and with or without thousands."""
-    return {(".", True): "1,234.5", (",", True): "1.234,5", (",", False): "1234,5"}.get(
-        (decimal or "", grouped)
-    )
-
-
-def are_codes(numbers: np.ndarray, words: np.ndarray) -> bool:
-    """Whether the words among numbers are codes like V10, and the numbers no measurements."""
-    numbers, spellings = numbers[~np.isnan(numbers)], pd.Series(words, dtype="str").str.strip()
-    # One cell must be plainly a code: 12O and l23 are slips.
-    codes = spellings.str.fullmatch(_CODE if len(words) > 1 else "[A-HJ-NP-Z]{1,3}[0-9]{2,}")
-    if not len(words) or codes.mean() < 0.8:
-        return False
-    if spellings.nunique() >= 5 or not len(numbers):
-        return True
-    whole = np.mean(numbers == np.round(numbers)) > 0.5
-    repeated = len(words) > 1 and len(np.unique(numbers)) <= len(numbers) / 5
-    return bool(numbers.min() >= 0 and (whole or repeated))
-
-
-def turned_to_codes(cells: pd.Series) -> bool:
-    """Whether a column that was taken for numbers has several codes with letters, such as V10."""
-    if cells.dtype.kind in "fiubmM":
-        return False
-    numbers, wrong = parse_numbers(cells)
-    several = 1 < wrong.sum() < np.isfinite(numbers).sum()
-    return bool(several and are_codes(numbers, cells[wrong].astype(str).to_numpy()))
-
-
-def mostly_numbers(numbers: np.ndarray, words: np.ndarray) -> bool:
-    """Whether the words are strays in a number column, and not categories like 1, 2, "more"."""
-    numbers = numbers[~np.isnan(numbers)]
-    total = len(numbers) + len(words)
-    if len(numbers) < max(1, len(words)) or are_codes(numbers, words):
-        return False
-    if len(words) <= max(1, 0.02 * total) and len(numbers) >= 2 * len(words):
-        return True
-    if not np.all(numbers == np.round(numbers)):
-        return len(np.unique(numbers)) > 5
-    few = len(set(words.tolist())) <= 5 or len(words) <= 0.1 * total
-    return few and len(np.unique(numbers)) > 20
-
-
-# --- Numbers that come with a unit, such as 50.88 kg, and durations, such as 1:24:48.
-
-
-SECONDS = "seconds"
-MINUTES_FIRST = "m:ss"
-_AMOUNT = r"(?P<amount>[-+−(]?[.,]?\d(?:[\d.,'’\pZ]*\d)?\)?)"
-_UNIT_LAST = rf"^{_AMOUNT}\pZ*(?P<unit>[\pL°][\pL\pM°/²³^.]*[23]?)$"
-_UNIT_FIRST = rf"^([-−]?)(\pL[\pL\pM/.]*)\pZ*{_AMOUNT}$"
-_LONGEST_SIGN = 5
-_CLOCK = r"\d+:[0-5]\d(?::[0-5]\d(?:\.\d+)?)?"
-# As pandas and Python print a timedelta. Nothing else looks like it.
-PRINTED_DURATION = rf"-?\d+ days?(?:,? \+?{_CLOCK})?"
-_DURATION = (
-    rf"^(?:{PRINTED_DURATION}|-?{_CLOCK}|\d\d?:[0-5]\d(?::[0-5]\d)? ?[AaPp][Mm]"
-    r"|P(?:\d+D)?T(?:[\d.]+[HMS])+|(?:\d+ ?(?:d|h|min|m|s) ?){2,4})$"
-)
-
-
-def duration_like(cells: pd.Series) -> np.ndarray:
-    """A mask of the cells that have the shape of a duration or a time of day."""
-    return mask(pc.match_substring_regex(as_text(cells), _DURATION))
-
-
-def clock_format(cells: pd.Series) -> str | None:
-    """`MINUTES_FIRST` where a column writes 59:30 beside 1:02:10. Else 59:30 is hours and minutes."""
-    text = as_text(cells)
-    short, long, under_an_hour = (
-        pc.match_substring_regex(text, pattern).true_count
-        for pattern in (r"^\d+:\d\d$", r"^\d+:\d\d:\d\d", r"^0+:\d\d:\d\d")
-    )
-    # A clock that leaves out zero seconds does so in one cell of 60.
-    return MINUTES_FIRST if long and not under_an_hour and short > long / 10 else None
-
-
-def parse_durations(cells: pd.Series, format: str | None = None) -> np.ndarray:
+def _parse_durations(cells: pd.Series, format: str | None = None) -> np.ndarray:
     """Seconds for each cell that has the shape of a duration, and NaN for the others."""
     codes, text = pd.factorize(pd.Series(as_text(cells), dtype="str"))
-    text = pd.Series(text).where(lambda text: duration_like(text))
+    text = pd.Series(text).where(lambda text: matches(as_text(text), _DURATION))
     half = text.str.extract(r"(?i)([ap])m$", expand=False).str.lower()
     text = text.str.replace(r"(?i) ?[ap]m$", "", regex=True)
-    whole = r"\g<1>0:\2" if format == MINUTES_FIRST else r"\1\2:00"
+    whole = r"\g<1>0:\2" if format == _MINUTES_FIRST else r"\1\2:00"
     text = text.str.replace(re.compile(r"^(-?)(\d+:\d\d)$"), whole, regex=True)
     seconds = pd.to_timedelta(text, errors="coerce").dt.total_seconds()
     seconds = seconds.where(half.isna(), seconds % 43_200 + 43_200 * (half == "p"))
     return spread(codes, seconds, np.nan)
 
 
-def common_unit(cells: pd.Series) -> str | None:
+def _common_unit(text: pa.Array) -> str | None:
     """The unit that most of the filled cells have, if there is one."""
-    text = as_text(cells).drop_null()
     units = pd.Series(_split(text)[1], dtype="str").dropna()
     units = units[units.groupby(units.map(_unit_key)).transform("size") > len(text) / 2]
     if not len(units):
         return None
     # What stands before a number, as in "Room 12", is a unit only if it is a currency.
-    first = pc.match_substring_regex(text, _UNIT_FIRST).true_count > len(text) / 2
+    first = count_matches(text, _UNIT_FIRST) > len(text) / 2
     unit = str(units.mode()[0])
-    is_code = len(unit) == 1 and not pc.match_substring_regex(text, r"[\pZ,]").true_count  # R10.84
-    return (
-        None if first and (is_code or len(unit) > _LONGEST_SIGN or not is_currency(unit)) else unit
-    )
+    is_code = len(unit) == 1 and not count_matches(text, r"[\pZ,]")  # R10.84
+    if first and (is_code or len(unit) > _LONGEST_SIGN or not is_currency(unit)):
+        return None
+    return unit
 
 
-def without_unit(cells: pd.Series, unit: str) -> pd.Series:
+def _without_unit(cells: pd.Series, unit: str) -> pd.Series:
     """The cells as text, less the unit in those that have this one."""
     text = as_text(cells)
     amounts, units = _split(text)
-    own = [
-        name
-        for name in units.unique().drop_null().to_pylist()
-        if _unit_key(name) == _unit_key(unit)
-    ]
+    found = units.unique().drop_null().to_pylist()
+    own = [name for name in found if _unit_key(name) == _unit_key(unit)]
     bare = pc.if_else(pc.is_in(units, pa.array(own, units.type)), amounts, text)
     return pd.Series(bare, dtype="str")
 
@@ -283,86 +492,8 @@ def _unit_key(unit: str) -> str:
 
 
 def _split(text: pa.Array) -> tuple[pa.Array, pa.Array]:
+    """Each cell's amount and unit, or nulls."""
     text = pc.replace_substring_regex(text, r"\p{Cf}", "")
     text = pc.replace_substring_regex(text, _UNIT_FIRST, r"\1\3 \2")
     parts = pc.extract_regex(pc.utf8_trim_whitespace(text), _UNIT_LAST)
     return pc.struct_field(parts, "amount"), pc.struct_field(parts, "unit")
-
-
-# --- Numbers that stand for "missing", such as -999.
-
-
-_NINES = [10**digits - 1 for digits in range(2, 11)]
-_FRACTIONS = [99.9, 99.99, 999.9, 999.99, 9999.9, 9999.99, 99999.9]
-# The ends of the integer types, and the fill values of scientific formats.
-_FILLS = [32767, 65535, 2**31 - 1, 2**32 - 1, 1e20, 1e30, 9.969209968386869e36]
-_SIZES = np.array([*_NINES, *_FRACTIONS, *_FILLS], np.float64)
-_CODES = np.array([*_SIZES, *-_SIZES, -32768, -(2**31)])
-# A file of float32 holds a fraction a little off. Whole codes must be exact: 1e8 is not 99999999.
-_INEXACT = _CODES[(np.round(_CODES) != _CODES) | (np.abs(_CODES) >= 1e20)]
-CODES = np.union1d(_CODES, _INEXACT.astype(np.float32))
-# So often real values that only a heap of them below a column without negatives is a code.
-SMALL_CODES = (-9.0, -1.0)
-_SMALLEST = 99
-# A lone value must be this many times the column's largest, and a repeated one half of that.
-_FAR = 4
-_REPEATED = 5
-_HEAP = 3
-_MANY_VALUES = 10
-
-
-def limits(span: tuple[float, ...], far: float = _FAR) -> tuple[float, float]:
-    """The bounds beyond which one of `CODES` is a gap, for ordinary values within ``span``."""
-    if not span:
-        return -np.inf, np.inf
-    low, high = span
-    return min(far * low, 1 - _SMALLEST), max(far * max(-low, high), _SMALLEST - 1)
-
-
-def find_codes(
-    numbers: np.ndarray, span: tuple[float, ...] = (), not_missing: Collection[str] = ()
-) -> tuple[dict[float, int], tuple[float, ...]]:
-    """The likely codes in a column with their counts, and the span of its other values.
-
-    ``span`` is that of the rows seen before, and the result includes it.
-    """
-    values, counts = np.unique(numbers[np.isfinite(numbers)], return_counts=True)
-    suspect = np.isin(values, [*CODES, *SMALL_CODES])
-    suspect[suspect] = [not is_listed(value, not_missing) for value in values[suspect]]
-    ordinary, repeats = values[~suspect], counts[~suspect]
-    known = [*span, *ordinary[:1], *ordinary[-1:]]
-    found = {}
-    for at in sorted(np.flatnonzero(suspect), key=lambda at: abs(values[at])):
-        value, count = float(values[at]), int(counts[at])
-        if known and _is_code(value, count, (min(known), max(known)), repeats, ordinary):
-            found[value] = count
-        else:
-            known.append(value)
-    return found, (float(min(known)), float(max(known))) if known else ()
-
-
-def spelled(code: float) -> str:
-    """A code as its table has it, without what a float32 has added."""
-    return f"{code:.0f}" if code == round(code) and abs(code) < 1e20 else f"{code:.6g}"
-
-
-def is_listed(value: float, not_missing: Collection[str]) -> bool:
-    """Whether the user has named this number as a real value."""
-    return class_key(spelled(value)) in map(class_key, not_missing)
-
-
-def _is_code(
-    value: float, count: int, span: tuple[float, float], repeats: np.ndarray, ordinary: np.ndarray
-) -> bool:
-    repeated, varied = count >= _REPEATED, len(ordinary) >= _MANY_VALUES
-    if value in SMALL_CODES:
-        if span[0] < 0 or not (repeated and varied):
-            return False
-        # A thermometer's -1 is rarer than its 0 and 1, and lies next to them.
-        return count > _HEAP * repeats[:2].max() or span[0] - value > span[1] - span[0]
-    low, high = limits(span, _FAR / 2 if repeated else _FAR)
-    if value < low or value > high:
-        return True
-    # Prices heap up at 999, but nothing real does at -999.
-    rivals = repeats[ordinary != 0].max(initial=0)
-    return value <= -999 and repeated and varied and count > _HEAP * rivals

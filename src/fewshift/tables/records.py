@@ -1,10 +1,10 @@
-"""Formats with one record on each line: JSON Lines and svmlight."""
+"""Records: JSON, from a file or laid out in a model's columns, and the lines of svmlight."""
 
 import io
 import json
 import re
 from bisect import bisect_left
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import IO, Any
@@ -21,92 +21,14 @@ from fewshift.tables.names import name_key
 from fewshift.tables.options import check_width
 from fewshift.tables.schema import Schema
 
-# --- Records, as JSON has them, laid out in a model's columns.
-
-
 # Unknown keys become columns too, so that an error can offer them as the misspelling that they are.
 _SPARE_COLUMNS = 20
-
-
-@dataclass(frozen=True)
-class Flattened:
-    """Records without nesting, the ``columns`` to make of them, and the keys that are left out."""
-
-    records: list[dict[Any, Any]]
-    columns: list[Any]
-    left_out: list[Any]
-
-    def rows(self) -> list[list[Any]]:
-        return [list(map(record.get, self.columns)) for record in self.records]
-
-
-class Flattener:
-    """Names nested members "outer.inner", as the readers do, at a cost that follows the records.
-
-    Only objects that hold a column of the model are opened, and few unknown keys become columns, so
-    records with keys of their own do not make a square table.
-
-    >>> from fewshift.tables.column import Column
-    >>> flatten = Flattener(Schema((Column("trip.km", "number"),), ("trip.km",)))
-    >>> flatten([{"Trip": {"km": 3}, "meta": {"from": "app"}}]).columns
-    ['trip.km', 'meta']
-    """
-
-    def __init__(self, schema: Schema) -> None:
-        self._known = {name: name for name in (*schema.inputs, *schema.reserved)}
-        self._spellings: dict[str, list[str]] = {}
-        self._members: dict[str, list[str]] = {}
-        for name in self._known:
-            self._spellings.setdefault(key := name_key(name), []).append(name)
-            while key := key.rpartition(".")[0]:
-                self._members.setdefault(key, []).append(name)
-
-    def __call__(self, records: Sequence[Mapping[Any, Any]]) -> Flattened:
-        seen: dict[Any, None] = {}
-        flat = []
-        for record in records:
-            if not record.keys() <= self._known.keys():
-                record = self._flat(record.items(), "", {})
-            flat.append(record if isinstance(record, dict) else dict(record))
-            if not record.keys() <= seen.keys():
-                seen.update(dict.fromkeys(record))
-        for key in [key for key in seen if key not in self._known]:
-            # An object that is null stands for gaps in its members.
-            if members := self._members.get(name_key(key)):
-                del seen[key]
-                seen.update(dict.fromkeys(members))
-        unknown = [key for key in seen if key not in self._known]
-        left_out = unknown[len(self._known) + _SPARE_COLUMNS :]
-        for key in left_out:
-            del seen[key]
-        return Flattened(flat, list(seen), left_out)
-
-    def _flat(self, members: Iterable[tuple[Any, Any]], outer: str, flat: dict) -> dict:
-        for key, value in members:
-            name = f"{outer}{key}" if outer else key
-            if name in self._known:
-                flat[name] = value
-            elif isinstance(value, Mapping) and name_key(name) in self._members:
-                self._flat(value.items(), f"{name}.", flat)
-            else:
-                own = self._spellings.get(name_key(name), ())
-                flat[own[0] if len(own) == 1 and own[0] not in flat else name] = value
-        return flat
-
-
-# --- Formats with one record on each line: JSON Lines and svmlight.
-
-
+_SVMLIGHT = re.compile(rb"(?:([^\s:]+)(?:\s+|$))?(?:qid:(\S+)\s*)?(.*)", re.DOTALL)
 _Lines = list[tuple[int, bytes]]
 
 
-def _lines(raw: IO[bytes], request: Request) -> Iterator[_Lines]:
-    """For each block, the number and text of its lines that are not blank."""
-    for lines, block in blocks(raw, request):
-        yield [(n, line) for n, line in enumerate(block.splitlines(), lines.start) if line.strip()]
-
-
 def read_json(raw: IO[bytes], request: Request) -> Iterator[Chunk]:
+    """Yield the rows of a file that has one object a line, or one array of objects."""
     keys: dict[str, None] = {}
     wanted = [*request.schema.names, request.roles.id] if request.schema else []
     # Writers leave out null members, so a model's column may first appear far down the file.
@@ -122,52 +44,6 @@ def read_json(raw: IO[bytes], request: Request) -> Iterator[Chunk]:
         yield Chunk(pa.table(columns, names=names), np.array(numbers, np.int64), unit)
     if not keys:
         raise InputError(f"{request.origin} is empty.")
-
-
-def _objects(raw: IO[bytes], request: Request) -> Iterator[tuple[Any, list[dict], str]]:
-    stream = filter(None, _lines(raw, request))
-    for count, lines in enumerate(stream):
-        if count == 0 and lines[0][1].lstrip().startswith(b"["):
-            lines += [line for more in stream for line in more]
-            items = _load(b"\n".join(text for _, text in lines), [n for n, _ in lines], request)
-            rows = [_flat(item, f"Item {n:,}", request) for n, item in enumerate(items, 1)]
-            yield range(1, len(rows) + 1), rows, "item"
-        else:
-            found = {}
-            for n, text in lines:
-                try:
-                    found[n] = _flat(_load(text, [n], request), f"Line {n:,}", request)
-                except InputError as error:
-                    request.reject(n, error, text.decode())
-            yield list(found), list(found.values()), "line"
-
-
-def _load(text: bytes, numbers: list[int], request: Request) -> Any:
-    try:
-        return json.loads(text)
-    except (ValueError, RecursionError) as error:
-        line = numbers[getattr(error, "lineno", 1) - 1]
-        raise request.fault(
-            line,
-            f"is not whole JSON ({getattr(error, 'msg', error)}). The file may be cut off. Each "
-            "line must hold one object.",
-        ) from None
-
-
-def _flat(item: Any, where: str, request: Request) -> dict[str, Any]:
-    """An object with the members of its nested objects named "outer.inner"."""
-    if not isinstance(item, dict):
-        raise InputError(
-            f"{where} of {request.origin} is {quoted(json.dumps(item))}, not an object of columns."
-        )
-    while dict in set(map(type, item.values())):
-        nested, item = item, {}
-        for key, value in nested.items():
-            inner = value.items() if isinstance(value, dict) else None
-            item |= (
-                {key: value} if inner is None else {f"{key}.{name}": cell for name, cell in inner}
-            )
-    return item
 
 
 def read_svmlight(raw: IO[bytes], request: Request) -> Iterator[Chunk]:
@@ -194,7 +70,126 @@ def read_svmlight(raw: IO[bytes], request: Request) -> Iterator[Chunk]:
         raise InputError(f"{request.origin} is empty.")
 
 
-_SVMLIGHT = re.compile(rb"(?:([^\s:]+)(?:\s+|$))?(?:qid:(\S+)\s*)?(.*)", re.DOTALL)
+@dataclass(frozen=True)
+class Flattened:
+    """Records without nesting, the ``columns`` to make of them, and the keys that are left out."""
+
+    records: list[dict[Any, Any]]
+    columns: list[Any]
+    left_out: list[Any]
+
+    def rows(self) -> list[list[Any]]:
+        return [list(map(record.get, self.columns)) for record in self.records]
+
+
+class Flattener:
+    """Names nested members "outer.inner", as the readers do, at a cost that follows the records.
+
+    Only objects that hold a column of the model are opened, and few unknown keys become columns, so
+    records with keys of their own do not make a square table.
+
+    >>> from fewshift.tables.numbers import Number
+    >>> flatten = Flattener(Schema((Number("trip.km"),), ("trip.km",)))
+    >>> flatten([{"Trip": {"km": 3}, "meta": {"from": "app"}}]).columns
+    ['trip.km', 'meta']
+    """
+
+    def __init__(self, schema: Schema) -> None:
+        self._known = {name: name for name in (*schema.inputs, *schema.reserved)}
+        self._spellings: dict[str, list[str]] = {}
+        self._members: dict[str, list[str]] = {}
+        for name in self._known:
+            self._spellings.setdefault(key := name_key(name), []).append(name)
+            while key := key.rpartition(".")[0]:
+                self._members.setdefault(key, []).append(name)
+
+    def __call__(self, records: Sequence[Mapping[Any, Any]]) -> Flattened:
+        seen: dict[Any, None] = {}
+        flat = []
+        for record in records:
+            if not record.keys() <= self._known.keys():
+                record = self._respelled(_flattened(record, self._holds_columns))
+            flat.append(record if isinstance(record, dict) else dict(record))
+            if not record.keys() <= seen.keys():
+                seen.update(dict.fromkeys(record))
+        for key in [key for key in seen if key not in self._known]:
+            # An object that is null stands for gaps in its members.
+            if members := self._members.get(name_key(key)):
+                del seen[key]
+                seen.update(dict.fromkeys(members))
+        unknown = [key for key in seen if key not in self._known]
+        left_out = unknown[len(self._known) + _SPARE_COLUMNS :]
+        for key in left_out:
+            del seen[key]
+        return Flattened(flat, list(seen), left_out)
+
+    def _holds_columns(self, name: Any) -> bool:
+        return name not in self._known and name_key(name) in self._members
+
+    def _respelled(self, record: Mapping[Any, Any]) -> dict[Any, Any]:
+        """Return a record with its keys as the model spells them, where that is not in doubt."""
+        respelled: dict[Any, Any] = {}
+        for key, value in record.items():
+            own = () if key in self._known else self._spellings.get(name_key(key), ())
+            respelled[own[0] if len(own) == 1 and own[0] not in respelled else key] = value
+        return respelled
+
+
+def _flattened(record: Mapping[Any, Any], opens: Callable[[Any], bool]) -> dict[Any, Any]:
+    """Name the members of a record's objects "outer.inner", in those objects that it ``opens``."""
+    flat, pending = {}, list(record.items())[::-1]
+    while pending:  # not by recursion, which an object could nest too deep for
+        name, value = pending.pop()
+        if isinstance(value, Mapping) and opens(name):
+            pending += [(f"{name}.{key}", member) for key, member in value.items()][::-1]
+        else:
+            flat[name] = value
+    return flat
+
+
+def _lines(raw: IO[bytes], request: Request) -> Iterator[_Lines]:
+    """For each block, the number and text of its lines that are not blank."""
+    for lines, block in blocks(raw, request):
+        yield [(n, line) for n, line in enumerate(block.splitlines(), lines.start) if line.strip()]
+
+
+def _objects(raw: IO[bytes], request: Request) -> Iterator[tuple[Any, list[dict], str]]:
+    stream = filter(None, _lines(raw, request))
+    for count, lines in enumerate(stream):
+        if count == 0 and lines[0][1].lstrip().startswith(b"["):
+            lines += [line for more in stream for line in more]
+            items = _load(b"\n".join(text for _, text in lines), [n for n, _ in lines], request)
+            rows = [_row(item, f"Item {n:,}", request) for n, item in enumerate(items, 1)]
+            yield range(1, len(rows) + 1), rows, "item"
+        else:
+            found = {}
+            for n, text in lines:
+                try:
+                    found[n] = _row(_load(text, [n], request), f"Line {n:,}", request)
+                except InputError as error:
+                    request.reject(n, error, text.decode())
+            yield list(found), list(found.values()), "line"
+
+
+def _load(text: bytes, numbers: list[int], request: Request) -> Any:
+    try:
+        return json.loads(text)
+    except (ValueError, RecursionError) as error:
+        line = numbers[getattr(error, "lineno", 1) - 1]
+        raise request.fault(
+            line,
+            f"is not whole JSON ({getattr(error, 'msg', error)}). The file may be cut off. Each "
+            "line must hold one object.",
+        ) from None
+
+
+def _row(item: Any, where: str, request: Request) -> dict[str, Any]:
+    """A file's item as a flat record."""
+    if not isinstance(item, dict):
+        raise InputError(
+            f"{where} of {request.origin} is {quoted(json.dumps(item))}, not an object of columns."
+        )
+    return _flattened(item, lambda _: True) if dict in set(map(type, item.values())) else item
 
 
 def _matrix(pairs: tuple[bytes, ...]) -> Any:

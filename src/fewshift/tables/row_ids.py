@@ -1,6 +1,7 @@
-"""64-bit fingerprints of cells and rows.
+"""Which row is this? The fingerprints of ids and of rows, and the random draws that follow them.
 
-Stored models hold these, so the arithmetic here must never change.
+Models, the gate's records and scoring's outputs store these numbers, so the arithmetic here must
+never change. Everywhere, 0 stands for no id.
 """
 
 from collections.abc import Iterable
@@ -10,33 +11,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+from scipy import sparse
 
-from fewshift.tables.cells import canonical, distinct, spread
+from fewshift.tables.cells import canonical, category_keys, distinct, spread
+from fewshift.tables.column import Column
+from fewshift.tables.names import match_column, name_key
+from fewshift.tables.text import texts_of
 
-
-def mix(words: np.ndarray) -> np.ndarray:
-    """The SplitMix64 step (Steele, Lea and Flood 2014), a bijection on uint64."""
-    words = words + np.uint64(0x9E3779B97F4A7C15)
-    words = (words ^ (words >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
-    words = (words ^ (words >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
-    return words ^ (words >> np.uint64(31))
-
-
-def hash_texts(texts: Iterable[str]) -> np.ndarray:
-    digests = (blake2b(t.encode("utf-8", "surrogatepass"), digest_size=8).digest() for t in texts)
-    return np.frombuffer(b"".join(digests), "<u8").astype(np.uint64)
-
-
-def number_words(numbers: np.ndarray) -> np.ndarray:
-    """The bits of each number as a float32, which every file format preserves; 0 for zero."""
-    with np.errstate(over="ignore"):
-        single = numbers.astype(np.float32) + np.float32(0)  # -0.0 becomes 0.0
-    return np.where(np.isfinite(single), single.view(np.uint32), 0x7FC00000).astype(np.uint64)
-
-
-def cell_terms(words: np.ndarray, salts: np.ndarray) -> np.ndarray:
-    """What each cell adds to its row. A zero adds nothing, so sparse rows equal dense ones."""
-    return np.where(words == 0, np.uint64(0), mix(words ^ salts))
+_CELLS_AT_ONCE = 2_000_000
 
 
 def fingerprint_values(values: Any) -> np.ndarray:
@@ -53,9 +35,154 @@ def fingerprint_values(values: Any) -> np.ndarray:
     prints = np.zeros(len(texts), np.uint64)
     numbers = [int(text) for text, fits in zip(texts, whole, strict=True) if fits]
     prints[whole] = mix(np.array(numbers, np.int64).view(np.uint64))
-    prints[~whole] = hash_texts(text for text, fits in zip(texts, whole, strict=True) if not fits)
+    prints[~whole] = _hash_texts(text for text, fits in zip(texts, whole, strict=True) if not fits)
     prints[np.array([not text for text in texts], bool)] = 0
     return spread(codes, prints, 0, np.uint64)
+
+
+def column_fingerprints(frame: pd.DataFrame, name: str | None) -> np.ndarray:
+    """The `fingerprint_values` of a frame's column, or zeros if it has none of that name."""
+    found = match_column(frame, name)
+    return np.zeros(len(frame), np.uint64) if found is None else fingerprint_values(frame[found])
+
+
+def draws(keys: np.ndarray, seed: int) -> np.ndarray:
+    """A uniform uint64 for each key, which it draws in every run with this seed."""
+    return pd.util.hash_array(keys ^ pd.util.hash_array(np.array([seed])))
+
+
+def plain_ids(cells: pd.Series) -> pd.Series:
+    """Ids as an output has them: whole numbers if they are typed so, and else text or a gap.
+
+    >>> plain_ids(pd.Series([7.0, None])).tolist(), plain_ids(pd.Series(["007", " "])).tolist()
+    ([7, <NA>], ['007', nan])
+    """
+    if cells.dtype.kind in "iuf":
+        numbers = cells.dropna()
+        if ((numbers % 1 == 0) & (numbers.abs() < 2**63)).all():
+            return cells.astype("Int64")
+    if not isinstance(cells.dtype, pd.StringDtype):
+        cells = cells.astype(object).map(_id_text, na_action="ignore").astype("str")
+    text = cells.str.strip()
+    return text.mask(text == "")
+
+
+def id_keys(ids: pd.Series) -> np.ndarray:
+    """Hash `plain_ids` as an output's key tells them apart: 7 and "7" are one, "007" another."""
+    text = ids.astype("str").to_numpy(object, na_value="")
+    return np.where(ids.isna(), 0, pd.util.hash_array(text, categorize=False))
+
+
+def value_hashes(frame: pd.DataFrame, skip: Iterable[object] = ()) -> np.ndarray:
+    """A uint64 for each row, from its cells as they were read and the names of their columns.
+
+    The order of the columns does not matter, nor does a column in which the row has a gap.
+    """
+    skipped = {name_key(name) for name in skip if name is not None}
+    sums = np.zeros(len(frame), np.uint64)
+    for name, cells in frame.items():
+        if name_key(name) not in skipped:
+            sums += cell_terms(_raw_words(cells), fingerprint_values([name_key(name)]))
+    return sums
+
+
+def row_keys(hashes: np.ndarray, turns: np.ndarray) -> pd.Series:
+    """The ``row_key`` of rows without an id, from `value_hashes` and each one's turn among equals."""
+    keys = mix(hashes + turns.astype(np.uint64))
+    return pd.Series([f"{key:016x}" for key in keys.tolist()], dtype="str")
+
+
+def feature_hashes(values: Any) -> np.ndarray:
+    """A uint64 for each encoded row, dense or CSR, from its features and the texts that it carries."""
+    factors = np.random.default_rng(0).integers(2**63, size=values.shape[1], dtype=np.uint64)
+    factors = factors * np.uint64(2) + np.uint64(1)
+
+    def bits(cells: np.ndarray) -> np.ndarray:
+        # Every NaN, and both zeros, must look alike.
+        alike = np.where(np.isnan(cells), np.nan, cells + 0).astype(np.float32)
+        return alike.view(np.uint32).astype(np.uint64)
+
+    if sparse.issparse(values):
+        return row_sums(bits(values.data) * factors[values.indices], values.indptr)
+    hashes = np.zeros(len(values), np.uint64)
+    for texts in texts_of(values).values():  # whose features are only their lengths
+        spelled = np.array([text.encode(errors="replace") for text in texts.strings], object)
+        hashes = hashes * np.uint64(3) + pd.util.hash_array(spelled)
+    step = max(1, _CELLS_AT_ONCE // values.shape[1])
+    for start in range(0, len(values), step):
+        hashes[start : start + step] += bits(values[start : start + step]) @ factors
+    return hashes
+
+
+# A row's fingerprint is `mix` of the sum of its cells' terms. A cell's term comes from a 64-bit word
+# for its value and a salt for its column.
+
+
+def cell_words(column: Column, cells: pd.Series) -> np.ndarray:
+    """The word for each cell of a feature column, which is the same in every file format."""
+    if column.kind in ("category", "text"):
+        codes, _, keys = category_keys(cells)
+        hashes = _hash_texts([*(key or "" for key in keys), ""])
+        return spread(codes, hashes[:-1], hashes[-1], np.uint64)
+    if column.kind == "date":
+        seconds = np.nan_to_num(column.parse(cells)[0], nan=-(2.0**62))
+        return np.round(seconds).astype(np.int64).view(np.uint64)
+    if column.kind == "vector":
+        salts = mix(np.arange(column.length, dtype=np.uint64))
+        return cell_terms(number_words(column.encode(cells).values), salts).sum(axis=1)
+    return number_words(column.parse(cells)[0])
+
+
+def number_words(numbers: np.ndarray) -> np.ndarray:
+    """The bits of each number as a float32, which every file format preserves; 0 for zero."""
+    with np.errstate(over="ignore"):
+        single = numbers.astype(np.float32) + np.float32(0)  # -0.0 becomes 0.0
+    return np.where(np.isfinite(single), single.view(np.uint32), 0x7FC00000).astype(np.uint64)
+
+
+def name_salts(names: Iterable[str]) -> np.ndarray:
+    return _hash_texts(map(name_key, names))
+
+
+def cell_terms(words: np.ndarray, salts: np.ndarray) -> np.ndarray:
+    """What each cell adds to its row. A zero adds nothing, so sparse rows equal dense ones."""
+    return np.where(words == 0, np.uint64(0), mix(words ^ salts))
+
+
+def row_sums(terms: np.ndarray, bounds: np.ndarray) -> np.ndarray:
+    """Add up the terms of a CSR matrix's cells by row, modulo 2**64."""
+    return np.diff(np.concatenate([np.zeros(1, np.uint64), np.cumsum(terms)])[bounds])
+
+
+def mix(words: np.ndarray) -> np.ndarray:
+    """The SplitMix64 step (Steele, Lea and Flood 2014), a bijection on uint64."""
+    words = words + np.uint64(0x9E3779B97F4A7C15)
+    words = (words ^ (words >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+    words = (words ^ (words >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+    return words ^ (words >> np.uint64(31))
+
+
+def _hash_texts(texts: Iterable[str]) -> np.ndarray:
+    digests = (blake2b(t.encode("utf-8", "surrogatepass"), digest_size=8).digest() for t in texts)
+    return np.frombuffer(b"".join(digests), "<u8").astype(np.uint64)
+
+
+def _raw_words(cells: pd.Series) -> np.ndarray:
+    """A word for each cell, 0 for a gap. A number has the same among numbers and among words."""
+    if cells.dtype.kind in "iuf":
+        numbers, words = cells.to_numpy(float, na_value=np.nan), np.zeros(len(cells), np.uint64)
+        if isinstance(cells.dtype, pd.SparseDtype):  # a file lists only the columns that it uses
+            numbers = np.where(numbers == 0, np.nan, numbers)
+    else:
+        codes, texts = pd.factorize(cells.astype("str"))
+        numeric = texts.where(pd.to_numeric(texts, errors="coerce").notna())
+        numbers = spread(codes, numeric.to_numpy(object, na_value=np.nan).astype(float), np.nan)
+        words = fingerprint_values(cells)
+    return np.where(np.isnan(numbers), words, mix((numbers + 0.0).view(np.uint64)))
+
+
+def _id_text(value: object) -> str:
+    return str(value).removesuffix(".0") if isinstance(value, float) else str(value)
 
 
 def _fits_int64(text: str) -> bool:

@@ -1,42 +1,44 @@
 """The columns that a model was trained on, and the one way from a raw table to its features."""
 
 from collections import Counter
-from collections.abc import Collection, Mapping
-from dataclasses import MISSING, dataclass, field, fields
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass, field, fields
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 import pandas as pd
 from scipy.sparse import csr_matrix, issparse
 
 from fewshift.errors import InputError
-from fewshift.findings import counted, listed, quoted
-from fewshift.tables.cells import Locate, category_keys, row_namer, spread, strings
-from fewshift.tables.column import Column
+from fewshift.findings import Finding, counted, listed, quoted
+from fewshift.formats import FORMATS, upgrade
+from fewshift.tables.cells import Locate, row_namer, strings
+from fewshift.tables.column import Column, Features
 from fewshift.tables.frames import as_table, cells_at, is_plain, number_blocks, sparse_columns
-from fewshift.tables.names import match_names, name_key, offer
-from fewshift.tables.numbers import limits, spelled
-from fewshift.tables.row_ids import cell_terms, hash_texts, mix, number_words
+from fewshift.tables.kinds import KINDS
+from fewshift.tables.missing_codes import limits, spelled
+from fewshift.tables.names import did_you_mean, match_names, name_key
+from fewshift.tables.numbers import Number
+from fewshift.tables.row_ids import cell_terms, cell_words, mix, name_salts, number_words, row_sums
 from fewshift.tables.text import Texts, with_texts
-from fewshift.tables.vectors import parse_vectors
 
-# --- What was unusual in rows that could still be encoded.
-
-
-EXAMPLES = 3
+_EXAMPLES = 3
+# The callers of a server choose the headers, so the layouts that are remembered need a bound.
+_MOST_LAYOUTS = 16
+_COLUMN_DEFAULTS = [(f.name, f.default) for f in fields(Column)]
 
 
 @dataclass(frozen=True)
-class Oddities:
-    """Counts of cells by column. Those of several batches add up to those of the whole table.
+class CellCounts:
+    """What was unusual in encoded rows, by column. Batches' counts add up to the whole table's.
 
     ``extra`` and ``moved`` are columns, and ``examples`` holds a few of the unseen categories.
     ``codes`` counts the codes for "missing" by column and code, and ``restyled`` the numbers whose
     decimal mark is not that of training.
 
-    >>> (Oddities(5, gaps={"age": 1}) + Oddities(5, gaps={"age": 2})).notes
-    ("3 gaps in 1 column: 'age'.",)
+    >>> (CellCounts(5, gaps={"age": 1}) + CellCounts(5, gaps={"age": 2})).gaps
+    Counter({'age': 3})
     """
 
     rows: int = 0
@@ -49,8 +51,8 @@ class Oddities:
     codes: Mapping[tuple[str, str], int] = field(default_factory=dict)
     restyled: Mapping[str, int] = field(default_factory=dict)
 
-    def __add__(self, other: "Oddities") -> "Oddities":
-        return Oddities(
+    def __add__(self, other: "CellCounts") -> "CellCounts":
+        return CellCounts(
             self.rows + other.rows,
             _union(self.extra, other.extra),
             _union(self.moved, other.moved),
@@ -58,7 +60,7 @@ class Oddities:
             Counter(self.infinite) + Counter(other.infinite),
             Counter(self.unseen) + Counter(other.unseen),
             {
-                name: _union(self.examples.get(name, ()), other.examples.get(name, ()))[:EXAMPLES]
+                name: _union(self.examples.get(name, ()), other.examples.get(name, ()))[:_EXAMPLES]
                 for name in (*self.examples, *other.examples)
             },
             Counter(self.codes) + Counter(other.codes),
@@ -66,7 +68,7 @@ class Oddities:
         )
 
     @property
-    def notes(self) -> tuple[str, ...]:
+    def notes(self) -> tuple[Any, ...]:  # TEMP: drift.monitor.cell_findings(counts)
         notes = []
         if self.extra:
             notes.append(
@@ -96,67 +98,26 @@ class Oddities:
                 f"{counted(sum(self.restyled.values()), 'cell')} of {listed(self.restyled)}. Cells "
                 "that fit either mark, such as 1,234, are read as in training."
             )
-        return tuple(notes)
+        return tuple(Finding("encoding", note) for note in notes)
 
 
-@dataclass
-class Tally:
-    """Collects oddities while a table is encoded. ``blanked`` cells are NaN, yet were no gaps."""
-
-    unseen: Counter = field(default_factory=Counter)
-    examples: dict[str, tuple[str, ...]] = field(default_factory=dict)
-    codes: Counter = field(default_factory=Counter)
-    restyled: Counter = field(default_factory=Counter)
-    blanked: Counter = field(default_factory=Counter)
-
-    def add_cells(self, column: Column, cells: pd.Series, unseen: np.ndarray) -> None:
-        if count := int(unseen.sum()):
-            self.unseen[column.name] = count
-            self.examples[column.name] = tuple(cells[unseen].astype(str).unique()[:EXAMPLES])
-            self.blanked[column.name] += count if column.kind == "boolean" else 0
-        if count := int(column.in_other_style(cells).sum()):
-            self.restyled[column.name] = count
-
-    def add_codes(self, column: Column, codes: np.ndarray) -> None:
-        for code, count in zip(*np.unique(codes, return_counts=True), strict=True):
-            self.codes[column.name, spelled(code)] += int(count)
-        self.blanked[column.name] += len(codes)
-
-
-def _union(first: tuple[str, ...], second: tuple[str, ...]) -> tuple[str, ...]:
-    return tuple(dict.fromkeys(first + second))
-
-
-# --- The columns that a model was trained on, and the one way from a raw table to its features.
-
-
-FORMAT = 3
+Oddities = CellCounts  # TEMP
 
 
 @dataclass(frozen=True)
 class Encoded:
-    """Features as float32 (rows, features) with NaN for gaps, CSR for sparse input.
-
-    >>> schema = Schema((Column("age", "number"),), ("age",))
-    >>> schema.encode(pd.DataFrame({"age": [31, None]})).notes
-    ("1 gap in 1 column: 'age'.",)
-    """
+    """Features as float32 (rows, features) with NaN for gaps, or CSR for sparse input."""
 
     values: Any
-    oddities: Oddities
+    counts: CellCounts
 
     @property
-    def notes(self) -> tuple[str, ...]:
-        return self.oddities.notes
+    def notes(self) -> tuple[Any, ...]:  # TEMP: drift.monitor.cell_findings(encoded.counts)
+        return self.counts.notes
 
-
-@dataclass(frozen=True)
-class _Layout:
-    """Where a table has each of the schema's columns, -1 where it lacks one."""
-
-    positions: np.ndarray
-    extra: tuple[str, ...]
-    moved: tuple[str, ...]
+    @property
+    def oddities(self) -> CellCounts:  # TEMP: counts
+        return self.counts
 
 
 @dataclass(frozen=True)
@@ -180,49 +141,30 @@ class Schema:
     reserved: tuple[str, ...] = ()
     named: bool = True
     sparse: bool = False
-    notes: tuple[str, ...] = field(default=(), compare=False)
-
-    def to_dict(self) -> dict[str, Any]:
-        defaults = [(f.name, f.default) for f in fields(Column)]
-        return {
-            "format": FORMAT,
-            "columns": [
-                {
-                    key: list(value) if isinstance(value, tuple) else value
-                    for key, default in defaults
-                    if (value := getattr(column, key)) != default or default is MISSING
-                }
-                for column in self.columns
-            ],
-            "inputs": list(self.inputs),
-            "set_aside": [list(pair) for pair in self.set_aside],
-            "reserved": list(self.reserved),
-            "named": self.named,
-            "sparse": self.sparse,
-        }
+    notes: tuple[Finding, ...] = field(default=(), compare=False)
 
     @classmethod
-    def from_dict(cls, data: Mapping[str, Any]) -> "Schema":
-        if data["format"] > FORMAT:
-            raise InputError(
-                f"This model's columns are stored in format {data['format']}, and this fewshift "
-                f"reads up to format {FORMAT}. Upgrade fewshift."
-            )
-        columns: list[dict[str, Any]] = [
-            {
-                key: tuple(value) if isinstance(value, list) else value
-                for key, value in entry.items()
-            }
-            for entry in data["columns"]
-        ]
+    def from_dict(cls, stored: Mapping[str, Any]) -> "Schema":
+        data = upgrade("schema", stored)
         return cls(
-            tuple(Column(**column) for column in columns),
+            tuple(map(_column_from_dict, data["columns"])),
             tuple(data["inputs"]),
             tuple((name, reason) for name, reason in data["set_aside"]),
             tuple(data["reserved"]),
             data["named"],
             data["sparse"],
         )
+
+    def to_dict(self) -> dict[str, Any]:
+        return {
+            "format": FORMATS["schema"],
+            "columns": list(map(_column_to_dict, self.columns)),
+            "inputs": list(self.inputs),
+            "set_aside": [list(pair) for pair in self.set_aside],
+            "reserved": list(self.reserved),
+            "named": self.named,
+            "sparse": self.sparse,
+        }
 
     @cached_property
     def names(self) -> tuple[str, ...]:
@@ -236,20 +178,22 @@ class Schema:
     @cached_property
     def feature_columns(self) -> tuple[Column, ...]:
         """The input column behind each feature, or its part."""
-        return tuple(part for c in self.columns for part in c.parts for _ in part.feature_names)
+        return tuple(part for column in self.columns for part in column.parts)
+
+    @cached_property
+    def starts(self) -> np.ndarray:
+        """Where each column's features start, and last their number."""
+        return np.cumsum([0, *(len(column.feature_names) for column in self.columns)])
 
     @cached_property
     def parts(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """The column, first feature and end of each of the `Column.parts`.
+        """The column, feature and end of each of the `Column.parts`.
 
         Each column's first part stands at the column's own position, and the others after those.
         """
-        counts = np.array([len(column.parts) for column in self.columns], int)
-        owners = np.repeat(np.arange(len(counts)), counts - 1)
-        further = np.arange(len(owners)) - np.searchsorted(owners, owners) + 1
-        starts = np.append(self.starts[:-1], self.starts[owners] + further)
-        widths = np.append(np.where(counts > 1, 1, np.diff(self.starts)), np.ones(len(owners), int))
-        return np.append(np.arange(len(counts)), owners), starts, starts + widths
+        owners = np.repeat(np.arange(len(self.columns)), np.diff(self.starts))
+        features = np.append(self.starts[:-1], np.delete(np.arange(len(owners)), self.starts[:-1]))
+        return owners[features], features, features + 1
 
     def by_column(self, figures: np.ndarray) -> np.ndarray:
         """Add up figures for the `parts`, along the last axis, to figures for the columns."""
@@ -258,10 +202,83 @@ class Schema:
         np.add.at(sums.T, self.parts[0][width:], figures[..., width:].T)
         return sums
 
-    @cached_property
-    def starts(self) -> np.ndarray:
-        """Where each column's features start, and last their number."""
-        return np.cumsum([0, *(len(column.feature_names) for column in self.columns)])
+    def positions(self, rows: Any) -> np.ndarray:
+        """Where a table has each of the columns, -1 where it lacks one."""
+        return self._match(rows, ()).layout.positions
+
+    def encode(
+        self, rows: Any, needed: Collection[str] | None = None, locate: Locate | None = None
+    ) -> Encoded:
+        """Encode a data frame, array or sparse matrix.
+
+        ``needed`` names the input columns that the model uses. The others may be absent or hold
+        anything, and their features are NaN where they cannot be read.
+        """
+        needed = None if needed is None else frozenset(needed)
+        table = self._match(rows, needed)
+        positions, extra, moved = table.layout
+        if len(table.sparse) and not len(table.plain) + len(table.other):
+            return Encoded(self._encode_sparse(table), CellCounts(table.height, extra, moved))
+        values = np.full((table.height, self.starts[-1]), np.nan, np.float32)
+        if self.sparse:
+            values[:, self.starts[:-1][positions < 0]] = 0
+        counter = _CellCounter(needed)
+        with np.errstate(over="ignore"):
+            if len(table.sparse):
+                dense = table.sparse_cells().toarray()
+                values[:, self.starts[table.sparse]] = dense - self._offsets[table.sparse]
+            if len(table.plain):
+                self._encode_plain(table, values, counter)
+            for index in table.other:
+                column, cells = self.columns[index], table.cells(index)
+                features = column.encode(cells)
+                if column.is_strict and counter.needs(column) and features.wrong.any():
+                    raise column.refusal(cells, features.wrong, locate or row_namer(cells))
+                counter.add(column, features, cells)
+                values[:, self.starts[index] : self.starts[index + 1]] = features.values
+        if not np.isfinite(values).all():
+            infinite, firsts = np.isinf(values), self.starts[:-1]
+            counts = np.array([np.isnan(values).sum(axis=0), infinite.sum(axis=0)])[:, firsts]
+            for index in np.flatnonzero(counts.any(axis=0) & (positions >= 0)):
+                counter.add_non_finite(self.columns[index], *counts[:, index].tolist())
+            values[infinite] = np.nan
+        return Encoded(with_texts(values, self._texts(table)), counter.total(table))
+
+    def faulty_cells(
+        self, rows: Any, needed: Collection[str] | None = None
+    ) -> Iterator[tuple[Column, pd.Series, np.ndarray]]:
+        """Yield each column that `encode` would refuse, its cells, and a mask of the faulty ones."""
+        table = self._match(rows, ())
+        for index in table.other:
+            column = self.columns[index]
+            if column.is_strict and (needed is None or column.name in needed):
+                cells = table.cells(index)
+                if not is_plain(cells.dtype) and (wrong := column.parse(cells)[1]).any():
+                    yield column, cells, wrong
+
+    def fingerprints(self, rows: Any, needed: Collection[str] | None = None) -> np.ndarray:
+        """A uint64 for each row, from the names and canonical values of its feature columns.
+
+        Numbers count as float32, and dates to the second. With ``needed``, only those columns do.
+        """
+        needed = None if needed is None else frozenset(needed)
+        table = self._match(rows, needed)
+        used = np.array([needed is None or name in needed for name in self.names], bool)
+        # A date that only runs on may say when a row was exported, and so differ for the same row.
+        if (lasting := used & ~np.array([column.runs_on for column in self.columns], bool)).any():
+            used = lasting
+        table, salts = table.only(used), name_salts(self.names)
+        sums = np.zeros(table.height, np.uint64)
+        if len(table.plain):
+            for span, block in table.plain_blocks():
+                sums[span] += cell_terms(number_words(block), salts[table.plain]).sum(axis=1)
+        if len(table.sparse):
+            matrix = table.sparse_cells()
+            terms = cell_terms(number_words(matrix.data), salts[table.sparse][matrix.indices])
+            sums += row_sums(terms, matrix.indptr)
+        for index in table.other:
+            sums += cell_terms(cell_words(self.columns[index], table.cells(index)), salts[index])
+        return mix(sums)
 
     @cached_property
     def _offsets(self) -> np.ndarray:
@@ -277,172 +294,51 @@ class Schema:
         return np.array([column.kind == "number" for column in self.columns], bool)
 
     @cached_property
-    def _layouts(self) -> dict[tuple, _Layout]:
+    def _layouts(self) -> dict[tuple, "_Layout"]:
         return {}
 
-    def encode(
-        self, rows: Any, needed: Collection[str] | None = None, locate: Locate | None = None
-    ) -> Encoded:
-        """Encode a data frame, array or sparse matrix.
-
-        ``needed`` names the input columns that the model uses. The others may be absent or hold
-        anything, and their features are NaN where they cannot be read.
-        """
-        needed = None if needed is None else frozenset(needed)
-        rows, layout, plain, thin, other = self._prepare(rows, needed)
-        if len(thin):
-            matrix = self._sparse(rows, layout.positions, thin)
-            if not len(plain) + len(other):
-                oddities = Oddities(rows.shape[0], layout.extra, layout.moved)
-                return Encoded(self._encode_sparse(matrix, thin), oddities)
-        values = np.full((rows.shape[0], self.starts[-1]), np.nan, np.float32)
-        if self.sparse:
-            values[:, self.starts[:-1][layout.positions < 0]] = 0
-        tally = Tally()
-        with np.errstate(over="ignore"):
-            if len(thin):
-                values[:, self.starts[thin]] = matrix.toarray() - self._offsets[thin]
-            if len(plain):
-                self._encode_plain(rows, layout.positions, plain, values, tally)
-            for index in other:
-                column, cells = self.columns[index], cells_at(rows, layout.positions[index])
-                parsed, wrong = (
-                    parse_vectors(cells, column.length) if column.length else column.parse(cells)
-                )
-                if needed is None or column.name in needed:
-                    if wrong.any() and column.is_strict:
-                        raise column.refusal(cells, wrong, locate or row_namer(cells))
-                    tally.add_cells(column, cells, wrong)
-                start, end = self.starts[index : index + 2]
-                if column.kind == "category" and not column.coded:
-                    values[:, start:end] = parsed[:, None] == np.arange(end - start)
-                    values[np.isnan(parsed), start:end] = np.nan
-                elif column.kind == "date":
-                    values[:, start:end] = column.date_features(parsed)
-                elif column.length:
-                    values[:, start:end] = parsed
-                else:
-                    values[:, start] = _feature(column, parsed, wrong, tally)
-        gaps, infinite = self._gaps(values, layout.positions, needed, tally)
-        codes = {key: n for key, n in tally.codes.items() if needed is None or key[0] in needed}
-        counts = (gaps, infinite, tally.unseen, tally.examples, codes, tally.restyled)
-        values = with_texts(values, self._texts(rows, layout.positions))
-        return Encoded(values, Oddities(len(values), layout.extra, layout.moved, *counts))
-
-    def _texts(self, rows: Any, positions: np.ndarray) -> dict[int, Texts]:
-        """The strings of the columns that have words, by the numbers of their features."""
-        return {
-            int(self.starts[index]): Texts.of(
-                strings(cells_at(rows, positions[index]), column.not_missing)
-                if positions[index] >= 0
-                else [""] * rows.shape[0]
-            )
-            for index, column in enumerate(self.columns)
-            if column.has_words
-        }
-
-    def _encode_plain(
-        self, rows: Any, positions: np.ndarray, plain: np.ndarray, values: np.ndarray, tally: Tally
-    ) -> None:
-        """Fill in the columns of plain numbers, all at once but for those with more to do."""
-        slots, offsets = self.starts[plain], self._offsets[plain]
-        run = slots[-1] - slots[0] + 1 == len(slots)
-        into = slice(slots[0], slots[-1] + 1) if run else slots
-        low, high = self._limits[plain].T
-        for span, block in number_blocks(rows, positions[plain]):
-            values[span, into] = block - offsets if offsets.any() else block
-            usual = ~(np.fmin.reduce(block) < low) & ~(np.fmax.reduce(block) > high) & (low < high)
-            for at in np.flatnonzero(~usual):
-                column = self.columns[plain[at]]
-                values[span, slots[at]] = _feature(column, block[:, at], np.False_, tally)
-
-    def positions(self, rows: Any) -> np.ndarray:
-        """Where a table has each of the columns, -1 where it lacks one."""
-        return self._prepare(rows, ())[1].positions
-
-    def fingerprints(self, rows: Any, needed: Collection[str] | None = None) -> np.ndarray:
-        """A uint64 for each row, from the names and canonical values of its feature columns.
-
-        Numbers count as float32, and dates to the second. With ``needed``, only those columns do.
-        """
-        needed = None if needed is None else frozenset(needed)
-        rows, layout, *groups = self._prepare(rows, needed)
-        counts = np.array([needed is None or name in needed for name in self.names], bool)
-        # A date that only runs on may say when a row was exported, and so differ for the same row.
-        if (lasting := counts & ~np.array([column.runs_on for column in self.columns], bool)).any():
-            counts = lasting
-        plain, thin, other = (group[counts[group]] for group in groups)
-        salts = hash_texts(name_key(name) for name in self.names)
-        sums = np.zeros(rows.shape[0], np.uint64)
-        if len(plain):
-            for span, block in number_blocks(rows, layout.positions[plain]):
-                sums[span] += cell_terms(number_words(block), salts[plain]).sum(axis=1)
-        if len(thin):
-            matrix = self._sparse(rows, layout.positions, thin)
-            terms = cell_terms(number_words(matrix.data), salts[thin][matrix.indices])
-            running = np.concatenate([np.zeros(1, np.uint64), np.cumsum(terms)])
-            sums += np.diff(running[matrix.indptr])
-        for index in other:
-            column, cells = self.columns[index], cells_at(rows, layout.positions[index])
-            if column.kind in ("category", "text"):
-                codes, _, keys = category_keys(cells)
-                hashes = hash_texts([*(key or "" for key in keys), ""])
-                words = spread(codes, hashes[:-1], hashes[-1], np.uint64)
-            elif column.kind == "date":
-                seconds = np.nan_to_num(column.parse(cells)[0], nan=-(2.0**62))
-                words = np.round(seconds).astype(np.int64).view(np.uint64)
-            elif column.length:
-                places = number_words(parse_vectors(cells, column.length)[0])
-                words = cell_terms(places, mix(np.arange(column.length, dtype=np.uint64))).sum(
-                    axis=1
-                )
-            else:
-                words = number_words(column.parse(cells)[0])
-            sums += cell_terms(words, salts[index])
-        return mix(sums)
-
-    def _prepare(
-        self, rows: Any, needed: Collection[str] | None
-    ) -> tuple[Any, _Layout, np.ndarray, np.ndarray, np.ndarray]:
-        """The table, its layout, and our columns that it holds as plain, sparse and other cells."""
+    def _match(self, rows: Any, needed: Collection[str] | None) -> "_Matched":
+        """Find the columns in a table. One that is ``needed`` and absent is an error."""
         rows = as_table(rows)
         if isinstance(rows, pd.DataFrame):
-            layout = self._layout(tuple(rows.columns.tolist()))
-            dtypes = rows.dtypes.tolist()
-            is_thin = np.array([*(isinstance(d, pd.SparseDtype) for d in dtypes), False])
-            is_flat = np.array([*(is_plain(dtype) for dtype in dtypes), False])
-            thin, flat = is_thin[layout.positions], is_flat[layout.positions]
+            layout, dtypes = self._layout(tuple(rows.columns.tolist())), rows.dtypes.tolist()
+            # The last entry answers for the position -1.
+            sparse = np.array([*(isinstance(d, pd.SparseDtype) for d in dtypes), False])
+            plain = np.array([*map(is_plain, dtypes), False])
+            sparse, plain = sparse[layout.positions], plain[layout.positions]
+        elif rows.shape[1] == len(self.inputs):
+            layout, sparse = self._layout(self.inputs), np.full(len(self.columns), issparse(rows))
+            plain = ~sparse & is_plain(rows.dtype)
         else:
-            if rows.shape[1] != len(self.inputs):
-                raise InputError(
-                    f"X has {rows.shape[1]} features, but the model is expecting "
-                    f"{len(self.inputs)} features as input: {listed(self.inputs)}."
-                )
-            layout = self._layout(self.inputs)
-            thin = np.full(len(self.columns), issparse(rows))
-            flat = ~thin & is_plain(rows.dtype)
+            raise InputError(
+                f"X has {rows.shape[1]} features, but the model is expecting "
+                f"{len(self.inputs)} features as input: {listed(self.inputs)}."
+            )
         present = layout.positions >= 0
         # A sparse file does not list the columns in which all its rows are zero.
-        if not present.all() and not (self.sparse and thin.any()):
+        if not present.all() and not (self.sparse and sparse.any()):
             absent = [self.names[index] for index in np.flatnonzero(~present)]
             if lacking := [name for name in absent if needed is None or name in needed]:
-                spare = set(range(rows.shape[1])) - set(layout.positions.tolist())
-                if isinstance(rows.columns, pd.RangeIndex):
-                    raise InputError(
-                        f"Rows without column names need {len(self.inputs)} values, in the order "
-                        f"{listed(self.inputs, 30)}, and these have {rows.shape[1]}."
-                    )
-                hint = offer(lacking[0], rows.columns[sorted(spare)]) if spare else ""
-                raise InputError(
-                    f"The model needs {'the column' if len(lacking) == 1 else 'the columns'} "
-                    f"{listed(lacking, 10)}, which the table lacks. "
-                    + (hint if hint.startswith("Did") else "Add it, with gaps if need be.")
-                )
-        plain, thin = flat & self._is_number, thin & self._is_number
-        other = present & ~plain & ~thin
-        return rows, layout, np.flatnonzero(plain), np.flatnonzero(thin), np.flatnonzero(other)
+                raise self._lacking(lacking, rows.columns, layout)
+        plain, sparse = plain & self._is_number, sparse & self._is_number
+        return _Matched(
+            rows, layout, *map(np.flatnonzero, (plain, sparse, present & ~plain & ~sparse))
+        )
 
-    def _layout(self, header: tuple) -> _Layout:
+    def _lacking(self, names: list[str], header: pd.Index, layout: "_Layout") -> InputError:
+        if isinstance(header, pd.RangeIndex):
+            return InputError(
+                f"Rows without column names need {len(self.inputs)} values, in the order "
+                f"{listed(self.inputs, 30)}, and these have {len(header)}."
+            )
+        spare = header.delete(layout.positions[layout.positions >= 0])
+        return InputError(
+            f"The model needs {'the column' if len(names) == 1 else 'the columns'} "
+            f"{listed(names, 10)}, which the table lacks. "
+            + (did_you_mean(names[0], spare) or "Add it, with gaps if need be.")
+        )
+
+    def _layout(self, header: tuple) -> "_Layout":
         if (layout := self._layouts.get(header)) is not None:
             return layout
         unnamed = not self.named or header == tuple(range(len(header)))
@@ -455,60 +351,146 @@ class Schema:
         known = {name_key(name) for name in (*self.inputs, *self.reserved)}
         extra = tuple(str(name) for name in header if name_key(name) not in known)
         moved = tuple(str(header[a]) for a, b in zip(places, sorted(places), strict=True) if a != b)
-        if len(self._layouts) >= 16:  # callers of a server choose the headers
+        if len(self._layouts) >= _MOST_LAYOUTS:
             self._layouts.clear()
         positions = np.array([-1 if place is None else place for place in found], np.int64)
         layout = self._layouts[header] = _Layout(positions, extra, moved)
         return layout
 
-    def _sparse(self, rows: Any, positions: np.ndarray, thin: np.ndarray) -> csr_matrix:
-        if isinstance(rows, pd.DataFrame):
-            return sparse_columns(rows, positions[thin].tolist())
-        matrix = rows.copy() if len(thin) == rows.shape[1] else rows[:, positions[thin]]
-        matrix.sum_duplicates()
-        return matrix
+    def _encode_plain(self, table: "_Matched", values: np.ndarray, counter: "_CellCounter") -> None:
+        """Fill in the columns of plain numbers, all at once but for those that may have codes."""
+        slots, offsets = self.starts[table.plain], self._offsets[table.plain]
+        adjacent = slots[-1] - slots[0] + 1 == len(slots)
+        into = slice(slots[0], slots[-1] + 1) if adjacent else slots
+        low, high = self._limits[table.plain].T
+        for span, block in table.plain_blocks():
+            values[span, into] = block - offsets if offsets.any() else block
+            usual = ~(np.fmin.reduce(block) < low) & ~(np.fmax.reduce(block) > high) & (low < high)
+            for at in np.flatnonzero(~usual):
+                column = cast(Number, self.columns[table.plain[at]])
+                features = column.encode_parsed(block[:, at])
+                counter.add_codes(column, features)
+                values[span, slots[at]] = features.values[:, 0]
 
-    def _encode_sparse(self, matrix: csr_matrix, thin: np.ndarray) -> csr_matrix:
-        if self._offsets[thin].any():
-            matrix = csr_matrix(matrix.toarray() - self._offsets[thin])
+    def _encode_sparse(self, table: "_Matched") -> csr_matrix:
+        matrix, offsets = table.sparse_cells(), self._offsets[table.sparse]
+        if offsets.any():
+            matrix = csr_matrix(matrix.toarray() - offsets)
         with np.errstate(over="ignore"):
             data = matrix.data.astype(np.float32)
         data[np.isinf(data)] = np.nan
-        slots = self.starts[thin].astype(matrix.indices.dtype)[matrix.indices]
-        return csr_matrix((data, slots, matrix.indptr), (matrix.shape[0], self.starts[-1]))
+        slots = self.starts[table.sparse].astype(matrix.indices.dtype)[matrix.indices]
+        return csr_matrix((data, slots, matrix.indptr), (table.height, self.starts[-1]))
 
-    def _gaps(
-        self,
-        values: np.ndarray,
-        positions: np.ndarray,
-        needed: Collection[str] | None,
-        tally: Tally,
-    ) -> tuple[dict[str, int], dict[str, int]]:
-        """Count the gaps and the infinite values of the needed columns, and make gaps of both."""
-        if np.isfinite(values).all():
-            return {}, {}
-        overflow = np.isinf(values)
-        gaps, infinite = (
-            {
-                self.names[index]: int(counts[index])
-                for index in np.flatnonzero((counts > 0) & (positions >= 0))
-                if needed is None or self.names[index] in needed
-            }
-            for counts in (
-                marks.sum(axis=0)[self.starts[:-1]] for marks in (np.isnan(values), overflow)
+    def _texts(self, table: "_Matched") -> dict[int, Texts]:
+        """The strings of the columns that have words, by the numbers of their features."""
+        return {
+            int(self.starts[index]): Texts.of(
+                strings(table.cells(index), column.not_missing)
+                if table.layout.positions[index] >= 0
+                else [""] * table.height
             )
-        )
-        values[overflow] = np.nan
-        return dict(Counter(gaps) - tally.blanked), infinite
+            for index, column in enumerate(self.columns)
+            if column.has_words
+        }
 
 
-def _feature(column: Column, parsed: np.ndarray, wrong: Any, tally: Tally) -> np.ndarray:
-    """A column's parsed cells as its one feature."""
-    if column.coded:
-        return np.where(wrong, len(column.categories), parsed)
-    if column.ticked:
-        parsed = np.where(np.isnan(parsed) & ~wrong, 0, parsed)
-    if column.span and (is_code := column.is_missing_code(parsed)).any():
-        tally.add_codes(column, parsed[is_code])
-        parsed = np.where(is_code, np.nan, parsed)
-    return parsed - column.offset
+class _Layout(NamedTuple):
+    """Where a header has each of a schema's columns, -1 where it lacks one, and how it differs."""
+
+    positions: np.ndarray
+    extra: tuple[str, ...]
+    moved: tuple[str, ...]
+
+
+class _Matched(NamedTuple):
+    """A table, and which of a schema's columns it has as plain numbers, as sparse, and otherwise."""
+
+    rows: Any
+    layout: _Layout
+    plain: np.ndarray
+    sparse: np.ndarray
+    other: np.ndarray
+
+    @property
+    def height(self) -> int:
+        return self.rows.shape[0]
+
+    def only(self, used: np.ndarray) -> "_Matched":
+        groups = (group[used[group]] for group in (self.plain, self.sparse, self.other))
+        return _Matched(self.rows, self.layout, *groups)
+
+    def cells(self, index: int) -> pd.Series:
+        return cells_at(self.rows, self.layout.positions[index])
+
+    def plain_blocks(self) -> Iterator[tuple[slice, np.ndarray]]:
+        return number_blocks(self.rows, self.layout.positions[self.plain])
+
+    def sparse_cells(self) -> csr_matrix:
+        rows, positions = self.rows, self.layout.positions[self.sparse]
+        if isinstance(rows, pd.DataFrame):
+            return sparse_columns(rows, positions.tolist())
+        matrix = rows.copy() if len(positions) == rows.shape[1] else rows[:, positions]
+        matrix.sum_duplicates()
+        return matrix
+
+
+class _CellCounter:
+    """Collects the `CellCounts` of the needed columns while a table is encoded."""
+
+    def __init__(self, needed: Collection[str] | None) -> None:
+        self.needed = needed
+        self.gaps: dict[str, int] = {}
+        self.infinite: dict[str, int] = {}
+        self.unseen: dict[str, int] = {}
+        self.examples: dict[str, tuple[str, ...]] = {}
+        self.codes: Counter[tuple[str, str]] = Counter()
+        self.restyled: dict[str, int] = {}
+        # Cells that became NaN, and yet were no gaps.
+        self.blanked: Counter[str] = Counter()
+
+    def needs(self, column: Column) -> bool:
+        return self.needed is None or column.name in self.needed
+
+    def add(self, column: Column, features: Features, cells: pd.Series) -> None:
+        self.add_codes(column, features)
+        if self.needs(column) and features.restyled:
+            self.restyled[column.name] = features.restyled
+        if self.needs(column) and (unseen := features.wrong).any():
+            self.unseen[column.name] = int(unseen.sum())
+            self.examples[column.name] = tuple(cells[unseen].astype(str).unique()[:_EXAMPLES])
+            self.blanked[column.name] += int(np.isnan(features.values[unseen, 0]).sum())
+
+    def add_codes(self, column: Column, features: Features) -> None:
+        if self.needs(column) and len(features.codes):
+            for code, count in zip(*np.unique(features.codes, return_counts=True), strict=True):
+                self.codes[column.name, spelled(code)] += int(count)
+            self.blanked[column.name] += len(features.codes)
+
+    def add_non_finite(self, column: Column, nan: int, infinite: int) -> None:
+        if self.needs(column) and nan > self.blanked[column.name]:
+            self.gaps[column.name] = nan - self.blanked[column.name]
+        if self.needs(column) and infinite:
+            self.infinite[column.name] = infinite
+
+    def total(self, table: _Matched) -> CellCounts:
+        counts = (self.gaps, self.infinite, self.unseen, self.examples, self.codes, self.restyled)
+        return CellCounts(table.height, table.layout.extra, table.layout.moved, *counts)
+
+
+def _column_to_dict(column: Column) -> dict[str, Any]:
+    """A column's name, its kind, and the fields that differ from their defaults."""
+    entry: dict[str, Any] = {"name": column.name, "kind": column.kind}
+    for key, default in _COLUMN_DEFAULTS:
+        if (value := getattr(column, key)) != default:
+            entry[key] = list(value) if isinstance(value, tuple) else value
+    return entry
+
+
+def _column_from_dict(entry: Mapping[str, Any]) -> Column:
+    given: dict[str, Any] = {k: tuple(v) if isinstance(v, list) else v for k, v in entry.items()}
+    return KINDS[given.pop("kind")](**given)
+
+
+def _union(first: tuple[str, ...], second: tuple[str, ...]) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(first + second))

@@ -25,7 +25,8 @@ _CAUSES = {
     "": (UnavailableError, "check the URL and the server"),
 }
 # A lost connection, a deadlock, a lack of resources, a lock, a shutdown and a timeout: as SQLSTATEs,
-# and in the codes of SQLite, of MySQL and SQL Server, and of Oracle.
+# and in the codes of SQLite, of MySQL and SQL Server, and of Oracle. SQLAlchemy's OperationalError
+# would not tell, since SQLite and MySQL also raise it for a misspelled column.
 _PASSING = re.compile(
     r"(08|40|53|57)\w{3}|55P03|HYT0\d|SQLITE_(BUSY|LOCKED)\w*"
     r"|1040|1205|1213|1222|1969|2006|2013|3024|20003|ORA-(00054|00060|01013|08177|30006)|DPY-4024"
@@ -102,7 +103,9 @@ def _read_infinity_as_gap(connection: Any, request: Request) -> None:
         def load(self, data: Any) -> Any:
             if data not in (b"infinity", b"-infinity"):
                 return self.usual.load(data)
-            request.note("dates that are `infinity` or `-infinity` are read as gaps.")
+            request.note(
+                "infinite_dates", "dates that are `infinity` or `-infinity` are read as gaps."
+            )
             return None
 
     for name in ("date", "timestamp", "timestamptz", "interval"):

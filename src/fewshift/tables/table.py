@@ -14,7 +14,8 @@ import pyarrow.compute as pc
 from scipy import sparse
 
 from fewshift.errors import InputError
-from fewshift.findings import listed
+from fewshift.findings import Finding, listed
+from fewshift.tables.cells import Place
 from fewshift.tables.frames import sparse_columns, sparse_frame
 from fewshift.tables.names import match_names, name_key
 
@@ -41,7 +42,7 @@ class Table:
     frame: pd.DataFrame
     digest: str
     origin: str
-    notes: tuple[str, ...] = ()
+    notes: tuple[Finding, ...] = ()
     files: tuple[File, ...] = ()
     places: np.ndarray | None = field(default=None, repr=False)
 
@@ -51,18 +52,20 @@ class Table:
         frame = frame.reset_index(drop=True)
         return cls(frame, digest(frame), origin)
 
-    def locate(self, position: int) -> str:
+    def locate(self, position: int) -> Place:
         """A row as its owner finds it, such as "line 7 of scans.csv"."""
         table = self._placed
         index, number = table.places[position]
-        return f"{table.files[index].unit} {number:,} of {table.files[index].origin}"
+        file = table.files[index]
+        place = Place(f"{file.unit} {number:,} of {file.origin}")
+        place.file = file.origin
+        return place
 
     def numbered(self, unit: str, numbers: np.ndarray) -> "Table":
         """This table as one file, in which the rows have these numbers."""
         file = File(self.origin, unit, frozenset(map(name_key, self.frame.columns.tolist())))
-        return replace(
-            self, files=(file,), places=np.column_stack([np.zeros_like(numbers), numbers])
-        )
+        places = np.column_stack([np.zeros_like(numbers), numbers])
+        return replace(self, files=(file,), places=places)
 
     @property
     def _placed(self) -> Any:
@@ -89,6 +92,7 @@ class Table:
         return {name: origins for name, origins in lacking.items() if origins}
 
     def rows_from(self, origins: Sequence[str]) -> int:
+        """How many of the rows come from these files."""
         indices = [index for index, file in enumerate(self._placed.files) if file.origin in origins]
         return int(np.isin(self._placed.places[:, 0], indices).sum())
 
@@ -99,24 +103,6 @@ def digest(frame: pd.DataFrame) -> str:
     with ThreadPoolExecutor(min(os.cpu_count() or 1, 8)) as pool:
         parts = list((pool.map if len(frame) > 50_000 else map)(_column_digest, columns))
     return sha256(b"".join(parts)).hexdigest()[:32]
-
-
-def _column_digest(column: pd.Series) -> bytes:
-    hashed = sha256(f"{column.name}\0{len(column)}\0".encode(errors="replace"))
-    if isinstance(column.dtype, pd.SparseDtype):
-        parts = [column.array.sp_index.to_int_index().indices, column.array.sp_values]
-    elif isinstance(column.dtype, np.dtype) and column.dtype.kind in "fiubMm":
-        parts = [column.to_numpy()]
-    else:
-        text = pa.array(column.astype("str").array, from_pandas=True).cast(pa.large_string())
-        text = text.combine_chunks() if isinstance(text, pa.ChunkedArray) else text
-        lengths = pc.binary_length(text).fill_null(-1).to_numpy()
-        whole = pa.LargeListArray.from_arrays([0, len(text)], text.fill_null(""))
-        joined = pc.binary_join(whole, pa.scalar("", pa.large_string()))[0].as_buffer()
-        parts = [lengths, np.frombuffer(joined or b"", np.uint8)]
-    for part in parts:
-        hashed.update(np.ascontiguousarray(part).view(np.uint8).data)
-    return hashed.digest()
 
 
 def combine(
@@ -140,17 +126,24 @@ def combine(
             names += [name for name, at in zip(own, found, strict=True) if at is None]
             frame = frame.set_axis(own, axis=1)
         frames.append(frame)
-    thin = {n for f in frames for n, kind in f.dtypes.items() if isinstance(kind, pd.SparseDtype)}
-    dense = [name for name in names if name not in thin]
+    sparse_names = {
+        n for f in frames for n, kind in f.dtypes.items() if isinstance(kind, pd.SparseDtype)
+    }
+    dense = [name for name in names if name not in sparse_names]
     notes = [note for table in tables for note in table.notes]
     expected = [n for n in dense if optional is None or name_key(n) != name_key(optional)]
     for table, frame in zip(tables, frames, strict=True):
         if lacking := [name for name in expected if name not in frame.columns]:
-            notes.append(f"{table.origin} lacks {listed(lacking)}, which other files have.")
-    parts = [f[[n for n in dense if n in f.columns]] for f in frames] if thin else frames
+            text = f"{table.origin} lacks {listed(lacking)}, which other files have."
+            notes.append(
+                Finding("file_lacks_columns", text, columns=tuple(lacking), file=table.origin)
+            )
+    parts = [f[[n for n in dense if n in f.columns]] for f in frames] if sparse_names else frames
     frame = _stacked(parts, dense)
-    if thin:
-        frame = pd.concat([frame, _stacked_sparse(frames, [n for n in names if n in thin])], axis=1)
+    if sparse_names:
+        frame = pd.concat(
+            [frame, _stacked_sparse(frames, [n for n in names if n in sparse_names])], axis=1
+        )
     frame.attrs = _common_attrs([table.frame.attrs for table in tables])
     files: list[File] = []
     places = []
@@ -165,6 +158,24 @@ def combine(
         tuple(files),
         np.concatenate(places),
     )
+
+
+def _column_digest(column: pd.Series) -> bytes:
+    hashed = sha256(f"{column.name}\0{len(column)}\0".encode(errors="replace"))
+    if isinstance(column.dtype, pd.SparseDtype):
+        parts = [column.array.sp_index.to_int_index().indices, column.array.sp_values]
+    elif isinstance(column.dtype, np.dtype) and column.dtype.kind in "fiubMm":
+        parts = [column.to_numpy()]
+    else:
+        text = pa.array(column.astype("str").array, from_pandas=True).cast(pa.large_string())
+        text = text.combine_chunks() if isinstance(text, pa.ChunkedArray) else text
+        lengths = pc.binary_length(text).fill_null(-1).to_numpy()
+        whole = pa.LargeListArray.from_arrays([0, len(text)], text.fill_null(""))
+        joined = pc.binary_join(whole, pa.scalar("", pa.large_string()))[0].as_buffer()
+        parts = [lengths, np.frombuffer(joined or b"", np.uint8)]
+    for part in parts:
+        hashed.update(np.ascontiguousarray(part).view(np.uint8).data)
+    return hashed.digest()
 
 
 def _common_attrs(attrs: list[dict]) -> dict:

@@ -1,4 +1,8 @@
-"""Encoded rows that carry the strings of their text columns.
+"""The terms of texts, and encoded rows that carry the strings of their text columns.
+
+A text's terms are its words, its pairs of words and its runs of three and four characters. Each is
+a span of the normalised text, known by a 64-bit key. Stored vocabularies hold these keys, so what
+this module makes of a text must never change.
 
 To the learners of tables, a text column is one feature, its length. The strings travel with the
 array, so that whatever takes rows of it, or sends it to a worker, needs to know nothing of text.
@@ -14,14 +18,6 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 from scipy import sparse
-
-from fewshift.model.sentences import SentenceEncoder
-
-# --- The terms of a text: its words, its pairs of words and its runs of three and four characters.
-#
-# Every term is a span of the normalised text, and is known by a 64-bit key. Stored vocabularies hold
-# these keys, so what this module makes of a text must never change.
-
 
 # A key's top two bits give its kind.
 WORD, PAIR, RUN = range(3)
@@ -167,19 +163,16 @@ def _batches(texts: Sequence[str]) -> Iterator[Sequence[str]]:
     yield texts[start:]
 
 
-# --- Encoded rows that carry the strings of their text columns.
-#
-# To the learners of tables, a text column is one feature, its length. The strings travel with the
-# array, so that whatever takes rows of it, or sends it to a worker, needs to know nothing of text.
-
-
 @dataclass(frozen=True, eq=False)
 class Corpus:
-    """Distinct strings. For training, their ``counts`` and ``vectors`` are worked out once."""
+    """Distinct strings. For training, their ``counts`` and ``vectors`` are worked out once.
+
+    The ``encoder`` is whatever makes the vectors from a list of strings, by its method ``encode``.
+    """
 
     strings: NDArray
     counts: Counts | None = None
-    encoder: SentenceEncoder | None = None
+    encoder: Any = None
     vectors: NDArray | None = None
 
 
@@ -222,7 +215,7 @@ class Texts:
             return Counts(known.keys, known.matrix[places])
         return Counts(known.keys, known.matrix[self.codes])
 
-    def vectors(self, encoder: SentenceEncoder) -> NDArray:
+    def vectors(self, encoder: Any) -> NDArray:
         if self.corpus.vectors is None or self.corpus.encoder != encoder:
             return encoder.encode(self.strings.tolist())
         return self.corpus.vectors[self.codes]
@@ -278,7 +271,7 @@ def texts_of(values: Any) -> Mapping[int, Texts]:
     return values.texts if isinstance(values, _WithTexts) else {}
 
 
-def text_hashes(values: NDArray) -> NDArray:
+def text_hashes(values: NDArray) -> NDArray:  # TEMP: use row_ids.feature_hashes
     """Return a uint64 for the texts of each row, so that equal lengths do not make rows equal."""
     hashes = np.zeros(len(values), np.uint64)
     for texts in texts_of(values).values():
@@ -295,13 +288,14 @@ def stacked(blocks: Sequence[NDArray]) -> NDArray:
     return with_texts(np.vstack([np.asarray(block) for block in blocks]), texts)
 
 
-def prepared(tables: Sequence[Any], text_model: str | None = None) -> list[Any]:
+def prepared(tables: Sequence[Any], encoder: Any = None) -> list[Any]:
     """Return the tables with their texts counted and encoded, once for all the fits that follow."""
     carried: list[dict[int, Texts]] = [{} for _ in tables]
     bounds = np.cumsum([table.shape[0] for table in tables])[:-1]
-    features = list(texts_of(tables[0]))
-    encoder = SentenceEncoder.named(text_model) if text_model and features else None
-    for feature in features:
+    if isinstance(encoder, str | __import__("os").PathLike):  # TEMP: pass the encoder
+        named = __import__("importlib").import_module("fewshift.model.sentences").SentenceEncoder
+        encoder = named.named(encoder) if encoder and texts_of(tables[0]) else None
+    for feature in texts_of(tables[0]):
         whole = joined([table.texts[feature] for table in tables])
         strings = whole.corpus.strings
         counts = Counts.of(strings.tolist())

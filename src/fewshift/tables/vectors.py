@@ -1,7 +1,7 @@
 """Cells that are lists of numbers, such as embeddings: as lists and arrays, or as JSON text."""
 
-import json
 import re
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -9,52 +9,78 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from fewshift.tables.numbers import as_text, mask
+from fewshift.findings import counted, quoted
+from fewshift.tables.cells import as_json, as_text, json_cells, mask, may_have_lists
+from fewshift.tables.column import NEARLY_ALL, Column, Context, Features, Sample, thinned
+from fewshift.tables.numbers import Number
 
-_LISTS = (list, tuple, np.ndarray)
 _NUMBER = r"(?i:[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|nan|inf(inity)?)|null|none)"
 # NumPy prints an array without commas, and PostgreSQL in braces.
 _LIST = rf"^[\[{{]\s*({_NUMBER}([\s,]+{_NUMBER})*)?\s*[\]}}]$"
-# Where fewer of the lists agree on a length, they are sets of items and not vectors.
-_AGREEING = 0.9
+# A vector's cells are long, and each is ample evidence of the kind.
+_SAMPLE = 200
 _SHOWN = 3
 
 
-def json_cells(cells: pd.Series) -> pd.Series:
-    """The cells with each list as its JSON text, which is how a file's reader gives it."""
-    if not _may_have_lists(cells):
-        return cells
-    found = [_as_json(cell) if isinstance(cell, _LISTS) else cell for cell in cells.tolist()]
-    return pd.Series(found, cells.index, object, cells.name)
+@dataclass(frozen=True)
+class Vector(Column):
+    """Lists of ``length`` numbers, with a feature for each place.
 
-
-def vector_length(cells: pd.Series) -> int:
-    """The length of the lists of numbers that nearly all filled cells are, or else 0."""
-    lengths = _split(cells)[1]
-    lengths = lengths[~np.isnan(lengths)]
-    counts = np.bincount(lengths[lengths > 0].astype(int), minlength=1)
-    return int(counts.argmax()) if counts.max() >= _AGREEING * len(lengths) else 0
-
-
-def parse_vectors(cells: pd.Series, length: int = 0) -> tuple[np.ndarray, np.ndarray]:
-    """A float32 row for each cell, and a mask of those that are no list of so many numbers.
-
-    Without a ``length``, it is the commonest.
-
-    >>> parse_vectors(pd.Series([[1, 2], "[3, null]", None, [4]]), 2)[1].tolist()
+    >>> Vector("v", length=2).encode(pd.Series([[1, 2], "[3, null]", None, [4]])).wrong.tolist()
     [False, False, False, True]
     """
-    numbers, lengths = _split(cells)
-    length = (
-        length or int(np.bincount(lengths[lengths > 0].astype(int), minlength=2)[1:].argmax()) + 1
-    )
-    fits = lengths == length
-    vectors = np.full((len(cells), length), np.nan, np.float32)
-    with np.errstate(over="ignore"):
-        vectors[fits] = numbers[np.repeat(fits, np.fmax(lengths, 0).astype(int))].reshape(
-            -1, length
+
+    kind: str = "vector"
+    is_strict = True
+
+    @classmethod
+    def recognises(cls, sample: Sample) -> bool:
+        return bool(_usual_length(thinned(sample.cells, _SAMPLE)))
+
+    @classmethod
+    def infer(cls, cells: pd.Series, context: Context, *, forced: bool) -> Column | str:
+        vectors, wrong, *_ = cls(str(cells.name)).encode(cells)
+        column = cls(str(cells.name), length=vectors.shape[1])
+        if wrong.any():
+            raise column.refusal(cells, wrong, context.locate)
+        if np.isnan(vectors).all():
+            return "empty"
+        return "constant" if (vectors == vectors[0]).all() else column
+
+    def parse(self, cells: pd.Series) -> tuple[np.ndarray, np.ndarray]:
+        """Return each list's largest number, and a mask of the cells that are no such list."""
+        vectors, wrong, *_ = self.encode(cells)
+        return np.fmax.reduce(vectors, axis=1).astype(np.float64), wrong
+
+    def encode(self, cells: pd.Series) -> Features:
+        """Return a float32 row for each cell. A column without a length takes the commonest."""
+        numbers, lengths = _split(cells)
+        counts = np.fmax(lengths, 0).astype(int)
+        length = self.length or int(np.bincount(counts, minlength=2)[1:].argmax()) + 1
+        fits = lengths == length
+        vectors = np.full((len(cells), length), np.nan, np.float32)
+        with np.errstate(over="ignore"):
+            vectors[fits] = numbers[np.repeat(fits, counts)].reshape(-1, length)
+        return Features(vectors, ~fits & ~np.isnan(lengths))
+
+    @property
+    def feature_names(self) -> tuple[str, ...]:
+        return tuple(f"{self.name}[{place}]" for place in range(self.length))
+
+    @property
+    def parts(self) -> tuple[Column, ...]:
+        return (Number(self.name),) * self.length
+
+    @property
+    def description(self) -> str:
+        return f"vector of {counted(self.length, 'number')}"
+
+    def _fault(self, cell: pd.Series, place: str, others: int) -> str:
+        found = f"one of {size:,}" if (size := _usual_length(cell)) else quoted(cell.iloc[0])
+        return (
+            f"Column {quoted(self.name)} holds lists of {counted(self.length, 'number')}, but has "
+            f"{found} in {place}. Correct or empty the cell."
         )
-    return vectors, ~fits & ~np.isnan(lengths)
 
 
 def short_list(cell: Any) -> str | None:
@@ -63,7 +89,7 @@ def short_list(cell: Any) -> str | None:
     >>> short_list([1.0, 0.25, 3, 4])
     '[1, 0.25, 3, ...]'
     """
-    text = cell if isinstance(cell, str) else _as_json(cell)
+    text = cell if isinstance(cell, str) else as_json(cell)
     if text[:1] != "[" or not re.match(_LIST, text):
         return None if isinstance(cell, str) else text
     items = re.sub("(?i)null|none", "nan", text.strip("[]")).replace(",", " ").split()
@@ -81,9 +107,18 @@ def lists_as_text(lists: Any) -> Any:
     return pc.binary_join_element_wise(start, pc.binary_join(items, comma), end, nothing)
 
 
+def _usual_length(cells: pd.Series) -> int:
+    """The length of the lists of numbers that nearly all filled cells are, or else 0."""
+    lengths = _split(cells)[1]
+    lengths = lengths[~np.isnan(lengths)]
+    counts = np.bincount(lengths[lengths > 0].astype(int), minlength=1)
+    # Where fewer of the lists agree on a length, they are sets of items and not vectors.
+    return int(counts.argmax()) if counts.max() >= NEARLY_ALL * len(lengths) else 0
+
+
 def _split(cells: pd.Series) -> tuple[np.ndarray, np.ndarray]:
     """All the numbers end to end, and each cell's count: NaN for a gap, -1 if it is no such list."""
-    if _may_have_lists(cells):
+    if may_have_lists(cells):
         try:
             lists = pa.array(cells, from_pandas=True).cast(pa.large_list(pa.float64()))
             return _numbers_and_lengths(lists)
@@ -105,14 +140,3 @@ def _split(cells: pd.Series) -> tuple[np.ndarray, np.ndarray]:
 def _numbers_and_lengths(lists: Any) -> tuple[np.ndarray, np.ndarray]:
     numbers, lengths = pc.list_flatten(lists), pc.list_value_length(lists)
     return np.asarray(numbers.cast(pa.float64())), np.asarray(lengths.cast(pa.float64()))
-
-
-def _may_have_lists(cells: pd.Series) -> bool:
-    return cells.dtype == object or getattr(cells.dtype, "type", None) is list
-
-
-def _as_json(cell: Any) -> str:
-    def plain(item: Any) -> Any:
-        return item.tolist() if isinstance(item, np.ndarray | np.generic) else str(item)
-
-    return json.dumps(cell, default=plain)

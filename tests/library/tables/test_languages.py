@@ -10,7 +10,7 @@ from babel.dates import format_date
 from babel.numbers import format_currency, get_territory_currencies
 from numpy.testing import assert_allclose
 
-from fewshift.tables import files as _bytes
+from fewshift.tables import files
 from fewshift.tables.inference import infer_schema
 from fewshift.tables.labels import encode_labels, match_labels
 from fewshift.tables.names import Roles
@@ -90,7 +90,7 @@ def test_another_width_and_invisible_marks_make_no_other_class_or_level():
     spellings = ["leave", "ｌｅａｖｅ", "leave\u200b", "leave", "ｶﾞｽ", "ガス", "m²", "m2"]
     labels = encode_labels(spellings)
     assert len(labels.classes) == 4
-    assert "taken as one class, 'leave'" in labels.notes[0]
+    assert (labels.classes[0], labels.notes[0].code) == ("leave", "labels_merged")
     assert match_labels(["ＬＥＡＶＥ", "１"], ["leave", 1]).tolist() == [0, 1]
     assert match_labels(spellings[:2], spellings[:2]).tolist() == [0, 1]
     assert len(set(learned(spellings * 5)[1])) == 4
@@ -121,7 +121,7 @@ def saved(words, encoding):
 def test_a_legacy_encoding_is_found_and_western_text_stays_western(encoding, words):
     table = read_bytes(saved(words, encoding))
     assert table.frame.place.unique().tolist() == words.split()
-    assert "read.encoding" in table.notes[0]
+    assert table.notes[0].code == "encoding_guessed"
 
 
 @pytest.mark.parametrize("trained_as", ["cp1251", "cp1252"])
@@ -135,6 +135,6 @@ def test_a_model_reads_an_encoding_as_it_was_trained_to(trained_as):
 
 @pytest.mark.parametrize("piece", range(40, 44))
 def test_a_character_that_straddles_the_sample_does_not_make_a_code_page(monkeypatch, piece):
-    monkeypatch.setattr(_bytes, "_PIECE", piece)
+    monkeypatch.setattr(files, "_PIECE", piece)
     table = read_bytes(("a,place\r" + "1,東京都\r" * 9).encode())
     assert (set(table.frame.place), table.notes) == ({"東京都"}, ())

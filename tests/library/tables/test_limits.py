@@ -9,7 +9,6 @@ import pytest
 from pyarrow import parquet
 
 from fewshift.errors import InputError
-from fewshift.tables import read as _read
 from fewshift.tables.read import read_batches, unpacked_size
 
 
@@ -48,7 +47,7 @@ def test_a_plain_body_unpacks_to_itself():
 
 
 def test_running_out_of_memory_names_the_file_and_the_key(read, tmp_path, monkeypatch):
-    monkeypatch.setattr(_read, "Tidier", lambda *_: np.empty(2**60, np.uint8))
+    monkeypatch.setattr("fewshift.tables.read.FileFrames", lambda *_: np.empty(2**60, np.uint8))
     message = r"memory ran out while reading .*t\.csv.*max_gigabytes"
     with pytest.raises(InputError, match=message):
         read("a,y\n1,u\n")

@@ -8,6 +8,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from fewshift.errors import InputError
 from fewshift.tables.inference import for_target, infer_schema
+from fewshift.tables.kinds import KINDS, parse_as
 from fewshift.tables.labels import encode_labels, near_classes
 from fewshift.tables.names import Roles
 
@@ -25,6 +26,46 @@ def schema_of(cells, name="x", **attrs):
 def read(schema, cells):
     rows = pd.DataFrame({schema.names[0]: cells, "other": 0.5})
     return schema.encode(rows).values[:, 0].astype(float) + schema.columns[0].offset
+
+
+EXAMPLES = {
+    "vector": [f"[{n}, 1]" for n in range(30)],
+    "boolean": ["yes", "no"] * 15,
+    "number": [f"{n}.5" for n in range(30)],
+    "date": [f"2024-01-{n + 1:02}" for n in range(30)],
+    "text": [f"parcel {n} came late" for n in range(30)],
+    "category": ["north", "south"] * 15,
+}
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_every_kind_is_recognised_and_can_be_asked_for(kind):
+    rows = pd.DataFrame({"x": EXAMPLES[kind]})
+    schema = infer_schema(rows)
+    assert schema.columns[0].kind == kind
+    assert infer_schema(rows, Roles(types={"x": kind})) == schema
+    assert schema.encode(rows).values.shape == (30, len(schema.feature_names))
+    assert len(schema.feature_columns) == len(schema.feature_names)
+    assert not parse_as(rows.x, kind).wrong.any()
+
+
+@pytest.mark.parametrize(
+    ("cells", "kind", "categories", "wrong", "unseen"),
+    [
+        (["1", "2", "soon", None], "number", None, 1, 0),
+        (["428", "414", "428", "V57", "V58", None], "number", None, 0, 2),
+        (["north", "west", None], "category", ["north", "south"], 0, 1),
+        (["1", "2", None], "category", ["north", "south"], 2, 0),
+    ],
+)
+def test_cells_of_another_kind_are_told_from_new_levels(cells, kind, categories, wrong, unseen):
+    parsed = parse_as(pd.Series(cells), kind, categories=categories)
+    assert (parsed.wrong.sum(), parsed.unseen.sum(), parsed.gaps.sum()) == (wrong, unseen, 1)
+
+
+def test_a_number_among_booleans_is_not_blamed_on_its_decimal_mark():
+    with pytest.raises(InputError, match="holds booleans, but has '2' in row 3"):
+        infer_schema(pd.DataFrame({"x": ["0", "1", "2"]}), Roles(types={"x": "boolean"}))
 
 
 @pytest.mark.parametrize("name", ["store_id", "StoreID"])
@@ -78,10 +119,10 @@ def test_codes_with_letters_are_a_category_or_an_id():
     assert schema_of(invoices).set_aside == (("x", "id-like"),)
 
 
-@pytest.mark.parametrize("strays", [["broken"], ["V10"], ["E01", "E01"], ["12O"]])
-def test_strays_among_measurements_are_an_error(strays):
-    with pytest.raises(InputError, match=f"'{strays[0]}' in row 61"):
-        schema_of([*map(str, AMOUNTS), *strays])
+@pytest.mark.parametrize("words", [["broken"], ["V10"], ["E01", "E01"], ["12O"]])
+def test_words_among_measurements_are_an_error(words):
+    with pytest.raises(InputError, match=f"'{words[0]}' in row 61"):
+        schema_of([*map(str, AMOUNTS), *words])
 
 
 def test_numbers_become_categories_when_the_target_has_codes():
@@ -89,7 +130,7 @@ def test_numbers_become_categories_when_the_target_has_codes():
     target = pd.DataFrame({"diag": ["428", "V57", "414", "V58", "428"]})
     schema = for_target(infer_schema(source), source, target)
     assert schema.encode(target).values[:, 0].tolist() == [2, 3, 1, 3, 2]
-    assert "codes with letters" in schema.notes[-1]
+    assert schema.notes[-1].code == "numbers_as_categories"
 
 
 @pytest.mark.parametrize(
@@ -158,7 +199,7 @@ def test_periods_are_dates_and_categorical_codes_categories():
 
 def test_na_and_none_are_levels_when_the_user_says_so():
     cells = ["NA", "EU", "None", None] * 5
-    assert "'None', 'NA' is read as a gap" in schema_of(cells).notes[0]
+    assert schema_of(cells).notes[0].code == "words_as_gaps"
     for schema in (schema_of(cells, not_missing=("NA", "None")), schema_of(pd.Categorical(cells))):
         assert_array_equal(read(schema, cells[:4]), [1, 0, 2, np.nan])
 
@@ -176,8 +217,7 @@ def test_a_number_is_read_as_in_training_whatever_stands_beside_it():
     mixed = pd.DataFrame({"x": ["1,234", "1,000.5"], "other": 0.5})
     alone, both = schema.encode(mixed[:1]), schema.encode(mixed)
     assert alone.values[0, 0] == both.values[0, 0] == np.float32(1.234)
-    assert not alone.notes
-    assert "decimal mark differs from that of training in 1 cell of 'x'" in both.notes[0]
+    assert (alone.counts.restyled, both.counts.restyled) == ({}, {"x": 1})
 
 
 def polars(frame):
@@ -210,7 +250,7 @@ def test_a_weight_is_no_feature(frame):
 def test_misspelled_labels_are_named():
     near = near_classes(["ok.", "malignent", "grade 4", "cyst"], ["ok", "malignant", "grade 3"])
     assert near == {"ok.": "ok", "malignent": "malignant"}
-    assert "'ok' and 'ok.' are taken as two" in encode_labels(["ok", "bad"], ["ok."]).notes[0]
+    assert encode_labels(["ok", "bad"], ["ok."]).notes[0].code == "labels_alike"
 
 
 def test_labelled_target_rows_bring_new_levels_and_columns_that_were_constant():
@@ -221,5 +261,8 @@ def test_labelled_target_rows_bring_new_levels_and_columns_that_were_constant():
     grown = for_target(schema, source, target, labelled=np.arange(40) >= 20)
     assert (grown.names, grown.set_aside) == (("price", "note", "shop"), (("still", "constant"),))
     assert grown.columns[2].categories == ("a", "b", "c")
-    assert "Set aside 1 constant column: 'still'." in grown.notes
+    assert [(note.code, note.columns) for note in grown.notes] == [
+        ("columns_set_aside", ("still",)),
+        ("learned_from_target", ("price", "note")),
+    ]
     assert_array_equal(grown.encode(source).values[0], [0.5, np.nan, 0])

@@ -23,7 +23,7 @@ def european():
 
 def first(rows, schema, **options):
     table = read_bytes("a,d\n" + rows, ReadOptions(**options), schema=schema)
-    return table.frame.iloc[0].tolist(), " ".join(table.notes)
+    return table.frame.iloc[0].tolist(), [note.code for note in table.notes]
 
 
 @pytest.mark.parametrize("beside", ["", '"2,5",25/02/2024\n', "7,2024-02-25\n"])
@@ -68,8 +68,7 @@ def test_the_same_for_an_american_model():
 def test_a_file_in_another_style_throughout_is_read_with_a_note(european):
     row, notes = first(ROW + "2.5,02/25/2024\n", european)
     assert row == AMERICAN
-    assert "decimal points in 'a', unlike" in notes
-    assert "month-first dates in 'd', unlike" in notes
+    assert notes == ["other_style", "other_style"]
 
 
 def test_a_point_marks_thousands_only_for_a_model_that_has_seen_it_so(european):

@@ -15,10 +15,10 @@ from numpy.testing import assert_array_equal
 from pyarrow import parquet
 
 from fewshift.errors import InputError
-from fewshift.tables.files import list_files
 from fewshift.tables.inference import infer_schema
 from fewshift.tables.names import Roles
 from fewshift.tables.read import read_batches, read_table
+from fewshift.tables.storage import list_files
 from fewshift.tables.table import combine
 from fewshift.tables.write import write_table
 
@@ -258,7 +258,7 @@ def test_side_files_are_not_rows(tmp_path):
     for location in (tmp_path, tmp_path / "*"):
         table = read_table(location)
         assert table.frame.to_dict("list") == {"a": [1, 2]}
-        assert "'manifest.csv'" in table.notes[0]
+        assert "'manifest.csv'" in table.notes[0].text
     assert len(read_table(tmp_path / "manifest.csv").frame) == 1
     assert list_files(tmp_path / "m*") == [tmp_path / "manifest.csv"]
     assert list_files(tmp_path / "meta*") == []

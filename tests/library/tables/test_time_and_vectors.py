@@ -63,7 +63,8 @@ def test_the_time_column_gives_its_cycles_on_request_and_says_when_that_would_pa
     by_night, by_chance = (rows["at"].dt.hour < 6).astype(int), RANDOM.integers(0, 2, len(rows))
     schema = infer_schema(rows, Roles(time="at"), by_night)
     assert schema.names == ("amount",)
-    assert "varies with the hour of 'at'" in schema.notes[0]
+    assert (schema.notes[0].code, schema.notes[0].columns) == ("label_cycle", ("at",))
+    assert "the hour of" in schema.notes[0].text
     assert not infer_schema(rows, Roles(time="at"), by_chance).notes
     asked = infer_schema(rows, Roles(time="at", types={"at": "date"}))
     assert asked.columns[0].description == "date, only its hour, weekday"

@@ -63,8 +63,8 @@ def test_counts_do_not_depend_on_the_other_texts(monkeypatch):
         assert (Counts.of([text]).of_terms(whole.keys) != whole.matrix[row]).nnz == 0
 
 
-def test_strings_follow_their_rows(reviews):
-    frame = reviews(30)[["review"]].assign(x=np.sqrt(range(30)))
+def test_strings_follow_their_rows():
+    frame = pd.DataFrame({"review": [f"parcel {n} came late" for n in ROWS], "x": np.sqrt(ROWS)})
     frame.loc[3, "review"] = None
     (values,) = prepared([infer_schema(frame).encode(frame).values])
     moved = pickle.loads(pickle.dumps(stacked([values[[5, 3]], values[:1].astype(float)])))

@@ -36,15 +36,16 @@ def test_a_code_is_a_gap_wherever_it_first_appears(code, route):
     clean, coded = route(levels()), route(levels(code, seed=1))
     plain = infer_schema(clean)
     in_source, in_target = infer_schema(coded), for_target(plain, clean, coded)
-    assert f"The value {code} in" in in_source.notes[0]
-    assert f"The value {code} in the target's" in in_target.notes[0]
+    for note in (in_source.notes[0], in_target.notes[0]):
+        assert note.code == "missing_code_found"
+        assert f"[{code}]" in note.advice
     for schema in (plain, in_source, in_target):
         stored = Schema.from_dict(json.loads(json.dumps(schema.to_dict())))
         assert stored == schema
         assert gaps(stored, coded) == EVERY_TENTH
         assert gaps(stored, coded[:1]) == [0]
-        (note,) = stored.encode(coded).notes
-        assert f"in 20 cells, read as gaps: {code} in" in note
+        counts = stored.encode(coded).counts
+        assert (counts.codes, counts.gaps) == ({(stored.names[0], str(code)): 20}, {})
 
 
 @pytest.mark.parametrize(
@@ -79,7 +80,7 @@ def test_a_meaningful_code_is_never_merged_with_real_gaps():
     rows.loc[[1, 2], "level"] = np.nan
     schema = infer_schema(rows)
     assert gaps(schema, rows) == [1, 2]
-    assert "stays a value" in schema.notes[0]
+    assert schema.notes[0].code == "code_kept_as_value"
     assert gaps(for_target(schema, rows, levels(999)), rows) == [1, 2]
 
 

@@ -11,13 +11,9 @@ from fewshift.errors import InputError
 from fewshift.tables.frames import sparse_frame
 from fewshift.tables.inference import infer_schema
 from fewshift.tables.names import Roles, find_column
-from fewshift.tables.schema import Schema
+from fewshift.tables.schema import CellCounts, Schema
 
 ROLES = Roles(label="label")
-
-
-def said(result):
-    return " ".join(result.notes)
 
 
 def test_kinds_and_features(frame):
@@ -82,7 +78,7 @@ def test_format_1_keeps_its_meaning():
     stored = {"format": 1, "columns": columns, "inputs": ["n", "d", "c"], "set_aside": []}
     schema = Schema.from_dict(stored | {"reserved": [], "named": True, "sparse": False})
     row = pd.DataFrame({"n": ["1.001,5"], "d": ["01/02/2024 00:01"], "c": ["B"]})
-    assert schema.encode(row).values.tolist() == [[1.5, 60, 0, 1]]
+    assert schema.encode(row).values.tolist() == [[1.5, 60, 1]]
 
 
 def test_useless_columns_are_set_aside_and_not_needed_later(frame):
@@ -101,7 +97,7 @@ def test_useless_columns_are_set_aside_and_not_needed_later(frame):
         "unit": "constant",
         "blank": "empty",
     }
-    assert all(name in said(schema) for name, _ in schema.set_aside)
+    assert {name for note in schema.notes for name in note.columns} == set(dict(schema.set_aside))
     assert schema.encode(frame).values.shape == (120, 8)
     kept = infer_schema(extra, Roles(label="label", types={"Patient_ID": "number"}))
     assert "patient_id" in kept.names
@@ -116,7 +112,7 @@ def test_a_stray_word_is_an_error_with_its_row(frame):
     assert infer_schema(dirty, Roles(types={"count": "category"})).columns[1].kind == "category"
 
 
-def test_categories_that_are_mostly_digits_are_not_strays():
+def test_categories_that_are_mostly_digits_are_no_numbers_with_slips():
     doors = pd.DataFrame({"doors": ["2", "3", "4", "5more"] * 30})
     assert infer_schema(doors).columns[0].kind == "category"
 
@@ -129,7 +125,7 @@ def test_hundreds_of_categories_are_one_feature():
     assert [schema.columns[0].categories[int(code)] for code in encoded.values[:, 0]] == [
         *towns.town
     ]
-    assert not encoded.notes
+    assert encoded.counts == CellCounts(1000)
 
 
 @pytest.mark.parametrize("positives", [0.5, 0.05])
@@ -143,7 +139,8 @@ def test_a_column_that_gives_the_label_away(positives):
         refund=labels * (1 + random.random(600)),
         outcome=np.where(labels, "lost", random.choice(["kept", "won"], 600)),
     )
-    assert "'refund', 'outcome' alone gives" in said(infer_schema(leaky, labels=labels))
+    (note,) = infer_schema(leaky, labels=labels).notes
+    assert (note.code, note.columns) == ("label_leak", ("refund", "outcome"))
 
 
 def test_what_differs_at_prediction_is_counted(frame):
@@ -152,15 +149,10 @@ def test_what_differs_at_prediction_is_counted(frame):
     batch.loc[10:11, "site"] = "west"
     batch.loc[12, ["count", "Größe (µm)"]] = [np.nan, np.inf]
     encoded = schema.encode(batch)
-    for part in (
-        "1 extra column ignored: 'extra'.",
-        "6 columns in another order",
-        "1 column with no value at all: 'epoch'",
-        "1 gap in 1 column: 'count'",
-        "1 infinite or huge value",
-        "Unseen categories in 2 cells: 'west' in 'site'",
-    ):
-        assert part in said(encoded)
+    counts = encoded.counts
+    assert (counts.extra, len(counts.moved)) == (("extra",), 6)
+    assert (counts.gaps, counts.infinite) == ({"count": 1, "epoch": 10}, {"Größe (µm)": 1})
+    assert (counts.unseen, counts.examples) == ({"site": 2}, {"site": ("west",)})
     assert encoded.values[0, 3] == 3
     assert not np.isinf(encoded.values).any()
 
@@ -212,8 +204,7 @@ def test_the_counts_of_batches_add_up_to_those_of_the_table(frame):
     schema = infer_schema(frame, ROLES)
     table = frame.assign(extra=1, epoch=None).astype({"smoker": object})
     table.loc[:59, "count"], table.loc[[5, 70], ["site", "smoker"]] = np.nan, "other"
-    added = schema.encode(table[:60]).oddities + schema.encode(table[60:]).oddities
-    assert added == schema.encode(table).oddities
-    assert "1 column with no value at all: 'epoch'" in said(added)
-    assert "64 gaps in 3 columns" in said(added)
-    assert "Unseen categories in 4 cells" in said(added)
+    added = schema.encode(table[:60]).counts + schema.encode(table[60:]).counts
+    assert added == schema.encode(table).counts
+    assert added.gaps == {"count": 60, "site": 2, "seen": 2, "epoch": 120}
+    assert added.unseen == {"site": 2, "smoker": 2}

@@ -22,9 +22,8 @@ from pandas.testing import assert_frame_equal
 
 from fewshift.errors import InputError, UnavailableError
 from fewshift.tables import storage as _storage
-from fewshift.tables.files import list_files
 from fewshift.tables.read import read_batches, read_table
-from fewshift.tables.storage import file_stamp
+from fewshift.tables.storage import file_stamp, list_files
 from fewshift.tables.write import write_table
 
 FRAME = pd.DataFrame({"a": [1.5, 2.5], "y": ["u", "v"]})

@@ -12,7 +12,7 @@ from fewshift.tables.dates import parse_dates, parse_times
 from fewshift.tables.inference import infer_schema
 from fewshift.tables.labels import encode_labels, match_labels
 from fewshift.tables.numbers import parse_numbers
-from fewshift.tables.row_ids import fingerprint_values
+from fewshift.tables.row_ids import fingerprint_values, row_keys, value_hashes
 
 
 @pytest.mark.parametrize(
@@ -111,7 +111,7 @@ def test_case_and_spaces_are_merged_and_said():
 def test_na_among_numbers_is_no_label():
     labels = encode_labels(["0", "1", "NA"])
     assert labels.codes[0].tolist() == [0, 1, -1]
-    assert "1 row" in labels.notes[0]
+    assert (labels.notes[0].code, labels.notes[0].rows) == ("label_as_gap", 1)
 
 
 def test_true_is_not_one():
@@ -136,6 +136,18 @@ def test_row_fingerprints_tell_rows_apart_but_not_float_widths():
     assert_array_equal(schema.fingerprints(single.astype(str)[::-1])[::-1], prints)
     swapped = schema.fingerprints(frame.rename(columns={"a": "b", "b": "a"}))
     assert len({*prints, *swapped}) == 10_000
+
+
+def test_row_keys_never_change():
+    """Outputs hold them, so other keys would have every row without an id answered again."""
+    frame = pd.DataFrame({"n": [0.1, 0.1, None], "c": ["a", "a", "7"], "y": [0, 1, 0]})
+    hashes = value_hashes(frame, skip=["Y"])
+    assert_array_equal(value_hashes(frame[["c", "n"]].assign(new=np.nan)), hashes)
+    assert row_keys(hashes, np.array([0, 1, 0])).tolist() == [
+        "72d8f85bb04fa47a",
+        "024e6533b62f80e4",
+        "bcffb36c7b755170",
+    ]
 
 
 def test_fingerprints_never_change():

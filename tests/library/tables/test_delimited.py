@@ -1,4 +1,5 @@
 import gzip
+import pickle
 
 import numpy as np
 import pandas as pd
@@ -7,6 +8,7 @@ from numpy.testing import assert_array_equal
 from pandas.testing import assert_frame_equal
 
 from fewshift.errors import InputError
+from fewshift.tables.cells import CellError
 from fewshift.tables.inference import infer_schema
 from fewshift.tables.names import Roles
 from fewshift.tables.options import ReadOptions
@@ -56,7 +58,9 @@ def test_an_ambiguous_file_names_the_key_that_settles_it(read, text, key, value,
 
 def test_text_that_is_not_utf_8_gets_a_note_with_the_key_that_settles_it(read):
     text = "a,y\nда,u\n".encode("cp1251")
-    assert any("cp1252" in note and "read.encoding" in note for note in read(text).notes)
+    (note,) = read(text).notes
+    assert (note.code, note.file) == ("encoding_guessed", read(text).origin)
+    assert "cp1252" in note.text
     assert read(text, encoding="windows-1251").frame.iloc[0, 0] == "да"
 
 
@@ -103,8 +107,9 @@ def test_rows_know_their_lines(read):
     table = read("Title\n\na,y\n" + '1,"two\nlines"\n\n' * 200 + "oops,u\n")
     assert table.frame.y[:200].eq("two\nlines").all()
     assert table.locate(1).startswith("line 7 of ")
-    with pytest.raises(InputError, match=r"'oops' in line 604 of .*t\.csv"):
+    with pytest.raises(CellError, match=r"'oops' in line 604 of .*t\.csv") as caught:
         infer_schema(table.frame, Roles(label="y"), locate=table.locate)
+    assert pickle.loads(pickle.dumps(caught.value)).file == table.origin
 
 
 @pytest.mark.usefixtures("small_blocks")
@@ -150,7 +155,8 @@ def test_totals_are_skipped_only_if_they_add_up(read):
     assert len(read(rows + "total,5\n").frame) == 4
     table = read(rows + "Total,7\n")
     assert len(table.frame) == 3
-    assert "line 5 holds the totals" in table.notes[0]
+    assert table.notes[0].code == "totals_skipped"
+    assert "line 5" in table.notes[0].text
 
 
 def test_edge_shapes(read):
@@ -180,7 +186,7 @@ def test_a_wrong_option_is_named(option):
 def test_the_jobs_keys_do_not_garble_a_file_that_is_plainly_written_otherwise(read):
     table = read("a,b,y\n1.234,0.5,Привет\n2.345,1.5,u\n", decimal=",", encoding="windows-1251")
     assert table.frame.iloc[0].tolist() == [1.234, 0.5, "Привет"]
-    assert "decimal mark is '.'" in table.notes[0]
+    assert table.notes[0].code == "decimal_overruled"
 
 
 @pytest.mark.parametrize(
@@ -216,7 +222,7 @@ def test_words_between_spaces_are_columns_only_if_every_line_has_as_many(read):
     assert read("size colour y\nbig red ok\nsmall blue bad\n").frame.shape == (2, 3)
     table = read("what they said\nfine\nnot at all bad\n")
     assert table.frame.shape == (2, 1)
-    assert "read.delimiter" in table.notes[0]
+    assert table.notes[0].code == "one_column"
 
 
 @pytest.mark.parametrize("delimiter", [",", " ", "\t"])
@@ -235,7 +241,7 @@ def test_a_row_of_units_is_skipped_but_a_row_with_a_stray_word_is_not(read):
     rows = "1.5,2,u\n3.5,4,v\n5.5,6,u\n"
     table = read("a,b,y\nkg,[m/s],\n" + rows)
     assert_frame_equal(table.frame, read("a,b,y\n" + rows).frame)
-    assert "line 2 holds units" in table.notes[0]
+    assert table.notes[0].code == "units_skipped"
     assert len(read("a,b,y\nheavy,,u\n" + rows).frame) == 4
 
 
@@ -243,7 +249,8 @@ def test_a_row_of_units_is_skipped_but_a_row_with_a_stray_word_is_not(read):
 def test_words_read_as_gaps_are_counted_and_can_be_kept(read, tmp_path):
     text = "a,region,pain,y\n" + "NA,NA,None,u\n1,EU,Mild,v\n2,NA,,u\n" * 40
     (note,) = read(text).notes
-    assert "read 120 cells of text as gaps: 'NA' in 'region' (80), 'None' in 'pain' (40)" in note
+    assert (note.code, note.columns) == ("words_as_gaps", ("region", "pain"))
+    assert all(count in note.text for count in ("120 cells", "(80)", "(40)"))
     list(read_batches(tmp_path / "t.csv", notes=(streamed := [])))
     assert streamed == [note]
     table = read(text, not_missing=("NA", "None"))

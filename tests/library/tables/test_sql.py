@@ -110,7 +110,7 @@ def test_infinite_dates_are_gaps(postgres_url, monkeypatch):
     table = read_table(SqlQuery("DB", query))
     for _, column in table.frame.items():
         assert column.tolist() == [pd.NaT, pd.Timestamp("2024-01-02"), pd.NaT]
-    assert "infinity" in table.notes[0]
+    assert table.notes[0].code == "infinite_dates"
 
 
 @pytest.mark.parametrize("driver", ["psycopg", "pg8000"])

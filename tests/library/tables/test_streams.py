@@ -1,6 +1,7 @@
 """Parts of a source, rows that are left out, and frames in memory."""
 
 import pickle
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -8,26 +9,46 @@ import pyarrow as pa
 import pytest
 from pandas.testing import assert_frame_equal
 
+from fewshift.errors import InputError
 from fewshift.tables.inference import infer_schema
 from fewshift.tables.names import Roles
-from fewshift.tables.read import read_batches, read_bytes, read_table, split_location, stream_tables
+from fewshift.tables.read import (
+    parts_of,
+    read_batches,
+    read_bytes,
+    read_table,
+    split_location,
+    stream_tables,
+)
 
 FRAME = pd.DataFrame({"a": np.arange(100) / 4, "y": ["u", "v"] * 50})
 
 
 @pytest.mark.parametrize("remote", [False, True])
-def test_the_parts_of_a_folder_add_up_to_it(remote, tmp_path, request):
+def test_the_parts_of_a_folder_add_up_to_it(remote, tmp_path, request, monkeypatch):
     folder = request.getfixturevalue("s3") if remote else tmp_path
     (tmp_path / "site=x").mkdir()
     indexed = FRAME.set_axis(pd.RangeIndex(500, 600, name="id"))
     indexed.to_parquet(f"{folder}/site=x/1.parquet", row_group_size=15)
     indexed.to_parquet(f"{folder}/site=x/2.parquet")
-    parts = pickle.loads(pickle.dumps(split_location(folder, rows=40)))
-    tables = [table for part in parts for table in stream_tables(part, within=folder)]
+    monkeypatch.setattr("fewshift.tables.read.split_location", partial(split_location, rows=40))
+    parts = pickle.loads(pickle.dumps(parts_of(str(folder), [])))
+    tables = [table for part in parts for table in stream_tables(part)]
     assert [len(table.frame) for table in tables] == [45, 45, 10, 100]
     assert tables[1].locate(0) == f"row 46 of {folder}/site=x/1.parquet"
     whole = pd.concat([table.frame for table in tables], ignore_index=True)
     assert_frame_equal(whole, read_table(folder).frame)
+
+
+def test_a_part_is_read_from_any_folder_and_named_as_the_user_named_it(tmp_path, monkeypatch):
+    (tmp_path / "in").mkdir()
+    (tmp_path / "in/1.csv").write_text("Title\n\na,y\n1.5,u\n2.5,v\nsoon,u\n")
+    monkeypatch.chdir(tmp_path)
+    (part,), notes = parts_of("in", []), []
+    monkeypatch.chdir("in")
+    with pytest.raises(InputError, match=r"line 6 of in/1\.csv"):
+        list(read_batches(part, schema=infer_schema(FRAME, Roles(label="y")), notes=notes))
+    assert [(note.code, note.file) for note in notes] == [("titles_skipped", "in/1.csv")]
 
 
 @pytest.mark.parametrize(
