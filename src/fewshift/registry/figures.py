@@ -23,7 +23,7 @@ from fewshift.evaluation.scores import share
 from fewshift.evaluation.segments import MOST_IN_A_JOB, RATES, score_segments, split_rows
 from fewshift.findings import without_nan
 from fewshift.formats import FORMATS, upgrade
-from fewshift.gate.evidence import has_dates
+from fewshift.gate.data import has_dates
 from fewshift.model.model import Model
 from fewshift.registry.inputs import RunInputs
 from fewshift.registry.runs import SUMMARY, Run, file_names, metric_key, read_arrays, read_json

@@ -14,7 +14,7 @@ from fewshift.drift.results import ShiftDiagnosis
 from fewshift.findings import Finding, texts
 from fewshift.formats import FORMATS, is_readable, upgrade
 from fewshift.gate.health import Health
-from fewshift.gate.memory import Contender
+from fewshift.gate.version import Version
 from fewshift.model.model import Model
 from fewshift.registry.runs import KIND, Run, metric_key, read_json, runs_of_kind
 from fewshift.registry.state import ModelState
@@ -79,7 +79,7 @@ class Check:
 
 def log_check(
     run: Run,
-    champion: Contender | None,
+    champion: Version | None,
     diagnosis: ShiftDiagnosis | None,
     health: Health | None,
     findings: Iterable[Finding],

@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 from mlflow.entities import LoggedModel, RunInfo, ViewType
 from mlflow.exceptions import MlflowException
 
-from fewshift.gate.policy import end_of_probation, last_comparison, predecessor_on_call
+from fewshift.gate.policy import end_of_probation, last_comparison, probation_fallback
 from fewshift.jobs.workspace import Workspace
 from fewshift.registry.life import archive_checks
 from fewshift.registry.locks import hold_lock
@@ -162,7 +162,7 @@ def _needed(state: ModelState, rollbacks: int) -> dict[int, str]:
         *((n, "a rollback would restore it") for n in state.earlier_champions[-rollbacks:]),
         (champion, "it is the champion"),
         (state.waiting, "it waits for approval"),
-        (predecessor_on_call(history), "probation may restore it"),
+        (probation_fallback(history), "probation may restore it"),
         (state.last_judged, "it remembers when rows arrived"),
         (tested.version if tested else None, "it records the gate's last test"),
         (history[-1].version if history else None, "it records the last decision"),

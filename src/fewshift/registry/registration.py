@@ -20,8 +20,8 @@ from fewshift.errors import FewshiftError, InputError
 from fewshift.evaluation.metrics import SCORES, Metric, scorecard
 from fewshift.evaluation.scores import score
 from fewshift.findings import figure, quoted, without_nan
-from fewshift.gate.memory import Claims
 from fewshift.gate.policy import Verdict
+from fewshift.gate.version import TrainingRecord
 from fewshift.model.decision import DecisionRule, fit_decision
 from fewshift.model.model import Model
 from fewshift.pyfunc import answer
@@ -232,7 +232,7 @@ def _linked_metrics(
     return linked
 
 
-def _score_tags(claims: Claims) -> dict[str, str]:
+def _score_tags(claims: TrainingRecord) -> dict[str, str]:
     """Return a new version's tags for people, and then those for programs."""
     found = claims.estimate
     scores = f"{figure(found.value)} {claims.metric} ({figure(found.low)} to {figure(found.high)})"

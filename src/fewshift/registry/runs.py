@@ -28,7 +28,7 @@ from numpy.typing import NDArray
 from fewshift.errors import FewshiftError
 from fewshift.findings import Finding, without_nan
 from fewshift.formats import FORMATS, is_readable, upgrade
-from fewshift.gate.memory import Contender, Memory
+from fewshift.gate.version import Memory, Version
 from fewshift.redaction import without_secrets
 from fewshift.registry.store import Store, needing, pages, require_own_files
 from fewshift.tables.table import Table
@@ -268,7 +268,7 @@ def log_arrivals(run: Run, version: int, memory: Memory) -> None:
     run.log(tags={ARRIVALS: version})
 
 
-def with_later_arrivals(store: Store, name: str, version: int, contender: Contender) -> Contender:
+def with_later_arrivals(store: Store, name: str, version: int, contender: Version) -> Version:
     """Add to a version's memory the arrivals that later runs have stored for it."""
     run = last_run(store, name, having=ARRIVALS)
     if run is None or run.data.tags[ARRIVALS] != str(version):

@@ -20,7 +20,7 @@ from fewshift.errors import FewshiftError
 from fewshift.evaluation.scores import Estimate
 from fewshift.findings import without_nan
 from fewshift.formats import FORMATS
-from fewshift.gate.memory import Claims, Contender, Memory
+from fewshift.gate.version import Memory, TrainingRecord, Version
 from fewshift.model.model import Model
 from fewshift.model.storage import DATA, read_predictor, save_model
 from fewshift.redaction import without_credentials
@@ -47,7 +47,7 @@ _MOST_LISTED_COLUMNS = 40
 class Package:
     """A model, what the gate knows of it, and how its job read files."""
 
-    contender: Contender
+    contender: Version
     roles: Roles
     options: ReadOptions
 
@@ -56,7 +56,7 @@ class Package:
         return self.version.model
 
     @property
-    def version(self) -> Contender:  # TEMP: becomes the field, in the place of contender
+    def version(self) -> Version:  # TEMP: becomes the field, in the place of contender
         return self.contender
 
 
@@ -98,7 +98,7 @@ def read_package(folder: Path) -> Package:
     }
     with (folder / DATA / "rows.npz").open("rb") as file, np.load(file) as arrays:
         memory = Memory(**{**arrays, "values_identify": bool(arrays["values_identify"])})
-    contender = Contender(predictor.model, memory, Claims(**claims))
+    contender = Version(predictor.model, memory, TrainingRecord(**claims))
     return Package(contender, predictor.roles, predictor.options)
 
 

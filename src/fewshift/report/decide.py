@@ -16,8 +16,8 @@ from fewshift.registry.figures import flag_figures
 from fewshift.registry.registration import Tunable, register_derived
 from fewshift.registry.state import CHAMPION, read_model_state, resolve
 from fewshift.registry.store import Store
-from fewshift.report.brief import evidence_sentence, score_sentence
 from fewshift.report.card import write_card
+from fewshift.report.verdict import evidence_sentence, score_sentence
 
 # The table has the thresholds of these recalls, which suit any class rate, and some round ones.
 _RECALLS = (0.1, 0.25, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 1.0)

@@ -19,7 +19,7 @@ from fewshift.registry.figures import (
     log_segments,  # noqa: F401  # TEMP
 )
 from fewshift.registry.inputs import RunInputs
-from fewshift.report.brief import evidence_sentence, score_sentence
+from fewshift.report.verdict import evidence_sentence, score_sentence
 from fewshift.tables.labels import match_labels
 from fewshift.tables.names import find_column
 

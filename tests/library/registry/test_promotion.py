@@ -9,12 +9,11 @@ from itertools import pairwise
 import pytest
 
 from fewshift.errors import FewshiftError, InputError
-from fewshift.gate.policy import Verdict, predecessor_on_call
+from fewshift.gate.policy import Verdict, probation_fallback
 from fewshift.jobs.workspace import Workspace
-from fewshift.registry.inputs import load_past
+from fewshift.registry.inputs import gate_state, load_past
 from fewshift.registry.promotion import deciding, promote, rollback, unpin
 from fewshift.registry.pruning import prune
-from fewshift.registry.standing import standing_of
 from fewshift.registry.state import read_model_state
 from fewshift.registry.store import open_store
 from fewshift.report.card import write_card
@@ -55,9 +54,9 @@ def test_rollback_walks_back_through_the_champions_and_pins(store):
     with pytest.raises(InputError, match="no earlier champion"):
         rollback(store, "m")
     assert later_history(store) == [("promoted", 2), ("rolled_back", 3), ("rolled_back", 1)]
-    assert standing_of(read_model_state(store, "m"), 4, {}, force=True).pinned == 1
+    assert gate_state(read_model_state(store, "m"), 4, {}, force=True).pinned == 1
     assert not unpin(store, "m").pinned
-    assert standing_of(read_model_state(store, "m"), 4, {}, force=True).pinned is None
+    assert gate_state(read_model_state(store, "m"), 4, {}, force=True).pinned is None
     with pytest.raises(InputError, match="no version 9"):
         promote(store, "m", 9)
 
@@ -123,7 +122,7 @@ def test_a_newer_version_supersedes_one_that_waits_and_approval_starts_probation
     assert (state.champion, state.waiting, state.aliases["challenger"]) == (3, 4, 4)
     # It passed on these labels, which is no reason to hold the next version untested.
     same = dict.fromkeys(("fewshift.labels", "fewshift.settings"))
-    assert standing_of(state, 5, same, force=False).tested is None
+    assert gate_state(state, 5, same, force=False).tested is None
 
     left_waiting(store, add_version)
     assert store.client.get_model_version("m", 4).tags["Outcome"] == "superseded by 5"
@@ -131,7 +130,7 @@ def test_a_newer_version_supersedes_one_that_waits_and_approval_starts_probation
     ruling = promote(store, "m", None, "Read the card.")
     assert (ruling.version, ruling.by, ruling.reason) == (5, getpass.getuser(), "Read the card.")
     state = read_model_state(store, "m")
-    assert (state.waiting, predecessor_on_call(state.history)) == (None, 3)
+    assert (state.waiting, probation_fallback(state.history)) == (None, 3)
 
 
 def test_probation_sends_a_champion_back_while_another_waits(store, add_version):
