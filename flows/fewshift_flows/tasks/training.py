@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 
 from fewshift.drift.results import ShiftDiagnosis
 from fewshift.findings import counted
-from fewshift.gate.challenger import contender
+from fewshift.gate.verdict import new_version
 from fewshift.registry.figures import answers_to_keep, log_figures, version_figures, version_metrics
 from fewshift.registry.inputs import RunInputs, positive_class
 from fewshift.registry.provenance import log_inherited, log_outcome
@@ -45,12 +45,12 @@ def register(context: Context, inputs: RunInputs, outcome: Outcome) -> Registere
     job, run, store = context.job, context.run, context.store
     _log.info("Registering the model")
     log_inherited(run, job, inputs)
-    version = contender(outcome, inputs.survey, outcome.diagnosis, inputs.previous)
+    version = new_version(outcome, inputs.gate_data, inputs.previous)
     package = Package(version, job.roles, job.read)
     answers = answers_to_keep(inputs, outcome, job.segments)
     figures = version_figures(inputs, outcome, answers)
     metrics = version_metrics(figures) | {"source_score": outcome.source_estimate.value}
-    sample = inputs.survey.sides[-1].frame.head(_TRIAL_ROWS)
+    sample = inputs.gate_data.newest.frame.head(_TRIAL_ROWS)
     if number := left_unjudged(store, inputs.state, inputs.digests, outcome.model, sample):
         _log.info("A run that was cut off has registered it as version %s", number)
         run.log(metrics=metrics)

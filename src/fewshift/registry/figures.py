@@ -57,7 +57,7 @@ class KeptAnswers:
 def answers_to_keep(inputs: RunInputs, outcome: Outcome, segments: Sequence[str]) -> KeptAnswers:
     """Collect a new model's held-out answers."""
     scored, side = outcome.scored, int(outcome.rests_on == "target")
-    frame, groups = inputs.survey.sides[side].frame, inputs.dataset.tables[side].groups
+    frame, groups = inputs.gate_data.tables[side].frame, inputs.dataset.tables[side].groups
     alone = -1 - scored.rows
     groups = alone if groups is None else groups[scored.rows]
     cells = {name: frame[find_column(frame, name)].iloc[scored.rows] for name in segments}
@@ -86,7 +86,7 @@ def version_figures(inputs: RunInputs, outcome: Outcome, kept: KeptAnswers) -> d
         "chance": outcome.chance,
     }
     figures = {
-        "label": inputs.survey.roles.label,
+        "label": inputs.gate_data.roles.label,
         "positive": outcome.positive,
         "data": _described_tables(inputs),
         "score": score,
@@ -197,9 +197,9 @@ def log_figures(run: Run, figures: Mapping[str, Any], kept: KeptAnswers) -> None
 def load_with_figures(store: Store, state: ModelState, number: int) -> RegisteredVersion:
     """Load a version and its figures. Those that its run lacks come from the version itself."""
     package, run_id = load_version(store, state.name, number), state.run_of(number)
-    figures, claims = read_figures(store, run_id), package.version.claims
-    known = {"label": package.roles.label, "positive": claims.positive, "decision": None}
-    score = {"metric": claims.metric, **vars(claims.estimate), "chance": claims.chance}
+    figures, training = read_figures(store, run_id), package.version.training
+    known = {"label": package.roles.label, "positive": training.positive, "decision": None}
+    score = {"metric": training.metric, **vars(training.estimate), "chance": training.chance}
     figures = known | figures | {"score": figures.get("score") or without_nan(score)}
     return RegisteredVersion(number, run_id, package, figures)
 
@@ -265,7 +265,7 @@ def _described_tables(inputs: RunInputs) -> list[dict[str, Any]]:
     tables = zip(("source", "target"), inputs.tables.sides, inputs.dataset.tables, strict=False)
     for role, table, encoded in tables:
         days: list[str | None] = [None, None]
-        if encoded.times is not None and has_dates(table.frame, inputs.survey.roles.time):
+        if encoded.times is not None and has_dates(table.frame, inputs.gate_data.roles.time):
             ends = np.nanmin(encoded.times), np.nanmax(encoded.times)
             days = [str(np.datetime64(int(end), "s").astype("M8[D]")) for end in ends]
         counts = {"rows": len(encoded), "labelled": int((encoded.codes >= 0).sum())}

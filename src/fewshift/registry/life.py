@@ -97,10 +97,10 @@ def log_check(
     # The stage that checks the champion has logged the score itself.
     if score := figures.pop("score"):
         figures |= {"score_low": score.low, "score_high": score.high, "scored_rows": score.rows}
-    positive = champion.claims.positive
+    positive = champion.training.positive
     check = {
         "format": FORMATS["check"],
-        "metric": champion.claims.metric,
+        "metric": champion.training.metric,
         "positive": None if positive is None else str(positive)[:_LONGEST_NAME],
         "columns": [astuple(column) for column in columns],
     }
@@ -244,23 +244,3 @@ class Life:  # TEMP: report takes it
         if since is None:
             return f"Version {self.champion} is the champion"
         return f"Version {self.champion} has been the champion since {since[:10]}"
-
-
-def read_life(
-    store: Store, name: str
-) -> Life:  # TEMP: report takes it; use read_checks(store, state)
-    from fewshift.registry.state import read_model_state
-    from fewshift.report.status import status_of
-
-    status = status_of(store, name)
-    checks = read_checks(store, read_model_state(store, name))
-    return Life(
-        name,
-        status["champion"],
-        status["pinned"],
-        tuple(status["alerts"]),
-        tuple(checks),
-        tuple(status["history"]),
-        status["waiting"],
-        status["served"],
-    )

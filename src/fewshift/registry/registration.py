@@ -74,25 +74,25 @@ class Tunable:
 
     def with_decision(self, rule: DecisionRule) -> "Tunable":
         """Fit a decision as training does, and score it on the rows of the version's score."""
-        model, kept, claims = self.package.model, self.answers, self.package.version.claims
+        model, kept, training = self.package.model, self.answers, self.package.version.training
         tables = kept.source, kept.target, kept.own
         blend = fit_decision(rule, model.blend, model.classes, model.positive, *tables)
         typical = blend.decide((kept.own or kept.source or kept.scored).probabilities)
         expected = AnswerProfile.of(typical, model.classes, model.positive)
         model = replace(model, blend=blend, expected=expected)
         kept = replace(kept, scored=kept.scored.answered(blend.decide(kept.scored.probabilities)))
-        metric, headline = Metric(claims.metric, model.positive), self.figures["score"]
+        metric, headline = Metric(training.metric, model.positive), self.figures["score"]
         if not metric.ranks:
             estimate = score(kept.scored, metric)
             on_source = estimate.value if headline["rests_on"] == "source" else math.nan
-            claims = replace(claims, estimate=estimate, source_score=on_source)
+            training = replace(training, estimate=estimate, source_score=on_source)
             headline = headline | asdict(estimate) | {"baseline": None}
         figures = self.figures | {
             "score": headline,
             "metrics": scorecard(kept.scored, model.positive),
             **decision_figures(model, metric, kept, headline["rests_on"]),
         }
-        version = replace(self.package.version, model=model, claims=claims)
+        version = replace(self.package.version, model=model, training=training)
         package = Package(version, self.package.roles, self.package.options)
         return Tunable(package, kept, without_nan(figures))
 
@@ -125,7 +125,7 @@ def register_version(
         client.log_batch(run.id, _linked_metrics(stored, model_id, metrics))
     create_model(run.store, name)
     claim_name(run.store, name)  # someone may have taken the name during the fit
-    tags = {**_score_tags(package.version.claims), "input_columns": inputs, **tags}
+    tags = {**_score_tags(package.version.training), "input_columns": inputs, **tags}
     number = int(
         client.create_model_version(name, source, run.id, tags | {"model_id": model_id}).version
     )
@@ -232,21 +232,23 @@ def _linked_metrics(
     return linked
 
 
-def _score_tags(claims: TrainingRecord) -> dict[str, str]:
+def _score_tags(training: TrainingRecord) -> dict[str, str]:
     """Return a new version's tags for people, and then those for programs."""
-    found = claims.estimate
-    scores = f"{figure(found.value)} {claims.metric} ({figure(found.low)} to {figure(found.high)})"
-    if claims.positive is not None:
-        scores += f" for class {quoted(claims.positive)}"
-    chance = "" if claims.chance is None else f", {figure(claims.chance)} by chance"
+    found = training.estimate
+    scores = (
+        f"{figure(found.value)} {training.metric} ({figure(found.low)} to {figure(found.high)})"
+    )
+    if training.positive is not None:
+        scores += f" for class {quoted(training.positive)}"
+    chance = "" if training.chance is None else f", {figure(training.chance)} by chance"
     rarest = "" if found.rarest_rows is None else f", {found.rarest_rows:,} of the rarest class"
     return {
         OUTCOME: "undecided",
         REASON: "The gate has not ruled on it.",
         "Scores": f"{scores}{chance}, on {found.rows:,} rows{rarest}",
-        "metric": claims.metric,
+        "metric": training.metric,
         "score": f"{found.value:.6f}",
-        **({} if claims.chance is None else {"score_by_chance": f"{claims.chance:.6f}"}),
+        **({} if training.chance is None else {"score_by_chance": f"{training.chance:.6f}"}),
     }
 
 

@@ -259,23 +259,23 @@ def last_record(store: Store, name: str, record: str) -> dict[str, Any] | None:
     return upgrade("record", read_json(store, newest.info.run_id, record))
 
 
-def log_arrivals(run: Run, version: int, memory: Memory) -> None:
+def log_arrivals(run: Run, number: int, memory: Memory) -> None:
     """Store when rows arrived, for a run that makes no version to remember it.
 
-    The keys are fingerprints by the columns of ``version``.
+    The keys are fingerprints by the columns of the version ``number``.
     """
     run.log_arrays(_ARRIVALS_FILE, {"keys": memory.keys, "arrived": memory.arrived})
-    run.log(tags={ARRIVALS: version})
+    run.log(tags={ARRIVALS: number})
 
 
-def with_later_arrivals(store: Store, name: str, version: int, contender: Version) -> Version:
+def with_later_arrivals(store: Store, name: str, number: int, version: Version) -> Version:
     """Add to a version's memory the arrivals that later runs have stored for it."""
     run = last_run(store, name, having=ARRIVALS)
-    if run is None or run.data.tags[ARRIVALS] != str(version):
-        return contender
+    if run is None or run.data.tags[ARRIVALS] != str(number):
+        return version
     arrays = read_arrays(store, run.info.run_id, _ARRIVALS_FILE)
-    memory = replace(contender.memory, keys=arrays["keys"], arrived=arrays["arrived"])
-    return replace(contender, memory=memory)
+    memory = replace(version.memory, keys=arrays["keys"], arrived=arrays["arrived"])
+    return replace(version, memory=memory)
 
 
 def metric_key(name: str) -> str:

@@ -83,8 +83,8 @@ def why_not_retrain(job: Job, inputs: RunInputs, diagnosis: ShiftDiagnosis | Non
         return None
     try:
         found = {
-            "labels": any(mask.any() for mask in inputs.survey.unused(inputs.previous)),
-            "shift": bool(changed_features(inputs.survey, inputs.previous, diagnosis)),
+            "labels": any(mask.any() for mask in inputs.gate_data.unused(inputs.previous)),
+            "shift": bool(changed_features(inputs.gate_data, inputs.previous, diagnosis)),
         }
     except InputError:  # its columns have changed
         return None

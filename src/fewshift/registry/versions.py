@@ -47,7 +47,7 @@ _MOST_LISTED_COLUMNS = 40
 class Package:
     """A model, what the gate knows of it, and how its job read files."""
 
-    contender: Version
+    version: Version
     roles: Roles
     options: ReadOptions
 
@@ -56,8 +56,8 @@ class Package:
         return self.version.model
 
     @property
-    def version(self) -> Version:  # TEMP: becomes the field, in the place of contender
-        return self.contender
+    def contender(self) -> Version:  # TEMP: .version, or .model
+        return self.version
 
 
 @dataclass(frozen=True)
@@ -90,16 +90,13 @@ def load_version(store: Store, name: str, version: int) -> Package:
 
 def read_package(folder: Path) -> Package:
     predictor = read_predictor(folder)
-    claims = dict(predictor.claims)
-    figures = {key: _nan_if_none(value) for key, value in claims["estimate"].items()}
-    claims |= {
-        "estimate": Estimate(**figures),
-        "source_score": _nan_if_none(claims["source_score"]),
-    }
+    stored = dict(predictor.claims)
+    stored["estimate"] = Estimate(**{k: _nan_if_none(v) for k, v in stored["estimate"].items()})
+    stored["source_score"] = _nan_if_none(stored["source_score"])
     with (folder / DATA / "rows.npz").open("rb") as file, np.load(file) as arrays:
         memory = Memory(**{**arrays, "values_identify": bool(arrays["values_identify"])})
-    contender = Version(predictor.model, memory, TrainingRecord(**claims))
-    return Package(contender, predictor.roles, predictor.options)
+    version = Version(predictor.model, memory, TrainingRecord(**stored))
+    return Package(version, predictor.roles, predictor.options)
 
 
 def write_package(package: Package, folder: Path, run_id: str, model_id: str) -> None:
@@ -175,7 +172,7 @@ def _write_data(package: Package, data: Path) -> None:
     np.savez(data / "rows.npz", **vars(package.version.memory))
     card = {
         "format": FORMATS["card"],
-        "claims": asdict(package.version.claims),
+        "claims": asdict(package.version.training),
         "roles": {**vars(package.roles), "types": dict(package.roles.types)},
         "read": asdict(package.options),
     }

@@ -17,7 +17,7 @@ from fewshift.registry.registration import Tunable, register_derived
 from fewshift.registry.state import CHAMPION, read_model_state, resolve
 from fewshift.registry.store import Store
 from fewshift.report.card import write_card
-from fewshift.report.verdict import evidence_sentence, score_sentence
+from fewshift.report.verdict import score_text
 
 # The table has the thresholds of these recalls, which suit any class rate, and some round ones.
 _RECALLS = (0.1, 0.25, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 1.0)
@@ -49,8 +49,7 @@ def decide(
         )
     found = {"name": name, "version": number, "derived_from": None, "awaiting_approval": False}
     if after.decision != before.decision and not dry_run:
-        headline = f"{score_sentence(shown.figures)} {evidence_sentence(shown.figures)}"
-        ruling = register_derived(store, name, number, shown, headline)
+        ruling = register_derived(store, name, number, shown, score_text(shown.figures))
         found |= {"version": ruling.version, "derived_from": number, "reason": ruling.reason}
         card = write_card(store, workspace, name, ruling.version, keep=True)
         found |= {"awaiting_approval": ruling.awaits, "card": str(card)}

@@ -97,7 +97,7 @@ def test_a_threshold_gives_what_the_table_says_with_the_same_probabilities(waiti
     assert "has that decision" in waiting.run("decide", "m/2", *flags).stdout
 
     store, rows = waiting.store, waiting.table(300, seed=7)
-    old, new = (load_version(store, "m", n).contender.model.predict(rows)[0] for n in (1, 2))
+    old, new = (load_version(store, "m", n).model.predict(rows)[0] for n in (1, 2))
     np.testing.assert_array_equal(new.probabilities, old.probabilities)
     assert ((new.codes == 0) == (old.probabilities[:, 0] >= line["threshold"])).all()
     state = read_model_state(store, "m")

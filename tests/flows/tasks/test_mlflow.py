@@ -109,7 +109,7 @@ def test_the_record_of_a_run_rebuilds_its_version(trained, desk):
     assert tags["source.digest"] == trained.store.client.get_run(run_id).data.tags["source.digest"]
     rows = desk.table(200, 9, drifted=True)
     (first, _), (again, _) = (
-        load_version(store, "m", number).contender.model.predict(rows)
+        load_version(store, "m", number).model.predict(rows)
         for store, number in ((trained.store, 4), (desk.store, 1))
     )
     np.testing.assert_array_equal(again.probabilities, first.probabilities)

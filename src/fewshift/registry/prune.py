@@ -1,3 +1,0 @@
-"""TEMP."""
-
-from fewshift.registry.pruning import prune  # noqa: F401  # TEMP
