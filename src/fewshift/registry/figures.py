@@ -23,14 +23,15 @@ from fewshift.evaluation.scores import share
 from fewshift.evaluation.segments import MOST_IN_A_JOB, RATES, score_segments, split_rows
 from fewshift.findings import without_nan
 from fewshift.formats import FORMATS, upgrade
-from fewshift.gate.data import has_dates
+from fewshift.gate.data import GateTable
 from fewshift.model.model import Model
 from fewshift.registry.inputs import RunInputs
 from fewshift.registry.runs import SUMMARY, Run, file_names, metric_key, read_arrays, read_json
 from fewshift.registry.state import ModelState
 from fewshift.registry.store import Store
 from fewshift.registry.versions import RegisteredVersion, load_version
-from fewshift.tables.names import find_column
+from fewshift.tables.dates import has_dates
+from fewshift.tables.names import find_column, match_column
 from fewshift.training.outcome import Outcome
 
 # Enough to know a flag rate within a point.
@@ -88,7 +89,7 @@ def version_figures(inputs: RunInputs, outcome: Outcome, kept: KeptAnswers) -> d
     figures = {
         "label": inputs.gate_data.roles.label,
         "positive": outcome.positive,
-        "data": _described_tables(inputs),
+        "data": list(map(_described_table, ("source", "target"), inputs.gate_data.tables)),
         "score": score,
         "metrics": outcome.metrics,
         "dropped": list(outcome.dropped),
@@ -259,20 +260,15 @@ def _target_answers(inputs: RunInputs, outcome: Outcome) -> Answers | None:
     return Answers(np.full(len(rows), -1), _undecided(probabilities), target.row_weights[rows])
 
 
-def _described_tables(inputs: RunInputs) -> list[dict[str, Any]]:
-    """Describe the source and the target: where each is from, its rows, and its dates."""
-    described = []
-    tables = zip(("source", "target"), inputs.tables.sides, inputs.dataset.tables, strict=False)
-    for role, table, encoded in tables:
-        days: list[str | None] = [None, None]
-        if encoded.times is not None and has_dates(table.frame, inputs.gate_data.roles.time):
-            ends = np.nanmin(encoded.times), np.nanmax(encoded.times)
-            days = [str(np.datetime64(int(end), "s").astype("M8[D]")) for end in ends]
-        counts = {"rows": len(encoded), "labelled": int((encoded.codes >= 0).sum())}
-        described.append(
-            {"role": role, "origin": table.origin, **counts, "from": days[0], "to": days[1]}
-        )
-    return described
+def _described_table(role: str, table: GateTable) -> dict[str, Any]:
+    """Say where a table is from, how many rows and labels it has, and between which days."""
+    days: list[str | None] = [None, None]
+    times, column = table.encoded.times, match_column(table.frame, table.roles.time)
+    if times is not None and column is not None and has_dates(table.frame[column]):
+        ends = np.nanmin(times), np.nanmax(times)
+        days = [str(np.datetime64(int(end), "s").astype("M8[D]")) for end in ends]
+    counts = {"rows": len(table.encoded), "labelled": int(table.labelled.sum())}
+    return {"role": role, "origin": table.origin, **counts, "from": days[0], "to": days[1]}
 
 
 def _threshold(model: Model, positive: int | None) -> float | None:

@@ -1,7 +1,5 @@
 """TEMP."""
 
-from fewshift.registry.state import Ruling  # noqa: F401  # TEMP
-
 
 def versions_needed(
     history, rollbacks=1
