@@ -84,7 +84,7 @@ def train(job_file: Path | None, *, force: bool, details: bool, **flags: Any) ->
     """Run the retraining flow once. A flag overrides its key in the job file."""
     from fewshift.jobs.job_file import load_job
     from fewshift.report.verdict import run_text
-    from fewshift.tables.files import list_files
+    from fewshift.tables.storage import list_files
     from fewshift_flows.deploy.local_run import train_once
 
     job = load_job(job_file, flags)

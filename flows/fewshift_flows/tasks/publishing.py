@@ -3,7 +3,8 @@
 import logging
 import re
 from collections.abc import Sequence
-from dataclasses import asdict, replace
+from dataclasses import asdict
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -11,20 +12,19 @@ from mlflow.entities import Run as StoredRun
 from prefect.artifacts import create_image_artifact, create_markdown_artifact
 
 from fewshift.drift.results import ShiftDiagnosis
-from fewshift.findings import figure, texts
+from fewshift.findings import Finding, figure, texts
+from fewshift.jobs.job import Job
 from fewshift.registry import unchanged
 from fewshift.registry.figures import load_with_figures, log_segments
-from fewshift.registry.inputs import SUMMARY, RunInputs
+from fewshift.registry.inputs import GateResult, ModelChecks, RunInputs
 from fewshift.registry.life import log_check
-from fewshift.registry.runs import Run, log_arrivals
-from fewshift.registry.standing import Checkup
+from fewshift.registry.runs import SUMMARY, Run, log_arrivals
 from fewshift.registry.state import read_model_state
 from fewshift.report import plots, verdict
 from fewshift.report.card import write_card_page
-from fewshift.report.pending import ModelChecks
 from fewshift.report.run_page import write_run_page
 from fewshift.report.shift import Shift
-from fewshift.report.summary import Trained, lasting_alerts, summary_of
+from fewshift.report.summary import Trained, summary_of
 from fewshift.report.text import Json, TextTable, findings_in, markdown
 from fewshift.training.outcome import KeptColumns, Outcome
 from fewshift_flows.tasks.stage import stage
@@ -39,45 +39,49 @@ _log = logging.getLogger("fewshift")
 
 
 @stage("summarise")
-def summarise(
-    context: Context,
-    inputs: RunInputs,
-    diagnosis: ShiftDiagnosis | None,
-    checkup: Checkup,
-    result: Trained | str,
+def publish(
+    context: Context, checks: ModelChecks, diagnosis: ShiftDiagnosis | None, result: Trained | str
 ) -> dict[str, Any]:
-    """Sum the run up, write its pages, and tell MLflow, Prefect and the webhook."""
-    job, run, diagnosis = context.job, context.run, inputs.shown(diagnosis)
-    checks, state = (
-        ModelChecks(checkup, inputs.state.champion),
-        read_model_state(run.store, job.name),
-    )
-    if isinstance(result, Trained):
-        result = replace(
-            result, state=state, version=load_with_figures(run.store, state, result.ruling.version)
-        )
-    trained = result if isinstance(result, Trained) else None
-    summary = summary_of(run, inputs, diagnosis, checks, result, job.segments)
+    """Sum the run up, write its pages, and tell MLflow, Prefect and the webhook.
+
+    ``result`` is the reason if nothing was trained.
+    """
+    run, inputs, diagnosis = context.run, checks.inputs, checks.inputs.shown(diagnosis)
+    trained, gate = (result, result.gate) if isinstance(result, Trained) else (None, None)
+    # Its version, its report and its messages are then those of an earlier run.
+    repeated = trained is None and inputs.same_inputs and checks.rollback is None
+    summary = summary_of(run, checks, diagnosis, result)
     if trained is None and inputs.previous is not None and not inputs.same_inputs:
-        memory = inputs.survey.remember(inputs.previous.model, inputs.previous)
+        memory = inputs.gate_data.remember(inputs.previous.model, inputs.previous)
         log_arrivals(run, summary["version"], memory)
     log_check(run, inputs.champion, diagnosis, checks.health, findings_in(summary))
+    place = partial(context.workspace.report, context.job.name)
     if trained:
-        card = context.workspace.report(job.name, f"card-{summary['version']}")
-        run.log_text("card.html", write_card_page(card, trained.state, trained.version))
-        summary["card"] = str(card)
-    repeated = trained is None and inputs.same_inputs and checks.rollback is None
-    report = context.workspace.report(job.name, f"version-{summary['version']}")
+        summary["card"] = card = str(place(f"card-{trained.version.number}"))
+        run.log_text("card.html", write_card_page(card, trained.gate.state, trained.version))
+    report = place(f"version-{summary['version']}")
     if not repeated or summary["degraded"] or not report.exists():
-        report = report if trained else context.workspace.report(job.name, "last-check")
-        page = _write_report(report, context, inputs, diagnosis, trained, summary)
+        report = report if trained else place("last-check")
+        page = _write_report(report, context.job, inputs, diagnosis, trained, summary)
         if not repeated:
             run.log_text("report.html", page)
     summary["report"] = str(report)
-    _log_summary(run, summary)
-    leave_summary(context, summary)
-    announce_run(job, run, state, summary, repeated=repeated)
+    _log_summary(run, summary, checks.lasting_outages(gate))
+    _leave_summary(context, summary)
+    announce_run(context.job, run, gate.state if gate else inputs.state, summary, repeated=repeated)
     return summary
+
+
+def summarise(
+    context: Context, inputs: Any, diagnosis: Any, checks: Any, result: Any
+) -> Any:  # TEMP: publish
+    if isinstance(result, Trained):
+        ruling: Any = result.version
+        state = read_model_state(context.store, context.job.name)
+        alert = Finding("verdict", ruling.reason, "alert") if ruling.evidence.get("alert") else None
+        version = load_with_figures(context.store, state, ruling.version)
+        result = Trained(result.outcome, version, GateResult(ruling, state, alert))
+    return publish(context, checks, diagnosis, result)
 
 
 @stage("summarise")
@@ -85,7 +89,7 @@ def repeat(context: Context, last: StoredRun) -> dict[str, Any]:
     """Give a run that has nothing new at all the last one's summary."""
     _log.info("They are as the last run found them, so its findings stand")
     summary = unchanged.repeat(context.run, last)
-    leave_summary(context, summary)
+    _leave_summary(context, summary)
     return summary
 
 
@@ -117,7 +121,7 @@ def leave_pictures(context: Context, outcome: Outcome) -> None:
 
 def _write_report(
     location: Path,
-    context: Context,
+    job: Job,
     inputs: RunInputs,
     diagnosis: ShiftDiagnosis | None,
     trained: Trained | None,
@@ -130,10 +134,10 @@ def _write_report(
     origins = {role: table.origin for role, table in inputs.tables.by_role.items()}
     champion = inputs.champion.model if inputs.champion else None
     subject = trained.outcome if trained else champion
-    return write_run_page(location, summary, context.job, origins, shift, subject)
+    return write_run_page(location, summary, job, origins, shift, subject)
 
 
-def _log_summary(run: Run, summary: Json) -> None:
+def _log_summary(run: Run, summary: Json, outages: Sequence[Finding]) -> None:
     run.log_json(SUMMARY, summary)
     log_segments(run, summary["segments"])
     outcome = summary["outcome"]
@@ -144,7 +148,7 @@ def _log_summary(run: Run, summary: Json) -> None:
         tags["headline"] = verdict.score_text(summary)
     if health := summary["health"]:
         tags["health"] = {key: health[key] for key in ("version", "degraded", "message")}
-    if outages := lasting_alerts(summary):
+    if outages:
         run.log_alerts(outages)
         tags["outages"] = "\n".join(texts(outages))
     if summary["compare"]:
@@ -153,7 +157,7 @@ def _log_summary(run: Run, summary: Json) -> None:
     run.log(metrics={f"rows_{key}": count for key, count in summary["rows"].items()}, tags=tags)
 
 
-def leave_summary(context: Context, summary: Json) -> None:
+def _leave_summary(context: Context, summary: Json) -> None:
     problems = [*findings_in(summary, "alert"), *findings_in(summary, "warning")]
     blocks = [f"## {markdown(verdict.headline(summary))}"]
     blocks += [f"**{markdown(problem)}**" for problem in problems]
@@ -164,3 +168,6 @@ def leave_summary(context: Context, summary: Json) -> None:
     blocks.append("\n".join(f"- {markdown(note)}" for note in findings_in(summary, "note")))
     text = "\n\n".join([*blocks, f"MLflow run {summary['run_id']}"])
     create_markdown_artifact(text, artifact_key(context.job, "summary"))
+
+
+leave_summary = _leave_summary  # TEMP

@@ -16,7 +16,7 @@ from fewshift.redaction import without_secrets
 from fewshift.registry.runs import Run, without_nan
 from fewshift.registry.state import ModelState, Ruling, mark_announced, read_model_state
 from fewshift.report.text import Json, findings_in
-from fewshift.report.verdict import HELD_WITH_ALERT, headline
+from fewshift.report.verdict import REASON_ALERT, headline
 
 # Seconds before each try: enough for a restart or a rate limit, without holding the run up.
 _DELAYS = (0, 1, 4)
@@ -69,7 +69,7 @@ def announce_run(job: Job, run: Run, state: ModelState, summary: Json, *, repeat
     """Post a run's verdict with its alerts. A ``repeated`` run, on the same inputs, has no news."""
     alerts = findings_in(summary, "alert")
     # The gate's own alert is the verdict's reason, and a rollback has had its own message.
-    others = texts(alert for alert in alerts if alert.code not in (HELD_WITH_ALERT, "rolled_back"))
+    others = texts(alert for alert in alerts if alert.code not in (REASON_ALERT, "rolled_back"))
     if summary["outcome"] != "unchanged":
         parts = [headline(summary)]
         if summary["awaiting_approval"]:

@@ -121,7 +121,7 @@ def _unused_columns(package: Package, figures: Json) -> dict[str, str]:
 
 
 def _limits(package: Package, figures: Json) -> list[str]:
-    score, broken, limits = figures["score"], package.version.claims.broken, []
+    score, broken, limits = figures["score"], package.version.training.broken, []
     if score.get("too_few"):
         limits.append("Its score rests on too few rows to be relied on.")
     if score.get("rests_on") == "source" and len(figures.get("data", ())) > 1:

@@ -10,6 +10,7 @@ from matplotlib.ticker import MaxNLocator, PercentFormatter
 from numpy.typing import NDArray
 
 from fewshift.drift.diagnosis import diagnose_shift
+from fewshift.drift.monitor import cell_findings
 from fewshift.drift.results import FeatureShift, ShiftDiagnosis
 from fewshift.errors import InputError
 from fewshift.findings import Finding, counted, near, texts
@@ -227,10 +228,9 @@ def _diagnose(
         source_times=_times(source, roles),
         target_times=_times(target, roles),
         trusted=np.isin(schema.feature_names, trusted),
-        new_levels=new.oddities.examples,
+        new_levels=new.counts.examples,
     )
-    notes: list[Any] = [*source.notes, *target.notes, *schema.notes, *labels.notes, *new.notes]
-    notes = [n if isinstance(n, Finding) else Finding("note", n) for n in notes]  # TEMP
+    notes = [*source.notes, *target.notes, *schema.notes, *labels.notes, *cell_findings(new.counts)]
     return Shift(diagnosis, old.values, new.values, labels.classes), list(dict.fromkeys(notes))
 
 

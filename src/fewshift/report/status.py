@@ -10,7 +10,8 @@ from mlflow.entities import Run as StoredRun
 
 from fewshift.errors import FewshiftError, InputError
 from fewshift.findings import Finding, counted, figure, texts, without_nan
-from fewshift.gate.policy import predecessor_on_call
+from fewshift.gate.health import degraded_alert
+from fewshift.gate.policy import probation_fallback
 from fewshift.jobs.workspace import Workspace, checked_name
 from fewshift.registry.figures import load_with_figures
 from fewshift.registry.links import comparison_link
@@ -18,7 +19,7 @@ from fewshift.registry.runs import SERVED, last_record, last_run, read_alerts, s
 from fewshift.registry.state import CHALLENGER, CHAMPION, ModelState, model_names, read_model_state
 from fewshift.registry.store import Store, has_store, open_store
 from fewshift.registry.versions import DERIVED_FROM
-from fewshift.report.pending import degraded_alert, served_tables
+from fewshift.report.pending import served_tables
 from fewshift.report.served import served_sentences
 from fewshift.report.text import Block, Json, Line, TextTable, amount, findings_in
 from fewshift.report.verdict import decision_sentence, score_text
@@ -53,7 +54,7 @@ def status_of(store: Store, name: str, compare: Sequence[int] | None = None) -> 
     pair = compare or (
         [champion, challenger] if champion and challenger else [*state.versions][-2:]
     )
-    fallback = None if state.moved_outside else predecessor_on_call(state.history)
+    fallback = None if state.moved_outside else probation_fallback(state.history)
     checked = last_run(store, name, having="health")
     health = json.loads(checked.data.tags["health"]) if checked else None
     health = health if health and health["version"] == champion else None

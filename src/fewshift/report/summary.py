@@ -6,24 +6,21 @@ from dataclasses import dataclass
 from typing import Any
 
 from fewshift.drift.results import ShiftDiagnosis
-from fewshift.errors import InputError
 from fewshift.findings import Finding, as_json, texts, without_nan
-from fewshift.registry.figures import MOST_ANSWERED_ROWS, read_figures
-from fewshift.registry.inputs import RunInputs
+from fewshift.gate.health import champion_segments
+from fewshift.registry.figures import read_figures
+from fewshift.registry.inputs import GateResult, ModelChecks, RunInputs
 from fewshift.registry.links import comparison_link
 from fewshift.registry.runs import Run
 from fewshift.registry.state import Ruling
 from fewshift.registry.store import Store
-from fewshift.registry.versions import DERIVED_FROM
-from fewshift.report.figures import champion_segments
-from fewshift.report.pending import ModelChecks, found
-from fewshift.report.text import Json, findings_in
+from fewshift.registry.versions import DERIVED_FROM, RegisteredVersion
+from fewshift.report.pending import found
+from fewshift.report.text import Json
 from fewshift.training.outcome import Outcome
 
 # A decision that flags this share of the rows is little different from flagging them all.
 _NEARLY_ALL = 0.9
-# A new champion has learned new units and categories, but lost values are lost to it too.
-_ENDED_BY_PROMOTION = ("outage_units", "outage_new_categories")
 
 
 @dataclass(frozen=True)
@@ -31,22 +28,19 @@ class Trained:
     """A new version: its fit, what was stored of it, and what the gate made of it."""
 
     outcome: Outcome
-    ruling: Ruling
-    version: Any = None
-    state: Any = None
+    version: RegisteredVersion
+    gate: GateResult = None  # type: ignore[assignment]  # TEMP: the default
 
 
 def summary_of(
-    run: Run,
-    inputs: RunInputs,
-    diagnosis: ShiftDiagnosis | None,
-    checks: ModelChecks,
-    result: Trained | str,
-    segments: Any,
+    run: Run, checks: ModelChecks, diagnosis: ShiftDiagnosis | None, result: Trained | str
 ) -> dict[str, Any]:
-    """Sum a run up, as `train --json` does. ``result`` is the reason if nothing was trained."""
-    state, target, rollback = inputs.state, inputs.dataset.target, checks.rollback
-    trained = result if isinstance(result, Trained) else None
+    """Sum a run up, as `train --json` does. ``result`` is the reason if nothing was trained.
+
+    The paths of its pages are added by whoever writes them.
+    """
+    inputs, trained = checks.inputs, result if isinstance(result, Trained) else None
+    state, target = inputs.state, inputs.dataset.target
     summary: dict[str, Any] = {
         "name": state.name,
         "run_id": run.id,
@@ -61,8 +55,8 @@ def summary_of(
             "target": 0 if target is None else len(target),
             "target_labelled": 0 if target is None else int((target.codes >= 0).sum()),
         },
-        "label": inputs.survey.roles.label,
-        "positive": inputs.champion and inputs.champion.claims.positive,
+        "label": inputs.gate_data.roles.label,
+        "positive": inputs.champion and inputs.champion.training.positive,
         "score": None,
         "metrics": {},
         "flagging": None,
@@ -71,27 +65,20 @@ def summary_of(
         "dropped": [],
         "evidence": {},
         "shift": diagnosis and _shift(diagnosis),
-        "health": checks.health and {"version": state.champion, **checks.health_dict()},
-        "degraded": checks.degraded(trained),
+        "health": checks.health and {"version": state.champion, **checks.health.to_dict()},
+        "degraded": checks.degraded(trained.gate if trained else None),
         "incumbent": checks.incumbent_score,
-        "rollback": rollback and _rollback(rollback),
+        "rollback": checks.rollback and _rollback(checks.rollback),
         "card": None,
         "compare": None,
     }
     if trained:
         summary |= _new_version(run.store, trained)
     else:
-        summary["segments"] = _standing_segments(run.store, inputs, segments)
-    findings = list(_findings(inputs, checks, trained))
-    repeated = texts((finding for finding in findings if finding in inputs.said), "note")
+        summary["segments"] = _standing_segments(run.store, inputs)
+    findings = list(_findings(checks, trained))
+    repeated = texts((finding for finding in findings if finding in inputs.last_findings), "note")
     return without_nan(summary | as_json(findings) | {"repeated_notes": repeated})
-
-
-def lasting_alerts(summary: Json) -> list[Finding]:
-    """Return the run's alerts that `status` goes on showing, beside the champion's health."""
-    ended = _ENDED_BY_PROMOTION if summary["outcome"] == "promoted" else ()
-    alerts = findings_in(summary, "alert")
-    return [a for a in alerts if a.code.startswith("outage_") and a.code not in ended]
 
 
 def flags_nearly_all(figures: Json) -> bool:
@@ -100,15 +87,13 @@ def flags_nearly_all(figures: Json) -> bool:
     return not figures["decision"] and rate >= _NEARLY_ALL and precision <= 1 / 2
 
 
-def _findings(inputs: RunInputs, checks: ModelChecks, trained: Trained | None) -> Iterator[Finding]:
+def _findings(checks: ModelChecks, trained: Trained | None) -> Iterator[Finding]:
     """Yield all that a run has to tell, in the order in which each severity is shown."""
-    yield from found(inputs.notes)
-    if trained is None or trained.ruling.action != "promoted":
-        yield from _unexpected_answers(inputs)
-    yield from checks.findings(trained)
+    yield from found(checks.inputs.notes)
+    yield from checks.findings(trained.gate if trained else None)
     if trained is None:
         return
-    yield from _lost_decision(inputs, trained)
+    yield from _lost_decision(checks.inputs, trained)
     if flags_nearly_all(figures := trained.version.figures):
         yield Finding(
             "flags_nearly_all",
@@ -123,7 +108,7 @@ def _findings(inputs: RunInputs, checks: ModelChecks, trained: Trained | None) -
 
 def _lost_decision(inputs: RunInputs, trained: Trained) -> Iterator[Finding]:
     """Say so if the champion's decision came from `fewshift decide`, and the job's is another."""
-    number, ruling = inputs.state.champion, trained.ruling
+    number, ruling = inputs.state.champion, trained.gate.ruling
     if number is None or inputs.champion is None:
         return
     asked, tags = inputs.champion.model.decision, inputs.state.versions[number].tags
@@ -132,30 +117,14 @@ def _lost_decision(inputs: RunInputs, trained: Trained) -> Iterator[Finding]:
             "decision_lost",
             f"Version {ruling.version} follows the job's decision, not the one that `fewshift "
             f"decide` gave version {number}.",
-            "alert" if ruling.action == "promoted" else "warning",
+            "alert" if trained.gate.promoted else "warning",
             version=ruling.version,
             advice=f"To keep that one, put `decision: {json.dumps(asked)}` in the job file.",
         )
 
 
-def _unexpected_answers(inputs: RunInputs) -> list[Finding]:
-    """Warn, before any label has come, if the champion's answers on the target are unusual."""
-    if inputs.champion is None or inputs.tables.target is None:
-        return []
-    model, rows = inputs.champion.model, inputs.tables.target.frame
-    sample = rows.sample(min(len(rows), MOST_ANSWERED_ROWS), random_state=0)
-    try:
-        predictions = model.predict(sample)[0]
-    except InputError:  # which its health check has said
-        return []
-    return [
-        Finding("unexpected_answers", f"Version {inputs.state.champion}: {text}", "warning")
-        for text in model.unexpected(predictions)
-    ]
-
-
 def _new_version(store: Store, trained: Trained) -> dict[str, Any]:
-    ruling, state, figures = trained.ruling, trained.state, trained.version.figures
+    ruling, state, figures = trained.gate.ruling, trained.gate.state, trained.version.figures
     rival = ruling.previous or max(state.versions.keys() - {ruling.version}, default=None)
     pair = [rival, ruling.version] if rival and rival in state.versions else None
     return {
@@ -182,12 +151,12 @@ def _new_version(store: Store, trained: Trained) -> dict[str, Any]:
     }
 
 
-def _standing_segments(store: Store, inputs: RunInputs, columns: Any) -> list[Json]:
+def _standing_segments(store: Store, inputs: RunInputs) -> list[Json]:
     """Return the champion's segments on new labels, or else the last version's when it was trained."""
     state, last = inputs.state, inputs.state.last_judged
-    if segments := champion_segments(inputs, columns):
+    if segments := champion_segments(inputs.gate_data, inputs.champion):
         return _of_version(segments, state.champion)
-    if columns and last is not None and last in state.versions:
+    if inputs.gate_data.segments and last is not None and last in state.versions:
         return _of_version(read_figures(store, state.run_of(last)).get("segments", []), last)
     return []
 

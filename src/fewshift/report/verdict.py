@@ -21,7 +21,7 @@ from fewshift.report.text import (
 )
 
 # The code of the alert that is the gate's own reason.
-HELD_WITH_ALERT = "held_with_alert"
+REASON_ALERT = "verdict"
 # With fewer rows, of a class or in all, a segment is too uncertain to be called the weakest.
 _FEWEST_OF_A_CLASS, _FEWEST_OF_MANY_CLASSES = 10, 50
 # The verdict should fit a screen. --details and the report have every note.
@@ -186,7 +186,7 @@ def weakest_first(segments: Sequence[Json]) -> list[Json]:
 
 def _reason(summary: Json) -> str:
     """Return the reason for the outcome, unless it is shown as an alert."""
-    is_alert = any(alert.code == HELD_WITH_ALERT for alert in findings_in(summary, "alert"))
+    is_alert = any(alert.code == REASON_ALERT for alert in findings_in(summary, "alert"))
     return "" if is_alert else summary["reason"]
 
 

@@ -4,7 +4,7 @@ import pytest
 
 from fewshift.findings import Finding, as_json
 from fewshift.report import verdict
-from fewshift.report.summary import flags_nearly_all, lasting_alerts
+from fewshift.report.summary import flags_nearly_all
 from fewshift.report.text import TextTable, markdown
 
 SCORE = {"metric": "f1", "value": 0.5, "low": 0.1, "high": 0.9, "rows": 90, "rests_on": "target"}
@@ -70,16 +70,6 @@ def test_a_missed_aim_is_a_caution_and_a_note_of_the_last_run_is_not_new():
     summary = as_json([old, missed, new, warning]) | {"repeated_notes": ["old"]}
     assert verdict.cautions(summary) == [warning, missed]
     assert verdict.new_and_repeated_notes(summary) == ([new], [old])
-
-
-@pytest.mark.parametrize(
-    ("outcome", "lasting"),
-    [("held", ["outage_gaps", "outage_units"]), ("promoted", ["outage_gaps"])],
-)
-def test_a_promotion_ends_only_the_outages_that_can_be_learned(outcome, lasting):
-    alerts = [Finding(code, code, "alert") for code in ("degraded", "outage_gaps", "outage_units")]
-    summary = as_json([*alerts, Finding("outage_stuck", "Minor.", "warning")])
-    assert [alert.code for alert in lasting_alerts(summary | {"outcome": outcome})] == lasting
 
 
 @pytest.mark.parametrize(
