@@ -23,7 +23,7 @@ from fewshift.model.model import Model
 from fewshift.model.reasons import by_input, effects_table
 from fewshift.model.storage import pack, unpack
 from fewshift.tables.frames import as_frame
-from fewshift.training.dataset import Raw, encode_dataset
+from fewshift.training.dataset import RawTable, encode_dataset
 from fewshift.training.outcome import Outcome
 from fewshift.training.plan import Settings
 from fewshift.training.shift import warn_if_unprocessed
@@ -142,28 +142,20 @@ class FewShiftClassifier(ClassifierMixin, BaseEstimator):
         target_groups: Any = None,
         times: Any = None,
         target_times: Any = None,
-        target_weights: Any = None,
     ) -> Self:
         """Fit to the source ``X`` and ``y``, and adapt to ``X_target`` if it is given.
 
         ``y_target`` is as long as ``X_target``, and None or NaN where a row has no label.
         Rows of one group stay in one fold, and with times the score is a forecast.
         ``sample_weight`` and ``target_sample_weight`` reach the fits, the blend and the scores.
-        ``target_weights`` are the selection weights of suggested rows; they weight only scores.
         """
         if X_target is None and y_target is not None:
             raise InputError("y_target was given without X_target. Give the rows that it labels.")
         DecisionRule.of(self.decision)
-        source = Raw(_table(X), _labels(y), groups, times, sample_weight=sample_weight)
-        target = None
+        source, target = RawTable(_table(X), _labels(y), groups, times, sample_weight), None
         if X_target is not None:
-            target = Raw(
-                _table(X_target),
-                y_target,
-                target_groups,
-                target_times,
-                target_weights,
-                sample_weight=target_sample_weight,
+            target = RawTable(
+                _table(X_target), y_target, target_groups, target_times, target_sample_weight
             )
         seed = self.random_state
         if not isinstance(seed, Integral):
@@ -189,6 +181,7 @@ class FewShiftClassifier(ClassifierMixin, BaseEstimator):
         return self
 
     def predict(self, X: Any) -> NDArray:
+        """Return each row's class, by the ``decision`` or else as suits the ``metric``."""
         codes = self._answer(X).codes
         return self.classes_[codes]
 
@@ -256,7 +249,7 @@ class FewShiftClassifier(ClassifierMixin, BaseEstimator):
             for score in outcome.recipes
         ]
         self.dropped_features_ = list(outcome.dropped)
-        self.notes_ = list(outcome.notes)
+        self.notes_ = [str(note) for note in outcome.notes]
 
     @cached_property
     def _model(self) -> Model:

@@ -1,29 +1,27 @@
 """From the fitted units to the model, its scores and the gate's evidence."""
 
 from collections import defaultdict
-from collections.abc import Iterable
 from dataclasses import replace
 from itertools import pairwise
 from typing import Literal
 
 import numpy as np
-from numpy.typing import NDArray
 
 from fewshift.drift.profile import Profile
-from fewshift.evaluation.answers import Predictions
-from fewshift.evaluation.metrics import all_scores, chance_level
-from fewshift.evaluation.scores import Estimate, estimate, rarest_class
+from fewshift.evaluation.answers import Answers, Predictions, rarest_class
+from fewshift.evaluation.metrics import scorecard
+from fewshift.evaluation.scores import score
+from fewshift.findings import Finding
 from fewshift.methods.matrices import principal_axes
 from fewshift.methods.prototypes import PrototypeEncoder
 from fewshift.model import steps
-from fewshift.model.blend import Decision
 from fewshift.model.model import Member, Model
 from fewshift.model.steps import Beside, Kernel, Linear, Native, Step, StepPath, Widen, follow
 from fewshift.tables.weights import representative
 from fewshift.threads import one_blas_thread
-from fewshift.training.blending import Fits, choose, unseen_chances
-from fewshift.training.fitting import UnitResult, answers_of, training_rows
-from fewshift.training.folds import Kind
+from fewshift.training.blending import choose, cross_fitted, probe_probabilities, recipe_alone
+from fewshift.training.fitting import Fits, answers_of, fit_input
+from fewshift.training.folds import Side
 from fewshift.training.forecast import evidence_notes, is_enough, table_to_score
 from fewshift.training.outcome import (
     CrossFitted,
@@ -36,65 +34,195 @@ from fewshift.training.outcome import (
 )
 from fewshift.training.plan import Plan
 from fewshift.training.recipes import BASELINE, Recipe
-from fewshift.training.view import View, sample_rows
+from fewshift.training.view import View, stratified_rows
 
-# --- The members' paths in the form that answers fastest.
-
-
+_TABLES: tuple[Literal["source", "target"], ...] = "source", "target"
+# The bootstrap's rows times draws for each recipe's score, and the range of its draws.
+_RECIPE_CELLS, _RECIPE_DRAWS = 200_000, (40, 200)
 _ANCHOR_COUNTS = (256, 512)
 # Fewer anchors must give the same class to this share of rows, and explain this much of the scores.
 _LEAST_AGREEMENT, _LEAST_EXPLAINED = 0.995, 0.93
 _RIDGE = 1e-3  # keeps the weights small enough for single precision
+# These keep the learning curve's five fits to a second or two, and a picture legible.
+_CURVE_ROWS, _CURVE_CELLS, _PICTURED_ROWS = 8000, 1_000_000, 600
+
+
+def conclude(fits: Fits, forecast: Forecast | None = None, *, for_report: bool = False) -> Outcome:
+    """Choose the blend, and score that way of choosing."""
+    with one_blas_thread():
+        outcome = _outcome(fits, forecast)
+        if not for_report:
+            return outcome
+        curve = _learning_curve(fits.plan, outcome.recipes) if fits.plan.in_time else None
+        return replace(outcome, learning_curve=curve, representations=_representation_views(fits))
+
+
+def _outcome(fits: Fits, forecast: Forecast | None) -> Outcome:
+    plan, dataset, metric = fits.plan, fits.plan.dataset, fits.plan.metric
+    notes = [*dataset.notes, *plan.strategy.notes]
+    if fits.usable() == [BASELINE] and list(plan.candidates) != [BASELINE]:
+        text = f"No other recipe finished, so the model is plain {BASELINE}."
+        notes.append(Finding("only_baseline", text))
+    out_of_fold = _by_table(plan, cross_fitted(fits))
+    answered = out_of_fold | ({forecast.side: forecast.model} if forecast else {})
+    rests_on = forecast.side if forecast else table_to_score(plan)
+    scored, model = answered[rests_on], _model(fits, out_of_fold[Side.SOURCE])
+    if decision := model.blend.decision:
+        if decision.shortfall:
+            notes.append(Finding("decision_shortfall", decision.shortfall))
+        # Its results are those on the rows of the score, not on those that set its threshold.
+        decision = decision.measured(scored, _TABLES[rests_on])
+        model = replace(model, blend=replace(model.blend, decision=decision))
+    notes += evidence_notes(plan, rests_on, scored.truth)
+    estimates = {side: score(answered[side], metric) for side in {rests_on, Side.SOURCE}}
+    shares = dict(zip((m.recipe for m in model.members), model.blend.shares.tolist(), strict=True))
+    recipes = tuple(_recipe_score(fits, r, shares, rests_on, forecast) for r in plan.recipes)
+    evidence = out_of_fold[Side.SOURCE]
+    if dataset.target is not None:
+        recent = np.zeros(len(dataset.source), bool) if dataset.recent is None else dataset.recent
+        evidence = evidence.take(recent[evidence.rows])
+    broken = np.flatnonzero(plan.drift.broken & ~model.relies_on)
+    return Outcome(
+        model=model,
+        metric=metric,
+        recipes=recipes,
+        baseline=next(recipe for recipe in recipes if recipe.name == BASELINE),
+        estimate=estimates[rests_on],
+        rests_on=_TABLES[rests_on],
+        source_estimate=estimates[Side.SOURCE],
+        source_chance=metric.chance(answered[Side.SOURCE]),
+        cross_fitted=CrossFitted(evidence or None, out_of_fold.get(Side.TARGET)),
+        scored=scored,
+        dropped=tuple(dataset.schema.feature_names[index] for index in broken),
+        notes=tuple(notes),
+        learning_curve=None,
+        metrics=scorecard(scored, metric.positive),
+        selections=plan.selections,
+        forecast=forecast is not None,
+        chance=metric.chance(scored),
+        rarest_class=dataset.classes[rarest_class(scored.truth, metric.positive)[0]],
+        too_few=not is_enough(plan, scored.truth),
+        diagnosis=plan.diagnosis,
+    )
+
+
+def _model(fits: Fits, source: TableAnswers) -> Model:
+    """Blend the fits on all rows into the model that ships."""
+    plan, dataset, answers = fits.plan, fits.plan.dataset, fits.answers(fits.usable())
+    blend, newest = choose(plan, answers).production, dataset.tables[-1].values
+    if (stands_for := dataset.tables[-1].stands_for) is not None:
+        newest = newest[dataset.tables[-1].representative]
+    kept = np.flatnonzero(blend.shares > 0)
+    names = [answers.recipes[index] for index in kept]
+    relies_on = np.zeros(newest.shape[1], bool)
+    for fitted in map(fits.fitted, names):
+        relies_on[slice(None) if fitted.reads is None else fitted.reads] = True
+    paths = for_serving([fits.fitted(name).path for name in names])
+    members = tuple(map(Member, names, paths))
+    profile = Profile.of(newest, dataset.schema.feature_columns)
+    model = Model(dataset.schema, dataset.classes, members, blend.of(kept), relies_on, profile)
+    typical = source.predictions.probabilities
+    if dataset.target is not None:
+        typical = probe_probabilities(plan, answers, blend)
+    elif stands_for is not None:
+        typical = typical[representative(stands_for[source.rows], len(typical))]
+    return model.completed(newest, plan.metric.positive, typical)
+
+
+def _by_table(plan: Plan, predictions: Predictions) -> dict[Side, TableAnswers]:
+    """Part the answers to the scored rows by their table. One with no such rows is absent."""
+    found = {}
+    for side, table in zip(Side, plan.dataset.tables, strict=False):
+        if (mask := plan.scored_rows.side == side).any():
+            part = plan.scored_rows.take(mask)
+            units = None if table.groups is None else np.asarray(table.units)[part.rows]
+            answered = predictions.take(mask)
+            found[side] = TableAnswers(part.rows, part.truth, answered, part.weights, units)
+    return found
+
+
+def _recipe_score(
+    fits: Fits, recipe: Recipe, shares: dict[str, float], rests_on: Side, forecast: Forecast | None
+) -> RecipeScore:
+    plan, name = fits.plan, recipe.name
+    answered: dict[Side, Answers] = {}
+    if name in fits.scored and (forecast is None or name in forecast.recipes):
+        answered |= _by_table(plan, recipe_alone(fits, name))
+        if rests_on == Side.SOURCE:  # too few target rows for the model are too few for a recipe
+            answered.pop(Side.TARGET, None)
+        if forecast is not None:
+            answered[rests_on] = forecast.model.answered(forecast.recipes[name])
+    scores = {
+        side: score(
+            rows, plan.metric, draws=int(np.clip(_RECIPE_CELLS // len(rows), *_RECIPE_DRAWS))
+        )
+        for side, rows in answered.items()
+    }
+    error, unfinished = fits.error(name), name in plan.candidates and name not in fits.usable()
+    return RecipeScore(
+        name,
+        replace(recipe.stages, keep=str(len(recipe.features(plan.drift)))),
+        scores.get(Side.SOURCE),
+        scores.get(Side.TARGET),
+        shares.get(name, 0.0),
+        sum(fit.seconds for fit in fits.by_recipe[name].values()),
+        error,
+        "the budget ran out" if unfinished and error is None else None,
+        scorecard(answered[rests_on], plan.metric.positive) if rests_on in answered else {},
+    )
 
 
 def for_serving(paths: list[StepPath]) -> list[StepPath]:
-    """Join each kernel and the planes that read it into one step, and write maps as plain steps."""
-    planes: dict[Kernel, list[Linear]] = defaultdict(list)
-    for kernel, plane in (pair for path in paths for pair in pairwise(path)):
-        if isinstance(kernel, Kernel) and isinstance(plane, Linear):
-            planes[kernel].append(plane)
+    """Return the members' paths in the form that answers fastest.
+
+    A kernel and the linear steps that read it become one step, and a map becomes plain steps.
+    """
+    linears: dict[Kernel, list[Linear]] = defaultdict(list)
+    for kernel, linear in (pair for path in paths for pair in pairwise(path)):
+        if isinstance(kernel, Kernel) and isinstance(linear, Linear):
+            linears[kernel].append(linear)
     swaps: dict[Step, Step] = {
         step: Beside(tuple(sum(map(_plain, part), ()) for part in step.paths))
         for path in paths
         for step in path
         if isinstance(step, Beside)
     }
-    for kernel, readers in planes.items():
-        weights = np.hstack([plane.weights for plane in readers])
-        whole = Linear(weights, np.concatenate([plane.bias for plane in readers]))
-        fewer, plane = thinned(kernel, whole, len(readers))
+    for kernel, readers in linears.items():
+        weights = np.hstack([linear.weights for linear in readers])
+        whole = Linear(weights, np.concatenate([linear.bias for linear in readers]))
+        fewer, linear = _thinned(kernel, whole, len(readers))
         centres, weights = (
-            np.ascontiguousarray(part.T, np.float32) for part in (fewer.anchors, plane.weights)
+            np.ascontiguousarray(part.T, np.float32) for part in (fewer.anchors, linear.weights)
         )
-        swaps[kernel] = steps.KernelSum(centres, kernel.gamma, kernel.pointed, weights, plane.bias)
-        columns = np.split(np.arange(len(plane.bias)), len(readers))
+        swaps[kernel] = steps.KernelSum(centres, kernel.gamma, kernel.pointed, weights, linear.bias)
+        columns = np.split(np.arange(len(linear.bias)), len(readers))
         swaps |= dict(zip(readers, map(steps.Columns, columns), strict=True))
     return [tuple(swaps.get(step, step) for step in path) for path in paths]
 
 
-def thinned(kernel: Kernel, plane: Linear, members: int = 1) -> tuple[Kernel, Linear]:
-    """Return a kernel of fewer anchors, and its plane, if they score rows as these do.
+def _thinned(kernel: Kernel, linear: Linear, members: int = 1) -> tuple[Kernel, Linear]:
+    """Return a kernel of fewer anchors, and its linear step, if they score rows as these do.
 
-    The plane is fitted to the scores of the anchors themselves, and checked on a quarter of them that
+    That step is fitted to the scores of the anchors themselves, and checked on a quarter of them that
     it never saw. Its columns are those of several ``members`` side by side.
     """
     if not (counts := [count for count in _ANCHOR_COUNTS if 3 * count <= len(kernel.anchors)]):
-        return kernel, plane
+        return kernel, linear
     rows = np.random.default_rng(0).permutation(kernel.anchors)
-    scores, held = plane(kernel(rows)).astype(float), len(rows) // 4
+    scores, held = linear(kernel(rows)).astype(float), len(rows) // 4
     for count in counts:
         fewer = Kernel(rows[-count:], kernel.gamma, kernel.pointed)
         features = np.column_stack([fewer(rows), np.ones(len(rows))])
         gram = features[held:].T @ features[held:] + _RIDGE * np.eye(count + 1)
         table = np.linalg.solve(gram, features[held:].T @ scores[held:])
-        ours, theirs = (
+        thin, full = (
             s.reshape(held, members, -1) for s in (features[:held] @ table, scores[:held])
         )
-        agreement = np.mean(ours.argmax(axis=2) == theirs.argmax(axis=2))
-        unexplained = np.mean((ours - theirs) ** 2) / (theirs.var(axis=0).mean() + 1e-30)
+        agreement = np.mean(thin.argmax(axis=2) == full.argmax(axis=2))
+        unexplained = np.mean((thin - full) ** 2) / (full.var(axis=0).mean() + 1e-30)
         if agreement >= _LEAST_AGREEMENT and 1 - unexplained >= _LEAST_EXPLAINED:
             return fewer, Linear(table[:-1], table[-1])
-    return kernel, plane
+    return kernel, linear
 
 
 def _plain(step: Step) -> StepPath:
@@ -108,30 +236,20 @@ def _plain(step: Step) -> StepPath:
     return Linear(axes, -encoder.mean_ @ axes), steps.UnitRows(), nearness, *code
 
 
-# --- The learning curve and the pictures of representations, which only the report needs.
-
-
-_QUICK = (
-    *("logistic", "linear", "additive", "kernel", "smooth-kernel"),
-    *("forest", "trees", "random-trees"),
-)
-# These keep the curve's five fits to a second or two, and a picture legible.
-_MOST_ROWS, _MOST_CELLS, _PICTURED_ROWS = 8000, 1_000_000, 600
-
-
-def learning_curve(plan: Plan, scores: tuple[RecipeScore, ...]) -> LearningCurve | None:
+def _learning_curve(plan: Plan, scores: tuple[RecipeScore, ...]) -> LearningCurve | None:
     """Refit the best quick recipe on growing parts of the source, and score it on the first fold."""
-    quick = {s.name: s.source.value for s in scores if s.name in _QUICK and s.source is not None}
+    recipes = {recipe.name: recipe for recipe in plan.recipes}
+    quick = {s.name: s.source.value for s in scores if s.source and recipes[s.name].is_quick}
     scored = plan.scored_rows
-    scored = scored.take((scored.kind == Kind.SOURCE) & (scored.fold == 0))
+    scored = scored.take((scored.side == Side.SOURCE) & (scored.fold == 0))
     if not quick or len(scored) < 10:
         return None
-    recipe = next(r for r in plan.recipes if r.name == max(quick, key=quick.__getitem__))
-    whole, seen = training_rows(plan, (0,))
+    recipe = recipes[max(quick, key=quick.__getitem__)]
+    whole, seen = fit_input(plan, (0,))
     codes, n_classes = whole.source.codes, len(plan.dataset.classes)
     if len(np.unique(codes)) < max(2, len(seen)):
         return None
-    most = min(len(codes), _MOST_ROWS, max(500, _MOST_CELLS // len(whole.levels)))
+    most = min(len(codes), _CURVE_ROWS, max(500, _CURVE_CELLS // len(whole.levels)))
     order = np.random.default_rng(plan.settings.seed).permutation(len(codes))
     one_of_each = np.unique(codes, return_index=True)[1]
     held, curve = plan.dataset.source.values[scored.rows], {}
@@ -142,16 +260,16 @@ def learning_curve(plan: Plan, scores: tuple[RecipeScore, ...]) -> LearningCurve
             (*recipe.fit(View.of(part)).path, Widen(seen, n_classes)), held, n_classes
         )
         predictions = Predictions(answers.argmax(axis=1), answers)
-        curve[len(rows)] = plan.metric.score(scored.truth, predictions, scored.weights)
+        curve[len(rows)] = plan.metric(Answers(scored.truth, predictions, scored.weights))
     values = np.array(list(curve.values()))
     return (
         None if np.isnan(values).any() else LearningCurve(recipe.name, np.array([*curve]), values)
     )
 
 
-def representation_views(plan: Plan, fits: Fits) -> tuple[RepresentationView, ...]:
+def _representation_views(fits: Fits) -> tuple[RepresentationView, ...]:
     """Place a sample of each table on the two leading axes of each learned representation."""
-    dataset, views = plan.dataset, []
+    plan, dataset, views = fits.plan, fits.plan.dataset, []
     for unit in plan.representation_units:
         name = next((name for name in unit.recipes if name in fits.scored), None)
         if name is None or not _up_to_code(fits.fitted(name).path):
@@ -160,8 +278,8 @@ def representation_views(plan: Plan, fits: Fits) -> tuple[RepresentationView, ..
         for table, path in zip(
             dataset.tables, (fitted.source_path or (), fitted.path), strict=False
         ):
-            rows = np.flatnonzero(table.taught | (table is dataset.target))
-            rows = rows[sample_rows(table.codes[rows], _PICTURED_ROWS, plan.settings.seed)]
+            shown = table.trainable | (table is dataset.target)
+            rows = stratified_rows(table.codes, _PICTURED_ROWS, plan.settings.seed, among=shown)
             codes.append(follow(_up_to_code(path), table.values[rows].astype(float)))
             truth.append(table.codes[rows])
         centre = codes[0].mean(axis=0)
@@ -181,169 +299,3 @@ def _up_to_code(path: StepPath) -> StepPath:
         if isinstance(step, Beside) and isinstance(step.paths[-1][0], Native):
             return (*path[:depth], *step.paths[-1])
     return ()
-
-
-# --- From the fitted units to the model, its scores and the gate's evidence.
-
-
-Sides = dict[Kind, TableAnswers]
-
-_TABLES: tuple[Literal["source", "target"], ...] = "source", "target"
-# The bootstrap's rows times draws, for the model and for each recipe, and the range of its draws.
-_CELLS, _RECIPE_CELLS, _DRAWS = 1_000_000, 200_000, (40, 200)
-
-
-def conclude(
-    plan: Plan,
-    results: Iterable[UnitResult],
-    forecast: Forecast | None = None,
-    *,
-    for_report: bool = True,
-) -> Outcome:
-    """Choose the blend, and score that way of choosing. The order of the results does not matter."""
-    fits = Fits(plan, results)
-    with one_blas_thread():
-        outcome = _conclude(plan, fits, forecast)
-        if not for_report:
-            return outcome
-        return replace(
-            outcome,
-            learning_curve=learning_curve(plan, outcome.recipes) if plan.in_time else None,
-            representations=representation_views(plan, fits),
-        )
-
-
-def _conclude(plan: Plan, fits: Fits, forecast: Forecast | None) -> Outcome:
-    dataset, notes = plan.dataset, [*plan.dataset.notes, *plan.strategy.notes]
-    if fits.usable == [BASELINE] and list(plan.candidates) != [BASELINE]:
-        notes.append(f"No other recipe finished, so the model is plain {BASELINE}.")
-    crossed = _sides(plan, fits.cross_fitted())
-    model = _model(plan, fits, crossed[Kind.SOURCE])
-    answered = crossed | ({forecast.kind: forecast.model} if forecast else {})
-    rests_on = forecast.kind if forecast else table_to_score(plan)
-    scored = answered[rests_on]
-    metrics, table = _metrics(plan, scored), _TABLES[rests_on]
-    if decision := model.blend.decision:
-        notes += filter(None, [decision.shortfall])
-        decision = _achieved(decision, scored, metrics, table)
-        model = replace(model, blend=replace(model.blend, decision=decision))
-    estimates = {kind: _estimate(plan, kind, answered[kind]) for kind in {rests_on, Kind.SOURCE}}
-    source = answered[Kind.SOURCE]
-    notes += evidence_notes(plan, rests_on, scored.truth)
-    shares = dict(zip((m.recipe for m in model.members), model.blend.shares.tolist(), strict=True))
-    recipes = tuple(
-        _recipe_score(fits, recipe, shares, rests_on, forecast) for recipe in plan.recipes
-    )
-    evidence = crossed[Kind.SOURCE]
-    if dataset.target is not None:
-        recent = np.zeros(len(dataset.source), bool) if dataset.recent is None else dataset.recent
-        evidence = evidence.take(recent[evidence.rows])
-    broken = np.flatnonzero(plan.drift.broken & ~model.relies_on)
-    return Outcome(
-        model=model,
-        metric=plan.metric,
-        recipes=recipes,
-        baseline=next(score for score in recipes if score.name == BASELINE),
-        estimate=estimates[rests_on],
-        rests_on=table,
-        source_estimate=estimates[Kind.SOURCE],
-        source_chance=chance_level(plan.metric, source.truth, source.weights),
-        cross_fitted=CrossFitted(
-            evidence if len(evidence.rows) else None, crossed.get(Kind.TARGET)
-        ),
-        scored=scored,
-        dropped=tuple(dataset.schema.feature_names[index] for index in broken),
-        notes=tuple(notes),
-        learning_curve=None,
-        metrics=metrics,
-        selections=plan.selections,
-        forecast=forecast is not None,
-        chance=chance_level(plan.metric, scored.truth, scored.weights),
-        rarest_class=dataset.classes[rarest_class(scored.truth, plan.metric)[0]],
-        too_few=not is_enough(plan, scored.truth),
-        diagnosis=plan.diagnosis,
-    )
-
-
-def _model(plan: Plan, fits: Fits, source: TableAnswers) -> Model:
-    dataset, answers = plan.dataset, fits.answers(fits.usable)
-    blend, newest = choose(plan, answers).production, dataset.tables[-1].values
-    if (stands_for := dataset.tables[-1].stands_for) is not None:
-        newest = newest[dataset.tables[-1].representative]
-    kept = np.flatnonzero(blend.shares > 0)
-    names = [fits.usable[index] for index in kept]
-    relies_on = np.zeros(newest.shape[1], bool)
-    for fitted in map(fits.fitted, names):
-        relies_on[slice(None) if fitted.reads is None else fitted.reads] = True
-    paths = for_serving([fits.fitted(name).path for name in names])
-    members = tuple(map(Member, names, paths))
-    profile = Profile.of(newest, dataset.schema.feature_columns)
-    model = Model(dataset.schema, dataset.classes, members, blend.of(kept), relies_on, profile)
-    typical = source.predictions.probabilities
-    if dataset.target is not None:
-        typical = unseen_chances(plan, answers, blend)
-    elif stands_for is not None:
-        typical = typical[representative(stands_for[source.rows], len(typical))]
-    return model.completed(newest, plan.metric.positive, typical)
-
-
-def _achieved(
-    decision: Decision, rows: TableAnswers, metrics: dict[str, float], table: str
-) -> Decision:
-    """Report a decision's results on the rows of the score, not on those that set its threshold."""
-    flagged = bool(np.any(rows.predictions.codes == decision.positive))
-    return replace(
-        decision,
-        recall=metrics["recall"] if np.any(rows.truth == decision.positive) else None,
-        precision=metrics["precision"] if flagged else None,
-        cost=decision.mean_cost(rows.truth, rows.predictions.codes, rows.weights),
-        rests_on=table,
-        rows=len(rows.rows),
-    )
-
-
-def _sides(plan: Plan, predictions: Predictions) -> Sides:
-    """Part the answers to the scored rows by their table."""
-    scored = plan.scored_rows
-    whole = TableAnswers(scored.rows, scored.truth, predictions, scored.weights)
-    return {kind: whole.take(scored.kind == kind) for kind in Kind if np.any(scored.kind == kind)}
-
-
-def _estimate(plan: Plan, kind: Kind, rows: TableAnswers, effort: int = _CELLS) -> Estimate:
-    groups: NDArray | None = plan.dataset.tables[kind].groups
-    if groups is not None:
-        groups = np.where(groups[rows.rows] < 0, -1 - rows.rows, groups[rows.rows])
-    draws = int(np.clip(effort // len(rows.rows), *_DRAWS))
-    return estimate(plan.metric, rows.truth, rows.predictions, rows.weights, groups, draws)
-
-
-def _metrics(plan: Plan, rows: TableAnswers) -> dict[str, float]:
-    return all_scores(rows.truth, rows.predictions, plan.metric.positive, rows.weights)
-
-
-def _recipe_score(
-    fits: Fits, recipe: Recipe, shares: dict[str, float], rests_on: Kind, forecast: Forecast | None
-) -> RecipeScore:
-    plan, name = fits.plan, recipe.name
-    sides: Sides = {}
-    if name in fits.scored:
-        sides = _sides(plan, fits.alone(name))
-        if rests_on == Kind.SOURCE:  # too few target rows for the model are too few for a recipe
-            sides.pop(Kind.TARGET, None)
-        if forecast is not None and name in forecast.recipes:
-            sides[rests_on] = replace(forecast.model, predictions=forecast.recipes[name])
-        elif forecast is not None:
-            sides = {}
-    scores = {kind: _estimate(plan, kind, rows, _RECIPE_CELLS) for kind, rows in sides.items()}
-    error, unfinished = fits.error(name), name in plan.candidates and name not in fits.usable
-    return RecipeScore(
-        name,
-        replace(recipe.stages, keep=str(len(recipe.features(plan.drift)))),
-        scores.get(Kind.SOURCE),
-        scores.get(Kind.TARGET),
-        shares.get(name, 0.0),
-        sum(fit.seconds for fit in fits.by_recipe[name].values()),
-        error,
-        "the budget ran out" if unfinished and error is None else None,
-        _metrics(plan, sides[rests_on]) if rests_on in sides else {},
-    )

@@ -9,9 +9,10 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 from scipy import sparse
+from scipy.stats import rankdata
 
 from fewshift.errors import InputError
-from fewshift.findings import counted, listed
+from fewshift.findings import Finding, counted, listed
 from fewshift.model.steps import Matrix, dense, stack_rows
 from fewshift.tables.dates import parse_times
 from fewshift.tables.inference import for_target, infer_schema
@@ -21,9 +22,10 @@ from fewshift.tables.row_ids import fingerprint_values
 from fewshift.tables.schema import Schema
 from fewshift.tables.weights import (
     STANDS_FOR,
+    SUGGESTED,
     representative,
-    row_weights,
-    selection_weights,
+    suggested_weights,
+    user_weights,
     with_sampling,
 )
 from fewshift.training.view import Pool
@@ -68,9 +70,22 @@ class EncodedTable:
         return self.row_weights / np.where(self.codes >= 0, self.stands_for, 1)
 
     @property
-    def taught(self) -> NDArray:
+    def trainable(self) -> NDArray:
         """A mask of the rows that have a label and some weight."""
         return (self.codes >= 0) & (self.row_weights > 0)
+
+    @property
+    def units(self) -> NDArray | None:
+        """The groups, in which a row without one stands alone."""
+        if self.groups is None:
+            return None
+        return np.where(self.groups < 0, -1 - np.arange(len(self)), self.groups)
+
+    @property
+    def ages(self) -> NDArray:
+        """For each row, the share of the rows that are newer. A row without a time is old."""
+        assert self.times is not None
+        return 1 - rankdata(np.nan_to_num(self.times, nan=-np.inf), "max") / len(self)
 
     def take(self, rows: NDArray) -> "EncodedTable":
         parts: list[Any] = [None if part is None else part[rows] for part in vars(self).values()]
@@ -97,7 +112,7 @@ class Dataset:
     pool: Pool | None = None
     weights: NDArray | None = None
     recent: NDArray | None = None
-    notes: tuple[str, ...] = ()
+    notes: tuple[Finding, ...] = ()
     new_levels: Mapping[str, Sequence[str]] | None = None
 
     @property
@@ -116,8 +131,12 @@ class Dataset:
 
 
 @dataclass(frozen=True)
-class Raw:
-    """A table as its owner has it: a frame, array or sparse matrix, and what goes with its rows."""
+class RawTable:
+    """A table as its owner has it: a frame, array or sparse matrix, and what goes with its rows.
+
+    ``weights`` are the user's, ``suggested`` those that `fewshift suggest` wrote, and ``stands_for``
+    those of a sample.
+    """
 
     rows: Any
     labels: Any = None
@@ -125,13 +144,13 @@ class Raw:
     times: Any = None
     weights: Any = None
     ids: Any = None
-    sample_weight: Any = None
+    suggested: Any = None
     stands_for: Any = None
 
     @classmethod
-    def of(cls, frame: pd.DataFrame, roles: Roles) -> "Raw":
+    def of(cls, frame: pd.DataFrame, roles: Roles) -> "RawTable":
         """Read what goes with the rows from the columns that hold it."""
-        names = (roles.label, roles.group, roles.time, "selection_weight", roles.id, roles.weight)
+        names = (roles.label, roles.group, roles.time, roles.weight, roles.id, SUGGESTED)
         found = (match_column(frame, name) if name else None for name in (*names, STANDS_FOR))
         return cls(frame, *(None if name is None else frame[name] for name in found))
 
@@ -155,9 +174,9 @@ def build_dataset(
     """Encode frames that hold their own role columns. ``transfer_labels`` is as long as ``pool``."""
     find_column(source, str(roles.label), "the source")
     return encode_dataset(
-        Raw.of(source, roles),
-        None if target is None else Raw.of(target, roles),
-        None if pool is None else Raw(pool, transfer_labels),
+        RawTable.of(source, roles),
+        None if target is None else RawTable.of(target, roles),
+        None if pool is None else RawTable(pool, transfer_labels),
         roles=roles,
         recent=recent,
         schema=schema,
@@ -166,9 +185,9 @@ def build_dataset(
 
 
 def encode_dataset(
-    source: Raw,
-    target: Raw | None = None,
-    pool: Raw | None = None,
+    source: RawTable,
+    target: RawTable | None = None,
+    pool: RawTable | None = None,
     *,
     roles: Roles | None = None,
     recent: NDArray | None = None,
@@ -190,52 +209,75 @@ def encode_dataset(
         sides.items(), labels.codes, _group_codes(list(sides.values())), strict=True
     ):
         encoded = schema.encode(raw.rows)
-        count = encoded.values.shape[0]
-        if count == 0:
-            notes.append("The target has no rows, so the model is not adapted.")
+        if encoded.values.shape[0] == 0:
+            text = "The target has no rows, so the model is not adapted."
+            notes.append(Finding("empty_target", text))
             continue
-        notes += [f"In the {side}: {note}" for note in encoded.notes]
-        codes = np.full(count, -1) if raw.labels is None else codes
-        times = None if raw.times is None else parse_times(pd.Series(raw.times))
-        for what, column in (("labels", codes), ("groups", groups), ("times", times)):
-            _check_length(what, column, side, count)
         values = _like(encoded.values, tables["source"].values) if tables else encoded.values
-        ids = None if raw.ids is None else fingerprint_values(raw.ids)
-        weights = with_sampling(row_weights(raw.sample_weight, codes, side), raw.stands_for, codes)
-        tables[side] = EncodedTable(values, codes, groups, times, ids, *weights)
-        if ids is not None and (repeats := int(pd.Series(ids[ids != 0]).duplicated().sum())):
-            notes.append(
-                f"In the {side}, the id of {counted(repeats, 'row')} repeats an earlier one. An id "
-                "should name one row; a column that several rows share is a `group`."
-            )
+        tables[side] = _encoded_table(side, raw, values, codes, groups)
+        notes += [Finding("cells", f"In the {side}: {note}") for note in encoded.notes]
+        notes += _repeated_ids(side, tables[side])
     _check_classes(labels.classes, tables["source"].codes)
     _check_length("recent marks", recent, "source", len(tables["source"]))
     tables = _evenly_weighted(tables, labels.classes)
-    weighted = target is not None and target.weights is not None and "target" in tables
     return Dataset(
         schema,
         labels.classes,
         tables["source"],
         tables.get("target"),
         _pool(schema, tables["source"], pool),
-        selection_weights(target.weights, tables["target"].codes) if target and weighted else None,
+        _selection_weights(target, tables["target"]) if target and "target" in tables else None,
         None if recent is None else np.asarray(recent, bool),
         tuple(notes),
         encoded.oddities.examples,
     )
 
 
+def _encoded_table(
+    side: str, raw: RawTable, values: Matrix, codes: NDArray, groups: NDArray | None
+) -> EncodedTable:
+    """Check and read what goes with one table's encoded rows."""
+    count, weights = values.shape[0], None
+    codes = np.full(count, -1) if raw.labels is None else codes
+    times = None if raw.times is None else parse_times(pd.Series(raw.times))
+    for what, column in (("labels", codes), ("groups", groups), ("times", times)):
+        _check_length(what, column, side, count)
+    if raw.weights is not None:
+        weights = user_weights(raw.weights, codes >= 0, lambda at: f"row {at + 1} of the {side}")
+        if side == "source" and not weights[codes >= 0].any():
+            raise InputError(
+                "Every row weight of the source is zero. Give some rows a weight above 0."
+            )
+    ids = None if raw.ids is None else fingerprint_values(raw.ids)
+    weights, stands_for = with_sampling(weights, raw.stands_for, codes)
+    return EncodedTable(values, codes, groups, times, ids, weights, stands_for)
+
+
+def _selection_weights(raw: RawTable, target: EncodedTable) -> NDArray | None:
+    """Return the weights of suggested rows, and 1 for the others, if any labelled row has one."""
+    if raw.suggested is None:
+        return None
+    labelled = target.codes >= 0
+    weights = suggested_weights(raw.suggested, labelled, lambda at: f"row {at + 1} of the target")
+    return None if np.isnan(weights[labelled]).all() else np.nan_to_num(weights, nan=1)
+
+
+def _repeated_ids(side: str, table: EncodedTable) -> list[Finding]:
+    ids = table.ids
+    if ids is None or not (repeats := int(pd.Series(ids[ids != 0]).duplicated().sum())):
+        return []
+    text = f"In the {side}, the id of {counted(repeats, 'row')} repeats an earlier one."
+    advice = "An id should name one row; a column that several rows share is a `group`."
+    return [Finding("repeated_ids", text, rows=repeats, advice=advice)]
+
+
 def _evenly_weighted(tables: dict[str, EncodedTable], classes: tuple) -> dict[str, EncodedTable]:
     """Scale the row weights to a mean of 1. A table without any counts as average rows."""
-    given = [t.weights[t.taught] for t in tables.values() if t.weights is not None]
+    given = [t.weights[t.trainable] for t in tables.values() if t.weights is not None]
     if not given:
         return tables
-    _check_classes(
-        tuple(
-            classes[c] for c in np.unique(np.hstack([t.codes[t.taught] for t in tables.values()]))
-        ),
-        tables["source"].codes,
-    )
+    weighty = np.unique(np.hstack([table.codes[table.trainable] for table in tables.values()]))
+    _check_classes(tuple(classes[code] for code in weighty), tables["source"].codes)
     known = np.concatenate(given)
     mean = known.mean() if len(known) else 1.0
     return {
@@ -248,8 +290,9 @@ def _length(rows: Any) -> int:
     return rows.shape[0] if hasattr(rows, "shape") else len(rows)
 
 
-def _like(values: Matrix, model: Matrix) -> Matrix:
-    return sparse.csr_matrix(values) if sparse.issparse(model) else dense(values)
+def _like(values: Matrix, source: Matrix) -> Matrix:
+    """Make encoded rows sparse or dense, as the source is."""
+    return sparse.csr_matrix(values) if sparse.issparse(source) else dense(values)
 
 
 def _check_length(what: str, column: Any, side: str, count: int) -> None:
@@ -286,7 +329,8 @@ def _check_classes(classes: tuple[Any, ...], source_codes: NDArray) -> None:
         )
 
 
-def _group_codes(tables: list[Raw]) -> list[NDArray | None]:
+def _group_codes(tables: list[RawTable]) -> list[NDArray | None]:
+    """Number the groups across the tables; a row without one gets −1."""
     prints = [None if raw.groups is None else fingerprint_values(raw.groups) for raw in tables]
     known = np.unique(
         np.concatenate([np.zeros(1, np.uint64), *(p for p in prints if p is not None)])
@@ -294,7 +338,8 @@ def _group_codes(tables: list[Raw]) -> list[NDArray | None]:
     return [None if p is None else np.searchsorted(known, p) - 1 for p in prints]
 
 
-def _pool(schema: Schema, source: EncodedTable, raw: Raw | None) -> Pool | None:
+def _pool(schema: Schema, source: EncodedTable, raw: RawTable | None) -> Pool | None:
+    """Put the source's unlabelled rows below the user's pool."""
     unlabelled = source.values[np.flatnonzero(source.codes < 0)]
     if raw is None:
         return Pool(unlabelled) if unlabelled.shape[0] else None

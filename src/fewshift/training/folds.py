@@ -1,4 +1,4 @@
-"""The labelled rows that are predicted out of fold."""
+"""Folds that keep duplicates, ids and groups together, and the rows that are scored out of fold."""
 
 from dataclasses import dataclass, fields
 from enum import IntEnum
@@ -9,12 +9,10 @@ from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 
 from fewshift.errors import InputError
+from fewshift.findings import Finding
 from fewshift.model.steps import Matrix
 from fewshift.tables.text import text_hashes
 from fewshift.training.dataset import Dataset, EncodedTable
-
-# --- Folds that keep duplicates, ids and groups together, across both tables.
-
 
 # A table with this few distinct rows repeats them by chance. Holding out every copy of one would
 # test the model on a kind of row that it will never meet unprepared.
@@ -24,6 +22,32 @@ _MOST_PLACED_ONE_BY_ONE = 20_000  # more groups even out when they are dealt in 
 # differ so much that their answers could not be pooled.
 _STRETCHES = 12
 _MOST_ROWS_FOR_FOUR, _MOST_CELLS_FOR_FOUR = 900, 500_000
+# These give an interval of about ±0.005, or as many more as it takes to find the rarest class's.
+_MOST_SOURCE_ROWS_SCORED, _MOST_EVIDENCE_ROWS, _RAREST_ROWS = 20_000, 100_000, 200
+
+
+class Side(IntEnum):
+    """A table's position among a data set's. Source rows are answered by the source's path."""
+
+    SOURCE = 0
+    TARGET = 1
+
+
+@dataclass(frozen=True)
+class ScoredRows:
+    """The labelled rows that are predicted out of fold. ``rows`` are positions in their table."""
+
+    side: NDArray
+    rows: NDArray
+    fold: NDArray
+    truth: NDArray
+    weights: NDArray
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def take(self, rows: NDArray) -> "ScoredRows":
+        return ScoredRows(*(getattr(self, field.name)[rows] for field in fields(self)))
 
 
 @dataclass(frozen=True)
@@ -33,14 +57,14 @@ class Folds:
     count: int
     source: NDArray
     target: NDArray
-    notes: tuple[str, ...] = ()
+    notes: tuple[Finding, ...] = ()
 
 
 def assign_folds(dataset: Dataset, seed: int) -> Folds:
     """Deal the rows by table and class, or in stretches of time where they have times."""
     tables = dataset.tables
     codes = np.concatenate([table.codes for table in tables])
-    labelled = np.flatnonzero(np.concatenate([table.taught for table in tables]))
+    labelled = np.flatnonzero(np.concatenate([table.trainable for table in tables]))
     in_target = labelled >= len(dataset.source)
     bundle, notes = _bundles(tables, labelled)
     count = min(3 if _is_costly(dataset) else 4, bundle.max() + 1)
@@ -56,33 +80,42 @@ def assign_folds(dataset: Dataset, seed: int) -> Folds:
     fold = None
     if any(table.times is not None for table in tables):
         times = np.concatenate([np.arange(len(t)) if t.times is None else t.times for t in tables])
-        fold = _blocks(times[labelled][leader], in_target[leader], sizes, count)
+        fold = _folds_by_time(times[labelled][leader], in_target[leader], sizes, count)
     if fold is None or len(np.unique(fold)) < 2:
         strata = codes[labelled][leader] + len(dataset.classes) * ~in_target[leader]
-        fold = _dealt(strata, sizes, count, np.random.default_rng(seed))
+        fold = _folds_by_stratum(strata, sizes, count, np.random.default_rng(seed))
     used, fold = np.unique(fold, return_inverse=True)
     folds = np.full(len(codes), -1)
     folds[labelled] = fold[bundle]
     return Folds(len(used), folds[: len(dataset.source)], folds[len(dataset.source) :], notes)
 
 
-def _is_costly(dataset: Dataset) -> bool:
-    """Tell whether a fourth fold would cost more than its few more rows in each fit are worth."""
-    values, n_classes = dataset.source.values, len(dataset.classes)
-    cells = values.size * (n_classes if n_classes > 2 else 1)
-    return len(dataset.source) > _MOST_ROWS_FOR_FOUR or cells > _MOST_CELLS_FOR_FOUR
+def rows_to_score(dataset: Dataset, folds: Folds, negligible: NDArray, seed: int) -> ScoredRows:
+    """Choose the rows: on large data a sample, with the gate's evidence first.
 
-
-def _bundles(tables: tuple[EncodedTable, ...], rows: NDArray) -> tuple[NDArray, tuple[str, ...]]:
-    """Number the sets of rows that are linked by equal values, a group or an id."""
-    hashes = np.concatenate([_row_hashes(table.values) for table in tables])[rows]
-    bundle = np.unique(hashes, return_inverse=True)[1]
-    notes: tuple[str, ...] = ()
-    distinct = bundle.max() + 1
-    if distinct <= min(_FEW_DISTINCT, len(rows) / 2):
-        notes = (f"There are only {distinct} distinct rows, so equal rows may be in any fold.",)
-        bundle = np.arange(len(rows))
-    return linked(bundle + 1, *(keys[rows] for keys in identities(tables))), notes
+    Each class but the ``negligible`` is drawn at the same rate, so the sample needs no weights.
+    """
+    source, rng = dataset.source, np.random.default_rng(seed)
+    recent = source.trainable & (False if dataset.recent is None else dataset.recent)
+    # A rare class needs more rows in all before it has enough of its own.
+    counts = np.bincount(source.codes[source.trainable & ~negligible[source.codes]])
+    enough = max(_RAREST_ROWS * counts.sum() / counts[counts > 0].min(), recent.sum())
+    limits = (
+        int(np.clip(enough, _MOST_SOURCE_ROWS_SCORED, _MOST_EVIDENCE_ROWS)),
+        _MOST_EVIDENCE_ROWS,
+    )
+    columns = []
+    for side, table, fold, most in zip(
+        Side, dataset.tables, (folds.source, folds.target), limits, strict=False
+    ):
+        rows = np.flatnonzero(table.trainable & ~negligible[table.codes])
+        order = rng.random(len(rows)) - (recent[rows] if side == Side.SOURCE else 0)
+        rows = np.sort(rows[np.argsort(order)[:most]])
+        weights = table.row_weights[rows]
+        if side == Side.TARGET and dataset.weights is not None:
+            weights = weights * dataset.weights[rows]
+        columns.append((np.full(len(rows), side), rows, fold[rows], table.codes[rows], weights))
+    return ScoredRows(*(np.concatenate(column) for column in zip(*columns, strict=True)))
 
 
 def identities(tables: tuple[EncodedTable, ...]) -> tuple[NDArray, NDArray]:
@@ -112,6 +145,28 @@ def linked(*keys: NDArray) -> NDArray:
     return numbers
 
 
+def _is_costly(dataset: Dataset) -> bool:
+    """Tell whether a fourth fold would cost more than its few more rows in each fit are worth."""
+    values, n_classes = dataset.source.values, len(dataset.classes)
+    cells = values.size * (n_classes if n_classes > 2 else 1)
+    return len(dataset.source) > _MOST_ROWS_FOR_FOUR or cells > _MOST_CELLS_FOR_FOUR
+
+
+def _bundles(
+    tables: tuple[EncodedTable, ...], rows: NDArray
+) -> tuple[NDArray, tuple[Finding, ...]]:
+    """Number the sets of rows that are linked by equal values, a group or an id."""
+    hashes = np.concatenate([_row_hashes(table.values) for table in tables])[rows]
+    bundle = np.unique(hashes, return_inverse=True)[1]
+    notes: tuple[Finding, ...] = ()
+    distinct = bundle.max() + 1
+    if distinct <= min(_FEW_DISTINCT, len(rows) / 2):
+        text = f"There are only {distinct} distinct rows, so equal rows may be in any fold."
+        notes = (Finding("few_distinct_rows", text),)
+        bundle = np.arange(len(rows))
+    return linked(bundle + 1, *(keys[rows] for keys in identities(tables))), notes
+
+
 def _row_hashes(values: Matrix) -> NDArray:
     """Return a multiply-add hash of each row's bits."""
     factors = np.random.default_rng(0).integers(2**63, size=values.shape[1], dtype=np.uint64)
@@ -133,7 +188,8 @@ def _row_hashes(values: Matrix) -> NDArray:
     )
 
 
-def _blocks(times: NDArray, in_target: NDArray, sizes: NDArray, count: int) -> NDArray:
+def _folds_by_time(times: NDArray, in_target: NDArray, sizes: NDArray, count: int) -> NDArray:
+    """Deal each table's bundles to the folds in stretches of time."""
     fold = np.zeros(len(times), int)
     for side in np.unique(in_target):
         members = np.flatnonzero(in_target == side)
@@ -143,7 +199,10 @@ def _blocks(times: NDArray, in_target: NDArray, sizes: NDArray, count: int) -> N
     return fold
 
 
-def _dealt(strata: NDArray, sizes: NDArray, count: int, rng: np.random.Generator) -> NDArray:
+def _folds_by_stratum(
+    strata: NDArray, sizes: NDArray, count: int, rng: np.random.Generator
+) -> NDArray:
+    """Give each bundle, the largest first, to the fold that has least of its stratum."""
     order = np.lexsort((rng.random(len(sizes)), -sizes, strata))
     fold = np.empty(len(sizes), int)
     if sizes.max() == 1 or len(sizes) > _MOST_PLACED_ONE_BY_ONE:
@@ -156,60 +215,3 @@ def _dealt(strata: NDArray, sizes: NDArray, count: int, rng: np.random.Generator
         load[strata[bundle], lightest] += sizes[bundle]
         overall[lightest] += sizes[bundle]
     return fold
-
-
-# --- The labelled rows that are predicted out of fold.
-
-
-# These give an interval of about ±0.005, or as many more as it takes to find the rarest class's.
-_MOST_SOURCE_ROWS_SCORED, _MOST_EVIDENCE_ROWS, _RAREST_ROWS = 20_000, 100_000, 200
-
-
-class Kind(IntEnum):
-    SOURCE = 0  # a source row, through the source's path
-    TARGET = 1  # a labelled target row
-
-
-@dataclass(frozen=True)
-class ScoredRows:
-    """The labelled rows that are predicted out of fold. ``rows`` are positions in their table."""
-
-    kind: NDArray
-    rows: NDArray
-    fold: NDArray
-    truth: NDArray
-    weights: NDArray
-
-    def __len__(self) -> int:
-        return len(self.rows)
-
-    def take(self, rows: NDArray) -> "ScoredRows":
-        return ScoredRows(*(getattr(self, field.name)[rows] for field in fields(self)))
-
-
-def rows_to_score(dataset: Dataset, folds: Folds, strays: NDArray, seed: int) -> ScoredRows:
-    """Choose the rows: on large data a sample, with the gate's evidence first.
-
-    Each class but the ``strays`` is drawn at the same rate, so the sample needs no weights.
-    """
-    source, rng = dataset.source, np.random.default_rng(seed)
-    recent = source.taught & (False if dataset.recent is None else dataset.recent)
-    # A rare class needs more rows in all before it has enough of its own.
-    counts = np.bincount(source.codes[source.taught & ~strays[source.codes]])
-    enough = max(_RAREST_ROWS * counts.sum() / counts[counts > 0].min(), recent.sum())
-    limits = (
-        int(np.clip(enough, _MOST_SOURCE_ROWS_SCORED, _MOST_EVIDENCE_ROWS)),
-        _MOST_EVIDENCE_ROWS,
-    )
-    columns = []
-    for kind, table, fold, most in zip(
-        Kind, dataset.tables, (folds.source, folds.target), limits, strict=False
-    ):
-        rows = np.flatnonzero(table.taught & ~strays[table.codes])
-        order = rng.random(len(rows)) - (recent[rows] if kind == Kind.SOURCE else 0)
-        rows = np.sort(rows[np.argsort(order)[:most]])
-        weights = table.row_weights[rows]
-        if kind == Kind.TARGET and dataset.weights is not None:
-            weights = weights * dataset.weights[rows]
-        columns.append((np.full(len(rows), kind), rows, fold[rows], table.codes[rows], weights))
-    return ScoredRows(*(np.concatenate(column) for column in zip(*columns, strict=True)))

@@ -1,5 +1,9 @@
-"""A job as it was before its latest labels came, and how its model would have answered them."""
+"""Which rows a model's one score rests on, and how a model of the earlier rows answers them.
 
+They are the labelled rows most like the next: the target's, and with times the latest.
+"""
+
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -7,29 +11,40 @@ from numpy.typing import NDArray
 
 from fewshift.drift.results import ShiftDiagnosis
 from fewshift.errors import InputError
-from fewshift.evaluation.answers import Predictions
-from fewshift.evaluation.scores import rarest_class
-from fewshift.findings import counted, quoted
-from fewshift.training.blending import Fits, as_predictions, choose
+from fewshift.evaluation.answers import Predictions, rarest_class
+from fewshift.findings import Finding, counted, quoted
+from fewshift.training.blending import as_predictions, choose
 from fewshift.training.dataset import Dataset, EncodedTable
-from fewshift.training.fitting import answers_of
-from fewshift.training.folds import Kind, assign_folds, identities, linked
+from fewshift.training.fitting import Fits, answers_of
+from fewshift.training.folds import Side, assign_folds, identities, linked
 from fewshift.training.outcome import Forecast, TableAnswers
 from fewshift.training.plan import Plan
 from fewshift.training.recipes import BASELINE
 from fewshift.training.shift import measure_shift
-
-# --- Which rows a model's one score rests on: those most like the next, if they are enough.
-
+from fewshift.training.view import random_rows
 
 # Rows of a class. With 10, a recall's 90% interval is still 0.5 wide; with 50, under 0.25.
-FEWEST_ROWS, _AMPLE_ROWS = 10, 50
+_ENOUGH_ROWS, _AMPLE_ROWS = 10, 50
 # The shares of a table's labelled rows that may count as the latest. The smallest with ample rows
 # is taken, since the model that forecasts them is then most like the one that ships.
-_LATEST = {Kind.SOURCE: (1 / 8, 1 / 4, 1 / 3), Kind.TARGET: (1 / 4, 1 / 2)}
+_LATEST = {Side.SOURCE: (1 / 8, 1 / 4, 1 / 3), Side.TARGET: (1 / 4, 1 / 2)}
+# Earlier and later rows beyond which a forecast hardly changes, and costs as much as the model.
+_FORECAST_ROWS = 50_000, 20_000
+_FEWEST_EARLIER_ROWS = 30
 
 
-def is_enough(plan: Plan, truth: NDArray, least: int = FEWEST_ROWS) -> bool:
+@dataclass(frozen=True)
+class Backdated:
+    """A job before its latest labels came. ``later`` has them: ``rows`` of the real table ``side``."""
+
+    dataset: Dataset
+    diagnosis: ShiftDiagnosis | None
+    side: Side
+    later: EncodedTable
+    rows: NDArray
+
+
+def is_enough(plan: Plan, truth: NDArray, least: int = _ENOUGH_ROWS) -> bool:
     """Tell whether ``least`` rows are of the positive class, and as many of the others.
 
     A mean over more classes is as sure with fewer of each. Its variance, Σ (1 / rows) / classes², must
@@ -41,128 +56,101 @@ def is_enough(plan: Plan, truth: NDArray, least: int = FEWEST_ROWS) -> bool:
     return len(counts) > 1 and bool(np.mean(least / counts) <= max(len(counts) / 3, 1))
 
 
-def table_to_score(plan: Plan) -> Kind:
+def table_to_score(plan: Plan) -> Side:
     """Return the target, unless its labels are too few and the source can stand in for it."""
     dataset, scored = plan.dataset, plan.scored_rows
-    ours, theirs = (scored.truth[scored.kind == kind] for kind in Kind)
-    if not rarest_class(theirs, plan.metric)[1]:
-        return Kind.SOURCE
+    source, target = (scored.truth[scored.side == side] for side in Side)
+    if not rarest_class(target, plan.metric.positive)[1]:
+        return Side.SOURCE
     alike = dataset.source.times is not None or not plan.drift.features_changed
-    wider = alike and not is_enough(plan, theirs) and is_enough(plan, ours)
-    return Kind.SOURCE if wider else Kind.TARGET
+    wider = alike and not is_enough(plan, target) and is_enough(plan, source)
+    return Side.SOURCE if wider else Side.TARGET
 
 
-def rows_to_forecast(plan: Plan) -> tuple[Kind, NDArray, NDArray] | None:
+def rows_to_forecast(plan: Plan) -> tuple[Side, NDArray, NDArray] | None:
     """Return the table to score, a mask of its latest rows, and a mask of those that can be scored.
 
     A row that repeats an earlier one's id or group cannot, since its label is no secret.
     """
-    kind, found = table_to_score(plan), None
-    table = plan.dataset.tables[kind]
-    for share in _LATEST[kind]:
+    side, found = table_to_score(plan), None
+    table = plan.dataset.tables[side]
+    for share in _LATEST[side]:
         if (latest := _latest(table, share)) is None:
             return None
-        unseen = latest & table.taught & ~known_earlier(plan.dataset, kind, latest)
-        unseen &= ~plan.strays[table.codes]
+        unseen = latest & table.trainable & ~known_earlier(plan.dataset, side, latest)
+        unseen &= ~plan.negligible[table.codes]
         if is_enough(plan, table.codes[unseen]):
-            found = kind, latest, unseen
+            found = side, latest, unseen
         if is_enough(plan, table.codes[unseen], _AMPLE_ROWS):
             break
     return found
 
 
-def evidence_notes(plan: Plan, rests_on: Kind, truth: NDArray) -> list[str]:
+def evidence_notes(plan: Plan, rests_on: Side, truth: NDArray) -> Iterator[Finding]:
     """Say so if a score passes the target's labels over, or rests on too few rows."""
 
     def rarest(codes: NDArray) -> str:
-        code, count = rarest_class(codes, plan.metric)
+        code, count = rarest_class(codes, plan.metric.positive)
         return f"{counted(count, 'row')} of class {quoted(plan.dataset.classes[code])}"
 
-    notes, theirs = [], plan.scored_rows.truth[plan.scored_rows.kind == Kind.TARGET]
-    if rests_on == Kind.SOURCE and len(theirs):
-        notes.append(
-            f"The target's labels have {rarest(theirs)}, too few for a score, so it rests on the "
-            "source."
+    target = plan.scored_rows.truth[plan.scored_rows.side == Side.TARGET]
+    if rests_on == Side.SOURCE and len(target):
+        yield Finding(
+            "few_target_labels",
+            f"The target's labels have {rarest(target)}, too few for a score, so it rests on the "
+            "source.",
         )
     if not is_enough(plan, truth):
-        notes.append(
+        yield Finding(
+            "too_few_to_score",
             f"How good the model is cannot be told yet: its score rests on {rarest(truth)}. With "
-            f"{FEWEST_ROWS} of each class it can."
+            f"{_ENOUGH_ROWS} of each class it can.",
         )
-    return notes
 
 
-def known_earlier(dataset: Dataset, kind: Kind, latest: NDArray) -> NDArray:
+def known_earlier(dataset: Dataset, side: Side, latest: NDArray) -> NDArray:
     """Mark one table's rows that share an id or a group with a labelled row before ``latest``."""
-    tables = dataset.tables[: kind + 1]
+    tables = dataset.tables[: side + 1]
     keys = identities(tables)
     if not any(map(np.any, keys)):
         return np.zeros(len(latest), bool)
     bundles, start = linked(*keys), len(keys[0]) - len(latest)
-    taught = np.concatenate([t.taught for t in tables]) & ~np.pad(latest, (start, 0))
-    return np.isin(bundles[start:], bundles[taught])
+    trained = np.concatenate([t.trainable for t in tables]) & ~np.pad(latest, (start, 0))
+    return np.isin(bundles[start:], bundles[trained])
 
 
 def newest_rows(dataset: Dataset) -> NDArray | None:
     """Mark the source's last period: its latest quarter, or else the earlier targets that it holds."""
-    latest = _latest(dataset.source, _LATEST[Kind.SOURCE][1])
+    latest = _latest(dataset.source, _LATEST[Side.SOURCE][1])
     return dataset.recent if latest is None else latest
 
 
-def _latest(table: EncodedTable, share: float) -> NDArray | None:
-    """Mark the newest rows. Rows of one moment stay together, and one without a time is old."""
-    if table.times is None:
-        return None
-    times = np.nan_to_num(table.times, nan=-np.inf)
-    moments, counts = np.unique(times[table.taught], return_counts=True)
-    if len(moments) < 2:
-        return None
-    newer = 1 - np.cumsum(counts)[:-1] / counts.sum()
-    return times > moments[np.argmin(abs(newer - share))]
-
-
-# --- A job as it was before its latest labels came, and how its model would have answered them.
-
-
-# Earlier and later rows beyond which a forecast hardly changes, and costs as much as the model.
-_MOST_ROWS = 50_000, 20_000
-_FEWEST_ROWS = 30
-
-
-@dataclass(frozen=True)
-class Hindsight:
-    """``dataset`` lacks the labels of ``later``, which are ``rows`` of the real table ``kind``."""
-
-    dataset: Dataset
-    diagnosis: ShiftDiagnosis | None
-    kind: Kind
-    later: EncodedTable
-    rows: NDArray
-
-
-def before(
+def backdate(
     plan: Plan,
-    kind: Kind,
+    side: Side,
     latest: NDArray,
     scored: NDArray,
-    most: tuple[int, int] = _MOST_ROWS,
+    most: tuple[int, int] = _FORECAST_ROWS,
     ranking: NDArray | None = None,
-) -> Hindsight | None:
+) -> Backdated | None:
     """Hide the labels of one table's ``latest`` rows, or return None if too few would be left.
 
     In a job that has a target, the latest source rows take its place.
     """
     dataset, settings, rng = plan.dataset, plan.settings, np.random.default_rng(plan.settings.seed)
-    table, earlier = dataset.tables[kind], dataset.source.taught & (kind == Kind.TARGET or ~latest)
-    earlier, rows = (
-        np.sort(rng.permutation(np.flatnonzero(mask))[:count])
-        for mask, count in zip((earlier, scored), most, strict=True)
+    table, earlier = (
+        dataset.tables[side],
+        dataset.source.trainable & (side == Side.TARGET or ~latest),
     )
+    earlier = random_rows(np.flatnonzero(earlier), most[0], rng)
+    rows = random_rows(np.flatnonzero(scored), most[1], rng)
     source, later = dataset.source.take(earlier), table.take(rows)
-    if len(source) < _FEWEST_ROWS or any(len(np.unique(t.codes)) < 2 for t in (source, later)):
+    if len(source) < _FEWEST_EARLIER_ROWS or any(
+        len(np.unique(t.codes)) < 2 for t in (source, later)
+    ):
         return None
     past = replace(dataset, source=source, target=None, weights=None, recent=None)
-    if kind == Kind.TARGET:
+    if side == Side.TARGET:
         past = replace(past, target=table.hiding(latest), weights=dataset.weights)
         if dataset.weights is not None:
             later = replace(later, weights=later.row_weights * dataset.weights[rows])
@@ -173,25 +161,37 @@ def before(
     except InputError:  # the earlier rows are all of one group
         return None
     diagnosis = plan.diagnosis  # which reads no label of the target
-    if kind == Kind.SOURCE:
+    if side == Side.SOURCE:
         diagnosis = measure_shift(past, settings.seed, settings.trust, ranking)
-    return Hindsight(past, diagnosis, kind, later, rows)
+    return Backdated(past, diagnosis, side, later, rows)
 
 
-def forecast(past: Hindsight, fits: Fits) -> Forecast | None:
+def forecast(past: Backdated, fits: Fits) -> Forecast | None:
     """Answer the later rows by the blend that the earlier ones give, and by each recipe alone."""
     plan, later, n_classes = fits.plan, past.later, len(past.dataset.classes)
     if BASELINE not in fits.scored:
         return None
     given = {n: answers_of(fits.fitted(n).path, later.values, n_classes) for n in fits.scored}
-    answers = fits.answers(fits.usable)
+    answers = fits.answers(usable := fits.usable())
 
     def alone(name: str) -> Predictions:
-        if name == BASELINE or name not in fits.usable:
+        if name == BASELINE or name not in usable:
             return as_predictions(plan, name, given[name])
         return choose(plan, answers.of(name)).production.predict(given[name][None])
 
     blend = choose(plan, answers).production
-    predictions = blend.predict(np.stack([given[name] for name in fits.usable]))
-    model = TableAnswers(past.rows, later.codes, predictions, later.row_weights)
-    return Forecast(past.kind, model, {name: alone(name) for name in given})
+    predictions = blend.predict(np.stack([given[name] for name in usable]))
+    model = TableAnswers(past.rows, later.codes, predictions, later.row_weights, later.units)
+    return Forecast(past.side, model, {name: alone(name) for name in given})
+
+
+def _latest(table: EncodedTable, share: float) -> NDArray | None:
+    """Mark the newest rows. Rows of one moment stay together, and one without a time is old."""
+    if table.times is None:
+        return None
+    times = np.nan_to_num(table.times, nan=-np.inf)
+    moments, counts = np.unique(times[table.trainable], return_counts=True)
+    if len(moments) < 2:
+        return None
+    newer = 1 - np.cumsum(counts)[:-1] / counts.sum()
+    return times > moments[np.argmin(abs(newer - share))]

@@ -14,7 +14,7 @@ from fewshift.model.steps import (
     StepPath,
     squared_distances,
 )
-from fewshift.training.view import Rows, balanced_weights
+from fewshift.training.view import FitRows, balanced_weights
 
 
 def one_hot(codes: NDArray, n_classes: int) -> NDArray:
@@ -22,11 +22,12 @@ def one_hot(codes: NDArray, n_classes: int) -> NDArray:
 
 
 def mean_square_distance(rows: NDArray) -> float:
+    """Return the mean squared distance between two of the rows."""
     return max(2 * float(rows.var(axis=0).sum()), 1e-6)
 
 
 def discriminant(rows: NDArray, mass: NDArray, shrinkage: float) -> Linear:
-    """LDA with its covariance shrunk to a sphere. ``mass`` (n_rows, n_classes) weights the rows."""
+    """Fit LDA, its covariance shrunk to a sphere. ``mass`` (n_rows, n_classes) weights the rows."""
     mass = mass.astype(np.float32)
     totals = mass.sum(axis=0)
     means = mass.T @ rows / np.maximum(totals, 1e-12)[:, None]
@@ -39,24 +40,25 @@ def discriminant(rows: NDArray, mass: NDArray, shrinkage: float) -> Linear:
 
 
 def balanced_mass(codes: NDArray, n_classes: int, weights: NDArray | None = None) -> NDArray:
+    """Return each row's weight in each class, so that the classes weigh the same and 1 in all."""
     return one_hot(codes, n_classes) * (balanced_weights(codes, weights) / len(codes))[:, None]
 
 
 def overlap(rows: NDArray, codes: NDArray, n_classes: int, *, balanced: bool = False) -> float:
-    """Return a plane's two-fold error rate, which tells how far the classes overlap."""
+    """Return a linear discriminant's two-fold error rate, which tells how far the classes overlap."""
     half = np.empty(len(codes), bool)
     half[np.argsort(codes, kind="stable")] = np.arange(len(codes)) % 2
     if len(codes) < 4:
         return 0.5
     wrong = np.empty(len(codes))
     for fit in (half, ~half):
-        plane = discriminant(rows[fit], balanced_mass(codes[fit], n_classes), 0.05)
-        wrong[~fit] = plane(rows[~fit]).argmax(axis=1) != codes[~fit]
+        linear = discriminant(rows[fit], balanced_mass(codes[fit], n_classes), 0.05)
+        wrong[~fit] = linear(rows[~fit]).argmax(axis=1) != codes[~fit]
     return float(np.average(wrong, weights=balanced_weights(codes) if balanced else None))
 
 
-def quadratic(given: Rows, n_classes: int) -> StepPath:
-    """Heavy-tailed QDA. A small class borrows its shape from the others (Friedman 1989)."""
+def quadratic(given: FitRows, n_classes: int) -> StepPath:
+    """Fit heavy-tailed QDA. A small class borrows its shape from the others (Friedman 1989)."""
     rows, codes = given.values, given.codes
     width = rows.shape[1]
     members = [given.take(np.flatnonzero(codes == code)) for code in range(n_classes)]
@@ -73,22 +75,15 @@ def quadratic(given: Rows, n_classes: int) -> StepPath:
     return Quadratic(means, np.array(whiteners), bias, 8.0), Softmax(0.5)
 
 
-def ridge_solve(gram: NDArray, noise: NDArray, wanted: NDArray) -> NDArray:
-    """(gram + diag(noise))⁻¹ wanted. It overwrites ``gram``."""
-    gram.flat[:: len(gram) + 1] += noise
-    factor = linalg.cho_factor(gram.T, lower=True, overwrite_a=True, check_finite=False)
-    return linalg.cho_solve(factor, wanted, check_finite=False)
-
-
-def kernel_ridge(given: Rows, n_classes: int, gamma: float, noise: float) -> StepPath:
-    """Least squares on the Gaussian kernel; ``gamma`` is relative to the mean squared distance."""
+def kernel_ridge(given: FitRows, n_classes: int, gamma: float, noise: float) -> StepPath:
+    """Fit Gaussian kernel ridge; ``gamma`` is relative to the mean squared distance."""
     rows = given.values
     kernel = Kernel(rows, gamma / mean_square_distance(rows))
     return _read_out(kernel, _coefficients(kernel(rows), given, n_classes, noise))
 
 
-def focused_kernel(given: Rows, n_classes: int, noise: float) -> StepPath:
-    """Laplace kernel ridge, refitted after stretching the directions in which it changes most.
+def focused_kernel(given: FitRows, n_classes: int, noise: float) -> StepPath:
+    """Fit Laplace kernel ridge, and again after stretching the directions in which it changes most.
 
     One round of a recursive feature machine (Radhakrishnan et al. 2022).
     """
@@ -112,18 +107,19 @@ def focused_kernel(given: Rows, n_classes: int, noise: float) -> StepPath:
     return stretch, *_read_out(kernel, _coefficients(kernel(rows), given, n_classes, noise))
 
 
-def neighbours(given: Rows, n_classes: int, count: int) -> StepPath:
+def neighbours(given: FitRows, n_classes: int, count: int) -> StepPath:
+    """Fit a vote of the nearest rows, in which rare classes count for more."""
     rows, codes = given.values, given.codes
     votes = one_hot(codes, n_classes) * np.sqrt(balanced_weights(codes, given.weights))[:, None]
     return (Neighbours(rows.astype(np.float32), votes.astype(np.float32), min(count, len(rows))),)
 
 
-def _coefficients(gram: NDArray, given: Rows, n_classes: int, noise: float) -> NDArray:
-    """Adding 1 to the kernel gives the fit an intercept, which is the coefficients' sum."""
-    wanted = one_hot(given.codes, n_classes) - np.float32(1 / n_classes)
-    return ridge_solve(
-        gram + 1, noise / balanced_weights(given.codes, given.weights) + 0.002, wanted
-    )
+def _coefficients(gram: NDArray, given: FitRows, n_classes: int, noise: float) -> NDArray:
+    """Solve kernel ridge. Adding 1 to the kernel gives it an intercept, the coefficients' sum."""
+    wanted, gram = one_hot(given.codes, n_classes) - np.float32(1 / n_classes), gram + 1
+    gram.flat[:: len(gram) + 1] += noise / balanced_weights(given.codes, given.weights) + 0.002
+    factor = linalg.cho_factor(gram.T, lower=True, overwrite_a=True, check_finite=False)
+    return linalg.cho_solve(factor, wanted, check_finite=False)
 
 
 def _read_out(kernel: Kernel, coefficients: NDArray) -> StepPath:

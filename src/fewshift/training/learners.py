@@ -1,6 +1,7 @@
-"""The choices for a recipe's slot ``represent``. Each learns one step from a scaled view."""
+"""The choices for a recipe's slots ``classify`` and ``represent``, as two tables."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -35,81 +36,109 @@ from fewshift.training.kernels import (
 )
 from fewshift.training.linear import additive
 from fewshift.training.scaling import KERNEL_ROWS, affordable, as_numbers, numeric, principal
+from fewshift.training.self_training import self_trained_discriminant, self_trained_kernel
 from fewshift.training.trees import boosted_trees, forest, plain_trees
-from fewshift.training.view import Fitted, View, sample_rows
+from fewshift.training.view import Fitted, View, stratified_rows
+from fewshift.training.words import words
 
-# --- The choices for a recipe's slot ``classify``. Each fits a view.
-
-
-# The most weight that labelled target rows get in the learners for mixed tables, and
-# in those that put the target first.
+# The most weight that labelled target rows get in the learners for mixed tables, and in those that
+# put the target first.
 _TARGET_SHARE, _TARGET_FIRST = 0.2, 0.6
-_MOST_QUADRATIC_AXES = 64
+# The principal axes that a wider table is reduced to, where the cost is their square or cube.
+_LDA_AXES, _QDA_AXES, _KERNEL_AXES, _REPRESENTED_AXES = 512, 64, 256, 128
+_REPRESENTATION_ROWS, _POOL_CELLS = 20_000, 10_000_000
+
+FitView = Callable[[View], Fitted]
+
+
+@dataclass(frozen=True)
+class Learner:
+    """A classifier, and all that a plan must know of it.
+
+    ``self_train`` guesses the target's labels inside the learner's own algebra; one without it is
+    refitted on its guesses. One that can only self-train names the learner ``without_target``.
+    """
+
+    fit: FitView
+    self_train: FitView | None = None
+    without_target: str | None = None
+    # It reads every row and the words of text, so it takes no slot and has recipes of its own.
+    reads_text: bool = False
+    # It shares scaled rows with other learners, and so is fitted in one unit with them.
+    shares_work: bool = True
+    # It reads no unlabelled row, so without target labels one fit serves every way of rescaling.
+    reads_labels_only: bool = False
+    # It learns from the target's labels however few they are.
+    takes_few_labels: bool = False
+    # It is cheap enough to be refitted for a learning curve.
+    quick: bool = False
+
+
+def own_learner(estimator: Any) -> Learner:
+    """Return the entry of a user's scikit-learn classifier."""
+    return Learner(partial(_own_classifier, estimator=estimator), takes_few_labels=True)
+
+
+def representable(view: View, most: int) -> View:
+    """Return the scaled rows that a representation is learned from and applied to."""
+    return numeric(view, most).once(principal, _REPRESENTED_AXES)
+
+
+def learn_representation(view: View, kind: str, most: int) -> Step:
+    """Learn a metric, which replaces the columns, or a code, which stands beside them.
+
+    A code is scaled to vary as much in all as the columns do.
+    """
+    view = representable(view, most)
+    learned = Native(REPRESENTATIONS[kind](affordable(view, _REPRESENTATION_ROWS)), "transform")
+    sample = view.source.values[:: 1 + len(view.source) // 300]
+    code = learned(sample)
+    gain = np.sqrt(mean_square_distance(sample) / mean_square_distance(code))
+    evened = learned, Affine(code.mean(axis=0), np.full(code.shape[1], gain))
+    return Beside((evened,) if kind == "iml" else ((), evened))
 
 
 def _discriminant(view: View) -> Fitted:
-    view = principal(numeric(view), 512)
+    view = principal(numeric(view), _LDA_AXES)
     rows = view.labelled
     shrinkage = float(np.clip(2 * len(view.levels) / len(rows), 0.02, 0.9))
-    mass = balanced_mass(rows.codes, view.training.n_classes, rows.weights)
+    mass = balanced_mass(rows.codes, view.given.n_classes, rows.weights)
     return view.fitted((discriminant(rows.values, mass, shrinkage), Softmax(0.5)))
 
 
 def _quadratic(view: View) -> Fitted:
-    view = principal(numeric(view), _MOST_QUADRATIC_AXES)
-    return view.fitted(quadratic(view.labelled, view.training.n_classes))
+    view = principal(numeric(view), _QDA_AXES)
+    return view.fitted(quadratic(view.labelled, view.given.n_classes))
 
 
 def _on_kernel_rows(view: View, learner: Callable[..., StepPath], **settings: float) -> Fitted:
-    view = numeric(view, KERNEL_ROWS).once(principal, 256)
-    return view.fitted(learner(view.labelled, view.training.n_classes, **settings))
+    view = numeric(view, KERNEL_ROWS).once(principal, _KERNEL_AXES)
+    return view.fitted(learner(view.labelled, view.given.n_classes, **settings))
 
 
 def _target_kernel(view: View) -> Fitted:
     """Fit the target's labels alone, in case the rule changed; the source's if it has none."""
-    view = numeric(view, KERNEL_ROWS).once(principal, 256)
+    view = numeric(view, KERNEL_ROWS).once(principal, _KERNEL_AXES)
     known = np.flatnonzero(view.target.codes >= 0)
     rows = view.target.take(known) if len(known) else view.labelled
-    return view.fitted(kernel_ridge(rows, view.training.n_classes, 0.7, 0.5))
+    return view.fitted(kernel_ridge(rows, view.given.n_classes, 0.7, 0.5))
 
 
 def _booster(view: View, kind: type) -> Fitted:
     view = numeric(view)
-    rows, seed = view.labelled, view.training.seed
+    rows, seed = view.labelled, view.given.seed
     model = kind(class_weight="balanced", n_jobs=1, random_state=seed)
     return view.fitted((Native(model.fit(rows.values, rows.codes, rows.weights), "predict_proba"),))
 
 
-CLASSIFIERS: dict[str, Callable[[View], Fitted]] = {
-    "logistic": partial(additive, curved=False, penalty=10.0, balanced=True),
-    "linear": partial(additive, curved=False, penalty=60.0, target_share=_TARGET_SHARE),
-    "additive": partial(additive, curved=True, penalty=20.0, target_share=_TARGET_SHARE),
-    "target-linear": partial(additive, curved=False, penalty=100.0, target_share=_TARGET_FIRST),
-    "target-forest": partial(forest, target_share=_TARGET_FIRST),
-    "lda": _discriminant,
-    "qda": _quadratic,
-    "lightgbm": plain_trees,
-    "trees": partial(boosted_trees, target_share=_TARGET_SHARE),
-    "target-trees": partial(boosted_trees, target_share=0.9),
-    "forest": partial(forest, target_share=_TARGET_SHARE),
-    "kernel": partial(_on_kernel_rows, learner=kernel_ridge, gamma=1.0, noise=0.5),
-    "narrow-kernel": partial(_on_kernel_rows, learner=kernel_ridge, gamma=4.0, noise=0.3),
-    "focused-kernel": partial(_on_kernel_rows, learner=focused_kernel, noise=0.3),
-    "target-kernel": _target_kernel,
-    "neighbours": partial(_on_kernel_rows, learner=neighbours, count=5),
-    "fourier-boost": partial(_booster, kind=FourierBoostClassifier),
-    "landmark-boost": partial(_booster, kind=LandmarkBoostClassifier),
-}
-
-
-def own_classifier(view: View, estimator: Any) -> Fitted:
+def _own_classifier(view: View, estimator: Any) -> Fitted:
     """Fit a user's classifier. Categories become numbers, and gaps the mean if it takes none."""
     view = as_numbers(view)
     view = view if _takes_gaps(estimator) else _filled(view)
     model = clone(estimator)
     parameters = model.get_params()
     unseeded = [k for k, v in parameters.items() if k.endswith("random_state") and v is None]
-    model.set_params(**dict.fromkeys(unseeded, view.training.seed))
+    model.set_params(**dict.fromkeys(unseeded, view.given.seed))
     rows = view.labelled
     weighted = np.ptp(rows.weights) > 0 and has_fit_parameter(model, "sample_weight")
     model.fit(rows.values, rows.codes, **({"sample_weight": rows.weights} if weighted else {}))
@@ -121,6 +150,7 @@ def own_classifier(view: View, estimator: Any) -> Fitted:
 
 
 def _filled(view: View) -> View:
+    """Fill each gap with the source's mean, or in a sparse table with 0."""
     rows = view.source.values
     if not isinstance(rows, np.ndarray):
         return view.then(Fill(np.zeros(rows.shape[1], np.float32)))
@@ -133,26 +163,19 @@ def _takes_gaps(estimator: Any) -> bool:
     return hasattr(estimator, "__sklearn_tags__") and get_tags(estimator).input_tags.allow_nan
 
 
-# --- The choices for a recipe's slot ``represent``. Each learns one step from a scaled view.
-
-
-_MOST_AXES = 128
-_MOST_POOL_CELLS = 10_000_000
-
-
 def _metric(view: View) -> Any:
     rows = view.labelled
-    learner = ImbalancedMetricLearner(max_iter=10, random_state=view.training.seed)
+    learner = ImbalancedMetricLearner(max_iter=10, random_state=view.given.seed)
     return learner.fit(rows.values, rows.codes)
 
 
 def _map(view: View) -> Any:
-    """The map learns from every row, the pool's too; transfer labels prune its units."""
+    """Fit a map to every row, the pool's too. Transfer labels prune its units."""
     rows, transfer = np.vstack([view.source.values, view.target.values]), None
-    seed, pool = view.training.seed, view.training.pool
+    seed, pool = view.given.seed, view.given.pool
     if pool is not None:
         codes = np.full(pool.values.shape[0], -1) if pool.transfer is None else pool.transfer
-        some = sample_rows(np.zeros_like(codes), _MOST_POOL_CELLS // pool.values.shape[1], seed)
+        some = stratified_rows(np.zeros_like(codes), _POOL_CELLS // pool.values.shape[1], seed)
         if np.any(codes[some] >= 0):
             transfer = np.r_[np.full(len(rows), np.nan), np.where(codes < 0, np.nan, codes)[some]]
         rows = np.vstack([rows, follow(view.source_path, pool.values[some])])
@@ -163,39 +186,53 @@ def _map(view: View) -> Any:
 
 def _landmarks(view: View) -> Any:
     rows = view.labelled
-    return LandmarkKernelFeatures(random_state=view.training.seed).fit(rows.values, rows.codes)
+    return LandmarkKernelFeatures(random_state=view.given.seed).fit(rows.values, rows.codes)
 
 
 def _fourier(view: View) -> Any:
-    rows, rounds = view.labelled, max(8, 24 // (view.training.n_classes - 1))
+    rows, rounds = view.labelled, max(8, 24 // (view.given.n_classes - 1))
     booster = FourierBoostClassifier(
-        rounds, class_weight="balanced", n_jobs=1, random_state=view.training.seed
+        rounds, class_weight="balanced", n_jobs=1, random_state=view.given.seed
     )
     return booster.fit(rows.values, rows.codes, rows.weights)
 
 
+_lines, _curves = partial(additive, curved=False), partial(additive, curved=True)
+_kernel_ridge = partial(_on_kernel_rows, learner=kernel_ridge)
+_wide_kernel = partial(_kernel_ridge, gamma=1.0, noise=0.5)
+_regression = partial(Learner, reads_labels_only=True, quick=True)
+_ensemble = partial(_regression, shares_work=False)
+_target_first = partial(Learner, takes_few_labels=True)
+
+LEARNERS: dict[str, Learner] = {
+    "logistic": _regression(partial(_lines, penalty=10.0, balanced=True)),
+    "linear": _regression(partial(_lines, penalty=60.0, target_share=_TARGET_SHARE)),
+    "additive": _regression(partial(_curves, penalty=20.0, target_share=_TARGET_SHARE)),
+    "target-linear": _target_first(partial(_lines, penalty=100.0, target_share=_TARGET_FIRST)),
+    "target-forest": _target_first(partial(forest, target_share=_TARGET_FIRST)),
+    "lda": Learner(_discriminant, self_trained_discriminant),
+    "qda": Learner(_quadratic),
+    "lightgbm": Learner(plain_trees, shares_work=False),
+    "trees": _ensemble(partial(boosted_trees, target_share=_TARGET_SHARE)),
+    "target-trees": _target_first(partial(boosted_trees, target_share=0.9)),
+    "forest": _ensemble(partial(forest, target_share=_TARGET_SHARE)),
+    "kernel": Learner(_wide_kernel, partial(self_trained_kernel, smooth=False), quick=True),
+    "narrow-kernel": Learner(partial(_kernel_ridge, gamma=4.0, noise=0.3)),
+    "focused-kernel": Learner(partial(_on_kernel_rows, learner=focused_kernel, noise=0.3)),
+    "target-kernel": _target_first(_target_kernel),
+    "neighbours": Learner(partial(_on_kernel_rows, learner=neighbours, count=5)),
+    "fourier-boost": Learner(partial(_booster, kind=FourierBoostClassifier)),
+    "landmark-boost": Learner(partial(_booster, kind=LandmarkBoostClassifier)),
+    "graph": Learner(
+        _wide_kernel, partial(self_trained_kernel, smooth=True), without_target="kernel"
+    ),
+    "words": Learner(
+        partial(words, self_train=False), partial(words, self_train=True), reads_text=True
+    ),
+}
 REPRESENTATIONS: dict[str, Callable[[View], Any]] = {
     "iml": _metric,
     "map": _map,
     "landmarks": _landmarks,
     "fourier": _fourier,
 }
-
-
-def representable(view: View, most: int) -> View:
-    """Return the scaled rows that a representation is learned from and applied to."""
-    return numeric(view, most).once(principal, _MOST_AXES)
-
-
-def learn_representation(view: View, kind: str, most: int) -> Step:
-    """Learn a metric, which replaces the columns, or a code, which stands beside them.
-
-    A code is scaled to vary as much in all as the columns do.
-    """
-    view = representable(view, most)
-    learned = Native(REPRESENTATIONS[kind](affordable(view, 20_000)), "transform")
-    sample = view.source.values[:: 1 + len(view.source) // 300]
-    code = learned(sample)
-    gain = np.sqrt(mean_square_distance(sample) / mean_square_distance(code))
-    evened = learned, Affine(code.mean(axis=0), np.full(code.shape[1], gain))
-    return Beside((evened,) if kind == "iml" else ((), evened))

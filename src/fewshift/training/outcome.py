@@ -9,8 +9,9 @@ from fewshift.drift.results import ShiftDiagnosis
 from fewshift.evaluation.answers import Answers, Predictions
 from fewshift.evaluation.metrics import Metric
 from fewshift.evaluation.scores import Estimate
+from fewshift.findings import Finding
 from fewshift.model.model import Model
-from fewshift.training.folds import Kind
+from fewshift.training.folds import Side
 from fewshift.training.recipes import Stages
 
 
@@ -65,7 +66,7 @@ OutOfFold = TableAnswers  # TEMP
 class Forecast:
     """The latest rows of one table, as a model of the earlier ones and each of its recipes answer."""
 
-    kind: Kind
+    side: Side
     model: TableAnswers
     recipes: dict[str, Predictions]
 
@@ -129,7 +130,7 @@ class Outcome:
     cross_fitted: CrossFitted
     scored: TableAnswers
     dropped: tuple[str, ...]
-    notes: tuple[str, ...]
+    notes: tuple[Finding, ...]
     learning_curve: LearningCurve | None
     metrics: dict[str, float] = field(default_factory=dict)
     selections: tuple[KeptColumns, ...] = ()

@@ -1,7 +1,7 @@
-"""Deciding what to fit: the folds, and the strategy that the default portfolio gives."""
+"""What a training will fit: the folds, the recipes, the rows to score, and the units of work."""
 
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import combinations
@@ -10,32 +10,46 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.stats import rankdata
 
 from fewshift.drift.results import ShiftDiagnosis
 from fewshift.errors import InputError
 from fewshift.evaluation.metrics import Metric
-from fewshift.findings import counted, listed, quoted
+from fewshift.findings import Finding, counted, listed, quoted
 from fewshift.model.decision import DecisionRule
 from fewshift.tables.labels import match_labels
 from fewshift.threads import one_blas_thread
-from fewshift.training.dataset import Dataset, EncodedTable
+from fewshift.training.dataset import Dataset
 from fewshift.training.folds import Folds, ScoredRows, assign_folds, rows_to_score
 from fewshift.training.outcome import KeptColumns
 from fewshift.training.portfolio import (
     Case,
     default_portfolio,
-    read_asked,
     suited,
     traits_of,
     with_default,
 )
-from fewshift.training.recipes import Recipe
-from fewshift.training.scaling import compact, numeric, principal
+from fewshift.training.recipes import Recipe, read_asked
 from fewshift.training.shift import read_drift
-from fewshift.training.view import Drift, Rows, Training, View, sample_rows
+from fewshift.training.view import Drift, random_rows
 
-# --- What a user asks of a fit.
+HeldOutFolds = tuple[int, ...]
+
+# The target rows that each fit answers: enough for a mean probability, and more for a decision.
+_PROBE_ROWS, _DECISION_PROBE_ROWS = 2000, 20_000
+# Without a target nothing reads the probe's answers, and a few rows show that a path works.
+_TRIAL_ROWS = 8
+# So few rows, and so small a share of a table's labels, are more often a slip than a class.
+_NEGLIGIBLE_ROWS, _NEGLIGIBLE_SHARE = 2, 0.02
+# Labels that people give to the class that they are not looking for.
+_NEGATIVES = {"0", "0.0", "-1", "-1.0", "false", "no", "n", "negative"}
+_CLASS_NOTES = {
+    "negligible_class": (
+        "too rare to score, and seldom predicted; if it is a slip, correct the label"
+    ),
+    "small_class": "too small to cross-validate, so learned but scored as missed",
+    "new_class": "learned from the target alone, since the source lacks it",
+}
+_MOST_NAMES_IN_A_TITLE = 3
 
 
 @dataclass(frozen=True)
@@ -57,171 +71,16 @@ class Settings:
     text_model: str | None = None
 
 
-# --- Which class is the positive one, which are too small to count, and what to say of them.
-
-
-# So few rows, and so small a share of a table's labels, are more often a slip than a class.
-_STRAY_ROWS, _STRAY_SHARE = 2, 0.02
-# Labels that people give to the class that they are not looking for.
-_NEGATIVES = {"0", "0.0", "-1", "-1.0", "false", "no", "n", "negative"}
-
-
-def stray_classes(dataset: Dataset, positive: Any = None) -> NDArray[np.bool_]:
-    """Mark the classes of a row or two, beside at least two others. ``positive`` is never one.
-
-    They are learned, but neither scored nor favoured for being rare.
-    """
-    stray = dataset.class_counts <= _STRAY_ROWS
-    for table in dataset.tables:
-        counts = np.bincount(table.codes[table.codes >= 0], minlength=len(stray))
-        stray &= counts <= _STRAY_SHARE * counts.sum()
-    if positive is not None:
-        stray[positive_code(positive, dataset.classes)] = False
-    return stray & (np.sum(~stray) >= 2)
-
-
-def resolve_metric(settings: Settings, dataset: Dataset) -> Metric:
-    """Return the metric with its positive class: of two the rarer, and of equals the later."""
-    if settings.positive is not None:
-        return Metric(settings.metric, positive_code(settings.positive, dataset.classes))
-    codes = np.flatnonzero(~stray_classes(dataset))[::-1]
-    rarest = int(codes[dataset.class_counts[codes].argmin()])
-    return Metric(settings.metric, rarest if len(codes) == 2 else None)
-
-
-def positive_code(positive: Any, classes: Sequence[Any]) -> int:
-    code = int(match_labels([positive], classes)[0])
-    if code < 0:
-        raise InputError(
-            f"The positive class {positive!r} is not among the labels: {listed(classes, 10)}."
-        )
-    return code
-
-
-def class_notes(dataset: Dataset, settings: Settings, folds: Folds) -> list[str]:
-    """Name a surprising positive class, and the classes that cannot be scored as others are."""
-    notes, classes = [], np.array(dataset.classes, object)
-    positive = resolve_metric(settings, dataset).positive
-    chosen = settings.positive is None and positive is not None
-    if chosen and str(classes[positive]).lower() in _NEGATIVES:
-        notes.append(
-            f"The positive class is {quoted(classes[positive])}, since it is the rarer. Recall, "
-            "precision, F1 and any decision are about it. To choose, set `positive` (`pos_label`)."
-        )
-    codes = np.concatenate([table.codes for table in dataset.tables])
-    fold, stray = np.r_[folds.source, folds.target], stray_classes(dataset, settings.positive)
-    small = np.array([len(np.unique(fold[codes == c])) == 1 for c in range(len(classes))]) & ~stray
-    new = ~np.isin(np.arange(len(classes)), dataset.source.codes) & ~small & ~stray
-    for marked, what in (
-        (stray, "too rare to score, and seldom predicted; if it is a slip, correct the label"),
-        (small, "too small to cross-validate, so learned but scored as missed"),
-        (new, "learned from the target alone, since the source lacks it"),
-    ):
-        if marked.any():
-            rows = counted(int(dataset.class_counts[marked].sum()), "row")
-            which = "Each of the classes" if marked.sum() > 1 else "Class"
-            notes.append(f"{which} {listed(classes[marked].tolist(), 100)} ({rows}) is {what}.")
-    return notes
-
-
-# --- Whether recent rows should count for more, and by how much.
-
-
-# As shares of the rows: for a slow drift, and for a rule that has lately changed.
-_HALF_LIVES = (1 / 4, 1 / 16)
-# The history is cut into blocks, and each of the last quarter is forecast from all before it.
-_BLOCKS, _FORECAST_BLOCKS = 32, 8
-# With fewer rows than this a block has about three, and every choice is noise.
-_FEWEST_ROWS = 100
-# These keep the choice to a few hundredths of a second, since each fold makes it anew.
-_MOST_ROWS, _MOST_AXES, _CURVED_FEATURES = 8000, 48, 48
-# Ridge penalties, in rows. The curved features must earn their say.
-_PENALTY, _CURVED_PENALTY = 30.0, 100.0
-# In standard errors: a shorter memory costs rows, so it must win clearly.
-_CLEAR_GAIN = 1.64
-
-
-def recency_weights(table: EncodedTable, half_life: float | None) -> NDArray:
-    """Return each row's weight for its age, with a mean of 1. A row without a time is old."""
-    if half_life is None:
-        return np.ones(len(table))
-    weights = 0.5 ** (_ages(table) / half_life)
-    return weights / weights[table.taught].mean()
-
-
-def best_half_life(dataset: Dataset, seed: int) -> float | None:
-    """Return the half-life that would have forecast the source's latest labels clearly best.
-
-    Ridge regression on the columns and on random curved features stands in for the recipes.
-    """
-    source, rows = dataset.source, np.flatnonzero(dataset.source.taught)
-    if source.times is None or len(rows) < _FEWEST_ROWS:
-        return None
-    rows = rows[sample_rows(source.codes[rows], _MOST_ROWS, seed)]
-    ages, weights = _ages(source)[rows], source.row_weights[rows]
-    codes = np.unique(source.codes[rows], return_inverse=True)[1]
-    block, truth = (ages * _BLOCKS).astype(int), np.eye(codes.max() + 1)[codes]
-    tested = [b for b in np.unique(block)[:-1] if b < _FORECAST_BLOCKS]
-    if not tested:
-        return None
-    features, penalty = _features(Rows(source.values[rows], codes, weights), dataset.levels, seed)
-    blocks, both = np.unique(block), np.hstack([features, truth])
-    sums = np.stack([(features.T * weights)[:, block == b] @ both[block == b] for b in blocks])
-
-    def losses(half_life: float) -> NDArray:
-        found = []
-        for b in tested:
-            decay = 0.5 ** ((blocks[blocks > b] - b - 1) / _BLOCKS / half_life)
-            gram, moments = np.hsplit(np.tensordot(decay, sums[blocks > b], 1), [len(penalty)])
-            answers = features[block == b] @ np.linalg.solve(gram + np.diag(penalty), moments)
-            errors = answers.clip(0, 1) - truth[block == b]
-            # A new class rate alone is no reason to forget rows: the blend's bias follows it.
-            errors -= errors.mean(axis=0)
-            found.append(weights[block == b] * (errors**2).sum(axis=1))
-        return np.concatenate(found)
-
-    best, least = None, losses(np.inf)
-    for half_life in _HALF_LIVES:
-        gains = least - (found := losses(half_life))
-        if gains.mean() > _CLEAR_GAIN * gains.std() / np.sqrt(len(gains)):
-            best, least = half_life, found
-    return best
-
-
-def _ages(table: EncodedTable) -> NDArray:
-    """Return, for each row, the share of the rows that are newer. Rows of one moment are alike."""
-    assert table.times is not None
-    return 1 - rankdata(np.nan_to_num(table.times, nan=-np.inf), "max") / len(table)
-
-
-def _features(rows: Rows, levels: NDArray, seed: int) -> tuple[NDArray, NDArray]:
-    """Return a constant, the scaled columns and curved features of them, with each one's penalty."""
-    view = compact(numeric(View.of(Training.alone(rows, levels, seed))), unit_rows=False)
-    flat = (principal(view, _MOST_AXES) if len(view.levels) > _MOST_AXES else view).source.values
-    rng, spread = np.random.default_rng(seed), np.sqrt(flat.var(axis=0).sum()) or 1.0
-    waves = rng.normal(size=(flat.shape[1], _CURVED_FEATURES)) * 2 / spread
-    curved = np.cos(flat @ waves + rng.uniform(0, 2 * np.pi, _CURVED_FEATURES))
-    penalty = np.repeat([1e-6, _PENALTY, _CURVED_PENALTY], [1, flat.shape[1], _CURVED_FEATURES])
-    return np.hstack([np.ones((len(flat), 1)), flat, curved]), penalty
-
-
-# --- What a fit consists of: the folds, the recipes, the rows to score, and the units of work.
-
-
-HeldOut = tuple[int, ...]
-
-_MOST_NAMES_IN_A_TITLE = 3
-
-
 @dataclass(frozen=True)
 class Unit:
     """Fits of recipes that share work. Each entry of ``held_out`` lists the folds that a fit lacks."""
 
     recipes: tuple[str, ...]
-    held_out: tuple[HeldOut, ...]
+    held_out: tuple[HeldOutFolds, ...]
 
     @property
     def rows(self) -> str:
+        """Its held-out folds, in words."""
         folds = ("+".join(str(fold + 1) for fold in folds) or "none" for folds in self.held_out)
         return "on all rows" if self.held_out == ((),) else f"holding out {', '.join(folds)}"
 
@@ -245,7 +104,7 @@ class Strategy:
     recipes: tuple[Recipe, ...]
     candidates: dict[str, float]
     half_life: float | None = None
-    notes: tuple[str, ...] = ()
+    notes: tuple[Finding, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -263,11 +122,11 @@ class Plan:
     folds: Folds
     scored_rows: ScoredRows
     probe: NDArray
-    strategies: dict[HeldOut, Strategy]
+    strategies: dict[HeldOutFolds, Strategy]
     nested: bool = False
     deadline: float | None = None
 
-    def without(self, held_out: HeldOut) -> "Plan":
+    def without(self, held_out: HeldOutFolds) -> "Plan":
         """Return the plan as the fit without these folds must see it."""
         return replace(self, strategies={(): self.strategies.get(held_out, self.strategy)})
 
@@ -298,17 +157,21 @@ class Plan:
 
     @cached_property
     def recency(self) -> NDArray:
-        """The weight that each source row gets for its age."""
-        return recency_weights(self.dataset.source, self.strategy.half_life)
+        """The weight that each source row gets for its age, with a mean of 1."""
+        source, half_life = self.dataset.source, self.strategy.half_life
+        if half_life is None:
+            return np.ones(len(source))
+        weights = 0.5 ** (source.ages / half_life)
+        return weights / weights[source.trainable].mean()
 
     @cached_property
     def metric(self) -> Metric:
         return resolve_metric(self.settings, self.dataset)
 
     @cached_property
-    def strays(self) -> NDArray:
+    def negligible(self) -> NDArray:
         """A mask of the classes that are too rare to score or to favour."""
-        return stray_classes(self.dataset, self.settings.positive)
+        return negligible_classes(self.dataset, self.settings.positive)
 
     @property
     def recipes(self) -> tuple[Recipe, ...]:
@@ -321,7 +184,7 @@ class Plan:
         return any(recipe in strategy.candidates for strategy in self.strategies.values())
 
     @property
-    def held_out(self) -> list[HeldOut]:
+    def held_out(self) -> list[HeldOutFolds]:
         """The folds that each fit lacks: none, each one, and if nested each pair."""
         sizes = (0, 1, 2) if self.nested and self.folds.count > 2 else (0, 1)
         return [folds for size in sizes for folds in combinations(range(self.folds.count), size)]
@@ -371,19 +234,10 @@ class Plan:
         return [Unit(names, part) for part in parts if part]
 
 
-# --- Deciding what to fit: the folds, and the strategy that the default portfolio gives.
-
-
-# The target rows that each fit answers: enough for a mean probability, and more for a decision.
-_PROBE_ROWS, _DECISION_PROBE_ROWS = 2000, 20_000
-# Without a target nothing reads the probe's answers, and a few rows show that a path works.
-_TRIAL_ROWS = 8
-
-
 def outline(
     dataset: Dataset, diagnosis: ShiftDiagnosis | None, settings: Settings, *, scored: bool = True
 ) -> Plan:
-    """Return the plan before any rehearsal, and start the budget."""
+    """Return the plan before any rehearsal. Its budget starts now."""
     budget = settings.budget
     if budget is not None and not (isinstance(budget, Real) and float(budget) > 0):
         raise InputError(f"The budget is {budget!r}. Give a number of seconds above 0.")
@@ -395,7 +249,7 @@ def outline(
         drift = read_drift(dataset, diagnosis, settings.trust)
         case = default_portfolio().case(traits_of(dataset, drift, settings.seed))
     plan = draft_plan(dataset, diagnosis, settings, drift, case)
-    notes = *dataset.notes, *plan.folds.notes, *class_notes(dataset, settings, plan.folds)
+    notes = *dataset.notes, *plan.folds.notes, *_class_notes(plan)
     if positive is not None:  # in a part of the rows another class may be the rarer
         plan = replace(plan, settings=replace(settings, positive=dataset.classes[positive]))
     dataset = replace(dataset, notes=notes)
@@ -407,18 +261,22 @@ def draft_plan(
 ) -> Plan:
     """Plan the recipes that are asked for, with those of one case of the portfolio as the default."""
     folds, target = assign_folds(dataset, settings.seed), dataset.target
-    newest = np.random.default_rng(settings.seed).permutation(dataset.tables[-1].representative)
+    rng = np.random.default_rng(settings.seed)
     most = _DECISION_PROBE_ROWS if settings.decision else _PROBE_ROWS
     recent = dataset.recent is not None and bool(dataset.recent.any())
     return Plan(
         dataset,
         settings,
         folds,
-        rows_to_score(dataset, folds, stray_classes(dataset, settings.positive), settings.seed),
-        np.sort(newest[: _TRIAL_ROWS if target is None else most]),
+        rows_to_score(
+            dataset, folds, negligible_classes(dataset, settings.positive), settings.seed
+        ),
+        random_rows(
+            dataset.tables[-1].representative, _TRIAL_ROWS if target is None else most, rng
+        ),
         {(): strategy_of(dataset, diagnosis, settings, drift, case)},
         # Only then does the gate compare models on rows that were answered out of fold.
-        nested=target is None or bool(target.taught.any()) or recent,
+        nested=target is None or bool(target.trainable.any()) or recent,
     )
 
 
@@ -432,6 +290,63 @@ def strategy_of(
     return Strategy(diagnosis, drift, case, recipes, candidates, notes=tuple(skipped))
 
 
-def with_strategies(draft: Plan, strategies: Mapping[HeldOut, Strategy]) -> Plan:
+def with_strategies(draft: Plan, strategies: Mapping[HeldOutFolds, Strategy]) -> Plan:
     """Settle each fit's recipes, and with them the ranked columns that it keeps."""
     return replace(draft, strategies={**draft.strategies, **strategies})
+
+
+def negligible_classes(dataset: Dataset, positive: Any = None) -> NDArray[np.bool_]:
+    """Mark the classes of a row or two, beside at least two others. ``positive`` is never one.
+
+    They are learned, but neither scored nor favoured for being rare.
+    """
+    tiny = dataset.class_counts <= _NEGLIGIBLE_ROWS
+    for table in dataset.tables:
+        counts = np.bincount(table.codes[table.codes >= 0], minlength=len(tiny))
+        tiny &= counts <= _NEGLIGIBLE_SHARE * counts.sum()
+    if positive is not None:
+        tiny[positive_code(positive, dataset.classes)] = False
+    return tiny & (np.sum(~tiny) >= 2)
+
+
+def resolve_metric(settings: Settings, dataset: Dataset) -> Metric:
+    """Return the metric with its positive class: of two the rarer, and of equals the later."""
+    if settings.positive is not None:
+        return Metric.of_job(settings.metric, positive_code(settings.positive, dataset.classes))
+    codes = np.flatnonzero(~negligible_classes(dataset))[::-1]
+    rarest = int(codes[dataset.class_counts[codes].argmin()])
+    return Metric.of_job(settings.metric, rarest if len(codes) == 2 else None)
+
+
+def positive_code(positive: Any, classes: Sequence[Any]) -> int:
+    """Return the code of the positive class. Raises InputError if no class has that label."""
+    code = int(match_labels([positive], classes)[0])
+    if code < 0:
+        raise InputError(
+            f"The positive class {positive!r} is not among the labels: {listed(classes, 10)}."
+        )
+    return code
+
+
+def _class_notes(plan: Plan) -> Iterator[Finding]:
+    """Name a surprising positive class, and the classes that cannot be scored as others are."""
+    dataset, positive = plan.dataset, plan.metric.positive
+    classes = np.array(dataset.classes, object)
+    chosen = plan.settings.positive is None and positive is not None
+    if chosen and str(classes[positive]).lower() in _NEGATIVES:
+        yield Finding(
+            "surprising_positive",
+            f"The positive class is {quoted(classes[positive])}, since it is the rarer. Recall, "
+            "precision, F1 and any decision are about it.",
+            advice="To choose, set `positive` (`pos_label`).",
+        )
+    codes = np.concatenate([table.codes for table in dataset.tables])
+    fold, tiny = np.r_[plan.folds.source, plan.folds.target], plan.negligible
+    small = np.array([len(np.unique(fold[codes == c])) == 1 for c in range(len(classes))]) & ~tiny
+    new = ~np.isin(np.arange(len(classes)), dataset.source.codes) & ~small & ~tiny
+    for code, marked in (("negligible_class", tiny), ("small_class", small), ("new_class", new)):
+        if marked.any():
+            rows, names = int(dataset.class_counts[marked].sum()), classes[marked].tolist()
+            which = "Each of the classes" if len(names) > 1 else "Class"
+            text = f"{which} {listed(names, 100)} ({counted(rows, 'row')}) is {_CLASS_NOTES[code]}."
+            yield Finding(code, text, rows=rows)

@@ -1,6 +1,6 @@
-"""Recipes from the ways in which a user writes them: names, estimators and slots."""
+"""Recipes: one choice for each of four slots, the named ones, and the ways to write them."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial, reduce
 from importlib import import_module
@@ -22,42 +22,32 @@ from fewshift.methods.ranking import best_features
 from fewshift.model.steps import Affine, Native, Step
 from fewshift.training.kernels import mean_square_distance
 from fewshift.training.learners import (
-    CLASSIFIERS,
+    LEARNERS,
     REPRESENTATIONS,
+    Learner,
     learn_representation,
-    own_classifier,
+    own_learner,
     representable,
 )
-from fewshift.training.repair import repaired
-from fewshift.training.scaling import Scaling, compact, for_adapting
+from fewshift.training.scaling import Scaling, compact, for_adapting, repaired
 from fewshift.training.self_training import (
     self_trained,
-    self_trained_discriminant,
-    self_trained_kernel,
 )
 from fewshift.training.view import Drift, Fitted, View, selected, without_few_labels
-from fewshift.training.words import SELF_TRAINED_WORDS, WORDS, words
 
-# --- A recipe: one choice for each of four slots, and fitting it.
-
-
-BASELINE = "lightgbm"
+BASELINE, WORDS, SELF_TRAINED_WORDS = "lightgbm", "words", "self-trained-words"
 ADAPTERS = {
     "coral": CoralAdapter,
     "sa": SubspaceAdapter,
     "tca": TransferComponentAdapter,
     "ot3": TransportAdapter,
 }
-ADAPTATIONS = ("none", "units", "repair", "self-training", *ADAPTERS)
-# These share no work with other learners.
-_ALONE = ("lightgbm", "trees", "forest")
-# These read no unlabelled row, so without target labels one fit serves every way of rescaling.
-_OF_LABELS_ALONE = ("trees", "forest", "additive", "linear", "logistic")
-# These guess the target's labels inside their own algebra; any other learner is refitted.
-SELF_TRAINERS: dict[str, Callable[[View], Fitted]] = {
-    "lda": self_trained_discriminant,
-    "kernel": partial(self_trained_kernel, smooth=False),
-    "graph": partial(self_trained_kernel, smooth=True),
+_SLOTS = ("select", "keep", "adapt", "represent", "classify")
+_CHOICES = {
+    "select": ("none", "transport"),
+    "adapt": ("none", "units", "repair", "self-training", *ADAPTERS),
+    "represent": ("none", *REPRESENTATIONS),
+    "classify": tuple(name for name, learner in LEARNERS.items() if not learner.reads_text),
 }
 
 
@@ -94,6 +84,16 @@ class Recipe:
     most_rows: int = 100_000
 
     @property
+    def learner(self) -> Learner:
+        is_named = isinstance(self.classify, str)
+        return LEARNERS[self.classify] if is_named else own_learner(self.classify)
+
+    @property
+    def is_quick(self) -> bool:
+        """Whether it is a quick learner by itself."""
+        return self.learner.quick and self.name == self.classify
+
+    @property
     def stages(self) -> Stages:
         own = self.classify if isinstance(self.classify, str) else type(self.classify).__name__
         return Stages(
@@ -112,18 +112,19 @@ class Recipe:
     @property
     def family(self) -> tuple:
         """What recipes have in common when they share work, and so are fitted together."""
-        if self.classify == "words":
+        if self.learner.reads_text:
             return (self.classify,)
         unscaled = self.represent == "none" and not self.learns_from_target
-        alone = self.classify if unscaled and self.classify in _ALONE else None
+        alone = self.classify if unscaled and not self.learner.shares_work else None
         adapt = "repair" if self.adapt == "units" else self.adapt
         return self.name == BASELINE, str(self.keep), adapt, self.stages.scaling, alone
 
     def without(self, slot: str) -> "Recipe":
         """Return the recipe with nothing in the slot ``keep``, ``adapt`` or ``represent``."""
         if slot == "adapt":
-            learner = "kernel" if self.classify == "graph" else self.classify
-            return replace(self, adapt="none", classify=learner)
+            return replace(
+                self, adapt="none", classify=self.learner.without_target or self.classify
+            )
         return replace(self, keep=None) if slot == "keep" else replace(self, represent="none")
 
     def features(self, drift: Drift) -> NDArray:
@@ -137,45 +138,38 @@ class Recipe:
 
     def representation(self, view: View) -> Step:
         """Learn the slot ``represent``."""
-        prepared = self._prepared(self._heeded(view))
+        prepared = self._prepared(self._with_its_labels(view))
         return prepared.once(learn_representation, self.represent, self.most_rows)
 
     def fit(self, view: View, representation: Step | None = None) -> Fitted:
-        """Fit every slot to a training's first view, but for a representation already learned."""
-        if self.classify == "words":  # reads every row, and self-trains in its own way
+        """Fit every slot to a fit's first view, but for a representation already learned."""
+        learner, self_trains = self.learner, self.adapt == "self-training"
+        if learner.reads_text:  # of the other columns, it only undoes a change of unit
             prepared = replace(self, adapt="units")._prepared(view)
-            return words(prepared, self_train=self.adapt == "self-training")
-        view = self._heeded(view)
-        prepared = self._prepared(view)
+        else:
+            view = self._with_its_labels(view)
+            prepared = self._prepared(view)
         if self.represent != "none":
             step = representation or self.representation(view)
             prepared = representable(prepared, self.most_rows).once(View.then, step)
-        if not isinstance(self.classify, str):
-            learner: Callable[[View], Fitted] = partial(own_classifier, estimator=self.classify)
-        elif self.adapt == "self-training" and self.classify in SELF_TRAINERS:
-            return SELF_TRAINERS[self.classify](prepared)
-        else:
-            learner = CLASSIFIERS[self.classify]
-        if self.adapt == "self-training":
-            return self_trained(prepared, learner)
-        if (
-            prepared.scaled
-            or self.classify not in _OF_LABELS_ALONE
-            or (view.target.codes >= 0).any()
-        ):
-            return prepared.once(learner)
+        if self_trains and learner.self_train:
+            return learner.self_train(prepared)
+        if self_trains:
+            return self_trained(prepared, learner.fit)
+        if prepared.scaled or not learner.reads_labels_only or (view.target.codes >= 0).any():
+            return prepared.once(learner.fit)
         plain = replace(self, adapt="none")._prepared(view)
-        fitted = plain.once(learner)
+        fitted = plain.once(learner.fit)
         return replace(fitted, path=prepared.path + fitted.path[len(plain.path) :])
 
-    def _heeded(self, view: View) -> View:
+    def _with_its_labels(self, view: View) -> View:
         """Return the view with the labels that this recipe learns from."""
-        for_target = not isinstance(self.classify, str) or self.classify.startswith("target-")
-        pooled = self.adapt in ("units", "repair") and not for_target
+        pooled = self.adapt in ("units", "repair") and not self.learner.takes_few_labels
         return view.once(without_few_labels) if pooled else view
 
     def _prepared(self, view: View) -> View:
-        drift = view.training.drift
+        """Take the steps of the slots ``select`` and ``adapt``."""
+        drift = view.given.drift
         view = view.once(selected, tuple(self.features(drift).tolist()))
         if self.adapt == "none":
             return view
@@ -190,19 +184,12 @@ class Recipe:
         return view.once(compact, unit_rows=self.scaling != "profile")
 
 
-def _aligned(view: View, adapter: str) -> View:
-    """Map both tables by an adapter, and give its columns a mean variance of 1 again."""
-    source, target = view.source, view.target.values if len(view.target) > 1 else None
-    fitted = ADAPTERS[adapter](random_state=view.training.seed).fit(
-        source.values, source.codes, target
-    )
-    view = view.then(Native(fitted, "transform"), Native(fitted, "transform_source"))
-    width = len(view.levels)
-    gain = np.sqrt(2 * width / mean_square_distance(view.labelled.values))
-    return view.then(Affine(np.zeros(width, np.float32), np.full(width, gain, np.float32)))
+@dataclass(frozen=True)
+class Asked:
+    """The recipes that a user named, and whether the default ones go with them."""
 
-
-# --- The named recipes. Each is a short name for one choice of the slots.
+    recipes: tuple[Recipe, ...]
+    default: bool
 
 
 # The default plan tries each published representation on few rows, so that it costs little. IML,
@@ -216,7 +203,8 @@ _self_trained = partial(Recipe, adapt="self-training")
 _TABLE = (
     Recipe(BASELINE, "lightgbm"),
     _in_units("slow-trees", "trees"),
-    *(_in_units(name, name) for name in ("linear", "additive", "forest", "target-linear")),
+    *(_in_units(name, name) for name in ("linear", "additive", "forest")),
+    *(_in_units(name, name) for name in ("target-linear", "target-forest")),
     *(_repaired(f"repaired-{name}", name) for name in ("additive", "forest")),
     *(_repaired(k, k) for k in ("trees", "qda", "narrow-kernel", "focused-kernel", "target-kernel")),
     *(_self_trained(f"shared-{k}", k, scaling="shared") for k in ("lda", "kernel")),
@@ -231,58 +219,51 @@ _TABLE = (
     _in_units(WORDS, "words"),
     _self_trained(SELF_TRAINED_WORDS, "words", scaling="source"),
 )  # fmt: skip
-# A recipe is here because some default plan fits it.
+# The recipes whose names say more than their classifier, or that a default plan fits.
 RECIPES: dict[str, Recipe] = {recipe.name: recipe for recipe in _TABLE}
-
-# Learners that were no better than another, by the name of the one that now stands in.
-LEARNER_ALIASES = {"slow-trees": "trees", "random-trees": "trees", "smooth-kernel": "kernel"}
-_ALIASES = (
-    *(_repaired(k, k) for k in ("logistic", "lda", "kernel", "neighbours", "target-trees")),
-    *(_repaired(k, k) for k in ("fourier-boost", "landmark-boost")),
-    *(Recipe(name, "logistic", adapt=name) for name in ADAPTERS),
-    _repaired("random-trees", "trees"),
-    _in_units("smooth-kernel", "kernel"),
-    _in_units("target-forest", "target-forest"),
-    _self_trained("shared-graph", "graph", scaling="shared"),
-    _self_trained("selected-graph", "graph", keep=0.5),
-    _self_trained("iml-graph", "graph", represent="iml"),
-    _repaired("iml", "neighbours", represent="iml", most_rows=5000),
-    _repaired("landmark-features", "logistic", represent="landmarks"),
-    _repaired("transport-selection", "kernel", keep=0.5),
-)
-# Released names that no default plan fits. They are accepted and not offered.
-ALIASES: dict[str, Recipe] = {recipe.name: recipe for recipe in _ALIASES}
-
-# --- Recipes from the ways in which a user writes them: names, estimators and slots.
-
-
-_NAMED = RECIPES | ALIASES
-_SLOTS = ("select", "keep", "adapt", "represent", "classify")
-_CHOICES = {
-    "select": ("none", "transport"),
-    "adapt": ADAPTATIONS,
-    "represent": ("none", *REPRESENTATIONS),
+# Any other classifier by itself reads repaired columns, and an adapter feeds logistic regression.
+NAMED: dict[str, Recipe] = {
+    **{name: _repaired(name, name) for name, it in LEARNERS.items() if not it.without_target},
+    **{name: Recipe(name, "logistic", adapt=name) for name in ADAPTERS},
+    **RECIPES,
 }
 
 
-def read_recipes(entry: Any) -> list[Recipe]:
+def read_asked(entries: Sequence[Any] | None) -> Asked:
+    """Read the setting ``recipes``. Raises InputError for one that cannot be made."""
+    if isinstance(entries, str | Mapping) or hasattr(entries, "fit"):
+        entries = [entries]
+    named = [
+        entry for entry in entries or () if not (isinstance(entry, str) and entry == "default")
+    ]
+    recipes: dict[str, Recipe] = {}
+    for recipe in (recipe for entry in named for recipe in _read_entry(entry)):
+        if recipes.setdefault(recipe.name, recipe) != recipe:
+            raise InputError(
+                f"Two recipes are called {recipe.name!r}. Give each as (name, estimator)."
+            )
+    return Asked(tuple(recipes.values()), not named or len(named) < len(entries or ()))
+
+
+def _read_entry(entry: Any) -> list[Recipe]:
     """Return the recipe that an entry of ``recipes`` stands for, or every point of its grid."""
     if isinstance(entry, Mapping):
         return _grid(entry)
     if isinstance(entry, str) and ":" not in entry:
-        if entry not in _NAMED:
+        if entry not in NAMED:
             raise InputError(
                 f"No recipe is called {entry!r}. The recipes are {', '.join(RECIPES)}; "
                 "'default' is the automatic plan, and 'module:attribute' an estimator of your own."
             )
-        return [_NAMED[entry]]
+        return [NAMED[entry]]
     name, estimator = _own(entry)
-    if name in _NAMED:
+    if name in NAMED:
         raise InputError(f"{name!r} is the name of a built-in recipe. Give your own another.")
     return [Recipe(name, estimator, adapt="repair")]
 
 
 def _grid(slots: Mapping[str, Any]) -> list[Recipe]:
+    """Return a recipe for each combination of the slots' values."""
     if unknown := [key for key in slots if key not in _SLOTS]:
         raise InputError(f"A recipe has no slot {unknown[0]!r}. The slots are {', '.join(_SLOTS)}.")
     defaults = {
@@ -301,27 +282,27 @@ def _grid(slots: Mapping[str, Any]) -> list[Recipe]:
         raise InputError("A recipe has `keep` but selects nothing. Write `select: transport`.")
     recipes = {}
     for select, keep, adapt, represent, (learner, classify) in product(*choices):
-        if classify == "graph" and adapt != "self-training":
-            raise InputError("The classifier graph needs `adapt: self-training`.")
         keep = keep if select == "transport" else None
         words = [f"keep {keep}" if keep else "none", adapt, represent, learner]
         name = " + ".join(word for word in words if word != "none")
-        name = f"plain {name}" if name in _NAMED else name
-        recipes[name] = Recipe(name, classify, keep, adapt, represent)
+        name = f"plain {name}" if name in NAMED else name
+        recipes[name] = recipe = Recipe(name, classify, keep, adapt, represent)
+        if recipe.learner.without_target and adapt != "self-training":
+            raise InputError(f"The classifier {learner} needs `adapt: self-training`.")
     return list(recipes.values())
 
 
 def _checked(slot: str, value: Any) -> Any:
+    """Check one value of a slot. That of ``classify`` comes back as a name and a classifier."""
     if slot == "keep":
         return _amount(value)
     if slot == "classify" and not (isinstance(value, str) and ":" not in value):
         return _own(value)
-    value, known = value or "none", _CHOICES.get(slot, (*CLASSIFIERS, "graph"))
-    learner = LEARNER_ALIASES.get(value, value) if slot == "classify" else value
-    if learner not in known:
+    value, known = value or "none", _CHOICES[slot]
+    if value not in known:
         own = ", or module:attribute for an estimator of your own" * (slot == "classify")
         raise InputError(f"A recipe has {slot}: {value!r}. Choose among {', '.join(known)}{own}.")
-    return (value, learner) if slot == "classify" else value
+    return (value, value) if slot == "classify" else value
 
 
 def _amount(value: Any) -> int | float:
@@ -339,6 +320,7 @@ def _amount(value: Any) -> int | float:
 
 
 def _own(entry: Any) -> tuple[str, Any]:
+    """Return the name and the estimator of a user's own recipe."""
     if isinstance(entry, str):
         name, estimator = entry.partition(":")[2], _imported(entry)
     elif isinstance(entry, tuple | list) and len(entry) == 2:
@@ -351,7 +333,7 @@ def _own(entry: Any) -> tuple[str, Any]:
 
 
 def _imported(reference: str) -> Any:
-    """An estimator, or a class or function that makes one."""
+    """Import an estimator, or a class or function that makes one."""
     module, _, attribute = reference.partition(":")
     try:
         found: Any = reduce(getattr, attribute.split("."), import_module(module))
@@ -362,3 +344,15 @@ def _imported(reference: str) -> Any:
             f"The recipe {reference!r} cannot be loaded: {error}. Name an estimator as "
             "module:attribute, in a module that Python can import."
         ) from error
+
+
+def _aligned(view: View, adapter: str) -> View:
+    """Map both tables by an adapter, and give its columns a mean variance of 1 again."""
+    source, target = view.source, view.target.values if len(view.target) > 1 else None
+    fitted = ADAPTERS[adapter](random_state=view.given.seed).fit(
+        source.values, source.codes, target
+    )
+    view = view.then(Native(fitted, "transform"), Native(fitted, "transform_source"))
+    width = len(view.levels)
+    gain = np.sqrt(2 * width / mean_square_distance(view.labelled.values))
+    return view.then(Affine(np.zeros(width, np.float32), np.full(width, gain, np.float32)))

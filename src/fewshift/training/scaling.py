@@ -1,4 +1,4 @@
-"""Dense, finite, scaled rows for the learners that measure distances or draw planes."""
+"""Preparing a view's columns: repairing moved ones, and making dense, finite, scaled numbers."""
 
 from dataclasses import dataclass, replace
 from typing import Literal
@@ -16,25 +16,106 @@ from fewshift.model.steps import (
     Linear,
     Lookup,
     Matrix,
+    Rescale,
     Root,
     SparseRoot,
     UnitRows,
     dense,
     stack_rows,
 )
-from fewshift.training.repair import mix_weights
-from fewshift.training.view import View, is_wide_sparse, sampled, single
+from fewshift.training.view import View, is_wide_sparse, single, stratified_rows, subsample
 
-# --- Categories as numbers, for the learners that cannot read codes.
+Scaling = Literal["source", "shared", "per-domain", "profile"]
+Extent = Literal["all", "gross", "units"]
 
+# The source and target rows of the methods that pair every two.
+KERNEL_ROWS, _KERNEL_TARGET_ROWS = 1600, 1000
+# What memory allows a learner whose cost is linear in the rows.
+_MOST_ROWS, _MOST_CELLS = 100_000, 10_000_000
+_AXES = 128  # of a compact view
+_LIMIT = 8.0  # standard deviations, beyond which a scaled value is clipped
+# With fewer columns, a row's length is information and not a nuisance.
+_FEWEST_FOR_UNIT_ROWS = 24
+
+# A repair reads this many rows, needs this many values, and takes so few distinct ones for levels.
+_REPAIR_ROWS, _FEWEST_VALUES, _MOST_LEVELS = 5000, 8, 12
 
 # A level gets a column of its own if it is among this many, and has this share of the rows.
-MOST_INDICATORS, _LEAST_SHARE = 12, 0.02
+_MOST_INDICATORS, _LEAST_SHARE = 12, 0.02
 # A level's class rates are drawn to the table's by this many made-up rows. One with fewer real rows
-# than _FEWEST_ROWS gets the table's, since its rates would give its own labels away.
-_PRIOR_ROWS, _FEWEST_ROWS = 20, 8
+# than the second number gets the table's, since its rates would give its own labels away.
+_PRIOR_ROWS, _FEWEST_FOR_RATES = 20, 8
 _MOST_CLASSES = 4
 _ENOUGH_COVERED = 0.8  # of the rows, by common levels
+
+
+def repaired(view: View, extent: Extent) -> View:
+    """Rescale the target's moved columns: *all*, those in a *gross*ly new scale, or in new *units*.
+
+    The source is weighted to the target's class mix, so that a change of mix is not undone.
+    """
+    given, source, target = view.given, view.source, view.target
+    moved = np.flatnonzero(given.drift.moved[view.reads])
+    if len(moved) == 0 or len(target) < _FEWEST_VALUES:
+        return view
+    most = int(np.clip(5_000_000 // len(moved), 500, _REPAIR_ROWS))
+    rows = stratified_rows(source.codes, most, given.seed)
+    recent = stratified_rows(np.zeros(len(target), int), most, given.seed)
+    old, new = _cells(source.values, rows, moved), _cells(target.values, recent, moved)
+    weights = _mix_weights(source.codes[rows], given.mix)
+    gain, offset = np.ones(len(view.reads)), np.zeros(len(view.reads))
+    for column, before, after in zip(moved, old, new, strict=True):
+        known = ~np.isnan(before)
+        gain[column], offset[column] = _affine(
+            before[known], weights[known], after[~np.isnan(after)], extent
+        )
+    if np.all(gain == 1) and not offset.any():
+        return view
+    step = Rescale(gain, offset)
+    return replace(
+        view, target=replace(target, values=step(target.values)), path=(*view.path, step)
+    )
+
+
+def affordable(view: View, most: int = _MOST_ROWS) -> View:
+    """Sample as many rows as memory allows a learner whose cost is linear in them."""
+    most = min(most, max(2000, _MOST_CELLS // len(view.levels)))
+    most = min(most, max(len(view.source), len(view.target)))
+    return view.once(subsample, most, most)
+
+
+def numeric(view: View, most: int = _MOST_ROWS) -> View:
+    """Return up to ``most`` rows of each table, on the source's scale unless they have a scale."""
+    widest = len(view.levels) + _MOST_INDICATORS * int(np.count_nonzero(view.levels))
+    view = affordable(view, min(most, max(2000, _MOST_CELLS // widest)))
+    return view if view.scaled else view.once(scaled, "source")
+
+
+def for_adapting(view: View, scaling: Scaling) -> View:
+    """Return a scaled sample that is small enough for methods that pair every two rows."""
+    return scaled(view.once(subsample, KERNEL_ROWS, _KERNEL_TARGET_ROWS), scaling)
+
+
+def scaled(view: View, scaling: Scaling) -> View:
+    """Take the square root of skewed columns, and standardise all.
+
+    *source* and *shared* use one scale for both tables: the source's, or that of the two together.
+    *per-domain* gives each table its own, at the target's class mix. *profile* is *shared* on rows
+    that are first scaled to one size.
+    """
+    if is_wide_sparse(view.source.values):
+        return replace(_sparse_axes(view, scaling), scaled=True)
+    view = as_numbers(view)
+    sample = dense(view.source.values[:: 1 + len(view.source) // 2000])
+    if scaling == "source" and (clip := _outlier_bounds(sample)):
+        view, sample = view.then(clip), clip(sample)
+    view = view.then(Root(_origins(sample)))
+    weights = view.source.weights
+    if scaling != "source":
+        weights = _mix_weights(view.source.codes, view.given.mix)
+    if scaling == "profile":
+        view = _profiles(view, weights)
+    return replace(view.then(*_standardisers(view, scaling, weights)), scaled=True)
 
 
 def as_numbers(view: View, *, rates: bool = False) -> View:
@@ -51,7 +132,7 @@ def as_numbers(view: View, *, rates: bool = False) -> View:
     for column, levels in zip(cells, view.levels[categories], strict=True):
         codes = np.where(np.isnan(column), levels, column).astype(np.intp)
         counts = np.bincount(codes, minlength=levels + 1)
-        common = np.argsort(-counts, kind="stable")[:MOST_INDICATORS]
+        common = np.argsort(-counts, kind="stable")[:_MOST_INDICATORS]
         common = common[counts[common] >= _LEAST_SHARE * len(codes)]
         parts = [np.arange(levels + 1)[:, None] == common[: 1 if levels == 3 else None]]
         if rates or counts[common].sum() < _ENOUGH_COVERED * len(codes):
@@ -61,116 +142,6 @@ def as_numbers(view: View, *, rates: bool = False) -> View:
     width = view_after.source.values.shape[1]
     trusted = np.pad(view.trusted[numbers], (0, width - len(numbers)), constant_values=True)
     return replace(view_after, levels=np.zeros(width, int), trusted=trusted)
-
-
-def _rates(levels: NDArray, counts: NDArray, classes: NDArray) -> NDArray:
-    totals = np.bincount(classes)
-    shown = np.argsort(-totals, kind="stable")[: min(max(len(totals) - 1, 1), _MOST_CLASSES)]
-    hits = np.column_stack([np.bincount(levels, classes == c, len(counts)) for c in shown])
-    prior = totals[shown] / len(classes)
-    rates = (hits + _PRIOR_ROWS * prior) / (counts[:, None] + _PRIOR_ROWS)
-    return np.where(counts[:, None] >= _FEWEST_ROWS, rates, prior)
-
-
-# --- Dense, finite, scaled rows for the learners that measure distances or draw planes.
-
-
-Scaling = Literal["source", "shared", "per-domain", "profile"]
-
-KERNEL_ROWS = 1600
-_MOST_TARGET_ROWS = 1000
-_MOST_ROWS, _MOST_CELLS = 100_000, 10_000_000
-_AXES = 128
-_LIMIT = 8.0
-# With fewer columns, a row's length is information and not a nuisance.
-_FEWEST_FOR_UNIT_ROWS = 24
-
-
-def affordable(view: View, most: int = _MOST_ROWS) -> View:
-    """Sample as many rows as memory allows a learner whose cost is linear in them."""
-    most = min(most, max(2000, _MOST_CELLS // len(view.levels)))
-    most = min(most, max(len(view.source), len(view.target)))
-    return view.once(sampled, most, most)
-
-
-def numeric(view: View, most: int = _MOST_ROWS) -> View:
-    """Return up to ``most`` rows of each table, on the source's scale unless they have a scale."""
-    widest = len(view.levels) + MOST_INDICATORS * int(np.count_nonzero(view.levels))
-    view = affordable(view, min(most, max(2000, _MOST_CELLS // widest)))
-    return view if view.scaled else view.once(scaled, "source")
-
-
-def for_adapting(view: View, scaling: Scaling) -> View:
-    """Return a scaled sample that is small enough for methods that pair every two rows."""
-    return scaled(view.once(sampled, KERNEL_ROWS, _MOST_TARGET_ROWS), scaling)
-
-
-def scaled(view: View, scaling: Scaling) -> View:
-    """Take the square root of skewed columns, and standardise all.
-
-    *source* and *shared* use one scale for both tables: the source's, or that of the two together.
-    *per-domain* gives each table its own, at the target's class mix. *profile* is *shared* on rows
-    that are first scaled to one size.
-    """
-    if is_wide_sparse(view.source.values):
-        return replace(_sparse_axes(view, scaling), scaled=True)
-    view = as_numbers(view)
-    sample = dense(view.source.values[:: 1 + len(view.source) // 2000])
-    if scaling == "source" and (fence := _fence(sample)):
-        view, sample = view.then(fence), fence(sample)
-    view = view.then(Root(_origins(sample)))
-    weights = view.source.weights
-    if scaling != "source":
-        weights = mix_weights(view.source.codes, view.training.mix)
-    if scaling == "profile":
-        view = _profiles(view, weights)
-    return replace(view.then(*_standardisers(view, scaling, weights)), scaled=True)
-
-
-def _standardisers(view: View, scaling: Scaling, weights: NDArray) -> tuple[Affine, ...]:
-    rows = view.source.values
-    ours = _moments(rows, weights)
-    if scaling == "source" or len(view.target) < 4:
-        return (_standardiser(rows, ours.mean, ours.variance),)
-    theirs = _moments(view.target.values, np.ones(len(view.target)))
-    if scaling == "per-domain":
-        # A column that the target rarely fills keeps the source's scale.
-        own = theirs.count / (theirs.count + 4) * ~view.trusted
-        mean = own * theirs.mean + (1 - own) * ours.mean
-        variance = own * theirs.variance + (1 - own) * ours.variance
-        return (
-            _standardiser(rows, mean, np.where(ours.variance > 0, variance, 0)),
-            _standardiser(rows, ours.mean, ours.variance),
-        )
-    share = theirs.count / np.maximum(theirs.count + ours.count, 1)
-    gap = theirs.mean - ours.mean
-    variance = share * theirs.variance + (1 - share) * (ours.variance + share * gap**2)
-    return (_standardiser(rows, ours.mean + share * gap, variance),)
-
-
-def _fence(rows: NDArray) -> Clip | None:
-    """Bound each column at twice its usual range beyond it, so that a wild value sets no scale."""
-    ordered = np.sort(rows, axis=0)
-    last = np.maximum(np.isfinite(ordered).sum(axis=0) - 1, 0)
-    edge, every = np.ceil(last * 0.01).astype(int), np.arange(len(last))
-    low, high = ordered[edge, every], ordered[last - edge, every]
-    reach = np.where(high > low, 2 * (high - low), np.inf)
-    bounds = np.nan_to_num(low) - reach, np.nan_to_num(high) + reach
-    return Clip(*bounds) if np.isfinite(reach).any() else None
-
-
-def like_columns(view: View) -> int:
-    """Count the number columns of more than two values, if they all have like spreads."""
-    if is_wide_sparse(view.source.values):
-        return len(view.levels)
-    rows = dense(view.source.values)[:, view.levels == 0]
-    rows = rows[:, ~_two_valued(rows)]
-    return rows.shape[1] * _one_unit(_moments(rows, np.ones(len(rows))).variance)
-
-
-def _two_valued(rows: NDArray) -> NDArray:
-    low, high = np.fmin.reduce(rows), np.fmax.reduce(rows)
-    return ((rows == low) | (rows == high) | np.isnan(rows)).all(axis=0)
 
 
 def compact(view: View, *, unit_rows: bool = False) -> View:
@@ -190,14 +161,8 @@ def principal(view: View, count: int) -> View:
     return view.then(Linear(axes, -mean @ axes))
 
 
-def _leading_axes(view: View, rows: Matrix, mean: NDArray, count: int) -> NDArray:
-    """Return up to ``count`` axes as columns, and one of zeros if the rows do not vary."""
-    axes = principal_axes(rows, mean, count, np.random.default_rng(view.training.seed), steps=2)[0]
-    return np.ascontiguousarray(axes.T if len(axes) else np.zeros((len(mean), 1)), np.float32)
-
-
 def sparse_rows(view: View) -> View:
-    """Rare columns count for more, as in tf-idf, and none for its unit."""
+    """Scale sparse rows so that rare columns count for more, as in tf-idf, and units do not."""
     rows = sparse.csr_matrix(view.source.values)
     width = rows.shape[1]
     filled = np.bincount(rows.indices, rows.data != 0, width)
@@ -207,18 +172,141 @@ def sparse_rows(view: View) -> View:
     return view.then(SparseRoot(gain.astype(np.float32)))
 
 
+def like_columns(view: View) -> int:
+    """Count the number columns of more than two values, if they all have like spreads."""
+    if is_wide_sparse(view.source.values):
+        return len(view.levels)
+    rows = dense(view.source.values)[:, view.levels == 0]
+    rows = rows[:, ~_two_valued(rows)]
+    return rows.shape[1] * _one_unit(_moments(rows, np.ones(len(rows))).variance)
+
+
+def _mix_weights(codes: NDArray, mix: NDArray) -> NDArray:
+    """Return row weights that give the classes these shares, short of resting them on a few rows."""
+    counts = np.bincount(codes, minlength=len(mix))
+    weights = (mix / (counts + 5 * mix * len(mix)))[codes]
+    return weights / weights.sum()
+
+
+def _cells(values: Matrix, rows: NDArray, columns: NDArray) -> NDArray:
+    return np.ascontiguousarray(dense(values[rows][:, columns]).T, float)
+
+
+def _affine(
+    before: NDArray, weights: NDArray, after: NDArray, extent: Extent
+) -> tuple[float, float]:
+    """Return the gain and the offset that give a column's new values the scale of its old ones."""
+    if min(len(before), len(after)) < _FEWEST_VALUES:
+        return 1.0, 0.0
+    levels, gross = np.unique(after), extent != "all"
+    if len(levels) <= _MOST_LEVELS and np.isin(levels, before).all():
+        return 1.0, 0.0  # The same few values in other shares are not a new scale.
+    zeros = np.mean(before == 0), np.mean(after == 0)
+    if min(zeros) > 0.2:  # Zero still means none, so only the unit can have changed.
+        if max(zeros) == 1:
+            return 1.0, 0.0
+        some = before != 0
+        gain = np.average(abs(before[some]), weights=weights[some]) / abs(after[after != 0]).mean()
+        return (1.0 if gross and 1 / 4 < gain < 4 else gain), 0.0
+    centre, spread = _location_and_scale(before, weights)
+    their_centre, their_spread = _location_and_scale(after, np.ones(len(after)))
+    if min(spread, their_spread) <= 0:
+        return 1.0, 0.0
+    gain = spread / their_spread
+    far = abs(centre - their_centre) > 2 * max(spread, their_spread) or not 1 / 4 < gain < 4
+    far = far or (extent == "units" and _is_new_unit(centre, spread, their_centre, their_spread))
+    if gross and (not far or max(zeros) > 0.2):
+        return 1.0, 0.0
+    return gain, centre - gain * their_centre
+
+
+def _is_new_unit(centre: float, spread: float, their_centre: float, their_spread: float) -> bool:
+    """Tell a milder change of unit from a new population.
+
+    A unit scales the centre and the spread by one factor, and moves the centre far. A population
+    seldom does both.
+    """
+    if centre * their_centre <= 0 or abs(centre - their_centre) < (spread + their_spread) / 2:
+        return False
+    growth, widening = np.log([their_centre / centre, their_spread / spread])
+    return bool(abs(growth) > np.log(1.2) and abs(widening - growth) < 0.6 * abs(growth))
+
+
+def _location_and_scale(values: NDArray, weights: NDArray) -> tuple[float, float]:
+    """The mean and the mean absolute deviation, with the outer hundredths drawn in."""
+    ends = np.quantile(values, [0.01, 0.99], weights=weights, method="inverted_cdf")
+    values = values.clip(*ends)
+    centre = np.average(values, weights=weights)
+    return float(centre), float(np.average(abs(values - centre), weights=weights))
+
+
+def _rates(levels: NDArray, counts: NDArray, classes: NDArray) -> NDArray:
+    """Return each level's rates of the commonest classes."""
+    totals = np.bincount(classes)
+    shown = np.argsort(-totals, kind="stable")[: min(max(len(totals) - 1, 1), _MOST_CLASSES)]
+    hits = np.column_stack([np.bincount(levels, classes == c, len(counts)) for c in shown])
+    prior = totals[shown] / len(classes)
+    rates = (hits + _PRIOR_ROWS * prior) / (counts[:, None] + _PRIOR_ROWS)
+    return np.where(counts[:, None] >= _FEWEST_FOR_RATES, rates, prior)
+
+
+def _standardisers(view: View, scaling: Scaling, weights: NDArray) -> tuple[Affine, ...]:
+    """Return production's standardising step, and the source's if that is another."""
+    rows = view.source.values
+    source = _moments(rows, weights)
+    if scaling == "source" or len(view.target) < 4:
+        return (_standardiser(rows, source.mean, source.variance),)
+    target = _moments(view.target.values, np.ones(len(view.target)))
+    if scaling == "per-domain":
+        # A column that the target rarely fills keeps the source's scale.
+        own = target.count / (target.count + 4) * ~view.trusted
+        mean = own * target.mean + (1 - own) * source.mean
+        variance = own * target.variance + (1 - own) * source.variance
+        return (
+            _standardiser(rows, mean, np.where(source.variance > 0, variance, 0)),
+            _standardiser(rows, source.mean, source.variance),
+        )
+    share = target.count / np.maximum(target.count + source.count, 1)
+    gap = target.mean - source.mean
+    variance = share * target.variance + (1 - share) * (source.variance + share * gap**2)
+    return (_standardiser(rows, source.mean + share * gap, variance),)
+
+
+def _outlier_bounds(rows: NDArray) -> Clip | None:
+    """Bound each column at twice its usual range beyond it, so that a wild value sets no scale."""
+    ordered = np.sort(rows, axis=0)
+    last = np.maximum(np.isfinite(ordered).sum(axis=0) - 1, 0)
+    edge, every = np.ceil(last * 0.01).astype(int), np.arange(len(last))
+    low, high = ordered[edge, every], ordered[last - edge, every]
+    reach = np.where(high > low, 2 * (high - low), np.inf)
+    bounds = np.nan_to_num(low) - reach, np.nan_to_num(high) + reach
+    return Clip(*bounds) if np.isfinite(reach).any() else None
+
+
+def _two_valued(rows: NDArray) -> NDArray:
+    low, high = np.fmin.reduce(rows), np.fmax.reduce(rows)
+    return ((rows == low) | (rows == high) | np.isnan(rows)).all(axis=0)
+
+
+def _leading_axes(view: View, rows: Matrix, mean: NDArray, count: int) -> NDArray:
+    """Return up to ``count`` axes as columns, and one of zeros if the rows do not vary."""
+    axes = principal_axes(rows, mean, count, np.random.default_rng(view.given.seed), steps=2)[0]
+    return np.ascontiguousarray(axes.T if len(axes) else np.zeros((len(mean), 1)), np.float32)
+
+
 def _sparse_axes(view: View, scaling: Scaling) -> View:
+    """Project a wide sparse view on its leading axes, and centre those."""
     view = sparse_rows(view)
     rows = stack_rows([view.source.values, view.target.values])
     axes = _leading_axes(view, rows, np.zeros(rows.shape[1], np.float32), _AXES)
     count = axes.shape[1]
     view = view.then(Linear(axes, np.zeros(count, np.float32)))
-    weights = mix_weights(view.source.codes, view.training.mix)
-    ours = _moments(view.source.values, weights)
-    scale = np.full(count, 1 / np.sqrt(ours.variance.mean() + 1e-30), np.float32)
+    weights = _mix_weights(view.source.codes, view.given.mix)
+    source = _moments(view.source.values, weights)
+    scale = np.full(count, 1 / np.sqrt(source.variance.mean() + 1e-30), np.float32)
     own = scaling == "per-domain" and len(view.target)
-    centre = view.target.values.mean(axis=0) if own else ours.mean
-    return view.then(Affine(single(centre), scale), Affine(single(ours.mean), scale))
+    centre = view.target.values.mean(axis=0) if own else source.mean
+    return view.then(Affine(single(centre), scale), Affine(single(source.mean), scale))
 
 
 @dataclass(frozen=True)
@@ -240,7 +328,7 @@ def _moments(rows: NDArray, weights: NDArray) -> _Moments:
 
 
 def _origins(rows: NDArray) -> NDArray:
-    """Where each skewed column's short tail ends: at 0 if it has one sign, else at its extreme."""
+    """Return where each skewed column's short tail ends: 0 if it has one sign, else its extreme."""
     moments = _moments(rows, np.ones(len(rows)))
     filled = np.where(np.isfinite(rows), rows, moments.mean.astype(np.float32))
     standard = single((filled - moments.mean) / np.sqrt(moments.variance + 1e-300)).clip(-99, 99)
@@ -251,13 +339,16 @@ def _origins(rows: NDArray) -> NDArray:
 
 
 def _one_unit(variance: NDArray) -> bool:
-    """Whether many columns have like spreads, as pixels, counts and embeddings do."""
+    """Say whether many columns have like spreads, as pixels, counts and embeddings do."""
     live = variance[variance > 0]
     return len(live) >= 50 and np.quantile(live, 0.95) < 9 * np.median(live)
 
 
 def _standardiser(rows: NDArray, mean: NDArray, variance: NDArray) -> Affine:
-    """A column that is nearly always the same would turn its few other values into outliers."""
+    """Return the step that standardises columns.
+
+    Variances have a floor: a nearly constant column would turn its few other values into outliers.
+    """
     if _one_unit(variance):
         floored = variance + 0.3 * variance.mean()
     else:
@@ -268,7 +359,7 @@ def _standardiser(rows: NDArray, mean: NDArray, variance: NDArray) -> Affine:
 
 
 def _profiles(view: View, weights: NDArray) -> View:
-    """Takes out a factor common to a row's columns, such as a dose or an exposure."""
+    """Take out a factor common to a row's columns, such as a dose or an exposure."""
     moments = _moments(view.source.values, weights)
     size = np.sqrt(moments.variance + moments.mean**2)
     if _one_unit(moments.variance):

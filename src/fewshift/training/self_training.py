@@ -23,42 +23,40 @@ from fewshift.training.kernels import (
 from fewshift.training.view import Fitted, View, balanced_weights
 
 _ROUNDS = 10
-_MIX_STRENGTH = 0.55
+_MIX_STRENGTH = 0.55  # how hard guesses are drawn to the expected class mix, from 0 to 1
 
 
 def self_trained_discriminant(view: View) -> Fitted:
-    """Shrinkage LDA on the source and the guessed target, which count the same in the end."""
-    n_classes = view.training.n_classes
+    """Fit shrinkage LDA to the source and the guessed target, which count the same in the end."""
+    n_classes = view.given.n_classes
     shrinkage = view.once(_softness)
     rows = np.vstack([view.source.values, view.target.values])
-    ours, known = (
-        balanced_mass(view.source.codes, n_classes, view.source.weights),
-        view.target.codes >= 0,
-    )
+    source = balanced_mass(view.source.codes, n_classes, view.source.weights)
+    known = view.target.codes >= 0
     given = np.zeros((len(view.target), n_classes))
     if known.any():
         trust = known.sum() / (known.sum() + 100 * shrinkage)
         given[known] = balanced_mass(
             view.target.codes[known], n_classes, view.target.weights[known]
         ) * (0.1 + trust)
-    first = plane = discriminant(rows, np.vstack([ours, given]), shrinkage)
+    first = linear = discriminant(rows, np.vstack([source, given]), shrinkage)
     rounds = 0 if known.all() else _ROUNDS if known.any() else 2 * _ROUNDS
     for step in range(rounds):
-        guesses = _guesses(plane(view.target.values), view.target.codes, view.training.mix, None)
+        guesses = _guesses(linear(view.target.values), view.target.codes, view.given.mix, None)
         codes, sure = _surest(guesses, (step + 1) / rounds)
-        theirs = balanced_mass(codes, n_classes) * (sure * len(codes) / (len(codes) + 20))[:, None]
-        plane = discriminant(rows, np.vstack([ours, given + theirs]), shrinkage)
-    return view.fitted(_calibrated(plane, _sample(view)), _calibrated(first, view.source.values))
+        guessed = balanced_mass(codes, n_classes) * (sure * len(codes) / (len(codes) + 20))[:, None]
+        linear = discriminant(rows, np.vstack([source, given + guessed]), shrinkage)
+    return view.fitted(_calibrated(linear, _sample(view)), _calibrated(first, view.source.values))
 
 
 def self_trained_kernel(view: View, *, smooth: bool) -> Fitted:
-    """Kernel ridge. A row's next guess leaves its own last one out, so it cannot confirm itself.
+    """Fit kernel ridge. A row's next guess leaves its last one out, so it cannot confirm itself.
 
     With ``smooth``, guesses are first averaged over the target's neighbour graph; given labels, one
     pass that spreads them along that graph takes the place of the rounds.
     """
     process = view.once(_process)
-    codes, n_classes = view.target.codes, view.training.n_classes
+    codes, n_classes = view.target.codes, view.given.n_classes
     known, centre = codes >= 0, np.float32(1 / n_classes)
     wanted = one_hot(codes, n_classes) - centre - process.mean
     dual_coef = np.zeros_like(wanted)
@@ -66,30 +64,26 @@ def self_trained_kernel(view: View, *, smooth: bool) -> Fitted:
         block = process.covariance[np.ix_(known, known)]
         dual_coef[known] = np.linalg.solve(block + np.diag(process.noise[known]), wanted[known])
     if known.all():
-        return _as_fitted(view, process, dual_coef, view.training.mix)
+        return _as_fitted(view, process, dual_coef)
     graph = view.once(_graph) if smooth else None
     precision = view.once(_precision)
     if graph is not None and known.any():
         scores = _along_graph(process, graph, known, wanted)
-        guesses = _guesses(scores, codes, view.training.mix, None, sharpness=3.0).astype(np.float32)
-        return _as_fitted(
-            view, process, precision @ (guesses - centre - process.mean), view.training.mix
-        )
+        guesses = _guesses(scores, codes, view.given.mix, None, sharpness=3.0).astype(np.float32)
+        return _as_fitted(view, process, precision @ (guesses - centre - process.mean))
     scores = process.mean + process.covariance @ dual_coef
     for step in range(_ROUNDS):
-        called, sure = _surest(
-            _guesses(scores, codes, view.training.mix, graph), (step + 1) / _ROUNDS
-        )
+        called, sure = _surest(_guesses(scores, codes, view.given.mix, graph), (step + 1) / _ROUNDS)
         aims = np.where((sure | known)[:, None], one_hot(called, n_classes) - centre, scores)
         dual_coef = precision @ (aims - process.mean)
         scores = aims - dual_coef / np.diag(precision)[:, None]
-    return _as_fitted(view, process, dual_coef, view.training.mix)
+    return _as_fitted(view, process, dual_coef)
 
 
 def self_trained(view: View, learner: Callable[[View], Fitted]) -> Fitted:
     """Refit any other learner with the surest half of its guesses as labels, and then with all."""
     first = fitted = learner(view)
-    target, mix = view.target, view.training.mix
+    target, mix = view.target, view.given.mix
     for share in (0.5, 1.0) if np.any(target.codes < 0) else ():
         answers = follow(fitted.path[len(view.path) :], target.values)
         called, sure = _surest(_guesses(np.log(answers + 1e-3), target.codes, mix, None), share)
@@ -117,13 +111,13 @@ class _Process:
 
 
 def _softness(view: View) -> float:
-    """From 0.02 for classes that lie well apart to 0.7 for those that overlap or are few."""
-    error = overlap(view.source.values, view.source.codes, view.training.n_classes)
+    """Return a regularisation: 0.02 for classes that lie well apart, up to 0.7 as they overlap."""
+    error = overlap(view.source.values, view.source.codes, view.given.n_classes)
     return float(np.clip(5 * error, 0.02, 0.7))
 
 
 def _process(view: View) -> _Process:
-    n_classes = view.training.n_classes
+    n_classes = view.given.n_classes
     softness = view.once(_softness)
     size, known = len(view.source), view.target.codes >= 0
     anchors = np.vstack([view.source.values, view.target.values])
@@ -160,7 +154,7 @@ def _precision(view: View) -> NDArray:
 
 
 def _graph(view: View) -> NDArray:
-    """Row i is where a random walk from target row i over its nearest neighbours comes to rest."""
+    """Return for each target row where a random walk over nearest neighbours comes to rest."""
     rows = view.target.values
     if len(rows) < 3:
         return np.eye(len(rows), dtype=np.float32)
@@ -177,14 +171,16 @@ def _graph(view: View) -> NDArray:
 
 
 def _along_graph(process: _Process, graph: NDArray, known: NDArray, wanted: NDArray) -> NDArray:
-    """The target's scores when rows whose walks end alike also share their labels."""
+    """Return the target's scores when rows whose walks end alike also share their labels."""
     walks = graph / np.linalg.norm(graph, axis=1, keepdims=True)
     towards = process.covariance[:, known] + walks @ walks[known].T
     among = towards[known] + np.diag(process.noise[known])
     return process.mean + towards @ np.linalg.solve(among, wanted[known])
 
 
-def _as_fitted(view: View, process: _Process, dual_coef: NDArray, mix: NDArray) -> Fitted:
+def _as_fitted(view: View, process: _Process, dual_coef: NDArray) -> Fitted:
+    """Write the process as kernel steps. The source's path has no part of the target."""
+
     def back(rows: NDArray) -> NDArray:
         return linalg.solve_triangular(
             process.root, rows, lower=True, trans="T", check_finite=False
@@ -194,7 +190,7 @@ def _as_fitted(view: View, process: _Process, dual_coef: NDArray, mix: NDArray) 
     weights = np.vstack(
         [back(process.fit - process.reach @ dual_coef), (1 + process.own) * dual_coef]
     )
-    bias = _balancing_intercept(process.features @ weights, view.target.codes, mix)
+    bias = _balancing_intercept(process.features @ weights, view.target.codes, view.given.mix)
     adapted = _calibrated(Linear(weights, bias), process.features)
     plain = Linear(back(process.fit), zero), adapted[1]
     return view.fitted(
@@ -203,7 +199,7 @@ def _as_fitted(view: View, process: _Process, dual_coef: NDArray, mix: NDArray) 
 
 
 def _balancing_intercept(scores: NDArray, codes: NDArray, mix: NDArray) -> NDArray:
-    """The intercept that the fit would have if the target's classes were equally common."""
+    """Return the intercept that the fit would have if the target's classes were equally common."""
     if len(scores) < 10:
         return np.zeros(len(mix), np.float32)
     guesses = _guesses(scores, codes, mix, None)
@@ -221,15 +217,15 @@ def _spread(scores: NDArray) -> float:
     return max(float(np.std(scores - scores.mean(axis=1, keepdims=True))), 1e-3)
 
 
-def _calibrated(plane: Linear, rows: NDArray) -> tuple[Linear, Softmax]:
-    """Self-training is overconfident by an unknown amount, so all scores get the same spread."""
-    return plane, Softmax((1.0 if len(plane.bias) == 2 else 1.5) / _spread(plane(rows)))
+def _calibrated(linear: Linear, rows: NDArray) -> tuple[Linear, Softmax]:
+    """Give the scores a fixed spread, since self-training is overconfident by an unknown amount."""
+    return linear, Softmax((1.0 if len(linear.bias) == 2 else 1.5) / _spread(linear(rows)))
 
 
 def _guesses(
     scores: NDArray, codes: NDArray, mix: NDArray, graph: NDArray | None, sharpness: float = 2.0
 ) -> NDArray:
-    """Probabilities whose class totals are drawn to ``mix`` by unbalanced Sinkhorn scaling."""
+    """Return probabilities whose class totals are drawn to ``mix`` by unbalanced Sinkhorn scaling."""
     known = codes >= 0
     given = one_hot(codes[known], len(mix))
     guesses = softmax(scores * (sharpness / _spread(scores)), axis=1)
@@ -246,7 +242,7 @@ def _guesses(
 
 
 def _surest(guesses: NDArray, share: float) -> tuple[NDArray, NDArray]:
-    """Each row's likeliest class, and whether it is in the surest ``share`` of that class."""
+    """Return each row's likeliest class, and whether it is in the surest ``share`` of that class."""
     codes = guesses.argmax(axis=1)
     counts = np.bincount(codes)
     order = np.lexsort((-guesses.max(axis=1), codes))

@@ -6,31 +6,42 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import chain
 from typing import Any, TypeVar
 
 from fewshift.drift.results import ShiftDiagnosis
-from fewshift.training.blending import Fits
 from fewshift.training.conclusion import conclude
 from fewshift.training.dataset import Dataset
-from fewshift.training.fitting import Representations, UnitResult, fit_unit, learn_representations
-from fewshift.training.forecast import before, forecast, rows_to_forecast
+from fewshift.training.fitting import Fit, Fits, Representations, fit_unit, learn_representations
+from fewshift.training.forecast import backdate, forecast, rows_to_forecast
 from fewshift.training.outcome import Forecast, Outcome
-from fewshift.training.plan import HeldOut, Plan, Settings, Strategy, Unit, outline, with_strategies
+from fewshift.training.plan import (
+    HeldOutFolds,
+    Plan,
+    Settings,
+    Strategy,
+    Unit,
+    outline,
+    with_strategies,
+)
 from fewshift.training.portfolio import with_corpus
 from fewshift.training.rehearsal import rehearsed
 from fewshift.training.shift import measure_shift
-
-# --- What runs the stages of a training. This one stays in the process; the flow has its own.
-
 
 T = TypeVar("T")
 
 Work = tuple[str, Callable[[Any], T]]
 """A title for people, and a picklable call that lacks only the data which a fan-out shares."""
 
+# The share of a budget after which the forecast starts no fit, so that the model gets the most.
+_FORECAST_BUDGET = 0.35
+
 
 class Runner:
-    """Runs each stage as a plain call, and its units on ``n_jobs`` threads; −1 is every core."""
+    """Runs each stage as a plain call, and its units on ``n_jobs`` threads; −1 is every core.
+
+    The flow has a runner of its own, in which they are tasks.
+    """
 
     def __init__(self, n_jobs: int | None = None) -> None:
         self.n_jobs = n_jobs or 1
@@ -46,24 +57,6 @@ class Runner:
             return [call(shared) for _, call in work]
         with ThreadPoolExecutor(threads) as pool:
             return list(pool.map(lambda unit: unit[1](shared), work))
-
-
-@dataclass
-class Within(Runner):
-    """Runs a whole training inside one stage of ``outer``, which still fans its units out."""
-
-    outer: Runner
-    title: str
-
-    def fan_out(self, shared: Any, work: Sequence[Work[T]]) -> list[T]:
-        return self.outer.fan_out(shared, [(f"{self.title}: {name}", call) for name, call in work])
-
-
-# --- The order of a training, from the diagnosis to the blend. Every caller goes through it.
-
-
-# The share of a budget after which the forecast starts no fit, so that the model gets the most.
-_FORECAST_BUDGET = 0.35
 
 
 def train(
@@ -84,8 +77,19 @@ def train(
     dataset = with_corpus(dataset, settings.text_model)
     if diagnosis is None and dataset.target is not None:
         diagnosis = runner.stage("diagnose", measure_shift, dataset, settings.seed, settings.trust)
-    plan, results, ahead = _fit(dataset, settings, runner, diagnosis, scored=True)
-    return runner.stage("blend", partial(conclude, for_report=for_report), plan, results, ahead)
+    fits, ahead = _fit(dataset, settings, runner, diagnosis, scored=True)
+    return runner.stage("blend", partial(conclude, for_report=for_report), fits, ahead)
+
+
+@dataclass
+class _Within(Runner):
+    """Runs a whole training inside one stage of ``outer``, which still fans its units out."""
+
+    outer: Runner
+    title: str
+
+    def fan_out(self, shared: Any, work: Sequence[Work[T]]) -> list[T]:
+        return self.outer.fan_out(shared, [(f"{self.title}: {name}", call) for name, call in work])
 
 
 def _fit(
@@ -95,7 +99,7 @@ def _fit(
     diagnosis: ShiftDiagnosis | None,
     *,
     scored: bool,
-) -> tuple[Plan, list[UnitResult], Forecast | None]:
+) -> tuple[Fits, Forecast | None]:
     """Run the stages between the diagnosis and the blend. A forecast's own fit is not ``scored``."""
     rehearse = partial(_rehearse, scored=scored)
     draft, strategies, ahead = runner.stage(
@@ -103,7 +107,7 @@ def _fit(
     )
     plan = runner.stage("select features", with_strategies, draft, strategies)
     learned = runner.stage("learn representations", _learn_representations, runner, plan)
-    return plan, runner.stage("train classifiers", _train_classifiers, runner, plan, learned), ahead
+    return runner.stage("train classifiers", _train_classifiers, runner, plan, learned), ahead
 
 
 def _rehearse(
@@ -113,18 +117,20 @@ def _rehearse(
     diagnosis: ShiftDiagnosis | None,
     *,
     scored: bool,
-) -> tuple[Plan, dict[HeldOut, Strategy], Forecast | None]:
+) -> tuple[Plan, dict[HeldOutFolds, Strategy], Forecast | None]:
     """Find each fit's strategy without the labels that it holds out, and forecast the latest rows."""
     draft = outline(dataset, diagnosis, settings, scored=scored)
     if not scored:
         return draft, _strategies(runner, draft, [()]), None
-    ahead = _forecast(Within(runner, "forecast"), draft)
+    ahead = _forecast(_Within(runner, "forecast"), draft)
     return draft, _strategies(runner, draft, draft.held_out), ahead
 
 
-def _strategies(runner: Runner, draft: Plan, fits: list[HeldOut]) -> dict[HeldOut, Strategy]:
+def _strategies(
+    runner: Runner, draft: Plan, fits: list[HeldOutFolds]
+) -> dict[HeldOutFolds, Strategy]:
     if draft.dataset.target is None and draft.dataset.source.times is None:
-        return {}  # no label has a say
+        return {}  # without them, no strategy depends on a label
     work = [(f"rehearse {Unit((), (key,)).rows}", partial(rehearsed, held_out=key)) for key in fits]
     return dict(zip(fits, runner.fan_out(draft, work), strict=True))
 
@@ -132,14 +138,14 @@ def _strategies(runner: Runner, draft: Plan, fits: list[HeldOut]) -> dict[HeldOu
 def _forecast(runner: Runner, plan: Plan) -> Forecast | None:
     """Train as if the latest labels had not come yet, and answer those rows."""
     latest = rows_to_forecast(plan)
-    if latest is None or (past := before(plan, *latest)) is None:
+    if latest is None or (past := backdate(plan, *latest)) is None:
         return None
     settings = plan.settings
     if plan.deadline is not None:
         left = max(plan.deadline - time.time(), 1e-9)
         settings = replace(settings, budget=_FORECAST_BUDGET * left)
-    earlier, results, _ = _fit(past.dataset, settings, runner, past.diagnosis, scored=False)
-    return forecast(past, Fits(earlier, results))
+    fits, _ = _fit(past.dataset, settings, runner, past.diagnosis, scored=False)
+    return forecast(past, fits)
 
 
 def _learn_representations(runner: Runner, plan: Plan) -> Representations:
@@ -155,22 +161,12 @@ def _learn_representations(runner: Runner, plan: Plan) -> Representations:
     return {key: step for found in runner.fan_out(plan, work) for key, step in found.items()}
 
 
-def _train_classifiers(runner: Runner, plan: Plan, learned: Representations) -> list[UnitResult]:
-    def fit(unit: Unit) -> partial[UnitResult]:
+def _train_classifiers(runner: Runner, plan: Plan, learned: Representations) -> Fits:
+    def fit(unit: Unit) -> partial[list[Fit]]:
         # Only its own representations travel with a unit.
         keys = [(recipe, held_out) for recipe in unit.recipes for held_out in unit.held_out]
         own = {key: learned[key] for key in keys if key in learned}
         return partial(fit_unit, unit=unit, representations=own)
 
-    return runner.fan_out(plan, [(f"fit {unit.name}", fit(unit)) for unit in plan.units])
-
-
-def make_plan(dataset: Dataset, diagnosis: ShiftDiagnosis | None, settings: Settings) -> Plan:
-    """Return the plan that ``train`` would follow, for code that studies one stage by itself."""
-    draft = outline(dataset, diagnosis, settings)
-    return with_strategies(draft, _strategies(Runner(settings.n_jobs), draft, draft.held_out))
-
-
-def fit_locally(plan: Plan) -> list[UnitResult]:
-    """Run a plan's stage "train classifiers" by itself."""
-    return _train_classifiers(Runner(plan.settings.n_jobs), plan, {})
+    work = [(f"fit {unit.name}", fit(unit)) for unit in plan.units]
+    return Fits(plan, chain.from_iterable(runner.fan_out(plan, work)))

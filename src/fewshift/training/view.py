@@ -1,4 +1,4 @@
-"""Both tables part of the way along a recipe, and the steps that took them there."""
+"""What one fit of a recipe is given, its view of both tables on the way, and what it returns."""
 
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field, replace
@@ -9,9 +9,16 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
+from fewshift.evaluation.answers import rare_rows
 from fewshift.model.steps import Columns, Matrix, Step, StepPath, stack_rows
 
-# --- What one fit of a recipe is given, and what it returns.
+T = TypeVar("T")
+_ITSELF = object()
+
+_MOST_DENSE_COLUMNS = 2048  # a wider sparse table stays sparse
+_UNLABELLED_IN_A_SUBSAMPLE = 1000
+# Counts of rows outside the commonest class: of the target's labels, and of the source.
+_ROWS_FOR_HALF_THE_SHARE, _FEWEST_ROWS_TO_LEARN, _AMPLE_ROWS = 20, 4, 100
 
 
 @dataclass(frozen=True)
@@ -42,12 +49,13 @@ class Drift:
 
     @classmethod
     def none(cls, width: int, n_classes: int) -> "Drift":
+        """Return the drift of a job with no target."""
         no = np.zeros(width, bool)
         return cls(no, no, no, np.ones(width), np.full(n_classes, 1 / n_classes))
 
 
 @dataclass(frozen=True)
-class Rows:
+class FitRows:
     """One table's rows in a fit. A code of −1 marks a row without a label."""
 
     values: Matrix
@@ -57,12 +65,12 @@ class Rows:
     def __len__(self) -> int:
         return len(self.codes)
 
-    def take(self, rows: NDArray) -> "Rows":
-        return Rows(self.values[rows], self.codes[rows], self.weights[rows])
+    def take(self, rows: NDArray) -> "FitRows":
+        return FitRows(self.values[rows], self.codes[rows], self.weights[rows])
 
 
 @dataclass(frozen=True)
-class Training:
+class FitInput:
     """The rows that one fit may see. Held-out rows are absent, and so are their labels.
 
     Class codes run over the classes that these rows have, and so does ``mix``, the best guess at
@@ -70,8 +78,8 @@ class Training:
     number of codes of each category feature, and 0 for the others.
     """
 
-    source: Rows
-    target: Rows
+    source: FitRows
+    target: FitRows
     levels: NDArray
     n_classes: int
     mix: NDArray
@@ -80,8 +88,8 @@ class Training:
     seed: int
 
     @classmethod
-    def alone(cls, rows: Rows, levels: NDArray, seed: int) -> "Training":
-        """Return a training of one table, with no target."""
+    def alone(cls, rows: FitRows, levels: NDArray, seed: int) -> "FitInput":
+        """Return the input of a fit to one table, with no target."""
         n_classes = int(rows.codes.max()) + 1
         drift = Drift.none(len(levels), n_classes)
         return cls(rows, rows.take(np.arange(0)), levels, n_classes, drift.mix, drift, None, seed)
@@ -96,46 +104,6 @@ class Fitted:
     reads: NDArray | None = None  # the features that the path reads; None is all of them
 
 
-def balanced_weights(codes: NDArray, weights: NDArray | None = None) -> NDArray:
-    """Scale row weights to a mean of 1, with the same total for every class that is present."""
-    weights = np.ones(len(codes)) if weights is None else weights
-    totals = np.bincount(codes, weights)
-    return len(codes) * weights / (np.count_nonzero(totals) * totals[codes])
-
-
-def minority_rows(codes: NDArray) -> int:
-    """Count the labelled rows outside the commonest class: of two classes, the rarer one's."""
-    counts = np.bincount(codes[codes >= 0], minlength=1)
-    return int(counts.sum() - counts.max())
-
-
-def sample_rows(codes: NDArray, most: int, seed: int) -> NDArray:
-    """Pick about ``most`` rows, in order. Common classes give way; rare ones are kept whole."""
-    if len(codes) <= most:
-        return np.arange(len(codes))
-    kinds, counts = np.unique(codes, return_counts=True)
-    ascending = np.sort(counts)
-    room = (most - np.cumsum(ascending) + ascending) / np.arange(len(counts), 0, -1)
-    quota = max(1, int(room[np.argmax(room < ascending)]))
-    draws, kept = np.random.default_rng(seed).random(len(codes)), np.ones(len(codes), bool)
-    for kind in kinds[counts > quota]:
-        rows = np.flatnonzero(codes == kind)
-        kept[rows[np.argpartition(draws[rows], quota)[quota:]]] = False
-    return np.flatnonzero(kept)
-
-
-# --- Both tables part of the way along a recipe, and the steps that took them there.
-
-
-T = TypeVar("T")
-_ITSELF = object()
-
-MOST_DENSE_COLUMNS = 2048
-_MOST_UNLABELLED_ROWS = 1000
-# Counts of rows outside the commonest class: of the target's labels, and of the source.
-_ROWS_FOR_HALF_THE_SHARE, _FEWEST_ROWS_TO_TEACH, _AMPLE_ROWS = 20, 4, 100
-
-
 @dataclass(frozen=True, eq=False)
 class View:
     """The rows after ``source_path`` and ``path``, which is the one that production rows take.
@@ -144,9 +112,9 @@ class View:
     columns. Once ``scaled``, these are all dense, finite numbers on one scale.
     """
 
-    training: Training
-    source: Rows
-    target: Rows
+    given: FitInput
+    source: FitRows
+    target: FitRows
     reads: NDArray
     levels: NDArray
     trusted: NDArray
@@ -156,10 +124,10 @@ class View:
     _shared: dict[Hashable, Any] = field(default_factory=dict, init=False, repr=False)
 
     @classmethod
-    def of(cls, training: Training) -> "View":
-        every = np.arange(len(training.levels))
-        rows = training.source, training.target
-        return cls(training, *rows, every, training.levels, training.drift.trusted)
+    def of(cls, given: FitInput) -> "View":
+        """Return the view before any step."""
+        every = np.arange(len(given.levels))
+        return cls(given, given.source, given.target, every, given.levels, given.drift.trusted)
 
     def once(self, compute: Callable[..., T], *arguments: Any, **options: Any) -> T:
         """Return ``compute(self, ...)``, which recipes that reach this view share."""
@@ -188,16 +156,17 @@ class View:
         )
 
     def fitted(self, steps: StepPath, source_steps: StepPath | None = None) -> Fitted:
+        """Finish the view's paths with a learner's steps."""
         return Fitted(self.path + steps, self.source_path + (source_steps or steps), self.reads)
 
     @cached_property
-    def labelled(self) -> Rows:
+    def labelled(self) -> FitRows:
         """The labelled rows of both tables, the source's first."""
-        given = self.target.take(np.flatnonzero(self.target.codes >= 0))
-        return Rows(
-            stack_rows([self.source.values, given.values]),
-            np.concatenate([self.source.codes, given.codes]),
-            np.concatenate([self.source.weights, given.weights]),
+        known = self.target.take(np.flatnonzero(self.target.codes >= 0))
+        return FitRows(
+            stack_rows([self.source.values, known.values]),
+            np.concatenate([self.source.codes, known.codes]),
+            np.concatenate([self.source.weights, known.weights]),
         )
 
     def weights(self, target_share: float) -> NDArray:
@@ -205,20 +174,21 @@ class View:
 
         Labels are worth as much as their rarer classes, so the share is reached only as those grow.
         """
-        weights, ours = self.labelled.weights.astype(float), len(self.source)
-        if count := minority_rows(self.target.codes):
+        weights, n_source = self.labelled.weights.astype(float), len(self.source)
+        if count := rare_rows(self.target.codes):
             share = target_share * count / (count + _ROWS_FOR_HALF_THE_SHARE)
             odds = share / (1 - share)
-            weights[ours:] *= max(1, odds * weights[:ours].sum() / weights[ours:].sum())
+            weights[n_source:] *= max(1, odds * weights[:n_source].sum() / weights[n_source:].sum())
         return weights / weights.mean()
 
 
 def single(rows: Matrix) -> Matrix:
+    """Return the rows in single precision."""
     return rows.astype(np.float32, copy=False)
 
 
 def is_wide_sparse(values: Matrix) -> bool:
-    return sparse.issparse(values) and values.shape[1] > MOST_DENSE_COLUMNS
+    return sparse.issparse(values) and values.shape[1] > _MOST_DENSE_COLUMNS
 
 
 def without_few_labels(view: View) -> View:
@@ -227,14 +197,14 @@ def without_few_labels(view: View) -> View:
     The target's rows often lie where the source has none, and there one positive would set a
     learner's answer for the whole region. The blend still reads these labels.
     """
-    ours, theirs = view.source.codes, view.target.codes
-    known = minority_rows(ours)
-    expected = np.sum(theirs >= 0) * known / max(len(ours), 1)
-    if known < _AMPLE_ROWS or max(minority_rows(theirs), expected) >= _FEWEST_ROWS_TO_TEACH:
+    source, target = view.source.codes, view.target.codes
+    known = rare_rows(source)
+    expected = np.sum(target >= 0) * known / max(len(source), 1)
+    if known < _AMPLE_ROWS or max(rare_rows(target), expected) >= _FEWEST_ROWS_TO_LEARN:
         return view
-    if not (theirs >= 0).any() or not np.isin(theirs[theirs >= 0], ours).all():
+    if not (target >= 0).any() or not np.isin(target[target >= 0], source).all():
         return view
-    return replace(view, target=replace(view.target, codes=np.full_like(theirs, -1)))
+    return replace(view, target=replace(view.target, codes=np.full_like(target, -1)))
 
 
 def selected(view: View, kept: tuple[int, ...]) -> View:
@@ -250,19 +220,51 @@ def selected(view: View, kept: tuple[int, ...]) -> View:
     )
 
 
-def sampled(view: View, most: int, most_target: int) -> View:
+def subsample(view: View, most: int, most_target: int) -> View:
     """Sample each table. The target's labelled rows come first, and few others are kept."""
-    seed, codes = view.training.seed, view.target.codes
-    known, unknown = np.flatnonzero(codes >= 0), np.flatnonzero(codes < 0)
-    known = known[sample_rows(codes[known], most_target, seed)]
-    room = min(most_target, _MOST_UNLABELLED_ROWS) - len(known) // 2
-    unknown = unknown[sample_rows(codes[unknown], room, seed)] if room > 0 else unknown[:0]
-    source = view.source
+    seed, codes, source = view.given.seed, view.target.codes, view.source
+    known = stratified_rows(codes, most_target, seed, among=codes >= 0)
+    room = min(most_target, _UNLABELLED_IN_A_SUBSAMPLE) - len(known) // 2
+    unknown = stratified_rows(codes, room, seed, among=codes < 0) if room > 0 else known[:0]
     if len(source) > most:
-        rows = sample_rows(source.codes, most, seed)
-        # Common classes gave way, and weigh more so that the class shares stay as they were.
-        before, after = (np.bincount(c) for c in (source.codes, source.codes[rows]))
-        source = source.take(rows)
-        lift = (before / np.maximum(after, 1))[source.codes]
+        source = source.take(stratified_rows(source.codes, most, seed))
+        lift = class_lift(view.source.codes, source.codes)
         source = replace(source, weights=source.weights * lift / lift.mean())
     return replace(view, source=source, target=view.target.take(np.concatenate([known, unknown])))
+
+
+def stratified_rows(codes: NDArray, most: int, seed: int, among: NDArray | None = None) -> NDArray:
+    """Return the sorted positions of about ``most`` rows, of all or of those in the mask ``among``.
+
+    Common classes give way, and rare ones are kept whole.
+    """
+    rows = np.arange(len(codes)) if among is None else np.flatnonzero(among)
+    if len(rows) <= most:
+        return rows
+    codes = codes[rows]
+    classes, counts = np.unique(codes, return_counts=True)
+    ascending = np.sort(counts)
+    room = (most - np.cumsum(ascending) + ascending) / np.arange(len(counts), 0, -1)
+    quota = max(1, int(room[np.argmax(room < ascending)]))
+    draws, kept = np.random.default_rng(seed).random(len(rows)), np.ones(len(rows), bool)
+    for code in classes[counts > quota]:
+        members = np.flatnonzero(codes == code)
+        kept[members[np.argpartition(draws[members], quota)[quota:]]] = False
+    return rows[kept]
+
+
+def random_rows(rows: NDArray, most: int, rng: np.random.Generator) -> NDArray:
+    """Return a simple random sample of at most ``most`` of some positions, sorted."""
+    return np.sort(rng.permutation(rows)[:most])
+
+
+def class_lift(codes: NDArray, sample_codes: NDArray) -> NDArray:
+    """Return the weight that gives each row of a stratified sample its class's share back."""
+    return (np.bincount(codes) / np.maximum(np.bincount(sample_codes), 1))[sample_codes]
+
+
+def balanced_weights(codes: NDArray, weights: NDArray | None = None) -> NDArray:
+    """Scale row weights to a mean of 1, with the same total for every class that is present."""
+    weights = np.ones(len(codes)) if weights is None else weights
+    totals = np.bincount(codes, weights)
+    return len(codes) * weights / (np.count_nonzero(totals) * totals[codes])

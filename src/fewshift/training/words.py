@@ -1,4 +1,9 @@
-"""Logistic regression on the words of text or on sparse counts, beside the other columns."""
+"""Logistic regression on the words of text or on sparse counts, beside the other columns.
+
+It can also learn from guesses at the target's labels. Guesses that assume even classes teach a model
+to split the common class in two when the other is rare. So the mix is estimated, and the guesses
+count only as far as they are likely to be right.
+"""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -12,99 +17,15 @@ from scipy.stats import pmean
 from fewshift.model.steps import Linear, Matrix, Softmax, StepPath, Sum, follow, stack_rows
 from fewshift.model.words import Sentences, Terms, Tfidf
 from fewshift.tables.text import RUN, joined, kinds, texts_of
-from fewshift.training.linear import DesignMatrix, _indicators, _lines, log_chances, newton
+from fewshift.training.linear import (
+    DesignMatrix,
+    level_term,
+    log_probabilities,
+    newton,
+    number_term,
+)
 from fewshift.training.scaling import affordable
-from fewshift.training.view import Fitted, View, balanced_weights, is_wide_sparse, sample_rows
-
-# --- Guessing the labels of target rows from a word model's log probabilities, at any class mix.
-#
-# Guesses that assume even classes teach a model to split the common class in two when the other is
-# rare. So the mix is estimated, and the guesses count only as far as they are likely to be right.
-
-
-# New words alone move the mean probability as if about this share of the rows had changed class.
-# Only a larger change is believed.
-_USUAL_CHANGE = 0.25
-_MOST_GAIN = 4
-_ESTIMATE_ROWS = 20  # what the estimated mix is worth, in labelled target rows
-_SHARPNESS = 2.0  # log-odds for a standard deviation of the scores
-_MATCHING_ROUNDS = 20
-# Guesses count from the first precision on, and in full from the second.
-_PRECISIONS = 0.6, 0.75
-_LEANING = -4  # the power of the mean over the classes
-
-
-def expected_mix(held: NDArray, codes: NDArray, target: NDArray, given: NDArray) -> NDArray:
-    """Estimate the target's class shares from the mean of its probabilities (Lipton et al. 2018).
-
-    ``held`` are the log probabilities of held-out source rows with the labels ``codes``, ``target``
-    those of the unlabelled rows, and ``given`` the labels that other target rows have.
-    """
-    n_classes = held.shape[1]
-    before, confusion = _shares(codes, n_classes), _by_class(np.exp(held), codes)
-    # Unknown words flatten the scores, which would hide a change. So their spread is put back.
-    gain = np.clip(_spread(held) / _spread(target), 1, _MOST_GAIN)
-    surplus = softmax(gain * target, axis=1).mean(axis=0) - before @ confusion
-    centred = confusion - confusion.mean(axis=0)
-    change = np.linalg.solve(centred @ centred.T + 1e-4 * np.eye(n_classes), centred @ surplus)
-    belief = 1 - np.exp(-((abs(change).sum() / 2 / _USUAL_CHANGE) ** 4))
-    mix = np.maximum(before + belief * change, before / 10)
-    mix = _ESTIMATE_ROWS * mix / mix.sum() + np.bincount(given, minlength=n_classes)
-    return mix / mix.sum()
-
-
-def reliability(held: NDArray, codes: NDArray, mix: NDArray) -> float:
-    """Return from 0 to 1 how far guesses can be trusted, by their precision on held-out rows.
-
-    It is taken at the source's class shares and at ``mix``, and the lower counts. The mean over the
-    classes leans to the worst, so that a rare class of mostly wrong guesses stops them.
-    """
-    if len(np.unique(codes)) < len(mix):
-        return 0.0
-    before = _shares(codes, len(mix))
-    rates = _by_class(np.eye(len(mix))[_matched(held, before).argmax(axis=1)], codes) + 1e-9
-    worst = min(pmean(m * rates.diagonal() / (m @ rates), _LEANING) for m in (before, mix))
-    return float(np.interp(worst, _PRECISIONS, (0, 1)))
-
-
-def pseudo_labels(logs: NDArray, mix: NDArray) -> NDArray:
-    """Return each row's weight in its likeliest class, by its margin. Classes weigh the same."""
-    chances = _matched(logs, mix)
-    second, best = np.split(np.sort(chances, axis=1)[:, -2:], 2, axis=1)
-    sure = (chances == best) * (best - second) ** 2
-    totals = sure.sum(axis=0) + 1
-    return sure / totals / np.mean(1 / totals)
-
-
-def _matched(logs: NDArray, mix: NDArray) -> NDArray:
-    """Return probabilities of a fixed sharpness whose means are ``mix``."""
-    chances = softmax(_SHARPNESS * (logs - logs.mean(axis=0)) / _spread(logs), axis=1) + 1e-12
-    for _ in range(_MATCHING_ROUNDS):
-        chances *= mix / chances.mean(axis=0)
-        chances /= chances.sum(axis=1, keepdims=True)
-    return chances
-
-
-def _spread(logs: NDArray) -> float:
-    """Return the standard deviation of a class's centred score from row to row."""
-    return float(np.sqrt((logs - logs.mean(axis=1, keepdims=True)).var(axis=0).mean())) + 1e-9
-
-
-def _shares(codes: NDArray, n_classes: int) -> NDArray:
-    return (np.bincount(codes, minlength=n_classes) + 0.5) / (len(codes) + n_classes / 2)
-
-
-def _by_class(values: NDArray, codes: NDArray) -> NDArray:
-    """Return each class's mean row, drawn a little to the mean of all."""
-    truth = np.eye(values.shape[1])[codes]
-    usual = values.sum(axis=0) / max(len(values), 1)
-    return (truth.T @ values + usual) / (truth.sum(axis=0) + 1)[:, None]
-
-
-# --- Logistic regression on the words of text or on sparse counts, beside the other columns.
-
-
-WORDS, SELF_TRAINED_WORDS = "words", "self-trained-words"
+from fewshift.training.view import Fitted, View, balanced_weights, is_wide_sparse, stratified_rows
 
 # The prior's standard deviation for a weight of each block. Like the figures below, they were chosen
 # on other splits and periods than those that are reported.
@@ -119,6 +40,27 @@ _NEWTON_STEPS, _ROUNDS = 4, 4
 _ANCHOR = 0.3
 _FEWEST_UNLABELLED, _MOST_UNLABELLED = 20, 20_000
 _MOST_TERMS, _MOST_WEIGHTS = 200_000, 1_500_000  # of one column: 6 MB
+
+# New words alone move the mean probability as if about this share of the rows had changed class.
+# Only a larger change is believed.
+_USUAL_CHANGE = 0.25
+_MOST_GAIN = 4
+_ESTIMATE_ROWS = 20  # what the estimated mix is worth, in labelled target rows
+_SHARPNESS = 2.0  # log-odds for a standard deviation of the scores
+_MATCHING_ROUNDS = 20
+# Guesses count from the first precision on, and in full from the second.
+_PRECISIONS = 0.6, 0.75
+_LEANING = -4  # the power of the mean over the classes
+
+
+def words(view: View, *, self_train: bool) -> Fitted:
+    """Fit the labelled rows, and with ``self_train`` also guesses at the target's other rows."""
+    if are_counts(view.given.source.values):
+        # A word that only one table has is not broken, and a count has no unit to repair.
+        view = view.once(_unprepared)
+    first = view.once(_from_labels)
+    adapted = _self_trained(first, view) if self_train else first
+    return Fitted(adapted.path, first.path, view.reads)
 
 
 def are_counts(values: Matrix) -> bool:
@@ -180,36 +122,27 @@ class _Regression:
     @cached_property
     def logs(self) -> NDArray:
         """The log probabilities of its own rows."""
-        return log_chances(DesignMatrix([block.values for block in self.blocks]).scores(self.table))
+        return log_probabilities(
+            DesignMatrix([block.values for block in self.blocks]).scores(self.table)
+        )
 
     @property
     def path(self) -> StepPath:
         table = np.hstack([-self.table, self.table]) / 2 if self.table.shape[1] == 1 else self.table
-        *planes, bias = np.split(table, np.cumsum([b.values.shape[1] for b in self.blocks]))
-        parts = zip(self.blocks, planes, strict=True)
-        share = bias[0] / len(planes)
-        return Sum(tuple((*block.path, Linear(plane, share)) for block, plane in parts)), Softmax()
-
-
-def words(view: View, *, self_train: bool) -> Fitted:
-    """Fit the labelled rows, and with ``self_train`` also guesses at the target's other rows."""
-    if are_counts(view.training.source.values):
-        # A word that only one table has is not broken, and a count has no unit to repair.
-        view = view.once(_unprepared)
-    first = view.once(_from_labels)
-    adapted = _self_trained(first, view) if self_train else first
-    return Fitted(adapted.path, first.path, view.reads)
+        *parts, bias = np.split(table, np.cumsum([b.values.shape[1] for b in self.blocks]))
+        pairs, share = zip(self.blocks, parts, strict=True), bias[0] / len(parts)
+        return Sum(tuple((*block.path, Linear(part, share)) for block, part in pairs)), Softmax()
 
 
 def _unprepared(view: View) -> View:
-    return View.of(view.training)
+    return View.of(view.given)
 
 
 def _from_labels(view: View) -> _Regression:
+    """Fit the labelled rows. The unlabelled ones are in its blocks, with no mass."""
     codes, given = view.labelled.codes, view.target.codes
-    unknown = np.flatnonzero(given < 0)
-    unknown = unknown[sample_rows(given[unknown], _MOST_UNLABELLED, view.training.seed)]
-    mass = np.zeros((len(codes) + len(unknown), view.training.n_classes), np.float32)
+    unknown = stratified_rows(given, _MOST_UNLABELLED, view.given.seed, among=given < 0)
+    mass = np.zeros((len(codes) + len(unknown), view.given.n_classes), np.float32)
     mass[np.arange(len(codes)), codes] = balanced_weights(codes, view.weights(_TARGET_SHARE))
     blocks = _blocks(view, np.concatenate([np.flatnonzero(given >= 0), unknown]))
     return _Regression.of(blocks, mass, _NEWTON_STEPS)
@@ -224,33 +157,33 @@ def _self_trained(first: _Regression, view: View) -> _Regression:
     mass = first.mass.copy()
     mass[held] = 0
     trial = _Regression.of(first.blocks, mass, _NEWTON_STEPS // 2).logs
-    mix = expected_mix(trial[held], codes[held], trial[known:], view.labelled.codes[len(codes) :])
-    model, weight = first, reliability(trial[held], codes[held], mix)
+    mix = _expected_mix(trial[held], codes[held], trial[known:], view.labelled.codes[len(codes) :])
+    model, weight = first, _reliability(trial[held], codes[held], mix)
     for _ in range(_ROUNDS if weight else 0):
         logs = (_ANCHOR * first.logs + (1 - _ANCHOR) * model.logs)[known:]
-        mass = np.vstack([first.mass[:known], weight * pseudo_labels(logs, mix)], dtype=np.float32)
+        mass = np.vstack([first.mass[:known], weight * _pseudo_labels(logs, mix)], dtype=np.float32)
         model = _Regression.of(first.blocks, mass, 1, model.table)
     return model
 
 
-def _blocks(view: View, theirs: NDArray) -> list[_Block]:
+def _blocks(view: View, target_rows: NDArray) -> list[_Block]:
     """Return the blocks of the source's rows and of these of the target's."""
-    training = view.training
-    table = stack_rows([view.source.values, view.target.values[theirs]])
-    if are_counts(training.source.values):
+    given = view.given
+    table = stack_rows([view.source.values, view.target.values[target_rows]])
+    if are_counts(given.source.values):
         return [_term_block((), table, 1.0)]
-    blocks, most = [], min(_MOST_TERMS, _MOST_WEIGHTS // training.n_classes)
-    for feature, ours in texts_of(training.source.values).items():
+    blocks, most = [], min(_MOST_TERMS, _MOST_WEIGHTS // given.n_classes)
+    for feature, source_texts in texts_of(given.source.values).items():
         if feature not in view.reads:
             continue
-        texts = joined([ours, texts_of(training.target.values)[feature][theirs]])
+        texts = joined([source_texts, texts_of(given.target.values)[feature][target_rows]])
         if len(keys := texts.counts.commonest(most)):
             gain = np.where(kinds(keys) == RUN, _RUN_GAIN, 1.0)
             blocks.append(_term_block((Terms(feature, keys),), texts.counts.of_terms(keys), gain))
         if encoder := texts.corpus.encoder:
             path = (Sentences(feature, encoder),)
             blocks.append(_Block(path, texts.vectors(encoder), _VECTOR_SPREAD))
-    for term in filter(None, map(affordable(view).once, (_lines, _indicators))):
+    for term in filter(None, map(affordable(view).once, (number_term, level_term))):
         values = follow(term, table)
         spread = _LEVEL_SPREAD if sparse.issparse(values) else _NUMBER_SPREAD
         blocks.append(_Block((*view.path, *term), values, spread))
@@ -262,3 +195,70 @@ def _term_block(path: StepPath, counts: Matrix, gain: NDArray | float) -> _Block
     rarity = (np.log((1 + counts.shape[0]) / (1 + rows)) + 1) ** _IDF_POWER
     step = Tfidf((gain * rarity * (rows > 0)).astype(np.float32))
     return _Block((*path, step), step(counts), _TERM_SPREAD)
+
+
+def _expected_mix(held: NDArray, codes: NDArray, target: NDArray, given: NDArray) -> NDArray:
+    """Estimate the target's class shares from the mean of its probabilities (Lipton et al. 2018).
+
+    ``held`` are the log probabilities of held-out source rows with the labels ``codes``, ``target``
+    those of the unlabelled rows, and ``given`` the labels that other target rows have.
+    """
+    n_classes = held.shape[1]
+    before, confusion = _shares(codes, n_classes), _by_class(np.exp(held), codes)
+    # Unknown words flatten the scores, which would hide a change. So their spread is put back.
+    gain = np.clip(_spread(held) / _spread(target), 1, _MOST_GAIN)
+    surplus = softmax(gain * target, axis=1).mean(axis=0) - before @ confusion
+    centred = confusion - confusion.mean(axis=0)
+    change = np.linalg.solve(centred @ centred.T + 1e-4 * np.eye(n_classes), centred @ surplus)
+    belief = 1 - np.exp(-((abs(change).sum() / 2 / _USUAL_CHANGE) ** 4))
+    mix = np.maximum(before + belief * change, before / 10)
+    mix = _ESTIMATE_ROWS * mix / mix.sum() + np.bincount(given, minlength=n_classes)
+    return mix / mix.sum()
+
+
+def _reliability(held: NDArray, codes: NDArray, mix: NDArray) -> float:
+    """Return from 0 to 1 how far guesses can be trusted, by their precision on held-out rows.
+
+    It is taken at the source's class shares and at ``mix``, and the lower counts. The mean over the
+    classes leans to the worst, so that a rare class of mostly wrong guesses stops them.
+    """
+    if len(np.unique(codes)) < len(mix):
+        return 0.0
+    before = _shares(codes, len(mix))
+    rates = _by_class(np.eye(len(mix))[_matched(held, before).argmax(axis=1)], codes) + 1e-9
+    worst = min(pmean(m * rates.diagonal() / (m @ rates), _LEANING) for m in (before, mix))
+    return float(np.interp(worst, _PRECISIONS, (0, 1)))
+
+
+def _pseudo_labels(logs: NDArray, mix: NDArray) -> NDArray:
+    """Return each row's weight in its likeliest class, by its margin. Classes weigh the same."""
+    probabilities = _matched(logs, mix)
+    second, best = np.split(np.sort(probabilities, axis=1)[:, -2:], 2, axis=1)
+    sure = (probabilities == best) * (best - second) ** 2
+    totals = sure.sum(axis=0) + 1
+    return sure / totals / np.mean(1 / totals)
+
+
+def _matched(logs: NDArray, mix: NDArray) -> NDArray:
+    """Return probabilities of a fixed sharpness whose means are ``mix``."""
+    probabilities = softmax(_SHARPNESS * (logs - logs.mean(axis=0)) / _spread(logs), axis=1) + 1e-12
+    for _ in range(_MATCHING_ROUNDS):
+        probabilities *= mix / probabilities.mean(axis=0)
+        probabilities /= probabilities.sum(axis=1, keepdims=True)
+    return probabilities
+
+
+def _spread(logs: NDArray) -> float:
+    """Return the standard deviation of a class's centred score from row to row."""
+    return float(np.sqrt((logs - logs.mean(axis=1, keepdims=True)).var(axis=0).mean())) + 1e-9
+
+
+def _shares(codes: NDArray, n_classes: int) -> NDArray:
+    return (np.bincount(codes, minlength=n_classes) + 0.5) / (len(codes) + n_classes / 2)
+
+
+def _by_class(values: NDArray, codes: NDArray) -> NDArray:
+    """Return each class's mean row, drawn a little to the mean of all."""
+    truth = np.eye(values.shape[1])[codes]
+    usual = values.sum(axis=0) / max(len(values), 1)
+    return (truth.T @ values + usual) / (truth.sum(axis=0) + 1)[:, None]

@@ -3,19 +3,19 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from fewshift.training.view import Rows, Training, View, without_few_labels
+from fewshift.training.view import FitRows, FitInput, View, without_few_labels
 
 
 def rows(count, positives):
     codes = (np.arange(count) < positives).astype(int)
-    return Rows(np.zeros((count, 1), np.float32), codes, np.ones(count))
+    return FitRows(np.zeros((count, 1), np.float32), codes, np.ones(count))
 
 
 @pytest.mark.parametrize(
     ("positives", "share"), [(0, 100 / 20_100), (1, 0.2 / 21), (20, 0.1), (80, 0.1), (50, 1 / 7)]
 )
 def test_target_labels_weigh_by_their_rarer_class(positives, share):
-    source = Training.alone(rows(20_000, 200), np.zeros(1, int), seed=0)
+    source = FitInput.alone(rows(20_000, 200), np.zeros(1, int), seed=0)
     weights = View.of(replace(source, target=rows(100, positives))).weights(0.2)
     assert weights[20_000:].sum() / weights.sum() == pytest.approx(share)
 
@@ -26,6 +26,6 @@ def test_target_labels_weigh_by_their_rarer_class(positives, share):
     ids=["one positive", "a few", "fewer than expected", "a poor source"],
 )
 def test_learners_skip_labels_that_say_next_to_nothing(source_positives, labels, positives, taught):
-    source = Training.alone(rows(20_000, source_positives), np.zeros(1, int), seed=0)
+    source = FitInput.alone(rows(20_000, source_positives), np.zeros(1, int), seed=0)
     view = without_few_labels(View.of(replace(source, target=rows(labels, positives))))
     assert len(view.labelled) == 20_000 + taught
