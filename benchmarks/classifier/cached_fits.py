@@ -12,14 +12,14 @@ import pandas as pd
 from benchmarks import protocols
 from numpy.typing import NDArray
 
-from fewshift.evaluation.answers import Predictions
-from fewshift.evaluation.metrics import all_scores
+from fewshift.evaluation.answers import Answers, Predictions
+from fewshift.evaluation.metrics import scorecard
 from fewshift.tables.labels import match_labels
 from fewshift.tables.names import Roles
 from fewshift.threads import one_blas_thread
-from fewshift.training.blending import Fits, choose
+from fewshift.training.blending import choose
 from fewshift.training.dataset import build_dataset
-from fewshift.training.fitting import UnitResult, answers_of, fit_unit
+from fewshift.training.fitting import Fits, answers_of, fit_unit
 from fewshift.training.plan import Plan, Settings, Unit, outline, strategy_of
 from fewshift.training.portfolio import Case, Traits, traits_of
 from fewshift.training.shift import measure_shift
@@ -106,7 +106,7 @@ class Task:
         known = len(fits)
         for key in [(), *((fold,) for fold in range(plan.folds.count * folds))]:
             if names := tuple(recipe for recipe in recipes if (recipe, key) not in fits):
-                for fit in fit_unit(self._under(plan.case, names), Unit(names, (key,))).fits:
+                for fit in fit_unit(self._under(plan.case, names), Unit(names, (key,))):
                     if fit.error:
                         raise RuntimeError(f"{fit.recipe}, {self.family} {self.name}: {fit.error}")
                     test = fit.fitted and answers_of(
@@ -122,7 +122,7 @@ class Task:
         plan = self._under(case)
         names = [name for name in plan.candidates if name not in without]
         given = self.answers(names, folds=True)
-        fits = Fits(plan, [UnitResult(Unit((), ()), tuple(fit for fit, _ in self._fits.values()))])
+        fits = Fits(plan, (fit for fit, _ in self._fits.values()))
         with one_blas_thread():
             return choose(plan, fits.answers(names)).production.predict(given)
 
@@ -136,7 +136,7 @@ class Task:
         chances = np.pad(predictions.probabilities, ((0, 0), (0, unseen.max() + 1)))
         rows = (self.truth >= 0) | (self.protocol != "more tables")
         given = Predictions(predictions.codes, chances).take(rows)
-        return all_scores(truth[rows], given, self.plan.metric.positive)
+        return scorecard(Answers(truth[rows], given), self.plan.metric.positive)
 
 
 def with_targets(folder: Path, protocol: str, seed: int, *, labelled: bool) -> list[Task]:

@@ -1,7 +1,9 @@
 """How near each decision comes to what was asked, on the two-class pairs of the tables protocol."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -14,9 +16,9 @@ from fewshift.tables.names import Roles
 from fewshift.threads import one_blas_thread
 from fewshift.training.conclusion import conclude
 from fewshift.training.dataset import build_dataset
+from fewshift.training.fitting import Fits
 from fewshift.training.plan import Settings
-from fewshift.training.shift import measure_shift
-from fewshift.training.train import fit_locally, make_plan
+from fewshift.training.train import Runner, train
 
 RECALL, FLAG_RATE, MISSED = 0.8, 0.05, 10
 DECISIONS = {
@@ -27,18 +29,30 @@ DECISIONS = {
 OURS, PEER = "fewshift", "logistic regression"
 
 
+class KeepingFits(Runner):
+    """Keeps a training's fits, so that they can be blended again under another decision."""
+
+    fits: Fits
+
+    def stage(self, name: str, function: Callable[..., Any], *arguments: Any) -> Any:
+        if isinstance(result := function(*arguments), Fits):
+            self.fits = result
+        return result
+
+
 def our_flags(
     source: pd.DataFrame, target: pd.DataFrame, test: pd.DataFrame
 ) -> tuple[dict, object]:
     """The rows flagged under each decision, and the positive label. The decisions share the fits."""
     dataset = build_dataset(source, target, Roles("label"))
-    plan = make_plan(dataset, measure_shift(dataset), Settings(decision={"recall": RECALL}))
-    results, flags = fit_locally(plan), {}
+    runner, flags = KeepingFits(), {}
+    positive = train(dataset, Settings(decision={"recall": RECALL}), runner).positive
+    plan, fits = runner.fits.plan, runner.fits.by_recipe.values()
     for kind, value in DECISIONS.items():
         asked = replace(plan, settings=replace(plan.settings, decision={kind: value}))
-        model = conclude(asked, results, for_report=False).model
+        model = conclude(Fits(asked, (fit for each in fits for fit in each.values()))).model
         flags[kind] = model.predict(test)[0].codes == model.positive
-    return flags, dataset.classes[plan.metric.positive]
+    return flags, positive
 
 
 def peer_flags(

@@ -30,7 +30,7 @@ FORMATS = {
     "held_out": 1,
     "job": 2,
     "life": 1,
-    "model": 3,
+    "model": 4,
     "record": 1,
     "run_tags": 1,
     "schema": 3,
@@ -228,7 +228,7 @@ def _has_indicators(column: Document) -> bool:
 
 
 def _upgrade_first_model(document: Document) -> Document:
-    """Give a model of 0.1.0 coded categories, a positive class, a reference and expected answers.
+    """Give a model of 0.1.0 coded categories, a positive class and a reference of typical rows.
 
     A later release may have stored it again under its own number, so it is known by what it lacks.
     """
@@ -243,16 +243,21 @@ def _upgrade_first_model(document: Document) -> Document:
         model["positive"] = _positive(model["classes"]["tuple"], document.get("positive"), offset)
     if any(map(_has_indicators, editor.schema["columns"])):
         _restore_indicators(editor)
-    reference = editor.add("reference", **_reference(editor))
-    # A summary of no answers, from which no batch departs.
-    expected = editor.add(
-        "answer_profile",
-        classes=model["classes"],
-        positive=model["positive"],
-        answered=np.zeros(len(model["classes"]["tuple"]), int),
-        histogram=np.zeros(401, int),
+    model["reference"] = editor.add("reference", **_reference(editor))
+    return editor.document
+
+
+def _join_profiles(document: Document) -> Document:
+    """Move a model's reference and its expected answers into its profile."""
+    editor = _ModelEditor(document)
+    model, profile = editor.model, editor.profile
+    # Before 0.2.0 no answers were kept. No batch departs from a summary of none.
+    answers = model.pop("expected", None) or editor.add(
+        "answer_profile", classes=model["classes"], positive=model["positive"]
     )
-    model |= {"reference": reference, "expected": expected}
+    profile |= editor.fields(model.pop("reference")) | {"answers": answers}
+    for key in ("coded", "singletons"):
+        profile.setdefault(key, editor.stored(()))
     return editor.document
 
 
@@ -391,7 +396,7 @@ _UPGRADES: dict[str, list[tuple[int, Callable[[Document], Document]]]] = {
     "deployment": [(1, _resume_deployment)],
     "estimator": [(1, _complete_estimator)],
     "job": [(1, _respell_job)],
-    "model": [(3, _upgrade_first_model)],
+    "model": [(3, _upgrade_first_model), (3, _join_profiles)],
     "run_tags": [(1, _tags_with_findings)],
     "schema": [(3, _code_categories)],
     "summary": [(1, _summary_with_findings)],

@@ -15,7 +15,7 @@ import pytest
 from fewshift.registry.runs import read_json
 
 WORKSPACES = sorted((Path(__file__).parents[1] / "released").glob("*/workspace.tar.xz"))
-PROGRAMS = [path.parent for path in WORKSPACES if path.with_name("program.py").exists()]
+DEPLOYED = [path.parent for path in WORKSPACES if path.with_name("deployment.json").exists()]
 
 
 def unpack(path, desk):
@@ -48,7 +48,7 @@ def test_its_history_contract_and_job_go_on(released, prefect, request):
         (2, "promoted"),
     ]
     assert released.json("check", "kept", released.root / "rows.csv")["passed"]
-    if request.node.callspec.id == "0.1.0":  # later ones have a program and a deployment
+    if request.node.callspec.id == "0.1.0":  # later ones are trained below
         assert released.json("train", released.root / "kept.yaml")["outcome"] == "unchanged"
         forced = released.json("train", released.root / "kept.yaml", "--force")
         assert (forced["version"], forced["champion"], forced["evidence"]["rows"]) == (3, 2, 0)
@@ -81,13 +81,12 @@ def keys(content, prefix=""):
     }
 
 
-@pytest.mark.parametrize("release", PROGRAMS, ids=lambda path: path.name)
-def test_its_program_runs_and_finds_every_key(release, bare_desk, prefect):
+@pytest.mark.parametrize("release", DEPLOYED, ids=lambda path: path.name)
+def test_a_new_run_has_every_key_that_its_runs_had(release, bare_desk, prefect):
     unpack(release / "workspace.tar.xz", bare_desk)
     client = bare_desk.store.client
     then = client.get_model_version("kept", "2")
-    command = [sys.executable, release / "program.py"]
-    summary = json.loads(subprocess.check_output(command, cwd=bare_desk.root, timeout=300))
+    summary = bare_desk.json("train", bare_desk.root / "kept.yaml", "--force")
     now = client.get_model_version("kept", str(summary["version"]))
 
     assert (summary["version"], summary["champion"], summary["evidence"]["rows"]) == (3, 2, 0)
@@ -103,7 +102,7 @@ def test_its_program_runs_and_finds_every_key(release, bare_desk, prefect):
         assert {k for k in lost if not k.startswith(("gate_", "champion_", "labelled_"))} == set()
 
 
-@pytest.mark.parametrize("release", PROGRAMS, ids=lambda path: path.name)
+@pytest.mark.parametrize("release", DEPLOYED, ids=lambda path: path.name)
 def test_its_deployment_still_runs(release, bare_desk, prefect, monkeypatch):
     from prefect.flows import load_flow_from_entrypoint
 

@@ -5,8 +5,7 @@ import pytest
 from fewshift.tables.names import Roles
 from fewshift.training.dataset import build_dataset
 from fewshift.training.plan import Settings
-from fewshift.training.shift import measure_shift
-from fewshift.training.train import make_plan, train
+from fewshift.training.train import Runner, train
 
 
 @pytest.fixture(scope="session")
@@ -28,9 +27,22 @@ def table():
 
 @pytest.fixture(scope="session")
 def planned():
+    """Runs a training only until its plan is settled."""
+
+    class PlannedError(Exception):
+        pass
+
+    class UntilPlanned(Runner):
+        def stage(self, name, function, *arguments):
+            if name == "select features":
+                raise PlannedError(function(*arguments))
+            return function(*arguments)
+
     def plan(source, target=None, roles=None, data=None, **settings):
         dataset = build_dataset(source, target, roles or Roles("label"), **(data or {}))
-        return make_plan(dataset, measure_shift(dataset), Settings(**settings))
+        with pytest.raises(PlannedError) as stop:
+            train(dataset, Settings(**settings), UntilPlanned())
+        return stop.value.args[0]
 
     return plan
 

@@ -1,7 +1,6 @@
 """Pin what the installed fewshift stores, with its answers: ``python tests/released/pin.py FOLDER``.
 
-Run it once for each release, into a new folder, and add a ``program.py`` that uses what is new. The
-tests open every folder with today's code.
+Run it once for each release, into a new folder. The tests open every folder with today's code.
 """
 
 import os
@@ -20,10 +19,11 @@ from sklearn.base import is_classifier
 
 import fewshift
 from fewshift import FewShiftClassifier
+from fewshift.formats import FORMATS
 from fewshift.model.storage import save_model
 
 JOB = {
-    "format": 1,
+    "format": FORMATS["job"],
     "name": "kept",
     "source": "source.csv",
     "label": "label",
@@ -162,8 +162,6 @@ def main(folder):
 
     quieten_libraries()
     folder.mkdir()
-    names = subprocess.check_output([sys.executable, Path(__file__).with_name("surface.py")])
-    (folder / "surface.json").write_bytes(names)
     pin_estimators(folder / "estimators")
     with tempfile.TemporaryDirectory() as scratch:
         os.chdir(scratch)

@@ -15,7 +15,7 @@ from fewshift.model import storage as _storage
 from fewshift.model.storage import load_model
 
 ARCHIVES = sorted(Path(__file__).parent.glob("*/models.tar.xz"))
-FORMAT_1 = Path(__file__).parents[1] / "library" / "recipes" / "stored" / "format-1"
+FORMAT_1 = Path(__file__).parents[1] / "library" / "model" / "stored" / "format-1"
 
 
 def pinned(archive):

@@ -1,25 +1,25 @@
 """The fitted model: the whole path from a raw row to a label."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property
-from typing import Any
+from functools import cached_property, partial
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
+from fewshift.drift.monitor import Monitor, cell_findings
 from fewshift.drift.profile import AnswerProfile, Profile
 from fewshift.evaluation.answers import Predictions
+from fewshift.findings import Finding
 from fewshift.model.blend import Blend
-from fewshift.model.explainer import Explainer, Reference
+from fewshift.model.explainer import Explainer
 from fewshift.model.sentences import ENCODER_PACKAGES
 from fewshift.model.steps import Matrix, StepPath, follow_all
 from fewshift.model.words import Sentences, Vocabulary, WordUse, word_paths
 from fewshift.tables.cells import Locate
 from fewshift.tables.schema import Schema
 from fewshift.threads import one_blas_thread
-
-_MOST_ROWS_PROFILED = 2000
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,10 +47,9 @@ class Model:
     """Plain data that answers each row by itself.
 
     ``relies_on`` masks the schema's features that some member reads. ``profile`` describes the
-    encoded rows that the model was adapted to: the target, else the source. So does
-    ``reference``, for explanations, and ``expected`` describes the answers to them. ``positive`` is
-    the code of the class that matters. A model of format 1 lacks these three. ``word_uses`` has
-    one for each text column whose words it reads.
+    encoded rows that the model was adapted to, which are the target's or else the source's, and its
+    answers to them. ``positive`` is the code of the class that matters; of two classes one always
+    does. ``word_uses`` has one for each text column whose words it reads.
     """
 
     schema: Schema
@@ -60,30 +59,37 @@ class Model:
     relies_on: NDArray
     profile: Profile
     positive: int | None = None
-    reference: Reference | None = None
-    expected: AnswerProfile | None = None
     word_uses: tuple[WordUse, ...] = ()
 
-    def completed(
-        self, values: Matrix, positive: int | None, probabilities: NDArray | None = None
-    ) -> "Model":
-        """Add what explanations and warnings need, from the encoded rows that it was adapted to.
+    def adapted_to(self, values: Matrix, probabilities: NDArray) -> Self:
+        """Return the model with a summary of its answers to encoded rows, and of their words.
 
-        Rows that the model learned from get surer answers than new ones will, so give their
-        out-of-fold ``probabilities``. Without any, a sample of the rows is answered here.
+        Rows that it learned from get surer answers than new ones will, so give ``probabilities``
+        that are out of fold.
         """
-        if probabilities is None:
-            rows = np.random.default_rng(0).permutation(values.shape[0])[:_MOST_ROWS_PROFILED]
-            probabilities = self.predict_encoded(values[np.sort(rows)]).probabilities
-        expected = AnswerProfile.of(self.blend.decide(probabilities), self.classes, positive)
-        reference = Reference.of(self.schema, values)
-        model = replace(self, positive=positive, reference=reference, expected=expected)
         uses = (
-            WordUse.of(feature, vocabulary, values, model._log_odds)
+            WordUse.of(feature, vocabulary, values, self._log_odds)
             for feature, vocabulary in self.vocabularies.items()
             if self.schema.feature_columns[feature].kind == "text"
         )
-        return replace(model, word_uses=tuple(uses))
+        return replace(self.expecting(probabilities), word_uses=tuple(uses))
+
+    def expecting(self, probabilities: NDArray) -> Self:
+        """Return the model whose profile has its decisions on rows of these probabilities."""
+        answers = AnswerProfile.of(self.blend.decide(probabilities), self.classes, self.positive)
+        return replace(self, profile=replace(self.profile, answers=answers))
+
+    @property
+    def expected(self) -> AnswerProfile:  # TEMP
+        return self.profile.answers
+
+    @cached_property
+    def monitor(self) -> Monitor:
+        """The checks of new rows against its profile."""
+        words = {u.feature: (self.vocabularies[u.feature].unread, u.unread) for u in self.word_uses}
+        # Importances are slow to compute, so they are passed as a call, and one that pickles.
+        importances = partial(getattr, self, "importances")
+        return Monitor(self.schema, self.profile, self.relies_on, importances, words)
 
     @cached_property
     def vocabularies(self) -> dict[int, Vocabulary]:
@@ -107,27 +113,24 @@ class Model:
         columns = self.schema.feature_columns
         return frozenset(columns[i].name for i in np.flatnonzero(self.relies_on))
 
-    def predict(
-        self, rows: Any, locate: Locate | None = None
-    ) -> tuple[Predictions, tuple[str, ...]]:
+    def predict(self, rows: Any, locate: Locate | None = None) -> tuple[Predictions, list[Finding]]:
         """Answer a frame, array or sparse matrix, with notes on what was unusual in it."""
         encoded = self.schema.encode(rows, self.needed, locate)
-        return self.predict_encoded(encoded.values), encoded.notes
+        return self.predict_encoded(encoded.values), cell_findings(encoded.oddities)
 
     def predict_encoded(self, values: Matrix) -> Predictions:
+        """Answer rows that its schema has encoded."""
         return self.blend.predict(self.member_answers(values))
 
     def member_answers(self, values: Matrix) -> NDArray:
-        """The members' probabilities for encoded rows, as (n_members, n_rows, n_classes)."""
+        """Return the members' probabilities for encoded rows, as (n_members, n_rows, n_classes)."""
         values = sparse.csr_matrix(values) if sparse.issparse(values) else values
         paths = [member.path for member in self.members]
         with one_blas_thread():  # a second one would only spin between the small products
             return follow_all(paths, values, len(self.classes), np.float64)
 
-    def unexpected(self, predictions: Predictions) -> tuple[str, ...]:
-        """Warn if the flag rate or the spread of some answers is far from what is expected."""
-        answered = AnswerProfile.of(predictions, self.classes, self.positive)
-        return self.expected.departures(answered) if self.expected else ()
+    def unexpected(self, predictions: Predictions) -> tuple[str, ...]:  # TEMP
+        return tuple(map(str, self.monitor.unexpected_answers(predictions)))
 
     def explain_encoded(self, values: Matrix) -> Explanation:
         """Explain the positive one of two classes, and the predicted one of more."""
@@ -159,10 +162,10 @@ class Model:
 
     @cached_property
     def _explainer(self) -> Explainer:
-        assert self.reference is not None
-        return Explainer(self.schema, self._needed_columns, self.reference, self._log_odds)
+        return Explainer(self.schema, self._needed_columns, self.profile, self._log_odds)
 
     def _log_odds(self, values: Matrix) -> NDArray:
+        """Return the log-odds of the positive one of two classes, or else of each class."""
         scores = self.blend.scores(self.member_answers(values))
         if len(self.classes) == 2:
             return scores[:, [self._explained]] - scores[:, [1 - self._explained]]
@@ -185,11 +188,12 @@ class Model:
         return None if self.blend.decision is None else self.blend.decision.costs
 
     def labels(self, predictions: Predictions) -> NDArray:
-        """The predicted classes, spelled as they were in training."""
+        """Return the predicted classes, spelled as they were in training."""
         return self.class_array[predictions.codes]
 
     @cached_property
     def class_array(self) -> NDArray:
+        """The classes, as objects unless they are all numbers or booleans of one type."""
         uniform = len({type(label) for label in self.classes}) == 1
         plain = uniform and not isinstance(self.classes[0], str)
         return np.array(self.classes, dtype=None if plain else object)

@@ -19,7 +19,7 @@ _MOST_CHARACTERS = 80  # of a text in which no word stands out
 
 
 def effects_table(model: Model, rows: Any) -> pd.DataFrame:
-    """Each row's effect for each input column, and ``base``, renamed ``base_`` if a column is so."""
+    """Return each input column's effect on each row, and ``base`` (``base_`` if that is taken)."""
     explanation = model.explain_encoded(model.schema.encode(rows, model.needed).values)
     inputs, base = model.schema.inputs, "base"
     while base in inputs:
@@ -36,7 +36,7 @@ def by_input(model: Model, figures: NDArray) -> NDArray:
 
 
 def reasons_table(model: Model, rows: Any, values: Matrix, count: int) -> pd.DataFrame:
-    """The column, cell and effect of each row's strongest reasons. ``values`` are the rows encoded.
+    """Return the column, cell and effect of each row's strongest reasons, given encoded ``values``.
 
     There are never more reasons than the model has columns. A text's cell is its strongest words.
     """
@@ -48,10 +48,8 @@ def reasons_table(model: Model, rows: Any, values: Matrix, count: int) -> pd.Dat
     size = max(1, _EFFECTS_AT_ONCE // len(names))
     for span in (slice(first, first + size) for first in range(0, values.shape[0], size)):
         explanation = model.explain_encoded(values[span])
-        codes[span], found = (
-            explanation.codes,
-            explanation.effects[:, needed].round(_DECIMALS) + 0.0,
-        )
+        codes[span] = explanation.codes
+        found = explanation.effects[:, needed].round(_DECIMALS) + 0.0
         strongest = np.argsort(-np.abs(found), kind="stable")[:, :count]
         columns[span], effects[span] = needed[strongest], np.take_along_axis(found, strongest, 1)
     cells, table = _cells(model, rows, columns), {}
@@ -71,7 +69,7 @@ def reasons_table(model: Model, rows: Any, values: Matrix, count: int) -> pd.Dat
 
 
 def _cells(model: Model, rows: Any, columns: NDArray) -> NDArray:
-    """The text of each row's cells in some of the schema's ``columns``."""
+    """Return the text of each row's cells in some of the schema's ``columns``."""
     places = model.schema.positions(rows)
     rows = rows.tocsc() if sparse.issparse(rows) else pd.DataFrame(rows)
     texts = np.full(columns.shape, "0", object)  # as in a column that a sparse file does not list

@@ -20,7 +20,6 @@ from fewshift.errors import FewshiftError, InputError
 from fewshift.formats import FORMATS, require_readable, upgrade
 from fewshift.model import steps
 from fewshift.model.blend import Blend, Decision
-from fewshift.model.explainer import Reference
 from fewshift.model.model import Member, Model
 from fewshift.model.sentences import SentenceEncoder
 from fewshift.model.trees import Forest, Trees
@@ -39,7 +38,6 @@ TAGS: dict[str, type] = {
     "blend": Blend,
     "decision": Decision,
     "profile": Profile,
-    "reference": Reference,
     "answer_profile": AnswerProfile,
     "word_use": WordUse,
     "sentence_encoder": SentenceEncoder,
@@ -101,8 +99,7 @@ def read_predictor(folder: Path) -> Predictor:
     """Read the part of a version's folder that answers rows."""
     card = read_card(folder)
     model = load_model(folder / DATA, card["claims"]["positive"])
-    assert model.reference is not None
-    quantiles = dict(zip(model.schema.names, model.reference.quantiles.T, strict=False))
+    quantiles = dict(zip(model.schema.names, model.profile.quantiles.T, strict=False))
     claims = upgrade("claims", card["claims"] | {"quantiles": quantiles})
     return Predictor(model, Roles(**card["roles"]), ReadOptions(**card["read"]), claims)
 

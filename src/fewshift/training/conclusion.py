@@ -37,8 +37,9 @@ from fewshift.training.recipes import BASELINE, Recipe
 from fewshift.training.view import View, stratified_rows
 
 _TABLES: tuple[Literal["source", "target"], ...] = "source", "target"
-# The bootstrap's rows times draws for each recipe's score, and the range of its draws.
-_RECIPE_CELLS, _RECIPE_DRAWS = 200_000, (40, 200)
+# The bootstrap's draws. Each recipe's score has a limit on rows times draws, down to the fewest.
+_DRAWS, _FEWEST_DRAWS, _RECIPE_CELLS = 200, 40, 200_000
+# The numbers of anchors that a kernel is tried with, to answer faster.
 _ANCHOR_COUNTS = (256, 512)
 # Fewer anchors must give the same class to this share of rows, and explain this much of the scores.
 _LEAST_AGREEMENT, _LEAST_EXPLAINED = 0.995, 0.93
@@ -74,7 +75,7 @@ def _outcome(fits: Fits, forecast: Forecast | None) -> Outcome:
         decision = decision.measured(scored, _TABLES[rests_on])
         model = replace(model, blend=replace(model.blend, decision=decision))
     notes += evidence_notes(plan, rests_on, scored.truth)
-    estimates = {side: score(answered[side], metric) for side in {rests_on, Side.SOURCE}}
+    estimates = {side: score(answered[side], metric, _DRAWS) for side in {rests_on, Side.SOURCE}}
     shares = dict(zip((m.recipe for m in model.members), model.blend.shares.tolist(), strict=True))
     recipes = tuple(_recipe_score(fits, r, shares, rests_on, forecast) for r in plan.recipes)
     evidence = out_of_fold[Side.SOURCE]
@@ -119,14 +120,16 @@ def _model(fits: Fits, source: TableAnswers) -> Model:
         relies_on[slice(None) if fitted.reads is None else fitted.reads] = True
     paths = for_serving([fits.fitted(name).path for name in names])
     members = tuple(map(Member, names, paths))
-    profile = Profile.of(newest, dataset.schema.feature_columns)
-    model = Model(dataset.schema, dataset.classes, members, blend.of(kept), relies_on, profile)
+    profile, positive = Profile.of(dataset.schema, newest), plan.metric.positive
+    model = Model(
+        dataset.schema, dataset.classes, members, blend.of(kept), relies_on, profile, positive
+    )
     typical = source.predictions.probabilities
     if dataset.target is not None:
         typical = probe_probabilities(plan, answers, blend)
     elif stands_for is not None:
         typical = typical[representative(stands_for[source.rows], len(typical))]
-    return model.completed(newest, plan.metric.positive, typical)
+    return model.adapted_to(newest, typical)
 
 
 def _by_table(plan: Plan, predictions: Predictions) -> dict[Side, TableAnswers]:
@@ -153,9 +156,7 @@ def _recipe_score(
         if forecast is not None:
             answered[rests_on] = forecast.model.answered(forecast.recipes[name])
     scores = {
-        side: score(
-            rows, plan.metric, draws=int(np.clip(_RECIPE_CELLS // len(rows), *_RECIPE_DRAWS))
-        )
+        side: score(rows, plan.metric, min(max(_RECIPE_CELLS // len(rows), _FEWEST_DRAWS), _DRAWS))
         for side, rows in answered.items()
     }
     error, unfinished = fits.error(name), name in plan.candidates and name not in fits.usable()

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from scipy import sparse
 from scipy.stats import rankdata
 
+from fewshift.drift.monitor import cell_findings
 from fewshift.errors import InputError
 from fewshift.findings import Finding, counted, listed
 from fewshift.model.steps import Matrix, dense, stack_rows
@@ -215,7 +216,9 @@ def encode_dataset(
             continue
         values = _like(encoded.values, tables["source"].values) if tables else encoded.values
         tables[side] = _encoded_table(side, raw, values, codes, groups)
-        notes += [Finding("cells", f"In the {side}: {note}") for note in encoded.notes]
+        notes += [
+            replace(f, text=f"In the {side}: {f.text}") for f in cell_findings(encoded.oddities)
+        ]
         notes += _repeated_ids(side, tables[side])
     _check_classes(labels.classes, tables["source"].codes)
     _check_length("recent marks", recent, "source", len(tables["source"]))

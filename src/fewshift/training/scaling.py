@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
+from fewshift.drift.units import GROSS_FACTOR, Scale, differ_by, is_new_unit
 from fewshift.methods.matrices import principal_axes
 from fewshift.model.steps import (
     Affine,
@@ -39,6 +40,7 @@ _FEWEST_FOR_UNIT_ROWS = 24
 
 # A repair reads this many rows, needs this many values, and takes so few distinct ones for levels.
 _REPAIR_ROWS, _FEWEST_VALUES, _MOST_LEVELS = 5000, 8, 12
+_MANY_ZEROS = 0.2  # the share of a column from which its zeros mean none
 
 # A level gets a column of its own if it is among this many, and has this share of the rows.
 _MOST_INDICATORS, _LEAST_SHARE = 12, 0.02
@@ -202,42 +204,19 @@ def _affine(
     if len(levels) <= _MOST_LEVELS and np.isin(levels, before).all():
         return 1.0, 0.0  # The same few values in other shares are not a new scale.
     zeros = np.mean(before == 0), np.mean(after == 0)
-    if min(zeros) > 0.2:  # Zero still means none, so only the unit can have changed.
+    if min(zeros) > _MANY_ZEROS:  # only the unit can have changed
         if max(zeros) == 1:
             return 1.0, 0.0
         some = before != 0
         gain = np.average(abs(before[some]), weights=weights[some]) / abs(after[after != 0]).mean()
-        return (1.0 if gross and 1 / 4 < gain < 4 else gain), 0.0
-    centre, spread = _location_and_scale(before, weights)
-    their_centre, their_spread = _location_and_scale(after, np.ones(len(after)))
-    if min(spread, their_spread) <= 0:
+        return (1.0 if gross and not differ_by(gain, 1, GROSS_FACTOR) else gain), 0.0
+    old, new = Scale.of(before, weights), Scale.of(after)
+    if min(old.spread, new.spread) <= 0:
         return 1.0, 0.0
-    gain = spread / their_spread
-    far = abs(centre - their_centre) > 2 * max(spread, their_spread) or not 1 / 4 < gain < 4
-    far = far or (extent == "units" and _is_new_unit(centre, spread, their_centre, their_spread))
-    if gross and (not far or max(zeros) > 0.2):
+    if gross and (max(zeros) > _MANY_ZEROS or not is_new_unit(old, new, sure=extent == "gross")):
         return 1.0, 0.0
-    return gain, centre - gain * their_centre
-
-
-def _is_new_unit(centre: float, spread: float, their_centre: float, their_spread: float) -> bool:
-    """Tell a milder change of unit from a new population.
-
-    A unit scales the centre and the spread by one factor, and moves the centre far. A population
-    seldom does both.
-    """
-    if centre * their_centre <= 0 or abs(centre - their_centre) < (spread + their_spread) / 2:
-        return False
-    growth, widening = np.log([their_centre / centre, their_spread / spread])
-    return bool(abs(growth) > np.log(1.2) and abs(widening - growth) < 0.6 * abs(growth))
-
-
-def _location_and_scale(values: NDArray, weights: NDArray) -> tuple[float, float]:
-    """The mean and the mean absolute deviation, with the outer hundredths drawn in."""
-    ends = np.quantile(values, [0.01, 0.99], weights=weights, method="inverted_cdf")
-    values = values.clip(*ends)
-    centre = np.average(values, weights=weights)
-    return float(centre), float(np.average(abs(values - centre), weights=weights))
+    gain = old.spread / new.spread
+    return gain, old.centre - gain * new.centre
 
 
 def _rates(levels: NDArray, counts: NDArray, classes: NDArray) -> NDArray:

@@ -170,3 +170,11 @@ def _train_classifiers(runner: Runner, plan: Plan, learned: Representations) -> 
 
     work = [(f"fit {unit.name}", fit(unit)) for unit in plan.units]
     return Fits(plan, chain.from_iterable(runner.fan_out(plan, work)))
+
+
+def make_plan(dataset: Dataset, diagnosis: Any, settings: Settings) -> Plan:  # TEMP: train
+    return outline(dataset, diagnosis, settings)
+
+
+def fit_locally(plan: Plan) -> Fits:  # TEMP: train(dataset, settings, diagnosis=)
+    return _train_classifiers(Runner(plan.settings.n_jobs), plan, {})

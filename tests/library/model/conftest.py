@@ -28,7 +28,8 @@ def model_of():
         blend = Blend(np.array([1000 + count]), np.zeros(count), np.zeros(count))
         read = np.array([name not in unread for name in schema.feature_names])
         members = (Member("known", (member,)),)
-        model = Model(schema, tuple(range(count)), members, blend, read, Profile.of(values))
-        return model.completed(values, 1 if count == 2 else None)
+        profile, positive = Profile.of(schema, values), 1 if count == 2 else None
+        model = Model(schema, tuple(range(count)), members, blend, read, profile, positive)
+        return model.adapted_to(values, model.predict_encoded(values[:2000]).probabilities)
 
     return make

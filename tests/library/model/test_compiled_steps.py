@@ -5,8 +5,8 @@ import pytest
 
 from fewshift.model.steps import Kernel, KernelSum, Linear, Polynomials
 from fewshift.model.trees import Forest
-from fewshift.training.trees import grow
 from fewshift.training.linear import ranks
+from fewshift.training.trees import grow
 
 ROWS = np.random.default_rng(0).normal(size=(700, 7)).astype(np.float32)
 

@@ -3,11 +3,17 @@ import pytest
 from scipy.special import expit, softmax
 
 from fewshift.errors import InputError
+from fewshift.evaluation.answers import Answers, Predictions
 from fewshift.model.blend import Blend
-from fewshift.model.decision import AnsweredRows, DecisionRule, fit_decision
+from fewshift.model.decision import DecisionRule, fit_decision
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 CLASSES = ("fraud", "ok", "review")
+
+
+def answers(probabilities, truth=None, weights=None):
+    truth = np.full(len(probabilities), -1) if truth is None else truth
+    return Answers(truth, Predictions(probabilities.argmax(axis=1), probabilities), weights)
 
 
 def rows(count, seed=0, centre=-2.0, drawn=0.0):
@@ -15,7 +21,7 @@ def rows(count, seed=0, centre=-2.0, drawn=0.0):
     random = np.random.default_rng(seed)
     log_odds = random.normal(centre, 1.5, count)
     truth = (random.random(count) < expit(log_odds + drawn)).astype(int)
-    return AnsweredRows(np.column_stack([expit(-log_odds), expit(log_odds)]), truth)
+    return answers(np.column_stack([expit(-log_odds), expit(log_odds)]), truth)
 
 
 def fit(decision, *tables, classes=("no", "yes"), positive=1):
@@ -55,7 +61,7 @@ def test_many_labels_overrule_wrong_probabilities():
 def test_weights_undo_a_thinned_sample(kind):
     whole = rows(60_000)
     kept = (whole.truth == 1) | (np.arange(60_000) % 10 == 0)
-    thinned = AnsweredRows(whole.probabilities[kept], whole.truth[kept], 10 - 9 * whole.truth[kept])
+    thinned = answers(whole.probabilities[kept], whole.truth[kept], 10 - 9 * whole.truth[kept])
     assert achieved(fit({kind: 0.4}, thinned), whole)[kind] == pytest.approx(0.4, abs=0.03)
 
 
@@ -67,7 +73,7 @@ def test_a_precision_out_of_reach_is_said_with_the_nearest():
 
 def test_ties_can_put_a_flag_rate_or_a_recall_out_of_reach():
     said = np.repeat([0.4, 0.3], [20, 80])
-    tied = AnsweredRows(np.column_stack([1 - said, said]), np.arange(100) % 3 // 2)
+    tied = answers(np.column_stack([1 - said, said]), np.arange(100) % 3 // 2)
     decision = fit({"flag_rate": 0.05}, tied).decision
     assert "The nearest is 20.0%" in decision.shortfall and decision.flag_rate == 0.2
     assert "only by flagging every row" in fit({"recall": 0.8}, tied).decision.shortfall
@@ -102,7 +108,7 @@ def test_a_matrix_can_choose_an_answer_that_is_never_the_likeliest():
 
 def test_of_more_classes_the_unflagged_rows_get_the_likeliest_other():
     said = softmax(np.random.default_rng(0).normal(size=(1000, 3)), axis=1)
-    blend = fit({"flag_rate": 0.1}, None, None, AnsweredRows(said), classes=CLASSES, positive=0)
+    blend = fit({"flag_rate": 0.1}, None, None, answers(said), classes=CLASSES, positive=0)
     codes = blend.decide(said).codes
     assert np.sum(codes == 0) == 100
     assert np.array_equal(codes[codes > 0], 1 + said[codes > 0, 1:].argmax(axis=1))

@@ -112,7 +112,7 @@ def test_a_row_takes_under_200_evaluations(model_of, width):
 
 def test_the_reference_holds_no_row_of_the_table(model_of):
     rows = normal(30, 4).astype(np.float32)
-    quantiles = model_of(rows, tangled).reference.quantiles
+    quantiles = model_of(rows, tangled).profile.quantiles
     assert not (quantiles[:, None] == rows.to_numpy()).all(axis=2).any()
 
 

@@ -1,10 +1,8 @@
 import json
-from types import SimpleNamespace
 
 import pandas as pd
 import pytest
 
-from fewshift.gate.outages import find_outages
 from fewshift.jobs.contract import load_contract
 from fewshift.jobs.drafting import draft_contract
 from fewshift.jobs.validation import check_contract
@@ -63,5 +61,7 @@ def test_text_that_an_earlier_contract_set_aside_stays_out_until_it_is_listed(dr
 )
 def test_an_outage_in_the_newest_texts_is_found(reviews, adapted, cells, kinds):
     rows = pd.DataFrame({"review": [*reviews(300, "phones", seed=5).review, *cells]})
-    champion = SimpleNamespace(model=adapted._model, claims=SimpleNamespace(in_runs=()))
-    assert [outage.kind for outage in find_outages(champion, rows, in_order=True)] == kinds
+    model = adapted._model
+    values = model.schema.encode(rows).values
+    outages = model.monitor.outages(rows, values.__getitem__, in_order=True)
+    assert [outage.kind for outage in outages] == kinds

@@ -34,7 +34,9 @@ def test_newton_finds_scikit_learns_solution(n_classes):
     table = newton(design, np.eye(n_classes)[codes], np.ones((6, 1 if n_classes == 2 else 3)), 12)
     ones = np.column_stack([X, np.ones(90)])
     peer = LogisticRegression(fit_intercept=False, tol=1e-9).fit(ones, codes)
-    assert np.allclose(log_probabilities(design.scores(table)), peer.predict_log_proba(ones), atol=1e-4)
+    assert np.allclose(
+        log_probabilities(design.scores(table)), peer.predict_log_proba(ones), atol=1e-4
+    )
 
 
 def test_self_training_learns_the_targets_own_words(reviews, adapted):

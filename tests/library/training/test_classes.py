@@ -23,7 +23,7 @@ def test_a_class_of_one_row_in_a_small_table_is_learned(table, fitted):
     source = table(40)
     source.loc[0, ["a", "label"]] = [40.0, "odd"]
     outcome = fitted(source, recipes=["kernel"])
-    assert any("'odd' (1 row) is too small to cross-validate" in note for note in outcome.notes)
+    assert ("small_class", 1) in [(note.code, note.rows) for note in outcome.notes]
     assert outcome.model.labels(outcome.model.predict(source.iloc[:1])[0])[0] == "odd"
 
 
@@ -31,7 +31,7 @@ def test_many_tiny_classes_are_named_in_one_note(table, planned):
     rows = table(200)
     rows.loc[:9, "label"] = [f"rare {number}" for number in range(10)]
     (note,) = planned(rows, recipes=["logistic"], positive="yes").dataset.notes
-    assert all(f"'rare {number}'" in note for number in range(10))
+    assert all(f"'rare {number}'" in note.text for number in range(10))
 
 
 @pytest.mark.parametrize("mark", [-1, -1.0, "-1"])

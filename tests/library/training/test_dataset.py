@@ -18,4 +18,4 @@ def test_a_repeated_id_draws_a_note(table):
     rows = table(50).assign(key=np.arange(50))
     assert not build_dataset(rows, None, Roles("label", id="key")).notes
     (note,) = build_dataset(rows.assign(key=rows.key % 5), None, Roles("label", id="key")).notes
-    assert "45 rows" in note and "`group`" in note
+    assert (note.code, note.rows) == ("repeated_ids", 45)

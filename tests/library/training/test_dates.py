@@ -25,7 +25,9 @@ def dated(table):
 def test_the_day_of_the_export_gives_only_its_cycles_and_no_shift_is_found(dated, days, kept):
     dataset = build_dataset(dated("2024-01-01", days), dated("2024-04-01", 30, 1), Roles("label"))
     assert [name for name in dataset.schema.feature_names if name.startswith("day")] == kept
-    assert any("later than the source" in note and "'day'" in note for note in dataset.notes)
+    assert any(
+        "later than the source" in str(note) and "'day'" in str(note) for note in dataset.notes
+    )
     assert not measure_shift(dataset).shifted
 
 

@@ -59,7 +59,7 @@ def test_too_few_target_labels_of_a_class_give_way_to_the_source(fitted):
     assert (outcome.rests_on, outcome.too_few, outcome.rarest_class) == ("source", False, 1)
     assert outcome.estimate.rarest_rows == outcome.scored.truth.sum() >= 10
     assert outcome.metrics["average_precision"] == outcome.estimate.value
-    assert any("1 row of class '1', too few" in note for note in outcome.notes)
+    assert "few_target_labels" in [note.code for note in outcome.notes]
 
 
 @pytest.mark.parametrize(
@@ -75,7 +75,7 @@ def test_with_too_few_anywhere_the_score_cannot_be_told(fitted):
     rows = months(100, [0]).assign(label=np.arange(100) % 25 == 0)
     outcome = fitted(rows, roles=TIMED, recipes=["lightgbm"])
     assert outcome.too_few and outcome.estimate.rarest_rows == 4
-    assert any("cannot be told" in note for note in outcome.notes)
+    assert "too_few_to_score" in [note.code for note in outcome.notes]
 
 
 @pytest.mark.slow

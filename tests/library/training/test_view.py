@@ -3,7 +3,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from fewshift.training.view import FitRows, FitInput, View, without_few_labels
+from fewshift.training.view import FitInput, FitRows, View, without_few_labels
 
 
 def rows(count, positives):

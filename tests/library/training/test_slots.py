@@ -4,19 +4,11 @@ from sklearn.naive_bayes import GaussianNB
 
 from fewshift import ImbalancedMetricLearner
 from fewshift.errors import InputError
-from fewshift.training.conclusion import conclude
-from fewshift.training.fitting import fit_unit, learn_representations
-from fewshift.training.portfolio import PUBLISHED, default_portfolio, read_asked
-from fewshift.training.recipes import ALIASES, RECIPES
-from fewshift.training.train import fit_locally
+from fewshift.training.fitting import fit_unit
+from fewshift.training.portfolio import PUBLISHED, default_portfolio
+from fewshift.training.recipes import RECIPES, read_asked
 
 GRID = {"keep": [4, 0.75], "represent": ["none", "iml"], "classify": ["logistic", "kernel"]}
-RELEASED_NAMES = """lightgbm trees random-trees target-trees target-kernel logistic qda kernel
-narrow-kernel focused-kernel fourier-boost shared-lda shared-kernel shared-graph domain-lda
-domain-kernel domain-graph selected-kernel selected-graph profile-lda profile-graph map lda
-neighbours iml landmark-boost landmark-features transport-selection coral sa tca ot3 linear additive
-slow-trees forest smooth-kernel target-linear target-forest repaired-additive repaired-forest
-selected-linear iml-kernel map-linear fourier-linear iml-graph"""
 
 
 @pytest.fixture
@@ -24,16 +16,9 @@ def tables(table):
     return table(120, gap=4), table(60, seed=1, gap=4).drop(columns="label")
 
 
-def test_released_and_default_names_are_entries_of_the_table():
+def test_the_portfolio_names_entries_of_the_table():
     defaults = {name for case in default_portfolio().cases.values() for name in case.shares}
-    assert defaults <= set(RECIPES)
-    assert set(RELEASED_NAMES.split()) <= {*RECIPES, *ALIASES}
-
-
-def test_a_released_learner_keeps_its_name_in_a_slot():
-    recipes = read_asked([{"classify": ["random-trees", "smooth-kernel"]}]).recipes
-    found = [(recipe.name, recipe.classify) for recipe in recipes]
-    assert found == [("plain random-trees", "trees"), ("plain smooth-kernel", "kernel")]
+    assert defaults | set(PUBLISHED) <= set(RECIPES)
 
 
 def test_two_ways_of_rescaling_share_a_fit_and_answer_by_their_own_scale(table, planned):
@@ -41,24 +26,21 @@ def test_two_ways_of_rescaling_share_a_fit_and_answer_by_their_own_scale(table, 
     target["a"] += 2.5
     plan = planned(table(200, gap=4), target, recipes=["forest", "repaired-forest"])
     (unit,) = (u for u in plan.units if "forest" in u.recipes and u.held_out == ((),))
-    in_units, repaired = fit_unit(plan, unit).fits
+    in_units, repaired = fit_unit(plan, unit)
     assert in_units.fitted.path == repaired.fitted.path[1:]
-    assert not np.allclose(in_units.unlabelled, repaired.unlabelled)
+    assert not np.allclose(in_units.probe, repaired.probe)
 
 
 @pytest.mark.slow
 def test_a_grid_has_a_recipe_for_each_point_and_learns_what_they_share_once(
-    tables, planned, monkeypatch
+    tables, fitted, monkeypatch
 ):
-    plan, fits, fit = planned(*tables, recipes=[GRID]), [], ImbalancedMetricLearner.fit
+    fits, fit = [], ImbalancedMetricLearner.fit
     monkeypatch.setattr(
         ImbalancedMetricLearner, "fit", lambda *given: fits.append(1) or fit(*given)
     )
-    learned = {}
-    for unit in plan.representation_units:
-        learned |= learn_representations(plan, unit)
-    outcome = conclude(plan, [fit_unit(plan, unit, learned) for unit in plan.units])
-    assert len(fits) == 2 * (1 + plan.folds.count)
+    outcome = fitted(*tables, recipes=[GRID])
+    assert len(fits) == 2 * (1 + 4)  # for each `keep`: on all rows, and without each fold
     points = {
         (s.stages.keep, s.stages.representation, s.stages.classifier) for s in outcome.recipes[1:]
     }
@@ -66,10 +48,6 @@ def test_a_grid_has_a_recipe_for_each_point_and_learns_what_they_share_once(
     assert all(score.metrics["roc_auc"] > 0.9 for score in outcome.recipes)
     assert [len(kept.kept) for kept in outcome.selections] == [4, 6]
     assert [view.target_xy.shape for view in outcome.representations] == [(60, 2)] * 2
-    in_one_stage = conclude(plan, fit_locally(plan)).model.predict(tables[1])[0]
-    assert np.array_equal(
-        outcome.model.predict(tables[1])[0].probabilities, in_one_stage.probabilities
-    )
 
 
 @pytest.mark.parametrize("classify", ["forest", GaussianNB()], ids=["built-in", "own"])
@@ -84,8 +62,7 @@ def test_any_learner_can_be_self_trained(table, fitted, classify):
 def test_a_slot_that_does_not_suit_is_skipped_with_the_reason(table, fitted):
     outcome = fitted(table(80), recipes=[{"select": "transport", "adapt": "coral"}])
     assert (outcome.recipes[1].stages.selection, outcome.recipes[1].weight) == ("none", 1)
-    for slot in ("select", "adapt"):
-        assert any(f"slot {slot} is skipped" in n and "no target" in n for n in outcome.notes)
+    assert [note.code for note in outcome.notes] == ["slot_skipped"] * 2
 
 
 @pytest.mark.slow

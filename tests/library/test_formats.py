@@ -1,0 +1,68 @@
+import copy
+import pickle
+
+import numpy as np
+import pytest
+
+from fewshift import FewShiftClassifier
+from fewshift.errors import InputError
+from fewshift.formats import FORMATS, upgrade
+from fewshift.training.recipes import read_asked
+
+# Each old name's keep, adapt, represent and classify.
+OLD_RECIPES = {
+    "random-trees": (None, "repair", "none", "trees"),
+    "smooth-kernel": (None, "units", "none", "kernel"),
+    "shared-graph": (None, "self-training", "none", "graph"),
+    "selected-graph": (0.5, "self-training", "none", "graph"),
+    "iml-graph": (None, "self-training", "iml", "graph"),
+    "iml": (None, "repair", "iml", "neighbours"),
+    "landmark-features": (None, "repair", "landmarks", "logistic"),
+    "transport-selection": (0.5, "repair", "none", "kernel"),
+}
+
+
+@pytest.mark.parametrize("kind", FORMATS)
+def test_a_newer_format_is_refused(kind):
+    with pytest.raises(InputError, match="Upgrade fewshift"):
+        upgrade(kind, {"format": FORMATS[kind] + 1})
+
+
+@pytest.mark.parametrize("name", OLD_RECIPES)
+def test_an_old_recipe_name_is_read_only_in_an_old_job(name):
+    (recipe,) = read_asked(upgrade("job", {"recipe": name})["recipes"]).recipes
+    assert (recipe.keep, recipe.adapt, recipe.represent, recipe.classify) == OLD_RECIPES[name]
+    with pytest.raises(InputError, match="No recipe is called"):
+        read_asked(upgrade("job", {"format": FORMATS["job"], "recipes": name})["recipes"])
+
+
+def test_an_upgraded_job_remembers_its_recipes_as_written():
+    job = {"format": "1", "recipes": ["default", {"classify": ["smooth-kernel", "lda"]}]}
+    stored = copy.deepcopy(job)
+    upgraded = upgrade("job", job)
+    assert upgraded["recipes"] == ["default", {"classify": ["kernel", "lda"]}]
+    assert upgraded["recipes_as_written"] == stored["recipes"] and job == stored
+    assert upgrade("job", upgraded) == upgraded
+    assert upgrade("job", {"recipes": ["lda"]}) == {"recipes": ["lda"]}
+
+
+def test_a_pickled_estimator_with_an_old_recipe_name_can_be_fitted_again(table):
+    rows = table(60)
+    model = pickle.loads(pickle.dumps(FewShiftClassifier(recipes=["random-trees"])))
+    model.fit(rows.drop(columns="label"), rows.label)
+    assert [recipe["name"] for recipe in model.recipes_] == ["lightgbm", "trees"]
+
+
+def test_columns_in_runs_are_guessed_only_where_they_were_not_recorded():
+    quantiles = {"quantiles": {"month": np.arange(100) // 10, "age": np.arange(100)}}
+    assert upgrade("claims", quantiles) == {"in_runs": ("month",)}
+    assert upgrade("claims", quantiles | {"in_runs": ()}) == {"in_runs": ()}
+
+
+@pytest.mark.parametrize(
+    ("tags", "pool", "paused"),
+    [([], None, False), ([], "pool", True), (["fewshift-format-2"], None, True)],
+)
+def test_only_a_pause_that_stopping_left_is_undone(tags, pool, paused):
+    stored = {"tags": tags, "paused": True, "work_pool_name": pool}
+    assert upgrade("deployment", stored)["paused"] == paused
