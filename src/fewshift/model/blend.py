@@ -76,13 +76,6 @@ class Decision:
             rows=len(answers),
         )
 
-    def mean_cost(
-        self, truth: NDArray, codes: NDArray, weights: NDArray | None = None
-    ) -> float | None:  # TEMP: Metric("cost", costs=model.costs)(answers)
-        if self.costs is None or len(truth) == 0:
-            return None
-        return float(np.average(self.costs[truth, codes], weights=weights))
-
 
 @dataclass(frozen=True, eq=False)
 class Blend:

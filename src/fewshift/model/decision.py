@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from scipy.special import expit, logit
 
 from fewshift.errors import InputError
-from fewshift.evaluation.answers import Answers, Predictions
+from fewshift.evaluation.answers import Answers
 from fewshift.findings import listed, quoted
 from fewshift.model.blend import Blend, Decision
 from fewshift.tables.labels import match_labels
@@ -112,28 +112,6 @@ class DecisionRule:
         return matrix
 
 
-@dataclass(frozen=True)
-class AnsweredRows:  # TEMP: Answers(truth, Predictions, weights)
-    probabilities: NDArray
-    truth: NDArray | None = None
-    weights: NDArray | None = None
-
-    def __len__(self) -> int:
-        return len(self.probabilities)
-
-    @property
-    def mass(self) -> NDArray:
-        weights = np.ones(len(self)) if self.weights is None else np.asarray(self.weights, float)
-        return weights * (weights.sum() / (weights @ weights)) if weights.any() else weights
-
-
-def _new(rows: Any) -> Any:  # TEMP
-    if not isinstance(rows, AnsweredRows):
-        return rows
-    codes = np.full(len(rows), -1) if rows.truth is None else rows.truth
-    return Answers(codes, Predictions(codes, rows.probabilities), rows.weights)
-
-
 def fit_decision(
     rule: DecisionRule | None,
     blend: Blend,
@@ -150,7 +128,6 @@ def fit_decision(
     """
     if rule is None:
         return blend
-    source, target, own = map(_new, (source, target, own))  # TEMP
     source, target, own = (r if r and r.weights.any() else None for r in (source, target, own))
     costs, population = rule.cost_matrix(classes, positive), own or target or source
     threshold, shortfall = None, None

@@ -116,7 +116,7 @@ class Model:
     def predict(self, rows: Any, locate: Locate | None = None) -> tuple[Predictions, list[Finding]]:
         """Answer a frame, array or sparse matrix, with notes on what was unusual in it."""
         encoded = self.schema.encode(rows, self.needed, locate)
-        return self.predict_encoded(encoded.values), cell_findings(encoded.oddities)
+        return self.predict_encoded(encoded.values), cell_findings(encoded.counts)
 
     def predict_encoded(self, values: Matrix) -> Predictions:
         """Answer rows that its schema has encoded."""

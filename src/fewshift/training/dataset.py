@@ -18,12 +18,10 @@ from fewshift.model.steps import Matrix, dense, stack_rows
 from fewshift.tables.dates import parse_times
 from fewshift.tables.inference import for_target, infer_schema
 from fewshift.tables.labels import encode_labels, match_labels
-from fewshift.tables.names import Roles, find_column, match_column
+from fewshift.tables.names import STANDS_FOR, SUGGESTED, Roles, find_column, match_column
 from fewshift.tables.row_ids import fingerprint_values
 from fewshift.tables.schema import Schema
 from fewshift.tables.weights import (
-    STANDS_FOR,
-    SUGGESTED,
     representative,
     suggested_weights,
     user_weights,
@@ -217,7 +215,7 @@ def encode_dataset(
         values = _like(encoded.values, tables["source"].values) if tables else encoded.values
         tables[side] = _encoded_table(side, raw, values, codes, groups)
         notes += [
-            replace(f, text=f"In the {side}: {f.text}") for f in cell_findings(encoded.oddities)
+            replace(f, text=f"In the {side}: {f.text}") for f in cell_findings(encoded.counts)
         ]
         notes += _repeated_ids(side, tables[side])
     _check_classes(labels.classes, tables["source"].codes)
@@ -232,7 +230,7 @@ def encode_dataset(
         _selection_weights(target, tables["target"]) if target and "target" in tables else None,
         None if recent is None else np.asarray(recent, bool),
         tuple(notes),
-        encoded.oddities.examples,
+        encoded.counts.examples,
     )
 
 
@@ -257,12 +255,13 @@ def _encoded_table(
 
 
 def _selection_weights(raw: RawTable, target: EncodedTable) -> NDArray | None:
-    """Return the weights of suggested rows, and 1 for the others, if any labelled row has one."""
+    """Return the weights of labelled suggested rows, with a mean of 1, and 1 for the others."""
     if raw.suggested is None:
         return None
     labelled = target.codes >= 0
     weights = suggested_weights(raw.suggested, labelled, lambda at: f"row {at + 1} of the target")
-    return None if np.isnan(weights[labelled]).all() else np.nan_to_num(weights, nan=1)
+    known = labelled & ~np.isnan(weights)
+    return np.where(known, weights / weights[known].mean(), 1.0) if known.any() else None
 
 
 def _repeated_ids(side: str, table: EncodedTable) -> list[Finding]:

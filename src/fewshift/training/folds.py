@@ -10,8 +10,7 @@ from scipy.sparse.csgraph import connected_components
 
 from fewshift.errors import InputError
 from fewshift.findings import Finding
-from fewshift.model.steps import Matrix
-from fewshift.tables.text import text_hashes
+from fewshift.tables.row_ids import feature_hashes
 from fewshift.training.dataset import Dataset, EncodedTable
 
 # A table with this few distinct rows repeats them by chance. Holding out every copy of one would
@@ -156,7 +155,7 @@ def _bundles(
     tables: tuple[EncodedTable, ...], rows: NDArray
 ) -> tuple[NDArray, tuple[Finding, ...]]:
     """Number the sets of rows that are linked by equal values, a group or an id."""
-    hashes = np.concatenate([_row_hashes(table.values) for table in tables])[rows]
+    hashes = np.concatenate([feature_hashes(table.values) for table in tables])[rows]
     bundle = np.unique(hashes, return_inverse=True)[1]
     notes: tuple[Finding, ...] = ()
     distinct = bundle.max() + 1
@@ -165,27 +164,6 @@ def _bundles(
         notes = (Finding("few_distinct_rows", text),)
         bundle = np.arange(len(rows))
     return linked(bundle + 1, *(keys[rows] for keys in identities(tables))), notes
-
-
-def _row_hashes(values: Matrix) -> NDArray:
-    """Return a multiply-add hash of each row's bits."""
-    factors = np.random.default_rng(0).integers(2**63, size=values.shape[1], dtype=np.uint64)
-    factors = factors * np.uint64(2) + np.uint64(1)
-
-    def bits(cells: NDArray) -> NDArray:
-        # Every NaN, and both zeros, must look alike.
-        canonical = np.where(np.isnan(cells), np.nan, cells + 0).astype(np.float32)
-        return canonical.view(np.uint32).astype(np.uint64)
-
-    if sparse.issparse(values):
-        terms = np.concatenate(
-            [np.zeros(1, np.uint64), bits(values.data) * factors[values.indices]]
-        )
-        return np.diff(np.cumsum(terms)[values.indptr])
-    block = max(1, 2_000_000 // values.shape[1])
-    return text_hashes(values) + np.concatenate(
-        [bits(values[start : start + block]) @ factors for start in range(0, len(values), block)]
-    )
 
 
 def _folds_by_time(times: NDArray, in_target: NDArray, sizes: NDArray, count: int) -> NDArray:

@@ -59,9 +59,6 @@ class TableAnswers(Answers):
         )
 
 
-OutOfFold = TableAnswers  # TEMP
-
-
 @dataclass(frozen=True)
 class Forecast:
     """The latest rows of one table, as a model of the earlier ones and each of its recipes answer."""

@@ -14,6 +14,7 @@ import numpy as np
 
 from fewshift.evaluation.answers import rare_rows
 from fewshift.findings import Finding, listed
+from fewshift.model.sentences import SentenceEncoder
 from fewshift.tables.text import prepared, texts_of
 from fewshift.training.dataset import Dataset
 from fewshift.training.kernels import overlap
@@ -183,7 +184,8 @@ def with_corpus(dataset: Dataset, text_model: str | None) -> Dataset:
     if not _has_text(dataset):
         unused = Finding("text_model_unused", "No column holds text, so `text_model` is not used.")
         return replace(dataset, notes=(*dataset.notes, unused)) if text_model else dataset
-    values = prepared([table.values for table in dataset.tables], text_model)
+    encoder = SentenceEncoder.named(text_model) if text_model else None
+    values = prepared([table.values for table in dataset.tables], encoder)
     source, *target = (replace(t, values=v) for t, v in zip(dataset.tables, values, strict=True))
     return replace(dataset, source=source, target=target[0] if target else None)
 

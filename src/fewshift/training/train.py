@@ -174,7 +174,3 @@ def _train_classifiers(runner: Runner, plan: Plan, learned: Representations) -> 
 
 def make_plan(dataset: Dataset, diagnosis: Any, settings: Settings) -> Plan:  # TEMP: train
     return outline(dataset, diagnosis, settings)
-
-
-def fit_locally(plan: Plan) -> Fits:  # TEMP: train(dataset, settings, diagnosis=)
-    return _train_classifiers(Runner(plan.settings.n_jobs), plan, {})

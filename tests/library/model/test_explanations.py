@@ -1,4 +1,4 @@
-from dataclasses import replace
+import json
 from pathlib import Path
 
 import numpy as np
@@ -10,7 +10,7 @@ from scipy.special import logit
 from fewshift import FewShiftClassifier
 from fewshift.errors import InputError
 from fewshift.model.reasons import effects_table
-from fewshift.model.storage import load_model
+from fewshift.model.storage import load_model, pack, unpack
 from fewshift.pyfunc import answer
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
@@ -180,8 +180,12 @@ def test_a_model_of_format_1_is_explained():
     assert list(assert_adds_up(model, rows)) == [*model.schema.inputs, "base"]
 
 
-def test_a_profile_stands_in_for_the_reference(model_of):
+def test_the_nine_quantiles_of_format_1_explain_as_a_hundred_do():
     rows = normal(2000, 4).assign(x1=lambda x: np.exp(x.x1 / 2), x2=lambda x: 3.0 * (x.x2 > 1))
-    model = model_of(rows, lambda x: x.sum(axis=1))
-    tables = [effects_table(m, rows[:9]) for m in (model, replace(model, reference=None))]
+    labels = rows.sum(axis=1) + np.random.default_rng(1).logistic(size=2000) > 2
+    model = FewShiftClassifier(recipes=["logistic"]).fit(rows, labels)._model
+    structure, arrays = pack(model)
+    first = unpack(json.dumps(json.loads(structure) | {"format": 1}), arrays)
+    assert not np.array_equal(first.profile.quantiles, model.profile.quantiles)
+    tables = [effects_table(m, rows[:9]) for m in (model, first)]
     assert (tables[0] - tables[1]).abs().max().max() < 0.15

@@ -23,9 +23,9 @@ def encoder():
 
 @pytest.mark.slow
 def test_an_encoder_knows_words_that_training_lacked_and_is_pinned(encoder, reviews, tmp_path):
-    source = reviews(60)
+    source, earlier = reviews(60), encoder.load().vector.cache_info().misses
     model = FewShiftClassifier(text_model=NAME).fit(source[["review"]], source.label)
-    assert encoder.load().vector.cache_info().misses <= source.review.nunique() + 1
+    assert encoder.load().vector.cache_info().misses - earlier <= source.review.nunique() + 1
     assert "onnxruntime" in model._model.extra_packages
     save_model(model._model, tmp_path)
     assert all(

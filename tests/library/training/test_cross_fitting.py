@@ -65,9 +65,7 @@ def test_evidence_is_the_labelled_target_rows_and_the_recent_source_rows(table, 
     assert evidence.target.rows.tolist() == list(range(12))
     assert evidence.target.weights.tolist() == [1.5] * 6 + [0.5] * 6
     assert (outcome.rests_on, outcome.estimate.rows) == ("target", 12)
-    assert outcome.estimate.value == outcome.metric.score(
-        evidence.target.truth, evidence.target.predictions, evidence.target.weights
-    )
+    assert outcome.estimate.value == outcome.metric(evidence.target)
 
 
 def test_shuffled_labels_score_chance_even_when_rows_repeat(table, fitted):
@@ -97,7 +95,7 @@ class Elsewhere(Runner):
 def test_the_model_does_not_depend_on_what_runs_the_stages(table):
     target = shifted(table, 60, labelled=8)
     dataset, runner = build_dataset(table(100), target, Roles("label")), Elsewhere()
-    settings = Settings(recipes=["shared-graph", "logistic"], n_jobs=3)
+    settings = Settings(recipes=["domain-graph", "logistic"], n_jobs=3)
     ours, theirs = (train(dataset, settings, r).model.predict(target)[0] for r in (runner, None))
     assert np.array_equal(ours.probabilities, theirs.probabilities)
     assert runner.stages == [

@@ -93,7 +93,7 @@ def test_weights_reach_the_fits_the_blend_and_the_scores(table, fitted, recipe):
 @pytest.mark.parametrize("weight", [-1, "heavy", None])
 def test_a_wrong_weight_is_named(table, planned, weight):
     source = table(30).assign(w=[1] * 29 + [weight])
-    with pytest.raises(InputError, match=r"row weight .* in row 30"):
+    with pytest.raises(InputError, match=r"weight 'w' .* in row 30"):
         planned(source, roles=Roles("label", weight="w"))
 
 

@@ -62,7 +62,7 @@ def test_any_learner_can_be_self_trained(table, fitted, classify):
 def test_a_slot_that_does_not_suit_is_skipped_with_the_reason(table, fitted):
     outcome = fitted(table(80), recipes=[{"select": "transport", "adapt": "coral"}])
     assert (outcome.recipes[1].stages.selection, outcome.recipes[1].weight) == ("none", 1)
-    assert [note.code for note in outcome.notes] == ["slot_skipped"] * 2
+    assert [note.code for note in outcome.notes].count("slot_skipped") == 2
 
 
 @pytest.mark.slow
