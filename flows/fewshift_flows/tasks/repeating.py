@@ -9,7 +9,7 @@ from fewshift.jobs.delivery import Delivery
 from fewshift.registry.inputs import Past
 from fewshift.registry.unchanged import repeat
 from fewshift.registry.unchanged import same_as_last as repeats_same_as_last
-from fewshift_flows.tasks.publishing import leave_summary
+from fewshift_flows.tasks.publishing import _leave_summary
 from fewshift_flows.tasks.stage import stage
 from fewshift_flows.tasks.tracking import Context
 
@@ -26,5 +26,5 @@ def same_as_last(
 def summarise(context: Context, last: StoredRun) -> dict[str, Any]:  # TEMP: publishing.repeat
     _log.info("They are as the last run found them, so its findings stand")
     summary = repeat(context.run, last)
-    leave_summary(context, summary)
+    _leave_summary(context, summary)
     return summary

@@ -15,7 +15,6 @@ from mlflow.entities import LoggedModelInput, LoggedModelOutput
 from mlflow.entities import Metric as StoredMetric
 from mlflow.entities import Run as StoredRun
 
-from fewshift.drift.profile import AnswerProfile
 from fewshift.errors import FewshiftError, InputError
 from fewshift.evaluation.metrics import SCORES, Metric, scorecard
 from fewshift.evaluation.scores import score
@@ -77,9 +76,8 @@ class Tunable:
         model, kept, training = self.package.model, self.answers, self.package.version.training
         tables = kept.source, kept.target, kept.own
         blend = fit_decision(rule, model.blend, model.classes, model.positive, *tables)
-        typical = blend.decide((kept.own or kept.source or kept.scored).probabilities)
-        expected = AnswerProfile.of(typical, model.classes, model.positive)
-        model = replace(model, blend=blend, expected=expected)
+        typical = kept.own or kept.source or kept.scored
+        model = replace(model, blend=blend).expecting(typical.probabilities)
         kept = replace(kept, scored=kept.scored.answered(blend.decide(kept.scored.probabilities)))
         metric, headline = Metric(training.metric, model.positive), self.figures["score"]
         if not metric.ranks:
