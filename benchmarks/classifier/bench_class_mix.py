@@ -66,7 +66,9 @@ def estimate(one: Trial, harm: float, drift: float, labels: int) -> dict[str, fl
     """The errors under these constants, with the first ``labels`` rows labelled."""
     found, truth = one.diagnosis, one.truth
     assert found.mix_evidence is not None
-    found = replace(found, mix_evidence=replace(found.mix_evidence, harm=harm, drift=drift))
+    found = replace(
+        found, mix_evidence=replace(found.mix_evidence, shift_penalty=harm, prior_scale=drift)
+    )
     found = with_labels(found, np.where(np.arange(len(truth)) < labels, truth, -1))
     real = np.bincount(truth, minlength=len(found.source_mix)) / len(truth)
     low, high = np.array(found.target_mix_low), np.array(found.target_mix_high)

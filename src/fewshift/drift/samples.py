@@ -1,190 +1,222 @@
-"""The binned rows that a diagnosis reads, and what is measured on them."""
+"""The rows that a diagnosis reads: a sample of each table, with every column as bins.
 
+A category's codes have no order. Whatever needs a number (the links between columns, transport)
+reads a score for each level instead, which does not depend on the codes.
+"""
+
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy import sparse
 from scipy.special import ndtri
 
-from fewshift.drift.bins import (
+from fewshift.drift.histograms import (
     binned,
-    cumulative,
-    difference,
-    effective_rows,
-    evidence_needed,
     histograms,
+    level_shares,
     mid_ranks,
     quantiles,
     rounding,
 )
-from fewshift.drift.categories import compare_levels, pool_new_levels, scored
-from fewshift.drift.links import Links, class_links, feature_links, unit_columns
+from fewshift.drift.links import standardised
 from fewshift.drift.periods import constant_together
-from fewshift.drift.states import Measurements
+from fewshift.evaluation.answers import effective_rows
 from fewshift.methods.matrices import Matrix_tables as Matrix
 from fewshift.methods.matrices import dense, some_rows, some_rows_of_each
 
-_LEVELS = np.linspace(0, 1, 17)
-# Cohen's h of about 0.3 deviations: less is a trifle, and these rows find that much for sure.
-_LEAST_EFFECT, _MOST_ROWS, _MOST_CELLS = 0.25, 4000, 2_000_000
-_FEWEST_LABELS = 10  # of the target, for a correlation with the class
-BINS = 2 * len(_LEVELS) + 2
+# The chance that a test of the diagnosis flags two tables that are alike.
 FALSE_ALARMS = 0.01
+# Both tables' quantiles at these levels are the edges. Two more bins hold the rest, and the gaps.
+_EDGE_LEVELS = np.linspace(0, 1, 17)
+N_BINS = 2 * len(_EDGE_LEVELS) + 2
+# These rows find a shift of 0.3 standard deviations for sure. Wide tables get fewer.
+_MOST_ROWS, _FEWEST_ROWS, _MOST_CELLS = 4000, 300, 2_000_000
+
+_LEVEL_ROWS = 5  # of both tables together, for a level to get a score of its own
+# The commonest levels that set the scores' direction, and that get an indicator.
+_MOST_SCALED, _MOST_INDICATORS = 24, 12
+_MOST_CONTEXT = 200  # columns; more would cost time and hardly move the scores
+_COMMON = 0.05  # a new level with this share of the target is worth naming
 
 
 @dataclass(frozen=True)
-class BinnedRows:
-    """Some rows, their bins, their classes (−1 for none) and each column's usual range.
+class Sample:
+    """Some rows as ``cells`` and as ``bins``, with their class codes (−1 for none).
 
-    ``cells`` are the rows as given; in ``values`` a category's codes have become scores.
+    ``percentiles`` are each column's 5th, 50th and 95th, of shape (3, n_columns).
     """
 
     cells: NDArray
-    values: NDArray
-    codes: NDArray
-    classes: NDArray
-    spread: NDArray
+    bins: NDArray
+    labels: NDArray
+    percentiles: NDArray
+
+    def __len__(self) -> int:
+        return len(self.cells)
 
 
 @dataclass(frozen=True)
 class Samples:
-    """Labelled rows that say what each class looked like, and a random part of the target.
+    """Labelled rows that show what each class looked like, and a random part of the target.
 
-    ``levels`` has the number of codes of each category column, and ``periodic`` marks the columns
-    that change only between periods.
+    ``levels`` has the number of codes of each category, and ``periodic`` masks the columns that
+    change only between periods.
     """
 
-    source: BinnedRows
-    target: BinnedRows
+    source: Sample
+    target: Sample
     edges: NDArray
     levels: dict[int, int]
     periodic: NDArray[np.bool_]
 
     @classmethod
-    def of(
+    def draw(
         cls,
         source: Matrix,
-        known: NDArray,
+        source_labels: NDArray,
         target: Matrix,
-        given: NDArray,
+        target_labels: NDArray,
         levels: dict[int, int],
         periodic: NDArray[np.bool_],
         rng: np.random.Generator,
     ) -> Self:
-        """Sample both tables. Labelled target rows stand for a class that the source lacks."""
-        most = min(_MOST_ROWS, max(300, _MOST_CELLS // source.shape[1]))
-        old = np.flatnonzero(known >= 0)
-        old = old[some_rows_of_each(known[old], most, rng)]
-        new = np.flatnonzero((given >= 0) & ~np.isin(given, known[old]))
-        new = new[some_rows_of_each(given[new], most // 2, rng)]
-        recent = some_rows(target.shape[0], most, rng)
-        cells = np.vstack([dense(source, old), dense(target, new)]), dense(target, recent)
-        pool_new_levels(*cells, source, levels)
-        tables, classes = scored(cells, levels), np.r_[known[old], given[new]]
-        ours, theirs = (quantiles(values, np.r_[0.05, 0.5, 0.95, _LEVELS]) for values in tables)
-        edges = np.sort(np.vstack([ours[3:], theirs[3:]]), axis=0)
-        cuts = edges + rounding(edges, ours[-1] - ours[3])
+        """Sample both tables. Labelled target rows stand in for a class that the source lacks."""
+        most = min(_MOST_ROWS, max(_FEWEST_ROWS, _MOST_CELLS // source.shape[1]))
+        labelled = np.flatnonzero(source_labels >= 0)
+        labelled = labelled[some_rows_of_each(source_labels[labelled], most, rng)]
+        lent = np.flatnonzero(
+            (target_labels >= 0) & ~np.isin(target_labels, source_labels[labelled])
+        )
+        lent = lent[some_rows_of_each(target_labels[lent], most // 2, rng)]
+        drawn = some_rows(target.shape[0], most, rng)
+        old, new = np.vstack([dense(source, labelled), dense(target, lent)]), dense(target, drawn)
+        pool_new_levels(old, new, source, levels)
+        numbers = with_level_scores(old, new, levels)
+        before, after = (
+            quantiles(table, np.r_[0.05, 0.5, 0.95, _EDGE_LEVELS]) for table in numbers
+        )
+        edges = np.sort(np.vstack([before[3:], after[3:]]), axis=0)
+        cuts = edges + rounding(edges, before[-1] - before[3])
+        old_labels = np.r_[source_labels[labelled], target_labels[lent]]
         return cls(
-            BinnedRows(cells[0], tables[0], binned(tables[0], cuts), classes, ours[:3]),
-            BinnedRows(cells[1], tables[1], binned(tables[1], cuts), given[recent], theirs[:3]),
+            Sample(old, binned(numbers[0], cuts), old_labels, before[:3]),
+            Sample(new, binned(numbers[1], cuts), target_labels[drawn], after[:3]),
             edges,
             levels,
-            periodic | constant_together(*cells),
+            periodic | constant_together(old, new),
         )
 
     def weights(self, mix: NDArray) -> NDArray:
-        """The weights that give the source's rows this class mix."""
-        classes = self.source.classes
-        return (mix / np.maximum(np.bincount(classes, minlength=len(mix)), 1))[classes]
-
-    def measure(self, mix: NDArray) -> Measurements:
-        """Compare every column of the target with the source's at this class mix."""
-        ours, theirs, weights = self.source, self.target, self.weights(mix)
-        before, after = histograms(ours.codes, BINS, weights), histograms(theirs.codes, BINS)
-        change = difference(
-            before, effective_rows(weights), after, len(theirs.codes),
-            false_alarms=FALSE_ALARMS, least_effect=_LEAST_EFFECT,
-        )  # fmt: skip
-        needed = evidence_needed(before.shape[1], FALSE_ALARMS)
-        levels = {
-            j: compare_levels(
-                ours.cells[:, j], weights, theirs.cells[:, j], n, needed, _LEAST_EFFECT
-            )
-            for j, n in self.levels.items()
-        }
-        for j, found in levels.items():
-            change.distance[j], change.values_differ[j] = found.distance, found.differs
-        # Ties to a period's value are ties to time, which a later table need not repeat.
-        our_ranks = mid_ranks(ours.codes, before) * ~self.periodic
-        their_ranks = mid_ranks(theirs.codes, after) * ~self.periodic
-        links = feature_links(
-            unit_columns(our_ranks, weights),
-            weights,
-            unit_columns(their_ranks, np.ones(len(their_ranks))),
-            change.values_differ,
-        )
-        labelled = theirs.classes >= 0
-        by_class = Links(links.source, links.target, np.zeros_like(links.lost))
-        if labelled.sum() >= _FEWEST_LABELS:
-            shown = np.bincount(theirs.classes[labelled], minlength=len(mix))
-            by_class = class_links(
-                our_ranks, ours.classes, self.weights(shown),
-                their_ranks[labelled], theirs.classes[labelled],
-            )  # fmt: skip
-        above = 1 - cumulative(before), 1 - cumulative(after)
-        widest = np.abs(above[0] - above[1]).argmax(axis=0), np.arange(before.shape[1])
-        medians = ours.spread[1].copy(), theirs.spread[1].copy()
-        for j, found in levels.items():
-            medians[0][j], medians[1][j] = found.source.argmax(), found.target.argmax()
-        return Measurements(
-            widest_gap=np.stack([self.edges[widest], above[0][widest], above[1][widest]]),
-            source_spread=ours.spread,
-            target_spread=theirs.spread,
-            source_gaps=before[-1],
-            target_gaps=after[-1],
-            source_at_median=np.average(ours.cells == medians[1], axis=0, weights=weights),
-            target_at_median=np.mean(theirs.cells == medians[1], axis=0),
-            source_at_own_median=np.mean(ours.cells == medians[0], axis=0),
-            change=change,
-            links=links,
-            class_links=by_class,
-            levels=levels,
-            periodic=self.periodic,
-        )
+        """Return the weights that give the source's rows this class mix."""
+        labels = self.source.labels
+        return (mix / np.maximum(np.bincount(labels, minlength=len(mix)), 1))[labels]
 
     def separation(
         self, mix: NDArray, columns: NDArray, rng: np.random.Generator
     ) -> tuple[float, bool]:
-        """How well these columns tell the tables apart at this mix, and whether it beats chance."""
-        ours, theirs = self.source.codes[:, columns], self.target.codes[:, columns]
-        return _separation(ours, self.weights(mix), theirs, rng)
+        """Return how well some columns tell the tables apart at a class mix, and if that is sure.
+
+        It is 2·AUC − 1 of a naive Bayes classifier, fitted on each half and scored on the other.
+        """
+        weights = self.weights(mix)
+        old, weights = self.source.bins[:, columns][weights > 0], weights[weights > 0]
+        new = self.target.bins[:, columns]
+        if min(len(old), len(new)) < 4:
+            return 0.0, False
+        old_half, new_half = rng.permutation(len(old)) % 2, rng.permutation(len(new)) % 2
+        coarse = np.r_[np.arange(N_BINS - 1) // 5, (N_BINS - 2) // 5 + 1].astype(np.uint8)
+        old, new, n_bins, each = coarse[old], coarse[new], int(coarse[-1]) + 1, range(old.shape[1])
+        areas = []
+        for half in (0, 1):
+            fitted, held_out = old_half == half, old_half != half
+            before = histograms(old[fitted], n_bins, weights[fitted])
+            log_ratios = np.log(
+                (histograms(new[new_half == half], n_bins) + 0.02) / (before + 0.02)
+            )
+            low = log_ratios[old[held_out], each].sum(axis=1)
+            high = np.sort(log_ratios[new[new_half != half], each].sum(axis=1))
+            beaten = np.searchsorted(high, low, "left") + np.searchsorted(high, low, "right")
+            areas.append(1 - np.average(beaten, weights=weights[held_out]) / (2 * len(high)))
+        separation = 2 * float(np.mean(areas)) - 1
+        # The halves train each other, so they count as one test on half of the rows.
+        error = np.sqrt((2 / effective_rows(weights) + 2 / len(new)) / 3)
+        return max(separation, 0.0), bool(separation > -ndtri(FALSE_ALARMS / 4) * error)
 
 
-def _separation(
-    ours: NDArray, weights: NDArray, theirs: NDArray, rng: np.random.Generator
-) -> tuple[float, bool]:
-    """2·AUC − 1 of a cross-fitted scorer of source against target, and whether it beats chance.
+def pool_new_levels(old: NDArray, new: NDArray, source: Matrix, levels: dict[int, int]) -> None:
+    """Give the code of unlisted levels to those that are new to each sample, in place.
 
-    The scorer adds up, over the columns, how much more of the target lies in a value's bin.
+    A level is new to a source row if no other has it. More rows of the source's kind would bring
+    as many new levels as that (Good and Turing). A common new level that is listed keeps its name.
     """
-    ours, weights = ours[weights > 0], weights[weights > 0]
-    if min(len(ours), len(theirs)) < 4:
-        return 0.0, False
-    our_half, their_half = rng.permutation(len(ours)) % 2, rng.permutation(len(theirs)) % 2
-    coarse = np.r_[np.arange(BINS - 1) // 5, (BINS - 2) // 5 + 1].astype(np.uint8)
-    ours, theirs, columns = coarse[ours], coarse[theirs], np.arange(ours.shape[1])
-    areas = []
-    for half in (0, 1):
-        fit, held = our_half == half, our_half != half
-        before = histograms(ours[fit], int(coarse[-1]) + 1, weights[fit])
-        after = histograms(theirs[their_half == half], int(coarse[-1]) + 1)
-        votes = np.log((after + 0.02) / (before + 0.02))
-        low = votes[ours[held], columns].sum(axis=1)
-        high = np.sort(votes[theirs[their_half != half], columns].sum(axis=1))
-        beaten = np.searchsorted(high, low, "left") + np.searchsorted(high, low, "right")
-        areas.append(1 - np.average(beaten, weights=weights[held]) / (2 * len(high)))
-    overall = 2 * float(np.mean(areas)) - 1
-    # The halves train each other, so they count as one test on half of the rows.
-    error = np.sqrt((2 / effective_rows(weights) + 2 / len(theirs)) / 3)
-    return max(overall, 0.0), bool(overall > -ndtri(FALSE_ALARMS / 4) * error)
+    for j, n_levels in levels.items():
+        cells = dense(source[:, [j]], np.arange(source.shape[0]))[:, 0]
+        counts = np.bincount(cells[~np.isnan(cells)].astype(np.intp), minlength=n_levels)
+        rare = level_shares(new[:, j], n_levels) < _COMMON
+        old[np.isin(old[:, j], np.flatnonzero(counts == 1)), j] = n_levels - 1
+        new[np.isin(new[:, j], np.flatnonzero((counts == 0) & rare)), j] = n_levels - 1
+
+
+def indicators(old: NDArray, new: NDArray, columns: Sequence[int]) -> list[NDArray[np.float32]]:
+    """Return for both samples an indicator of each of the old one's commonest levels."""
+    places, levels = [], []
+    for j in columns:
+        codes, counts = np.unique(old[~np.isnan(old[:, j]), j], return_counts=True)
+        common = np.argsort(-counts, kind="stable")[:_MOST_INDICATORS]
+        common = common[counts[common] >= _LEVEL_ROWS]
+        places += [j] * len(common)
+        levels += codes[common].tolist()
+    return [(table[:, places] == levels).astype(np.float32) for table in (old, new)]
+
+
+def with_level_scores(old: NDArray, new: NDArray, levels: dict[int, int]) -> list[NDArray]:
+    """Return both samples with each level replaced by a score (optimal scaling).
+
+    The scores are those that go best with the rest of the row. They are fitted on both samples at
+    once, so that what they fit by chance is the same in both and cannot pass for a lost link.
+    """
+    if not levels:
+        return [old, new]
+    context, owners = _context(old, new, levels)
+    cells = np.vstack([old, new])
+    for j, n_levels in levels.items():
+        if len(known := np.flatnonzero(~np.isnan(cells[:, j]))):
+            codes = cells[known, j].astype(np.intp)
+            codes[np.bincount(codes)[codes] < _LEVEL_ROWS] = n_levels - 1
+            members = sparse.csr_array(
+                (np.ones(len(known)), (codes, known)), (n_levels, len(cells))
+            )
+            sums = (members @ context)[:, owners != j]
+            cells[known, j] = _level_scores(sums, np.bincount(codes, minlength=n_levels))[codes]
+    return np.split(cells, [len(old)])
+
+
+def _context(old: NDArray, new: NDArray, levels: dict[int, int]) -> tuple[NDArray, NDArray]:
+    """Return ranks and indicators, standardised within each sample, and the column behind each."""
+    numbers = [j for j in range(old.shape[1]) if j not in levels]
+    numbers = numbers[:: len(numbers) // _MOST_CONTEXT + 1]
+    coded = list(levels)[:: len(levels) * _MOST_INDICATORS // (2 * _MOST_CONTEXT) + 1]
+    marks = [indicators(old, new, [j]) for j in coded]
+    octiles, parts = np.linspace(0, 1, 9), []
+    for side, table in enumerate((old, new)):
+        bins = binned(table[:, numbers], quantiles(table[:, numbers], octiles))
+        ranks = [mid_ranks(bins, histograms(bins, len(octiles) + 2))] if numbers else []
+        part = np.hstack([*ranks, *(pair[side] for pair in marks)])
+        parts.append(standardised(part) * np.sqrt(len(part)))
+    return np.vstack(parts), np.r_[numbers, np.repeat(coded, [pair[0].shape[1] for pair in marks])]
+
+
+def _level_scores(sums: NDArray, counts: NDArray) -> NDArray:
+    """Return each level's mean along the direction in which the commonest levels differ most."""
+    common = np.argsort(-counts, kind="stable")[:_MOST_SCALED]
+    between = sums[common] / np.sqrt(np.maximum(counts[common], 1))[:, None]
+    # Levels that nothing tells apart still differ, by how common they are.
+    scores = 1e-3 * np.argsort(np.argsort(counts, kind="stable")) / len(counts)
+    if between.any():
+        direction = np.linalg.svd(between, full_matrices=False)[2][0]
+        direction *= np.sign(direction[np.abs(direction).argmax()])
+        scores += sums @ direction / (counts + _LEVEL_ROWS)
+    return scores

@@ -13,7 +13,7 @@ from sklearn.linear_model import Ridge
 
 from fewshift import TransportFeatureSelector
 from fewshift.drift.diagnosis import diagnose_shift
-from fewshift.drift.links import _predictions
+from fewshift.drift.links import predict_from_others
 from fewshift.errors import InputError
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
@@ -177,7 +177,7 @@ def test_the_scores_are_the_selectors(halves):
 def test_link_predictions_equal_refitted_regressions(width):
     source, target = np.random.default_rng(0).normal(size=(2, 8, width))
     source -= source.mean(axis=0)
-    ours, theirs = _predictions(source, np.ones(8), target)
+    ours, theirs = predict_from_others(source, np.ones(8), target)
     for rows, table, guess in ((source[1:], source, ours), (source, target, theirs)):
         model = Ridge(2 * (1 + width / 8)).fit(rows[:, 1:], rows[:, 0])
         assert guess[0, 0] == pytest.approx(model.predict(table[:1, 1:])[0])
