@@ -12,10 +12,9 @@ from benchmarks.protocols import SHIFT_PAIRS, load, table_domain, table_families
 from numpy.typing import NDArray
 from threadpoolctl import threadpool_limits
 
-from fewshift.drift.diagnosis import with_labels
-from fewshift.drift.results import ShiftDiagnosis
+from fewshift.drift.diagnosis import ShiftDiagnosis, with_labels
 
-CONSTANTS = list(product((0.05, 0.1, 0.2, 0.4), (0.5, 0.7, 1.0)))  # harm and drift
+CONSTANTS = list(product((0.05, 0.1, 0.2, 0.4), (0.5, 0.7, 1.0)))  # shift penalty and prior scale
 
 Domain = tuple[pd.DataFrame, pd.Series]
 
@@ -62,12 +61,12 @@ def trials() -> Iterator[Trial]:
             yield trial(family, "mix alone", (X[old], y[old]), (X[new], y[new]), rng)
 
 
-def estimate(one: Trial, harm: float, drift: float, labels: int) -> dict[str, float]:
+def estimate(one: Trial, penalty: float, scale: float, labels: int) -> dict[str, float]:
     """The errors under these constants, with the first ``labels`` rows labelled."""
     found, truth = one.diagnosis, one.truth
     assert found.mix_evidence is not None
     found = replace(
-        found, mix_evidence=replace(found.mix_evidence, shift_penalty=harm, prior_scale=drift)
+        found, mix_evidence=replace(found.mix_evidence, shift_penalty=penalty, prior_scale=scale)
     )
     found = with_labels(found, np.where(np.arange(len(truth)) < labels, truth, -1))
     real = np.bincount(truth, minlength=len(found.source_mix)) / len(truth)
@@ -85,9 +84,9 @@ def estimate(one: Trial, harm: float, drift: float, labels: int) -> dict[str, fl
     }
 
 
-def by_family(found: list[Trial], harm: float, drift: float, labels: int = 0) -> pd.DataFrame:
+def by_family(found: list[Trial], penalty: float, scale: float, labels: int = 0) -> pd.DataFrame:
     rows = [
-        {"kind": one.kind, "family": one.family, **estimate(one, harm, drift, labels)}
+        {"kind": one.kind, "family": one.family, **estimate(one, penalty, scale, labels)}
         for one in found
     ]
     return pd.DataFrame(rows).groupby(["kind", "family"], sort=False).mean()
@@ -119,5 +118,5 @@ def run(folder: Path) -> dict[str, pd.DataFrame]:
             [f"{k}, {n} labels, {g}" for k, n, g in means.index]
         ),
         "Real shift, no labels": left_out.sort_index().loc[(0, "real shift")],
-        "Constants": constants.set_axis([f"harm {h}, drift {d}" for h, d in CONSTANTS]),
+        "Constants": constants.set_axis([f"penalty {p}, scale {s}" for p, s in CONSTANTS]),
     }

@@ -10,9 +10,8 @@ from numpy.typing import NDArray
 from sklearn.datasets import load_breast_cancer
 from sklearn.linear_model import LogisticRegression
 
-from fewshift.drift.diagnosis import diagnose_shift
+from fewshift.drift.diagnosis import ShiftDiagnosis, diagnose_shift
 from fewshift.drift.profile import Profile
-from fewshift.drift.results import ShiftDiagnosis
 from fewshift.tables.inference import for_target, infer_schema
 from fewshift.tables.names import Roles
 

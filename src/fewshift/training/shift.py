@@ -8,9 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 from sklearn import get_config
 
-from fewshift.drift.diagnosis import diagnose_shift
+from fewshift.drift.diagnosis import ShiftDiagnosis, diagnose_shift
 from fewshift.drift.periods import cyclic
-from fewshift.drift.results import ShiftDiagnosis
 from fewshift.drift.units import is_subpopulation, rescaled_columns
 from fewshift.errors import InputError
 from fewshift.methods.matrices import sample_values
