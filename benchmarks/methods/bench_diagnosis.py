@@ -14,6 +14,8 @@ from fewshift.drift.diagnosis import ShiftDiagnosis, diagnose_shift
 from fewshift.drift.profile import Profile
 from fewshift.tables.inference import for_target, infer_schema
 from fewshift.tables.names import Roles
+from fewshift.tables.numbers import Number
+from fewshift.tables.schema import Schema
 
 Damage = Callable[[NDArray, np.random.Generator], NDArray]
 
@@ -80,19 +82,20 @@ def quiet_trials(seeds: Iterable[int]) -> pd.DataFrame:
     rows = []
     for name in TABLES:
         X, y = table(name)
+        names = tuple(map(str, range(X.shape[1])))
         for seed in seeds:
             rng = np.random.default_rng(seed)
             old, new = halves(len(X), rng)
             cut = rng.permutation(y.max() + 1)[: (y.max() + 1) // 2]
             skewed = new[~np.isin(y[new], cut) | (rng.random(len(new)) < 0.25)]
             same, mixed = diagnosed(X[old], y[old], X[new]), diagnosed(X[old], y[old], X[skewed])
-            profile = Profile.of(X[old])
+            profile = Profile.of(Schema(tuple(map(Number, names)), names), X[old])
             rows.append(
                 {
                     "table": name.removeprefix("shift/").removeprefix("uci/"),
                     "halves: silent": not same.shifted,
                     "halves: profile silent": not any(
-                        profile.compare(X[new[:size]]).far for size in (20, 50, len(new))
+                        profile.far(X[new[:size]]) for size in (20, 50, len(new))
                     ),
                     "new mix: no feature flagged": not mixed.features_changed,
                     "new mix: noticed": mixed.class_mix_changed,

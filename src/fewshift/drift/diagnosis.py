@@ -21,6 +21,7 @@ from fewshift.errors import InputError
 from fewshift.methods.matrices import Matrix_tables as Matrix
 from fewshift.methods.matrices import as_matrix
 from fewshift.tables.column import Column
+from fewshift.tables.numbers import Number
 from fewshift.tables.text import texts_of
 
 _MOST_RANKED_ROWS = 3000  # ranked in about a second
@@ -127,7 +128,7 @@ def diagnose_shift(
     are not stuck. A feature in the mask ``trusted`` is never broken. The transport ranking reads
     no label, so an earlier diagnosis of the same tables can lend its ``scores``.
     """
-    columns = columns or [Column(name, "number") for name in feature_names]
+    columns = columns or [Number(name) for name in feature_names]
     old_texts, new_texts = texts_of(source), texts_of(target)
     source, target = _matrix(source, "source", columns), _matrix(target, "target", columns)
     (n, d), m = source.shape, target.shape[0]

@@ -23,7 +23,7 @@ from fewshift.findings import Finding, Severity, counted, listed, quoted
 from fewshift.methods.matrices import sample_values
 from fewshift.tables.column import Column
 from fewshift.tables.numbers import SECONDS
-from fewshift.tables.schema import Encoded, Oddities, Schema
+from fewshift.tables.schema import CellCounts, Encoded, Schema
 
 # An outlier lies this many widths of the known range beyond its ends. After 300 training rows, a
 # fresh log-normal value does about once in 5,000, and a normal one never.
@@ -43,7 +43,7 @@ class BatchStats:
     that is far from the profile to its column.
     """
 
-    counts: Oddities = field(default_factory=Oddities)
+    counts: CellCounts = field(default_factory=CellCounts)
     outliers: Mapping[str, tuple[int, str]] = field(default_factory=dict)
     far: Mapping[str, str] = field(default_factory=dict)
     answers: AnswerProfile = field(default_factory=AnswerProfile)
@@ -95,7 +95,7 @@ class Monitor:
         """Measure a batch and the model's answers to it."""
         outliers, far = self._outliers(encoded.values), self._far(encoded.values)
         answers = self._answers(predictions)
-        return BatchStats(encoded.oddities, outliers, far, answers, self.profile.answers)
+        return BatchStats(encoded.counts, outliers, far, answers, self.profile.answers)
 
     def far_features(self, values: Any) -> tuple[str, ...]:
         """Name the features in which encoded rows are far from the profile, furthest first."""
@@ -133,7 +133,7 @@ class Monitor:
                 quantiles=profile.quantiles[:, index],
                 new_levels=singletons.get(feature, 0.0),
                 unknown_words=self.unknown_words.get(feature),
-                in_runs=schema.names[index] in (in_runs or ()),  # TEMP: None
+                in_runs=schema.names[index] in in_runs,
                 reliance=partial(self._reliance, index),
             )
             for index in np.flatnonzero(
@@ -205,10 +205,10 @@ def monitor_of(model: Any) -> Monitor:  # TEMP: use model.monitor
     return vars(model)["monitor"]
 
 
-def cell_findings(counts: Oddities, severity: Severity = "note") -> list[Finding]:
+def cell_findings(counts: CellCounts, severity: Severity = "note") -> list[Finding]:
     """Say what was unusual in rows that could still be encoded. This needs no profile.
 
-    >>> print(*cell_findings(Oddities(5, gaps={"age": 1}) + Oddities(5, gaps={"age": 2})))
+    >>> print(*cell_findings(CellCounts(5, gaps={"age": 1}) + CellCounts(5, gaps={"age": 2})))
     3 gaps in 1 column: 'age'.
     """
     findings = []

@@ -18,7 +18,7 @@ from fewshift.drift.histograms import divergence
 from fewshift.drift.units import differ_by
 from fewshift.findings import Finding, counted, listed, quoted
 from fewshift.tables.column import Column
-from fewshift.tables.dates import date_text, parse_times
+from fewshift.tables.dates import date_text, has_dates, parse_times
 from fewshift.tables.names import match_column
 
 OutageKind = Literal["gaps", "new_categories", "stuck", "units", "words"]
@@ -138,9 +138,7 @@ def find_outages(
 def _spelled_time(frame: pd.DataFrame, time: str | None, moment: float) -> str | None:
     if time is None or not np.isfinite(moment):
         return None
-    cells = frame[time].dropna().head(100)  # TEMP: use tables.dates.has_dates
-    dated = cells.dtype.kind == "M" or pd.to_numeric(cells, errors="coerce").isna().any()
-    return date_text(moment) if dated else f"{time} {moment:.10g}"
+    return date_text(moment) if has_dates(frame[time]) else f"{time} {moment:.10g}"
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,3 @@
 
 from fewshift.drift.diagnosis import ShiftDiagnosis as ShiftDiagnosis  # TEMP
 from fewshift.drift.features import FeatureShift as FeatureShift  # TEMP
-from fewshift.drift.features import LevelShare as LevelShare  # TEMP
-from fewshift.drift.features import Spread as Spread  # TEMP
-from fewshift.drift.features import State as State  # TEMP

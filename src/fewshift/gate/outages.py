@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 from typing import Any
 
-from fewshift.drift import periods
 from fewshift.drift.monitor import monitor_of
 
 
@@ -33,7 +32,7 @@ def find_outages(  # TEMP: use model.monitor.outages
         lambda at: model.schema.encode(rows.iloc[at], model.needed).values,
         time,
         in_order=in_order,
-        in_runs=champion.claims.in_runs,
+        in_runs=champion.claims.in_runs or (),
     )
     return tuple(Outage(**outage.to_dict()) for outage in found)
 
@@ -41,9 +40,3 @@ def find_outages(  # TEMP: use model.monitor.outages
 def newest_outages(survey: Any, version: Any) -> tuple[Outage, ...]:  # TEMP: model.monitor.outages
     rows = survey.sides[-1].frame
     return find_outages(version, rows, survey.roles.time, in_order=survey.streamed)
-
-
-def columns_in_runs(model: Any, survey: Any) -> tuple[str, ...]:  # TEMP: use drift.periods
-    frames = map(survey.in_time_order, range(len(survey.sides)))
-    tables = [model.schema.encode(frame, model.needed).values for frame in frames]
-    return periods.columns_in_runs(model.schema, tables)

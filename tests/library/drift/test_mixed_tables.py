@@ -9,10 +9,12 @@ import pytest
 from fewshift.drift.diagnosis import diagnose_shift
 from fewshift.drift.profile import Profile
 from fewshift.errors import InputError
-from fewshift.report.run_page import ReportContent, write_report
-from fewshift.tables.column import Column
+from fewshift.report.shift import Shift, write_shift_page
+from fewshift.tables.categories import Category
 from fewshift.tables.inference import infer_schema
 from fewshift.tables.names import Roles
+from fewshift.tables.numbers import Number
+from fewshift.tables.schema import Schema
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 
@@ -35,10 +37,14 @@ def customers(n, seed):
 def columns(jobs=JOBS):
     shops = tuple(f"s{code}" for code in range(SHOPS))
     return [
-        Column("job", "category", categories=jobs, coded=True),
-        Column("shop", "category", categories=shops, coded=True),
-        *(Column(name, "number") for name in NAMES[2:]),
+        Category("job", categories=jobs),
+        Category("shop", categories=shops),
+        *map(Number, NAMES[2:]),
     ]
+
+
+def profile_of(rows):
+    return Profile.of(Schema(tuple(columns()), tuple(NAMES)), rows)
 
 
 def diagnose(target, **options):
@@ -65,7 +71,7 @@ def test_more_rows_of_one_kind_are_no_shift_though_they_bring_new_levels():
         old, new = (schema.encode(frame).values for frame in frames)
         assert np.mean(new[:, 1] == len(schema.columns[1].categories)) > 0.2
         found = diagnose_shift(old, new, NAMES, columns=schema.columns, source_labels=labels)
-        alarms += found.shifted + Profile.of(old, schema.columns).compare(new).far
+        alarms += found.shifted + len(Profile.of(schema, old).far(new))
     assert alarms == 0
 
 
@@ -74,9 +80,7 @@ def test_levels_that_labelled_target_rows_added_to_the_schema_are_no_shift(targe
     assert not diagnose(target).shifted
     later = customers(500, 2)[0]
     later[~np.isin(later[:, 1], target[:, 1]), 1] = SHOPS
-    assert (
-        np.mean(later[:, 1] == SHOPS) > 0.3 and not Profile.of(target, columns()).compare(later).far
-    )
+    assert np.mean(later[:, 1] == SHOPS) > 0.3 and not profile_of(target).far(later)
 
 
 def test_the_order_of_the_codes_changes_nothing(target):
@@ -143,8 +147,9 @@ def test_a_trusted_column_is_kept_and_its_fault_still_told(target):
 def test_the_page_shows_levels_by_name_and_as_text(target, tmp_path):
     target[::2, 0] = 1
     source = customers(600, 0)[0]
-    content = ReportContent("t", diagnosis=diagnose(target), source=source, target=target)
-    page = write_report(tmp_path / "shift.html", content).read_text(encoding="utf-8")
+    page = write_shift_page(
+        tmp_path / "shift.html", Shift(diagnose(target), source, target), [], {}
+    )
     assert "&lt;b&gt;cook&lt;/b&gt;</span>" in page and "<b>cook" not in page
     assert 'alt="job in' not in page and "90% interval" in page
 
@@ -153,11 +158,10 @@ def test_the_page_shows_levels_by_name_and_as_text(target, tmp_path):
     ("column", "code"), [(0, 2), (0, 6), (0, np.nan), (1, 1500), (1, SHOPS)], ids=str
 )
 def test_a_profile_sees_a_category_taken_over(target, column, code):
-    profile = Profile.of(customers(2000, 0)[0], columns())
-    assert not profile.compare(target).far
+    profile = profile_of(customers(2000, 0)[0])
+    assert not profile.far(target)
     target[150:, column] = code
-    found = profile.compare(target)
-    assert found.features == (column,) and 0.5 < found.distances[0] < 0.8
+    assert profile.far(target) == [column]
 
 
 def months(indices=1):

@@ -8,7 +8,7 @@ from scipy.stats import binomtest
 
 from fewshift.drift.diagnosis import diagnose_shift, with_labels
 from fewshift.errors import InputError
-from fewshift.report.shift_section import shift_verdict
+from fewshift.report.shift import shift_verdict
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 
