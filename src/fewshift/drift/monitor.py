@@ -193,16 +193,7 @@ class Monitor:
 
 
 def monitor_of(model: Any) -> Monitor:  # TEMP: use model.monitor
-    if "monitor" not in vars(model):
-        reference, profile = getattr(model, "reference", None), model.profile
-        if reference is not None:
-            profile = replace(profile, **vars(reference), answers=model.expected)
-        words = {
-            u.feature: (model.vocabularies[u.feature].unread, u.unread) for u in model.word_uses
-        }
-        importances = partial(getattr, model, "importances")
-        vars(model)["monitor"] = Monitor(model.schema, profile, model.relies_on, importances, words)
-    return vars(model)["monitor"]
+    return model.monitor
 
 
 def cell_findings(counts: CellCounts, severity: Severity = "note") -> list[Finding]:

@@ -1,7 +1,6 @@
 """What a model stores of the rows it was adapted to, and of its answers. It holds no single row."""
 
 from dataclasses import dataclass, field, replace
-from types import SimpleNamespace  # TEMP
 from typing import Any, Self
 
 import numpy as np
@@ -151,17 +150,15 @@ class Profile:
     edges: NDArray[np.float64]
     shares: NDArray[np.float32]
     rows: int
-    coded: tuple[int, ...] = ()  # TEMP: defaults
-    singletons: tuple[float, ...] = ()
-    quantiles: NDArray = field(default_factory=lambda: np.zeros((0, 0)))
+    coded: tuple[int, ...]
+    singletons: tuple[float, ...]
+    quantiles: NDArray
     density: NDArray | None = None
     answers: AnswerProfile = field(default_factory=AnswerProfile)
 
     @classmethod
-    def of(cls, schema: Any, values: Any = None, answers: AnswerProfile | None = None) -> Self:
+    def of(cls, schema: Schema, values: Any, answers: AnswerProfile | None = None) -> Self:
         """Summarise encoded rows, dense or sparse."""
-        if is_old := not isinstance(schema, Schema):  # TEMP
-            schema, values = SimpleNamespace(feature_columns=values or ()), schema
         sample = sample_values(values, most_rows=5000, most_cells=8_000_000)
         edges = quantiles(sample, _EDGE_LEVELS)
         slack = rounding(edges, edges[-1] - edges[0])
@@ -176,12 +173,14 @@ class Profile:
             edges[:, j] = np.pad(named, (0, len(edges) - len(named)), constant_values=-1)
         coded = tuple(levels)
         shares = _histograms(sample, edges, coded).astype(np.float32)
-        typical, density = (np.zeros((0, 0)), None) if is_old else _typical_rows(schema, values)
+        typical, density = _typical_rows(schema, values)
         answers = answers or AnswerProfile()
         return cls(edges, shares, len(sample), coded, tuple(singletons), typical, density, answers)
 
     def compare(self, values: Any) -> Any:  # TEMP
-        return SimpleNamespace(features=tuple(self.far(values)), far=bool(self.far(values)))
+        from types import SimpleNamespace
+
+        return SimpleNamespace(features=self.far(values))
 
     def far(self, values: Any) -> list[int]:
         """Return the features in which encoded rows differ surely and much, furthest first."""

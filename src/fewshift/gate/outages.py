@@ -3,8 +3,6 @@
 from dataclasses import dataclass
 from typing import Any
 
-from fewshift.drift.monitor import monitor_of
-
 
 @dataclass(frozen=True)
 class Outage:  # TEMP: use drift.outages.Outage
@@ -27,7 +25,7 @@ def find_outages(  # TEMP: use model.monitor.outages
     champion: Any, rows: Any, time: str | None = None, *, in_order: bool = False
 ) -> tuple[Outage, ...]:
     model = champion.model
-    found = monitor_of(model).outages(
+    found = model.monitor.outages(
         rows,
         lambda at: model.schema.encode(rows.iloc[at], model.needed).values,
         time,
