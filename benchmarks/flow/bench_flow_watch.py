@@ -16,7 +16,7 @@ def _measure() -> pd.DataFrame:
     from fewshift.jobs.job import Job
     from fewshift.jobs.workspace import Workspace
     from fewshift_flows.deploy.local_run import trainer
-    from fewshift_flows.quiet import quieten_libraries
+    from fewshift_flows.settings import quieten_libraries
 
     quieten_libraries()
     for variable in ("MLFLOW_TRACKING_URI", "PREFECT_API_URL"):

@@ -1,5 +1,5 @@
 # Labelled history, and this week's production rows. Paths are relative to this file.
-format: 1
+format: 2
 name: two-tables
 source: data/history.parquet
 target: data/this_week.csv

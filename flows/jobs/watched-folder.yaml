@@ -1,5 +1,5 @@
 # Every night: the newest file is the target, and labels arrive later in a folder of their own.
-format: 1
+format: 2
 name: watched-folder
 watch: incoming/
 labels: labelled/

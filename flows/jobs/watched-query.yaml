@@ -1,6 +1,6 @@
 # Retrain every six hours, with a table's newest 5,000 rows as the target, and score new rows every
 # five minutes. The URL stays in the environment.
-format: 1
+format: 2
 name: watched-query
 watch:
   url_env: WAREHOUSE_URL

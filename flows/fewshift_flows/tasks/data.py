@@ -5,11 +5,11 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from fewshift.drift.results import ShiftDiagnosis
-from fewshift.jobs.delivery import Delivery, Tables
-from fewshift.jobs.drafting import check_tables, validated
-from fewshift.jobs.ingest import ingest as ingest_ingest
-from fewshift.jobs.rows import Screening, admit
+from fewshift.drift.diagnosis import ShiftDiagnosis
+from fewshift.formats import FORMATS, upgrade
+from fewshift.jobs import ingest as ingestion
+from fewshift.jobs.ingest import Ingested
+from fewshift.jobs.rows import Screening, Tables, admit, check_tables, validated
 from fewshift.registry.inputs import Past, RunInputs, load_past, run_inputs
 from fewshift.registry.runs import last_run, read_json
 from fewshift.training.shift import measure_shift
@@ -28,23 +28,23 @@ def recall(context: Context) -> Past:
 
 
 @stage("ingest", retry=True)
-def ingest(context: Context) -> Delivery:
+def ingest(context: Context) -> Ingested:
     _log.info("Reading the tables")
     if (address := context.job.dask) is None:
-        return ingest_ingest(context.job)
+        return ingestion.ingest(context.job)
     with on_dask(address) as map_parts:
-        return ingest_ingest(context.job, map_parts)
+        return ingestion.ingest(context.job, map_parts)
 
 
 @stage("validate")
-def validate(context: Context, delivery: Delivery) -> Tables:
+def validate(context: Context, ingested: Ingested) -> Tables:
     job, run = context.job, context.run
     _log.info("Validating them against the contract")
     with _screening(context) as screening:
-        tables = admit(job, context.contract, delivery, screening)
+        tables = admit(job, context.contract, ingested, screening)
     for role, table in tables.by_role.items():
         run.log_lineage(role, table)
-    results = check_tables(context.contract, tables)
+    results = check_tables(job, tables)
     run.log_json("validation.json", {role: found.to_dict() for role, found in results.items()})
     run.log_file(context.contract, "contract.json")
     passed = all(found.passed for found in results.values())
@@ -58,12 +58,12 @@ def _screening(context: Context) -> Iterator[Screening]:
     store, job = context.store, context.job
     last = last_run(store, job.name, having=_SCREENING) if job.watch else None
     earlier = read_json(store, last.info.run_id, _SCREENING) if last else {}
-    screening = Screening(earlier.get("files", {}))
+    screening = Screening(upgrade("screening", earlier).get("files", {}))
     try:
         yield screening
     finally:
         if files := screening.verdicts():
-            context.run.log_json(_SCREENING, {"format": 1, "files": files})
+            context.run.log_json(_SCREENING, {"format": FORMATS["screening"], "files": files})
             context.run.log(tags={_SCREENING: len(files)})
 
 

@@ -1,93 +1,114 @@
-"""One row of counts for each column, so that one expectation covers any number of columns."""
+"""Running a contract's rules through Great Expectations, quietly and offline."""
 
 import difflib
 import logging
 import os
 import threading
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from fewshift.errors import InputError
-from fewshift.jobs.contract import ColumnRules, Contract, Rule
-from fewshift.tables.column import Column
-from fewshift.tables.frames import is_plain, number_blocks
-from fewshift.tables.names import match_names
-from fewshift.tables.numbers import SECONDS, clock_format, parse_numbers, turned_to_codes
+from fewshift.jobs.contract import Contract, Rule
+from fewshift.tables.cells import class_key
+from fewshift.tables.labels import match_labels
+from fewshift.tables.names import match_column, name_key
+from fewshift.tables.weights import sampling_weights
 
-# --- Run rules through Great Expectations, quietly and offline.
-
-
+EXAMPLES = 3  # rows that a finding names
 # Great Expectations keeps its current context in a global.
 _LOCK = threading.Lock()
 
 
 @dataclass(frozen=True)
 class Failure:
-    """``rows`` are the positions of some of the ``count`` unexpected rows."""
+    """A rule that does not hold. ``rows`` are positions of some of the ``count`` unexpected rows.
 
+    For a rule on the column statistics, they are all the rows of that table which fail.
+    """
+
+    rule: Rule
     count: int | None
     rows: tuple[int, ...]
     observed: Any
     error: str | None
 
 
+def run_rules(
+    contract: Contract, rules: Sequence[Rule], frame: pd.DataFrame, statistics: pd.DataFrame
+) -> list[Failure]:
+    """Run each rule on a table's rows or on its column ``statistics``, and return those that fail."""
+    weights = sampling_weights(frame)
+    on_statistics = [rule for rule in rules if rule.on_statistics]
+    others = [rule for rule in rules if not rule.on_statistics]
+    on_classes = [rule for rule in others if contract.lists_classes(rule)]
+    on_count = [rule for rule in others if weights is not None and "row_count" in rule.type]
+    on_cells = [rule for rule in others if rule not in on_classes + on_count]
+    # A sample is as long as the table that it stands for.
+    length = pd.DataFrame(index=pd.RangeIndex(0 if weights is None else round(weights.sum())))
+    with _data_source() as source:
+
+        def run(given: list[Rule], table: pd.DataFrame, adapted: list[Rule]) -> Iterator[Failure]:
+            examples = max(1, len(table)) if table is statistics else EXAMPLES
+            results = _results(source, contract, table, adapted, examples) if given else []
+            return (_failure(r, x) for r, x in zip(given, results, strict=True) if not x.success)
+
+        return [
+            *run(on_cells, *_for_cells(contract, frame, on_cells)),
+            *run(on_classes, *_for_classes(contract, frame, on_classes)),
+            *run(on_count, length, on_count),
+            *run(on_statistics, statistics, on_statistics),
+        ]
+
+
 @contextmanager
-def _quiet() -> Iterator[None]:
+def _data_source() -> Iterator[Any]:
+    """Open a context that stores nothing, sends nothing and prints nothing."""
+    os.environ.setdefault("GX_ANALYTICS_ENABLED", "false")
     logger = logging.getLogger("great_expectations")
     with _LOCK, warnings.catch_warnings(action="ignore"):
         level = logger.level
         logger.setLevel(logging.CRITICAL + 1)
         try:
-            yield
+            import great_expectations as gx
+            from great_expectations.data_context.types import base
+
+            stores = base.InMemoryStoreBackendDefaults(init_temp_docs_sites=False)
+            config = base.DataContextConfig(
+                store_backend_defaults=stores,
+                progress_bars=base.ProgressBarsConfig(globally=False),
+                analytics_enabled=False,
+            )
+            context = gx.get_context(project_config=config, mode="ephemeral")
+            yield context.data_sources.add_pandas("fewshift")
         finally:
             logger.setLevel(level)
 
 
-def run_rules(
-    contract: Contract, jobs: Sequence[tuple[pd.DataFrame, Sequence[Rule], int]]
-) -> list[list[Failure | None]]:
-    """For each frame, its rules and the number of rows to name: None for each rule that holds."""
-    os.environ.setdefault("GX_ANALYTICS_ENABLED", "false")
-    with _quiet():
-        import great_expectations as gx
-        from great_expectations.data_context.types import base
+def _results(
+    source: Any, contract: Contract, frame: pd.DataFrame, rules: list[Rule], examples: int
+) -> list[Any]:
+    """Validate a frame, and return the results in the order of the rules."""
+    import great_expectations as gx
 
-        config = base.DataContextConfig(
-            store_backend_defaults=base.InMemoryStoreBackendDefaults(init_temp_docs_sites=False),
-            progress_bars=base.ProgressBarsConfig(globally=False),
-            analytics_enabled=False,
-        )
-        context = gx.get_context(project_config=config, mode="ephemeral")
-        source = context.data_sources.add_pandas("fewshift")
-        outcomes: list[list[Failure | None]] = []
-        for number, (frame, rules, examples) in enumerate(jobs):
-            outcomes.append([None] * len(rules))
-            if not rules:
-                continue
-            expectations = [_expectation(contract, rule, n) for n, rule in enumerate(rules)]
-            whole = source.add_dataframe_asset(f"{number}").add_batch_definition_whole_dataframe(
-                "all"
-            )
-            validated = whole.get_batch({"dataframe": frame}).validate(
-                gx.ExpectationSuite(contract.name, expectations),
-                result_format={"result_format": "SUMMARY", "partial_unexpected_count": examples},
-                expectation_parameters=dict(contract.parameters),
-            )
-            for result in validated.results:  # which come back in another order
-                rule: Any = result.expectation_config
-                if not result.success:
-                    outcomes[-1][rule.meta["position"]] = _failure(result)
-        return outcomes
+    expectations = [_expectation(contract, rule, n) for n, rule in enumerate(rules)]
+    asset = source.add_dataframe_asset(str(len(source.assets)))
+    batch = asset.add_batch_definition_whole_dataframe("all").get_batch({"dataframe": frame})
+    validated = batch.validate(
+        gx.ExpectationSuite(contract.name, expectations),
+        result_format={"result_format": "SUMMARY", "partial_unexpected_count": examples},
+        expectation_parameters=dict(contract.parameters),
+    )
+    return sorted(validated.results, key=lambda result: result.expectation_config.meta["position"])
 
 
 def _expectation(contract: Contract, rule: Rule, position: int) -> Any:
-    """Built one by one, because a suite drops a mistyped expectation with only a log line."""
+    """Build one expectation. A suite would drop a mistyped one with only a log line."""
     from great_expectations.expectations import registry
     from great_expectations.expectations.expectation_configuration import ExpectationConfiguration
 
@@ -106,13 +127,14 @@ def _expectation(contract: Contract, rule: Rule, position: int) -> Any:
         raise InputError(f"The contract {contract.path} has a faulty {rule.type}: {said}") from None
 
 
-def _failure(result: Any) -> Failure:
+def _failure(rule: Rule, result: Any) -> Failure:
     raised = result.exception_info or {}
     entries = [raised] if "raised_exception" in raised else list(raised.values())
     errors = [str(entry["exception_message"]) for entry in entries if entry["raised_exception"]]
     found = result.result or {}
     rows = found.get("partial_unexpected_index_list") or ()
     return Failure(
+        rule,
         found.get("unexpected_count"),
         tuple(row for row in rows if isinstance(row, int)),
         found.get("observed_value"),
@@ -120,79 +142,62 @@ def _failure(result: Any) -> Failure:
     )
 
 
-# --- One row of counts for each column, so that one expectation covers any number of columns.
+def _for_cells(
+    contract: Contract, frame: pd.DataFrame, rules: list[Rule]
+) -> tuple[pd.DataFrame, list[Rule]]:
+    """Return only the columns that the rules look at, for speed, and the rules in their spelling."""
+    if any(rule.kwargs.get("row_condition") or _sees_all_columns(rule) for rule in rules):
+        lists = [r.kwargs.get(key) or () for r in rules for key in ("column_set", "column_list")]
+        spelling = {name_key(n): n for names in (contract.columns or (), *lists) for n in names}
+        renamed = [spelling.get(name_key(name), name) for name in frame.columns.tolist()]
+        cells = frame.set_axis(renamed, axis=1) if len(set(renamed)) == len(renamed) else frame
+    else:
+        used = [match_column(frame, name) for rule in rules for name in rule.columns]
+        cells = frame[list(dict.fromkeys(used))]
+    cells = cells.reset_index(drop=True)
+    own = {name: match_column(cells, name) for rule in rules for name in rule.columns}
+    numbers = {name_key(n): line for n, line in contract.profiles.items() if line.kind == "number"}
+    for name in set(own.values()):
+        if contract.is_label(name):
+            cells[name] = cells[name].mask(match_labels(cells[name], contract.classes) == -1)
+        elif isinstance(cells[name].dtype, pd.SparseDtype):
+            cells[name] = cells[name].sparse.to_dense()
+        elif (line := numbers.get(name_key(name))) and (cells[name].dtype == object or line.unit):
+            cells[name] = line.parse(cells[name]).values  # a word among them is reported once
+    return cells, [_with_moments(rule.renamed(own), cells) for rule in rules]
 
 
-COUNTS = ("wrong_type", "out_of_range", "excess_gaps", "unseen_categories")
+def _with_moments(rule: Rule, cells: pd.DataFrame) -> Rule:
+    """Turn the bounds of a date column into datetimes, which pandas can compare with its cells."""
+    column = rule.kwargs.get("column")
+    if column is None or cells[column].dtype.kind != "M":
+        return rule
+    bounds = {
+        key: moment.tz_convert(None).to_pydatetime()
+        for key in ("min_value", "max_value")
+        if isinstance(text := rule.kwargs.get(key), str)
+        and (moment := pd.to_datetime(text, format="ISO8601", utc=True, errors="coerce"))
+        is not pd.NaT
+    }
+    return replace(rule, kwargs={**rule.kwargs, **bounds})
 
 
-def column_statistics(frame: pd.DataFrame, profiles: Mapping[str, ColumnRules]) -> pd.DataFrame:
-    """For each column that the frame has: its name, position, gaps and the `COUNTS` of cells."""
-    found = match_names(list(profiles), frame.columns.tolist())
-    names = [name for name, position in zip(profiles, found, strict=True) if position is not None]
-    positions = np.array([position for position in found if position is not None], np.int64)
-    rules = [profiles[name] for name in names]
-    dtypes = frame.dtypes.tolist()
-    plain = np.array(
-        [
-            profile.kind == "number"
-            and not profile.missing
-            and is_plain(dtypes[at])
-            and dtypes[at].kind != "b"
-            for profile, at in zip(rules, positions, strict=True)
-        ],
-        bool,
-    )
-    counts = {key: np.zeros(len(names), np.int64) for key in (*COUNTS, "gaps")}
-    if plain.any():
-        low, high = np.array([_bounds(profile) for profile in rules])[plain].T
-        for _, block in number_blocks(frame, positions[plain]):
-            counts["gaps"][plain] += np.isnan(block).sum(axis=0)
-            counts["out_of_range"][plain] += ((block < low) | (block > high)).sum(axis=0)
-    for index in np.flatnonzero(~plain):
-        for key, cells in faulty_cells(frame.iloc[:, positions[index]], rules[index]):
-            counts[key][index] = cells.sum()
-    allowed = np.ceil(np.array([profile.gaps for profile in rules]) * len(frame)).astype(np.int64)
-    counts["excess_gaps"] = np.maximum(counts["gaps"] - allowed, 0)
-    return pd.DataFrame({"name": names, "position": positions, **counts})
+def _sees_all_columns(rule: Rule) -> bool:
+    by_position = "column_index" in rule.kwargs or rule.type.startswith("expect_table_column")
+    return by_position or (not rule.columns and "row_count" not in rule.type)
 
 
-def _bounds(profile: ColumnRules) -> tuple[float, float]:
-    low, high = profile.min, profile.max
-    return -np.inf if low is None else low, np.inf if high is None else high
-
-
-def parsed_cells(cells: pd.Series, profile: ColumnRules) -> tuple[np.ndarray, np.ndarray]:
-    """The cells as numbers, NaN for gaps and their codes, and a mask of those of another kind."""
-    column = Column(
-        str(cells.name),
-        profile.kind,
-        style=cells.attrs.get("styles", {}).get("number", "1,234.5") if profile.unit else None,
-        categories=tuple(map(str, profile.categories or ())),
-        format=clock_format(cells) if profile.unit == SECONDS else None,
-        unit=profile.unit,
-        not_missing=tuple(cells.attrs.get("not_missing", ())),
-    )
-    values, wrong = column.parse(cells)
-    return np.where(np.isin(values, profile.missing or ()), np.nan, values), wrong
-
-
-def faulty_cells(cells: pd.Series, profile: ColumnRules) -> Iterator[tuple[str, np.ndarray]]:
-    """Masks of the rows behind a column's counts."""
-    categories = tuple(map(str, profile.categories or ()))
-    values, wrong = parsed_cells(cells, profile)
-    yield "gaps", np.isnan(values) & ~wrong
-    if profile.kind == "category":
-        if categories:
-            # Numbers all the way down a column of words are codes, or another column's values.
-            words = parse_numbers(pd.Series(categories))[1].all()
-            coded = words and not (values >= 0).any() and not parse_numbers(cells)[1].any()
-            yield "wrong_type" if coded else "unseen_categories", wrong
-        return
-    if profile.kind == "number":
-        low, high = _bounds(profile)
-        if cells.dtype.kind == "b" and (low < -1 or high > 2):
-            wrong = ~np.isnan(values)
-        yield "out_of_range", ((values < low) | (values > high)) & ~wrong
-    is_coded = profile.kind == "number" and wrong.any() and turned_to_codes(cells)
-    yield "unseen_categories" if is_coded else "wrong_type", wrong
+def _for_classes(
+    contract: Contract, frame: pd.DataFrame, rules: list[Rule]
+) -> tuple[pd.DataFrame, list[Rule]]:
+    """Spell labels and the rules' classes as keys, so that "1" and 1.0 are in a set that has 1."""
+    if not rules:
+        return pd.DataFrame(), []
+    classes = [value for rule in rules for value in rule.kwargs["value_set"]]
+    codes = match_labels(contract.labels(frame), classes)
+    keys = np.array([*map(class_key, classes), "", None], dtype=object)  # for codes -2 and -1
+    edits = [{"value_set": list(map(class_key, rule.kwargs["value_set"]))} for rule in rules]
+    return pd.DataFrame({"class": pd.array(keys[codes], dtype="str")}), [
+        replace(rule, kwargs={**rule.kwargs, **edit, "column": "class"})
+        for rule, edit in zip(rules, edits, strict=True)
+    ]

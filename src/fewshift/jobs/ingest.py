@@ -1,32 +1,92 @@
-"""Reading everything that a job names. Nothing is judged here."""
+"""Reading all that a job names: finished files only, and of a large table a sample."""
 
 import hashlib
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path, PurePath
+from typing import Self
 
 import numpy as np
 import psutil
+from numpy.typing import NDArray
 
 from fewshift.errors import InputError, UnavailableError
-from fewshift.jobs.delivery import Delivered, Delivery
+from fewshift.findings import Finding
 from fewshift.jobs.job import Job
-from fewshift.jobs.late_labels import named_labels
-from fewshift.jobs.sampling import LateLabels, sample_files
-from fewshift.tables.files import list_files
+from fewshift.jobs.late_labels import with_label_column
+from fewshift.jobs.sampling import Contents, LabelIndex, sample_files
 from fewshift.tables.names import answer_columns, match_column
 from fewshift.tables.options import ReadOptions, SqlQuery, TableTooLarge
 from fewshift.tables.read import Location, MapParts, map_here, read_table
-from fewshift.tables.storage import Stamp, file_stamp, open_file
+from fewshift.tables.storage import Stamp, file_stamp, list_files, open_file
 from fewshift.tables.table import Table, combine
 from fewshift.tables.weights import STANDS_FOR
 
-# --- Telling finished files from those that are still being written.
-
+# A table up to this size is read whole, whatever its rows. It holds 1,000,000 rows of 50 numbers.
+WHOLE_GIGABYTES = 0.5
 
 File = Path | str  # on disk, or at a URL
+
+
+@dataclass(frozen=True)
+class Ingested:
+    """What each of a job's locations holds, not yet checked, split or joined.
+
+    A watched job's folders are read file by file, so that one file can be refused alone. Each such
+    file has its name and a hash of its bytes in ``digests``, and is a table or else ``unreadable``.
+    """
+
+    source: Table | None = None
+    target: Table | None = None
+    pool: Table | None = None
+    transfer: Table | None = None
+    watch: Sequence[Table] = ()
+    labels: Sequence[Table] = ()
+    digests: Mapping[str, str] = field(default_factory=dict)
+    unreadable: Mapping[str, InputError] = field(default_factory=dict)
+    notes: tuple[Finding, ...] = ()
+
+    @classmethod
+    def of(cls, rows: Table, labels: Table | None = None) -> Self:
+        """Wrap rows and late labels that the caller has read."""
+        return cls(rows, labels=[] if labels is None else [labels])
+
+    def digest(self) -> str:
+        """Hash all that was read, and all that was said of it."""
+        tables = (self.source, self.target, self.pool, self.transfer, *self.watch, *self.labels)
+        outline = [table and (table.origin, table.digest, table.notes) for table in tables]
+        given = outline, self.digests, self.unreadable, self.notes
+        return hashlib.sha256(repr(given).encode()).hexdigest()[:32]
+
+    def without(self, files: Collection[str], notes: Sequence[Finding]) -> Self:
+        """Leave out some of the watched files, and add the notes that say so."""
+        return replace(
+            self,
+            watch=[table for table in self.watch if table.origin not in files],
+            labels=[table for table in self.labels if table.origin not in files],
+            notes=(*self.notes, *notes),
+        )
+
+
+def ingest(job: Job, map_parts: MapParts = map_here) -> Ingested:
+    """Read a job's tables. Nothing is judged here, and nothing is written."""
+    reader = _Reader(job, map_parts)
+    # Labels are never sampled, and they come first: they say which rows are of a rare class.
+    labels = reader.growing(job.labels, whole=True)
+    reader.labels = [with_label_column(job, table) for table in labels]
+    windowed = job.target_window is not None
+    source, target = (reader.table(at, keep_newest=windowed) for at in (job.source, job.target))
+    pool, transfer = reader.table(job.pool), reader.table(job.transfer)
+    watch, labels = reader.growing(job.watch, whole=False), reader.labels
+    if reader.labels_met:  # some table is a sample, so the rows of all need weights
+        source, target = source and _weighted(source), target and _weighted(target)
+        watch = list(map(_weighted, watch))
+        labels = reader.labels_for([table for table in (source, target, *watch) if table])
+    about_files = reader.digests, reader.unreadable, tuple(reader.notes)
+    return Ingested(source, target, pool, transfer, watch, labels, *about_files)
 
 
 def unfinished(files: Sequence[File], quiet_seconds: float) -> set[File]:
@@ -47,10 +107,165 @@ def unchanging(files: Sequence[File]) -> Iterator[None]:
         yield
     finally:
         if changed := _changed(before):
-            raise still_written(changed[0])
+            raise _still_written(changed[0])
 
 
-def still_written(file: File) -> UnavailableError:
+class _Reader:
+    """Reads a job's locations within bounded memory, and collects what there is to say of them."""
+
+    def __init__(self, job: Job, map_parts: MapParts) -> None:
+        self.job, self.map_parts = job, map_parts
+        self.bounded = replace(job.read, max_gigabytes=min(job.read.max_gigabytes, WHOLE_GIGABYTES))
+        self.labels: list[Table] = []
+        self.labels_met: list[NDArray] = []  # for each sample, the labels that had a row
+        self.digests: dict[str, str] = {}
+        self.unreadable: dict[str, InputError] = {}
+        self.notes: list[Finding] = []
+
+    def table(
+        self, location: Location | None, *, whole: bool = False, keep_newest: bool = False
+    ) -> Table | None:
+        """Read a file, a folder or a query as one table, which must be finished and readable."""
+        if location is None:
+            return None
+        files = [] if isinstance(location, SqlQuery) else list_files(location)
+        if busy := unfinished(files, self.job.settle_seconds):
+            raise _still_written(min(busy, key=str))
+        is_pipe = isinstance(location, str) and Path(location).is_fifo()  # which is read only once
+        with unchanging(files):
+            table = None if whole or is_pipe else self._bounded(location, keep_newest=keep_newest)
+            return table or self._read(location, self.job.read)
+
+    def growing(self, location: Location | None, *, whole: bool) -> list[Table]:
+        """Read a location that may still be empty, and a watched job's folder file by file."""
+        if isinstance(location, str) and file_stamp(location) is None:
+            if self.job.watch is not None:
+                return self._folder(location, whole=whole)
+            if not list_files(location):
+                return []
+        table = self.table(location, whole=whole, keep_newest=True)
+        return [] if table is None else [table]
+
+    def labels_for(self, kept: Sequence[Table]) -> list[Table]:
+        """Drop the labels of rows that a sample left out, which would seem to have no row."""
+        if (index := self._label_index) is None:
+            return self.labels
+        left_out = np.zeros(len(index.keys) + 1, bool)  # the last is for rows without a late label
+        left_out[np.concatenate(self.labels_met)] = True
+        for table in kept:
+            left_out[index.find(table.frame)] = False
+        masks = [~left_out[index.find(table.frame)] for table in self.labels]
+        for mask in masks:
+            mask[:1] |= not mask.any()  # or the contract would take it for an empty file
+        return [table.take(mask) for table, mask in zip(self.labels, masks, strict=True)]
+
+    def _bounded(self, location: Location, *, keep_newest: bool) -> Table | None:
+        """Read a small table, or sample a large one. None if all of a large one's rows fit."""
+        with suppress(TableTooLarge):
+            table = self._read(location, self.bounded)
+            if len(table.frame) <= (self.job.max_rows or np.inf):
+                return table
+            del table  # before the sample takes its place
+        files = list_files(location, self.notes) if isinstance(location, str) else [location]
+        tables = []
+        for content in self._sample(location, files, keep_newest=keep_newest).values():
+            if isinstance(content, InputError):
+                raise content
+            tables.append(content)
+        return combine(tables, location if isinstance(location, str) else None) if tables else None
+
+    def _folder(self, folder: str, *, whole: bool) -> list[Table]:
+        listed = list_files(folder, self.notes)
+        busy = unfinished(listed, self.job.settle_seconds)
+        for file in filter(busy.__contains__, listed):
+            text = f"{file} is still being written, so it waits for the next run."
+            self.notes.append(Finding("unfinished_file", text, file=str(file)))
+        files = [file for file in listed if file not in busy]
+        digests = {str(file): f"{PurePath(file).name}:{_digest(file)}" for file in files}
+        contents = Contents() if whole else self._bounded_files(folder, files)
+        if not any(isinstance(content, Table) for content in contents.values()):
+            unread = [file for file in files if str(file) not in contents]
+            contents |= {str(file): self._file(folder, file, self.job.read) for file in unread}
+        tables = []
+        for origin in filter(contents.__contains__, digests):  # a sample may keep none of a file
+            self.digests[origin] = digests[origin]
+            if isinstance(content := contents[origin], InputError):
+                self.unreadable[origin] = content
+            else:
+                tables.append(content)
+        return tables
+
+    def _bounded_files(self, folder: str, files: Sequence[File]) -> Contents:
+        """Read a folder's files until they are too many rows or bytes, and then sample them."""
+        contents, rows, size = Contents(), 0, 0
+        for file in files:
+            contents[str(file)] = content = self._file(folder, file, self.bounded)
+            if isinstance(content, Table):
+                rows, size = rows + len(content.frame), size + content.frame.memory_usage().sum()
+            fits = rows <= (self.job.max_rows or rows) and size <= self.bounded.max_gigabytes * 1e9
+            if isinstance(content, TableTooLarge) or not fits:
+                del contents, content  # before the sample takes their place
+                with unchanging(files):
+                    return self._sample(folder, files, keep_newest=True)
+        return contents
+
+    def _file(self, folder: str, file: File, options: ReadOptions) -> Table | InputError:
+        try:
+            with unchanging([file]):
+                return self._read(file, options, folder)
+        except UnavailableError:
+            raise
+        except InputError as error:
+            return error
+
+    def _read(self, location: Location, options: ReadOptions, within: str | None = None) -> Table:
+        return _without_answers(read_table(location, options, self.job.roles, within=within))
+
+    def _sample(
+        self, location: Location, files: Sequence[Location], *, keep_newest: bool
+    ) -> Contents:
+        sample = sample_files(
+            self.job, location, files, self._label_index, self.map_parts, keep_newest=keep_newest
+        )
+        if sample.note is not None:
+            self.labels_met.append(sample.labels_met)
+            self.notes.append(sample.note)
+        return {
+            origin: _without_answers(content) if isinstance(content, Table) else content
+            for origin, content in sample.contents.items()
+        }
+
+    @cached_property
+    def _label_index(self) -> LabelIndex | None:
+        usable = [t for t in self.labels if match_column(t.frame, self.job.label) is not None]
+        return LabelIndex.of(combine(usable), self.job.roles) if usable else None
+
+
+def _weighted(table: Table) -> Table:
+    has_weights = STANDS_FOR in table.frame.columns
+    return table if has_weights else replace(table, frame=table.frame.assign(**{STANDS_FOR: 1.0}))
+
+
+def _without_answers(table: Table) -> Table:
+    """Drop a model's own answers from the rows that `fewshift serve --log` kept."""
+    columns = answer_columns(table.frame.columns)
+    return replace(table, frame=table.frame.drop(columns=columns)) if columns else table
+
+
+def _digest(file: File) -> str:
+    """Hash a file's bytes, or the tag of an object, which spares a second download."""
+    try:
+        if (stamp := file_stamp(file)) and stamp.etag:
+            return hashlib.sha256(f"{stamp.size} {stamp.etag}".encode()).hexdigest()[:32]
+        with open_file(file) as content:
+            return hashlib.file_digest(content, "sha256").hexdigest()[:32]  # type: ignore[call-overload]
+    except UnavailableError:
+        raise
+    except InputError:
+        return "unreadable"
+
+
+def _still_written(file: File) -> UnavailableError:
     return UnavailableError(f"{file} is still being written. Run again when it is complete.")
 
 
@@ -72,220 +287,3 @@ def _open_for_writing() -> set[Path]:
         for file in process.info["open_files"] or ()
         if file.mode != "r"
     }
-
-
-# --- Reading a job's rows within bounded memory: whole where they are small, and else as a sample.
-
-
-# A table up to this size is read whole, whatever its rows. It holds 1,000,000 rows of 50 numbers.
-WHOLE_GIGABYTES = 0.5
-
-Contents = dict[str, Table | InputError]
-
-
-@dataclass
-class WholeReader:
-    """Reads every row of a job's location."""
-
-    job: Job
-
-    def table(self, location: Location, *, streamed: bool = False) -> Table:
-        """Read a file, a folder or a query. A ``streamed`` one ends with the job's target."""
-        return _without_answers(read_table(location, self.job.read, self.job.roles))
-
-    def files(self, folder: str, files: Sequence[File]) -> Contents:
-        """Read a watched folder's files, each to its rows or to the reason why it has none."""
-        return dict(self._each(folder, files, self.job.read))
-
-    def _each(
-        self, folder: str, files: Sequence[File], options: ReadOptions
-    ) -> Iterator[tuple[str, Table | InputError]]:
-        for file in files:
-            try:
-                with unchanging([file]):
-                    table = read_table(file, options, self.job.roles, within=folder)
-                yield str(file), _without_answers(table)
-            except UnavailableError:
-                raise
-            except InputError as error:
-                yield str(file), error
-
-
-@dataclass
-class BoundedReader(WholeReader):
-    """Samples a run's large tables, and remembers which late ``labels`` met their rows."""
-
-    labels: Sequence[Delivered]
-    map_parts: MapParts
-    notes: list[str]
-    _late: LateLabels | None = None
-    _met: list[np.ndarray] = field(default_factory=list)
-
-    def table(self, location: Location, *, streamed: bool = False) -> Table:
-        if isinstance(location, str) and Path(location).is_fifo():  # which cannot be read twice
-            return super().table(location)
-        with suppress(TableTooLarge):
-            table = read_table(location, self._modest, self.job.roles)
-            if len(table.frame) <= (self.job.max_rows or len(table.frame)):
-                return _without_answers(table)
-            del table  # before the sample takes its place
-        files = list_files(location, self.notes) if isinstance(location, str) else [location]
-        tables = []
-        for content in self._sample(location, files, streamed=streamed).values():
-            if isinstance(content, InputError):
-                raise content
-            tables.append(content)
-        if not tables:
-            return super().table(location)
-        return combine(tables, location if isinstance(location, str) else None)
-
-    def files(self, folder: str, files: Sequence[File]) -> Contents:
-        contents, rows, size = Contents(), 0, 0
-        for origin, content in self._each(folder, files, self._modest):
-            contents[origin] = content
-            if isinstance(content, Table):
-                rows, size = rows + len(content.frame), size + content.frame.memory_usage().sum()
-            too_large = (
-                isinstance(content, TableTooLarge) or size > self._modest.max_gigabytes * 1e9
-            )
-            if too_large or rows > (self.job.max_rows or rows):
-                del contents, content  # before the sample takes their place
-                with unchanging(files):
-                    contents = self._sample(folder, files, streamed=True)
-                if not any(isinstance(content, Table) for content in contents.values()):
-                    readable = [file for file in files if str(file) not in contents]
-                    contents.update(super().files(folder, readable))
-                break
-        return contents
-
-    def finished(self, delivery: Delivery) -> Delivery:
-        """Weigh every row of a run in which some are sampled, and drop labels of rows left out."""
-        if not self._met:
-            return delivery
-        source, target = (
-            table and _weighted(table) for table in (delivery.source, delivery.target)
-        )
-        stream = tuple(
-            replace(part, content=_weighted(part.content))
-            if isinstance(part.content, Table)
-            else part
-            for part in delivery.stream
-        )
-        delivery = replace(delivery, source=source, target=target, stream=stream)
-        if (late := self._late) is None:
-            return delivery
-        left_out = np.zeros(len(late.keys) + 1, bool)  # the last is for rows without a late label
-        left_out[np.concatenate(self._met)] = True
-        for table in (source, target, *(part.content for part in delivery.stream)):
-            if isinstance(table, Table):
-                left_out[late.find(table.frame)] = False
-
-        def of_kept_rows(part: Delivered) -> Delivered:
-            if not isinstance(table := part.content, Table):
-                return part
-            kept = ~left_out[late.find(table.frame)]
-            kept[:1] |= not kept.any()  # or the contract would take it for an empty file
-            return replace(part, content=table.take(kept))
-
-        return replace(delivery, labels=tuple(map(of_kept_rows, delivery.labels)))
-
-    @property
-    def _modest(self) -> ReadOptions:
-        return replace(
-            self.job.read, max_gigabytes=min(self.job.read.max_gigabytes, WHOLE_GIGABYTES)
-        )
-
-    def _sample(self, location: Location, files: Sequence[Location], *, streamed: bool) -> Contents:
-        job = self.job
-        tables = [named_labels(job, p.content) for p in self.labels if isinstance(p.content, Table)]
-        tables = [table for table in tables if match_column(table.frame, job.label) is not None]
-        if tables and self._late is None:
-            self._late = LateLabels.of(combine(tables), job.roles)
-        sample = sample_files(job, location, files, self._late, self.map_parts, streamed=streamed)
-        if sample.note:
-            self._met.append(sample.labelled)
-            name = location if isinstance(location, str) else "The query"
-            self.notes.append(f"{name} {sample.note}")
-        return {
-            origin: _without_answers(content) if isinstance(content, Table) else content
-            for origin, content in sample.tables.items()
-        }
-
-
-def _weighted(table: Table) -> Table:
-    has_weights = STANDS_FOR in table.frame.columns
-    return table if has_weights else replace(table, frame=table.frame.assign(**{STANDS_FOR: 1.0}))
-
-
-def _without_answers(table: Table) -> Table:
-    """Drop a model's own answers from the rows that `fewshift serve --log` kept."""
-    columns = answer_columns(table.frame.columns)
-    return replace(table, frame=table.frame.drop(columns=columns)) if columns else table
-
-
-# --- Reading everything that a job names. Nothing is judged here.
-
-
-def ingest(job: Job, map_parts: MapParts = map_here) -> Delivery:
-    """Read a job's tables, of a large one a sample. A watched job's folders are read file by file."""
-    notes: list[str] = []
-    # Labels are never sampled, and they come first: they say which rows are of a rare class.
-    labels = _read_growing(job, job.labels, WholeReader(job), notes)
-    reader = BoundedReader(job, labels, map_parts, notes)
-    streamed = job.target_window is not None
-    source, target = (_read(job, at, reader, streamed=streamed) for at in (job.source, job.target))
-    pool, transfer = (_read(job, at, reader) for at in (job.pool, job.transfer))
-    stream = _read_growing(job, job.watch, reader, notes)
-    return reader.finished(Delivery(source, target, pool, transfer, stream, labels, tuple(notes)))
-
-
-def _read(
-    job: Job, location: Location | None, reader: WholeReader, *, streamed: bool = False
-) -> Table | None:
-    if location is None:
-        return None
-    files = [] if isinstance(location, SqlQuery) else list_files(location)
-    if busy := unfinished(files, job.settle_seconds):
-        raise still_written(min(busy, key=str))
-    with unchanging(files):
-        return reader.table(location, streamed=streamed)
-
-
-def _read_growing(
-    job: Job, location: Location | None, reader: WholeReader, notes: list[str]
-) -> tuple[Delivered, ...]:
-    """Read a location that may still be empty."""
-    if isinstance(location, str) and file_stamp(location) is None:
-        if job.watch is not None:
-            files = list_files(location, notes)
-            busy = unfinished(files, job.settle_seconds)
-            notes += [
-                f"{file} is still being written, so it waits for the next run."
-                for file in files
-                if file in busy
-            ]
-            marks = {str(file): _mark(file) for file in files if file not in busy}
-            contents = reader.files(location, [file for file in files if file not in busy])
-            return tuple(Delivered(at, contents[at], marks[at]) for at in marks if at in contents)
-        if not list_files(location):
-            return ()
-    table = _read(job, location, reader, streamed=True)
-    return () if table is None else (Delivered(table.origin, table),)
-
-
-def _mark(file: Path | str) -> str:
-    """Return a file's digest with its name, so that each of two equal bad files is reported."""
-    try:
-        return f"{PurePath(file).name}:{_digest(file)}"
-    except UnavailableError:
-        raise
-    except InputError:
-        return f"{PurePath(file).name}:unreadable"
-
-
-def _digest(file: Path | str) -> str:
-    """Hash a file's bytes, or the tag of an object, which spares a second download."""
-    if (stamp := file_stamp(file)) and stamp.etag:
-        return hashlib.sha256(f"{stamp.size} {stamp.etag}".encode()).hexdigest()[:32]
-    with open_file(file) as content:
-        return hashlib.file_digest(content, "sha256").hexdigest()[:32]  # type: ignore[call-overload]

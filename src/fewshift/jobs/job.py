@@ -4,14 +4,12 @@ import hashlib
 import json
 import re
 from collections.abc import Callable, Mapping
+from dataclasses import fields
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 from zoneinfo import ZoneInfo
 
-import numpy as np
-from numpy.typing import NDArray
 from pydantic import (
-    AliasChoices,
     BaseModel,
     BeforeValidator,
     ConfigDict,
@@ -23,35 +21,29 @@ from pydantic import (
     model_validator,
 )
 
-from fewshift.errors import InputError, without_credentials
 from fewshift.evaluation.metrics import MetricName
+from fewshift.formats import FORMATS, upgrade
 from fewshift.gate.policy import Policy
-from fewshift.jobs.workspace import JobOrigin, Workspace, checked_name
+from fewshift.jobs.workspace import Workspace, checked_name
 from fewshift.model.decision import DecisionRule
+from fewshift.redaction import without_credentials
 from fewshift.tables.names import Roles
 from fewshift.tables.options import ReadOptions, SqlQuery
 from fewshift.training.plan import Settings
-from fewshift.training.portfolio import read_asked
+from fewshift.training.recipes import read_asked
 
-# --- The types of a job's values. A job file's scalars are all text, so numbers are made here.
-
-
+LOCATION_KEYS = ("source", "target", "watch", "labels", "pool", "transfer", "contract")
+# Fields that fewshift fills in, and that a job file does not show.
+INTERNAL_KEYS = {"origin", "recipes_as_written"}
+# Keys that say where data lies or how a run is started, and so cannot change the model.
+_NOT_SETTINGS = {
+    *LOCATION_KEYS,
+    *("format", "origin", "schedule", "score"),
+    *("webhook", "webhook_format", "dask", "settle_seconds"),
+}
 _SECONDS = {"d": 86400, "h": 3600, "m": 60, "s": 1, "": 1}
-
-
-class SqlTable(BaseModel, frozen=True, extra="forbid"):
-    """A table to write to, in the database whose URL the variable ``url_env`` holds."""
-
-    url_env: str = Field(pattern=r"^[A-Za-z_]\w*$")
-    table: str = Field(min_length=1)
-
-
-def _in_seconds(value: Any) -> Any:
-    if not isinstance(value, str):
-        return value
-    if match := re.fullmatch(r"(\d+(?:\.\d+)?) *([smhd]?)", value):
-        return float(match[1]) * _SECONDS[match[2]]
-    raise ValueError("write seconds, or a number with a unit: 90s, 15m, 6h, 1d")
+# Such as "1-40, 52".
+_ROW_RANGES = r"^([0-9]{1,12}(-[0-9]{1,12})?(, *[0-9]{1,12}(-[0-9]{1,12})?)*)?$"
 
 
 def duration_text(seconds: float) -> str:
@@ -62,6 +54,14 @@ def duration_text(seconds: float) -> str:
     """
     unit = next((unit for unit, size in _SECONDS.items() if seconds % size == 0), "s")
     return f"{seconds / _SECONDS[unit]:.15g}{unit}"
+
+
+def _in_seconds(value: Any) -> Any:
+    if not isinstance(value, str):
+        return value
+    if match := re.fullmatch(r"(\d+(?:\.\d+)?) *([smhd]?)", value):
+        return float(match[1]) * _SECONDS[match[2]]
+    raise ValueError("write seconds, or a number with a unit: 90s, 15m, 6h, 1d")
 
 
 def _as_list(value: Any) -> Any:
@@ -88,29 +88,26 @@ def _recipe(value: Any) -> Any:
     return value
 
 
-Location = Annotated[
-    Annotated[str, Tag("path")] | Annotated[SqlQuery, Tag("sql")],
-    Discriminator(lambda value: "path" if isinstance(value, str) else "sql"),
-]
-Output = Annotated[
-    Annotated[str, Tag("path")] | Annotated[SqlTable, Tag("sql")],
-    Discriminator(lambda value: "path" if isinstance(value, str) else "sql"),
-]
+class SqlTable(BaseModel, frozen=True, extra="forbid"):
+    """A table to write to, in the database whose URL the variable ``url_env`` holds."""
+
+    url_env: str = Field(pattern=r"^[A-Za-z_]\w*$")
+    table: str = Field(min_length=1)
+
+
+# A job file's scalars are all text, so these types make the numbers and lists.
+_PATH_OR_SQL = Discriminator(lambda value: "path" if isinstance(value, str) else "sql")
+_WITH_UNIT = PlainSerializer(duration_text, when_used="json")
+Location = Annotated[Annotated[str, Tag("path")] | Annotated[SqlQuery, Tag("sql")], _PATH_OR_SQL]
+Output = Annotated[Annotated[str, Tag("path")] | Annotated[SqlTable, Tag("sql")], _PATH_OR_SQL]
 Seconds = Annotated[float, BeforeValidator(_in_seconds), Field(gt=0)]
-Duration = Annotated[Seconds, PlainSerializer(duration_text, when_used="json")]
-Delay = Annotated[
-    float,
-    BeforeValidator(_in_seconds),
-    Field(ge=0),
-    PlainSerializer(duration_text, when_used="json"),
-]
+Duration = Annotated[Seconds, _WITH_UNIT]
+Delay = Annotated[float, BeforeValidator(_in_seconds), Field(ge=0), _WITH_UNIT]
 Names = Annotated[tuple[str, ...], BeforeValidator(_as_list)]
 Numbers = Annotated[dict[str, Any], BeforeValidator(_with_numbers)]
 Recipes = Annotated[
     tuple[Annotated[str | dict[str, Any], BeforeValidator(_recipe)], ...], BeforeValidator(_as_list)
 ]
-
-# --- The job file's sections `schedule` and `score`.
 
 
 class Schedule(BaseModel, frozen=True, extra="forbid"):
@@ -149,58 +146,12 @@ class Scoring(BaseModel, frozen=True, extra="forbid"):
     schedule: Schedule | None = None
 
 
-# --- A set of a table's rows as text, such as ``1-40, 52``, with the first row as 1.
+class JobOrigin(BaseModel, frozen=True):
+    """A job's file and commit when it was read. ``modified`` if the file is not as committed."""
 
-
-PATTERN = r"^([0-9]{1,12}(-[0-9]{1,12})?(, *[0-9]{1,12}(-[0-9]{1,12})?)*)?$"
-
-
-def ranges_of(mask: NDArray) -> str:
-    """Write the marked rows as ranges.
-
-    >>> ranges_of(np.array([True, True, False, True]))
-    '1-2, 4'
-    """
-    edges = np.flatnonzero(np.diff(mask, prepend=False, append=False)).reshape(-1, 2)
-    return ", ".join(
-        f"{start + 1}-{stop}" if stop > start + 1 else f"{stop}" for start, stop in edges
-    )
-
-
-def mask_of(ranges: str, rows: int) -> NDArray:
-    """Mark the rows that the ranges name.
-
-    >>> mask_of("1-2, 4", 5).tolist()
-    [True, True, False, True, False]
-    """
-    mask = np.zeros(rows, bool)
-    for span in filter(None, ranges.split(",")):
-        first, last = int(span.partition("-")[0]), int(span.rpartition("-")[2])
-        if not 1 <= first <= last <= rows:
-            raise InputError(
-                f"recent_rows names {span.strip()}, and the source has rows 1-{rows}. Restore the "
-                "data that the job was run on, or leave the key out."
-            )
-        mask[first - 1 : last] = True
-    return mask
-
-
-# --- A job: which data to train on, by which metric, when, and when to promote.
-
-
-FORMAT = 1
-LOCATION_KEYS = ("source", "target", "watch", "labels", "pool", "transfer", "contract")
-# Keys that say where data lies or how a run is started, and so cannot change the model.
-_NOT_SETTINGS = {
-    *LOCATION_KEYS,
-    "schedule",
-    "score",
-    "webhook",
-    "webhook_format",
-    "dask",
-    "settle_seconds",
-    "origin",
-}
+    file: str | None = None
+    commit: str | None = None
+    modified: bool = False
 
 
 class Job(BaseModel):
@@ -213,7 +164,7 @@ class Job(BaseModel):
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
-    format: int = FORMAT
+    format: int = FORMATS["job"]
     name: str
     source: Location | None = None
     target: Location | None = None
@@ -238,18 +189,18 @@ class Job(BaseModel):
     weight: str | None = None
     ignore: Names = ()
     trust: Names = ()
-    types: dict[str, Literal["number", "boolean", "category", "date", "text"]] = {}
+    types: dict[str, str] = {}
     text_model: str | None = None
     segments: Names = ()
 
     metric: MetricName = "balanced_accuracy"
     positive: str | None = None
     decision: Numbers | None = None
-    recipes: Recipes = Field(default=(), validation_alias=AliasChoices("recipes", "recipe"))
+    recipes: Recipes = ()
     budget: float | None = Field(default=None, gt=0)
     max_rows: int | None = Field(default=None, ge=1000)
     seed: int = Field(default=0, ge=0, lt=2**32)
-    recent_rows: str | None = Field(default=None, pattern=PATTERN)
+    recent_rows: str | None = Field(default=None, pattern=_ROW_RANGES)
     dask: str | None = None
 
     schedule: Schedule | None = None
@@ -260,13 +211,26 @@ class Job(BaseModel):
     webhook: str | None = None
     webhook_format: Literal["json", "slack", "teams", "google-chat"] = "json"
 
-    # Not a key of the file: where the job was read, for the run's record.
+    # These two are no keys of the file. The first is for the run's record. The second is set when
+    # an upgrade respells the recipes, which must not look like a change of settings.
     origin: JobOrigin | None = None
+    recipes_as_written: Recipes = Field(default=(), exclude_if=lambda recipes: not recipes)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _upgraded(cls, document: Any) -> Any:
+        return upgrade("job", document) if isinstance(document, Mapping) else document
 
     @field_validator("name")
     @classmethod
     def _plain_name(cls, value: str) -> str:
         return checked_name(value)
+
+    @field_validator("types")
+    @classmethod
+    def _known_kinds(cls, value: dict[str, str]) -> dict[str, str]:
+        Roles(types=value)
+        return value
 
     @field_validator("retrain_on")
     @classmethod
@@ -314,15 +278,11 @@ class Job(BaseModel):
         return value
 
     @model_validator(mode="after")
-    def _one_origin(self) -> Self:
+    def _keys_fit_together(self) -> Self:
         if self.watch is not None and self.target is not None:
             raise ValueError("watch finds its own target, so leave target out")
         if self.watch is None and self.source is None:
             raise ValueError("name the labelled rows with --source, or the key source or watch")
-        return self
-
-    @model_validator(mode="after")
-    def _dated(self) -> Self:
         for key in ("label_delay", "label_time", "default_label", "target_window"):
             if getattr(self, key) is not None and self.time is None:
                 raise ValueError(f"the key {key} needs time, the column that dates each row")
@@ -330,21 +290,18 @@ class Job(BaseModel):
 
     @property
     def roles(self) -> Roles:
-        named = (self.label, self.id, self.group, self.time)
-        return Roles(*named, self.ignore, self.types, weight=self.weight)
+        return Roles(**self._values_for(Roles))
+
+    @property
+    def has_label_keys(self) -> bool:
+        """Whether the job says how its labels come."""
+        keys = self.label_delay, self.label_time, self.default_label
+        return any(key is not None for key in keys)
 
     def settings(self, positive: Any) -> Settings:
         """Return what the job asks of a fit. Without the key, ``positive`` is the champion's."""
-        return Settings(
-            metric=self.metric,
-            positive=positive,
-            recipes=self.recipes or None,
-            budget=self.budget,
-            seed=self.seed,
-            decision=self.decision,
-            trust=self.trust,
-            text_model=self.text_model,
-        )
+        given = {"positive": positive, "recipes": self.recipes or None}
+        return Settings(**self._values_for(Settings) | given)
 
     def with_locations(self, change: Callable[[str], str]) -> Self:
         """Return the job with every path and URL that it names passed through ``change``."""
@@ -362,12 +319,35 @@ class Job(BaseModel):
         return Path(self.contract) if self.contract else workspace.contract(self.name)
 
     def settings_digest(self) -> str:
+        """Hash the keys that can change the model.
+
+        Stored versions hold this digest, so a renamed key or a new default would retrain every job.
+        """
         settings = self.model_dump(mode="json", exclude=_NOT_SETTINGS, exclude_defaults=True)
+        if written := settings.pop("recipes_as_written", None):
+            settings["recipes"] = written
         return hashlib.sha256(json.dumps(settings, sort_keys=True).encode()).hexdigest()
 
     def shown(self) -> dict[str, Any]:
         """Return the settings as they may be logged: a webhook's address is often its password."""
-        settings = self.model_dump(mode="json")
+        settings = self.model_dump(mode="json", exclude={"recipes_as_written"})
         if self.webhook and not self.webhook.startswith("$"):
             settings["webhook"] = "(hidden)"
         return settings
+
+    def _values_for(self, section: type) -> dict[str, Any]:
+        """Return the job's value for each field of a dataclass that is also a key."""
+        names = {field.name for field in fields(section)}
+        return {key: value for key, value in self if key in names}
+
+
+def mask_of(ranges: str, rows: int) -> Any:  # TEMP: encoding.encode_job does it
+    from fewshift.jobs import encoding
+
+    return encoding.mask_of(ranges, rows)
+
+
+def ranges_of(mask: Any) -> str:  # TEMP: jobs.encoding.ranges_of
+    from fewshift.jobs import encoding
+
+    return encoding.ranges_of(mask)

@@ -3,6 +3,7 @@
 import difflib
 import os
 import re
+import subprocess
 from collections.abc import Mapping, Sequence
 from dataclasses import fields, is_dataclass
 from pathlib import Path
@@ -12,36 +13,22 @@ import yaml
 from pydantic import ValidationError
 
 from fewshift.errors import InputError
+from fewshift.formats import FORMATS, upgrade
 from fewshift.gate.policy import Policy
-from fewshift.jobs.job import FORMAT, LOCATION_KEYS, Job, Schedule, Scoring, SqlTable
-from fewshift.jobs.workspace import origin_of
+from fewshift.jobs.job import (
+    INTERNAL_KEYS,
+    LOCATION_KEYS,
+    Job,
+    JobOrigin,
+    Schedule,
+    Scoring,
+    SqlTable,
+)
 from fewshift.tables.options import ReadOptions, SqlQuery
 from fewshift.tables.read import Location
 from fewshift.tables.storage import is_url
 
-# --- What a job scores, and where the answers go.
-
-
-def scoring_output(job: Job) -> str | SqlTable:
-    if job.score is None:
-        raise InputError(
-            f"The job {job.name} does not say where its answers go. Add `score: {{output: "
-            "predictions/}`, or `score: {output: {url_env: NAME, table: predictions}}`."
-        )
-    return job.score.output
-
-
-def scoring_input(job: Job) -> Location:
-    if (location := (job.score and job.score.input) or job.watch or job.target) is None:
-        raise InputError(
-            f"The job {job.name} names no rows to score. Give it score.input, watch or target."
-        )
-    return location
-
-
-# --- Reading a job from its YAML file and from flags, and writing one.
-
-
+_GIT_SECONDS = 10
 _SECTIONS = {
     "": Job,
     "read": ReadOptions,
@@ -68,20 +55,6 @@ def load_job(path: Path | None, flags: Mapping[str, Any]) -> Job:
     return _validated(path, flags).model_copy(update={"origin": origin_of(path)})
 
 
-def _validated(path: Path | None, flags: Mapping[str, Any]) -> Job:
-    given = {key: value for key, value in flags.items() if value not in (None, ())}
-    written = {} if path is None else _anchored(_read_yaml(path), path.resolve().parent)
-    if "recipes" in given:
-        written.pop("recipe", None)
-    if isinstance(written.get("read", {}), dict):
-        given["read"] = written.get("read", {}) | given.get("read", {})
-    try:
-        return Job.model_validate(written | _anchored(given, Path.cwd()))
-    except ValidationError as error:
-        where = f"{path}: " if path else ""
-        raise InputError(where + " ".join(map(_explain, error.errors()))) from None
-
-
 def read_options(base: ReadOptions, flags: Mapping[str, Any]) -> ReadOptions:
     """Return the options that a model or a contract came with, overridden by ``--read``."""
     outline = {"name": "x", "label": "x", "source": "x"}
@@ -93,13 +66,69 @@ def job_text(job: Job, folder: Path) -> str:
     job = job.with_locations(
         lambda path: os.path.relpath(path, folder) if Path(path).is_relative_to(folder) else path
     )
-    settings = {
-        "format": FORMAT,
-        **job.model_dump(mode="json", exclude={"origin"}, exclude_defaults=True),
-    }
-    settings["metric"] = job.metric
+    changed = job.model_dump(mode="json", exclude=INTERNAL_KEYS, exclude_defaults=True)
+    settings = {"format": job.format, **changed, "metric": job.metric}
     hints = [f"# {key}: {example}\n" for key, example in _NEXT_KEYS.items() if key not in settings]
     return yaml.safe_dump(settings, sort_keys=False, allow_unicode=True) + "\n" + "".join(hints)
+
+
+def scoring_output(job: Job) -> str | SqlTable:
+    """Return where the job's answers go."""
+    if job.score is None:
+        raise InputError(
+            f"The job {job.name} does not say where its answers go. Add `score: {{output: "
+            "predictions/}`, or `score: {output: {url_env: NAME, table: predictions}}`."
+        )
+    return job.score.output
+
+
+def scoring_input(job: Job) -> Location:
+    """Return where the rows are that the job scores."""
+    if (location := (job.score and job.score.input) or job.watch or job.target) is None:
+        raise InputError(
+            f"The job {job.name} names no rows to score. Give it score.input, watch or target."
+        )
+    return location
+
+
+def origin_of(path: Path | None) -> JobOrigin:
+    """Look up the commit of a job file's folder, or without a file that of the current one."""
+    file = path and path.resolve()
+    folder = file.parent if file else Path.cwd()
+    commit = _git(folder, "rev-parse", "--verify", "HEAD")
+    changes = (
+        commit and file and _git(folder, "status", "--porcelain", "--ignored", "--", file.name)
+    )
+    return JobOrigin(file=str(file) if file else None, commit=commit, modified=bool(changes))
+
+
+def _git(folder: Path, *arguments: str) -> str | None:
+    """Return git's answer, or None where there is no git, no repository or no commit."""
+    command = ["git", "--no-optional-locks", "--literal-pathspecs", *arguments]
+    try:
+        done = subprocess.run(
+            command, cwd=folder, capture_output=True, check=True, timeout=_GIT_SECONDS
+        )
+    except (OSError, subprocess.SubprocessError):
+        return None
+    return done.stdout.decode(errors="replace").strip()
+
+
+def _validated(path: Path | None, flags: Mapping[str, Any]) -> Job:
+    given = {key: value for key, value in flags.items() if value not in (None, ())}
+    written: dict[str, Any] = {}
+    if path is not None:  # which may be old, while flags never are
+        written = upgrade("job", _anchored(_read_yaml(path), path.resolve().parent), name=str(path))
+    written["format"] = FORMATS["job"]
+    if "recipes" in given:
+        written.pop("recipes_as_written", None)
+    if isinstance(written.get("read", {}), dict):
+        given["read"] = written.get("read", {}) | given.get("read", {})
+    try:
+        return Job.model_validate(written | _anchored(given, Path.cwd()))
+    except ValidationError as error:
+        where = f"{path}: " if path else ""
+        raise InputError(where + " ".join(map(_explain, error.errors()))) from None
 
 
 class _TextLoader(yaml.SafeLoader):
@@ -132,17 +161,13 @@ def _read_yaml(path: Path) -> dict[str, Any]:
         raise InputError(f"{path} is not YAML text. Save the job file as UTF-8.") from None
     if not isinstance(content, dict):
         raise InputError(f"{path} is not a job file, which has lines such as `name: churn`.")
-    if str(content.get("format", FORMAT)) != str(FORMAT):
-        raise InputError(
-            f"{path} has format {content['format']}, and this fewshift reads format {FORMAT}. "
-            "Upgrade fewshift."
-        )
     return content
 
 
 def _anchored(
     settings: Mapping[str, Any], folder: Path, keys: Sequence[str] = LOCATION_KEYS
 ) -> dict[str, Any]:
+    """Make the relative paths among the settings absolute."""
     anchored = dict(settings)
     for key in keys:
         if isinstance(value := settings.get(key), str) and not _is_remote(key, value):
@@ -167,6 +192,7 @@ def _is_remote(key: str, location: str) -> bool:
 
 
 def _explain(error: Any) -> str:
+    """Turn one of pydantic's errors into a sentence that names the key."""
     place = [str(part) for part in error["loc"] if part not in ("path", "sql")]
     key = ".".join(place)
     if error["type"] in ("extra_forbidden", "unexpected_keyword_argument"):
@@ -186,4 +212,4 @@ def _explain(error: Any) -> str:
 
 def _keys_of(section: Any) -> list[str]:
     names = [f.name for f in fields(section)] if is_dataclass(section) else section.model_fields
-    return [name for name in names if name != "origin"]
+    return [name for name in names if name not in INTERNAL_KEYS]

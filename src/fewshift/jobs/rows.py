@@ -1,58 +1,331 @@
-"""Which label keys a new job's data calls for."""
+"""A job's rows as of a day: screened by its contract, split, and with the labels that count."""
 
 import hashlib
-import time
-from collections.abc import Sequence
+import logging
+import math
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from fewshift.errors import ContractError, FewshiftError, InputError
-from fewshift.findings import quoted
-from fewshift.gate.evidence import has_dates, survey
-from fewshift.jobs.contract import load_contract
-from fewshift.jobs.delivery import Delivered, Delivery, Tables
-from fewshift.jobs.drafting import ensure_contract, require_same_label, roles_in, training_roles
-from fewshift.jobs.ingest import ingest
+from fewshift.findings import Finding, near, quoted, texts
+from fewshift.jobs.contract import Contract, draft_contract, load_contract
+from fewshift.jobs.ingest import Ingested
 from fewshift.jobs.job import Job
 from fewshift.jobs.late_labels import (
-    has_label_keys,
+    fair_labels,
     join_labels,
-    named_labels,
+    relabelled,
+    require_fair_source,
     row_times,
     today_of,
-    with_fair_labels,
+    with_label_column,
 )
-from fewshift.jobs.validation import breaches
+from fewshift.jobs.validation import Role, Validation, check_table, failing_tables
+from fewshift.tables.cells import CellError
 from fewshift.tables.dates import parse_times
+from fewshift.tables.inference import infer_schema
 from fewshift.tables.labels import encode_labels
-from fewshift.tables.names import Roles, find_column, match_column
+from fewshift.tables.names import Roles, find_column, match_column, name_key
+from fewshift.tables.schema import Schema
 from fewshift.tables.storage import file_stamp
 from fewshift.tables.table import Table, combine
-from fewshift.tables.weights import sampling_weights
+from fewshift.tables.weights import STANDS_FOR, sampling_weights
 from fewshift.training.dataset import build_dataset
+from fewshift.training.plan import positive_code
 
-# --- Dividing one growing folder or table into an older source and the newest rows, the target.
-
-
+# The day on which every label that the job has counts, for a caller that replays earlier days.
+END_OF_TIME = math.inf
 # The target's share of a watched table when the job has no target_rows.
 _NEWEST_SHARE = 0.2
 
+_log = logging.getLogger("fewshift")
 
-def split_stream(
-    job: Job, source: Table | None, stream: list[Table]
-) -> tuple[Table | None, Table | None]:
-    """Return the source and the target of a stream, which is in file-name order.
 
-    Without another source, the stream's oldest part is always source.
+@dataclass(frozen=True)
+class Tables:
+    """One table for each role. The late ``labels`` are already joined to the source and the target.
+
+    ``roles`` are the job's, with the ``contract``'s kinds and without its retired columns. Under
+    the job's label keys, ``held_back`` counts the labels that are no fair sample yet, and
+    ``complete`` marks the rows of both sides that are old enough to have theirs.
     """
+
+    source: Table
+    target: Table | None = None
+    labels: Table | None = None
+    pool: Table | None = None
+    transfer: Table | None = None
+    roles: Roles = field(default_factory=Roles)
+    contract: Contract | None = None
+    notes: tuple[Finding, ...] = ()
+    held_back: int = 0
+    complete: NDArray | None = None
+
+    @property
+    def by_role(self) -> dict[str, Table]:
+        return {role: table for role, table in vars(self).items() if isinstance(table, Table)}
+
+    @property
+    def sides(self) -> list[Table]:
+        return [self.source] if self.target is None else [self.source, self.target]
+
+    def require_roles(self) -> None:
+        """Refuse a source that lacks the column of a role, of which a contract may say nothing."""
+        replace(self.roles, ignore=(), types={}).resolve(self.source.frame, self.source.origin)
+
+    def with_sides(self, sides: Sequence[Table]) -> Self:
+        return replace(self, source=sides[0], target=sides[1] if len(sides) > 1 else None)
+
+
+def assemble(
+    job: Job,
+    ingested: Ingested,
+    contract: Contract | None = None,
+    *,
+    day: float | None = None,
+    split: bool = True,
+) -> Tables:
+    """Return a job's tables with the labels that count on a day, by default its newest row's.
+
+    ``day`` is in seconds since 1970. Without ``split``, all rows are the source, in the order read.
+    """
+    source, target = _sides(job, ingested) if split else (_whole(job, ingested), None)
+    if source is None:
+        nothing = f"There is no finished, readable table in {job.watch} yet."
+        raise InputError("\n".join([nothing, *texts(ingested.notes)]))
+    late = [with_label_column(job, table) for table in ingested.labels]
+    labels = combine(late, job.labels if isinstance(job.labels, str) else None) if late else None
+    tables = Tables(source, target, labels, ingested.pool, ingested.transfer, contract=contract)
+    notes = [*ingested.notes, *(n for table in tables.by_role.values() for n in table.notes)]
+    if labels is not None:
+        sides, found = with_late_labels(job, tables, [job.label_time] if job.label_time else [])
+        tables, notes = tables.with_sides(sides), notes + found
+    roles = _roles(job, contract, tables.source)
+    tables = replace(tables, roles=roles, notes=tuple(dict.fromkeys(notes)))
+    if not job.has_label_keys or day == END_OF_TIME or not any(len(t.frame) for t in tables.sides):
+        return replace(tables, complete=np.ones(sum(len(t.frame) for t in tables.sides), bool))
+
+    columns = (job.label, job.id, job.time, job.label_time, STANDS_FOR)
+    rows = combine([_narrowed(table, columns) for table in tables.sides], source.origin)
+    fair = fair_labels(job, rows, day)
+    if split:
+        require_fair_source(job, rows, len(source.frame), fair)
+    parts = zip(tables.sides, np.split(fair.labels, [len(source.frame)]), strict=False)
+    return replace(
+        tables.with_sides([relabelled(table, job.label, part) for table, part in parts]),
+        notes=tables.notes if fair.note is None else (*tables.notes, fair.note),
+        held_back=fair.held_back,
+        complete=fair.complete,
+    )
+
+
+@dataclass
+class Screening:
+    """Verdicts on watched files, by their digests, so that a bad file stops one run and not the job.
+
+    ``earlier`` has the last run's. A verdict holds the ``rules`` that it was reached under and, for
+    a refusal, the ``problem``. A file is checked again when the rules change, but the same bytes
+    stop a run only once. Without ``stops`` they never do, and are only noted.
+    """
+
+    earlier: dict[str, dict[str, Any]] = field(default_factory=dict)
+    stops: bool = True
+    _reached: dict[str, dict[str, Any]] = field(default_factory=dict)
+    _refusals: list[FewshiftError] = field(default_factory=list)
+    _reported: bool = False
+
+    def screen(self, job: Job, ingested: Ingested, contract: Contract | None) -> Ingested:
+        """Leave out the files that are unreadable, lack a role's column or break the contract."""
+        errors = dict(ingested.unreadable)
+        for tables, needed in (
+            (ingested.watch, Roles(id=job.id, group=job.group, time=job.time)),
+            (ingested.labels, Roles(label=job.label, id=job.id)),
+        ):
+            for table in (table for table in tables if table.origin in ingested.digests):
+                try:
+                    if time := needed.resolve(table.frame, table.origin).time:
+                        parse_times(table.frame[time], table.locate)
+                except InputError as error:
+                    errors[table.origin] = error
+        ingested = self.refuse(replace(ingested, unreadable={}), errors)
+        return ingested if contract is None else self._by_contract(job, ingested, contract)
+
+    def refuse(
+        self, ingested: Ingested, errors: Mapping[str, FewshiftError], rules: str | None = None
+    ) -> Ingested:
+        """Leave out some files, each for its error."""
+        notes = []
+        for file, error in errors.items():
+            digest = ingested.digests[file]
+            self._reached[digest] = {"file": file, "rules": rules, "problem": str(error)}
+            if self.stops and not self.earlier.get(digest, {}).get("problem"):
+                self._refusals.append(error)
+            else:
+                text = f"{file} is skipped until it changes. {str(error).splitlines()[0]}"
+                notes.append(Finding("skipped_file", text, file=file))
+        return ingested.without(errors, notes)
+
+    def verdicts(self) -> dict[str, dict[str, Any]]:
+        """Return what the next run should know. A refusal counts once ``report`` has told of it."""
+        return self.earlier | self._reached if self._reported else {}
+
+    def report(self) -> None:
+        """Raise for the files that are refused for the first time."""
+        self._reported = True
+        if self._refusals:
+            gravest = max(self._refusals, key=lambda error: error.exit_status)
+            after = "Later runs skip a refused file until it changes."
+            raise type(gravest)("\n".join([*map(str, self._refusals), after]))
+
+    def _by_contract(self, job: Job, ingested: Ingested, contract: Contract) -> Ingested:
+        """Check the files that these rules have not seen. Other tables are checked when assembled."""
+        rules = hashlib.sha256(contract.content + job.settings_digest().encode()).hexdigest()
+        roles: dict[Role, Sequence[Table]] = {"target": ingested.watch, "labels": ingested.labels}
+        problems = {}
+        for role, tables in roles.items():
+            new = []
+            for table in (table for table in tables if table.origin in ingested.digests):
+                digest = ingested.digests[table.origin]
+                self._reached[digest] = {"file": table.origin, "rules": rules, "problem": None}
+                if (earlier := self.earlier.get(digest, {})).get("rules") != rules:
+                    new.append(table)
+                elif earlier["problem"]:
+                    problems[table.origin] = earlier["problem"]
+            problems |= {found.origin: str(found) for found in failing_tables(contract, new, role)}
+        errors = {file: ContractError(problem) for file, problem in problems.items()}
+        return self.refuse(ingested, errors, rules)
+
+
+def admit(job: Job, path: Path, ingested: Ingested, screening: Screening | None = None) -> Tables:
+    """Assemble a run's tables from the files that pass. A job without a contract gets one drafted."""
+    screening, contract = screening or Screening(), existing_contract(job, path)
+    if contract is None:
+        ingested = screening.screen(job, ingested, None)
+    while contract is None:
+        screening.report()
+        tables = assemble(job, ingested)
+        try:
+            contract = _draft(job, path, tables)
+        except CellError as error:
+            if error.file is None or error.file not in ingested.digests:
+                raise
+            ingested = screening.refuse(ingested, {error.file: error})
+    ingested = screening.screen(job, ingested, contract)
+    screening.report()
+    return assemble(job, ingested, contract)
+
+
+def existing_contract(job: Job, path: Path) -> Contract | None:
+    """Load the job's contract if it has one, which must be about the same label."""
+    if not path.exists():
+        return None
+    contract = load_contract(path)
+    if (label := contract.roles.label) is not None and name_key(label) != name_key(job.label):
+        raise InputError(
+            f"The label column is given as {job.label!r}, but the contract {path} has "
+            f"{label!r}. Correct the label, or give this job another name."
+        )
+    return contract
+
+
+def check_tables(job: Job, tables: Tables) -> dict[str, Validation]:
+    """Check each of a run's tables in its role. Faulty late labels are reported alone."""
+    assert tables.contract is not None
+    check, late = partial(check_table, tables.contract), {}
+    if tables.labels is not None:
+        late["labels"] = check(tables.labels, role="labels")
+        if not late["labels"].passed:  # the tables that they were joined to would share the blame
+            return late
+    reserved = _roles(job, None, tables.source).reserved
+    results = {"source": check(tables.source, role="source", reserved=reserved)}
+    if tables.target is not None:
+        results["target"] = check(tables.target, role="target")
+    return results | late
+
+
+def validated(job: Job, tables: Tables, results: dict[str, Validation]) -> Tables:
+    """Return the tables with the warnings of their checks, or raise if one broke the contract."""
+    if broken := [str(result) for result in results.values() if not result.passed]:
+        raise ContractError("\n".join(broken))
+    notes = [note for result in results.values() for note in result.notes]
+    notes += [
+        Finding("no_such_column", f"There is no column {name!r} to {verb}.", columns=(name,))
+        for verb, names in (("ignore", job.ignore), ("trust", job.trust))
+        for name in names
+        if match_column(tables.source.frame, name) is None
+    ]
+    return replace(tables, notes=(*tables.notes, *notes))
+
+
+def source_schema(source: Table, roles: Roles) -> Schema:
+    """Infer the columns' kinds. An error names the file and the line."""
+    label = match_column(source.frame, roles.label)
+    codes = None if label is None else encode_labels(source.frame[label]).codes[0]
+    return infer_schema(source.frame, roles, codes, source.locate)
+
+
+def with_late_labels(
+    job: Job, tables: Tables, extra: Sequence[str]
+) -> tuple[list[Table], list[Finding]]:
+    """Return the source and the target with their late labels, and those labels' ``extra`` columns."""
+    assert tables.labels is not None
+    schema = None
+    if job.id is None:
+        with suppress(InputError):  # the rows are faulty, as their check or their encoding will say
+            schema = source_schema(tables.source, _roles(job, tables.contract, tables.source))
+    return join_labels(tables.sides, tables.labels, job.roles, schema, extra)
+
+
+def _roles(job: Job, contract: Contract | None, source: Table) -> Roles:
+    """Return the roles to train with. The labels' dates are no feature."""
+    dates = match_column(source.frame, job.label_time)
+    roles = job.roles if dates is None else replace(job.roles, ignore=(*job.ignore, dates))
+    return roles if contract is None else contract.roles_for(source.frame, roles)
+
+
+def _draft(job: Job, path: Path, tables: Tables) -> Contract:
+    """Draft the contract from the source. Data that cannot be trained on must not leave one."""
+    source = tables.source
+    if not len(source.frame):
+        raise ContractError(f"{source.origin} has no rows.")
+    roles = tables.roles.resolve(source.frame, source.origin)
+    schema, labels = source_schema(source, roles), encode_labels(source.frame[roles.label])
+    if job.default_label is None and len(labels.classes) == 1 and (labels.codes[0] < 0).any():
+        raise InputError(
+            f"The labels of {source.origin} have only one class, {quoted(labels.classes[0])}. If a "
+            "row that never gets a label is of the other, name that class as `default_label`, and "
+            "give `time` and `label_delay`, the age by which a label would have come."
+        )
+    classes = build_dataset(source.frame, None, roles, schema=schema).classes
+    if job.positive is not None:
+        positive_code(job.positive, classes)
+    contract = draft_contract(path, job.name, source, schema, roles, classes, job.read)
+    _log.info("Drafted the contract %s from the source. Edit it and commit it.", near(path))
+    return contract
+
+
+def _whole(job: Job, ingested: Ingested) -> Table | None:
+    parts = [table for table in (ingested.source, ingested.target, *ingested.watch) if table]
+    return combine(parts, optional=job.label) if parts else None
+
+
+def _sides(job: Job, ingested: Ingested) -> tuple[Table | None, Table | None]:
+    """Return the source and the target, which is the newest files or rows where the job says so.
+
+    Without another source, the oldest part is always source.
+    """
+    source, stream = ingested.source, list(ingested.watch)
+    if job.watch is None and job.target_window is not None:
+        source, stream = None, [table for table in (source, ingested.target) if table]
     if not stream:
-        return source, None
+        return source, ingested.target
     # Where labels come in a table of their own, new files do not have them.
     joined = partial(combine, optional=job.label if job.labels else None)
     fewest_older = 0 if source is not None else 1
@@ -93,201 +366,20 @@ def _times(table: Table, name: str) -> NDArray:
     return np.nan_to_num(times, nan=-np.inf)
 
 
-# --- Checking a watched folder file by file, so that one bad file stops one run and not the job.
+def _narrowed(table: Table, names: tuple[str | None, ...]) -> Table:
+    found = dict.fromkeys(match_column(table.frame, name) for name in names)
+    return replace(table, frame=table.frame[[name for name in found if name is not None]])
 
 
-@dataclass
-class Screening:
-    """Verdicts by the digest of a file's bytes: ``earlier`` from the last run, ``now`` from this.
+def first_look(job: Job, contract: Path) -> Any:  # TEMP: new_job.initialise(job, workspace)
+    from fewshift.jobs import ingest, new_job
 
-    A verdict holds the ``rules`` it was reached under and, for a refusal, the ``problem``. A file is
-    checked again when the rules change, but the same bytes stop a run only once.
-
-    >>> screening = Screening({"7.csv:1f": {"problem": "7.csv is empty."}})
-    >>> screening.usable([Delivered("7.csv", InputError("7.csv is empty."), "7.csv:1f")], Roles())
-    []
-    >>> screening.notes
-    ['7.csv is skipped until it changes. 7.csv is empty.']
-    """
-
-    earlier: dict[str, dict[str, Any]] = field(default_factory=dict)
-    now: dict[str, dict[str, Any]] = field(default_factory=dict)
-    notes: list[str] = field(default_factory=list)
-    _digests: dict[str, str] = field(default_factory=dict)
-    _refusals: list[FewshiftError] = field(default_factory=list)
-    _reported: bool = False
-
-    def usable(self, parts: Sequence[Delivered], needs: Roles) -> list[Table]:
-        """Return the tables, but for files that are unreadable or lack a column in ``needs``."""
-        tables = []
-        for part in parts:
-            try:
-                if isinstance(table := part.content, InputError):
-                    raise table
-                if part.digest and (time := needs.resolve(table.frame, table.origin).time):
-                    parse_times(table.frame[time], table.locate)
-                tables.append(table)
-            except InputError as error:
-                self._refuse(part.origin, str(part.digest), None, error)
-            if part.digest:
-                self._digests[part.origin] = part.digest
-        return tables
-
-    def keeping(
-        self, contract: Path, job: Job, tables: list[Table], role: Literal["target", "labels"]
-    ) -> list[Table]:
-        """Return the files that keep the contract. Any other table is checked later, as a whole."""
-        rules = hashlib.sha256(contract.read_bytes() + job.settings_digest().encode()).hexdigest()
-        files = [table for table in tables if table.origin in self._digests]
-        known = {file.origin: self.earlier.get(self._digests[file.origin], {}) for file in files}
-        problems = {at: was["problem"] for at, was in known.items() if was.get("rules") == rules}
-        new = [file for file in files if file.origin not in problems]
-        problems |= {
-            found.origin: found.text for found in breaches(load_contract(contract), new, role)
-        }
-        for origin in known:
-            if problem := problems.get(origin):
-                self._refuse(origin, self._digests[origin], rules, ContractError(problem))
-            else:
-                self.now[self._digests[origin]] = {"file": origin, "rules": rules, "problem": None}
-        return [table for table in tables if not problems.get(table.origin)]
-
-    def without_culprit(self, tables: list[Table], error: InputError) -> list[Table]:
-        """Refuse the file in one of whose lines an error lies. Any other error is raised again."""
-        files = [table.origin for table in tables if table.origin in self._digests]
-        culprit = max((f for f in files if f" of {f}" in str(error)), key=len, default=None)
-        if culprit is None:
-            raise error
-        self._refuse(culprit, self._digests[culprit], None, error)
-        return [table for table in tables if table.origin != culprit]
-
-    def verdicts(self) -> dict[str, dict[str, Any]]:
-        """Return what the next run should know. A refusal counts once ``report`` has told of it."""
-        return self.earlier | self.now if self._reported else {}
-
-    def report(self) -> None:
-        """Raise for the files that are refused for the first time."""
-        self._reported = True
-        if self._refusals:
-            gravest = max(self._refusals, key=lambda error: error.exit_status)
-            after = "Later runs skip a refused file until it changes."
-            raise type(gravest)("\n".join([*map(str, self._refusals), after]))
-
-    def _refuse(self, file: str, digest: str, rules: str | None, error: FewshiftError) -> None:
-        self.now[digest] = {"file": file, "rules": rules, "problem": str(error)}
-        if self.earlier.get(digest, {}).get("problem"):
-            cause = str(error).partition("\n")[0]
-            self.notes.append(f"{file} is skipped until it changes. {cause}")
-        else:
-            self._refusals.append(error)
+    job = job.model_copy(update=dict.fromkeys(("target", "pool", "transfer")))
+    tables = admit(job, contract, ingest.ingest(job))
+    return replace(tables.source, notes=tables.notes), new_job.label_advice(job, tables)
 
 
-# --- From what was read to one table for each role: screened, split, and with late labels joined.
-
-
-def admit(
-    job: Job, contract: Path, delivery: Delivery, screening: Screening | None = None
-) -> Tables:
-    """Assemble a run's tables, without the watched files that break the contract.
-
-    A job that has no contract gets one, drafted from its source.
-    """
-    screening = screening or Screening()
-    require_same_label(job, contract)
-    needs = Roles(id=job.id, group=job.group, time=job.time)
-    stream = screening.usable(delivery.stream, needs)
-    parts = [
-        replace(part, content=named_labels(job, part.content))
-        if isinstance(part.content, Table)
-        else part
-        for part in delivery.labels
-    ]
-    labels = screening.usable(parts, Roles(label=job.label, id=job.id))
-    while not contract.exists():
-        screening.report()
-        try:
-            source = _assemble(job, contract, delivery, stream, labels, screening).source
-            ensure_contract(job, contract, source)
-        except InputError as error:
-            stream = screening.without_culprit(stream, error)
-    stream = screening.keeping(contract, job, stream, "target")
-    labels = screening.keeping(contract, job, labels, "labels")
-    screening.report()
-    return _assemble(job, contract, delivery, stream, labels, screening)
-
-
-def _assemble(
-    job: Job,
-    contract: Path,
-    delivery: Delivery,
-    stream: list[Table],
-    labels: list[Table],
-    screening: Screening,
-) -> Tables:
-    source, target, notes = delivery.source, delivery.target, [*delivery.notes, *screening.notes]
-    if job.watch is not None:
-        source, target = split_stream(job, source, stream)
-    elif job.target_window is not None and source is not None:
-        source, target = split_stream(job, None, [source] if target is None else [source, target])
-    if source is None:
-        nothing = f"There is no finished, readable table in {job.watch} yet."
-        raise InputError("\n".join([nothing, *notes]))
-    origin = job.labels if isinstance(job.labels, str) else None
-    late = combine(labels, origin) if labels else None
-    tables = Tables(source, target, late, delivery.pool, delivery.transfer)
-    notes += [note for table in tables.by_role.values() for note in table.notes]
-    roles = roles_in(job, source)
-    if contract.exists():
-        roles = load_contract(contract).roles_for(source.frame, roles)
-    tables = join_labels(replace(tables, notes=tuple(dict.fromkeys(notes))), roles, job.label_time)
-    return with_fair_labels(job, tables)
-
-
-# --- Which label keys a new job's data calls for.
-
-
-# The share of the labelled rows that a column of the labels' dates must date.
-_NEARLY_ALL = 0.95
-
-
-def first_look(job: Job, contract: Path) -> tuple[Table, dict[str, tuple[str, str]]]:
-    """Read a new job's rows as a run would, draft its contract, and return its source and advice."""
-    job = job.model_copy(
-        update=dict.fromkeys(("target", "pool", "transfer"))
-    )  # which may come later
-    tables = admit(job, contract, ingest(job))
-    roles = training_roles(job, contract, tables.source)
-    source, rows = replace(tables.source, notes=tables.notes), combine(tables.sides)
-    for name in () if tables.labels is None else tables.labels.frame.columns:
-        if match_column(rows.frame, name) is None:  # it may be the labels' dates, and is no feature
-            rows = join_labels(Tables(rows, labels=tables.labels), roles, name).source
-            roles = replace(roles, ignore=(*roles.ignore, name))
-    return source, label_advice(job, rows, roles)
-
-
-def label_advice(job: Job, source: Table, roles: Roles) -> dict[str, tuple[str, str]]:
-    """Return the keys that a job lacks, each with a value and a sentence that says why."""
-    frame = source.frame
-    if has_label_keys(job) or not has_dates(frame, job.time):
-        return {}
-    times = parse_times(frame[match_column(frame, job.time)], source.locate)
-    labelled = encode_labels(frame[find_column(frame, job.label, source.origin)]).codes[0] >= 0
-    for name in frame.columns:
-        if _dates_the_labels(source, name, times, labelled):
-            why = f"{quoted(name)} seems to say when each label became known."
-            return {"label_time": (name, why)}
-    dataset = build_dataset(frame, None, roles)
-    found = survey([frame], dataset, roles, None, streamed=False, window_days=1, now=time.time())
-    if found.lopsided is None:
-        return {}
-    return {"label_delay": (f"{found.lopsided.delay}d", found.lopsided.finding)}
-
-
-def _dates_the_labels(source: Table, name: str, times: NDArray, labelled: NDArray) -> bool:
-    filled = source.frame[name].notna().to_numpy()
-    if labelled.all() or filled[~labelled].any() or filled[labelled].mean() < _NEARLY_ALL:
-        return False
-    with suppress(InputError):  # it holds something other than dates
-        if has_dates(source.frame, name):
-            return bool(np.mean((parse_times(source.frame[name]) >= times)[filled]) >= _NEARLY_ALL)
-    return False
+def split_stream(
+    job: Job, source: Any, stream: Any
+) -> Any:  # TEMP: assemble(job, Ingested(watch=[rows]))
+    return _sides(job, Ingested(source, watch=stream))

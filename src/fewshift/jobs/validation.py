@@ -1,71 +1,50 @@
-"""Checking many small tables against one contract, with the verdict that each would get alone.
-
-Great Expectations takes about 20 ms a rule, whatever the number of rows. So the tables are checked
-together wherever that cannot hide a fault, and only the suspects are checked one by one.
-"""
+"""Checking tables against a contract, and saying which column fails, where, and what to do."""
 
 import json
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import asdict, dataclass, replace
-from itertools import chain
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
 
-from fewshift.findings import counted, listed, quoted
-from fewshift.jobs.contract import ROW_COUNT, Contract, Rule, load_contract
-from fewshift.jobs.expectations import (
-    Failure,
+from fewshift.errors import InputError
+from fewshift.findings import Finding, counted, listed, quoted
+from fewshift.jobs.contract import (
+    ROW_COUNT,
+    SEVERITIES,
+    ColumnRules,
+    Contract,
+    Rule,
     column_statistics,
-    faulty_cells,
-    parsed_cells,
-    run_rules,
+    load_contract,
 )
+from fewshift.jobs.expectations import EXAMPLES, Failure, run_rules
+from fewshift.jobs.job_file import read_options
+from fewshift.jobs.workspace import Workspace, checked_name
 from fewshift.tables.cells import class_key
 from fewshift.tables.labels import match_labels, near_classes
-from fewshift.tables.names import match_column, match_names, name_key, offer
-from fewshift.tables.options import ReadOptions
+from fewshift.tables.names import did_you_mean, match_column, match_names, name_key
 from fewshift.tables.read import Location, read_table
 from fewshift.tables.table import Table, combine
-from fewshift.tables.weights import sampling_weights
 
-# --- The outcome of a check, for the terminal and for the run's record.
+Role = Literal["source", "target", "labels"]
 
-
-_SHOWN = {"Violation": 8, "Warning": 3}
-
-
-@dataclass(frozen=True)
-class Finding:
-    """A rule that failed on a column. ``count`` is of rows, and ``examples`` name some of them.
-
-    >>> print(Finding("Is adult", "critical", "age", "Column 'age' fails.", 1, ("line 7: '9'",)))
-    Column 'age' fails.
-        line 7: '9'
-    """
-
-    rule: str
-    severity: str
-    column: str | None
-    message: str
-    count: int | None = None
-    examples: tuple[str, ...] = ()
-    fix: str | None = None
-
-    def __str__(self) -> str:
-        lines = [self.message, *self.examples, *([self.fix] if self.fix else [])]
-        return "\n    ".join(lines)
+# So many findings of one rule are printed in full, and so many get examples or a hint, which take time.
+_SHOWN_VIOLATIONS, _SHOWN_WARNINGS, _DETAILED = 8, 3, 20
+_ON_EACH_ROW = re.compile(r"expect_(column_(pair_)?values?(_lengths)?_to_|compound_columns_)")
+_HAS_LABELS = Rule("expect_column_to_exist", {}, description="Has labels")
+_ALL_LISTED = Rule("Columns are listed", {}, "warning")
 
 
 @dataclass(frozen=True)
 class Validation:
-    """What checking one table found. Only ``violations`` stop a run.
+    """What checking one table found: each finding with its rule. Only violations stop a run.
 
-    >>> print(Validation("scans.json", "june.csv", "target", 200, (), ()))
+    >>> print(Validation("scans.json", "june.csv", "target", 200, ()))
     june.csv meets the contract scans.json (200 rows).
     """
 
@@ -73,225 +52,149 @@ class Validation:
     origin: str
     role: str
     rows: int
-    violations: tuple[Finding, ...]
-    warnings: tuple[Finding, ...]
+    failures: tuple[tuple[Rule, Finding], ...]
+
+    @property
+    def violations(self) -> tuple[Finding, ...]:
+        return tuple(finding for _, finding in self.failures if finding.severity == "alert")
+
+    @property
+    def warnings(self) -> tuple[Finding, ...]:
+        return tuple(finding for _, finding in self.failures if finding.severity != "alert")
 
     @property
     def passed(self) -> bool:
         return not self.violations
 
+    @property
+    def notes(self) -> list[Finding]:
+        """The warnings as one note for each rule, since a shifted table may draw thousands."""
+        notes = []
+        for first, *rest in self._by_rule(critical=False).values():
+            text = f"{self.origin}: {first.text}" + (f" {_likewise(rest)}" if rest else "")
+            columns = tuple(name for finding in (first, *rest) for name in finding.columns)
+            notes.append(Finding(first.code, text, columns=columns, file=self.origin))
+        return notes
+
+    @property
+    def text(self) -> str:  # TEMP: str(validation)
+        return str(self)
+
     def to_dict(self) -> dict[str, Any]:
-        return json.loads(json.dumps(asdict(self))) | {"passed": self.passed}
-
-    @property
-    def notes(self) -> tuple[str, ...]:
-        """The warnings in one line for each rule, since a shifted table may draw thousands."""
-        return tuple(
-            f"{self.origin}: {first.message}"
-            + (f" Likewise {listed(other.column for other in rest)}." if rest else "")
-            for first, *rest in _by_rule(self.warnings).values()
-        )
-
-    @property
-    def text(self) -> str:
-        verdict = "meets" if self.passed else "breaks"
-        tally = [counted(self.rows, "row")]
-        tally += [counted(len(self.violations), "violation")] if self.violations else []
-        tally += [counted(len(self.warnings), "warning")] if self.warnings else []
-        lines = [f"{self.origin} {verdict} the contract {self.contract} ({', '.join(tally)})."]
-        for title, findings in (("Violation", self.violations), ("Warning", self.warnings)):
-            for rule, alike in _by_rule(findings).items():
-                lines.append(f"{title}: {rule}")
-                lines += [f"  {finding}" for finding in alike[: _SHOWN[title]]]
-                if rest := alike[_SHOWN[title] :]:
-                    lines.append(f"  Likewise {listed(finding.column for finding in rest)}.")
-        return "\n".join(lines)
+        """Return what `check --json` prints, and validation.json holds."""
+        lists: dict[str, list[dict[str, Any]]] = {"violations": [], "warnings": []}
+        for rule, finding in self.failures:
+            lists["violations" if rule.severity == "critical" else "warnings"].append(
+                {
+                    "rule": rule.title,
+                    "severity": rule.severity,
+                    "column": _column(finding),
+                    "message": finding.text,
+                    "count": finding.rows,
+                    "examples": list(finding.examples),
+                    "fix": finding.advice,
+                }
+            )
+        about = {key: getattr(self, key) for key in ("contract", "origin", "role", "rows")}
+        return about | lists | {"passed": self.passed}
 
     def __str__(self) -> str:
-        return self.text
+        counts = (len(self.violations), "violation"), (len(self.warnings), "warning")
+        tally = ", ".join([counted(self.rows, "row"), *(counted(*c) for c in counts if c[0])])
+        verdict = "meets" if self.passed else "breaks"
+        lines = [f"{self.origin} {verdict} the contract {self.contract} ({tally})."]
+        for heading, most in (("Violation", _SHOWN_VIOLATIONS), ("Warning", _SHOWN_WARNINGS)):
+            for title, alike in self._by_rule(critical=heading == "Violation").items():
+                lines.append(f"{heading}: {title}")
+                for finding in alike[:most]:
+                    details = filter(None, (*finding.examples, finding.advice))
+                    lines += [f"  {finding.text}", *(f"    {line}" for line in details)]
+                lines += [f"  {_likewise(alike[most:])}"] if alike[most:] else []
+        return "\n".join(lines)
+
+    def _by_rule(self, *, critical: bool) -> dict[str, list[Finding]]:
+        groups = defaultdict(list)
+        for rule, finding in self.failures:
+            if (rule.severity == "critical") == critical:
+                groups[rule.title].append(finding)
+        return groups
 
 
-def _by_rule(findings: tuple[Finding, ...]) -> dict[str, list[Finding]]:
-    groups = defaultdict(list)
-    for finding in findings:
-        groups[finding.rule].append(finding)
-    return groups
-
-
-# --- Failed rules in words: the column, the count, example rows and what to do.
-
-
-EXAMPLES = 3  # rows that a finding names
-DETAILED = 20  # findings of one rule that get examples or a hint, which take time
-
-
-def rule_title(rule: Rule) -> str:
-    if rule.description:
-        return f"{rule.description} ({rule.type})"
-    arguments = [
-        f"{key}={json.dumps(value, ensure_ascii=False)[:80]}"
-        for key, value in rule.kwargs.items()
-        if not key.startswith("column")
-    ]
-    return f"{rule.type}({', '.join(arguments)})" if arguments else rule.type
-
-
-def _examples(table: Table, columns: Iterable[Any], rows: Iterable[int]) -> tuple[str, ...]:
-    cells = [table.frame[column] for column in columns]
-    return tuple(
-        f"{table.locate(row)}: "
-        + ", ".join(
-            "empty" if pd.isna(column.iloc[row]) else quoted(column.iloc[row]) for column in cells
-        )
-        for row in rows
-    )
-
-
-def row_finding(contract: Contract, table: Table, rule: Rule, failure: Failure) -> Finding:
-    frame, fix = table.frame, None
-    columns = [match_column(frame, name) for name in rule.columns]
-    columns = [column for column in columns if column is not None]
-    subject = f"Column {listed(columns)}" if columns else "The table"
-    if failure.error:
-        message = f"{subject} could not be checked: {failure.error}"
-    elif contract.lists_classes(rule):
-        labels = frame[columns[0]]
-        new = (
-            labels[match_labels(labels, rule.kwargs["value_set"]) == -2].drop_duplicates().tolist()
-        )
-        new = list({class_key(value): value for value in new}.values())
-        rows = counted(failure.count or 0, "row")
-        message = f"{subject} has the unknown label {listed(new)} in {rows}."
-        fix = _label_fix(new[:10], rule.kwargs["value_set"], contract.path)
-    elif failure.count is not None:
-        message = f"{subject} fails in {failure.count:,} of {counted(len(frame), 'row')}."
-    elif rule.type == ROW_COUNT:
-        message = f"The table has {counted(len(frame), 'row') if len(frame) else 'no rows'}."
-    else:
-        message = f"{subject} fails, with {str(failure.observed)[:200]}."
-    examples = _examples(table, columns, failure.rows)
-    column = ", ".join(map(str, columns)) or None
-    return Finding(rule_title(rule), rule.severity, column, message, failure.count, examples, fix)
-
-
-def _label_fix(new: list[Any], classes: list[Any], path: Path) -> str:
-    """Advice to correct the labels that are near a known class, and to admit the others."""
-    near, advice = near_classes(new, classes), []
-    if near:
-        pairs = ", and ".join(f"{quoted(a)} is near the class {quoted(b)}" for a, b in near.items())
-        advice.append(f"{pairs}. If that is meant, correct the spelling in the table.")
-    if others := [label for label in new if label not in near]:
-        edit = ", ".join(json.dumps(label, ensure_ascii=False, default=str) for label in others)
-        advice.append(f"If the class is real, add {edit} to this rule's value_set in {path}.")
-    return " ".join(advice)
-
-
-def column_findings(
-    contract: Contract, table: Table, rule: Rule, failure: Failure, statistics: pd.DataFrame
-) -> Iterator[Finding]:
-    key, title = str(rule.kwargs.get("column")), rule_title(rule)
-    if not failure.rows or key not in statistics:
-        message = f"The column statistics fail: {failure.error or failure.observed}"
-        yield Finding(title, rule.severity, None, message)
-        return
-    profiles = contract.profiles
-    key = "gaps" if key == "excess_gaps" else key
-    failed = statistics.iloc[list(failure.rows)].sort_values(key, ascending=False, kind="stable")
-    worst = zip(*(failed[part].tolist() for part in ("name", "position", key)), strict=True)
-    for rank, (name, position, count) in enumerate(worst):
-        profile, fix = profiles[name], None
-        examples: tuple[str, ...] = ()
-        if rank < DETAILED:
-            cells = table.frame.iloc[:, position]
-            rows = np.flatnonzero(dict(faulty_cells(cells, profile)).get(key, []))
-            examples = _examples(table, [cells.name], rows[:EXAMPLES].tolist())
-        fault = {
-            "wrong_type": f"is not a {profile.kind}"
-            + (f" in {profile.unit}" if profile.unit else ""),
-            "out_of_range": f"is outside {profile.min} to {profile.max}",
-            "gaps": "is empty",
-            "unseen_categories": "has a new category"
-            if profile.kind == "category"
-            else "has a code with letters",
-        }.get(key, "fails")
-        if key == "unseen_categories" and profile.kind == "number":
-            fix = f"It is learned as a category. To say so, change its kind in {contract.path}."
-        if key == "wrong_type":
-            fix = f"Correct the cells, or change the column's kind in {contract.path}."
-        message = (
-            f"Column {quoted(name)} {fault} in {count:,} of {counted(len(table.frame), 'row')}."
-        )
-        yield Finding(title, rule.severity, name, message, count, examples, fix)
-
-
-# --- Check a table against its contract.
-
-
-Role = Literal["source", "target", "labels"]
-
-
-def check_file(
-    path: str | Path, location: Location, options: ReadOptions | None = None
+def check_location(
+    workspace: Workspace, name: str, location: Location, read: Mapping[str, Any]
 ) -> Validation:
-    """Read a table as the contract says, and check it as a target, which need not have labels."""
+    """Check a table as a target against a job's contract, or against the one at the path ``name``.
+
+    The table is read as the contract says, but for the keys in ``read``.
+    """
+    is_path = name.endswith(".json") and Path(name).is_file()
+    path = Path(name) if is_path else workspace.contract(checked_name(name))
+    if not path.exists():
+        raise InputError(f"There is no contract {path}. `fewshift init` or `train` drafts one.")
     contract = load_contract(path)
+    options = read_options(contract.options, read)
     roles = replace(contract.roles, types=contract.kinds)
-    return check_contract(
-        contract, read_table(location, options or contract.options, roles), role="target"
-    )
+    return check_table(contract, read_table(location, options, roles), role="target")
 
 
-def check_contract(path: str | Path | Contract, table: Table, *, role: Role) -> Validation:
+def check_table(
+    contract: Contract, table: Table, *, role: Role, reserved: Sequence[str] = ()
+) -> Validation:
     """Apply every rule that concerns a table in this role.
 
     A source needs the label column, though not a label in every row. A target needs neither. A
-    table of late labels meets only the rules on the label and the id.
+    table of late labels meets only the rules on the label and the id. The ``reserved`` columns have
+    a role in the job, so the contract need not list them.
     """
-    contract = path if isinstance(path, Contract) else load_contract(path)
     frame = table.frame
     rules = [rule for rule in contract.rules if _applies(rule, contract, frame, role)]
-    findings = list(_absences(contract, table, rules, role))
-    gone = {name_key(finding.column) for finding in findings if finding.count is None}
-    # Only absences matter to these, and those are found without 20 ms for each column.
-    rules = [rule for rule in rules if not rule.only_needs_columns]
-    on_columns = [rule for rule in rules if rule.on_statistics]
-    on_rows = [
+    found = list(_missing_columns(contract, table, rules, role))
+    gone = {name_key(finding.columns[0]) for _, finding in found if finding.rows is None}
+    # A rule that only needs columns has had its say, without 20 ms for each of them.
+    rules = [
         rule
         for rule in rules
-        if not rule.on_statistics and not gone.intersection(map(name_key, rule.columns))
+        if not rule.only_needs_columns
+        and (rule.on_statistics or gone.isdisjoint(map(name_key, rule.columns)))
     ]
-    on_labels = [rule for rule in on_rows if contract.lists_classes(rule)]
-    is_sample = sampling_weights(frame) is not None
-    on_count = [rule for rule in on_rows if is_sample and "row_count" in rule.type]
-    on_rows = [rule for rule in on_rows if rule not in on_labels + on_count]
-    statistics = column_statistics(frame, contract.profiles if on_columns else {})
-    *by_row, by_column = run_rules(
-        contract,
-        [
-            (*_row_job(contract, frame, on_rows), EXAMPLES),
-            (*_label_job(contract, frame, on_labels), EXAMPLES),
-            (_counted_rows(frame), on_count, EXAMPLES),
-            (statistics, on_columns, max(1, len(statistics))),
-        ],
+    profiles = contract.profiles if any(rule.on_statistics for rule in rules) else {}
+    statistics = column_statistics(frame, profiles)
+    for failure in run_rules(contract, rules, frame, statistics):
+        if failure.rule.on_statistics:
+            findings = list(_in_columns(contract, table, failure, statistics))
+        else:
+            findings = [_in_rows(contract, table, failure)]
+        found += [(failure.rule, finding) for finding in findings]
+    known = (*contract.roles.reserved, *reserved)
+    if role == "source" and (unlisted := tuple(contract.unlisted(frame, known))):
+        text = f"Not in the contract, so not used: {listed(unlisted)}."
+        advice = f"To use a column, add its name to column_set in {contract.path}."
+        finding = Finding("unlisted_columns", text, columns=unlisted, advice=advice)
+        found.append((_ALL_LISTED, finding))
+    failures = tuple(
+        (rule, replace(finding, severity=SEVERITIES[rule.severity], file=table.origin))
+        for rule, finding in found
     )
-    for rule, failure in zip(on_rows + on_labels + on_count, chain(*by_row), strict=True):
-        if failure:
-            findings.append(row_finding(contract, table, rule, failure))
-    for rule, failure in zip(on_columns, by_column, strict=True):
-        if failure:
-            findings += column_findings(contract, table, rule, failure, statistics)
-    if role == "source" and (unlisted := contract.unlisted(frame)):
-        message = f"Not in the contract, so not used: {listed(unlisted)}."
-        fix = f"To use a column, add its name to column_set in {contract.path}."
-        findings.append(Finding("Columns are listed", "warning", unlisted[0], message, fix=fix))
-    return Validation(
-        str(contract.path),
-        table.origin,
-        role,
-        len(frame),
-        tuple(finding for finding in findings if finding.severity == "critical"),
-        tuple(finding for finding in findings if finding.severity != "critical"),
-    )
+    return Validation(str(contract.path), table.origin, role, len(frame), failures)
+
+
+def failing_tables(contract: Contract, tables: Sequence[Table], role: Role) -> list[Validation]:
+    """Return the validation of each table that fails a critical rule.
+
+    Great Expectations takes about 20 ms a rule, whatever the number of rows. So the tables are
+    checked together wherever that cannot hide a fault, and only the suspects one by one.
+    """
+    critical = [rule for rule in contract.rules if rule.severity == "critical"]
+    if len(tables) > 2 and all(map(_holds_for_parts, critical)):
+        on_rows = replace(contract, rules=tuple(r for r in critical if not r.on_statistics))
+        on_statistics = [rule for rule in critical if rule.on_statistics and role != "labels"]
+        suspects = {
+            *_failing_together(on_rows, tables, role),
+            *_failing_statistics(contract, on_statistics, tables),
+        }
+        tables = [table for table in tables if table in suspects or not len(table.frame)]
+    checked = (check_table(contract, table, role=role) for table in tables)
+    return [validation for validation in checked if not validation.passed]
 
 
 def _applies(rule: Rule, contract: Contract, frame: pd.DataFrame, role: Role) -> bool:
@@ -311,11 +214,13 @@ def _applies(rule: Rule, contract: Contract, frame: pd.DataFrame, role: Role) ->
     return True
 
 
-def _absences(contract: Contract, table: Table, rules: list[Rule], role: Role) -> Iterator[Finding]:
-    """A finding for each needed column that the table, or one of its files, lacks."""
+def _missing_columns(
+    contract: Contract, table: Table, rules: list[Rule], role: Role
+) -> Iterator[tuple[Rule, Finding]]:
+    """Yield each needed column that the table lacks, or that one of its files does."""
     needs: dict[str, Rule] = {}
     if role != "target" and contract.roles.label is not None and len(table.frame):
-        needs[contract.roles.label] = Rule("expect_column_to_exist", {}, description="Has labels")
+        needs[contract.roles.label] = _HAS_LABELS
     for rule in sorted(rules, key=lambda rule: rule.severity != "critical"):
         names = rule.kwargs["column_set"] if rule.lists_columns else rule.columns
         for name in () if rule.on_statistics else map(str, names):
@@ -335,111 +240,113 @@ def _absences(contract: Contract, table: Table, rules: list[Rule], role: Role) -
         if not lost and name not in partly:
             continue
         where = table.origin if lost else listed(partly[name], 3)
-        hint = offer(name, spare) if lost and shown < DETAILED else ""
+        hint = did_you_mean(name, spare) if lost and shown < _DETAILED else ""
         shown += 1
         edit = f"{json.dumps(name, ensure_ascii=False)} from column_set"
         fix = f"If it is retired, delete {edit if rule.lists_columns else 'this rule'}"
         if contract.is_label(name):
             fix = "If the label has a new name, change it wherever it stands"
-        yield Finding(
-            rule_title(rule),
-            rule.severity,
-            name,
-            f"Column {quoted(name)} is missing from {where}." + f" {hint}" * hint.startswith("Did"),
-            None if lost else table.rows_from(partly[name]),
-            fix=f"{fix} in {contract.path}.",
-        )
+        text = f"Column {quoted(name)} is missing from {where}." + (f" {hint}" if hint else "")
+        rows, advice = None if lost else table.rows_from(partly[name]), f"{fix} in {contract.path}."
+        yield rule, Finding("missing_column", text, columns=(name,), rows=rows, advice=advice)
 
 
-def _row_job(
-    contract: Contract, frame: pd.DataFrame, rules: list[Rule]
-) -> tuple[pd.DataFrame, list[Rule]]:
-    """The columns that the rules look at, since a wide frame is slow, under the rules' names."""
-    if any(rule.kwargs.get("row_condition") or _sees_all_columns(rule) for rule in rules):
-        lists = [r.kwargs.get(key) or () for r in rules for key in ("column_set", "column_list")]
-        spelling = {name_key(n): n for names in (contract.columns or (), *lists) for n in names}
-        renamed = [spelling.get(name_key(name), name) for name in frame.columns.tolist()]
-        cells = frame.set_axis(renamed, axis=1) if len(set(renamed)) == len(renamed) else frame
+def _in_rows(contract: Contract, table: Table, failure: Failure) -> Finding:
+    """Describe the failure of a rule on the table itself."""
+    frame, rule, code, advice = table.frame, failure.rule, "rule_failed", None
+    matched = (match_column(frame, name) for name in rule.columns)
+    columns = [column for column in matched if column is not None]
+    subject = f"Column {listed(columns)}" if columns else "The table"
+    if failure.error:
+        text = f"{subject} could not be checked: {failure.error}"
+    elif contract.lists_classes(rule):
+        labels, classes = frame[columns[0]], rule.kwargs["value_set"]
+        unknown = labels[match_labels(labels, classes) == -2].drop_duplicates().tolist()
+        new = list({class_key(value): value for value in unknown}.values())
+        rows = counted(failure.count or 0, "row")
+        code, text = "unknown_label", f"{subject} has the unknown label {listed(new)} in {rows}."
+        advice = _advice_on_labels(contract, new[:10], classes)
+    elif failure.count is not None:
+        text = f"{subject} fails in {failure.count:,} of {counted(len(frame), 'row')}."
+    elif rule.type == ROW_COUNT:
+        text = f"The table has {counted(len(frame), 'row') if len(frame) else 'no rows'}."
     else:
-        used = [match_column(frame, name) for rule in rules for name in rule.columns]
-        cells = frame[list(dict.fromkeys(used))]
-    cells = cells.reset_index(drop=True)
-    own = {name: match_column(cells, name) for rule in rules for name in rule.columns}
-    numbers = {name_key(n): line for n, line in contract.profiles.items() if line.kind == "number"}
-    for name in set(own.values()):
-        if contract.is_label(name):
-            cells[name] = cells[name].mask(match_labels(cells[name], contract.classes) == -1)
-        elif isinstance(cells[name].dtype, pd.SparseDtype):
-            cells[name] = cells[name].sparse.to_dense()
-        elif (line := numbers.get(name_key(name))) and (cells[name].dtype == object or line.unit):
-            cells[name] = parsed_cells(cells[name], line)[0]  # a stray word is reported once
-    return cells, [_with_moments(rule.renamed(own), cells) for rule in rules]
+        text = f"{subject} fails, with {str(failure.observed)[:200]}."
+    names, examples = tuple(map(str, columns)), _examples(table, columns, failure.rows)
+    return Finding(code, text, columns=names, rows=failure.count, examples=examples, advice=advice)
 
 
-def _counted_rows(frame: pd.DataFrame) -> pd.DataFrame:
-    """A frame with as many rows as the table has, of which this one may be a sample."""
-    weights = sampling_weights(frame)
-    return frame if weights is None else pd.DataFrame(index=pd.RangeIndex(round(weights.sum())))
+def _advice_on_labels(contract: Contract, new: list[Any], classes: list[Any]) -> str:
+    """Say to correct the labels that are near a known class, and to admit the others."""
+    near, advice = near_classes(new, classes), []
+    if near:
+        pairs = ", and ".join(f"{quoted(a)} is near the class {quoted(b)}" for a, b in near.items())
+        advice.append(f"{pairs}. If that is meant, correct the spelling in the table.")
+    if others := [label for label in new if label not in near]:
+        edit = ", ".join(json.dumps(label, ensure_ascii=False, default=str) for label in others)
+        place = f"this rule's value_set in {contract.path}"
+        advice.append(f"If the class is real, add {edit} to {place}.")
+    return " ".join(advice)
 
 
-def _with_moments(rule: Rule, cells: pd.DataFrame) -> Rule:
-    """Bounds on a date column as datetimes, since pandas does not compare those with dates."""
-    column = rule.kwargs.get("column")
-    if column is None or cells[column].dtype.kind != "M":
-        return rule
-    bounds = {
-        key: moment.tz_convert(None).to_pydatetime()
-        for key in ("min_value", "max_value")
-        if isinstance(text := rule.kwargs.get(key), str)
-        and (moment := pd.to_datetime(text, format="ISO8601", utc=True, errors="coerce"))
-        is not pd.NaT
-    }
-    return replace(rule, kwargs={**rule.kwargs, **bounds})
+def _in_columns(
+    contract: Contract, table: Table, failure: Failure, statistics: pd.DataFrame
+) -> Iterator[Finding]:
+    """Describe each column that fails a rule on the column statistics, the worst first."""
+    code = str(failure.rule.kwargs.get("column"))
+    if not failure.rows or code not in statistics:
+        cause = failure.error or failure.observed
+        yield Finding("rule_failed", f"The column statistics fail: {cause}")
+        return
+    key = "gaps" if code == "excess_gaps" else code
+    failed = statistics.iloc[list(failure.rows)].sort_values(key, ascending=False, kind="stable")
+    worst = zip(*(failed[part].tolist() for part in ("name", "position", key)), strict=True)
+    for rank, (name, position, count) in enumerate(worst):
+        profile, examples = contract.profiles[name], tuple[str, ...]()
+        if rank < _DETAILED:
+            cells = table.frame.iloc[:, position]
+            rows = np.flatnonzero(profile.departures(cells).get(key, []))
+            examples = _examples(table, [cells.name], rows[:EXAMPLES].tolist())
+        fault, advice = _fault(contract, profile, key)
+        text = f"Column {quoted(name)} {fault} in {count:,} of {counted(len(table.frame), 'row')}."
+        yield Finding(code, text, columns=(name,), rows=count, examples=examples, advice=advice)
 
 
-def _sees_all_columns(rule: Rule) -> bool:
-    by_position = "column_index" in rule.kwargs or rule.type.startswith("expect_table_column")
-    return by_position or (not rule.columns and "row_count" not in rule.type)
+def _fault(contract: Contract, profile: ColumnRules, count: str) -> tuple[str, str | None]:
+    """Say what is wrong with the cells behind a count, and what to do about it."""
+    match count:
+        case "wrong_type":
+            fault = f"is not a {profile.kind}" + (f" in {profile.unit}" if profile.unit else "")
+            return fault, f"Correct the cells, or change the column's kind in {contract.path}."
+        case "unseen_categories" if profile.kind == "number":
+            advice = f"It is learned as a category. To say so, change its kind in {contract.path}."
+            return "has a code with letters", advice
+        case "unseen_categories":
+            return "has a new category", None
+        case "out_of_range":
+            return f"is outside {profile.min} to {profile.max}", None
+    return "is empty" if count == "gaps" else "fails", None
 
 
-def _label_job(
-    contract: Contract, frame: pd.DataFrame, rules: list[Rule]
-) -> tuple[pd.DataFrame, list[Rule]]:
-    """Labels and the rules' classes as class keys, so that "1" and 1.0 are in a set that has 1."""
-    if not rules:
-        return pd.DataFrame(), []
-    classes = [value for rule in rules for value in rule.kwargs["value_set"]]
-    codes = match_labels(contract.labels(frame), classes)
-    keys = np.array([*map(class_key, classes), "", None], dtype=object)  # for codes -2 and -1
-    edits = [{"value_set": list(map(class_key, rule.kwargs["value_set"]))} for rule in rules]
-    return pd.DataFrame({"class": pd.array(keys[codes], dtype="str")}), [
-        replace(rule, kwargs={**rule.kwargs, **edit, "column": "class"})
-        for rule, edit in zip(rules, edits, strict=True)
-    ]
+def _examples(table: Table, columns: Iterable[Any], rows: Iterable[int]) -> tuple[str, ...]:
+    cells = [table.frame[column] for column in columns]
+    return tuple(
+        f"{table.locate(row)}: "
+        + ", ".join(
+            "empty" if pd.isna(column.iloc[row]) else quoted(column.iloc[row]) for column in cells
+        )
+        for row in rows
+    )
 
 
-# --- Checking many small tables against one contract, with the verdict that each would get alone.
-#
-# Great Expectations takes about 20 ms a rule, whatever the number of rows. So the tables are checked
-# together wherever that cannot hide a fault, and only the suspects are checked one by one.
+def _column(finding: Finding) -> str | None:
+    """Return the one name under which a finding is listed."""
+    columns = finding.columns[:1] if finding.code == "unlisted_columns" else finding.columns
+    return ", ".join(columns) or None
 
 
-_ON_EACH_ROW = re.compile(r"expect_(column_(pair_)?values?(_lengths)?_to_|compound_columns_)")
-
-
-def breaches(contract: Contract, tables: Sequence[Table], role: Role) -> list[Validation]:
-    """Return the validation of each table that fails a critical rule."""
-    critical = [rule for rule in contract.rules if rule.severity == "critical"]
-    suspects = list(tables)
-    if len(tables) > 2 and all(map(_holds_for_parts, critical)):
-        on_rows = replace(contract, rules=tuple(r for r in critical if not r.on_statistics))
-        on_columns = replace(contract, rules=tuple(r for r in critical if r.on_statistics))
-        found = {id(table) for table in tables if not len(table.frame)}
-        found |= set(map(id, _failing_together(on_rows, tables, role)))
-        found |= set(map(id, _failing_statistics(on_columns, tables) if role != "labels" else ()))
-        suspects = [table for table in tables if id(table) in found]
-    checked = (check_contract(contract, table, role=role) for table in suspects)
-    return [validation for validation in checked if not validation.passed]
+def _likewise(findings: Iterable[Finding]) -> str:
+    return f"Likewise {listed(map(_column, findings))}."
 
 
 def _holds_for_parts(rule: Rule) -> bool:
@@ -454,20 +361,35 @@ def _failing_together(contract: Contract, tables: Sequence[Table], role: Role) -
     """Halve the tables for as long as they fail together, and return those that are left."""
     if len(tables) <= 2:
         return list(tables)
-    if check_contract(contract, combine(tables), role=role).passed:
+    if check_table(contract, combine(tables), role=role).passed:
         return []
     halves = tables[: len(tables) // 2], tables[len(tables) // 2 :]
     return [table for half in halves for table in _failing_together(contract, half, role)]
 
 
-def _failing_statistics(contract: Contract, tables: Sequence[Table]) -> list[Table]:
+def _failing_statistics(
+    contract: Contract, rules: Sequence[Rule], tables: Sequence[Table]
+) -> list[Table]:
     """Count each table's cells apart, since one may hold codes where the others hold words."""
-    if not ((profiles := contract.profiles) and contract.rules):
+    if not (contract.profiles and rules):
         return []
-    counts = dict(enumerate(column_statistics(table.frame, profiles) for table in tables))
-    stacked = pd.concat(counts)
-    job = (stacked.reset_index(drop=True), contract.rules, max(1, len(stacked)))
-    failures = list(filter(None, run_rules(contract, [job])[0]))
+    counts = [column_statistics(table.frame, contract.profiles) for table in tables]
+    owners = np.repeat(np.arange(len(tables)), list(map(len, counts)))
+    failures = run_rules(contract, rules, pd.DataFrame(), pd.concat(counts, ignore_index=True))
     if any(len(failure.rows) != failure.count for failure in failures):
         return list(tables)
-    return [tables[stacked.index[row][0]] for failure in failures for row in failure.rows]
+    return [tables[owners[row]] for failure in failures for row in failure.rows]
+
+
+def check_contract(
+    path: Any, table: Table, *, role: Role
+) -> Validation:  # TEMP: check_table(load_contract(path), table, role=)
+    return check_table(
+        path if isinstance(path, Contract) else load_contract(path), table, role=role
+    )
+
+
+def check_file(
+    path: Any, location: Location, options: Any = None
+) -> Validation:  # TEMP: check_location(workspace, name, location, read)
+    return check_location(Workspace(Path()), str(path), location, vars(options) if options else {})

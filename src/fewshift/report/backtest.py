@@ -9,12 +9,12 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 from mlflow.entities import Metric
 
+from fewshift.jobs.backtest import MODELS, backtest
 from fewshift.jobs.job import Job
 from fewshift.jobs.periods import LabelBudget, cut_into_periods, read_history
 from fewshift.jobs.workspace import Workspace
 from fewshift.registry.runs import parent_run
 from fewshift.registry.store import open_store
-from fewshift.report.replay import CONTESTANTS, backtest
 
 _LINES = {
     "gated": ("#3b6fb6", "-", 3.0),
@@ -33,14 +33,11 @@ def run_backtest(
 
     The run has an experiment of its own, so it is never taken for a run of the job.
     """
-    history, roles = read_history(job, job.contract_path(workspace))
-    parts, by = cut_into_periods(history.source, roles, periods, by)
+    history = read_history(job, job.contract_path(workspace))
+    parts, by = cut_into_periods(history.source, history.roles, periods, by)
     # Opened first, so that a store that is down does not cost the whole replay.
     store = open_store(workspace.root, create=True)
-    summary = backtest(job, history, roles, parts, budget)
-    summary["by"] = by
-    if by == "row":
-        summary["notes"].append("With no `time` and one file, the rows' order stands for time.")
+    summary = backtest(job, history, parts, by, budget)
     folder = workspace.report(job.name, "backtest").parent
     plot, listing = folder / "backtest.png", folder / "backtest.json"
     folder.mkdir(parents=True, exist_ok=True)
@@ -72,12 +69,12 @@ def _plot(summary: dict[str, Any]) -> Figure:
     periods = [period for period in summary["periods"] if period["scores"]]
     numbers = np.array([period["period"] for period in periods])
     key, unit = ("costs", 1) if summary["mean_cost"] else ("scores", 100)
-    scores = {name: np.array([p[key][name] for p in periods], float) for name in CONTESTANTS}
+    scores = {name: np.array([p[key][name] for p in periods], float) for name in MODELS}
     figure = Figure(figsize=(9, 6.2), layout="constrained")
     above, below = figure.subplots(2, sharex=True, height_ratios=(3, 2))
     for name, (colour, dashes, width) in _LINES.items():
         style = {"color": colour, "linestyle": dashes, "linewidth": width, "marker": "."}
-        label = f"{CONTESTANTS[name]}: {np.nanmean(scores[name]):.3f}"
+        label = f"{MODELS[name]}: {np.nanmean(scores[name]):.3f}"
         above.plot(numbers, scores[name], label=label, **style)
         # Periods differ far more than models do, so the differences get axes of their own.
         below.plot(numbers, unit * (scores[name] - scores["never"]), **style)

@@ -7,9 +7,8 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_array_equal
 
-from fewshift.jobs.contract import load_contract
-from fewshift.jobs.drafting import draft_contract
-from fewshift.jobs.validation import check_contract
+from fewshift.jobs.contract import draft_contract
+from fewshift.jobs.validation import check_table
 from fewshift.tables.inference import for_target, infer_schema
 from fewshift.tables.labels import encode_labels
 from fewshift.tables.names import Roles
@@ -38,8 +37,7 @@ def saved(frame):
 
 def draft(path, table):
     classes = encode_labels(table.frame.label).classes
-    draft_contract(path, "claims", table, infer_schema(table.frame, ROLES), ROLES, classes)
-    return load_contract(path)
+    return draft_contract(path, "claims", table, infer_schema(table.frame, ROLES), ROLES, classes)
 
 
 @pytest.fixture
@@ -49,18 +47,18 @@ def contract(tmp_path):
 
 def test_a_draft_keeps_the_columns_as_they_were_inferred(contract):
     frame = saved(sample()).frame
-    assert infer_schema(frame, contract.roles_for(frame)) == infer_schema(frame, ROLES)
+    assert infer_schema(frame, contract.roles_for(frame, ROLES)) == infer_schema(frame, ROLES)
     lines = json.loads(contract.path.read_text())["meta"]["fewshift"]["columns"]
     assert (lines["weight"]["unit"], lines["call"]["unit"]) == ("kg", "seconds")
     assert (lines["level"]["missing"], lines["level"]["min"]) == ([-999], 0)
-    checked = check_contract(contract, saved(sample(101)), role="source")
+    checked = check_table(contract, saved(sample(101)), role="source")
     assert (checked.violations, checked.warnings) == ((), ())
 
 
 def test_another_unit_and_a_misspelled_label_are_named(contract):
     rows = sample(101)
     rows.loc[3, ["weight", "label"]] = ["110 lb", "ok."]
-    text = check_contract(contract, saved(rows), role="target").text
+    text = str(check_table(contract, saved(rows), role="target"))
     assert "'weight' is not a number in kg in 1 of 100 rows" in text
     assert "'ok.' is near the class 'ok'" in text
     assert "value_set" not in text
@@ -70,10 +68,11 @@ def test_codes_with_letters_turn_a_number_into_a_category(contract):
     rows = sample(101)
     rows.loc[:3, "diag"] = "V57"
     table = saved(rows)
-    checked = check_contract(contract, table, role="source")
+    checked = check_table(contract, table, role="source")
     assert checked.passed
-    assert "'diag' has a code with letters in 4" in checked.warnings[0].message
-    assert contract.roles_for(table.frame).types["diag"] == "category"
+    warning = checked.warnings[0]
+    assert (warning.code, warning.columns, warning.rows) == ("unseen_categories", ("diag",), 4)
+    assert contract.roles_for(table.frame, ROLES).types["diag"] == "category"
 
 
 @pytest.mark.parametrize("family", ["diabetes_readmission", "nhanes_diabetes", "sba_loans"])
@@ -86,7 +85,7 @@ def test_real_tables_read_alike_by_every_route_and_later_ones_pass(shared_data, 
         assert infer_schema(table.frame, ROLES) == schema
         assert_array_equal(schema.encode(table.frame).values, schema.encode(frame).values)
     target = saved(pd.read_parquet(later)[:4000])
-    assert check_contract(draft(tmp_path / "c.json", table), target, role="target").passed
+    assert check_table(draft(tmp_path / "c.json", table), target, role="target").passed
     assert len(for_target(schema, frame, target.frame).encode(target.frame).values) == len(
         target.frame
     )

@@ -6,9 +6,9 @@ import pandas as pd
 import pytest
 
 from fewshift.errors import InputError
-from fewshift.jobs.contract import load_contract
-from fewshift.jobs.drafting import draft_contract
-from fewshift.jobs.validation import check_contract, check_file
+from fewshift.jobs.contract import draft_contract, load_contract
+from fewshift.jobs.validation import check_location, check_table
+from fewshift.jobs.workspace import Workspace
 from fewshift.tables.inference import infer_schema
 from fewshift.tables.labels import encode_labels
 from fewshift.tables.names import Roles
@@ -46,6 +46,14 @@ def draft(path, table, roles=ROLES, options=None):
     )
 
 
+def check(path, table, role):
+    return check_table(load_contract(path), table, role=role)
+
+
+def check_file(path, location):
+    return check_location(Workspace(path.parent), str(path), location, {})
+
+
 def changed(frame, row, column, value):
     frame = frame.astype({column: object})
     frame.loc[row, column] = value
@@ -65,7 +73,7 @@ def add(path, kind, severity="critical", **kwargs):
 
 @pytest.fixture
 def path(tmp_path):
-    assert draft(tmp_path / "contracts" / "scans.json", saved(sample()))
+    draft(tmp_path / "contracts" / "scans.json", saved(sample()))
     return tmp_path / "contracts" / "scans.json"
 
 
@@ -75,14 +83,14 @@ def test_a_draft_is_a_short_suite_that_is_never_overwritten(path):
     text = path.read_text()
     assert len(text.splitlines()) < 90
     assert len(gx.ExpectationSuite(**json.loads(text)).expectations) == 7
-    assert not draft(path, saved(sample().drop(columns="age")))
+    draft(path, saved(sample().drop(columns="age")))
     assert path.read_text() == text
     assert list(path.parent.iterdir()) == [path]
 
 
 def test_more_of_the_same_data_passes_in_silence(path, capfd):
     same = sample(101).rename(columns=str.upper).iloc[:, ::-1].astype({"Y": float})
-    validation = check_contract(path, saved(same), role="source")
+    validation = check(path, saved(same), role="source")
     assert (validation.passed, validation.warnings) == (True, ())
     assert capfd.readouterr() == ("", "")
 
@@ -103,41 +111,45 @@ def test_more_of_the_same_data_passes_in_silence(path, capfd):
     ],
 )
 def test_broken_data_is_a_violation(path, spoil, column, count, shown):
-    validation = check_contract(path, saved(spoil(sample())), role="source")
+    validation = check(path, saved(spoil(sample())), role="source")
     (violation,) = json.loads(json.dumps(validation.to_dict()))["violations"]
     assert (violation["column"], violation["count"]) == (column, count)
     assert not validation.passed
-    assert shown in validation.text
-    assert violation["rule"] in validation.text
+    assert shown in str(validation)
+    assert violation["rule"] in str(validation)
 
 
 def test_shifted_data_only_warns_until_the_owner_says_otherwise(path):
     frame = sample()
     shifted = saved(changed(frame, 0, "site", "west").assign(size=frame["size"] + 99, age=None))
-    validation = check_contract(path, shifted, role="target")
+    validation = check(path, shifted, role="target")
     assert validation.passed
-    counts = {warning.column: warning.count for warning in validation.warnings}
-    assert counts == {"size": 200, "age": 200, "site": 1}
+    counts = {(warning.code, *warning.columns): warning.rows for warning in validation.warnings}
+    assert counts == {
+        ("out_of_range", "size"): 200,
+        ("excess_gaps", "age"): 200,
+        ("unseen_categories", "site"): 1,
+    }
     assert len(validation.notes) == 3
     path.write_text(path.read_text().replace('"severity": "warning"', '"severity": "critical"'))
-    assert len(check_contract(path, shifted, role="target").violations) == 3
+    assert len(check(path, shifted, role="target").violations) == 3
 
 
 def test_labels_may_be_lacking(path):
     partly = saved(changed(changed(sample(), 0, "y", None), 1, "y", "NA"))
-    assert check_contract(path, partly, role="source").passed
+    assert check(path, partly, role="source").passed
     add(path, "column_values_to_not_be_null", column="y")
-    assert check_contract(path, partly, role="source").violations[0].count == 2
+    assert check(path, partly, role="source").violations[0].rows == 2
     for target in (partly, saved(sample().drop(columns="y")), saved(sample().assign(y=None))):
-        assert check_contract(path, target, role="target").passed
+        assert check(path, target, role="target").passed
 
 
 def test_late_labels_meet_the_label_rule_alone(path):
     late = sample()[["id", "y"]]
-    assert check_contract(path, saved(late), role="labels").passed
-    assert not check_contract(path, saved(late.assign(y=2)), role="labels").passed
+    assert check(path, saved(late), role="labels").passed
+    assert not check(path, saved(late.assign(y=2)), role="labels").passed
     edit(path, lambda suite: suite["expectations"][2]["kwargs"]["value_set"].append("2"))
-    assert check_contract(path, saved(late.assign(y=2.0)), role="labels").passed
+    assert check(path, saved(late.assign(y=2.0)), role="labels").passed
 
 
 @pytest.mark.parametrize(
@@ -169,19 +181,20 @@ def test_the_owners_rules_are_enforced(path, kind, kwargs):
     add(path, "column_values_to_be_unique", column="id")
     add(path, "table_column_count_to_equal", value=8)
     add(path, "column_values_to_be_null", "warning", column="unit")
-    validation = check_contract(path, saved(sample()), role="source")
-    (violation,) = validation.violations
-    assert kind in violation.rule
-    assert "could not be checked" not in violation.message
-    assert [warning.column for warning in validation.warnings] == ["unit"]
+    validation = check(path, saved(sample()), role="source")
+    (violation,) = validation.to_dict()["violations"]
+    assert kind in violation["rule"]
+    assert "could not be checked" not in violation["message"]
+    assert [warning.columns for warning in validation.warnings] == [("unit",)]
 
 
 def test_a_retired_column_is_deleted_in_one_place(path):
     source, target = saved(sample()), saved(sample().drop(columns="age"))
-    assert 'delete "age" from column_set' in check_contract(path, target, role="target").text
+    assert 'delete "age" from column_set' in str(check(path, target, role="target"))
     edit(path, lambda suite: suite["expectations"][1]["kwargs"]["column_set"].remove("age"))
-    assert check_contract(path, target, role="target").passed
-    assert "not used: 'age'" in check_contract(path, source, role="source").warnings[0].message
+    assert check(path, target, role="target").passed
+    (unlisted,) = check(path, source, role="source").warnings
+    assert (unlisted.code, unlisted.columns) == ("unlisted_columns", ("age",))
     schema = infer_schema(source.frame, load_contract(path).roles_for(source.frame, ROLES))
     assert schema.names == ("size", "site", "flag", "day")
     assert (len(schema.encode(target.frame).values), len(schema.columns)) == (200, 4)
@@ -191,8 +204,8 @@ def test_a_column_gone_from_one_file_of_a_folder(path, tmp_path):
     sample().to_csv(tmp_path / "1.csv", index=False)
     sample(rows=9).drop(columns="size").to_csv(tmp_path / "2.csv", index=False)
     (violation,) = check_file(path, tmp_path / "*.csv").violations
-    assert (violation.column, violation.count) == ("size", 9)
-    assert "2.csv" in violation.message
+    assert (violation.columns, violation.rows) == (("size",), 9)
+    assert "2.csv" in violation.text
 
 
 def test_a_file_is_checked_from_the_contract_alone(tmp_path):
@@ -222,31 +235,31 @@ def test_a_file_is_checked_from_the_contract_alone(tmp_path):
 def test_a_faulty_edit_is_refused_and_never_skipped(path, old, new, message):
     path.write_text(path.read_text().replace(old, new))
     with pytest.raises(InputError, match=message):
-        check_contract(path, saved(sample()), role="source")
+        check(path, saved(sample()), role="source")
 
 
 def test_a_feature_named_like_the_label_is_not_the_label(tmp_path):
     frame = sample().rename(columns={"size": "Y"})
     draft(path := tmp_path / "scans.json", Table.of(frame))
-    assert check_contract(path, Table.of(frame.drop(columns="y")), role="target").passed
+    assert check(path, Table.of(frame.drop(columns="y")), role="target").passed
     for gone in "yY":
-        validation = check_contract(path, Table.of(frame.drop(columns=gone)), role="source")
-        assert [violation.column for violation in validation.violations] == [gone]
+        validation = check(path, Table.of(frame.drop(columns=gone)), role="source")
+        assert [violation.columns for violation in validation.violations] == [(gone,)]
 
 
 def test_wide_and_sparse_tables(tmp_path):
     wide = pd.DataFrame(np.random.default_rng(100).normal(size=(50, 2000))).add_prefix("f")
     draft(path := tmp_path / "wide.json", Table.of(wide.assign(y=1)))
-    validation = check_contract(path, Table.of(wide + 50), role="target")
+    validation = check(path, Table.of(wide + 50), role="target")
     assert (validation.passed, len(validation.warnings)) == (True, 2000)
-    assert len(validation.text.splitlines()) < 20
+    assert len(str(validation).splitlines()) < 20
     draft(path := tmp_path / "sparse.json", read_bytes("1 1:1 9:2\n-1 2:1\n", roles=ROLES))
-    assert check_contract(path, read_bytes("1 30:1\n", roles=ROLES), role="source").passed
-    assert not check_contract(path, read_bytes("5 1:1\n", roles=ROLES), role="source").passed
+    assert check(path, read_bytes("1 30:1\n", roles=ROLES), role="source").passed
+    assert not check(path, read_bytes("5 1:1\n", roles=ROLES), role="source").passed
 
 
 def test_checks_on_several_threads_do_not_mix(path):
     tables = [saved(sample().assign(y=label)) for label in (0, 5, 1, 6)]
     with ThreadPoolExecutor(4) as pool:
-        results = pool.map(lambda table: check_contract(path, table, role="source"), tables)
+        results = pool.map(lambda table: check(path, table, role="source"), tables)
     assert [result.passed for result in results] == [True, False, True, False]

@@ -3,10 +3,11 @@ import pandas as pd
 import pytest
 
 from fewshift.errors import InputError
-from fewshift.jobs.ingest import ingest
+from fewshift.jobs.ingest import Ingested, ingest
 from fewshift.jobs.job import Job
-from fewshift.jobs.late_labels import label_rows
-from fewshift.jobs.rows import admit, first_look, split_stream
+from fewshift.jobs.new_job import initialise
+from fewshift.jobs.rows import assemble
+from fewshift.jobs.workspace import Workspace
 from fewshift.tables.table import Table
 
 TODAY = pd.Timestamp("2024-12-31")
@@ -27,15 +28,16 @@ def warehouse(slow=1, never=0.0, count=20_000, days=400):
 
 
 def fair(rows, labels, **keys):
-    return label_rows(job(**keys), Table.of(rows), Table.of(labels))
+    return assemble(job(**keys), Ingested.of(Table.of(rows), Table.of(labels)), split=False)
 
 
 def test_labels_of_rows_younger_than_the_delay_wait():
     rows, labels, age, truth = warehouse()
     found = fair(rows, labels, label_delay="150d")
     assert (found.complete == (age >= 150)).all()
-    assert found.labels[age >= 150].tolist() == truth[age >= 150].tolist()
-    assert found.labels[age < 150].isna().all() and f"{found.held_back:,} labels" in found.note
+    assert found.source.frame["y"][age >= 150].tolist() == truth[age >= 150].tolist()
+    assert found.source.frame["y"][age < 150].isna().all()
+    assert found.held_back == found.notes[-1].rows == np.sum(age[labels.index] < 150)
 
 
 @pytest.mark.parametrize("never", [0.0, 0.3])
@@ -43,7 +45,7 @@ def test_labels_of_rows_younger_than_the_delay_wait():
 def test_measured_delays_leave_a_fair_sample_of_the_young_rows_too(slow, never):
     rows, labels, age, _ = warehouse(slow, never)
     found = fair(rows, labels, label_time="known")
-    young = found.labels[age < 130].dropna()
+    young = found.source.frame["y"][age < 130].dropna()
     assert abs(labels["y"][age[labels.index] < 130].mean() - 0.2) > 0.1
     assert len(young) > 1000 and young.mean() == pytest.approx(0.2, abs=0.025)
     assert found.complete[age >= 150].all() and not found.complete[age < 135].any()
@@ -51,7 +53,9 @@ def test_measured_delays_leave_a_fair_sample_of_the_young_rows_too(slow, never):
 
 def test_a_label_that_was_kept_stays_when_the_rows_are_reordered():
     rows, labels, *_ = warehouse()
-    first, second = (fair(r, labels, label_time="known").labels for r in (rows, rows[::-1]))
+    first, second = (
+        fair(r, labels, label_time="known").source.frame["y"] for r in (rows, rows[::-1])
+    )
     assert first.tolist() == second[::-1].tolist()
 
 
@@ -60,8 +64,8 @@ def test_a_list_of_positives_gets_the_default_label_once_rows_are_old_enough(key
     rows, labels, age, truth = warehouse()
     chargebacks = labels[labels["y"] == 1].drop(columns="y")
     found = fair(rows, chargebacks, default_label="0", positive="1", **keys)
-    assert found.labels[age >= 150].tolist() == truth[age >= 150].tolist()
-    assert found.labels[age < 145].isna().all()
+    assert found.source.frame["y"][age >= 150].tolist() == truth[age >= 150].tolist()
+    assert found.source.frame["y"][age < 145].isna().all()
 
 
 def test_keys_that_cannot_apply_are_refused():
@@ -78,7 +82,7 @@ def test_keys_that_cannot_apply_are_refused():
 
 def test_the_target_window_counts_back_from_the_newest_row():
     rows = Table.of(warehouse(count=400)[0])
-    source, target = split_stream(job(target_window="30d"), None, [rows])
+    source, target = assemble(job(target_window="30d"), Ingested(watch=[rows])).sides
     assert (len(source.frame), len(target.frame)) == (370, 30)
     assert target.frame["day"].min() == TODAY - pd.Timedelta(days=29)
 
@@ -89,7 +93,48 @@ def test_a_new_job_is_told_of_its_labels_dates_and_of_a_delay_that_is_too_long(t
     labels.to_csv(tmp_path / "labels.csv", index=False)
     places = {"watch": str(tmp_path / "rows.csv"), "labels": str(tmp_path / "labels.csv")}
     given = job(settle_seconds=0).model_copy(update=places)
-    assert first_look(given, tmp_path / "m.json")[1]["label_time"][0] == "known"
+    assert initialise(given, Workspace(tmp_path)).advice["label_time"][0] == "known"
     given = given.model_copy(update={"label_delay": 500 * 86400.0})
     with pytest.raises(InputError, match="`label_delay` is 500d, and no labelled row"):
-        admit(given, tmp_path / "m.json", ingest(given))
+        assemble(given, ingest(given))
+
+
+def join(*frames, id="id"):
+    source, target, late = (Table.of(pd.DataFrame(frame)) for frame in frames)
+    given = Job(name="m", source="s", label="y", id=id)
+    return assemble(given, Ingested(source, target, labels=[late]))
+
+
+def column(table):
+    return table.frame["y"].fillna("-").tolist()
+
+
+def test_the_later_label_corrects_and_one_without_a_row_is_counted():
+    source = {"id": ["01", "02"], "x": [1, 2], "y": ["a", "a"]}
+    late = {"id": [2, 3, 3, 9, 4], "Y": ["b", "a", "b", "a", None]}
+    joined = join(source, {"id": [3, 4], "x": [3, 4]}, late)
+    assert (column(joined.source), column(joined.target)) == (["a", "b"], ["b", "-"])
+    assert [(n.code, n.rows) for n in joined.notes] == [
+        ("unmatched_labels", 1),
+        ("replaced_labels", 1),
+    ]
+
+
+def test_ids_that_restart_in_each_file_leave_old_labels_alone():
+    source, target = {"id": [1, 2], "x": [1, 2], "y": ["a", "a"]}, {"id": [1, 2], "x": [8, 9]}
+    joined = join(source, target, {"id": [1], "y": ["b"]})
+    assert (column(joined.source), column(joined.target)) == (["a", "a"], ["b", "-"])
+
+
+def test_a_label_for_two_different_rows_is_refused_but_copies_share_it():
+    source, late = {"id": [7], "x": [1], "y": ["a"]}, {"id": [1], "y": ["b"]}
+    joined = join(source, {"id": [1, 1], "x": [5, 5]}, late)
+    assert column(joined.target) == ["b", "b"]
+    with pytest.raises(InputError, match=r"row 1 of .* and row 3 of"):
+        join(source, {"id": [1, 2, 1], "x": [5, 5, 6]}, late)
+
+
+def test_without_an_id_one_label_goes_to_one_of_several_equal_rows():
+    source = {"x": [1, 1, 2], "y": ["a", "a", "b"]}
+    joined = join(source, {"x": [1, 1, 1, 2]}, {"x": [1, 1], "y": ["b", "a"]}, id=None)
+    assert (column(joined.source), column(joined.target)) == (source["y"], ["b", "a", "-", "-"])

@@ -7,12 +7,10 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from fewshift.errors import InputError
-from fewshift.jobs.drafting import check_tables
+from fewshift.jobs.encoding import encode_tables
 from fewshift.jobs.ingest import ingest
 from fewshift.jobs.job import Job
-from fewshift.jobs.rows import admit
-from fewshift.registry.inputs import encode_tables
+from fewshift.jobs.rows import admit, check_tables
 from fewshift.tables.options import SqlQuery
 from fewshift.tables.row_ids import fingerprint_values
 from fewshift.tables.weights import STANDS_FOR, representative
@@ -49,25 +47,23 @@ def admitted(tmp_path):
 
 def test_the_rare_class_is_kept_and_weights_give_the_whole_tables_totals(job_of):
     whole = table()
-    delivery = ingest(job_of(source=whole))
-    sample, frauds = delivery.source.frame, (whole["y"] == "fraud").sum()
+    ingested = ingest(job_of(source=whole))
+    sample, frauds = ingested.source.frame, (whole["y"] == "fraud").sum()
     assert 3700 < len(sample) < 4200
     assert sample.loc[sample["y"] == "fraud", STANDS_FOR].tolist() == [1] * frauds
     assert sample[STANDS_FOR].sum() == pytest.approx(ROWS, rel=0.05)
     plain = sample.iloc[representative(sample[STANDS_FOR].to_numpy(), len(sample))]
     assert (plain["y"] == "fraud").mean() == pytest.approx(frauds / ROWS, abs=0.003)
-    assert (
-        f"60,000 rows, so training uses a sample of {len(sample):,}: all {frauds}"
-        in delivery.notes[0]
-    )
-    assert delivery.source.locate(9).startswith(f"row {int(sample['id'][9]) + 1:,} of ")
+    assert [(note.code, note.rows) for note in ingested.notes] == [("sampled", len(sample))]
+    assert "60,000 rows" in ingested.notes[0].text and f"all {frauds}" in ingested.notes[0].text
+    assert ingested.source.locate(9).startswith(f"row {int(sample['id'][9]) + 1:,} of ")
 
 
 def test_a_table_that_fits_is_read_whole_and_one_over_the_limit_is_sampled(job_of):
     whole = ingest(job_of(source=table(5000), max_rows=None))
     assert whole.source.frame.shape == (5000, 5) and not whole.notes
     limited = ingest(job_of(source=table(), max_rows=None, read={"max_gigabytes": 0.0005}))
-    assert 5000 < len(limited.source.frame) < 13_000 and "sample" in limited.notes[0]
+    assert 5000 < len(limited.source.frame) < 13_000 and limited.notes[0].code == "sampled"
 
 
 def test_the_sample_is_the_same_in_any_format_or_order_and_shrinks_as_the_table_grows(
@@ -109,12 +105,12 @@ def test_labelled_target_rows_are_kept_though_their_labels_come_apart(job_of, ad
     assert len(tables.notes) == 1
 
 
-def test_labels_of_rows_left_out_are_no_strays_but_others_are(job_of, admitted):
+def test_labels_of_rows_left_out_are_not_counted_as_unmatched(job_of, admitted):
     whole = table()
     labels = pd.concat([whole, table(3, first_id=ROWS)])[["id", "y"]]
     tables = admitted(job_of(source=whole.drop(columns="y"), labels=labels))
     assert (tables.source.frame["y"] == "fraud").sum() == (whole["y"] == "fraud").sum()
-    assert tables.notes[-1].startswith("No row was found for 3 labels")
+    assert (tables.notes[-1].code, tables.notes[-1].rows) == ("unmatched_labels", 3)
 
 
 def test_a_watched_table_keeps_its_newest_rows_for_the_target(job_of, admitted):
@@ -130,8 +126,10 @@ def test_a_watched_folder_is_sampled_as_one_table_around_a_bad_file(job_of, tmp_
     for number, rows in enumerate((20_000, 20_000, 300)):
         table(rows, number, number * ROWS).to_parquet(folder / f"{number}.parquet")
     (folder / "1b.parquet").write_text("PAR1 cut off")
-    old, _, bad, new = (part.content for part in ingest(job_of(watch=str(folder))).stream)
-    assert isinstance(bad, InputError) and len(old.frame) < 2200 and len(new.frame) == 300
+    ingested = ingest(job_of(watch=str(folder)))
+    old, _, new = ingested.watch
+    assert list(ingested.unreadable) == [str(folder / "1b.parquet")]
+    assert len(old.frame) < 2200 and len(new.frame) == 300
 
 
 @pytest.mark.slow
@@ -148,9 +146,10 @@ def test_one_bad_cell_among_the_rows_left_out_breaks_the_contract(job_of, admitt
         bad.loc[50_000 + row, column] = value
     bad.loc[50_009, "y"] = "frawd"
     bad.to_csv(tmp_path / "bad.csv", index=False)
-    found = check_tables(contract, admitted(job_of(source=str(tmp_path / "bad.csv"))))
+    job = job_of(source=str(tmp_path / "bad.csv"))
+    found = check_tables(job, admitted(job))
     report = found["source"].to_dict()
-    assert "line 50,002 of" in found["source"].text and "frawd" in found["source"].text
+    assert "line 50,002 of" in str(found["source"]) and "frawd" in str(found["source"])
     assert all(words in str(report) for words in ("'b' is outside", "'c' is empty", "new category"))
     assert "row_count" not in str(report) and STANDS_FOR not in str(report)
 
@@ -158,7 +157,7 @@ def test_one_bad_cell_among_the_rows_left_out_breaks_the_contract(job_of, admitt
 @pytest.mark.slow
 def test_a_model_of_a_sample_has_the_whole_tables_rates(job_of, admitted):
     job = job_of(source=table(), target=table(seed=1, first_id=ROWS), recipes=["logistic"])
-    dataset = encode_tables(admitted(job), job.roles)
+    dataset = encode_tables(job, admitted(job))
     outcome = train(dataset, job.settings(None))
     later = table(seed=2)
     predictions, _ = outcome.model.predict(later)
