@@ -44,11 +44,11 @@ def read_right(words: list[str], encoding: str) -> dict[str, bool]:
     text = "a;name\n" + "".join(f"{row};{words[row % len(words)]}\n" for row in range(120))
     data = text.encode(encoding)
     try:
-        ours = set(read_bytes(data).frame["name"]) == set(words)
+        by_reader = set(read_bytes(data).frame["name"]) == set(words)
     except InputError:
-        ours = False
-    theirs = str(from_bytes(data, cp_isolation=list(LANGUAGES)).best()) == text
-    return {"fewshift": ours, "charset_normalizer": theirs}
+        by_reader = False
+    by_library = str(from_bytes(data, cp_isolation=list(LANGUAGES)).best()) == text
+    return {"fewshift": by_reader, "charset_normalizer": by_library}
 
 
 def run(folder: Path) -> dict[str, pd.DataFrame]:

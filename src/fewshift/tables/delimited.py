@@ -60,9 +60,8 @@ def read_delimited(raw: IO[bytes], request: Request) -> Iterator[Chunk]:
     dialect = _sniff(block, request)
     ends = [0, *(end.end() for end in islice(re.finditer(rb"\r\n?|\n", block), dialect.lines))]
     stream = chain([(lines[dialect.lines :], block[ends[-1] :])], stream)
-    with ThreadPoolExecutor(
-        workers := min(os.cpu_count() or 1, _MOST_THREADS) if request.whole else 1
-    ) as pool:
+    workers = min(os.cpu_count() or 1, _MOST_THREADS) if request.whole else 1
+    with ThreadPoolExecutor(workers) as pool:
         while some := list(islice(stream, workers)):
             yield from pool.map(lambda part: _chunk(part[0], part[1], dialect, request), some)
 

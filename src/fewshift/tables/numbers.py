@@ -43,11 +43,14 @@ _STYLES: dict[str | None, tuple[str | None, ...]] = {
     "1234,5": (None, ","),
 }
 _CODE = r"[A-Za-z]{1,4}[-_ ]?[0-9][0-9A-Za-z.-]*|[0-9]{4,}[A-Z]{1,2}"
+_REAL = (int, float, Decimal, np.number)
 _NUMERIC_OBJECTS = {"floating", "integer", "mixed-integer-float", "boolean", "decimal", "empty"}
 # Up to this many amounts, such as "36 months" and "60 months", are as well learned as categories.
 _FEW_AMOUNTS = 20
 # The share of other words that can be slips. With more, a column is rather a category.
 _SLIPS = 0.02
+# Fewer whole numbers than this may all differ, or follow each other without a gap, by chance.
+_FEWEST_IDS, _FEWEST_COUNTED = 8, 50
 
 _MINUTES_FIRST = "m:ss"
 _AMOUNT = r"(?P<amount>[-+−(]?[.,]?\d(?:[\d.,'’\pZ]*\d)?\)?)"
@@ -245,14 +248,8 @@ def parse_numbers(series: pd.Series, decimal: str | None = ".") -> tuple[np.ndar
         cells = series.to_numpy()
         if pd.api.types.infer_dtype(cells, skipna=True) in _NUMERIC_OBJECTS:
             return np.where(pd.isna(cells), np.nan, cells).astype(np.float64), fine
-        typed = np.array(
-            [
-                isinstance(v, int | float | Decimal | np.number)
-                and not isinstance(v, np.timedelta64)
-                for v in cells
-            ],
-            bool,
-        )
+        real = (isinstance(v, _REAL) and not isinstance(v, np.timedelta64) for v in cells)
+        typed = np.fromiter(real, bool, len(cells))
         if typed.any():  # real numbers among text are not subject to its decimal mark
             numbers = np.empty(len(cells))
             numbers[typed] = cells[typed].astype(np.float64)
@@ -274,17 +271,15 @@ def decimal_votes(text: pa.Array) -> tuple[Counter, np.ndarray]:
     """How many cells are numbers only with each decimal mark, and a mask of those that fit either."""
     point, comma = _text_numbers(text, "."), _text_numbers(text, ",")
     by_point, by_comma = ~np.isnan(point), ~np.isnan(comma)
-    votes = Counter(
-        {".": int((by_point & ~by_comma).sum()), ",": int((by_comma & ~by_point).sum())}
-    )
-    return +votes, by_point & by_comma & (point != comma)
+    proofs = {".": int(np.sum(by_point & ~by_comma)), ",": int(np.sum(by_comma & ~by_point))}
+    return +Counter(proofs), by_point & by_comma & (point != comma)
 
 
 def number_style(decimal: str | None, *, grouped: bool) -> str | None:
     """The one of `_STYLES` with this decimal mark, and with or without thousands."""
-    return {(".", True): "1,234.5", (",", True): "1.234,5", (",", False): "1234,5"}.get(
-        (decimal or "", grouped)
-    )
+    if decimal == ",":
+        return "1.234,5" if grouped else "1234,5"
+    return "1,234.5" if decimal and grouped else None
 
 
 def clock_format(cells: pd.Series) -> str | None:
@@ -306,6 +301,7 @@ def offsets(sample: np.ndarray) -> np.ndarray:
         ordered[last * quarter // 4, np.arange(len(last))] for quarter in range(5)
     )
     width, size = np.where(high > low, high - low, most - least), np.abs(middle)
+    # A float32 has seven digits, of which three must be left to vary, and whole numbers up to 2**24.
     far = (size / 1e4 > width) | ((size > 2**24) & (size / 2 > width))
     return np.where(far & (width > 0), middle, 0.0)
 
@@ -313,13 +309,13 @@ def offsets(sample: np.ndarray) -> np.ndarray:
 def whole_number_role(name: str, numbers: np.ndarray) -> str | None:
     """Whether whole numbers are "id-like", the codes of a "category", or neither."""
     numbers = numbers[np.isfinite(numbers)]
-    if len(numbers) < 8 or (numbers != np.round(numbers)).any():
+    if len(numbers) < _FEWEST_IDS or (numbers != np.round(numbers)).any():
         return None
     if ID_NAME.search(name):
         return "category"
     if ROW_NAME.search(name):
         return "id-like" if len(np.unique(numbers)) > min(FEW_LEVELS, len(numbers) / 2) else None
-    gapless = len(numbers) >= 50 and np.ptp(numbers) == len(numbers) - 1
+    gapless = len(numbers) >= _FEWEST_COUNTED and np.ptp(numbers) == len(numbers) - 1
     return "id-like" if gapless and len(np.unique(numbers)) == len(numbers) else None
 
 
@@ -438,9 +434,8 @@ def _undecorated(text: pa.Array) -> tuple[pa.Array, np.ndarray]:
         text = pa.array([cell and cell.translate(_ascii()) for cell in text.to_pylist()], text.type)
     text = pc.replace_substring(text, "−", "-")
     text = pc.replace_substring_regex(text, f"^([+-]?){_MONEY}{_BLANK}|{_BLANK}{_MONEY}$", r"\1")
-    text = pc.replace_substring_regex(
-        text, rf"^\({_MONEY}?{_BLANK}([0-9].*?){_BLANK}{_MONEY}?\)$", r"-\1"
-    )
+    in_brackets = rf"^\({_MONEY}?{_BLANK}([0-9].*?){_BLANK}{_MONEY}?\)$"
+    text = pc.replace_substring_regex(text, in_brackets, r"-\1")
     text = pc.replace_substring_regex(text, "([0-9])[.,][-–—]$", r"\1")  # a round price
     text = pc.replace_substring_regex(text, r"^([0-9.,]*[0-9])-$", r"-\1")
     return pc.replace_substring_regex(text, f"{_BLANK}%$", ""), mask(pc.ends_with(text, "%"))

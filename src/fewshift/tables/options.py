@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from fewshift.errors import InputError
 from fewshift.tables.cells import setting
 
-FORMATS = ("csv", "parquet", "excel", "jsonl", "svmlight")
-MOST_COLUMNS = 100_000
+_FORMATS = ("csv", "parquet", "excel", "jsonl", "svmlight")
+_MOST_COLUMNS = 100_000
 LONGEST_LINE = 32_000_000
 
 
@@ -50,7 +50,7 @@ class ReadOptions:
         if self.delimiter in ("tab", "\\t"):
             object.__setattr__(self, "delimiter", "\t")
         allowed = {
-            "format": FORMATS,
+            "format": _FORMATS,
             "decimal": (".", ","),
             "thousands": (",", ".", " ", "'"),
             "date_order": ("dmy", "mdy", "ymd"),
@@ -91,8 +91,9 @@ class ReadOptions:
 
 
 def check_width(origin: str, width: int) -> None:
-    if width > MOST_COLUMNS:
-        raise InputError(f"{origin} has {width:,} columns, and the limit is {MOST_COLUMNS:,}.")
+    """Refuse a table of more columns than the limit."""
+    if width > _MOST_COLUMNS:
+        raise InputError(f"{origin} has {width:,} columns, and the limit is {_MOST_COLUMNS:,}.")
 
 
 @dataclass(frozen=True)

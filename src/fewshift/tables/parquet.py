@@ -51,6 +51,7 @@ def split_parquet(raw: IO[bytes], name: str, rows: int) -> list[RowGroups]:
 def read_parquet(
     raw: IO[bytes], request: Request, part: RowGroups | None = None
 ) -> Iterator[Chunk]:
+    """Yield the rows of a file, or of a ``part`` of it."""
     try:
         file = parquet.ParquetFile(raw, **_OPTIONS)
         check_width(request.origin, file.metadata.num_columns)
@@ -85,9 +86,8 @@ def parquet_sizes(raw: IO[bytes]) -> Iterator[int]:
         file, text = parquet.ParquetFile(raw, read_dictionary=names, **_OPTIONS), 0
         for batch in file.iter_batches(columns=names):
             for column in batch.columns:
-                text += (
-                    pc.sum(pc.binary_length(column.dictionary).take(column.indices)).as_py() or 0
-                )
+                lengths = pc.binary_length(column.dictionary).take(column.indices)
+                text += pc.sum(lengths).as_py() or 0
             yield max(text - size, 0)
             size = max(size, text)
 

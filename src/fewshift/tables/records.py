@@ -108,7 +108,8 @@ class Flattener:
         flat = []
         for record in records:
             if not record.keys() <= self._known.keys():
-                record = self._respelled(_flattened(record, self._holds_columns))
+                opened = _flattened(record, self._holds_columns) if self._members else record
+                record = self._respelled(opened)
             flat.append(record if isinstance(record, dict) else dict(record))
             if not record.keys() <= seen.keys():
                 seen.update(dict.fromkeys(record))

@@ -70,6 +70,7 @@ def code_points(text: str) -> NDArray:
 
 
 def kinds(keys: NDArray) -> NDArray:
+    """Return `WORD`, `PAIR` or `RUN` for each term's key."""
     return (keys >> _KIND_SHIFT).astype(np.intp)
 
 

@@ -62,6 +62,7 @@ def write_table(path: str | Path, batches: Iterable[pd.DataFrame] | pd.DataFrame
 
 
 def _inert(value: Any) -> Any:
+    """A cell with a quote before text that a spreadsheet would compute."""
     if isinstance(value, str) and _FORMULA.match(value) and not _HARMLESS.fullmatch(value):
         return "'" + value
     return value
@@ -85,6 +86,7 @@ def _delimited(stream: IO[bytes], frames: Iterator[pd.DataFrame], delimiter: str
 
 
 def _rows(frame: pd.DataFrame) -> Iterator[tuple]:
+    """The rows as Python's own values, with None for gaps and infinities."""
     columns = []
     for _, column in frame.items():
         if column.dtype == np.float32:  # as the decimal that it prints as
@@ -151,11 +153,7 @@ def _excel(stream: IO[bytes], frames: Iterator[pd.DataFrame]) -> None:
     def cell(value: Any) -> Any:
         if isinstance(value, pd.Timestamp):
             return value.tz_convert(None) if value.tzinfo else value
-        if (
-            value is None
-            or isinstance(value, float)
-            or (isinstance(value, int) and abs(value) < 1e15)
-        ):
+        if isinstance(value, float | None) or (isinstance(value, int) and abs(value) < 1e15):
             return value
         # As typed text: not a formula, and not a long id rounded to 15 digits.
         text = Cell(sheet, 1, 1, ILLEGAL_CHARACTERS_RE.sub("\ufffd", str(value)))
