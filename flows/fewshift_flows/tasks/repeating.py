@@ -5,7 +5,7 @@ from typing import Any
 
 from mlflow.entities import Run as StoredRun
 
-from fewshift.jobs.delivery import Delivery
+from fewshift.jobs.ingest import Ingested
 from fewshift.registry.inputs import Past
 from fewshift.registry.unchanged import repeat
 from fewshift.registry.unchanged import same_as_last as repeats_same_as_last
@@ -17,7 +17,7 @@ _log = logging.getLogger("fewshift")
 
 
 def same_as_last(
-    context: Context, past: Past, delivery: Delivery
+    context: Context, past: Past, delivery: Ingested
 ) -> StoredRun | None:  # TEMP: unchanged.same_as_last
     return repeats_same_as_last(context.run, context.job, context.contract, delivery, past.state)
 

@@ -4,7 +4,7 @@ import logging
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
-from fewshift.drift.results import ShiftDiagnosis
+from fewshift.drift.diagnosis import ShiftDiagnosis
 from fewshift.findings import counted
 from fewshift.gate.verdict import new_version
 from fewshift.registry.figures import answers_to_keep, log_figures, version_figures, version_metrics

@@ -57,17 +57,16 @@ class KeptAnswers:
 
 def answers_to_keep(inputs: RunInputs, outcome: Outcome, segments: Sequence[str]) -> KeptAnswers:
     """Collect a new model's held-out answers."""
-    scored, side = outcome.scored, int(outcome.rests_on == "target")
-    frame, groups = inputs.gate_data.tables[side].frame, inputs.dataset.tables[side].groups
-    alone = -1 - scored.rows
-    groups = alone if groups is None else groups[scored.rows]
-    cells = {name: frame[find_column(frame, name)].iloc[scored.rows] for name in segments}
+    scored, on_target = outcome.scored, outcome.rests_on == "target"
+    table = inputs.gate_data.newest if on_target else inputs.gate_data.source
+    groups = -1 - scored.rows if (units := table.encoded.units) is None else units[scored.rows]
+    cells = {
+        name: table.frame[find_column(table.frame, name)].iloc[scored.rows] for name in segments
+    }
     return KeptAnswers(
-        Answers(
-            scored.truth, scored.predictions, scored.weights, np.where(groups < 0, alone, groups)
-        ),
+        Answers(scored.truth, scored.predictions, scored.weights, groups),
         {name: split_rows(cells[name], most=MOST_IN_A_JOB).segments for name in segments},
-        outcome.cross_fitted.source or (None if side else scored),
+        outcome.cross_fitted.source or (None if on_target else scored),
         outcome.cross_fitted.target,
         _target_answers(inputs, outcome),
     )

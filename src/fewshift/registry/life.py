@@ -10,7 +10,7 @@ from typing import Any
 from mlflow.entities import Metric
 from mlflow.entities import Run as StoredRun
 
-from fewshift.drift.results import ShiftDiagnosis
+from fewshift.drift.diagnosis import ShiftDiagnosis
 from fewshift.findings import Finding, texts
 from fewshift.formats import FORMATS, is_readable, upgrade
 from fewshift.gate.health import Health

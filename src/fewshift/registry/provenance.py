@@ -9,7 +9,8 @@ from importlib.metadata import distributions
 import yaml
 
 import fewshift
-from fewshift.jobs.job import Job, ranges_of
+from fewshift.jobs.encoding import ranges_of
+from fewshift.jobs.job import INTERNAL_KEYS, Job
 from fewshift.redaction import without_secrets
 from fewshift.registry.figures import score_metrics
 from fewshift.registry.inputs import RunInputs, positive_class
@@ -27,7 +28,7 @@ def log_settings(run: Run, job: Job) -> None:
     for key, value in job.shown().items():
         if key in _SECTIONS and value:
             settings |= {f"{key}.{inner}": item for inner, item in value.items()}
-        elif key != "origin":
+        elif key not in INTERNAL_KEYS:
             settings[key] = value
     given = {key: value for key, value in settings.items() if value not in (None, [], {})}
     run.log(params={**given, "fewshift_version": fewshift.__version__})
@@ -93,7 +94,7 @@ def _log_job(run: Run, job: Job) -> None:
     It names the run's own copy of the contract. The webhook is left out: its address is often its
     password, and a rebuild should alert nobody.
     """
-    left_out = {"origin", "webhook", "webhook_format"}
+    left_out = {*INTERNAL_KEYS, "webhook", "webhook_format"}
     job = job.with_locations(without_secrets)
     settings = job.model_dump(mode="json", exclude=left_out, exclude_none=True)
     settings["contract"] = "contract.json"

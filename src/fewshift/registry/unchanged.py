@@ -5,17 +5,16 @@ champion has been checked on them, `why_not_retrain` spares the training.
 """
 
 import hashlib
-from dataclasses import fields, is_dataclass
 from pathlib import Path
 from typing import Any
 
 from mlflow.entities import Run as StoredRun
 
 import fewshift
-from fewshift.drift.results import ShiftDiagnosis
+from fewshift.drift.diagnosis import ShiftDiagnosis
 from fewshift.errors import InputError
 from fewshift.gate.health import changed_features
-from fewshift.jobs.delivery import Delivery
+from fewshift.jobs.ingest import Ingested
 from fewshift.jobs.job import Job
 from fewshift.registry.inputs import RunInputs
 from fewshift.registry.runs import (
@@ -28,20 +27,19 @@ from fewshift.registry.runs import (
     read_summary,
 )
 from fewshift.registry.state import ModelState
-from fewshift.tables.table import Table
 
 _GIVEN = "fewshift.given"
 
 
 def same_as_last(
-    run: Run, job: Job, contract: Path, delivery: Delivery, state: ModelState
+    run: Run, job: Job, contract: Path, ingested: Ingested, state: ModelState
 ) -> StoredRun | None:
     """Record all that this run was given. Return the last run, if it got the same and did nothing."""
     given = (
         fewshift.__version__,
         job.model_dump_json(exclude={"origin"}),
         contract.is_file() and contract.read_bytes(),
-        _outline(delivery),
+        ingested.digest(),
         (state.records, sorted(state.aliases.items()), list(state.versions)),
     )
     digest = hashlib.sha256(repr(given).encode()).hexdigest()[:32]
@@ -92,12 +90,3 @@ def why_not_retrain(job: Job, inputs: RunInputs, diagnosis: ShiftDiagnosis | Non
         return None
     wanted = " or ".join({"labels": "new labels"}.get(cause, cause) for cause in job.retrain_on)
     return f"The job retrains only on {wanted}, and there is none since version {last}."
-
-
-def _outline(value: object) -> object:
-    """Describe what was read, with each table's digest in the place of its rows."""
-    if isinstance(value, Table):
-        return value.origin, value.digest, value.notes
-    if is_dataclass(value):
-        return [_outline(getattr(value, field.name)) for field in fields(value)]
-    return list(map(_outline, value)) if isinstance(value, tuple) else repr(value)

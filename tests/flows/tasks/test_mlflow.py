@@ -13,7 +13,7 @@ import pytest
 from mlflow.pyfunc.scoring_server import invocations
 
 from fewshift.evaluation.metrics import SCORES
-from fewshift.jobs.workspace import origin_of
+from fewshift.jobs.job_file import origin_of
 from fewshift.registry.links import runs_link
 from fewshift.registry.versions import load_version
 
