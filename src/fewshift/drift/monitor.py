@@ -125,6 +125,7 @@ class Monitor:
         schema, profile = self.schema, self.profile
         if profile.density is not None:
             return ()  # the cells of a wide sparse table are mostly empty by design
+        is_read = np.logical_or.reduceat(self.relies_on, schema.starts[:-1])
         singletons = dict(zip(profile.coded, profile.singletons, strict=True))
         columns = [
             UsualColumn(
@@ -136,9 +137,7 @@ class Monitor:
                 in_runs=schema.names[index] in in_runs,
                 reliance=partial(self._reliance, index),
             )
-            for index in np.flatnonzero(
-                np.add.reduceat(self.relies_on, schema.starts[:-1])
-            ).tolist()
+            for index in np.flatnonzero(is_read).tolist()
         ]
         most = min(_MOST_ROWS, _MOST_CELLS // len(schema.feature_names))
         return find_outages(columns, frame, encoded, time, in_order=in_order, most_rows=most)
@@ -155,8 +154,10 @@ class Monitor:
         return self.relies_on & ~cyclic(self.schema.feature_columns)
 
     def _far(self, values: Any) -> dict[str, str]:
+        """Map the far features to their columns. Later dates do not count: all new rows have them."""
+
         def is_later_date(j: int) -> bool:
-            """That is true of every new batch. A date is encoded from training's median."""
+            # A date is encoded as the time since the training table's median.
             is_date = columns[j].kind == "date"
             return is_date and float(np.mean(sample_values(values[:, [j]], 500, 500) >= 0)) > 0.5
 
@@ -181,10 +182,9 @@ class Monitor:
             return {}
         low, high = self._known_ranges
         below, above = low - _OUTLIER_WIDTHS * (high - low), high + _OUTLIER_WIDTHS * (high - low)
+        has_outliers = (np.fmin.reduce(values) < below) | (np.fmax.reduce(values) > above)
         found = {}
-        for j in np.flatnonzero(
-            (np.fmin.reduce(values) < below) | (np.fmax.reduce(values) > above)
-        ):
+        for j in np.flatnonzero(has_outliers):
             column, cells = self.schema.feature_columns[j], values[:, j]
             far = np.sort(cells[(cells < below[j]) | (cells > above[j])])
             figures = np.array([far[len(far) // 2], low[j], high[j]]) + column.offset
