@@ -1,4 +1,7 @@
-"""The demo's five acts, each a real run of the flow, and the scores at the end."""
+"""`fewshift demo`: five real runs of the flow, on measurements and a simulated second scanner.
+
+The Wisconsin Diagnostic Breast Cancer set (Wolberg, Street and Mangasarian) ships with scikit-learn.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -39,18 +42,23 @@ from fewshift_flows.cli.scoring import scoring_text
 from fewshift_flows.cli.terminal import show
 from fewshift_flows.deploy.local_run import flow_runner
 
-# --- The demo's data: real measurements, and a simulated second scanner.
-#
-# The Wisconsin Diagnostic Breast Cancer set (Wolberg, Street and Mangasarian) ships with scikit-learn.
-
-
 ID, LABEL = "scan", "diagnosis"
+# What the second scanner does to the measurements.
 LENGTH_FACTOR = 1.4
 SHUFFLED, MIRRORED, STUCK = "mean concavity", "worst concave points", "worst texture"
+# What a cron job would have put in production at each step.
+PEERS: dict[str, Callable[[], Any]] = {
+    "plain LightGBM": lambda: LGBMClassifier(class_weight="balanced", verbose=-1, n_jobs=1),
+    "logistic regression": lambda: make_pipeline(
+        StandardScaler(), LogisticRegression(class_weight="balanced", max_iter=1000)
+    ),
+}
+_LABELS, _REASONS = 40, 3  # a quarter of the new scans; a short table
+_STEPS = ("old scanner only", f"with the {_LABELS} labels", "after the bad join")
 
 
 @dataclass(frozen=True)
-class Scans:
+class _Scans:
     """Three labelled tables. ``unseen`` comes from the new scanner, and only scores the models."""
 
     old: pd.DataFrame
@@ -58,54 +66,8 @@ class Scans:
     unseen: pd.DataFrame
 
 
-def make_scans(seed: int = 0) -> Scans:
-    data = load_breast_cancer(as_frame=True)
-    scans = data.data.assign(**{LABEL: data.target_names[data.target]})
-    scans.insert(0, ID, [f"S{number:04d}" for number in range(len(scans))])
-    old, later = train_test_split(scans, train_size=220, stratify=scans[LABEL], random_state=seed)
-    later = _on_new_scanner(later, np.random.default_rng(seed))
-    new, unseen = train_test_split(later, test_size=0.5, stratify=later[LABEL], random_state=seed)
-    return Scans(old, new, unseen)
-
-
-def _on_new_scanner(scans: pd.DataFrame, rng: np.random.Generator) -> pd.DataFrame:
-    """Magnify the lengths and areas, and break three measurements."""
-    scans = scans.copy()
-    for name in scans.columns:
-        if "radius" in name or "perimeter" in name:
-            scans[name] *= LENGTH_FACTOR
-        elif "area" in name:
-            scans[name] *= LENGTH_FACTOR**2
-    scans[SHUFFLED] = rng.permutation(scans[SHUFFLED].to_numpy())
-    scans[MIRRORED] = 2 * scans[MIRRORED].mean() - scans[MIRRORED]
-    scans[STUCK] = scans[STUCK].mean()
-    return scans.round(6)
-
-
-# --- What a cron job would have put in production at each step of the demo.
-
-
-PEERS: dict[str, Callable[[], Any]] = {
-    "plain LightGBM": lambda: LGBMClassifier(class_weight="balanced", verbose=-1, n_jobs=1),
-    "logistic regression": lambda: make_pipeline(
-        StandardScaler(), LogisticRegression(class_weight="balanced", max_iter=1000)
-    ),
-}
-
-
-def peer_answers(peer: str, labelled: pd.DataFrame, scans: pd.DataFrame) -> NDArray:
-    features = scans.columns.drop([ID, LABEL])
-    return PEERS[peer]().fit(labelled[features], labelled[LABEL]).predict(scans[features])
-
-
-# --- The demo's five acts, each a real run of the flow, and the scores at the end.
-
-
-_LABELS, _REASONS = 40, 3  # a quarter of the new scans; a short table
-_STEPS = ("old scanner only", f"with the {_LABELS} labels", "after the bad join")
-
-
 def run_demo(workspace: Workspace) -> dict[str, Any]:
+    """Print the five acts as they run, and return what `demo --json` gives."""
     show("Real breast-cancer measurements, and a second scanner that is simulated: it magnifies")
     show(f"lengths and areas, and it breaks {listed([SHUFFLED, MIRRORED, STUCK])}.")
     with flow_runner(workspace) as run:
@@ -113,7 +75,7 @@ def run_demo(workspace: Workspace) -> dict[str, Any]:
         from fewshift_flows.scoring import score
 
         train = partial(run, retrain)
-        store, scans = open_store(workspace.root, create=True), make_scans()
+        store, scans = open_store(workspace.root, create=True), _make_scans()
         _compile_kernels(scans.old)  # on the core that is idle while Prefect starts
         name = _unused_name(store, workspace)
         folder = workspace.root / "fewshift-demo" / name
@@ -178,8 +140,7 @@ def run_demo(workspace: Workspace) -> dict[str, Any]:
         try:
             train(job.model_copy(update={"target": save(corrupt, "corrupt.csv")}))
         except ContractError as refusal:
-            violations = str(refusal).partition("\nWarning:")[0]
-            show(f"{violations}\nRefused. The champion is still version {fourth['champion']}.")
+            show(str(refusal), f"Refused. The champion is still version {fourth['champion']}.")
         else:
             raise FewshiftError("The corrupt batch was not refused.")
 
@@ -188,7 +149,7 @@ def run_demo(workspace: Workspace) -> dict[str, Any]:
     runs = [first, second, third, fourth]
     labelled = [pd.concat([scans.old, picked, misjoined][:count]) for count in (1, 2, 3)]
     scores = _show_scores(store, name, scans, labelled, runs)
-    _show_reasons(load_version(store, name, fourth["champion"]).contender.model, scans)
+    _show_reasons(load_version(store, name, fourth["champion"]).model, scans)
     unseen = near(folder / "unseen.csv")
     show(f"\nReport: {near(third['report'])}\nNext:")
     show(f"  fewshift predict {name} {unseen} --reasons 3 --out predictions.csv")
@@ -204,6 +165,30 @@ def run_demo(workspace: Workspace) -> dict[str, Any]:
     }
 
 
+def _make_scans() -> _Scans:
+    data = load_breast_cancer(as_frame=True)
+    scans = data.data.assign(**{LABEL: data.target_names[data.target]})
+    scans.insert(0, ID, [f"S{number:04d}" for number in range(len(scans))])
+    old, later = train_test_split(scans, train_size=220, stratify=scans[LABEL], random_state=0)
+    later = _on_new_scanner(later, np.random.default_rng(0))
+    new, unseen = train_test_split(later, test_size=0.5, stratify=later[LABEL], random_state=0)
+    return _Scans(old, new, unseen)
+
+
+def _on_new_scanner(scans: pd.DataFrame, rng: np.random.Generator) -> pd.DataFrame:
+    """Magnify the lengths and areas, and break three measurements."""
+    scans = scans.copy()
+    for name in scans.columns:
+        if "radius" in name or "perimeter" in name:
+            scans[name] *= LENGTH_FACTOR
+        elif "area" in name:
+            scans[name] *= LENGTH_FACTOR**2
+    scans[SHUFFLED] = rng.permutation(scans[SHUFFLED].to_numpy())
+    scans[MIRRORED] = 2 * scans[MIRRORED].mean() - scans[MIRRORED]
+    scans[STUCK] = scans[STUCK].mean()
+    return scans.round(6)
+
+
 def _compile_kernels(scans: pd.DataFrame) -> None:
     """Fit and use the recipes that have compiled loops. Numba keeps them for later runs."""
     rows = scans.drop(columns=[ID, LABEL])
@@ -216,7 +201,7 @@ def _title(text: str) -> None:
 
 
 def _unused_name(store: Store, workspace: Workspace) -> str:
-    """Find a name without a past, since an earlier demo is not ours to delete."""
+    """Find a name without a past, so that no earlier demo has to be deleted."""
     names = ("demo" if number == 1 else f"demo-{number}" for number in count(1))
     return next(
         name
@@ -228,7 +213,7 @@ def _unused_name(store: Store, workspace: Workspace) -> str:
 
 
 def _show_scores(
-    store: Store, name: str, scans: Scans, labelled: list[pd.DataFrame], runs: list[dict[str, Any]]
+    store: Store, name: str, scans: _Scans, labelled: list[pd.DataFrame], runs: list[dict[str, Any]]
 ) -> dict[str, float]:
     """Show what is in production after each step, and return the scores of all models."""
 
@@ -236,11 +221,11 @@ def _show_scores(
         return float(balanced_accuracy_score(scans.unseen[LABEL], answers))
 
     def of_version(version: int) -> float:
-        model = load_version(store, name, version).contender.model
+        model = load_version(store, name, version).model
         return score(answer(model, scans.unseen).table["prediction"])
 
     scores = {
-        f"{peer}, {step}": score(peer_answers(peer, rows, scans.unseen))
+        f"{peer}, {step}": score(_peer_answers(peer, rows, scans.unseen))
         for peer in PEERS
         for step, rows in zip(_STEPS, labelled, strict=True)
     }
@@ -255,7 +240,12 @@ def _show_scores(
     return scores | {f"fewshift {version}, {step}": value for (version, value), step in named}
 
 
-def _show_reasons(model: Model, scans: Scans) -> None:
+def _peer_answers(peer: str, labelled: pd.DataFrame, scans: pd.DataFrame) -> NDArray:
+    features = scans.columns.drop([ID, LABEL])
+    return PEERS[peer]().fit(labelled[features], labelled[LABEL]).predict(scans[features])
+
+
+def _show_reasons(model: Model, scans: _Scans) -> None:
     answers = answer(model, scans.unseen, reasons=_REASONS).table
     row = answers.loc[answers["probability_malignant"].idxmax()]
     _title(f"Why the champion calls scan {scans.unseen.loc[row.name, ID]} {row['prediction']}")

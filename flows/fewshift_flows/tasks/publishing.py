@@ -168,6 +168,3 @@ def _leave_summary(context: Context, summary: Json) -> None:
     blocks.append("\n".join(f"- {markdown(note)}" for note in findings_in(summary, "note")))
     text = "\n\n".join([*blocks, f"MLflow run {summary['run_id']}"])
     create_markdown_artifact(text, artifact_key(context.job, "summary"))
-
-
-leave_summary = _leave_summary  # TEMP

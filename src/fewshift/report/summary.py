@@ -103,7 +103,7 @@ def _findings(checks: ModelChecks, trained: Trained | None) -> Iterator[Finding]
             version=trained.version.number,
             advice="Give the job a `decision`, such as a `flag_rate` or `costs`.",
         )
-    yield from found(trained.outcome.notes)
+    yield from trained.outcome.notes
 
 
 def _lost_decision(inputs: RunInputs, trained: Trained) -> Iterator[Finding]:

@@ -19,6 +19,10 @@ def flow_run(run):
         return client.read_flow_run(run.data.tags["prefect.flow_run_id"])
 
 
+def codes(result, severity):
+    return [found["code"] for found in result["findings"] if found["severity"] == severity]
+
+
 def test_the_story_of_three_versions(three_versions):
     first, second, third = three_versions[1]
     assert [(s["version"], s["champion"], s["outcome"]) for s in (first, second, third)] == [
@@ -27,13 +31,14 @@ def test_the_story_of_three_versions(three_versions):
         (3, 3, "promoted"),
     ]
     assert second["rows"] == {"source": 120, "target": 90, "target_labelled": 0}
-    assert second["degraded"] and "degraded" in second["alerts"][0]
+    assert second["degraded"] and codes(second, "alert")[0] == "degraded"
     assert "degraded" in Path(second["report"]).read_text()
     assert set(second["shift"]["moved"]) == {"a", "b"}
     assert third["evidence"]["rows"] == third["rows"]["target_labelled"] == 90
     assert not third["degraded"]
     assert first["score"]["chance"] == 0.5 < first["metrics"]["roc_auc"]
-    assert second["warnings"][0].startswith("Version 1: ") and not third["warnings"]
+    assert codes(second, "warning")[0] == "unexpected_answers" and not third["warnings"]
+    assert {found["version"] for found in second["findings"] if found["severity"] != "note"} == {1}
 
 
 def test_the_default_plan_is_tracked_in_mlflow_and_prefect(desk, until):
@@ -96,8 +101,10 @@ def test_an_outage_reaches_the_summary_the_runs_tags_and_status(trained):
     trained.save(newest.assign(a=None), "empty.csv")
     summary = trained.train(source="source.csv", id="id", target="empty.csv")
     told = trained.store.client.get_run(summary["run_id"]).data.tags["outages"].splitlines()
-    assert any("'a' is empty" in alert for alert in told)
-    assert set(told) <= set(summary["alerts"]) & set(trained.json("status", "m")["alerts"])
+    status = trained.json("status", "m")
+    assert told and set(told) <= set(summary["alerts"]) & set(status["alerts"])
+    for result in (summary, status):
+        assert ("outage_gaps", ["a"]) in [(f["code"], f["columns"]) for f in result["findings"]]
 
 
 def test_a_violation_fails_both_runs_and_registers_nothing(trained):
@@ -108,13 +115,12 @@ def test_a_violation_fails_both_runs_and_registers_nothing(trained):
     assert "'a'" in result.stderr and "line 9" in result.stderr and "seven" in result.stderr
     status = trained.json("status", "m")
     assert (status["champion"], len(status["versions"])) == (3, 3)
-    assert any("The last run failed" in alert for alert in status["alerts"])
+    assert "run_failed" in codes(status, "alert")
     run = trained.store.client.get_run(status["last_run"]["run_id"])
     assert (run.info.status, run.data.tags["validation"]) == ("FAILED", "failed")
     assert "seven" in run.data.tags["error"]
     assert flow_run(run).state.is_failed()
-    assert not trained.json("check", "m", target, status=3)["passed"]
-    trained.run("check", "m", trained.root / "target.csv")
+    assert codes(trained.json("check", "m", target, status=3), "alert")
 
 
 def test_a_mistake_is_one_message_and_leaves_nothing(desk):
