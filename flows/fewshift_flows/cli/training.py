@@ -1,6 +1,5 @@
 """The commands on tables and job files."""
 
-import shlex
 import sys
 from contextlib import redirect_stdout
 from pathlib import Path
@@ -8,8 +7,7 @@ from typing import Any
 
 import click
 
-from fewshift.errors import ContractError, InputError
-from fewshift.findings import near
+from fewshift.errors import ContractError
 from fewshift.report.text import findings_in
 from fewshift_flows.cli.options import (
     TABLE,
@@ -21,7 +19,7 @@ from fewshift_flows.cli.options import (
     table_option,
     wants_json,
 )
-from fewshift_flows.cli.terminal import respond, show, show_json, warn
+from fewshift_flows.cli.terminal import respond, warn
 
 
 @click.command()
@@ -41,33 +39,13 @@ def demo() -> None:
 @common_options
 def init(**flags: Any) -> None:
     """Write NAME.yaml and draft its contract."""
-    from fewshift.jobs.drafting import source_schema, training_roles
-    from fewshift.jobs.job_file import job_text, load_job
-    from fewshift.jobs.rows import first_look
-    from fewshift.report.results import columns_table
+    from fewshift.jobs.job_file import load_job
+    from fewshift.jobs.new_job import initialise
+    from fewshift.report.results import init_json, init_text
 
-    workspace, job = current_workspace(), load_job(None, flags | {"promotion": {"rule": "fresh"}})
-    path, contract = workspace.root / f"{job.name}.yaml", job.contract_path(workspace)
-    if path.exists():
-        raise InputError(f"{path} exists already. Edit it, or choose another --name.")
-    drafted = not contract.exists()
-    source, advice = first_look(job, contract)
-    schema = source_schema(source, training_roles(job, contract, source))
-    path.write_text(job_text(job, workspace.root), encoding="utf-8")
-    if wants_json():
-        written = {"name": job.name, "job": path, "contract": contract, "drafted": drafted}
-        kinds = {column.name: column.kind for column in schema.columns}
-        written["suggested"] = {key: value for key, (value, _) in advice.items()}
-        show_json(written | {"columns": kinds, "set_aside": dict(schema.set_aside)})
-        return
-    for note in source.notes:
-        warn(note)
-    show(columns_table(job, schema))
-    show("To change a kind, or to use a column that was set aside, give it a kind under `types`.")
-    for key, (value, why) in advice.items():
-        warn(f"{why} Add `{key}: {value}` to the job file.")
-    show(f"Wrote {near(path)}." + ("" if drafted else f" The contract {contract} was kept."))
-    show(f"Next: fewshift train {shlex.quote(near(path))}")
+    job = load_job(None, flags | {"promotion": {"rule": "fresh"}})
+    made = initialise(job, current_workspace())
+    respond(init_json(job, made), init_text(job, made))
 
 
 @click.command()
@@ -154,20 +132,11 @@ def backtest(
 @common_options
 def check(name: str, file: Any, read: dict[str, Any]) -> None:
     """Validate a table against a contract. NAME is a job's name, or the contract's path."""
-    from fewshift.jobs.contract import load_contract
-    from fewshift.jobs.job_file import read_options
-    from fewshift.jobs.validation import check_file
-    from fewshift.jobs.workspace import checked_name
+    from fewshift.jobs.validation import check_location
 
-    is_path = name.endswith(".json") and Path(name).is_file()
-    path = Path(name) if is_path else current_workspace().contract(checked_name(name))
-    if not path.exists():
-        raise InputError(f"There is no contract {path}. `fewshift init` or `train` drafts one.")
-    validation = check_file(path, file, read_options(load_contract(path).options, read))
-    if wants_json():
-        show_json(validation.to_dict())
-    else:
-        show(validation.text)
+    validation = check_location(current_workspace(), name, file, read)
+    findings = [finding.to_dict() for finding in (*validation.violations, *validation.warnings)]
+    respond(validation.to_dict() | {"findings": findings}, [str(validation)])
     if not validation.passed:
         click.get_current_context().exit(ContractError.exit_status)
 

@@ -11,7 +11,7 @@ from typing import Any
 from mlflow.entities import Run as StoredRun
 from prefect.artifacts import create_image_artifact, create_markdown_artifact
 
-from fewshift.drift.results import ShiftDiagnosis
+from fewshift.drift.diagnosis import ShiftDiagnosis
 from fewshift.findings import Finding, figure, texts
 from fewshift.jobs.job import Job
 from fewshift.registry import unchanged

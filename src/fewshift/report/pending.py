@@ -2,7 +2,6 @@
 
 from typing import Any
 
-from fewshift.findings import Finding
 from fewshift.report import served
 from fewshift.report.text import TextTable
 
@@ -10,7 +9,3 @@ from fewshift.report.text import TextTable
 def served_tables(found: Any, most: int) -> list[TextTable]:
     tables: Any = served.served_tables(found, most)
     return [t if isinstance(t, TextTable) else TextTable(*t) for t in tables]
-
-
-def found(notes: Any, severity: Any = "note") -> list[Finding]:
-    return [n if isinstance(n, Finding) else Finding("unknown", n, severity) for n in notes]

@@ -1,50 +1,56 @@
-"""The terminal's text for the results of `init`, `backtest`, `decide`, `prune` and moves by hand."""
+"""What `init`, `backtest`, `decide`, `prune` and the moves by hand say of their results."""
 
 import json
+import shlex
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from itertools import groupby
+from typing import TYPE_CHECKING, Any
 
 from fewshift.findings import Finding, counted, figure, listed, near
-from fewshift.jobs.job import Job
 from fewshift.registry.state import Ruling
 from fewshift.report.text import Block, Json, Line, TextTable, amount, percent
 from fewshift.report.verdict import decision_sentence, evidence_sentence
-from fewshift.tables.schema import Schema
+
+if TYPE_CHECKING:
+    from fewshift.jobs.job import Job
+    from fewshift.jobs.new_job import NewJob
+    from fewshift.tables.schema import Schema
 
 _MOST_COLUMNS = 100  # of each kind; the contract lists them all
-# The backtest's models, and the headers of their columns.
-_MODELS = {
-    "gated": "gated",
-    "never": "never",
-    "always": "always",
-    "lightgbm": "LightGBM",
-    "logistic": "logistic",
-}
 
 
-def columns_table(job: Job, schema: Schema) -> TextTable:
-    """Show how each column of a job's table was understood."""
-    roles = ("label", "id", "group", "time", "weight")
-    rows = [[name, role, ""] for role in roles if (name := getattr(job, role))]
-    kinds = Counter[str]()
-    for column in schema.columns:
-        kinds[column.kind] += 1
-        if kinds[column.kind] <= _MOST_COLUMNS:
-            rows.append([column.name, column.description, listed(column.categories, 3)])
-    for kind, count in kinds.items():
-        if count > _MOST_COLUMNS:
-            rows.append([f"and {count - _MOST_COLUMNS:,} more", kind, ""])
-    rows += [[name, "ignored", ""] for name in job.ignore]
-    rows += [[name, "set aside", reason] for name, reason in dict(schema.set_aside).items()]
-    return TextTable(["column", "read as", ""], rows)
+def init_json(job: "Job", made: "NewJob") -> dict[str, Any]:
+    return {
+        "name": job.name,
+        "job": made.path,
+        "contract": made.contract,
+        "drafted": made.drafted,
+        "suggested": {key: value for key, (value, _) in made.advice.items()},
+        "columns": {column.name: column.kind for column in made.schema.columns},
+        "set_aside": dict(made.schema.set_aside),
+    }
+
+
+def init_text(job: "Job", made: "NewJob") -> Iterator[Block]:
+    """Yield how the columns were read, the keys that the job seems to need, and what was written."""
+    yield from made.notes
+    yield _columns_table(job, made.schema)
+    yield "To change a kind, or to use a column that was set aside, give it a kind under `types`."
+    for key, (value, reason) in made.advice.items():
+        yield replace(reason, advice=f"Add `{key}: {value}` to the job file.")
+    kept = "" if made.drafted else f" The contract {made.contract} was kept."
+    yield f"Wrote {near(made.path)}.{kept}"
+    yield f"Next: fewshift train {shlex.quote(near(made.path))}"
 
 
 def backtest_text(result: Json) -> Iterator[Block]:
     """Yield each period's scores, and how the gated champion did against each other model."""
+    from fewshift.jobs.backtest import MODELS  # which loads all of training
 
     def cells(scores: Json | None) -> list[str]:
-        return [figure(scores[name] if scores else None) for name in _MODELS]
+        return [figure(scores[name] if scores else None) for name in MODELS]
 
     rows = []
     for period in result["periods"]:
@@ -55,8 +61,9 @@ def backtest_text(result: Json) -> Iterator[Block]:
     if result["mean_cost"]:
         rows.append(["", "mean cost per row", "", "", *cells(result["mean_cost"]), ""])
     yield from ("", f"{result['metric']} on the next period, after retraining at the end of each:")
-    yield from (TextTable(["", "period", "labels", "gate", *_MODELS.values(), "chance"], rows), "")
-    yield from _backtest_conclusions(result)
+    names = [MODELS[name] if name == "lightgbm" else name for name in MODELS]
+    yield from (TextTable(["", "period", "labels", "gate", *names, "chance"], rows), "")
+    yield from _backtest_conclusions(result, MODELS)
     yield from (f"Note: {note}" for note in result["notes"])
     yield f"Plot: {near(result['plot'])}"
     yield f"The gate's reasons: {near(result['file'])}"
@@ -133,9 +140,24 @@ def prune_text(plan: Json) -> Iterator[Block]:
         )
 
 
-def _backtest_conclusions(result: Json) -> Iterator[str]:
-    from fewshift.report.replay import CONTESTANTS
+def _columns_table(job: "Job", schema: "Schema") -> TextTable:
+    """Show how each column of a job's table was understood."""
+    roles = ("label", "id", "group", "time", "weight")
+    rows = [[name, role, ""] for role in roles if (name := getattr(job, role))]
+    kinds = Counter[str]()
+    for column in schema.columns:
+        kinds[column.kind] += 1
+        if kinds[column.kind] <= _MOST_COLUMNS:
+            rows.append([column.name, column.description, listed(column.categories, 3)])
+    for kind, count in kinds.items():
+        if count > _MOST_COLUMNS:
+            rows.append([f"and {count - _MOST_COLUMNS:,} more", kind, ""])
+    rows += [[name, "ignored", ""] for name in job.ignore]
+    rows += [[name, "set aside", reason] for name, reason in dict(schema.set_aside).items()]
+    return TextTable(["column", "read as", ""], rows)
 
+
+def _backtest_conclusions(result: Json, titles: Mapping[str, str]) -> Iterator[str]:
     by_cost = result["mean_cost"] is not None
     key, overall, verb = ("costs", "mean_cost", "cost") if by_cost else ("scores", "mean", "score")
     mean, other = result[overall], result["other_rule"]
@@ -144,7 +166,7 @@ def _backtest_conclusions(result: Json) -> Iterator[str]:
         f"Under the rule {result['rule']}: {counted(result['promotions'], 'promotion')} and "
         f"{counted(result['rollbacks'], 'rollback')}. The gated champion {verb}s"
     )
-    for name, title in list(CONTESTANTS.items())[1:]:
+    for name, title in list(titles.items())[1:]:
         higher = sum(period["gated"] > period[name] for period in periods)
         lower = sum(period["gated"] < period[name] for period in periods)
         gap = mean["gated"] - mean[name]

@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from fewshift.drift.results import FeatureShift, ShiftDiagnosis
+from fewshift.drift.diagnosis import ShiftDiagnosis
+from fewshift.drift.features import FeatureShift
 from fewshift.evaluation.metrics import Metric
 from fewshift.evaluation.scores import calibration
 from fewshift.findings import listed, quoted
@@ -155,16 +156,3 @@ def _shifted_sentence(first: _Column, *others: _Column) -> str:
         share, names = sum(c.importance for c in others), listed(c.name for c in others)
         text += f" Also shifted, with {share:.0%} of the importance: {names}."
     return text
-
-
-def ReportContent(title: str, **given: Any) -> Shift:  # TEMP: report.shift.Shift
-    return Shift(**given)
-
-
-def write_report(
-    path: Any, content: Shift
-) -> Path:  # TEMP: report.shift.write_shift_page(path, shift, [], {}) returns the page
-    from fewshift.report.shift import write_shift_page
-
-    write_shift_page(path, content, [], {})
-    return Path(path)

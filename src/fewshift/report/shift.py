@@ -9,9 +9,9 @@ import pandas as pd
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 from numpy.typing import NDArray
 
-from fewshift.drift.diagnosis import diagnose_shift
+from fewshift.drift.diagnosis import ShiftDiagnosis, diagnose_shift
+from fewshift.drift.features import FeatureShift
 from fewshift.drift.monitor import cell_findings
-from fewshift.drift.results import FeatureShift, ShiftDiagnosis
 from fewshift.errors import InputError
 from fewshift.findings import Finding, counted, near, texts
 from fewshift.methods.matrices import sample_values

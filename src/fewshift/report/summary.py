@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from fewshift.drift.results import ShiftDiagnosis
+from fewshift.drift.diagnosis import ShiftDiagnosis
 from fewshift.findings import Finding, as_json, texts, without_nan
 from fewshift.gate.health import champion_segments
 from fewshift.registry.figures import read_figures
@@ -15,7 +15,6 @@ from fewshift.registry.runs import Run
 from fewshift.registry.state import Ruling
 from fewshift.registry.store import Store
 from fewshift.registry.versions import DERIVED_FROM, RegisteredVersion
-from fewshift.report.pending import found
 from fewshift.report.text import Json
 from fewshift.training.outcome import Outcome
 
@@ -89,7 +88,7 @@ def flags_nearly_all(figures: Json) -> bool:
 
 def _findings(checks: ModelChecks, trained: Trained | None) -> Iterator[Finding]:
     """Yield all that a run has to tell, in the order in which each severity is shown."""
-    yield from found(checks.inputs.notes)
+    yield from checks.inputs.notes
     yield from checks.findings(trained.gate if trained else None)
     if trained is None:
         return

@@ -1,1 +1,0 @@
-from fewshift.report.shift import shift_verdict  # noqa: F401  # TEMP
