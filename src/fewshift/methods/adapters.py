@@ -1,4 +1,4 @@
-"""The adapter that moves source rows by class-regularised optimal transport."""
+"""Domain adapters: CORAL, subspace alignment, transfer components and optimal transport."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
@@ -15,35 +15,44 @@ from sklearn.base import (
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from fewshift.errors import InputError
-from fewshift.methods.estimator import exported, require_count, require_number
-from fewshift.methods.matrices import (
+from fewshift.methods.estimator import (
+    FLOATS,
     checked_target,
-    dense,
-    exact_axes,
+    exported,
     generator,
+    require_count,
+    require_number,
+)
+from fewshift.methods.matrices import (
+    exact_axes,
+    float_rows,
     leading_eigenpairs,
     signed,
     some_rows,
     some_rows_of_each,
+    squared_distances,
 )
-from fewshift.methods.som import squared_distances
 
-# --- What every domain adapter offers: one map for source rows and one for target rows.
-
-
-_FLOATS = [np.float64, np.float32]
 _ROWS_AT_ONCE = 1024
+# Axes come from a sample of 80 MB at most, whose Gram matrix is solved in a few seconds.
+_MOST_CELLS, _LARGEST_EIGENPROBLEM = 10_000_000, 2048
+_TRANSPORTED_ROWS = 2000  # a plan of this side takes a few seconds
+_ROUNDS, _ROUGH_STEPS, _SINKHORN_STEPS = 10, 20, 20_000  # as many rounds as POT makes
+_LARGEST_EXPONENT = 200
 
 
 class Adapter(TransformerMixin, BaseEstimator, ABC):
-    """A pipeline trains on ``fit_transform``'s source rows and scores ``transform``'s target rows."""
+    """One map for source rows and one for target rows.
+
+    A pipeline trains on ``fit_transform``'s source rows and scores ``transform``'s target rows.
+    """
 
     __metadata_request__fit: ClassVar = {"X_target": True}
 
     def fit(self, X: Any, y: Any = None, X_target: Any = None) -> Self:
         """Learn both maps from the source ``X`` and ``X_target``. With no target they agree."""
-        source = validate_data(self, X, dtype=_FLOATS)
-        self._learn(source, y, checked_target(self, X_target, dtype=_FLOATS))
+        source = validate_data(self, X, dtype=FLOATS)
+        self._learn(source, y, checked_target(self, X_target, dtype=FLOATS))
         return self
 
     def fit_transform(self, X: Any, y: Any = None, X_target: Any = None) -> NDArray:
@@ -60,7 +69,7 @@ class Adapter(TransformerMixin, BaseEstimator, ABC):
 
     def _in_blocks(self, mapping: Callable[[NDArray], NDArray], X: Any) -> NDArray:
         check_is_fitted(self)
-        rows = validate_data(self, X, dtype=_FLOATS, reset=False)
+        rows = validate_data(self, X, dtype=FLOATS, reset=False)
         mapped = np.empty((len(rows), mapping(rows[:0]).shape[1]))
         for start in range(0, len(rows), _ROWS_AT_ONCE):
             block = slice(start, start + _ROWS_AT_ONCE)
@@ -75,13 +84,6 @@ class Adapter(TransformerMixin, BaseEstimator, ABC):
 
     def _map_target(self, rows: NDArray) -> NDArray:
         return rows
-
-
-# --- Adapters that are linear maps: CORAL, subspace alignment and transfer components.
-
-
-# Axes come from a sample of 80 MB at most, whose Gram matrix is solved in a few seconds.
-_MOST_CELLS, _LARGEST_EIGENPROBLEM = 10_000_000, 2048
 
 
 @exported
@@ -179,13 +181,13 @@ class SubspaceAdapter(ClassNamePrefixFeaturesOutMixin, Adapter):
     def _learn(self, source: NDArray, y: Any, target: NDArray | None) -> None:
         require_count("n_components", self.n_components)
         rng = generator(self.random_state)
-        self.source_mean_, _, ours = _described(source, rng, self.n_components)
-        self.target_mean_, theirs = self.source_mean_, ours
+        self.source_mean_, _, source_axes = _described(source, rng, self.n_components)
+        self.target_mean_, target_axes = self.source_mean_, source_axes
         if target is not None:
-            self.target_mean_, _, theirs = _described(target, rng, self.n_components)
+            self.target_mean_, _, target_axes = _described(target, rng, self.n_components)
         # A target of one repeated row has no axes of its own.
-        self.target_components_ = theirs if len(theirs) else _at_least_one(ours)
-        self.source_components_ = self.target_components_ @ ours.T @ ours
+        self.target_components_ = target_axes if len(target_axes) else _at_least_one(source_axes)
+        self.source_components_ = self.target_components_ @ source_axes.T @ source_axes
 
     def _map_source(self, rows: NDArray) -> NDArray:
         return (rows - self.source_mean_) @ self.source_components_.T
@@ -278,44 +280,6 @@ class TransferComponentAdapter(ClassNamePrefixFeaturesOutMixin, Adapter):
         return len(self.components_)
 
 
-def _sample(table: NDArray, rng: np.random.Generator, shared_by: int = 1) -> NDArray:
-    n, d = table.shape
-    most = _MOST_CELLS // d if d <= _LARGEST_EIGENPROBLEM else _LARGEST_EIGENPROBLEM
-    return dense(table, some_rows(n, most // shared_by, rng))
-
-
-def _centre(rows: NDArray) -> NDArray:
-    """Subtract the mean in place, in two steps so that a constant column becomes exactly zero."""
-    first = rows[0].copy()
-    rows -= first
-    rest = rows.mean(axis=0)
-    rows -= rest
-    return first + rest
-
-
-def _described(
-    table: NDArray, rng: np.random.Generator, most: int | None = None
-) -> tuple[NDArray, NDArray, NDArray]:
-    """The mean of a table, and the variances and directions of its leading principal axes."""
-    rows = _sample(table, rng)
-    _centre(rows)
-    axes, singular = exact_axes(rows, most)
-    return table.mean(axis=0, dtype=float), singular**2 / max(len(rows) - 1, 1), axes
-
-
-def _at_least_one(axes: NDArray) -> NDArray:
-    """Constant rows give one column of zeros, since the next step cannot take a table of none."""
-    return axes if len(axes) else np.zeros((1, axes.shape[1]))
-
-
-# --- The adapter that moves source rows by class-regularised optimal transport.
-
-
-_MOST_ROWS = 2000  # a plan of this side takes a few seconds
-_ROUNDS, _ROUGH_STEPS, _SINKHORN_STEPS = 10, 20, 20_000  # as many rounds as POT makes
-_LARGEST_EXPONENT = 200
-
-
 @exported
 class TransportAdapter(OneToOneFeatureMixin, Adapter):
     """Move each source row to the mean of the target rows it is transported to (OT3).
@@ -375,17 +339,20 @@ class TransportAdapter(OneToOneFeatureMixin, Adapter):
             return
         rng = generator(self.random_state)
         classes = _class_codes(y, len(source))
-        taken = some_rows_of_each(classes, _MOST_ROWS, rng)
-        ours, theirs = dense(source, taken), dense(target, some_rows(len(target), _MOST_ROWS, rng))
+        taken = some_rows_of_each(classes, _TRANSPORTED_ROWS, rng)
+        anchors, goals = (
+            float_rows(source, taken),
+            float_rows(target, some_rows(len(target), _TRANSPORTED_ROWS, rng)),
+        )
         # A rare class is over-represented among the anchors, but keeps its true mass.
         mass = (np.bincount(classes) / np.bincount(classes[taken]))[classes[taken]] / len(source)
-        mean = ours.mean(axis=0)
-        cost = _unitless(squared_distances(ours - mean, theirs - theirs.mean(axis=0)))
+        mean = anchors.mean(axis=0)
+        cost = _unitless(squared_distances(anchors - mean, goals - goals.mean(axis=0)))
         plan = class_sparse_plan(
             cost, mass, classes[taken], self.regularization, self.class_regularization
         )
-        self.mean_, self.anchors_ = mean, ours - mean
-        self.displacements_ = plan @ theirs / plan.sum(axis=1, keepdims=True) - ours
+        self.mean_, self.anchors_ = mean, anchors - mean
+        self.displacements_ = plan @ goals / plan.sum(axis=1, keepdims=True) - anchors
 
     def _map_source(self, rows: NDArray) -> NDArray:
         if len(self.anchors_) == 0:
@@ -397,7 +364,7 @@ class TransportAdapter(OneToOneFeatureMixin, Adapter):
 def class_sparse_plan(
     cost: NDArray, mass: NDArray, classes: NDArray, entropy: float, sparsity: float
 ) -> NDArray:
-    """The plan of POT's ``sinkhorn_lpl1_mm``, with warm starts and a check that it converged.
+    """Return the plan of POT's ``sinkhorn_lpl1_mm``, with warm starts and a check that it converged.
 
     Each round replaces the concave class term by its tangent, and solves that by Sinkhorn. Only
     the last round's plan is kept, so the others are solved roughly.
@@ -426,8 +393,38 @@ def class_sparse_plan(
     return plan
 
 
+def _sample(table: NDArray, rng: np.random.Generator, shared_by: int = 1) -> NDArray:
+    n, d = table.shape
+    most = _MOST_CELLS // d if d <= _LARGEST_EIGENPROBLEM else _LARGEST_EIGENPROBLEM
+    return float_rows(table, some_rows(n, most // shared_by, rng))
+
+
+def _centre(rows: NDArray) -> NDArray:
+    """Subtract the mean in place, in two steps so that a constant column becomes exactly zero."""
+    first = rows[0].copy()
+    rows -= first
+    rest = rows.mean(axis=0)
+    rows -= rest
+    return first + rest
+
+
+def _described(
+    table: NDArray, rng: np.random.Generator, most: int | None = None
+) -> tuple[NDArray, NDArray, NDArray]:
+    """Return the mean of a table, and the variances and directions of its leading principal axes."""
+    rows = _sample(table, rng)
+    _centre(rows)
+    axes, singular = exact_axes(rows, most)
+    return table.mean(axis=0, dtype=float), singular**2 / max(len(rows) - 1, 1), axes
+
+
+def _at_least_one(axes: NDArray) -> NDArray:
+    """Constant rows give one column of zeros, since the next step cannot take a table of none."""
+    return axes if len(axes) else np.zeros((1, axes.shape[1]))
+
+
 def _unitless(cost: NDArray) -> NDArray:
-    """The cost without its row and column offsets, which no plan depends on, over its mean."""
+    """Divide a cost by its mean, after taking out the row and column offsets that no plan needs."""
     cost -= cost.min(axis=1, keepdims=True)
     cost -= cost.min(axis=0)
     return cost / (cost.mean() or 1)

@@ -1,52 +1,75 @@
-"""Checking the two tables, and taking dense samples of them."""
+"""Dense or sparse rows in NumPy alone: samples, moments, distances and principal axes."""
 
 from collections.abc import Iterator
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy import linalg, sparse
-from sklearn.base import BaseEstimator
-from sklearn.utils.validation import validate_data
 
 from fewshift.errors import InputError
 
-# --- Checks of arguments and rows for the metric learner, the map and the encoder.
+Matrix = Any  # (rows, features): a dense array with NaN for gaps, or a CSR matrix
+Matrix_tables = Matrix  # TEMP
+
+_BLOCK_CELLS = 1 << 18  # a block of results this large stays in the processor's cache
+# Halko, Martinsson and Tropp (2011) advise about this many for a spectrum that falls slowly.
+_SPARE_AXES, _POWER_STEPS = 20, 5
+# An axis with less of the first one's variance is the rounding of single precision.
+_ROUNDING = 1e-10
 
 
-Matrix = Any
-"""A dense array or a CSR array of shape (rows, features)."""
-
-_BLOCK_CELLS = 1 << 18  # A block of results this large stays in the processor's cache.
-
-
-def checked(estimator: BaseEstimator, *arrays: Any, **options: Any) -> Any:
-    """scikit-learn's validation, with its complaints raised as ``InputError``."""
-    try:
-        return validate_data(estimator, *arrays, dtype=[np.float64, np.float32], **options)
-    except ValueError as error:
-        raise InputError(str(error)) from error
+def as_matrix(table: Any, name: str) -> Matrix:
+    """Return a two-dimensional array or CSR matrix, not copied if it already is one."""
+    matrix = table.tocsr() if sparse.issparse(table) else np.asarray(table)
+    if matrix.ndim != 2:
+        raise InputError(f"The {name} must have rows and columns; its shape is {matrix.shape}.")
+    return matrix
 
 
-def checked_rows(estimator: BaseEstimator, X: Any, *, reset: bool) -> Matrix:
-    """Dense rows as they are, sparse rows as a CSR array with one entry a cell."""
-    X = checked(estimator, X, accept_sparse="csr", reset=reset)
-    if not sparse.issparse(X):
-        return X
-    if not X.has_canonical_format:
-        X = X.copy()
-        X.sum_duplicates()
-    return sparse.csr_array(X)
+def some_rows(n_rows: int, most: int, rng: np.random.Generator) -> NDArray[np.intp]:
+    """Return all row numbers, or ``most`` random ones, in ascending order."""
+    if n_rows <= most:
+        return np.arange(n_rows)
+    return np.sort(rng.choice(n_rows, most, replace=False))
+
+
+def some_rows_of_each(classes: NDArray, most: int, rng: np.random.Generator) -> NDArray[np.intp]:
+    """Return about ``most`` random rows, with more of rare classes so that none is lost."""
+    if len(classes) <= most:
+        return np.arange(len(classes))
+    members = [np.flatnonzero(classes == code) for code in np.unique(classes)]
+    least = max(1, most // (10 * len(members)))
+    taken = [
+        rows[some_rows(len(rows), max(least, most * len(rows) // len(classes)), rng)]
+        for rows in members
+    ]
+    return np.sort(np.concatenate(taken))
+
+
+def float_rows(matrix: Matrix, rows: NDArray) -> NDArray[np.float64]:
+    """Return a float copy of some rows, in which infinite values are gaps."""
+    part = matrix[rows]
+    values = np.asarray(part if isinstance(part, np.ndarray) else part.toarray(), np.float64)
+    values[np.isinf(values)] = np.nan
+    return values
+
+
+def sample_values(table: Any, most_rows: int, most_cells: int) -> NDArray[np.float64]:
+    """Return a dense sample of a table, always the same one, of at least 100 rows if it has them."""
+    matrix = as_matrix(table, "table")
+    most = min(most_rows, max(100, most_cells // max(matrix.shape[1], 1)))
+    return float_rows(matrix, some_rows(matrix.shape[0], most, np.random.default_rng(0)))
 
 
 def blocks(rows: int, width: int) -> Iterator[slice]:
-    """Slices of the rows such that an intermediate result ``width`` wide stays small."""
+    """Return slices of the rows such that an intermediate result ``width`` wide stays small."""
     step = max(64, _BLOCK_CELLS // max(width, 1))
     return (slice(start, min(start + step, rows)) for start in range(0, rows, step))
 
 
 def column_moments(X: Matrix) -> tuple[NDArray, NDArray]:
-    """Each column's mean and variance; the variance is exactly 0 where only rounding varies."""
+    """Return each column's mean and variance; the variance is exactly 0 where only rounding varies."""
     rows, width = X.shape
     squares: Any
     with np.errstate(over="ignore", invalid="ignore"):
@@ -66,13 +89,13 @@ def column_moments(X: Matrix) -> tuple[NDArray, NDArray]:
     return mean, np.where(np.sqrt(variance) > 1e-12 * np.abs(mean), variance, 0.0)
 
 
-# --- Principal axes of dense or sparse rows.
-
-
-# Halko, Martinsson and Tropp (2011) advise about this many for a spectrum that falls slowly.
-_SPARE_AXES, _POWER_STEPS = 20, 5
-# An axis with less of the first one's variance is the rounding of single precision.
-_ROUNDING = 1e-10
+def squared_distances(left: NDArray, right: NDArray) -> NDArray:
+    """Return the squared distance between each left and each right row."""
+    distances = left @ right.T
+    distances *= -2
+    distances += np.einsum("ij,ij->i", left, left)[:, None]
+    distances += np.einsum("ij,ij->i", right, right)
+    return np.maximum(distances, 0, out=distances)
 
 
 def principal_axes(
@@ -141,70 +164,4 @@ def signed(axes: NDArray) -> NDArray:
     return np.ascontiguousarray(axes * np.where(largest < 0, -1, 1))
 
 
-# --- Checking the two tables, and taking dense samples of them.
-
-
-Matrix_tables: TypeAlias = NDArray | sparse.csr_array | sparse.csr_matrix
-
-
-def checked_target(estimator: "BaseEstimator", X_target: Any, **options: Any) -> Any:
-    """``X_target`` as a matrix with the columns of ``X``, or None if it has no rows."""
-    from sklearn.utils.validation import validate_data
-
-    if X_target is None or getattr(X_target, "shape", ())[:1] == (0,):
-        return None
-    try:
-        return validate_data(estimator, X_target, reset=False, **options)
-    except ValueError as error:
-        raise InputError(
-            f"X_target must be a table of numbers with the columns of X. {error}"
-        ) from error
-
-
-def as_matrix(table: Any, name: str) -> Matrix_tables:
-    """A two-dimensional array or CSR matrix, not copied if it already is one."""
-    matrix = table.tocsr() if sparse.issparse(table) else np.asarray(table)
-    if matrix.ndim != 2:
-        raise InputError(f"The {name} must have rows and columns; its shape is {matrix.shape}.")
-    return matrix
-
-
-def generator(random_state: Any) -> np.random.Generator:
-    from sklearn.utils import check_random_state
-
-    return np.random.default_rng(check_random_state(random_state).randint(2**31))
-
-
-def some_rows(n_rows: int, most: int, rng: np.random.Generator) -> NDArray[np.intp]:
-    """All row numbers, or ``most`` random ones, in ascending order."""
-    if n_rows <= most:
-        return np.arange(n_rows)
-    return np.sort(rng.choice(n_rows, most, replace=False))
-
-
-def some_rows_of_each(classes: NDArray, most: int, rng: np.random.Generator) -> NDArray[np.intp]:
-    """About ``most`` random rows, with rare classes over-represented so that none is lost."""
-    if len(classes) <= most:
-        return np.arange(len(classes))
-    members = [np.flatnonzero(classes == code) for code in np.unique(classes)]
-    least = max(1, most // (10 * len(members)))
-    taken = [
-        rows[some_rows(len(rows), max(least, most * len(rows) // len(classes)), rng)]
-        for rows in members
-    ]
-    return np.sort(np.concatenate(taken))
-
-
-def dense(matrix: Matrix_tables, rows: NDArray) -> NDArray[np.float64]:
-    """A float copy of some rows, in which infinite values are gaps."""
-    part = matrix[rows]
-    values = np.asarray(part if isinstance(part, np.ndarray) else part.toarray(), np.float64)
-    values[np.isinf(values)] = np.nan
-    return values
-
-
-def sample_values(table: Any, most_rows: int, most_cells: int) -> NDArray[np.float64]:
-    """A dense sample of a table, always the same one, of at least 100 rows if it has them."""
-    matrix = as_matrix(table, "table")
-    most = min(most_rows, max(100, most_cells // max(matrix.shape[1], 1)))
-    return dense(matrix, some_rows(matrix.shape[0], most, np.random.default_rng(0)))
+dense = float_rows  # TEMP

@@ -12,195 +12,20 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted
 
 from fewshift.errors import InputError
-from fewshift.methods.estimator import exported, require_choice, require_count, require_number
-from fewshift.methods.matrices import blocks, checked, column_moments, principal_axes
+from fewshift.methods.estimator import (
+    checked,
+    exported,
+    require_choice,
+    require_count,
+    require_number,
+)
+from fewshift.methods.matrices import blocks, column_moments, principal_axes
 from fewshift.threads import one_blas_thread
-
-# --- The similar and dissimilar pairs from which a metric is learned. Rows arrive sorted by class.
-
-
-_CANDIDATES_PER_ROW = 4  # so that partners in a batch are nearly as close as in all rows
-
-
-@dataclass(frozen=True)
-class Batch:
-    """By class: its size, the rows that may be partners, and how many of the first get pairs."""
-
-    counts: NDArray
-    candidates: list[NDArray]
-    paired: NDArray
-
-
-@dataclass(frozen=True)
-class Pairs:
-    """Row numbers of each pair, whether the two share a class, and the pair's weight."""
-
-    first: NDArray
-    second: NDArray
-    similar: NDArray
-    weight: NDArray
-
-
-def draw_batch(counts: NDArray, size: int, rng: np.random.RandomState) -> Batch:
-    """About ``size`` rows to pair, and a wider sample around them in which to find partners.
-
-    Both are shared evenly between the classes, as far as their sizes allow: a uniform draw would
-    often miss the rare class, whose pairs carry the most weight.
-    """
-    paired, wanted = _even_shares(counts, size), _even_shares(counts, size * _CANDIDATES_PER_ROW)
-    starts = np.cumsum(counts) - counts
-    candidates = [
-        start + (np.arange(count) if share == count else rng.permutation(count)[:pool])
-        for start, count, share, pool in zip(starts, counts, paired, wanted, strict=True)
-    ]
-    return Batch(counts, candidates, paired)
-
-
-def make_pairs(
-    X: NDArray, batch: Batch, weights: NDArray, k: int, rng: np.random.RandomState | None = None
-) -> Pairs:
-    """Pair each row of the batch with ``k`` candidates of its class and ``k`` of the others.
-
-    Partners are the nearest, or random ones when ``rng`` is given. The classes' ``weights`` are
-    scaled so that the batch's sum estimates the sum over all rows.
-    """
-    numbers = np.concatenate(batch.candidates)
-    pool = X[numbers]
-    parts, stop = [], 0
-    for c, paired in enumerate(batch.paired):
-        size = len(batch.candidates[c])
-        start, stop = stop, stop + size
-        n_own, n_other = min(k, size - 1), min(k, len(pool) - size)
-        if rng is None:
-            rows = pool[start : start + paired]
-            own = _nearest(rows, pool[start:stop], n_own, skip_self=True)
-            other = _nearest(rows, np.vstack([pool[stop:], pool[:start]]), n_other)
-        else:
-            own = np.arange(paired)[:, None] + rng.randint(1, max(size, 2), (paired, n_own))
-            other = rng.randint(0, len(pool) - size, (paired, n_other))
-        # The other classes are numbered from the end of this one, wrapping round.
-        partners = np.hstack([start + own % size, (stop + other) % len(pool)])
-        first = np.repeat(numbers[start : start + paired], n_own + n_other)
-        similar = np.tile(np.arange(n_own + n_other) < n_own, paired)
-        weight = np.full(len(first), weights[c] * batch.counts[c] / paired)
-        parts.append((first, numbers[partners.ravel()], similar, weight))
-    return Pairs(*map(np.concatenate, zip(*parts, strict=True)))
-
-
-def _even_shares(counts: NDArray, total: int) -> NDArray:
-    shares = np.zeros_like(counts)
-    for done, c in enumerate(np.argsort(counts, kind="stable")):
-        shares[c] = min(counts[c], max(2, (total - shares.sum()) // (len(counts) - done)))
-    return shares
-
-
-def _nearest(queries: NDArray, candidates: NDArray, k: int, *, skip_self: bool = False) -> NDArray:
-    """Each query's ``k`` nearest candidates, exactly. With ``skip_self``, query i is candidate i.
-
-    Candidates are dealt into groups. The k nearest lie in the k groups whose best members are
-    nearest, so one pass over the distances leaves a few dozen to choose from.
-    """
-    nearest = np.empty((len(queries), k), dtype=np.intp)
-    if k == 0:
-        return nearest
-    depth = max(1, int(np.sqrt(len(candidates)) / k))
-    groups = -(-len(candidates) // depth)
-    # [q, 1] · [c, −‖c‖²/2] orders the candidates as the distance does. Padding is never close.
-    table = np.zeros((depth * groups, candidates.shape[1] + 1), dtype=candidates.dtype)
-    table[:, -1] = -1e30
-    table[: len(candidates), :-1] = candidates
-    table[: len(candidates), -1] = np.einsum("ij,ij->i", candidates, candidates) / -2
-    queries = np.column_stack([queries, np.ones(len(queries), queries.dtype)])
-    for block in blocks(len(queries), len(table)):
-        closeness = queries[block] @ table.T
-        at = np.arange(len(closeness))[:, None]
-        if skip_self:
-            closeness[at, at + block.start] = -np.inf
-        best = _largest(closeness.reshape(-1, depth, groups).max(axis=1), k)
-        members = (best[:, :, None] + groups * np.arange(depth)).reshape(len(best), -1)
-        nearest[block] = members[at, _largest(closeness[at, members], k)]
-    return nearest
-
-
-def _largest(values: NDArray, k: int) -> NDArray:
-    """Columns of each row's largest values, which are overwritten.
-
-    Unlike a partition, repeated argmax breaks ties the same way on every processor.
-    """
-    at, columns = np.arange(len(values)), np.empty((len(values), k), dtype=np.intp)
-    for slot in range(k):
-        columns[:, slot] = values.argmax(axis=1)
-        values[at, columns[:, slot]] = -np.inf
-    return columns
-
-
-# --- The objective of imbalanced metric learning, and its minimisation.
-
-
-class PairLoss:
-    """``Σ_similar w[D − 1]₊ + Σ_dissimilar w[1 + margin − D]₊ + λ‖LᵀL − I‖²`` and its gradient.
-
-    ``D`` is a pair's squared distance after the map ``L`` of shape (components, features). The
-    rows are mapped once and differenced afterwards, so no pairs × features table is ever built.
-    """
-
-    def __init__(self, X: NDArray, pairs: Pairs, margin: float, regularization: float) -> None:
-        used = np.zeros(len(X), dtype=bool)
-        used[pairs.first] = used[pairs.second] = True
-        number, order = np.cumsum(used) - 1, np.argsort(pairs.first, kind="stable")
-        self.rows = X[used]
-        self.first, self.second = number[pairs.first[order]], number[pairs.second[order]]
-        self.bound = np.where(pairs.similar, 1.0, 1.0 + margin)[order]
-        self.slope = np.where(pairs.similar, pairs.weight, -pairs.weight)[order]
-        self.regularization = regularization
-        count = len(self.rows)
-        starts = np.searchsorted(self.first, np.arange(count + 1))
-        self.graph = sparse.csr_array(
-            (np.zeros(len(order), X.dtype), self.second, starts), shape=(count, count)
-        )
-
-    def __call__(self, L: NDArray) -> tuple[float, NDArray]:
-        mapped = self.rows @ L.T.astype(self.rows.dtype)
-        distances = np.empty(len(self.first), mapped.dtype)
-        for block in blocks(len(distances), 4 * len(L)):
-            gaps = mapped.take(self.first[block], axis=0)
-            gaps -= mapped.take(self.second[block], axis=0)
-            np.einsum("ij,ij->i", gaps, gaps, out=distances[block])
-        losses = self.slope * (distances - self.bound)
-
-        # The pairs that pay form a weighted graph, and the gradient is 2·(Laplacian · XLᵀ)ᵀ·X.
-        self.graph.data[:] = edges = self.slope * (losses > 0)
-        degrees = sum(np.bincount(end, edges, len(mapped)) for end in (self.first, self.second))
-        laplacian = mapped * np.asarray(degrees, mapped.dtype)[:, None]
-        laplacian -= self.graph @ mapped
-        laplacian -= self.graph.T @ mapped
-        # ‖LᵀL − I‖² = ‖LLᵀ − I‖² + features − components, which needs no features² matrix.
-        excess = L @ L.T - np.eye(len(L))
-        penalty = np.square(excess).sum() + L.shape[1] - L.shape[0]
-        value = np.maximum(losses, 0).sum() + self.regularization * penalty
-        gradient = 2 * (laplacian.T @ self.rows) + 4 * self.regularization * excess @ L
-        return float(value), gradient
-
-
-def descend(loss: PairLoss, L: NDArray, steps: int) -> tuple[NDArray, int]:
-    """``L`` after up to ``steps`` steps of L-BFGS, and the number taken."""
-
-    def flat(values: NDArray) -> tuple[float, NDArray]:
-        value, gradient = loss(values.reshape(L.shape))
-        return value, gradient.ravel()
-
-    result = optimize.minimize(
-        flat, L.ravel(), jac=True, method="L-BFGS-B", options={"maxiter": steps}
-    )
-    return result.x.reshape(L.shape), int(result.nit)
-
-
-# --- Imbalanced metric learning.
-
 
 # A step costs rows × features × rank, and the neighbour search rows², so both are bounded.
 _FULL_RANK_LIMIT, _LOW_RANK = 128, 64
 _ONE_BATCH_LIMIT, _BATCH, _STEPS_PER_BATCH = 12_000, 4096, 5
+_CANDIDATES_PER_ROW = 4  # so that partners in a batch are nearly as close as in all rows
 
 
 @exported
@@ -379,6 +204,176 @@ class ImbalancedMetricLearner(ClassNamePrefixFeaturesOutMixin, TransformerMixin,
         tags = super().__sklearn_tags__()
         tags.target_tags.required = True
         return tags
+
+
+@dataclass(frozen=True)
+class Batch:
+    """By class: its size, the rows that may be partners, and how many of the first get pairs."""
+
+    counts: NDArray
+    candidates: list[NDArray]
+    paired: NDArray
+
+
+@dataclass(frozen=True)
+class Pairs:
+    """Row numbers of each pair, whether the two share a class, and the pair's weight."""
+
+    first: NDArray
+    second: NDArray
+    similar: NDArray
+    weight: NDArray
+
+
+def draw_batch(counts: NDArray, size: int, rng: np.random.RandomState) -> Batch:
+    """Draw about ``size`` rows to pair, and a wider sample in which to find their partners.
+
+    The rows must be sorted by class. Both samples are shared evenly between the classes, as far as
+    their sizes allow: a uniform draw would often miss the rare class, whose pairs weigh most.
+    """
+    paired, wanted = _even_shares(counts, size), _even_shares(counts, size * _CANDIDATES_PER_ROW)
+    starts = np.cumsum(counts) - counts
+    candidates = [
+        start + (np.arange(count) if share == count else rng.permutation(count)[:pool])
+        for start, count, share, pool in zip(starts, counts, paired, wanted, strict=True)
+    ]
+    return Batch(counts, candidates, paired)
+
+
+def make_pairs(
+    X: NDArray, batch: Batch, weights: NDArray, k: int, rng: np.random.RandomState | None = None
+) -> Pairs:
+    """Pair each row of the batch with ``k`` candidates of its class and ``k`` of the others.
+
+    Partners are the nearest, or random ones when ``rng`` is given. The classes' ``weights`` are
+    scaled so that the batch's sum estimates the sum over all rows.
+    """
+    numbers = np.concatenate(batch.candidates)
+    pool = X[numbers]
+    parts, stop = [], 0
+    for c, paired in enumerate(batch.paired):
+        size = len(batch.candidates[c])
+        start, stop = stop, stop + size
+        n_own, n_other = min(k, size - 1), min(k, len(pool) - size)
+        if rng is None:
+            rows = pool[start : start + paired]
+            own = _nearest(rows, pool[start:stop], n_own, skip_self=True)
+            other = _nearest(rows, np.vstack([pool[stop:], pool[:start]]), n_other)
+        else:
+            own = np.arange(paired)[:, None] + rng.randint(1, max(size, 2), (paired, n_own))
+            other = rng.randint(0, len(pool) - size, (paired, n_other))
+        # The other classes are numbered from the end of this one, wrapping round.
+        partners = np.hstack([start + own % size, (stop + other) % len(pool)])
+        first = np.repeat(numbers[start : start + paired], n_own + n_other)
+        similar = np.tile(np.arange(n_own + n_other) < n_own, paired)
+        weight = np.full(len(first), weights[c] * batch.counts[c] / paired)
+        parts.append((first, numbers[partners.ravel()], similar, weight))
+    return Pairs(*map(np.concatenate, zip(*parts, strict=True)))
+
+
+class PairLoss:
+    """``Σ_similar w[D − 1]₊ + Σ_dissimilar w[1 + margin − D]₊ + λ‖LᵀL − I‖²`` and its gradient.
+
+    ``D`` is a pair's squared distance after the map ``L`` of shape (components, features). The
+    rows are mapped once and differenced afterwards, so no pairs × features table is ever built.
+    """
+
+    def __init__(self, X: NDArray, pairs: Pairs, margin: float, regularization: float) -> None:
+        used = np.zeros(len(X), dtype=bool)
+        used[pairs.first] = used[pairs.second] = True
+        number, order = np.cumsum(used) - 1, np.argsort(pairs.first, kind="stable")
+        self.rows = X[used]
+        self.first, self.second = number[pairs.first[order]], number[pairs.second[order]]
+        self.bound = np.where(pairs.similar, 1.0, 1.0 + margin)[order]
+        self.slope = np.where(pairs.similar, pairs.weight, -pairs.weight)[order]
+        self.regularization = regularization
+        count = len(self.rows)
+        starts = np.searchsorted(self.first, np.arange(count + 1))
+        self.graph = sparse.csr_array(
+            (np.zeros(len(order), X.dtype), self.second, starts), shape=(count, count)
+        )
+
+    def __call__(self, L: NDArray) -> tuple[float, NDArray]:
+        mapped = self.rows @ L.T.astype(self.rows.dtype)
+        distances = np.empty(len(self.first), mapped.dtype)
+        for block in blocks(len(distances), 4 * len(L)):
+            gaps = mapped.take(self.first[block], axis=0)
+            gaps -= mapped.take(self.second[block], axis=0)
+            np.einsum("ij,ij->i", gaps, gaps, out=distances[block])
+        losses = self.slope * (distances - self.bound)
+
+        # The pairs that pay form a weighted graph, and the gradient is 2·(Laplacian · XLᵀ)ᵀ·X.
+        self.graph.data[:] = edges = self.slope * (losses > 0)
+        degrees = sum(np.bincount(end, edges, len(mapped)) for end in (self.first, self.second))
+        laplacian = mapped * np.asarray(degrees, mapped.dtype)[:, None]
+        laplacian -= self.graph @ mapped
+        laplacian -= self.graph.T @ mapped
+        # ‖LᵀL − I‖² = ‖LLᵀ − I‖² + features − components, which needs no features² matrix.
+        excess = L @ L.T - np.eye(len(L))
+        penalty = np.square(excess).sum() + L.shape[1] - L.shape[0]
+        value = np.maximum(losses, 0).sum() + self.regularization * penalty
+        gradient = 2 * (laplacian.T @ self.rows) + 4 * self.regularization * excess @ L
+        return float(value), gradient
+
+
+def descend(loss: PairLoss, L: NDArray, steps: int) -> tuple[NDArray, int]:
+    """Return ``L`` after up to ``steps`` steps of L-BFGS, and the number taken."""
+
+    def flat(values: NDArray) -> tuple[float, NDArray]:
+        value, gradient = loss(values.reshape(L.shape))
+        return value, gradient.ravel()
+
+    result = optimize.minimize(
+        flat, L.ravel(), jac=True, method="L-BFGS-B", options={"maxiter": steps}
+    )
+    return result.x.reshape(L.shape), int(result.nit)
+
+
+def _even_shares(counts: NDArray, total: int) -> NDArray:
+    shares = np.zeros_like(counts)
+    for done, c in enumerate(np.argsort(counts, kind="stable")):
+        shares[c] = min(counts[c], max(2, (total - shares.sum()) // (len(counts) - done)))
+    return shares
+
+
+def _nearest(queries: NDArray, candidates: NDArray, k: int, *, skip_self: bool = False) -> NDArray:
+    """Find each query's ``k`` nearest candidates. With ``skip_self``, query i is candidate i.
+
+    Candidates are dealt into groups. The k nearest lie in the k groups whose best members are
+    nearest, so one pass over the distances leaves a few dozen to choose from.
+    """
+    nearest = np.empty((len(queries), k), dtype=np.intp)
+    if k == 0:
+        return nearest
+    depth = max(1, int(np.sqrt(len(candidates)) / k))
+    groups = -(-len(candidates) // depth)
+    # [q, 1] · [c, −‖c‖²/2] orders the candidates as the distance does. Padding is never close.
+    table = np.zeros((depth * groups, candidates.shape[1] + 1), dtype=candidates.dtype)
+    table[:, -1] = -1e30
+    table[: len(candidates), :-1] = candidates
+    table[: len(candidates), -1] = np.einsum("ij,ij->i", candidates, candidates) / -2
+    queries = np.column_stack([queries, np.ones(len(queries), queries.dtype)])
+    for block in blocks(len(queries), len(table)):
+        closeness = queries[block] @ table.T
+        at = np.arange(len(closeness))[:, None]
+        if skip_self:
+            closeness[at, at + block.start] = -np.inf
+        best = _largest(closeness.reshape(-1, depth, groups).max(axis=1), k)
+        members = (best[:, :, None] + groups * np.arange(depth)).reshape(len(best), -1)
+        nearest[block] = members[at, _largest(closeness[at, members], k)]
+    return nearest
+
+
+def _largest(values: NDArray, k: int) -> NDArray:
+    """Return the columns of each row's largest values, which are overwritten.
+
+    Unlike a partition, repeated argmax breaks ties the same way on every processor.
+    """
+    at, columns = np.arange(len(values)), np.empty((len(values), k), dtype=np.intp)
+    for slot in range(k):
+        columns[:, slot] = values.argmax(axis=1)
+        values[at, columns[:, slot]] = -np.inf
+    return columns
 
 
 def _class_codes(labels: Any) -> NDArray:

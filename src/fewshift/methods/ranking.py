@@ -1,4 +1,4 @@
-"""Keeping the features that look alike in the source and the target."""
+"""Ranking and selecting features by optimal transport (Gautheron, Redko and Lartizien, 2018)."""
 
 from collections.abc import Callable
 from functools import partial
@@ -14,53 +14,9 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from fewshift.errors import FewshiftError, InputError
-from fewshift.methods.estimator import exported, require_choice
-from fewshift.methods.matrices import Matrix_tables as Matrix
-from fewshift.methods.matrices import checked_target, dense, generator, some_rows
-from fewshift.methods.som import squared_distances
+from fewshift.methods.estimator import checked_target, exported, generator, require_choice
+from fewshift.methods.matrices import Matrix, float_rows, some_rows, squared_distances
 from fewshift.methods.waves import draw_frequencies
-
-# --- A transport cost between rows that is learned over random Fourier features.
-
-
-# Chosen on the ranking protocol and on shuffled columns, with seeds from 100.
-_BLOCKS, _WAVES_A_BLOCK = 8, 128
-_GAMMA = 0.15
-_FOCUS = 8.0
-_SHARPNESS = 2.0
-
-Match = Callable[[NDArray, NDArray], tuple[NDArray, NDArray]]
-
-
-def fourier_match(
-    source: NDArray, target: NDArray, match: Match, rng: np.random.Generator
-) -> tuple[NDArray, NDArray]:
-    """Pair standardised rows under the cost Σ_k q_k·(1 − cos ω_k·(x − x′)).
-
-    Each frequency attends to a few columns. The rows are first paired with equal q. A frequency on
-    which those pairs disagree, as they do where a column no longer fits its rows, then loses
-    weight: q_k ∝ exp(−2·z_k), with z_k its standardised loss. ``match`` pairs the rows of two
-    tables under the squared distance, which on [cos, sin]·√q is twice this cost.
-    """
-    tables = source, target
-    features = [np.empty((len(table), 2, _BLOCKS, _WAVES_A_BLOCK), np.float32) for table in tables]
-    varies = np.ones(source.shape[1], bool)
-    for block in range(_BLOCKS):
-        frequencies = draw_frequencies(varies, _WAVES_A_BLOCK, 1, _GAMMA, _FOCUS, rng)[1][:, 0]
-        for table, waves in zip(tables, features, strict=True):
-            angles = (table @ frequencies.T).astype(np.float32)
-            waves[:, 0, block], waves[:, 1, block] = np.cos(angles), np.sin(angles)
-    ours, theirs = (waves.reshape(len(waves), -1) for waves in features)
-    our_rows, their_rows = match(ours, theirs)
-    paired = np.mean((ours[our_rows] - theirs[their_rows]) ** 2, axis=0).reshape(2, -1).sum(axis=0)
-    unpaired = (ours.var(axis=0) + theirs.var(axis=0)).reshape(2, -1).sum(axis=0)
-    losses = paired / np.maximum(unpaired, 1e-12)
-    roots = np.tile(np.sqrt(softmax(-_SHARPNESS * losses / max(losses.std(), 1e-6))), 2)
-    return match(ours * roots, theirs * roots)
-
-
-# --- Feature ranking by optimal transport (Gautheron, Redko and Lartizien, 2018).
-
 
 # Exact transport takes about a second at the first size, and is done in blocks beyond it.
 _EXACT_ROWS, _BLOCK_ROWS = 2000, 500
@@ -68,135 +24,13 @@ _EXACT_ROWS, _BLOCK_ROWS = 2000, 500
 _MOST_CELLS, _FEWEST_ROWS, _MOST_ROWS, _MOST_FOURIER_ROWS = 12_000_000, 200, 20_000, 5000
 _FEATURES_AT_ONCE = 4096  # a coupling of 130 MB
 _SIMPLEX_STEPS, _SINKHORN_STEPS = 10**9, 10**6  # so many that only a real failure reaches them
+# The Fourier cost's, chosen on the ranking protocol and on shuffled columns, with seeds from 100.
+_BLOCKS, _WAVES_A_BLOCK = 8, 128
+_GAMMA = 0.15
+_FOCUS = 8.0
+_SHARPNESS = 2.0
 
-
-def transport_scores(
-    source: Matrix, target: Matrix, rng: np.random.Generator, *, fourier: bool = False
-) -> NDArray[np.float64]:
-    """How alike each feature is in two tables of shapes (n, d) and (m, d); higher is more alike.
-
-    Rows are paired by exact transport. Entropic transport then couples the source's columns with
-    the target's, and a feature's score is the mass that stays on it: at most 1/d, and about 1/d²
-    by chance. A feature that is constant or empty on either side scores 0.
-
-    Large tables are sampled, and matched in blocks. With ``fourier``, rows are paired under a
-    learned cost instead of the squared distance.
-    """
-    most_rows = _MOST_FOURIER_ROWS if fourier else _MOST_ROWS
-    ours, theirs = map(standardised, rows_to_rank(source, target, most_rows, rng))
-    scores = np.zeros(source.shape[1])
-    varied = ours.any(axis=0) & theirs.any(axis=0)
-    if not varied.any():
-        return scores
-    if not varied.all():
-        ours, theirs = ours[:, varied], theirs[:, varied]
-    match = partial(matched_rows, rng=rng, exact_rows=_EXACT_ROWS)
-    our_rows, their_rows = (
-        fourier_match(ours, theirs, match, rng) if fourier else match(ours, theirs)
-    )
-    ours, theirs = ours[our_rows], theirs[their_rows]
-    scores[varied] = _column_scores(ours, theirs, rng)
-    return scores
-
-
-def rows_to_rank(
-    source: Matrix, target: Matrix, most_rows: int, rng: np.random.Generator
-) -> list[NDArray]:
-    """Return a dense random sample of each table."""
-    most = min(most_rows, max(_FEWEST_ROWS, _MOST_CELLS // source.shape[1]))
-    return [dense(table, some_rows(table.shape[0], most, rng)) for table in (source, target)]
-
-
-def standardised(values: NDArray) -> NDArray:
-    """Columns at mean 0 and deviation 1, in place. Gaps and constant columns become 0."""
-    gaps = np.isnan(values)
-    known = np.maximum(len(values) - gaps.sum(axis=0), 1)
-    # Subtracting a value of the column makes a constant one exactly zero, which its mean may not.
-    values -= np.fmin.reduce(values, axis=0)
-    values[gaps] = 0
-    span = values.max(axis=0)
-    values /= np.where(span > 0, span, 1)
-    values -= values.sum(axis=0) / known
-    values[gaps] = 0
-    deviation = np.sqrt(np.einsum("ij,ij->j", values, values) / known)
-    values /= np.where(deviation > 0, deviation, 1)
-    return values
-
-
-def matched_rows(
-    source: NDArray, target: NDArray, rng: np.random.Generator, exact_rows: int
-) -> tuple[NDArray, NDArray]:
-    """Row numbers that pair each row of the smaller table with one of the other."""
-    if len(source) > len(target):
-        return matched_rows(target, source, rng, exact_rows)[::-1]
-    if len(source) * len(target) <= exact_rows**2:
-        return np.arange(len(source)), partners(squared_distances(source, target))
-    n_blocks = -(-len(source) // _BLOCK_ROWS)
-    few = np.array_split(rng.permutation(len(source)), n_blocks)
-    many = [
-        rows[: 4 * _BLOCK_ROWS] for rows in np.array_split(rng.permutation(len(target)), n_blocks)
-    ]
-    found = [
-        theirs[partners(squared_distances(source[ours], target[theirs]))]
-        for ours, theirs in zip(few, many, strict=True)
-    ]
-    return np.concatenate(few), np.concatenate(found)
-
-
-def partners(cost: NDArray, most_steps: int = _SIMPLEX_STEPS) -> NDArray:
-    """For each row of the cost, the column that gets most of its mass; of equals, the nearest."""
-    import ot
-
-    n, m = cost.shape
-    cost = cost.astype(np.float64, copy=False)
-    # Whole masses keep the simplex exact, so that equal flows compare as equal.
-    plan, log = ot.emd(
-        np.full(n, float(m)), np.full(m, float(n)), cost, numItermax=most_steps, log=True
-    )
-    if log["warning"] is not None:
-        raise FewshiftError(f"Matching {n} rows with {m} did not finish: {log['warning']}")
-    heaviest = plan > plan.max(axis=1, keepdims=True) - 0.5
-    return np.where(heaviest, cost, np.inf).argmin(axis=1)
-
-
-def _column_scores(source: NDArray, target: NDArray, rng: np.random.Generator) -> NDArray:
-    n, d = source.shape
-    if d <= 2:
-        # Standardising a row of two values leaves only a sign, and the two diagonal entries of a
-        # 2 × 2 coupling are always equal. So each column competes with an unrelated one instead.
-        own, unrelated = 1 / (1 + ((source - target) ** 2).sum(axis=0)), 1 / (1 + 2 * n)
-        return own / (own + unrelated) / d
-    for table in (source, target):
-        table -= table.mean(axis=1, keepdims=True)
-        deviation = np.sqrt(np.einsum("ij,ij->i", table, table) / d)[:, None]
-        table /= np.where(deviation > 1e-9, deviation, np.inf)
-    if d <= _FEATURES_AT_ONCE:
-        return _coupling_diagonal(source, target)
-    # A random share of the columns stands in for all the rivals of a feature.
-    scores = np.empty(d)
-    for group in np.array_split(rng.permutation(d), -(-4 * d // _FEATURES_AT_ONCE)):
-        scores[group] = (
-            _coupling_diagonal(source[:, group], target[:, group]) * (len(group) / d) ** 2
-        )
-    return scores
-
-
-def _coupling_diagonal(source: NDArray, target: NDArray) -> NDArray:
-    import ot
-
-    cost = squared_distances(source.T, target.T)
-    np.log1p(cost, out=cost)
-    mass = np.full(len(cost), 1 / len(cost))
-    tolerance = 1e-6 * np.linalg.norm(mass)
-    plan = ot.sinkhorn(
-        mass, mass, cost, 1, numItermax=_SINKHORN_STEPS, stopThr=tolerance, warn=False
-    )
-    if not np.linalg.norm(plan.sum(axis=0) - mass) <= 2 * tolerance:
-        raise FewshiftError(f"Coupling {len(cost)} features did not converge, so none is ranked.")
-    return plan.diagonal().copy()
-
-
-# --- Keeping the features that look alike in the source and the target.
+Match = Callable[[NDArray, NDArray], tuple[NDArray, NDArray]]
 
 
 @exported
@@ -273,7 +107,7 @@ class TransportFeatureSelector(SelectorMixin, BaseEstimator):
             self.scores_, self.support_ = np.full(width, 1 / width), np.ones(width, bool)
         else:
             rng, fourier = generator(self.random_state), self.cost == "fourier"
-            self.scores_ = transport_scores(source, target, rng, fourier=fourier)
+            self.scores_ = _transport_scores(source, target, rng, fourier=fourier)
             self.support_ = best_features(self.scores_, self.n_features)
         return self
 
@@ -289,7 +123,7 @@ class TransportFeatureSelector(SelectorMixin, BaseEstimator):
 
 
 def best_features(scores: NDArray, n_features: int | float | str) -> NDArray[np.bool_]:
-    """The mask of the features that a selector with this ``n_features`` keeps: at least one."""
+    """Mask the features that a selector with this ``n_features`` keeps: at least one."""
     _check_amount(n_features)
     if isinstance(n_features, str):
         count = _automatic_count(scores)
@@ -302,8 +136,159 @@ def best_features(scores: NDArray, n_features: int | float | str) -> NDArray[np.
     return keep
 
 
+def _transport_scores(
+    source: Matrix, target: Matrix, rng: np.random.Generator, *, fourier: bool = False
+) -> NDArray[np.float64]:
+    """Score how alike each feature is in tables of shapes (n, d) and (m, d); higher is more alike.
+
+    Rows are paired by exact transport. Entropic transport then couples the source's columns with
+    the target's, and a feature's score is the mass that stays on it: at most 1/d, and about 1/d²
+    by chance. A feature that is constant or empty on either side scores 0.
+
+    Large tables are sampled, and matched in blocks. With ``fourier``, rows are paired under a
+    learned cost instead of the squared distance.
+    """
+    most_rows = _MOST_FOURIER_ROWS if fourier else _MOST_ROWS
+    old, new = map(_standardised, rows_to_rank(source, target, most_rows, rng))
+    scores = np.zeros(source.shape[1])
+    varied = old.any(axis=0) & new.any(axis=0)
+    if not varied.any():
+        return scores
+    if not varied.all():
+        old, new = old[:, varied], new[:, varied]
+    match = partial(matched_rows, rng=rng, exact_rows=_EXACT_ROWS)
+    old_rows, new_rows = _fourier_match(old, new, match, rng) if fourier else match(old, new)
+    old, new = old[old_rows], new[new_rows]
+    scores[varied] = _column_scores(old, new, rng)
+    return scores
+
+
+def rows_to_rank(
+    source: Matrix, target: Matrix, most_rows: int, rng: np.random.Generator
+) -> list[NDArray]:
+    """Return a dense random sample of each table."""
+    most = min(most_rows, max(_FEWEST_ROWS, _MOST_CELLS // source.shape[1]))
+    return [float_rows(table, some_rows(table.shape[0], most, rng)) for table in (source, target)]
+
+
+def _standardised(values: NDArray) -> NDArray:
+    """Bring columns to mean 0 and deviation 1, in place. Gaps and constant columns become 0."""
+    gaps = np.isnan(values)
+    known = np.maximum(len(values) - gaps.sum(axis=0), 1)
+    # Subtracting a value of the column makes a constant one exactly zero, which its mean may not.
+    values -= np.fmin.reduce(values, axis=0)
+    values[gaps] = 0
+    span = values.max(axis=0)
+    values /= np.where(span > 0, span, 1)
+    values -= values.sum(axis=0) / known
+    values[gaps] = 0
+    deviation = np.sqrt(np.einsum("ij,ij->j", values, values) / known)
+    values /= np.where(deviation > 0, deviation, 1)
+    return values
+
+
+def matched_rows(
+    source: NDArray, target: NDArray, rng: np.random.Generator, exact_rows: int
+) -> tuple[NDArray, NDArray]:
+    """Return row numbers that pair each row of the smaller table with one of the other."""
+    if len(source) > len(target):
+        return matched_rows(target, source, rng, exact_rows)[::-1]
+    if len(source) * len(target) <= exact_rows**2:
+        return np.arange(len(source)), partners(squared_distances(source, target))
+    n_blocks = -(-len(source) // _BLOCK_ROWS)
+    few = np.array_split(rng.permutation(len(source)), n_blocks)
+    many = [
+        rows[: 4 * _BLOCK_ROWS] for rows in np.array_split(rng.permutation(len(target)), n_blocks)
+    ]
+    found = [
+        new[partners(squared_distances(source[old], target[new]))]
+        for old, new in zip(few, many, strict=True)
+    ]
+    return np.concatenate(few), np.concatenate(found)
+
+
+def partners(cost: NDArray, most_steps: int = _SIMPLEX_STEPS) -> NDArray:
+    """Return for each row of the cost the column that gets most of its mass, or the nearest such."""
+    import ot
+
+    n, m = cost.shape
+    cost = cost.astype(np.float64, copy=False)
+    # Whole masses keep the simplex exact, so that equal flows compare as equal.
+    plan, log = ot.emd(
+        np.full(n, float(m)), np.full(m, float(n)), cost, numItermax=most_steps, log=True
+    )
+    if log["warning"] is not None:
+        raise FewshiftError(f"Matching {n} rows with {m} did not finish: {log['warning']}")
+    heaviest = plan > plan.max(axis=1, keepdims=True) - 0.5
+    return np.where(heaviest, cost, np.inf).argmin(axis=1)
+
+
+def _fourier_match(
+    source: NDArray, target: NDArray, match: Match, rng: np.random.Generator
+) -> tuple[NDArray, NDArray]:
+    """Pair standardised rows under the cost Σ_k q_k·(1 − cos ω_k·(x − x′)).
+
+    Each frequency attends to a few columns. The rows are first paired with equal q. A frequency on
+    which those pairs disagree, as they do where a column no longer fits its rows, then loses
+    weight: q_k ∝ exp(−2·z_k), with z_k its standardised loss. ``match`` pairs the rows of two
+    tables under the squared distance, which on [cos, sin]·√q is twice this cost.
+    """
+    tables = source, target
+    features = [np.empty((len(table), 2, _BLOCKS, _WAVES_A_BLOCK), np.float32) for table in tables]
+    varies = np.ones(source.shape[1], bool)
+    for block in range(_BLOCKS):
+        frequencies = draw_frequencies(varies, _WAVES_A_BLOCK, 1, _GAMMA, _FOCUS, rng)[1][:, 0]
+        for table, waves in zip(tables, features, strict=True):
+            angles = (table @ frequencies.T).astype(np.float32)
+            waves[:, 0, block], waves[:, 1, block] = np.cos(angles), np.sin(angles)
+    old, new = (waves.reshape(len(waves), -1) for waves in features)
+    old_rows, new_rows = match(old, new)
+    paired = np.mean((old[old_rows] - new[new_rows]) ** 2, axis=0).reshape(2, -1).sum(axis=0)
+    unpaired = (old.var(axis=0) + new.var(axis=0)).reshape(2, -1).sum(axis=0)
+    losses = paired / np.maximum(unpaired, 1e-12)
+    roots = np.tile(np.sqrt(softmax(-_SHARPNESS * losses / max(losses.std(), 1e-6))), 2)
+    return match(old * roots, new * roots)
+
+
+def _column_scores(source: NDArray, target: NDArray, rng: np.random.Generator) -> NDArray:
+    n, d = source.shape
+    if d <= 2:
+        # Standardising a row of two values leaves only a sign, and the two diagonal entries of a
+        # 2 × 2 coupling are always equal. So each column competes with an unrelated one instead.
+        own, unrelated = 1 / (1 + ((source - target) ** 2).sum(axis=0)), 1 / (1 + 2 * n)
+        return own / (own + unrelated) / d
+    for table in (source, target):
+        table -= table.mean(axis=1, keepdims=True)
+        deviation = np.sqrt(np.einsum("ij,ij->i", table, table) / d)[:, None]
+        table /= np.where(deviation > 1e-9, deviation, np.inf)
+    if d <= _FEATURES_AT_ONCE:
+        return _coupling_diagonal(source, target)
+    # A random share of the columns stands in for all the rivals of a feature.
+    scores = np.empty(d)
+    for group in np.array_split(rng.permutation(d), -(-4 * d // _FEATURES_AT_ONCE)):
+        scores[group] = (
+            _coupling_diagonal(source[:, group], target[:, group]) * (len(group) / d) ** 2
+        )
+    return scores
+
+
+def _coupling_diagonal(source: NDArray, target: NDArray) -> NDArray:
+    import ot
+
+    cost = squared_distances(source.T, target.T)
+    np.log1p(cost, out=cost)
+    mass = np.full(len(cost), 1 / len(cost))
+    tolerance = 1e-6 * np.linalg.norm(mass)
+    plan = ot.sinkhorn(
+        mass, mass, cost, 1, numItermax=_SINKHORN_STEPS, stopThr=tolerance, warn=False
+    )
+    if not np.linalg.norm(plan.sum(axis=0) - mass) <= 2 * tolerance:
+        raise FewshiftError(f"Coupling {len(cost)} features did not converge, so none is ranked.")
+    return plan.diagonal().copy()
+
+
 def _automatic_count(scores: NDArray) -> int:
-    """The features that keep over half as much mass above chance as the median one does."""
+    """Count the features that keep over half as much mass above chance as the median one does."""
     ranked = scores[scores > 0]
     if len(ranked) == 0:
         return len(scores)

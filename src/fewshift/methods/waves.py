@@ -1,17 +1,24 @@
-"""Weighted sums of cosines, the form of every model here: drawing and evaluating them in NumPy."""
+"""Weighted sums of cosines, the form of the boosters and of the landmark features.
+
+Here are their training rows, their scale, and drawing and evaluating them in NumPy. Cosines are
+taken of columns centred on the median, with long tails compressed: after plain standardising, a
+skewed column or one wild value leaves nearly all rows within a sliver of one wavelength.
+"""
 
 import math
 from collections.abc import Iterator
+from dataclasses import dataclass
+from numbers import Real
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
+from sklearn.base import BaseEstimator
+from sklearn.utils.validation import check_array, check_is_fitted
 
-# --- The scale on which cosines are taken: centred on the median, with long tails compressed.
-#
-# A cosine has one wavelength for the whole column. After plain standardising, a skewed column or one
-# wild value leaves nearly all rows within a sliver of that wavelength, and the rest at random phases.
-
+from fewshift.errors import InputError
+from fewshift.methods.estimator import checked, require_choice, require_count, require_number
+from fewshift.methods.matrices import blocks
 
 _SAMPLE_ROWS = 4096
 _TRIMMED_SHARE = 0.01
@@ -21,12 +28,80 @@ _KNEE = 1.5
 _DISTANT_KNEE = 2.0**30
 _ROUNDING = 16 * np.finfo(np.float64).eps
 _LARGEST = np.finfo(np.float64).max
+_LEAST_ATTENTION = 0.02  # so that no learner is blind to a column
+
+
+@dataclass(frozen=True)
+class TrainingRows:
+    """The distinct labelled rows of ``X`` that carry weight.
+
+    Copies of a row are merged and the rest are sorted by a hash. So a fit does not depend on the
+    order of the rows, and a weight of 3 gives exactly the model that three copies give.
+    """
+
+    X: NDArray
+    index: NDArray  # the distinct rows' places in X
+    codes: NDArray  # their places in classes
+    weight: NDArray  # their sample weight times their class weight; sums to one
+    classes: NDArray
+
+
+def training_rows(
+    estimator: BaseEstimator,
+    X: ArrayLike,
+    y: ArrayLike,
+    sample_weight: ArrayLike | None,
+    class_weight: Any,
+) -> TrainingRows:
+    """Check, weight and merge the rows of a fit."""
+    from fewshift.methods.boosting_rounds import fingerprint
+
+    table, labels = checked(estimator, X, y, order="C")
+    classes, codes = _encode(labels)
+    given = _sample_weights(sample_weight, len(table))
+    # One compiled kernel then serves writable and read-only input.
+    table = table.view()
+    table.flags.writeable = False
+
+    keys = np.empty(len(table), np.uint64)
+    fingerprint(table, codes, keys)
+    order = np.argsort(keys)
+    order = order[given[order] > 0]
+    keys = keys[order]
+    starts = np.flatnonzero(np.concatenate([[True], keys[1:] != keys[:-1]]))
+    index, weight = order[starts], np.add.reduceat(given[order], starts)
+    codes = codes[index]
+    weight /= weight.max()
+
+    weight *= _class_weights(class_weight, classes, np.bincount(codes, weight, len(classes)))[codes]
+    if not (kept := weight > 0).all():
+        index, codes, weight = index[kept], codes[kept], weight[kept]
+    if not len(codes) or codes.min() == codes.max():
+        raise InputError(
+            f"{type(estimator).__name__} needs rows of at least two classes with a weight above "
+            f"zero, but got no more than one class: {classes[codes[:1]].tolist()}."
+        )
+    return TrainingRows(table, index, codes, weight / weight.sum(), classes)
+
+
+def rows_to_score(estimator: BaseEstimator, X: ArrayLike) -> NDArray:
+    check_is_fitted(estimator)
+    return checked(estimator, X, reset=False)
+
+
+def require_kernel_arguments(model: Any) -> None:
+    """Check the arguments that the boosters and the landmark features share."""
+    require_number("gamma", model.gamma, below=1e12)
+    require_number("focus", model.focus, zero=True, below=1e3)
+    require_choice("compress_tails", model.compress_tails, True, False)
+    if model.max_samples is not None:
+        require_count("max_samples", model.max_samples)
 
 
 def column_scales(
     X: NDArray, index: NDArray, *, compress: bool
 ) -> tuple[NDArray, NDArray, NDArray]:
-    """Each column's centre, its scale and whether it varies, over ``X[index]`` in random order."""
+    """Return each column's centre, scale and whether it varies, over a shuffled ``X[index]``."""
     sample = np.array(X[index[:_SAMPLE_ROWS]].T, np.float64, order="C")
     sample.sort()
     count = sample.shape[1]
@@ -46,24 +121,17 @@ def column_scales(
 
 
 def squash(X: NDArray, centre: NDArray, scale: NDArray) -> NDArray:
-    """asinh((X − centre) / scale) in float64: linear near the centre, and finite for finite X."""
+    """Return asinh((X − centre) / scale): linear near the centre, and finite for finite X."""
     with np.errstate(over="ignore", under="ignore"):
         values = X - centre
         values /= scale
     return np.arcsinh(values.clip(-_LARGEST, _LARGEST, out=values), out=values)
 
 
-# --- Weighted sums of cosines, the form of every model here: drawing and evaluating them in NumPy.
-
-
-_BLOCK_VALUES = 1 << 18
-_LEAST_ATTENTION = 0.02
-
-
 def draw_frequencies(
     varies: NDArray, learners: int, waves: int, gamma: float, focus: float, rng: np.random.Generator
 ) -> tuple[NDArray, NDArray]:
-    """Each learner's reach √g (learners, features) and its frequencies (learners, waves, features).
+    """Draw learners' reaches √g (learners, features) and frequencies (learners, waves, features).
 
     Component k is drawn from N(0, 2·gamma·g_k/d) on the d columns that vary, and is zero on the
     others. The attention g that a learner pays to a column has mean about 1 and variance ``focus``.
@@ -80,11 +148,9 @@ def draw_frequencies(
 def cosines(
     X: NDArray, centre: NDArray, scale: NDArray, frequencies: NDArray, phases: NDArray
 ) -> Iterator[tuple[slice, NDArray]]:
-    """Blocks of rows with their cos(ω·squash(x) − phase), of shape (rows, learners, waves)."""
+    """Yield blocks of rows with their cos(ω·squash(x) − phase), of shape (rows, learners, waves)."""
     flat = frequencies.reshape(phases.size, -1)
-    size = max(_BLOCK_VALUES // max(flat.shape), 64)
-    for start in range(0, len(X), size):
-        block = slice(start, start + size)
+    for block in blocks(len(X), max(flat.shape)):
         angles = squash(X[block], centre, scale) @ flat.T
         angles -= phases.reshape(-1)
         # The precision of the fit, at which NumPy's cosine is vectorised.
@@ -93,7 +159,7 @@ def cosines(
 
 
 def learner_outputs(model: Any, X: NDArray) -> Iterator[tuple[slice, NDArray]]:
-    """Blocks of rows with each of a fitted model's weighted sums, of shape (rows, learners)."""
+    """Yield blocks of rows with a fitted model's weighted sums, of shape (rows, learners)."""
     for block, waves in cosines(X, model.center_, model.scale_, model.frequencies_, model.phases_):
         yield block, np.einsum("itj,tj->it", waves, model.frequency_weights_)
 
@@ -103,3 +169,58 @@ def learned_features(model: Any, X: NDArray) -> NDArray:
     for block, outputs in learner_outputs(model, X):
         features[block] = outputs
     return features
+
+
+def _encode(labels: NDArray) -> tuple[NDArray, NDArray]:
+    try:
+        classes, codes = np.unique(labels, return_inverse=True)
+    except TypeError as error:
+        raise InputError(
+            "The labels mix types or have gaps; give all text or all numbers."
+        ) from error
+    if classes.dtype.kind == "f" and (fractions := classes[classes % 1 != 0]).size:
+        raise InputError(
+            f"Unknown label type: continuous. y holds {fractions[0]:g}, but must hold classes."
+        )
+    if classes.dtype.kind == "O" and not isinstance(classes[0], str):
+        raise InputError(
+            f"Unknown label type: y holds objects such as {classes[0]!r}; give text or integers."
+        )
+    return classes, codes
+
+
+def _sample_weights(sample_weight: ArrayLike | None, rows: int) -> NDArray:
+    if sample_weight is None:
+        return np.ones(rows)
+    if isinstance(sample_weight, Real):
+        sample_weight = np.full(rows, sample_weight)
+    try:
+        weight = check_array(
+            sample_weight, ensure_2d=False, dtype=np.float64, input_name="sample_weight"
+        )
+    except ValueError as error:
+        raise InputError(str(error)) from error
+    if weight.shape != (rows,):
+        raise InputError(f"sample_weight has shape {weight.shape}; give one weight a row ({rows}).")
+    if weight.min() < 0:
+        raise InputError(f"sample_weight holds {weight.min():g}; weights cannot be negative.")
+    if not weight.any():
+        raise InputError("Every sample weight is zero; give some rows a weight above zero.")
+    return weight
+
+
+def _class_weights(class_weight: Any, classes: NDArray, totals: NDArray) -> NDArray:
+    if class_weight is None:
+        return np.ones(len(classes))
+    if isinstance(class_weight, str) and class_weight == "balanced":
+        return 1 / np.where(totals > 0, totals, 1)
+    if not isinstance(class_weight, dict):
+        raise InputError(f"class_weight must be None, 'balanced' or a dict, not {class_weight!r}.")
+    labels = classes.tolist()
+    # A fold may lack a class that the dict names, which is harmless if all the others are named.
+    unknown = [label for label in class_weight if label not in labels]
+    if unknown and any(label not in class_weight for label in labels):
+        raise InputError(f"class_weight names {unknown}, but the classes are {labels}.")
+    for label, value in class_weight.items():
+        require_number(f"class_weight[{label!r}]", value, zero=True)
+    return np.array([class_weight.get(label, 1.0) for label in labels], np.float64)

@@ -15,9 +15,9 @@ from numpy.typing import NDArray
 from scipy import sparse, special
 
 from fewshift.compiling import kernel
+from fewshift.methods.matrices import Matrix as Matrix
+from fewshift.methods.matrices import squared_distances
 from fewshift.tables.text import stacked
-
-Matrix = Any  # a dense array with NaN for gaps, or a CSR matrix
 
 # Added under a Laplace kernel's root, which would otherwise magnify rounding near an anchor.
 LAPLACE_FLOOR = 1e-4
@@ -67,14 +67,6 @@ def stack_rows(blocks: list[Matrix]) -> Matrix:
     if len(blocks) == 1:
         return blocks[0]
     return sparse.vstack(blocks, format="csr") if sparse.issparse(blocks[0]) else stacked(blocks)
-
-
-def squared_distances(rows: NDArray, anchors: NDArray) -> NDArray:
-    distances = rows @ anchors.T
-    distances *= -2
-    distances += np.einsum("ij,ij->i", rows, rows)[:, None]
-    distances += np.einsum("ij,ij->i", anchors, anchors)
-    return np.maximum(distances, 0, out=distances)
 
 
 # Steps that combine paths

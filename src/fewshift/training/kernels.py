@@ -4,6 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import linalg
 
+from fewshift.methods.matrices import squared_distances
 from fewshift.model.steps import (
     LAPLACE_FLOOR,
     Kernel,
@@ -12,7 +13,6 @@ from fewshift.model.steps import (
     Quadratic,
     Softmax,
     StepPath,
-    squared_distances,
 )
 from fewshift.training.view import FitRows, balanced_weights
 

@@ -12,7 +12,8 @@ from numpy.typing import NDArray
 from scipy import linalg
 from scipy.special import softmax
 
-from fewshift.model.steps import Kernel, Linear, Softmax, follow, squared_distances
+from fewshift.methods.matrices import squared_distances
+from fewshift.model.steps import Kernel, Linear, Softmax, follow
 from fewshift.training.kernels import (
     balanced_mass,
     discriminant,

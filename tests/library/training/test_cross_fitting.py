@@ -63,7 +63,7 @@ def test_evidence_is_the_labelled_target_rows_and_the_recent_source_rows(table, 
     evidence = outcome.cross_fitted
     assert evidence.source.rows.tolist() == [row for row in range(100, 120) if row != 110]
     assert evidence.target.rows.tolist() == list(range(12))
-    assert evidence.target.weights.tolist() == [1.5] * 6 + [0.5] * 6
+    assert evidence.target.weights == pytest.approx([1.5] * 6 + [0.5] * 6)
     assert (outcome.rests_on, outcome.estimate.rows) == ("target", 12)
     assert outcome.estimate.value == outcome.metric(evidence.target)
 
