@@ -215,8 +215,8 @@ def _mass(rows: Answers) -> NDArray:
 
 def _expected(rows: Answers, positive: int) -> NDArray:
     """Stack each row's probability, and the positive and negative mass that this expects."""
-    said, mass = rows.probabilities[:, positive].astype(float), _mass(rows)
-    return np.stack([said, mass * said, mass * (1 - said)])
+    scores, mass = rows.probabilities[:, positive].astype(float), _mass(rows)
+    return np.stack([scores, mass * scores, mass * (1 - scores)])
 
 
 def _observed(rows: Answers, positive: int) -> NDArray:
@@ -256,9 +256,9 @@ class _Curve:
 
     @classmethod
     def of(cls, parts: list[NDArray]) -> "_Curve":
-        said, positives, negatives = np.hstack(parts)
+        scores, positives, negatives = np.hstack(parts)
         # Equal rows must stay together, though batches of other sizes round them differently.
-        levels, level = np.unique(-said.round(12), return_inverse=True)
+        levels, level = np.unique(-scores.round(12), return_inverse=True)
         thresholds = -(levels + np.append(levels[1:], 0)) / 2
         hits, flagged = (np.bincount(level, m).cumsum() for m in (positives, positives + negatives))
         return cls(thresholds, hits, flagged)

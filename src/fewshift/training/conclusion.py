@@ -13,7 +13,7 @@ from fewshift.evaluation.metrics import scorecard
 from fewshift.evaluation.scores import score
 from fewshift.findings import Finding
 from fewshift.methods.matrices import principal_axes
-from fewshift.methods.prototypes import PrototypeEncoder
+from fewshift.methods.som import PrototypeEncoder
 from fewshift.model import steps
 from fewshift.model.model import Member, Model
 from fewshift.model.steps import Beside, Kernel, Linear, Native, Step, StepPath, Widen, follow
@@ -178,17 +178,17 @@ def for_serving(paths: list[StepPath]) -> list[StepPath]:
 
     A kernel and the linear steps that read it become one step, and a map becomes plain steps.
     """
-    linears: dict[Kernel, list[Linear]] = defaultdict(list)
+    readouts: dict[Kernel, list[Linear]] = defaultdict(list)
     for kernel, linear in (pair for path in paths for pair in pairwise(path)):
         if isinstance(kernel, Kernel) and isinstance(linear, Linear):
-            linears[kernel].append(linear)
+            readouts[kernel].append(linear)
     swaps: dict[Step, Step] = {
         step: Beside(tuple(sum(map(_plain, part), ()) for part in step.paths))
         for path in paths
         for step in path
         if isinstance(step, Beside)
     }
-    for kernel, readers in linears.items():
+    for kernel, readers in readouts.items():
         weights = np.hstack([linear.weights for linear in readers])
         whole = Linear(weights, np.concatenate([linear.bias for linear in readers]))
         fewer, linear = _thinned(kernel, whole, len(readers))

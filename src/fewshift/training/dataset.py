@@ -156,7 +156,9 @@ class RawTable:
 
 def feature_levels(schema: Schema) -> NDArray:
     """Return the number of codes of each category feature, and 0 for the others."""
-    return np.array([c.coded * (len(c.categories) + 1) for c in schema.feature_columns])
+    return np.array(
+        [(c.kind == "category") * (len(c.categories) + 1) for c in schema.feature_columns]
+    )
 
 
 def build_dataset(
@@ -278,8 +280,8 @@ def _evenly_weighted(tables: dict[str, EncodedTable], classes: tuple) -> dict[st
     given = [t.weights[t.trainable] for t in tables.values() if t.weights is not None]
     if not given:
         return tables
-    weighty = np.unique(np.hstack([table.codes[table.trainable] for table in tables.values()]))
-    _check_classes(tuple(classes[code] for code in weighty), tables["source"].codes)
+    weighted = np.unique(np.hstack([table.codes[table.trainable] for table in tables.values()]))
+    _check_classes(tuple(classes[code] for code in weighted), tables["source"].codes)
     known = np.concatenate(given)
     mean = known.mean() if len(known) else 1.0
     return {

@@ -10,10 +10,13 @@ from sklearn.base import clone
 from sklearn.utils import get_tags
 from sklearn.utils.validation import has_fit_parameter
 
-from fewshift.methods.boosting import FourierBoostClassifier, LandmarkBoostClassifier
-from fewshift.methods.landmarks import LandmarkKernelFeatures
+from fewshift.methods.boosting import (
+    FourierBoostClassifier,
+    LandmarkBoostClassifier,
+    LandmarkKernelFeatures,
+)
 from fewshift.methods.metric_learning import ImbalancedMetricLearner
-from fewshift.methods.prototypes import PrototypeEncoder
+from fewshift.methods.som import PrototypeEncoder
 from fewshift.model.steps import (
     Affine,
     Beside,

@@ -63,11 +63,11 @@ def additive(
     problem = _Problem(blocks, rows.codes, weights, n_classes)
     if curved:
         groups = [_columns_behind(term, block) for term, block in zip(terms, blocks, strict=True)]
-        linears = problem.tuned(penalty, groups)
+        steps = problem.tuned(penalty, groups)
     else:
-        linears = problem.solved(penalty)
-    linears[0].bias[:] -= np.log(np.bincount(rows.codes, weights))
-    parts = tuple((*term, linear) for term, linear in zip(terms, linears, strict=True))
+        steps = problem.solved(penalty)
+    steps[0].bias[:] -= np.log(np.bincount(rows.codes, weights))
+    parts = tuple((*term, step) for term, step in zip(terms, steps, strict=True))
     return view.fitted((*(parts[0] if len(parts) == 1 else (Sum(parts),)), Softmax()))
 
 

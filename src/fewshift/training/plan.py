@@ -290,11 +290,6 @@ def strategy_of(
     return Strategy(diagnosis, drift, case, recipes, candidates, notes=tuple(skipped))
 
 
-def with_strategies(draft: Plan, strategies: Mapping[HeldOutFolds, Strategy]) -> Plan:
-    """Settle each fit's recipes, and with them the ranked columns that it keeps."""
-    return replace(draft, strategies={**draft.strategies, **strategies})
-
-
 def negligible_classes(dataset: Dataset, positive: Any = None) -> NDArray[np.bool_]:
     """Mark the classes of a row or two, beside at least two others. ``positive`` is never one.
 

@@ -22,7 +22,6 @@ from fewshift.training.plan import (
     Strategy,
     Unit,
     outline,
-    with_strategies,
 )
 from fewshift.training.portfolio import with_corpus
 from fewshift.training.rehearsal import rehearsed
@@ -105,7 +104,7 @@ def _fit(
     draft, strategies, ahead = runner.stage(
         "rehearse", rehearse, runner, dataset, settings, diagnosis
     )
-    plan = runner.stage("select features", with_strategies, draft, strategies)
+    plan = runner.stage("select features", _with_strategies, draft, strategies)
     learned = runner.stage("learn representations", _learn_representations, runner, plan)
     return runner.stage("train classifiers", _train_classifiers, runner, plan, learned), ahead
 
@@ -133,6 +132,11 @@ def _strategies(
         return {}  # without them, no strategy depends on a label
     work = [(f"rehearse {Unit((), (key,)).rows}", partial(rehearsed, held_out=key)) for key in fits]
     return dict(zip(fits, runner.fan_out(draft, work), strict=True))
+
+
+def _with_strategies(draft: Plan, strategies: dict[HeldOutFolds, Strategy]) -> Plan:
+    """Settle each fit's recipes, and with them the ranked columns that it keeps."""
+    return replace(draft, strategies={**draft.strategies, **strategies})
 
 
 def _forecast(runner: Runner, plan: Plan) -> Forecast | None:

@@ -150,11 +150,9 @@ def test_early_stopping_ends_soon_on_noise_and_keeps_signal(booster):
 @either_loss
 def test_sampling_residuals_costs_little_accuracy(booster, loss):
     X, y = make_classification(16000, 8, n_informative=4, random_state=0)
-    sampled, full = (
-        booster(loss=loss, max_samples=size).fit(X[:8000], y[:8000]).score(X[8000:], y[8000:])
-        for size in (1024, None)
-    )
-    assert sampled != full
+    models = [booster(loss=loss, max_samples=size).fit(X[:8000], y[:8000]) for size in (1024, None)]
+    assert not np.allclose(*(model.decision_function(X[:100]) for model in models))
+    sampled, full = (model.score(X[8000:], y[8000:]) for model in models)
     assert sampled == pytest.approx(full, abs=0.01)
 
 

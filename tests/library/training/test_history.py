@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 from scipy.special import expit
 
+from fewshift.evaluation.answers import Answers
 from fewshift.tables.names import Roles
 from fewshift.training.forecast import is_enough
 from fewshift.training.recipes import RECIPES
@@ -42,9 +43,8 @@ def test_the_score_is_a_forecast_of_the_latest_rows(fitted):
 def test_after_a_change_of_rule_the_score_is_that_of_the_next_rows(fitted):
     rows = months(4000, [-0.15] * 3 + [1.5] * 5).drop(columns="b")
     outcome = fitted(rows[:2000], roles=TIMED, metric="roc_auc", recipes=["logistic"])
-    later = outcome.metric.score(
-        rows.label[2000:].to_numpy(), outcome.model.predict(rows[2000:])[0]
-    )
+    predictions = outcome.model.predict(rows[2000:])[0]
+    later = outcome.metric(Answers(rows.label[2000:].to_numpy(), predictions))
     assert later > 0.75 and outcome.estimate.value == pytest.approx(later, abs=0.1)
     assert outcome.estimate.low > outcome.chance
 
