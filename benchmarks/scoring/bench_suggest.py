@@ -17,25 +17,24 @@ from fewshift.tables.labels import match_labels
 from fewshift.tables.names import Roles
 from fewshift.training.dataset import build_dataset
 from fewshift.training.fitting import fit_unit
-from fewshift.training.plan import Plan, Settings, Unit
+from fewshift.training.plan import Plan, Settings, Unit, outline
 from fewshift.training.shift import measure_shift
 from fewshift.training.suggestions import suggest_rows
-from fewshift.training.train import make_plan
 
 ROWS_A_CLASS = 3
 DRAWS = 3
-LEARNERS = ("shared-graph", "domain-graph", "shared-lda")
+LEARNERS = ("shared-kernel", "domain-graph", "shared-lda")
 
 
 def even_blend(plan: Plan) -> Model:
     """The default plan's main recipes with equal weights. Leaving out the folds buys more draws."""
     dataset = plan.dataset
-    fits = fit_unit(plan, Unit(LEARNERS, ((),))).fits
+    fits = fit_unit(plan, Unit(LEARNERS, ((),)))
     members = tuple(Member(fit.recipe, fit.fitted.path) for fit in fits if fit.fitted)
     even = np.zeros(len(dataset.classes))
     blend = Blend(np.full(len(members), 1 / len(members)), even, even)
     relies_on = ~plan.drift.broken
-    profile = Profile.of(dataset.source.values[:20])
+    profile = Profile.of(dataset.schema, dataset.source.values[:20])
     return Model(dataset.schema, dataset.classes, members, blend, relies_on, profile)
 
 
@@ -46,7 +45,7 @@ def trial(split: ShiftSplit) -> Iterator[tuple[str, float, float]]:
     )
     diagnosis, settings, target = measure_shift(dataset), Settings(recipes=LEARNERS), dataset.target
     assert target is not None
-    champion = even_blend(make_plan(dataset, diagnosis, settings))
+    champion = even_blend(outline(dataset, diagnosis, settings))
     truth, count = (
         match_labels(split.y_target, dataset.classes),
         ROWS_A_CLASS * len(dataset.classes),
@@ -62,7 +61,7 @@ def trial(split: ShiftSplit) -> Iterator[tuple[str, float, float]]:
             codes = np.full(len(target), -1)
             codes[rows] = truth[rows].clip(-1)
             labelled = replace(dataset, target=replace(target, codes=codes))
-            model = even_blend(make_plan(labelled, diagnosis, settings))
+            model = even_blend(outline(labelled, diagnosis, settings))
             score = balanced_accuracy(split.y_test, model.labels(model.predict(split.X_test)[0]))
             yield how, score, 100 * (np.average(right[rows], weights=weights) - right.mean())
 

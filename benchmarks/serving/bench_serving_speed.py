@@ -20,9 +20,9 @@ from benchmarks.measure import seconds
 from benchmarks.protocols import DATA, load
 from lightgbm import LGBMClassifier
 
-from fewshift_flows.addresses import HOST
 from fewshift_flows.deploy.servers import free_port
-from fewshift_flows.serving.requests import CSV, JSON
+from fewshift_flows.serving.protocol import CSV, JSON
+from fewshift_flows.settings import HOST
 
 LARGE_BYTES = 190_000_000
 

@@ -1,4 +1,4 @@
-"""``serve``: a registered model over HTTP."""
+"""The commands that answer rows: predict, suggest, evaluate, score and serve."""
 
 import sys
 from contextlib import nullcontext, redirect_stdout
@@ -9,21 +9,19 @@ from typing import Any
 import click
 
 from fewshift.errors import InputError
-from fewshift.findings import counted, quoted
+from fewshift.findings import Finding, as_json
 from fewshift.jobs.workspace import model_reference
+from fewshift.report.served import scoring_text
+from fewshift.report.text import Line, findings_in
 from fewshift_flows.cli.options import (
     TABLE,
     common_options,
     current_workspace,
     read_option,
     stacked,
-    wants_json,
     workspace_option,
 )
-from fewshift_flows.cli.terminal import show, show_json, warn
-
-# --- ``predict`` and ``suggest``: using a registered model on a file, without Prefect.
-
+from fewshift_flows.cli.terminal import respond, show, warn
 
 _model_and_files = stacked(
     click.argument("model", metavar="NAME[@ALIAS|/VERSION]"),
@@ -54,31 +52,25 @@ def predict(
     model: str, file: Any, out: str, read: dict[str, Any], reasons: int, dask: str | None
 ) -> None:
     """Score a table, by default with the champion."""
-    from fewshift.scoring.predictions import Scorer, write_file, write_folder
+    from fewshift.scoring.predictions import Scorer, write_predictions
     from fewshift.scoring.versions import VersionFinder
-    from fewshift.tables.files import list_files
-    from fewshift.tables.read import map_here
-    from fewshift.tables.storage import absolute
+    from fewshift.tables.storage import absolute, list_files
     from fewshift_flows.dask import on_dask
 
     name, wanted = model_reference(model)
     if isinstance(file, str) and absolute(out) in map(absolute, list_files(file)):
         raise InputError(f"--out {out} is one of the files to score. Name another.")
     finder = VersionFinder(current_workspace().root, name, wanted)
-    found = finder.find()
-    version, predictor = found.number, finder.load(found)
+    predictor = finder.load(version := finder.find())
     if read:
         from fewshift.jobs.job_file import read_options
 
         predictor = replace(predictor, options=read_options(predictor.options, read))
     scorer = Scorer(predictor, reasons)
     with on_dask(dask) if dask else nullcontext(None) as map_parts:
-        if out.endswith("/"):
-            rows = write_folder(scorer, file, out, map_parts or map_here)
-        else:
-            rows = write_file(scorer, file, out, map_parts)
-    warnings = scorer.warnings
-    _report(name, version, rows, out, warnings, f"Version {version} of {name} scored {rows:,} rows")
+        rows = write_predictions(scorer, file, out, map_parts)
+    text = f"Version {version.number} of {name} scored {rows:,} rows: {out}"
+    _report(name, version.number, rows, out, scorer.tally.findings(), [text])
 
 
 @click.command()
@@ -94,10 +86,8 @@ def suggest(model: str, file: Any, out: str, read: dict[str, Any], count: int, s
     from fewshift.registry.state import resolve
     from fewshift.registry.store import open_store
     from fewshift.registry.versions import load_version
-    from fewshift.scoring.suggestions import as_written, rows_to_label
-    from fewshift.tables.read import read_table
+    from fewshift.scoring.suggestions import write_suggestions
     from fewshift.tables.storage import file_stamp
-    from fewshift.tables.write import write_table
 
     name, wanted = model_reference(model)
     if file_stamp(out) is not None:
@@ -105,29 +95,42 @@ def suggest(model: str, file: Any, out: str, read: dict[str, Any], count: int, s
     store = open_store(current_workspace().root)
     version = resolve(store, name, wanted)
     package = load_version(store, name, version)
-    options, schema = read_options(package.options, read), package.contender.model.schema
-    table = read_table(file, options, package.roles, schema)
-    picked = rows_to_label(package, table, count, seed)
-    rows = write_table(out, as_written(picked, file, options, package.roles))
-    warnings = [*table.notes, *([f"Only {rows} rows lack a label."] if rows < count else [])]
-    _report(name, version, rows, out, warnings, f"Picked {rows:,} rows")
-    if not wants_json():
-        show(f"Fill in the column {package.roles.label!r}, then train with --labels {out}.")
-        show("With several files of labels, give --labels the folder that holds them all.")
+    options = read_options(package.options, read)
+    rows, findings = write_suggestions(package, file, options, out, count, seed)
+    text = [
+        f"Picked {rows:,} rows: {out}",
+        f"Fill in the column {package.roles.label!r}, then train with --labels {out}.",
+        "With several files of labels, give --labels the folder that holds them all.",
+    ]
+    _report(name, version, rows, out, findings, text)
 
 
-def _report(name: str, version: int, rows: int, out: str, warnings: list[str], done: str) -> None:
-    for warning in warnings:
-        warn(warning)
-    if wants_json():
-        show_json(
-            {"name": name, "version": version, "rows": rows, "out": out, "warnings": warnings}
-        )
-    else:
-        show(f"{done}: {out}")
+@click.command()
+@click.argument("models", metavar="NAME[@ALIAS|/VERSION]|URI...", nargs=-1, required=True)
+@click.argument("file", type=TABLE, metavar="TABLE")
+@click.option(
+    "--by", metavar="COLUMN", multiple=True, help="Also score each of its segments. Repeatable."
+)
+@click.option(
+    "--period",
+    type=click.Choice(["day", "week", "month", "quarter", "year"]),
+    help="How --by splits dates.  [default: the shortest that gives at most 15]",
+)
+@click.option("--label", metavar="COLUMN", help="The true classes.  [default: the job's]")
+@click.option("--weight", metavar="COLUMN", help="How much each row counts.  [default: the job's]")
+@click.option("--positive", metavar="CLASS", help="The class that matters.  [default: the job's]")
+@click.option("--unseen-only", is_flag=True, help="Leave out rows that a version learned from.")
+@click.option("--out", metavar="FILE.html", help="[default: reports/NAME/evaluation.html]")
+@read_option
+@common_options
+def evaluate(models: tuple[str, ...], file: Any, **options: Any) -> None:
+    """Score versions or other MLflow models on a labelled file, and compare them with the first."""
+    from fewshift.report.evaluation import evaluation_text
+    from fewshift.scoring.evaluate import evaluate
 
-
-# --- ``score``: the scoring flow, once.
+    result = evaluate(current_workspace(), models, file, **options)
+    respond(result, evaluation_text(result))
+    warn(*findings_in(result, "note"), *findings_in(result, "warning"))
 
 
 @click.command()
@@ -141,31 +144,9 @@ def score(job_file: Path, dask: str | None) -> None:
 
     with redirect_stdout(sys.stderr):
         summary = score_once(load_job(job_file, {"dask": dask}), current_workspace())
-    for warning in summary["warnings"]:
-        warn(warning)
-    for alert in summary["alerts"]:
-        show(f"Alert: {alert}", colour="red", err=True)
-    if wants_json():
-        show_json(summary)
-    else:
-        show(scoring_text(summary))
-
-
-def scoring_text(summary: dict[str, Any]) -> str:
-    if not (scored := summary["scored"]):
-        return f"There is no new row to add to {summary['output']}."
-    text = (
-        f"Version {summary['version']} of {summary['name']} scored {counted(scored, 'new row')} "
-        f"into {summary['output']}."
-    )
-    if (flagged := summary["flagged"]) is None:
-        return text
-    return (
-        f"{text} It flagged {flagged:,} ({flagged / scored:.1%}) as {quoted(summary['positive'])}."
-    )
-
-
-# --- ``serve``: a registered model over HTTP.
+    warn(*findings_in(summary, "warning"))
+    show(*(Line(f"Alert: {alert}", "error") for alert in summary["alerts"]), err=True)
+    respond(summary, [scoring_text(summary)])
 
 
 @click.command()
@@ -187,3 +168,10 @@ def serve(model: str, host: str, port: int, log: str | None, *, wait: bool) -> N
         follower.refresh()
     request_log = RequestLog(log) if log else None
     serve_model(follower, request_log, host, port, lambda url: show(f"POST {url}/invocations"))
+
+
+def _report(
+    name: str, version: int, rows: int, out: str, findings: list[Finding], text: list[str]
+) -> None:
+    warn(*findings)
+    respond({"name": name, "version": version, "rows": rows, "out": out, **as_json(findings)}, text)

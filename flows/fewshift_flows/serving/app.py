@@ -1,4 +1,8 @@
-"""The HTTP server of a registered model."""
+"""The HTTP server of a registered model: its routes, its metrics, and the version that it follows.
+
+Parsing and encoding hold Python's interpreter lock, so a large request would stall every other. It
+goes to a child process instead, and large requests take turns there.
+"""
 
 import asyncio
 import logging
@@ -37,14 +41,25 @@ from fewshift.scoring.versions import VersionFinder
 from fewshift.threads import one_blas_thread
 from fewshift_flows.failures import explain
 from fewshift_flows.serving.openapi import description
+from fewshift_flows.serving.protocol import (
+    CSV,
+    JSON,
+    MOST_BYTES,
+    PARQUET,
+    LoadedVersion,
+    Reply,
+    TooLarge,
+    reply_in_child,
+)
 from fewshift_flows.serving.request_log import RequestLog
-from fewshift_flows.serving.requests import CSV, JSON, MOST_BYTES, PARQUET, TooLarge
-from fewshift_flows.serving.scoring import Reply, Served, reply_in_child
 
-# --- The version that an alias points to, kept loaded and up to date.
-
-
-_POLL_SECONDS = 1.0
+VERSION_HEADER = "X-Model-Version"
+_POLL_SECONDS, _SECONDS_AFTER_CTRL_C = 1.0, 3
+# A request up to these sizes is too little work to keep others waiting.
+_SMALL_BYTES, _SMALL_ROWS, _SMALL_ROWS_WITH_REASONS = 4_000_000, 5000, 20
+# The buckets of latency, from one row of a small model to the largest body.
+_SECONDS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1, 5, 30)
+_HUNG_UP = 499  # as nginx logs it
 
 _log = logging.getLogger("fewshift")
 
@@ -54,7 +69,7 @@ class Follower:
 
     def __init__(self, finder: VersionFinder, *, logs: bool = False) -> None:
         self.name, self._finder, self._logs = finder.name, finder, logs
-        self.loaded: Served | None = None
+        self.loaded: LoadedVersion | None = None
         self.problem: str | None = None
         self._identity: tuple[int, int] | None = None
 
@@ -62,7 +77,9 @@ class Follower:
         """Load the wanted version, unless it is the loaded one."""
         found = self._finder.find()
         if (identity := (found.number, found.created)) != self._identity:
-            loaded = Served(self.name, found.number, self._finder.load(found), logs=self._logs)
+            loaded = LoadedVersion(
+                self.name, found.number, self._finder.load(found), logs=self._logs
+            )
             answer(loaded.model, pd.DataFrame(float("nan"), [0], list(loaded.model.schema.inputs)))
             self.loaded, self._identity = loaded, identity
             _log.info("Loaded version %s of %s.", found.number, self.name)
@@ -78,191 +95,6 @@ class Follower:
                 if problem != self.problem:
                     _log.warning("%s", problem)
                 self.problem = problem
-
-
-# --- What a server counts for Prometheus.
-
-
-# From one row of a small model to the largest body.
-_SECONDS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1, 5, 30)
-
-
-class ServerMetrics:
-    """One server's metrics, in a ``registry`` of their own."""
-
-    def __init__(self, follower: Follower, log: RequestLog | None) -> None:
-        self.registry = CollectorRegistry()
-        ProcessCollector(registry=self.registry)
-        ours: dict = {"namespace": "fewshift", "registry": self.registry}
-        self._requests = Counter("requests", "Scoring requests.", ["status"], **ours)
-        self._seconds = Histogram("request_seconds", "Time to answer.", buckets=_SECONDS, **ours)
-        self._rows = Counter("predictions", "Rows answered.", ["version", "prediction"], **ours)
-        self._warned = Counter("warned_requests", "Answers with a warning.", ["version"], **ours)
-        Gauge("model_version", "The loaded version, or 0.", ["name"], **ours).labels(
-            follower.name
-        ).set_function(lambda: follower.loaded.version if follower.loaded else 0)
-        Gauge("problem", "1 while /health names a problem.", **ours).set_function(
-            lambda: bool(follower.problem or (log and log.problem))
-        )
-        Gauge("unlogged_rows", "Rows that the request log has lost.", **ours).set_function(
-            lambda: log.lost_rows if log else 0
-        )
-
-    def count_request(self, status: int, seconds: float) -> None:
-        self._requests.labels(status).inc()
-        self._seconds.observe(seconds)
-
-    def count_reply(self, version: int, reply: Reply) -> None:
-        for prediction, rows in reply.predictions.items():
-            self._rows.labels(version, prediction).inc(rows)
-        self._warned.labels(version).inc(bool(reply.warnings))
-
-
-# --- The routes: MLflow's scoring protocol, Prometheus metrics and the OpenAPI description.
-#
-# Parsing and encoding hold Python's interpreter lock, so a large request would stall every other. It
-# goes to a child process instead, and large requests take turns there.
-
-
-VERSION_HEADER = "X-Model-Version"
-# A request up to these sizes is too little work to keep others waiting.
-_SMALL_BYTES, _SMALL_ROWS, _SMALL_ROWS_WITH_REASONS = 4_000_000, 5000, 20
-_HUNG_UP = 499  # as nginx logs it
-
-
-class _Routes:
-    def __init__(self, follower: Follower, log: RequestLog | None) -> None:
-        self._follower, self._log, self._metrics = follower, log, ServerMetrics(follower, log)
-        self._turn = Lock()
-
-    async def invocations(self, request: Request) -> Response:
-        start = time.perf_counter()
-        try:
-            response = await self._respond(request)
-        except InputError as error:
-            response = _error(413 if isinstance(error, TooLarge) else 400, str(error))
-        except ClientDisconnect:
-            response = _error(_HUNG_UP, "The connection closed before the answer was ready.")
-        except (BrokenWorkerProcess, MemoryError):
-            message = "Scoring this request stopped, probably for want of memory. Send fewer rows."
-            response = _error(500, message, "INTERNAL_ERROR")
-        except Exception:
-            self._metrics.count_request(500, time.perf_counter() - start)
-            raise
-        self._metrics.count_request(response.status_code, time.perf_counter() - start)
-        return response
-
-    async def health(self, _request: Request) -> Response:
-        if (served := self._follower.loaded) is None:
-            return self._unavailable()
-        problem = self._follower.problem or (self._log and self._log.problem)
-        state = {"name": served.name, "version": served.version, "problem": problem}
-        return JSONResponse(state, headers={VERSION_HEADER: str(served.version)})
-
-    async def metrics(self, _request: Request) -> Response:
-        text = generate_latest(self._metrics.registry)
-        return Response(text, media_type=CONTENT_TYPE_PLAIN_0_0_4)
-
-    async def openapi(self, _request: Request) -> Response:
-        served = self._follower.loaded
-        return self._unavailable() if served is None else JSONResponse(description(served))
-
-    async def _respond(self, request: Request) -> Response:
-        if (served := self._follower.loaded) is None:
-            return self._unavailable()
-        media_type = request.headers.get("content-type", "").partition(";")[0].strip().lower()
-        if media_type not in (JSON, CSV, PARQUET):
-            message = f"The Content-Type is {media_type!r}. Send {JSON}, {CSV} or {PARQUET}."
-            return _error(415, message)
-        # A large body waits for its turn in a file without a name, which no kill can leave behind.
-        with SpooledTemporaryFile(_SMALL_BYTES) as body:
-            async for chunk in request.stream():
-                if body.tell() + len(chunk) > MOST_BYTES:
-                    raise TooLarge(f"The body is over {MOST_BYTES:,} bytes. Send fewer rows.")
-                body.write(chunk)
-            work = self._reply(served, body, media_type, request.query_params.get("reasons"))
-            reply = await _while_connected(request, work)
-        if self._log and reply.logged:
-            await to_thread.run_sync(self._log.add, reply.logged)
-        self._metrics.count_reply(served.version, reply)
-        return Response(reply.body, headers={VERSION_HEADER: str(served.version)}, media_type=JSON)
-
-    async def _reply(
-        self, served: Served, body: IO[bytes], media_type: str, reasons: str | None
-    ) -> Reply:
-        if body.tell() <= _SMALL_BYTES:
-            body.seek(0)
-            small = (served, body.read(), media_type, reasons)
-            if reply := await to_thread.run_sync(_reply_if_small, *small):
-                return reply
-        async with self._turn:
-            # A child that is cancelled while it starts would be left idle for good.
-            await asyncio.shield(to_process.run_sync(os.getpid))
-            body.seek(0)
-            large = (served.pickled, await to_thread.run_sync(body.read), media_type, reasons)
-            return await to_process.run_sync(reply_in_child, os.getpid(), *large, cancellable=True)
-
-    def _unavailable(self) -> Response:
-        problem = self._follower.problem or "No version is loaded yet."
-        return _error(503, problem, "TEMPORARILY_UNAVAILABLE")
-
-
-def application(follower: Follower, log: RequestLog | None = None) -> Starlette:
-    """Build the routes, which answer with whichever version the follower has loaded."""
-    routes = _Routes(follower, log)
-    return Starlette(
-        routes=[
-            Route("/invocations", routes.invocations, methods=["POST"]),
-            Route("/ping", routes.health),
-            Route("/health", routes.health),
-            Route("/version", lambda _request: PlainTextResponse(version("mlflow"))),
-            Route("/metrics", routes.metrics),
-            Route("/openapi.json", routes.openapi),
-        ]
-    )
-
-
-async def _while_connected(request: Request, work: Coroutine[Any, Any, Reply]) -> Reply:
-    """Do the work, unless the client hangs up: once the body is in, that is all that it can say."""
-    working, hung_up = asyncio.ensure_future(work), asyncio.ensure_future(request.receive())
-    try:
-        await asyncio.wait([working, hung_up], return_when=asyncio.FIRST_COMPLETED)
-        if not working.done():
-            raise ClientDisconnect
-        return working.result()
-    finally:
-        working.cancel()
-        hung_up.cancel()
-
-
-def _reply_if_small(
-    served: Served, body: bytes, media_type: str, reasons: str | None
-) -> Reply | None:
-    """Answer a request that is little work, and return None for any other."""
-    with suppress(TooLarge):
-        query = served.reader.read(body, media_type, reasons, _SMALL_BYTES)
-        if len(query.rows) <= (_SMALL_ROWS_WITH_REASONS if query.reasons else _SMALL_ROWS):
-            return served.reply(query)
-    return None
-
-
-def _error(status: int, message: str, code: str = "BAD_REQUEST") -> Response:
-    printable = message.encode(errors="replace").decode()
-    return JSONResponse({"error_code": code, "message": printable}, status)
-
-
-# --- The HTTP server of a registered model.
-
-
-_SECONDS_AFTER_CTRL_C = 3
-
-
-class _Server(uvicorn.Server):
-    def handle_exit(self, sig: int, frame: FrameType | None) -> None:
-        """Let open requests finish, but after Ctrl-C only for a moment."""
-        if sig == signal.SIGINT:
-            self.config.timeout_graceful_shutdown = _SECONDS_AFTER_CTRL_C
-        super().handle_exit(sig, frame)
 
 
 def serve_model(
@@ -289,3 +121,163 @@ def serve_model(
     stop.set()
     if log:
         log.upload()
+
+
+def application(follower: Follower, log: RequestLog | None = None) -> Starlette:
+    """Build the routes, which answer with whichever version the follower has loaded."""
+    routes = _Routes(follower, log)
+    return Starlette(
+        routes=[
+            Route("/invocations", routes.invocations, methods=["POST"]),
+            Route("/ping", routes.health),
+            Route("/health", routes.health),
+            Route("/version", lambda _request: PlainTextResponse(version("mlflow"))),
+            Route("/metrics", routes.metrics),
+            Route("/openapi.json", routes.openapi),
+        ]
+    )
+
+
+class _Routes:
+    def __init__(self, follower: Follower, log: RequestLog | None) -> None:
+        self._follower, self._log, self._metrics = follower, log, _Metrics(follower, log)
+        self._turn = Lock()
+
+    async def invocations(self, request: Request) -> Response:
+        start = time.perf_counter()
+        try:
+            response = await self._respond(request)
+        except InputError as error:
+            response = _error(413 if isinstance(error, TooLarge) else 400, str(error))
+        except ClientDisconnect:
+            response = _error(_HUNG_UP, "The connection closed before the answer was ready.")
+        except (BrokenWorkerProcess, MemoryError):
+            message = "Scoring this request stopped, probably for want of memory. Send fewer rows."
+            response = _error(500, message, "INTERNAL_ERROR")
+        except Exception:
+            self._metrics.count_request(500, time.perf_counter() - start)
+            raise
+        self._metrics.count_request(response.status_code, time.perf_counter() - start)
+        return response
+
+    async def health(self, _request: Request) -> Response:
+        if (loaded := self._follower.loaded) is None:
+            return self._unavailable()
+        problem = self._follower.problem or (self._log and self._log.problem)
+        state = {"name": loaded.name, "version": loaded.version, "problem": problem}
+        return JSONResponse(state, headers={VERSION_HEADER: str(loaded.version)})
+
+    async def metrics(self, _request: Request) -> Response:
+        text = generate_latest(self._metrics.registry)
+        return Response(text, media_type=CONTENT_TYPE_PLAIN_0_0_4)
+
+    async def openapi(self, _request: Request) -> Response:
+        loaded = self._follower.loaded
+        return self._unavailable() if loaded is None else JSONResponse(description(loaded))
+
+    async def _respond(self, request: Request) -> Response:
+        if (loaded := self._follower.loaded) is None:
+            return self._unavailable()
+        media_type = request.headers.get("content-type", "").partition(";")[0].strip().lower()
+        if media_type not in (JSON, CSV, PARQUET):
+            message = f"The Content-Type is {media_type!r}. Send {JSON}, {CSV} or {PARQUET}."
+            return _error(415, message)
+        # A large body waits for its turn in a file without a name, which no kill can leave behind.
+        with SpooledTemporaryFile(_SMALL_BYTES) as body:
+            async for chunk in request.stream():
+                if body.tell() + len(chunk) > MOST_BYTES:
+                    raise TooLarge(f"The body is over {MOST_BYTES:,} bytes. Send fewer rows.")
+                body.write(chunk)
+            work = self._reply(loaded, body, media_type, request.query_params.get("reasons"))
+            reply = await _while_connected(request, work)
+        if self._log and reply.logged:
+            await to_thread.run_sync(self._log.add, reply.logged)
+        self._metrics.count_reply(loaded.version, reply)
+        return Response(reply.body, headers={VERSION_HEADER: str(loaded.version)}, media_type=JSON)
+
+    async def _reply(
+        self, loaded: LoadedVersion, body: IO[bytes], media_type: str, reasons: str | None
+    ) -> Reply:
+        if body.tell() <= _SMALL_BYTES:
+            body.seek(0)
+            small = (loaded, body.read(), media_type, reasons)
+            if reply := await to_thread.run_sync(_reply_if_small, *small):
+                return reply
+        async with self._turn:
+            # A child that is cancelled while it starts would be left idle for good.
+            await asyncio.shield(to_process.run_sync(os.getpid))
+            body.seek(0)
+            large = (loaded.pickled, await to_thread.run_sync(body.read), media_type, reasons)
+            return await to_process.run_sync(reply_in_child, os.getpid(), *large, cancellable=True)
+
+    def _unavailable(self) -> Response:
+        problem = self._follower.problem or "No version is loaded yet."
+        return _error(503, problem, "TEMPORARILY_UNAVAILABLE")
+
+
+class _Metrics:
+    """One server's metrics, in a ``registry`` of their own."""
+
+    def __init__(self, follower: Follower, log: RequestLog | None) -> None:
+        self.registry = CollectorRegistry()
+        ProcessCollector(registry=self.registry)
+        named: dict = {"namespace": "fewshift", "registry": self.registry}
+        self._requests = Counter("requests", "Scoring requests.", ["status"], **named)
+        self._seconds = Histogram("request_seconds", "Time to answer.", buckets=_SECONDS, **named)
+        self._rows = Counter("predictions", "Rows answered.", ["version", "prediction"], **named)
+        self._warned = Counter("warned_requests", "Answers with a warning.", ["version"], **named)
+        Gauge("model_version", "The loaded version, or 0.", ["name"], **named).labels(
+            follower.name
+        ).set_function(lambda: follower.loaded.version if follower.loaded else 0)
+        Gauge("problem", "1 while /health names a problem.", **named).set_function(
+            lambda: bool(follower.problem or (log and log.problem))
+        )
+        Gauge("unlogged_rows", "Rows that the request log has lost.", **named).set_function(
+            lambda: log.lost_rows if log else 0
+        )
+
+    def count_request(self, status: int, seconds: float) -> None:
+        self._requests.labels(status).inc()
+        self._seconds.observe(seconds)
+
+    def count_reply(self, version: int, reply: Reply) -> None:
+        for prediction, rows in reply.predictions.items():
+            self._rows.labels(version, prediction).inc(rows)
+        self._warned.labels(version).inc(bool(reply.warnings))
+
+
+class _Server(uvicorn.Server):
+    def handle_exit(self, sig: int, frame: FrameType | None) -> None:
+        """Let open requests finish, but after Ctrl-C only for a moment."""
+        if sig == signal.SIGINT:
+            self.config.timeout_graceful_shutdown = _SECONDS_AFTER_CTRL_C
+        super().handle_exit(sig, frame)
+
+
+async def _while_connected(request: Request, work: Coroutine[Any, Any, Reply]) -> Reply:
+    """Do the work, unless the client hangs up: once the body is in, that is all that it can say."""
+    working, hung_up = asyncio.ensure_future(work), asyncio.ensure_future(request.receive())
+    try:
+        await asyncio.wait([working, hung_up], return_when=asyncio.FIRST_COMPLETED)
+        if not working.done():
+            raise ClientDisconnect
+        return working.result()
+    finally:
+        working.cancel()
+        hung_up.cancel()
+
+
+def _reply_if_small(
+    loaded: LoadedVersion, body: bytes, media_type: str, reasons: str | None
+) -> Reply | None:
+    """Answer a request that is little work, and return None for any other."""
+    with suppress(TooLarge):
+        request = loaded.reader.read(body, media_type, reasons, _SMALL_BYTES)
+        if len(request.rows) <= (_SMALL_ROWS_WITH_REASONS if request.reasons else _SMALL_ROWS):
+            return loaded.reply(request)
+    return None
+
+
+def _error(status: int, message: str, code: str = "BAD_REQUEST") -> Response:
+    printable = message.encode(errors="replace").decode()
+    return JSONResponse({"error_code": code, "message": printable}, status)

@@ -2,9 +2,9 @@
 
 from typing import Any
 
+from fewshift.pyfunc import PROBABILITY
 from fewshift.tables.column import Column
-from fewshift_flows.serving.requests import CSV, FORMS, JSON, PARQUET
-from fewshift_flows.serving.scoring import Served
+from fewshift_flows.serving.protocol import CSV, FORMS, JSON, PARQUET, LoadedVersion
 
 _ERRORS = {
     "400": "A malformed body, a missing column, or a cell that its column cannot hold.",
@@ -18,7 +18,7 @@ _TYPES = {"number": ["number", "string"], "boolean": ["boolean", "integer", "str
 _MOST_EXAMPLES = 20
 
 
-def description(served: Served) -> dict[str, Any]:
+def description(loaded: LoadedVersion) -> dict[str, Any]:
     """Return an OpenAPI 3.1 document."""
     health = _responses(
         "The loaded version.",
@@ -44,7 +44,7 @@ def description(served: Served) -> dict[str, Any]:
     }
     return {
         "openapi": "3.1.0",
-        "info": {"title": served.name, "version": str(served.version)},
+        "info": {"title": loaded.name, "version": str(loaded.version)},
         "paths": {
             "/invocations": {"post": invocations},
             "/health": {"get": {"responses": health}},
@@ -52,15 +52,15 @@ def description(served: Served) -> dict[str, Any]:
             "/version": {"get": {"responses": {"200": {"description": "MLflow's version."}}}},
             "/metrics": {"get": {"responses": {"200": {"description": "Prometheus metrics."}}}},
         },
-        "components": {"schemas": _components(served)},
+        "components": {"schemas": _components(loaded)},
     }
 
 
-def _components(served: Served) -> dict[str, Any]:
-    model = served.model
-    identity = {served.roles.id: {"description": "The row's id."}} if served.roles.id else {}
-    chances = {f"probability_{label}": {"type": "number"} for label in model.classes}
-    answers = {"prediction": {"enum": model.class_array.tolist()}, **chances}
+def _components(loaded: LoadedVersion) -> dict[str, Any]:
+    model = loaded.model
+    identity = {loaded.roles.id: {"description": "The row's id."}} if loaded.roles.id else {}
+    probabilities = {f"{PROBABILITY}{label}": {"type": "number"} for label in model.classes}
+    answers = {"prediction": {"enum": model.class_array.tolist()}, **probabilities}
     cells = {column.name: _cell(column) for column in model.schema.columns}
     # A name with a dot may also come as a nested object.
     required = [name for name in cells if name in model.needed and "." not in name]

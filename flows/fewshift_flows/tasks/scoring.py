@@ -1,59 +1,50 @@
-"""The stage, of either flow, that scores production's answers on the labels that came since."""
+"""The stages of the scoring flow, and the stage of both flows that measures answers as served."""
 
 import logging
-from collections.abc import Iterator
-from dataclasses import asdict, dataclass, field
+from collections.abc import Iterable
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
+from fewshift.drift.outages import Outage
 from fewshift.errors import InputError
-from fewshift.findings import counted, near
-from fewshift.gate.outages import Outage, find_outages
-from fewshift.jobs.job import Job
-from fewshift.jobs.job_file import scoring_input
-from fewshift.jobs.validation import check_contract
-from fewshift.registry.runs import SERVED, SET_ASIDE, last_record, log_record
+from fewshift.findings import Finding, as_json, counted, near, texts
+from fewshift.jobs.contract import load_contract
+from fewshift.jobs.validation import check_table
+from fewshift.registry.runs import SERVED, SET_ASIDE, SUMMARY, last_record, log_record
 from fewshift.registry.state import CHAMPION, read_model_state, resolve
-from fewshift.registry.versions import load_version
-from fewshift.scoring.batch import KeyedRows, ScoringRun, SetAside, Spool, accept_part, score_part
-from fewshift.scoring.outputs import Folder, open_output
+from fewshift.registry.versions import Package, load_version
+from fewshift.scoring.outputs import open_output
+from fewshift.scoring.rows import KeyedRows
+from fewshift.scoring.run import ScoringRun, Spool, Unwritten
 from fewshift.scoring.served import measure_served
 from fewshift.tables.write import write_table
+from fewshift_flows.dask import on_dask
 from fewshift_flows.failures import explain
 from fewshift_flows.tasks.stage import stage
 from fewshift_flows.tasks.tracking import Context
 from fewshift_flows.tasks.webhook import notify
 
-# --- The stages of the scoring flow. Rows wait on disk between them.
-
-
 # These keep the alerts within the 5,000 characters of a tag. summary.json has them whole.
 _MOST_ALERTS, _LONGEST_ALERT = 5, 480
+# Measuring holds every answer in memory. Beyond this many, it is left to the retraining flow.
+_MOST_MEASURED = 100_000
 
 _log = logging.getLogger("fewshift")
 
 
-@dataclass
-class Checks:
-    """What is wrong with the new rows. None of it keeps a readable row from its answer."""
-
-    outages: tuple[Outage, ...] = ()
-    alerts: list[str] = field(default_factory=list)
-    warnings: list[str] = field(default_factory=list)
-
-
 @dataclass(frozen=True)
-class Unwritten:
-    """Answers in ``frames``, or in the files that Dask's workers have ``staged`` in the output."""
+class Checks:
+    """What is wrong with the newest rows. None of it keeps a readable row from its answer."""
 
-    frames: Spool[pd.DataFrame]
-    staged: list[str] = field(default_factory=list)
+    outages: tuple[Outage, ...]
+    violations: tuple[Finding, ...]
 
 
-def wants_dask(job: Job) -> bool:
-    return job.dask is not None and isinstance(scoring_input(job), str)
+def wants_dask(run: ScoringRun) -> bool:
+    return run.job.dask is not None and isinstance(run.input, str)
 
 
 @stage("recall the champion")
@@ -69,111 +60,92 @@ def recall(context: Context) -> ScoringRun:
 
 @stage("ingest", retry=True)
 def ingest(run: ScoringRun) -> Spool[KeyedRows]:
+    """Read the input. Rows that have an answer are kept too, if they will be measured."""
     _log.info("Looking for new rows")
     run.begin()
-    return Spool(run.new_rows(run.inputs))
+    rows = run.read(run.sources)
+    return Spool(rows if _keeps_input(run) else run.new(rows))
 
 
 @stage("validate")
-def validate(run: ScoringRun, new: Spool[KeyedRows]) -> Spool[KeyedRows]:
-    readable = Spool(run.readable(new))
-    new.close()
-    return readable
-
-
-@stage("check the newest rows")
-def check_newest(context: Context, run: ScoringRun) -> Checks:
-    if (rows := run.progress.newest) is None:
-        return Checks()
-    try:
-        checks = Checks(find_outages(run.package.contender, rows.frame, context.job.time))
-    except InputError:  # the time column has a stray word, so the rows count as one batch
-        checks = Checks(find_outages(run.package.contender, rows.frame))
-    for outage in checks.outages:
-        (checks.alerts if outage.matters else checks.warnings).append(outage.alert)
-    if context.contract.exists():
-        validation = check_contract(context.contract, rows, role="target")
-        context.run.log_json("validation.json", validation.to_dict())
-        checks.alerts += [
-            f"The new rows break the contract, so training on them will fail. {violation.message}"
-            for violation in validation.violations
-        ]
-    return checks
+def validate(run: ScoringRun, rows: Spool[KeyedRows]) -> Spool[KeyedRows]:
+    admitted = Spool(run.admit(rows))
+    if not _keeps_input(run):
+        rows.close()
+    return admitted
 
 
 @stage("predict")
-def predict(run: ScoringRun, readable: Spool[KeyedRows]) -> Unwritten:
-    if readable:
+def predict(run: ScoringRun, admitted: Spool[KeyedRows]) -> Unwritten:
+    if admitted:
         _log.info("Answering them with version %s", run.version)
-    return Unwritten(Spool(run.answers(readable)))
+    return Unwritten(Spool(run.answer(admitted)))
 
 
 @stage("predict on Dask", retry=True)
 def predict_on_dask(run: ScoringRun) -> Unwritten:
-    from fewshift_flows.dask import over_parts
-
     _log.info("Answering the new rows with version %s, on Dask", run.version)
     run.begin()
-    staged: list[str] = []
+    with on_dask(str(run.job.dask)) as map_parts:
+        return run.answer_parts(map_parts)
 
-    def frames() -> Iterator[pd.DataFrame]:
-        for scored in over_parts(str(run.job.dask), score_part, run, scoring_input(run.job), []):
-            accepted = accept_part(run, scored)
-            staged.extend(filter(None, [accepted.staged]))
-            yield from accepted.answers
 
-    return Unwritten(Spool(frames() if run.inputs else ()), staged)
+@stage("check the newest rows")
+def check_newest(context: Context, run: ScoringRun) -> Checks:
+    violations = []
+    if run.newest is not None and context.contract.exists():
+        validation = check_table(load_contract(context.contract), run.newest, role="target")
+        context.run.log_json("validation.json", validation.to_dict())
+        for found in validation.violations:
+            text = f"The new rows break the contract, so training on them will fail. {found.text}"
+            violations.append(Finding(found.code, text, "alert", found.columns, rows=found.rows))
+    return Checks(run.outages(), tuple(violations))
+
+
+@stage("raise alerts")
+def raise_alerts(context: Context, run: ScoringRun, checks: Checks) -> list[Finding]:
+    """Gather the run's findings, and tell the webhook of its alerts."""
+    job, rows = context.job, [row.to_dict() for row in run.ledger.set_aside]
+    earlier = last_record(context.store, job.name, SET_ASIDE) or {"rows": []}
+    known = set(map(_mark, earlier["rows"]))
+    findings = [
+        *(outage.finding for outage in checks.outages),
+        *checks.violations,
+        *_list_set_aside(context, run, rows, known),
+        *run.findings(broken=[outage.column for outage in checks.outages]),
+    ]
+    if alerts := texts(findings, "alert"):
+        outages = [outage.to_dict() for outage in checks.outages]
+        details = {"run_id": context.run.id, "version": run.version, "outages": outages}
+        notify(job, "scoring_alert", " ".join(alerts), details | {"alerts": alerts})
+    if set(map(_mark, rows)) != known:
+        log_record(context.run, SET_ASIDE, {"rows": rows})
+    return findings
 
 
 @stage("write", retry=True)
 def write(context: Context, run: ScoringRun, answers: Unwritten) -> None:
     context.confirm_lock()
-    if answers.frames:
-        run.output.add(answers.frames, run.shape, run.name)
-    elif isinstance(run.output, Folder):
-        run.output.commit(answers.staged)
+    run.write(answers)
 
 
-@stage("raise alerts")
-def raise_alerts(context: Context, run: ScoringRun, checks: Checks) -> None:
-    """List the rows set aside, and tell the webhook. Of such a row it hears only once."""
-    job, rows = context.job, run.set_aside
-    earlier = last_record(context.store, job.name, SET_ASIDE) or {"rows": []}
-    known = {_mark(SetAside(**row)) for row in earlier["rows"]}
-    path = set_aside_file(context)
-    if rows:
-        write_table(path, pd.DataFrame(rows))
-        new = [row for row in rows if _mark(row) not in known]
-        (checks.alerts if new else checks.warnings).append(
-            f"Set aside {counted(run.unreadable, 'row or file', 'rows or files')}, listed in "
-            f"{near(path)}. Each is scored once it is corrected. {(new or rows)[0].reason}"
-        )
-    else:
-        path.unlink(missing_ok=True)
-    if checks.alerts:
-        outages = [asdict(outage) for outage in checks.outages]
-        details = {"run_id": context.run.id, "version": run.version, "outages": outages}
-        notify(job, "scoring_alert", " ".join(checks.alerts), details | {"alerts": checks.alerts})
-    if set(map(_mark, rows)) != known:
-        listed = {"rows": [row._asdict() for row in rows]}
-        log_record(context.run, SET_ASIDE, listed)
+def measure_answers(context: Context, run: ScoringRun, rows: Spool[KeyedRows] | None) -> None:
+    """Measure after a scoring run, with the version and the ``rows`` that it has at hand."""
+    if 0 < len(run.answered) + run.scored <= _MOST_MEASURED:
+        _measure(context, (run.version, run.package), rows if _keeps_input(run) else None)
 
 
-def set_aside_file(context: Context) -> Path:
-    return context.workspace.report(context.job.name, "set_aside").with_suffix(".csv")
-
-
-def _mark(row: SetAside) -> str:
-    return row.id or row.place
+def measure_production(context: Context) -> None:
+    """Measure before retraining, if the job scores."""
+    if context.job.score:
+        _measure(context)
 
 
 @stage("summarise")
-def summarise(context: Context, run: ScoringRun, checks: Checks) -> dict[str, Any]:
-    model, remarks = run.package.contender.model, run.progress.remarks
-    flagged = None
-    if model.positive is not None:
-        flagged = int(remarks.answered.answered[model.positive]) if remarks else 0
-    counts = {"scored": run.progress.scored, "flagged": flagged, "set_aside": run.unreadable}
+def summarise(context: Context, run: ScoringRun, findings: list[Finding]) -> dict[str, Any]:
+    model, unreadable = run.package.model, run.ledger.unreadable
+    flagged = None if model.positive is None else run.scorer.tally.stats.answered(model.positive)
+    counts = {"scored": run.scored, "flagged": flagged, "set_aside": unreadable}
     summary = {
         "name": context.job.name,
         "run_id": context.run.id,
@@ -181,42 +153,67 @@ def summarise(context: Context, run: ScoringRun, checks: Checks) -> dict[str, An
         **counts,
         "positive": None if model.positive is None else model.classes[model.positive],
         "output": str(run.output),
-        "set_aside_file": str(set_aside_file(context)) if run.unreadable else None,
-        "alerts": checks.alerts,
-        "warnings": [*checks.warnings, *run.warnings([o.column for o in checks.outages])],
+        "set_aside_file": str(_set_aside_file(context)) if unreadable else None,
+        **as_json(findings),
     }
     metrics: dict[str, float] = {key: count for key, count in counts.items() if count is not None}
-    if flagged is not None and run.progress.scored:
-        metrics["flag_rate"] = flagged / run.progress.scored
+    if flagged is not None and run.scored:
+        metrics["flag_rate"] = flagged / run.scored
     tags: dict[str, Any] = {"outcome": "scored", "model_version": run.version}
-    if run.progress.scored or checks.alerts:
-        tags["alerts"] = [alert[:_LONGEST_ALERT] for alert in checks.alerts[:_MOST_ALERTS]]
+    alerts = [finding for finding in findings if finding.severity == "alert"]
+    if run.scored or alerts:  # a run without new rows says nothing of an outage
+        tags["alerts"] = [text[:_LONGEST_ALERT] for text in texts(alerts)[:_MOST_ALERTS]]
+    if alerts:
+        context.run.log_alerts(alerts)
     context.run.log(metrics=metrics, tags=tags)
-    context.run.log_json("summary.json", summary)
+    context.run.log_json(SUMMARY, summary)
     return summary
 
 
-# --- The stage, of either flow, that scores production's answers on the labels that came since.
+def _keeps_input(run: ScoringRun) -> bool:
+    """Tell whether the rows that a run reads can serve for measuring, as far as is known yet."""
+    return run.reads_all and max(len(run.answered), len(run.ledger.met)) <= _MOST_MEASURED
 
 
-# Measuring holds every answer in memory. Beyond this many, it is left to the retraining flow.
-_MOST_WHILE_SCORING = 100_000
+def _list_set_aside(
+    context: Context, run: ScoringRun, rows: list[dict[str, Any]], known: set[str]
+) -> list[Finding]:
+    """Write the rows that are set aside to their file. Only those not yet ``known`` are an alert."""
+    path, count = _set_aside_file(context), run.ledger.unreadable
+    if not rows:
+        path.unlink(missing_ok=True)
+        return []
+    write_table(path, pd.DataFrame(rows))
+    new = [row for row in rows if _mark(row) not in known]
+    text = (
+        f"Set aside {counted(count, 'row or file', 'rows or files')}, listed in {near(path)}. Each "
+        f"is scored once it is corrected. {(new or rows)[0]['reason']}"
+    )
+    return [Finding("set_aside", text, "alert" if new else "warning", file=str(path), rows=count)]
 
 
-def measure_production(context: Context, answers: int = 1) -> None:
-    """Measure, if the job scores. A scoring run gives the ``answers`` that its output has."""
-    if context.job.score and 0 < answers <= _MOST_WHILE_SCORING:
-        _measure(context)
+def _set_aside_file(context: Context) -> Path:
+    return context.workspace.report(context.job.name, "set_aside").with_suffix(".csv")
+
+
+def _mark(row: dict[str, Any]) -> str:
+    return row["id"] or row["place"]
 
 
 @stage("measure production")
-def _measure(context: Context) -> None:
+def _measure(
+    context: Context,
+    champion: tuple[int, Package] | None = None,
+    input_rows: Iterable[KeyedRows] | None = None,
+) -> None:
     job, store = context.job, context.store
-    if CHAMPION not in read_model_state(store, job.name).aliases:
+    if champion is None and CHAMPION not in read_model_state(store, job.name).aliases:
         return
     try:
-        version = resolve(store, job.name, CHAMPION)
-        served = measure_served(job, store, load_version(store, job.name, version))
+        if champion is None:
+            version = resolve(store, job.name, CHAMPION)
+            champion = version, load_version(store, job.name, version)
+        served = measure_served(job, store, *champion, input_rows)
     except Exception as error:  # neither flow's own work depends on it
         _log.warning("Production's answers could not be scored. %s", explain(error)[0])
         return

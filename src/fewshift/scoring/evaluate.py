@@ -1,7 +1,7 @@
-"""Score stored versions, and foreign MLflow models, side by side on a labelled table."""
+"""`fewshift evaluate`: stored versions and foreign MLflow models, side by side on a labelled table."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -9,281 +9,223 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from fewshift.errors import InputError, without_credentials
-from fewshift.evaluation.metrics import Metric, Predictions
-from fewshift.evaluation.scores import Judged
+from fewshift.drift.monitor import cell_findings
+from fewshift.errors import InputError
+from fewshift.evaluation.answers import Answers, Predictions, codes_among, recoded_costs
+from fewshift.evaluation.comparison import compare
+from fewshift.evaluation.metrics import SCORES, Metric
+from fewshift.evaluation.scores import calibration, score
 from fewshift.evaluation.segments import holds_dates, split_rows
-from fewshift.findings import counted, listed, quoted
+from fewshift.findings import Finding, as_json, counted, listed, quoted, without_nan
 from fewshift.gate.incumbent import decided_like
-from fewshift.gate.memory import Fingerprints
+from fewshift.gate.version import Fingerprints
 from fewshift.jobs.job_file import read_options
 from fewshift.jobs.workspace import Workspace, model_reference
+from fewshift.redaction import without_credentials
 from fewshift.registry.incumbent import ask_incumbent
-from fewshift.registry.package import Package
 from fewshift.registry.state import CHAMPION, find_version, resolve
 from fewshift.registry.store import Store, open_store
-from fewshift.registry.versions import load_version
-from fewshift.report.evaluation import EvaluatedVersion, Evaluation, Segment
-from fewshift.report.evaluation_page import write_evaluation_page
+from fewshift.registry.versions import Package, load_version
+from fewshift.report.evaluation import write_evaluation_page
+from fewshift.report.pages import page_location
 from fewshift.tables.labels import encode_labels, match_labels, near_classes
 from fewshift.tables.names import SUGGESTED, Roles, find_column, match_column
-from fewshift.tables.numbers import parse_numbers
-from fewshift.tables.options import ReadOptions
+from fewshift.tables.options import ReadOptions, SqlQuery
 from fewshift.tables.read import read_table
-from fewshift.tables.row_ids import fingerprint_values
-from fewshift.tables.storage import absolute
+from fewshift.tables.row_ids import column_fingerprints
 from fewshift.tables.table import Table
+from fewshift.tables.weights import label_weights
 
-# --- What a labelled table gives an evaluation: its classes, weights and groups.
-
-
+_PERIODS = ("day", "week", "month", "quarter", "year")
 # With fewer rows of a class than this, intervals are too narrow.
 _FEW_ROWS = 10
 # More unknown labels than this are a wrong column, not new classes.
 _MOST_NEW_CLASSES = 20
 
 
-def read_truth(
-    cells: pd.Series, trained: Sequence[tuple[Any, ...]], origin: str, warnings: list[str]
-) -> tuple[tuple[Any, ...], NDArray]:
-    """Return the ``trained`` classes and any new ones, and each row's code; -1 is no label."""
-    classes: tuple[Any, ...] = () if trained else encode_labels(cells).classes
-    for own in trained:
-        codes = match_labels(own, classes)
-        classes += tuple(label for label, code in zip(own, codes, strict=True) if code < 0)
-    truth = match_labels(cells, classes)
-    if (truth == -1).all():
-        raise InputError(f"No row of {origin} has a label in column {quoted(cells.name)}.")
-    if unlabelled := int((truth == -1).sum()):
-        warnings.append(f"Left out {counted(unlabelled, 'row')} without a label.")
-    if not (unknown := truth == -2).any():
-        return classes, truth
-    new = encode_labels(cells[unknown]).classes
-    near = near_classes(new[:100], classes)
-    if (
-        near
-        or unknown.sum() > (truth >= 0).sum()
-        or len(new) > max(_MOST_NEW_CLASSES, len(classes))
-    ):
-        hints = [f" {quoted(label)} is near {quoted(known)}." for label, known in near.items()]
-        raise InputError(
-            f"Column {quoted(cells.name)} of {origin} has the unknown label {listed(new)} in "
-            f"{counted(int(unknown.sum()), 'row')}. The classes are {listed(classes, 10)}."
-            + "".join(hints[:3])
-        )
-    warnings.append(
-        f"No version knows the label {listed(new)}. It counts as a class that is always missed, in "
-        f"{counted(int(unknown.sum()), 'row')}."
-    )
-    return classes + new, match_labels(cells, classes + new)
-
-
-def read_weights(
-    table: Table, roles: Roles, labelled: NDArray, warnings: list[str], *, required: bool
-) -> tuple[NDArray, tuple[str, ...]]:
-    """Multiply the job's weight by that of `suggest`, and name the columns that gave them."""
-    frame, weights, used = table.frame, np.ones(len(table.frame)), []
-    if required:
-        find_column(frame, str(roles.weight), table.origin)
-    elif roles.weight and match_column(frame, roles.weight) is None:
-        warnings.append(f"There is no column {quoted(roles.weight)}, so every row counts the same.")
-    for name in dict.fromkeys(match_column(frame, name) for name in (roles.weight, SUGGESTED)):
-        if name is None:
-            continue
-        numbers, wrong = parse_numbers(frame[name])
-        if name == SUGGESTED:  # a row that was not suggested counts as an average one
-            known = numbers[labelled & ~np.isnan(numbers)]
-            numbers = np.where(
-                np.isnan(numbers) & ~wrong, known.mean() if len(known) else 1, numbers
-            )
-        if (faulty := labelled & ~(np.isfinite(numbers) & (numbers >= 0))).any():
-            at = int(faulty.argmax())
-            cell = "empty" if pd.isna(frame[name].iloc[at]) else quoted(frame[name].iloc[at])
-            raise InputError(
-                f"The weight {quoted(name)} is {cell} in {table.locate(at)}. A weight is a number "
-                "of 0 or more."
-            )
-        weights = weights * numbers
-        used.append(str(name))
-    return weights, tuple(used)
-
-
-def read_groups(frame: pd.DataFrame, roles: Roles) -> NDArray:
-    """Number the rows, alike within a group. A row without a group is its own."""
-    alone = np.arange(len(frame))
-    if (name := match_column(frame, roles.group)) is None:
-        return alone
-    prints = fingerprint_values(frame[name])
-    return np.where(prints == 0, alone, len(frame) + pd.factorize(prints)[0])
-
-
-def positive_class(
-    asked: str | None, first: Package | None, classes: tuple[Any, ...], truth: NDArray
-) -> int | None:
-    """Return the class that was asked for, else the job's, else the rarer of two."""
-    label, known = asked, classes
-    if first is not None:
-        model = first.contender.model
-        known = model.classes
-        label = known[model.positive] if label is None and model.positive is not None else label
-    if label is None:
-        return int(np.bincount(truth, minlength=2)[:2].argmin()) if len(known) == 2 else None
-    code = int(match_labels([label], classes)[0])
-    if code < 0:
-        raise InputError(f"--positive {label} is not one of the classes, {listed(classes, 10)}.")
-    return code
-
-
-def few_rows_warnings(rows: Judged, classes: tuple[Any, ...]) -> list[str]:
-    counts = np.bincount(rows.truth, minlength=len(classes))
-    if np.count_nonzero(counts) == 1:
-        return [
-            f"Every row has the label {quoted(classes[counts.argmax()])}, so the scores say little."
-        ]
-    few = [label for label, count in zip(classes, counts, strict=True) if 0 < count < _FEW_ROWS]
-    return (
-        [f"Fewer than {_FEW_ROWS} rows have the label {listed(few)}: the scores are rough."]
-        if few
-        else []
-    )
-
-
-# --- Score stored versions, and foreign MLflow models, side by side on a labelled table.
-
-
-@dataclass(frozen=True)
-class _StoredVersion:
-    """A version that fewshift made, and how the table is read for it."""
-
-    name: str
-    version: int
-    package: Package
-    options: ReadOptions
-
-    def __str__(self) -> str:
-        return f"{self.name}/{self.version}"
-
-
-def evaluate_models(
+def evaluate(
     workspace: Workspace,
     models: Sequence[str],
     table: Any,
     *,
-    read: Mapping[str, Any] | None = None,
-    out: str | None = None,
-    **choices: Any,
-) -> tuple[Evaluation, str]:
-    """Compare models on a labelled table, write the page, and return both.
-
-    A model is NAME, NAME@alias, NAME/version or any address of an MLflow model. The ``choices`` are
-    the command's options.
-    """
-    store, found, warnings = open_store(workspace.root), {}, []
-    for text in models:
-        if str(model := _load(store, text, read or {})) in found:
-            warnings.append(f"{text} is {model} again, which is scored once.")
-        found[str(model)] = model
-    evaluation = _evaluate(store, list(found.values()), table, read or {}, warnings, **choices)
-    name = next(
-        (model.name for model in found.values() if isinstance(model, _StoredVersion)), "foreign"
-    )
-    page = absolute(out or workspace.report(name, "evaluation"))
-    write_evaluation_page(page, evaluation)
-    return evaluation, page
-
-
-def _load(store: Store, text: str, read: Mapping[str, Any]) -> _StoredVersion | str:
-    """Load a version, or return the address of a model that fewshift did not make."""
-    if ":/" in text or Path(text, "MLmodel").is_file():
-        return text
-    name, wanted = model_reference(text)
-    number = resolve(store, name, CHAMPION if wanted is None else wanted)
-    if "fewshift.inputs" not in find_version(store, name, number).tags:
-        return f"models:/{name}/{number}"
-    package = load_version(store, name, number)
-    return _StoredVersion(name, number, package, read_options(package.options, dict(read)))
-
-
-def _evaluate(
-    store: Store,
-    models: Sequence[_StoredVersion | str],
-    location: Any,
-    read: Mapping[str, Any],
-    warnings: list[str],
-    *,
-    by: str | Sequence[str] | None = None,
+    by: Sequence[str] = (),
     period: str | None = None,
     label: str | None = None,
     weight: str | None = None,
-    positive: str | None = None,
+    positive: Any = None,
     unseen_only: bool = False,
-) -> Evaluation:
-    """Score each model on the labelled rows, and compare the others with the first.
+    read: Mapping[str, Any] | None = None,
+    out: str | None = None,
+) -> dict[str, Any]:
+    """Score models on a table, compare each with the first, write the page, and return the JSON.
 
-    The first version's job names the label, the weight, the group and the positive class.
+    A model is NAME, NAME@alias, NAME/version or any address of an MLflow model. The first version's
+    job names the label, the weight, the group and the positive class, unless an option does.
     """
-    versions = [model for model in models if isinstance(model, _StoredVersion)]
-    first = versions[0].package if versions else None
-    roles = first.roles if first else Roles()
+    location = _checked_location(table)
+    _check_options(models, by, period)
+    page = None if out is None else page_location(out)
+    store, findings = open_store(workspace.root), list[Finding]()
+    loaded = _load(store, models, findings)
+    versions = [model for model in loaded if isinstance(model, _Version)]
+    first = versions[0] if versions else None
+
+    roles = first.package.roles if first else Roles()
     roles = replace(roles, label=label or roles.label, weight=weight or roles.weight)
-    if roles.label is None:
-        raise InputError("No model is fewshift's, so name the true classes with --label.")
-    tables = _tables(versions, location, roles, read)
-    table, notes = tables[0], [note for table in tables for note in table.notes]
-    columns = _segment_columns(table, [by] if isinstance(by, str) else by or (), period)
-    cells = table.frame[find_column(table.frame, roles.label, table.origin)]
-    trained = [version.package.contender.model.classes for version in versions]
-    classes, truth = read_truth(cells, trained, table.origin, warnings)
-    weights, weighted_by = read_weights(table, roles, truth >= 0, warnings, required=bool(weight))
-    rows = np.flatnonzero((truth >= 0) & (weights > 0))
-    if not len(rows):
-        raise InputError(f"No labelled row of {table.origin} has a weight above 0.")
-    pairs = list(zip(versions, tables, strict=False))
-    answered = {str(v): _answers(v, own, rows, classes, notes) for v, own in pairs}
-    learned = {str(v): _learned(v.package, own.frame.iloc[rows]) for v, own in pairs}
-    seen = np.any([np.zeros(len(rows), bool), *learned.values()], axis=0)
-    warnings += _learned_warnings(learned, seen, leave_out=unseen_only)
-    if unseen_only:
-        unseen = np.flatnonzero(~seen)
-        rows, answered = rows[unseen], {key: given.take(unseen) for key, given in answered.items()}
-    judged = Judged(
-        truth[rows],
-        weights[rows],
-        read_groups(table.frame, roles)[rows],
-        positive_class(positive, first, classes, truth[rows]),
-        _costs(versions, classes, warnings),
-    )
-    frame, entries, answers = table.frame.iloc[rows], [], []
-    for model in models:
-        if isinstance(model, _StoredVersion):
-            count = int(learned[str(model)].sum())
-            entries.append(EvaluatedVersion(model.name, model.version, count))
-            answers.append(answered[str(model)])
-        else:
-            entries.append(EvaluatedVersion(without_credentials(model), None, None))
-            answers.append(
-                _foreign(store, model, frame, roles, classes, judged, versions, warnings)
-            )
-    warnings += few_rows_warnings(judged, classes)
-    splits = {column: split_rows(frame[column], period) for column in columns}
-    warnings += [split.remark for split in splits.values() if split.remark]
-    return Evaluation(
-        table.origin,
-        tuple(entries),
-        classes,
-        None if judged.positive is None else classes[judged.positive],
-        first.contender.claims.metric if first else Metric().name,
-        weighted_by,
-        _segment(None, "all", judged, answers),
-        next(iter(columns), None),
-        tuple(
-            _segment(column, name, judged.take(some), [given.take(some) for given in answers])
+    tables = _read(location, versions, roles, dict(read or {}))
+    findings += [note for own in tables for note in own.notes]
+    columns = _segment_columns(tables[0], by, period)
+    if weight:
+        find_column(tables[0].frame, weight, tables[0].origin)
+    rows = _labelled_rows(tables[0], roles, versions, findings)
+    own_tables = dict(zip(versions, tables, strict=False))
+    given = {v: _ask_version(v, own, rows, findings) for v, own in own_tables.items()}
+    learned = {v: v.learned(own.frame.iloc[rows.positions]) for v, own in own_tables.items()}
+    kept = _rows_to_keep(learned, len(rows.truth), findings, unseen_only=unseen_only)
+    rows, given = rows.take(kept), {v: said.take(kept) for v, said in given.items()}
+
+    code = _positive_code(positive, first, rows)
+    costs = _costs(versions, rows.classes, findings)
+    answers = [
+        rows.answered(
+            given[model]
+            if isinstance(model, _Version)
+            else _ask_foreign(store, model, first, rows, code, findings)
+        )
+        for model in loaded
+    ]
+    findings += _rare_classes(rows)
+    metrics = [Metric(name, code) for name in SCORES]
+    metrics += [] if costs is None else [Metric("cost", code, costs)]
+    splits = {column: split_rows(rows.frame[column], period) for column in columns}
+    findings += [replace(s.remark, severity="warning") for s in splits.values() if s.remark]
+    result = {
+        "file": tables[0].origin,
+        "versions": [_described(model, learned) for model in loaded],
+        "classes": rows.classes,
+        "positive": None if code is None else rows.classes[code],
+        "metric": first.package.version.training.metric if first else Metric().name,
+        "weights": rows.weighted_by,
+        "overall": _segment(None, "all", answers, metrics),
+        "by": next(iter(columns), None),
+        "segments": [
+            _segment(column, name, [own.take(some) for own in answers], metrics)
             for column, split in splits.items()
             for name, some in split.segments
-        ),
-        tuple(warnings),
-        tuple(dict.fromkeys(notes)),
-    )
+        ],
+        **as_json(findings),
+        "report": page
+        or page_location(workspace.report(first.name if first else "foreign", "evaluation")),
+    }
+    write_evaluation_page(result := without_nan(result))
+    return result
+
+
+@dataclass(frozen=True, eq=False)
+class _Version:
+    """A version that fewshift made. Any other model is known by its address alone."""
+
+    name: str
+    number: int
+    package: Package
+
+    def __str__(self) -> str:
+        return f"{self.name}/{self.number}"
+
+    def learned(self, frame: pd.DataFrame) -> NDArray:
+        """Mask the rows that it learned from."""
+        package = self.package
+        return package.version.memory.used(Fingerprints.of(frame, package.roles, package.model))
+
+
+@dataclass(frozen=True)
+class _LabelledRows:
+    """The rows that are scored, by their ``positions`` in the table, and how they count."""
+
+    table: Table
+    roles: Roles
+    classes: tuple[Any, ...]
+    weighted_by: list[str]
+    positions: NDArray
+    truth: NDArray
+    weights: NDArray
+
+    @property
+    def frame(self) -> pd.DataFrame:
+        return self.table.frame.iloc[self.positions]
+
+    def take(self, rows: NDArray) -> "_LabelledRows":
+        positions, truth, weights = self.positions[rows], self.truth[rows], self.weights[rows]
+        return replace(self, positions=positions, truth=truth, weights=weights)
+
+    def answered(self, predictions: Predictions) -> Answers:
+        """Add a model's predictions. A row without a group is a group of its own."""
+        groups = column_fingerprints(self.table.frame, self.roles.group)[self.positions]
+        numbers = np.where(
+            groups == 0, np.arange(len(groups)), len(groups) + pd.factorize(groups)[0]
+        )
+        return Answers(self.truth, predictions, self.weights, numbers)
+
+
+def _checked_location(table: Any) -> Any:
+    if not isinstance(table, Mapping):
+        return table
+    if set(table) != {"url_env", "query"}:
+        raise InputError("A table that is a mapping is a query, with the keys url_env and query.")
+    return SqlQuery(**table)
+
+
+def _check_options(models: Sequence[str], by: Sequence[str], period: str | None) -> None:
+    if not models:
+        raise InputError("Name at least one model to evaluate.")
+    if period not in (None, *_PERIODS):
+        raise InputError(f"period is {period!r}. Give day, week, month, quarter or year.")
+    if period and not by:
+        raise InputError("--period needs --by, with a column of dates.")
+
+
+def _load(store: Store, models: Sequence[str], findings: list[Finding]) -> list[_Version | str]:
+    """Load each version once. A model that fewshift did not make stays an address."""
+
+    def load(text: str) -> _Version | str:
+        if ":/" in text or Path(text, "MLmodel").is_file():
+            return text
+        name, wanted = model_reference(text)
+        number = resolve(store, name, CHAMPION if wanted is None else wanted)
+        if "fewshift.inputs" not in find_version(store, name, number).tags:
+            return f"models:/{name}/{number}"
+        return _Version(name, number, load_version(store, name, number))
+
+    found: dict[str, _Version | str] = {}
+    for text in models:
+        if str(model := load(text)) in found:
+            said = without_credentials(f"{text} is {model} again, which is scored once.")
+            findings.append(Finding("repeated_model", said, "warning"))
+        found[str(model)] = model
+    return list(found.values())
+
+
+def _read(
+    location: Any, versions: Sequence[_Version], roles: Roles, read: dict[str, Any]
+) -> list[Table]:
+    """Read the table as each version would to predict, or once if there is none."""
+    if roles.label is None:
+        raise InputError("No model is fewshift's, so name the true classes with --label.")
+    if not versions:
+        return [read_table(location, read_options(ReadOptions(), read), roles)]
+    tables = []
+    for package in (version.package for version in versions):
+        options, own = (
+            read_options(package.options, read),
+            replace(package.roles, label=roles.label),
+        )
+        tables.append(read_table(location, options, own, package.model.schema))
+    if len({len(table.frame) for table in tables}) > 1:
+        raise InputError(
+            f"The versions' `read` keys find different numbers of rows in {tables[0].origin}. "
+            "Settle how it is read with --read."
+        )
+    return tables
 
 
 def _segment_columns(table: Table, names: Sequence[str], period: str | None) -> list[str]:
@@ -293,129 +235,217 @@ def _segment_columns(table: Table, names: Sequence[str], period: str | None) -> 
     return columns
 
 
-def _foreign(
-    store: Store,
-    uri: str,
-    frame: pd.DataFrame,
-    roles: Roles,
-    classes: tuple[Any, ...],
-    rows: Judged,
-    versions: Sequence[_StoredVersion],
-    warnings: list[str],
-) -> Predictions:
-    """Ask a foreign model. With probabilities, it gets the first version's decision."""
-    answers, has_probabilities = ask_incumbent(store, uri, frame, roles, classes, rows.positive)
-    shown = without_credentials(uri)
-    if (answers.codes == len(classes)).any():
-        raise InputError(f"{shown} answers a class that is not among {listed(classes, 10)}.")
-    warnings.append(f"{shown} is not fewshift's, so the rows that it learned from are not known.")
-    if not has_probabilities:
-        warnings.append(f"{shown} gives no probabilities: only scores of its decisions are fair.")
-    elif versions:
-        model = versions[0].package.contender.model
-        answers = decided_like(model, classes, answers, rows.truth, rows.weights)
-        warnings.append(f"{shown} is given the decision of {versions[0]}, in place of its own.")
-    return replace(answers, probabilities=answers.probabilities[:, :-1])
+def _labelled_rows(
+    table: Table, roles: Roles, versions: Sequence[_Version], findings: list[Finding]
+) -> _LabelledRows:
+    """Return the rows that have a label and a weight above 0."""
+    frame = table.frame
+    cells = frame[find_column(frame, str(roles.label), table.origin)]
+    classes, truth = _truth(cells, versions, table.origin, findings)
+    if roles.weight and match_column(frame, roles.weight) is None:
+        text = f"There is no column {quoted(roles.weight)}, so every row counts the same."
+        findings.append(Finding("no_weights", text, "warning", (roles.weight,)))
+    weights = label_weights(frame, roles.weight, truth >= 0, table.locate)
+    if not len(at := np.flatnonzero((truth >= 0) & (weights > 0))):
+        raise InputError(f"No labelled row of {table.origin} has a weight above 0.")
+    found = dict.fromkeys(match_column(frame, name) for name in (roles.weight, SUGGESTED))
+    weighted_by = [str(name) for name in found if name is not None]
+    return _LabelledRows(table, roles, classes, weighted_by, at, truth[at], weights[at])
 
 
-def _segment(column: str | None, name: str, rows: Judged, answers: list[Predictions]) -> Segment:
-    counts = np.bincount(rows.truth, minlength=answers[0].probabilities.shape[1])
-    rate = np.nan
-    if rows.positive is not None:
-        rate = float(np.average(rows.truth == rows.positive, weights=rows.weights))
-    results = tuple(rows.compare(answers))
-    return Segment(name, len(rows.truth), counts.tolist(), rate, results, column)
-
-
-def _tables(
-    versions: Sequence[_StoredVersion], location: Any, roles: Roles, read: Mapping[str, Any]
-) -> list[Table]:
-    """Read the table as each version would to predict."""
-    if not versions:
-        return [read_table(location, read_options(ReadOptions(), dict(read)), roles)]
-    tables = [
-        read_table(
-            location,
-            v.options,
-            replace(v.package.roles, label=roles.label),
-            v.package.contender.model.schema,
-        )
-        for v in versions
-    ]
-    if len({len(table.frame) for table in tables}) > 1:
+def _truth(
+    cells: pd.Series, versions: Sequence[_Version], origin: str, findings: list[Finding]
+) -> tuple[tuple[Any, ...], NDArray]:
+    """Return the versions' classes and then any new ones, and each row's code; -1 is no label."""
+    classes: tuple[Any, ...] = () if versions else encode_labels(cells).classes
+    for own in (version.package.model.classes for version in versions):
+        codes = match_labels(own, classes)
+        classes += tuple(label for label, code in zip(own, codes, strict=True) if code < 0)
+    truth, column = match_labels(cells, classes), (str(cells.name),)
+    if (truth == -1).all():
+        raise InputError(f"No row of {origin} has a label in column {quoted(cells.name)}.")
+    if count := int((truth == -1).sum()):
+        text = f"Left out {counted(count, 'row')} without a label."
+        findings.append(Finding("unlabelled_rows", text, "warning", column, rows=count))
+    if not (count := int((truth == -2).sum())):
+        return classes, truth
+    new = encode_labels(cells[truth == -2]).classes
+    near = near_classes(new[:100], classes)
+    if near or count > (truth >= 0).sum() or len(new) > max(_MOST_NEW_CLASSES, len(classes)):
+        hints = [f" {quoted(label)} is near {quoted(known)}." for label, known in near.items()]
         raise InputError(
-            f"The versions' `read` keys find different numbers of rows in {tables[0].origin}. "
-            "Settle how it is read with --read."
+            f"Column {quoted(cells.name)} of {origin} has the unknown label {listed(new)} in "
+            f"{counted(count, 'row')}. The classes are {listed(classes, 10)}." + "".join(hints[:3])
         )
-    return tables
+    text = (
+        f"No version knows the label {listed(new)}. It counts as a class that is always missed, in "
+        f"{counted(count, 'row')}."
+    )
+    findings.append(Finding("new_classes", text, "warning", column, rows=count))
+    return classes + new, match_labels(cells, classes + new)
 
 
-def _answers(
-    version: _StoredVersion,
-    table: Table,
-    rows: NDArray,
-    classes: tuple[Any, ...],
-    notes: list[str],
+def _ask_version(
+    version: _Version, table: Table, rows: _LabelledRows, findings: list[Finding]
 ) -> Predictions:
-    """Return a version's answers, with a column for each of ``classes``."""
-    model = version.package.contender.model
+    """Return a version's predictions, in the codes of the rows' classes."""
+    model, at = version.package.model, rows.positions
     try:
         encoded = model.schema.encode(
-            table.frame.iloc[rows], model.needed, lambda at: table.locate(rows[at])
+            table.frame.iloc[at], model.needed, lambda row: table.locate(at[row])
         )
     except InputError as error:
         raise InputError(f"{version} cannot score {table.origin}. {error}") from None
-    oddities = encoded.oddities
-    empty = {name: count for name, count in oddities.gaps.items() if count == len(rows)}
-    notes += [
-        f"{version}: {note}" for note in replace(oddities, extra=(), moved=(), gaps=empty).notes
+    findings += [
+        replace(note, text=f"{version}: {note.text}", version=version.number)
+        for note in cell_findings(encoded.counts)
+        if note.code not in ("extra_columns", "reordered_columns", "gaps")  # any labelled table has
     ]
-    own, places = model.predict_encoded(encoded.values), match_labels(model.classes, classes)
-    probabilities = np.zeros((len(rows), len(classes)))
-    probabilities[:, places] = own.probabilities
-    return Predictions(places[own.codes], probabilities)
+    codes = codes_among(model.classes, rows.classes)
+    return model.predict_encoded(encoded.values).recoded(codes, len(rows.classes))
 
 
-def _learned(package: Package, frame: pd.DataFrame) -> NDArray:
-    contender = package.contender
-    return contender.memory.used(Fingerprints.of(frame, package.roles, contender.model))
+def _ask_foreign(
+    store: Store,
+    uri: str,
+    first: _Version | None,
+    rows: _LabelledRows,
+    positive: int | None,
+    findings: list[Finding],
+) -> Predictions:
+    """Ask a foreign model. If it gives probabilities, it gets the first version's decision."""
+    classes, shown = rows.classes, without_credentials(uri)
+    said, has_probabilities = ask_incumbent(store, uri, rows.frame, rows.roles, classes, positive)
+    if (said.codes == len(classes)).any():
+        raise InputError(f"{shown} answers a class that is not among {listed(classes, 10)}.")
+    text = f"{shown} is not fewshift's, so the rows that it learned from are not known."
+    findings.append(Finding("foreign_model", text, "warning"))
+    if not has_probabilities:
+        text = f"{shown} gives no probabilities: only scores of its decisions are fair."
+        findings.append(Finding("no_probabilities", text, "warning"))
+    elif first is not None:
+        said = decided_like(first.package.model, classes, said, rows.truth, rows.weights)
+        text = f"{shown} is given the decision of {first}, in place of its own."
+        findings.append(Finding("borrowed_decision", text, "warning", version=first.number))
+    return replace(said, probabilities=said.probabilities[:, :-1])  # less that of any other class
 
 
-def _learned_warnings(
-    learned: Mapping[str, NDArray], seen: NDArray, *, leave_out: bool
-) -> list[str]:
-    total, shared = len(seen), int(seen.sum())
-    if leave_out and shared == total:
+def _rows_to_keep(
+    learned: Mapping[_Version, NDArray], total: int, findings: list[Finding], *, unseen_only: bool
+) -> NDArray:
+    """Return all rows, with a warning for those that a version learned from, or only the others."""
+    seen = np.any([np.zeros(total, bool), *learned.values()], axis=0)
+    if unseen_only and seen.all():
         raise InputError(
             "Every row is one that a version learned from, so --unseen-only leaves none to score."
         )
-    if leave_out:
-        return [f"Left out {counted(shared, 'row')} that a version learned from."] if shared else []
-    advice = " --unseen-only leaves them out." if shared < total else ""
-    return [
-        f"{version} learned from {count:,} of these {counted(total, 'row')}, or from rows with their "
-        f"id, group or values, which flatters its scores.{advice}"
-        for version, mask in learned.items()
-        if (count := int(mask.sum()))
-    ]
+    if unseen_only:
+        if count := int(seen.sum()):
+            text = f"Left out {counted(count, 'row')} that a version learned from."
+            findings.append(Finding("learned_rows", text, "warning", rows=count))
+        return np.flatnonzero(~seen)
+    advice = None if seen.all() else "--unseen-only leaves them out."
+    for version, mask in learned.items():
+        if count := int(mask.sum()):
+            text = (
+                f"{version} learned from {count:,} of these {counted(total, 'row')}, or from rows "
+                "with their id, group or values, which flatters its scores."
+            )
+            about: dict[str, Any] = {"version": version.number, "rows": count, "advice": advice}
+            findings.append(Finding("learned_rows", text, "warning", **about))
+    return np.arange(total)
+
+
+def _positive_code(asked: Any, first: _Version | None, rows: _LabelledRows) -> int | None:
+    """Return the class that was asked for, else the job's, else the rarer of two."""
+    known = first.package.model.classes if first else rows.classes
+    if asked is None and first and (own := first.package.model.positive) is not None:
+        asked = known[own]
+    if asked is None:
+        return int(np.bincount(rows.truth, minlength=2)[:2].argmin()) if len(known) == 2 else None
+    if (code := int(match_labels([asked], rows.classes)[0])) < 0:
+        classes = listed(rows.classes, 10)
+        raise InputError(f"--positive {asked} is not one of the classes, {classes}.")
+    return code
 
 
 def _costs(
-    versions: Sequence[_StoredVersion], classes: tuple[Any, ...], warnings: list[str]
+    versions: Sequence[_Version], classes: tuple[Any, ...], findings: list[Finding]
 ) -> NDArray | None:
     """Return the costs of the first version that has any, by which all are judged."""
-    priced = [(v, m) for v in versions if (m := v.package.contender.model).costs is not None]
+    priced = [version for version in versions if version.package.model.costs is not None]
     if not priced:
         return None
-    version, model = priced[0]
-    places = match_labels(classes, model.classes)
-    if places.min() < 0:
-        warnings.append(
-            f"The cost is left out, since {version} has no cost for some of the classes."
-        )
+    version, model = priced[0], priced[0].package.model
+    if len(model.classes) < len(classes):
+        text = f"The cost is left out, since {version} has no cost for some of the classes."
+        findings.append(Finding("no_cost", text, "warning", version=version.number))
         return None
-    if len(priced) < len(versions) or any(other.decision != model.decision for _, other in priced):
-        warnings.append(
-            f"The versions differ in their costs, and all are judged by those of {version}."
+    if any(other.package.model.decision != model.decision for other in versions):
+        text = f"The versions differ in their costs, and all are judged by those of {version}."
+        findings.append(Finding("different_costs", text, "warning", version=version.number))
+    return recoded_costs(np.asarray(model.costs), codes_among(model.classes, classes), len(classes))
+
+
+def _rare_classes(rows: _LabelledRows) -> Iterator[Finding]:
+    codes, counts = np.unique(rows.truth, return_counts=True)
+    if len(codes) == 1:
+        text = (
+            f"Every row has the label {quoted(rows.classes[codes[0]])}, so the scores say little."
         )
-    return np.asarray(model.costs)[np.ix_(places, places)]
+        yield Finding("one_class", text, "warning")
+    elif few := [rows.classes[code] for code in codes[counts < _FEW_ROWS]]:
+        text = f"Fewer than {_FEW_ROWS} rows have the label {listed(few)}: the scores are rough."
+        yield Finding("few_rows", text, "warning")
+
+
+def _described(model: _Version | str, learned: Mapping[_Version, NDArray]) -> dict[str, Any]:
+    if isinstance(model, str):
+        return {"name": without_credentials(model), "version": None, "learned_rows": None}
+    return {"name": model.name, "version": model.number, "learned_rows": int(learned[model].sum())}
+
+
+def _segment(
+    column: str | None, name: str, models: Sequence[Answers], metrics: Sequence[Metric]
+) -> dict[str, Any]:
+    """Score each model's answers to some rows, and compare the others with the first."""
+    first, positive = models[0], metrics[0].positive
+    return {
+        "name": name,
+        "rows": len(first),
+        "class_counts": first.confusion.sum(axis=1).tolist(),
+        "positive_rate": None if positive is None else float(first.class_rates[positive]),
+        "results": [_result(own, None if own is first else first, metrics) for own in models],
+        "column": column,
+    }
+
+
+def _result(answers: Answers, first: Answers | None, metrics: Sequence[Metric]) -> dict[str, Any]:
+    scores, differences, positive = {}, {}, metrics[0].positive
+    for metric in metrics:
+        found = score(answers, metric)
+        scores[metric.name] = {"value": found.value, "low": found.low, "high": found.high}
+        scores[metric.name]["chance"] = metric.chance(answers)
+        if first is not None:
+            pair = compare(answers, first.predictions, metric)
+            differences[metric.name] = {**asdict(pair.difference), "verdict": pair.verdict}
+    flag_rate = mean_probability = None
+    if positive is not None:
+        flag_rate = np.average(answers.codes == positive, weights=answers.weights).item()
+        probabilities = answers.probabilities[:, positive]
+        mean_probability = np.average(probabilities, weights=answers.weights).item()
+    return {
+        "scores": scores,
+        "differences": differences,
+        "flag_rate": flag_rate,
+        "mean_probability": mean_probability,
+        "calibration": [asdict(found) for found in calibration(answers, positive)],
+        "confusion": answers.confusion.tolist(),
+    }
+
+
+def evaluate_models(*given: Any, **options: Any) -> Any:  # TEMP: evaluate(...) returns the JSON
+    from types import SimpleNamespace
+
+    result = evaluate(*given, **options)
+    return SimpleNamespace(to_dict=lambda: result), result["report"]

@@ -1,4 +1,7 @@
-"""Where a job's answers go."""
+"""Where a job's answers go: a folder of Parquet files, or a SQL table.
+
+Both take a run's answers all at once or not at all, and are the only record of which rows have one.
+"""
 
 import json
 import os
@@ -16,24 +19,62 @@ from pyarrow import parquet
 
 from fewshift.errors import FewshiftError, InputError
 from fewshift.findings import listed, near, quoted
+from fewshift.formats import FORMATS, require_readable
 from fewshift.jobs.job import Job
 from fewshift.jobs.job_file import scoring_input, scoring_output
 from fewshift.model.model import Model
-from fewshift.scoring.keys import ROW_ORIGIN, key_column, plain_ids
+from fewshift.pyfunc import PROBABILITY, SCORED_AT, VERSION
+from fewshift.scoring.rows import ROW_ORIGIN, key_column
 from fewshift.tables.options import SqlQuery
 from fewshift.tables.read import read_table
+from fewshift.tables.row_ids import plain_ids
 from fewshift.tables.sql import database
 from fewshift.tables.storage import absolute, open_file, storage, whole_file
 
-# --- The columns of a scored row, and the checks that both kinds of output share.
-
-
-VERSION, SCORED_AT, PROBABILITY = "model_version", "scored_at", "probability_"
 _CLASS_TYPES = {"b": pa.bool_(), "i": pa.int64(), "f": pa.float64()}
+
+_FORMAT_KEY = b"fewshift.scored_rows.format"
+_FORMAT = {_FORMAT_KEY: str(FORMATS["scored_rows"])}
+_BUNDLE, _BUNDLED_KEY = ".bundle-", b"fewshift.scored_rows.parts"
+# A bundle is built in memory, from this many files of at most this many rows.
+_BUNDLED_FILES, _SMALL_ROWS = 100, 5000
+_UNCOMMITTED = re.compile(r"\.+(part|bundle)-.*\.tmp")
+_FILE_SUFFIXES = (".csv", ".tsv", ".parquet", ".jsonl", ".ndjson", ".json", ".xlsx", ".gz")
+
+_ROWS_AT_ONCE = 20_000  # a few megabytes of Python objects
+# MySQL and SQL Server index no text of unbounded length.
+_KEY_TEXT = sql.String(255).with_variant(sql.Text, "postgresql", "sqlite")
+# Ids are compared as text, as `id_keys` does. Each form is linear on its own database only.
+_UNANSWERED = {
+    "postgresql": "not exists (select from {table} as a where a.{key}::text = q.{key}::text)",
+    "sqlite": "(cast(q.{key} as text) in (select cast(a.{key} as text) from {table} as a)) is not 1",
+}
+_MOMENT = sql.DateTime(timezone=True)
+_TYPES: dict[pa.DataType, Any] = {
+    pa.string(): sql.Text(),
+    pa.int64(): sql.BigInteger(),
+    pa.float64(): sql.Double(),
+    pa.bool_(): sql.Boolean(),
+    pa.timestamp("us", "UTC"): _MOMENT,
+}
+
+
+def open_output(job: Job) -> "Output":
+    """Return the job's output. Nothing is read or made yet."""
+    output = scoring_output(job)
+    if not isinstance(output, str):
+        return SqlOutput(output.url_env, output.table, key_column(job))
+    for read in (scoring_input(job), job.watch, job.source, job.target, job.labels):
+        if isinstance(read, str) and Path(absolute(output)).is_relative_to(absolute(read)):
+            raise InputError(
+                f"score.output lies in {read}, so the job would read its own answers as rows. "
+                "Name a folder outside it."
+            )
+    return Folder(output.rstrip("/"), key_column(job))
 
 
 def answer_shape(job: Job, model: Model) -> pa.Schema:
-    """Return the output's columns. The key is text here; `with_key_type` settles it."""
+    """Return the output's columns. The key is text here; `_with_key_type` settles it."""
     text, number = pa.string(), pa.float64()
     fields = [(key_column(job), text), *([] if job.id else [(ROW_ORIGIN, text)])]
     fields.append(("prediction", _CLASS_TYPES.get(model.class_array.dtype.kind, text)))
@@ -47,60 +88,14 @@ def answer_shape(job: Job, model: Model) -> pa.Schema:
     return pa.schema(fields)
 
 
-def with_key_type(
-    shape: pa.Schema, answers: Iterable[pd.DataFrame], *, whole: bool | None
-) -> pa.Schema:
-    """Give the key whole numbers if the output has them, or in a new one if every id is so typed."""
-    if whole is None:
-        whole = all(frame[shape.names[0]].dtype.kind == "i" for frame in answers)
-    return shape.set(0, shape.field(0).with_type(pa.int64())) if whole else shape
-
-
-def as_arrow(answers: pd.DataFrame, shape: pa.Schema, output: object) -> pa.Table:
-    """Return answers in the output's types. An id must read back as it was written."""
-    answers, key = answers.reindex(columns=shape.names), shape.field(0)
-    ids = answers[key.name]
-    if key.type == pa.int64() and ids.dtype.kind != "i":
-        if (other := ~plain_ids(ids).str.fullmatch(r"0|-?[1-9][0-9]{0,17}")).any():
-            raise InputError(
-                f"The column {key.name!r} of {output} holds whole numbers, and a new row has the id "
-                f"{quoted(ids[other].iloc[0])}. Make it a column of text, or correct the id."
-            )
-        answers[key.name] = ids.astype("int64")
-    columns = [
-        answers[field.name].astype("str") if field.type == pa.string() else answers[field.name]
-        for field in shape
-    ]
-    return pa.table([pa.array(cells, from_pandas=True) for cells in columns], shape.names).cast(
-        shape
-    )
-
-
-def other_shape(output: object, lacking: Sequence[str], remedy: str) -> InputError:
-    return InputError(
-        f"The output, {output}, has another shape than this job's answers: it lacks the "
-        f"{'column' if len(lacking) == 1 else 'columns'} {listed(lacking, 12)}. Nothing was "
-        f"written. {remedy}"
-    )
-
-
-# --- A folder of Parquet files as an output, on disk or in object storage.
-#
-# A file is written under a hidden name, and takes its own only when it is committed. Frequent
-# runs leave many small files, so hidden bundles hold copies of those, which spare a read of each.
-
-
-_FORMAT, _FORMAT_KEY = 1, b"fewshift.scored_rows.format"
-_BUNDLE, _BUNDLED_KEY = ".bundle-", b"fewshift.scored_rows.parts"
-# A bundle is built in memory, from this many files of at most this many rows.
-_BUNDLED_FILES, _SMALL_ROWS = 100, 5000
-_UNCOMMITTED = re.compile(r"\.+(part|bundle)-.*\.tmp")
-_FILE_SUFFIXES = (".csv", ".tsv", ".parquet", ".jsonl", ".ndjson", ".json", ".xlsx", ".gz")
-
-
 @dataclass
 class Folder:
-    """``parts`` are the files that `read` last found, of which the ``small`` ones lack a bundle."""
+    """A folder on disk or in object storage, to which each run adds files.
+
+    A file is written under a hidden name, and takes its own only when it is committed. Frequent
+    runs leave many small files, so hidden bundles hold copies of those, which spare a read of each.
+    ``parts`` are the files that `read` last found, of which the ``small`` ones lack a bundle.
+    """
 
     location: str
     key: str
@@ -130,6 +125,39 @@ class Folder:
                     for batch in file.iter_batches(columns=[self.key] if shape else None):
                         yield batch.to_pandas()
 
+    def add(self, answers: Iterable[pd.DataFrame], shape: pa.Schema, name: str) -> None:
+        """Add all the answers or none, as one file. Adding the same ``name`` again does nothing."""
+        self.stage(answers, shape, name)
+        self.commit([name])
+
+    def stage(self, answers: Iterable[pd.DataFrame], shape: pa.Schema, name: str) -> None:
+        """Write answers where no reader looks. Any process may, and more than once."""
+        shape = _with_key_type(shape, answers, whole=self.whole_keys)
+        with (
+            whole_file(f"{self.location}/.part-{name}.tmp") as stream,
+            parquet.ParquetWriter(stream, shape.with_metadata(_FORMAT)) as file,
+        ):
+            for frame in answers:
+                file.write_table(_as_arrow(frame, shape, self))
+
+    def commit(self, names: Sequence[str]) -> None:
+        """Give staged files their names, and remove those that other runs left uncommitted."""
+        staged = {f"part-{name}.parquet": name for name in names}
+        found = set(_committed(self._names()))
+        if found - {*self.parts, *staged}:
+            raise FewshiftError(
+                f"Another process added to {self} during this run, so this one added nothing. Give "
+                "each job its own output, and run a job against one MLflow store."
+            )
+        with storage(self.location, "write") as (system, path):
+            for final, name in staged.items():
+                if final not in found:
+                    system.mv(f"{path}/.part-{name}.tmp", f"{path}/{final}")
+            for name in filter(_UNCOMMITTED.fullmatch, self._names()):
+                system.rm_file(f"{path}/{name}")
+        if len(self.small) >= _BUNDLED_FILES:
+            self._bundle(self.small[:_BUNDLED_FILES])
+
     @contextmanager
     def _opened(self, name: str) -> Iterator[parquet.ParquetFile]:
         with open_file(f"{self.location}/{name}") as stream:
@@ -142,55 +170,20 @@ class Folder:
                 ) from None
 
     def _check(self, found: pa.Schema, wanted: Sequence[str]) -> None:
-        if int((found.metadata or {}).get(_FORMAT_KEY, 0)) > _FORMAT:
-            raise InputError(f"A later fewshift wrote the output, {self}. Upgrade fewshift.")
+        number = (found.metadata or {}).get(_FORMAT_KEY, b"1").decode(errors="replace")
+        require_readable("scored_rows", {"format": number}, name=f"The output {self}")
         # A file cannot gain a column, and a champion that knows a new class must go on scoring.
         wanted = [name for name in wanted if not name.startswith(PROBABILITY)]
         if lacking := [name for name in wanted if name not in found.names]:
-            raise other_shape(self, lacking, "Name another folder, or restore the job's keys.")
+            raise _other_shape(self, lacking, "Name another folder, or restore the job's keys.")
         self.whole_keys = pa.types.is_integer(found.field(self.key).type)
-
-    def add(self, answers: Iterable[pd.DataFrame], shape: pa.Schema, name: str) -> None:
-        """Add all the answers or none, as one file. Adding the same ``name`` again does nothing."""
-        self.stage(answers, shape, name)
-        self.commit([name])
-
-    def stage(self, answers: Iterable[pd.DataFrame], shape: pa.Schema, name: str) -> None:
-        """Write answers where no reader looks. Any process may, and more than once."""
-        shape = with_key_type(shape, answers, whole=self.whole_keys)
-        with (
-            whole_file(f"{self.location}/.part-{name}.tmp") as stream,
-            parquet.ParquetWriter(stream, shape.with_metadata({_FORMAT_KEY: str(_FORMAT)})) as file,
-        ):
-            for frame in answers:
-                file.write_table(as_arrow(frame, shape, self))
-
-    def commit(self, names: Sequence[str]) -> None:
-        """Give staged files their names, and remove those that other runs left uncommitted."""
-        ours, found = (
-            {f"part-{name}.parquet": name for name in names},
-            set(_committed(self._names())),
-        )
-        if found - {*self.parts, *ours}:
-            raise FewshiftError(
-                f"Another process added to {self} during this run, so this one added nothing. Give "
-                "each job its own output, and run a job against one MLflow store."
-            )
-        with storage(self.location, "write") as (system, path):
-            for final, name in ours.items():
-                if final not in found:
-                    system.mv(f"{path}/.part-{name}.tmp", f"{path}/{final}")
-            for name in filter(_UNCOMMITTED.fullmatch, self._names()):
-                system.rm_file(f"{path}/{name}")
-        if len(self.small) >= _BUNDLED_FILES:
-            self._bundle(self.small[:_BUNDLED_FILES])
 
     def _bundle(self, names: list[str]) -> None:
         tables = []
         for name in names:
             with self._opened(name) as file:
                 tables.append(file.read())
-        noted = {_FORMAT_KEY: str(_FORMAT), _BUNDLED_KEY: json.dumps(names)}
+        noted = _FORMAT | {_BUNDLED_KEY: json.dumps(names)}
         try:
             bundle = pa.concat_tables(tables, promote_options="permissive")
         except pa.ArrowException:  # they differ in a type, and are read one by one
@@ -207,37 +200,13 @@ class Folder:
             return sorted(name[len(path) :].lstrip("/") for name in system.find(path))
 
 
-def _committed(names: list[str]) -> list[str]:
-    shown = (name for name in names if not re.search(r"(^|/)[._]", name))
-    return [name for name in shown if name.lower().endswith(_FILE_SUFFIXES)]
-
-
-# --- A SQL table as an output. A run's answers are one transaction, and the key is the primary key.
-#
-# SQLAlchemy quotes every name, and every value is bound.
-
-
-_ROWS_AT_ONCE = 20_000  # a few megabytes of Python objects
-# MySQL and SQL Server index no text of unbounded length.
-_KEY_TEXT = sql.String(255).with_variant(sql.Text, "postgresql", "sqlite")
-# Ids are compared as text, as `id_keys` does. Each form is linear on its own database only.
-_UNANSWERED = {
-    "postgresql": "not exists (select from {table} as a where a.{key}::text = q.{key}::text)",
-    "sqlite": "(cast(q.{key} as text) in (select cast(a.{key} as text) from {table} as a)) is not 1",
-}
-_MOMENT = sql.DateTime(timezone=True)
-_TYPES: dict[pa.DataType, Any] = {
-    pa.string(): sql.Text(),
-    pa.int64(): sql.BigInteger(),
-    pa.float64(): sql.Double(),
-    pa.bool_(): sql.Boolean(),
-    pa.timestamp("us", "UTC"): _MOMENT,
-}
-
-
 @dataclass
 class SqlOutput:
-    """``table`` may start with a schema that the database has, as in ``risk.predictions``."""
+    """A SQL table whose primary key is the rows' key. A run's answers are one transaction.
+
+    ``table`` may start with a schema that the database has, as in ``risk.predictions``. SQLAlchemy
+    quotes every name, and every value is bound.
+    """
 
     url_env: str
     table: str
@@ -263,16 +232,16 @@ class SqlOutput:
         """Add all the answers or none, to a new table if need be. Adding them again does nothing."""
         with database(self.url_env, f"Writing to {self}", create=True) as connection:
             if (table := self._existing(connection)) is None:
-                table = self._create(connection, with_key_type(shape, answers, whole=None))
+                table = self._create(connection, _with_key_type(shape, answers, whole=None))
             columns = self._columns(table, shape.names)
-            shape = with_key_type(shape, (), whole=isinstance(columns[0].type, sql.Integer))
+            shape = _with_key_type(shape, (), whole=isinstance(columns[0].type, sql.Integer))
             # Untyped, so that the database reads an id as its column's type, such as a UUID.
             fields: list[sql.Column] = [
                 sql.Column(c.name, key=f"column_{at}") for at, c in enumerate(columns)
             ]
             target = sql.Table(table.name, sql.MetaData(), *fields, schema=table.schema)
             for number, frame in enumerate(answers):
-                cells = as_arrow(frame, shape, self).rename_columns([f.key for f in fields])
+                cells = _as_arrow(frame, shape, self).rename_columns([f.key for f in fields])
                 # The last column is the run's time, which is slow to convert for every row.
                 key, now = cells[0][0].as_py(), sql.literal(cells[-1][0].as_py(), _MOMENT)
                 same = fields[0] == sql.bindparam("key"), fields[-1] == now
@@ -339,25 +308,49 @@ class SqlOutput:
         found = {c.name.casefold(): c for c in table.c} | {c.name: c for c in table.c}
         keys = [name if name in found else name.casefold() for name in names]
         if lacking := [name for name, key in zip(names, keys, strict=True) if key not in found]:
-            raise other_shape(self, lacking, "Add what it lacks, or name another table.")
+            raise _other_shape(self, lacking, "Add what it lacks, or name another table.")
         return [found[key] for key in keys]
-
-
-# --- Where a job's answers go.
 
 
 Output = Folder | SqlOutput
 
 
-def open_output(job: Job) -> Output:
-    """Return the job's output. Nothing is read or made yet."""
-    output = scoring_output(job)
-    if not isinstance(output, str):
-        return SqlOutput(output.url_env, output.table, key_column(job))
-    for read in (scoring_input(job), job.watch, job.source, job.target, job.labels):
-        if isinstance(read, str) and Path(absolute(output)).is_relative_to(absolute(read)):
+def _with_key_type(
+    shape: pa.Schema, answers: Iterable[pd.DataFrame], *, whole: bool | None
+) -> pa.Schema:
+    """Give the key whole numbers if the output has them, or in a new one if every id is so typed."""
+    if whole is None:
+        whole = all(frame[shape.names[0]].dtype.kind == "i" for frame in answers)
+    return shape.set(0, shape.field(0).with_type(pa.int64())) if whole else shape
+
+
+def _as_arrow(answers: pd.DataFrame, shape: pa.Schema, output: object) -> pa.Table:
+    """Return answers in the output's types. An id must read back as it was written."""
+    answers, key = answers.reindex(columns=shape.names), shape.field(0)
+    ids = answers[key.name]
+    if key.type == pa.int64() and ids.dtype.kind != "i":
+        if (other := ~plain_ids(ids).str.fullmatch(r"0|-?[1-9][0-9]{0,17}")).any():
             raise InputError(
-                f"score.output lies in {read}, so the job would read its own answers as rows. "
-                "Name a folder outside it."
+                f"The column {key.name!r} of {output} holds whole numbers, and a new row has the id "
+                f"{quoted(ids[other].iloc[0])}. Make it a column of text, or correct the id."
             )
-    return Folder(output.rstrip("/"), key_column(job))
+        answers[key.name] = ids.astype("int64")
+    columns = [
+        answers[field.name].astype("str") if field.type == pa.string() else answers[field.name]
+        for field in shape
+    ]
+    arrays = [pa.array(cells, from_pandas=True) for cells in columns]
+    return pa.table(arrays, shape.names).cast(shape)
+
+
+def _other_shape(output: object, lacking: Sequence[str], remedy: str) -> InputError:
+    return InputError(
+        f"The output, {output}, has another shape than this job's answers: it lacks the "
+        f"{'column' if len(lacking) == 1 else 'columns'} {listed(lacking, 12)}. Nothing was "
+        f"written. {remedy}"
+    )
+
+
+def _committed(names: list[str]) -> list[str]:
+    shown = (name for name in names if not re.search(r"(^|/)[._]", name))
+    return [name for name in shown if name.lower().endswith(_FILE_SUFFIXES)]

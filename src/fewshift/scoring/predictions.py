@@ -1,20 +1,28 @@
-"""Scoring a table a few megabytes at a time, into one file or a folder of parts."""
+"""Answering a stream of tables with one version, and `fewshift predict`, which writes them out.
+
+A table is read a few megabytes at a time, so memory does not grow with its rows. Nothing here
+imports MLflow or pydantic, which would cost `predict` more than scoring a small file does.
+"""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from itertools import chain
-from typing import Any
+from typing import Any, Self
 
 import pandas as pd
 
+from fewshift.drift.monitor import BatchStats
 from fewshift.errors import InputError
-from fewshift.model.predictor import Predictor
-from fewshift.pyfunc import Remarks, answer
+from fewshift.findings import Finding
+from fewshift.model.storage import Predictor
+from fewshift.pyfunc import answer
+from fewshift.tables.chunks import UnreadableRow
 from fewshift.tables.names import match_column
-from fewshift.tables.read import MapParts, Part, parts_of, read_batches, respelled
+from fewshift.tables.read import Location, MapParts, Part, map_here, parts_of, stream_tables
 from fewshift.tables.storage import absolute, file_stamp, storage
+from fewshift.tables.table import Table
 from fewshift.tables.write import write_table
 
 # The marks of a folder that is being written and of one that is whole, as Spark has them.
@@ -23,63 +31,110 @@ _PART = re.compile(r"/part-\d+\.parquet$")
 
 
 @dataclass
-class Scorer:
-    """Scores batches, and adds up what was unusual in them."""
+class Tally:
+    """What the reader has noted and the monitor has measured so far. A worker sends its own back."""
 
-    predictor: Predictor
-    reasons: int = 0
-    notes: list[str] = field(default_factory=list)
-    remarks: Remarks | None = None
+    notes: list[Finding] = field(default_factory=list)
+    stats: BatchStats = field(default_factory=BatchStats)
 
-    def batches(self, location: Any, within: str | None = None) -> Iterator[pd.DataFrame]:
-        model, roles, options = self.predictor.model, self.predictor.roles, self.predictor.options
-        stream = read_batches(
-            location, options, roles, model.schema, model.needed, self.notes, within
-        )
-        for rows in stream:
-            if within and not len(rows):  # one empty file among others may have any columns
-                continue
-            answers = answer(model, rows, reasons=self.reasons)
-            self.add([], answers.remarks)
-            if (name := match_column(rows, roles.id)) is not None:
-                answers.table.insert(0, name, rows[name])
-            yield answers.table
+    def add(self, other: "Tally") -> None:
+        self.notes += other.notes
+        self.stats += other.stats
 
-    def add(self, notes: list[str], remarks: Remarks | None) -> None:
-        self.notes += notes
-        self.remarks = (
-            self.remarks + remarks if self.remarks and remarks else self.remarks or remarks
-        )
-
-    @property
-    def warnings(self) -> list[str]:
-        return list(dict.fromkeys([*self.notes, *(self.remarks.warnings if self.remarks else ())]))
+    def findings(self, broken: Collection[str] = ()) -> list[Finding]:
+        """Warn of all that was unusual. Nobody is advised to retrain on the ``broken`` columns."""
+        notes = [replace(note, severity="warning") for note in self.notes]
+        return list(dict.fromkeys([*notes, *self.stats.findings(broken)]))
 
 
 @dataclass(frozen=True)
-class _Scored:
-    """A part's answers or, if it has written them itself, their number."""
+class Scorer:
+    """Reads tables as a version needs them, answers them, and keeps a tally of both."""
 
-    tables: list[pd.DataFrame]
-    written: int
-    notes: list[str]
-    remarks: Remarks | None
+    predictor: Predictor
+    reasons: int = 0
+    tally: Tally = field(default_factory=Tally)
+
+    def afresh(self) -> Self:
+        return replace(self, tally=Tally())
+
+    def read(
+        self, source: Any, within: str | None = None, unreadable: list[UnreadableRow] | None = None
+    ) -> Iterator[Table]:
+        """Yield a source's tables, some of which may be empty. See `stream_tables` for the rest."""
+        roles, options = self.predictor.roles, self.predictor.options
+        schema, notes = self.predictor.model.schema, self.tally.notes
+        return stream_tables(source, options, roles, schema, notes, within, unreadable)
+
+    def answer(self, table: Table) -> pd.DataFrame:
+        scored = answer(self.predictor.model, table.frame, table.locate, self.reasons)
+        self.tally.stats += scored.stats
+        return scored.table
 
 
-def write_file(scorer: Scorer, location: Any, out: str, map_parts: MapParts | None = None) -> int:
-    """Write the answers in order, and count them. The file appears whole or not at all."""
+def write_predictions(
+    scorer: Scorer, location: Location, out: str, map_parts: MapParts | None = None
+) -> int:
+    """Answer every row of a location, in order, and return their number. A bad row is an error.
 
-    def part_by_part(map_parts: MapParts) -> Iterator[pd.DataFrame]:
-        for scored in _scored_parts(scorer, location, None, map_parts):
-            yield from scored.tables
-        if scorer.remarks is None:  # the header alone
-            yield from scorer.batches(location)
+    ``out`` is a file, which appears whole or not at all, or ends in a slash for a folder of Parquet
+    parts. ``map_parts`` has other processes do the work.
+    """
+    if out.endswith("/"):
+        _write_folder(scorer, location, out, map_parts or map_here)
+    elif map_parts is None:
+        write_table(out, _predictions(scorer, location))
+    else:
+        write_table(out, _by_parts(scorer, location, None, map_parts))
+    return scorer.tally.stats.rows
 
-    return write_table(out, part_by_part(map_parts) if map_parts else scorer.batches(location))
+
+def _predictions(scorer: Scorer, source: Location | Part) -> Iterator[pd.DataFrame]:
+    """Yield each table's answers beside its ids. A whole location without rows gives a header."""
+
+    def with_ids(table: Table) -> pd.DataFrame:
+        answers = scorer.answer(table)
+        if (name := match_column(table.frame, scorer.predictor.roles.id)) is not None:
+            answers.insert(0, name, table.frame[name])
+        return answers
+
+    table = None
+    for table in scorer.read(source):
+        if len(table.frame):  # one empty file among others may have any columns
+            yield with_ids(table)
+    if not (scorer.tally.stats.rows or (isinstance(source, Part) and source.within)):
+        yield with_ids(table or Table.of(pd.DataFrame()))
 
 
-def write_folder(scorer: Scorer, location: Any, out: str, map_parts: MapParts) -> int:
-    """Have whoever scores a part write its Parquet file, and count the answers."""
+def _by_parts(
+    scorer: Scorer, location: Location, folder: str | None, map_parts: MapParts
+) -> Iterator[pd.DataFrame]:
+    """Yield the answers of a location's parts, unless each goes to its own file in a ``folder``."""
+    parts, yielded = parts_of(location, scorer.tally.notes), False
+    for answers, tally in map_parts(_predict_part, (scorer.afresh(), folder), parts):
+        scorer.tally.add(tally)
+        yield from answers
+        yielded |= bool(answers)
+    if folder is None and not yielded:
+        yield from _predictions(scorer, location)
+
+
+def _predict_part(
+    shared: tuple[Scorer, str | None], part: Part
+) -> tuple[list[pd.DataFrame], Tally]:
+    scorer, folder = shared[0].afresh(), shared[1]
+    answers = _predictions(scorer, part)
+    if folder is None:
+        return list(answers), scorer.tally
+    if file_stamp(f"{folder}/{_STARTED}") is None:
+        raise InputError(f"A worker does not see the folder {folder}. Mount it at the same path.")
+    if (first := next(answers, None)) is not None:
+        write_table(f"{folder}/part-{part.number:05d}.parquet", chain([first], answers))
+    return [], scorer.tally
+
+
+def _write_folder(scorer: Scorer, location: Location, out: str, map_parts: MapParts) -> None:
+    """Have whoever answers a part write its file. After a failure the folder is empty again."""
     folder = absolute(out).rstrip("/")
     with storage(folder, "write") as (system, path):
         if system.find(path):
@@ -87,7 +142,7 @@ def write_folder(scorer: Scorer, location: Any, out: str, map_parts: MapParts) -
         system.makedirs(path, exist_ok=True)
         system.touch(f"{path}/{_STARTED}")
     try:
-        rows = sum(scored.written for scored in _scored_parts(scorer, location, folder, map_parts))
+        list(_by_parts(scorer, location, folder, map_parts))
     except BaseException:
         with suppress(InputError), storage(folder, "write") as (system, path):
             system.rm_file(f"{path}/{_STARTED}")
@@ -97,25 +152,3 @@ def write_folder(scorer: Scorer, location: Any, out: str, map_parts: MapParts) -
     with storage(folder, "write") as (system, path):
         system.touch(f"{path}/{_SUCCESS}")
         system.rm_file(f"{path}/{_STARTED}")
-    return rows
-
-
-def _scored_parts(
-    scorer: Scorer, location: Any, folder: str | None, map_parts: MapParts
-) -> Iterator[_Scored]:
-    shared = Scorer(scorer.predictor, scorer.reasons), folder
-    for scored in map_parts(_score_part, shared, parts_of(location, scorer.notes)):
-        scorer.add([respelled(note, location) for note in scored.notes], scored.remarks)
-        yield scored
-
-
-def _score_part(shared: tuple[Scorer, str | None], part: Part) -> _Scored:
-    scorer, folder = replace(shared[0], notes=[]), shared[1]
-    tables = scorer.batches(part.location, part.within)
-    if folder is None:
-        return _Scored(list(tables), 0, scorer.notes, scorer.remarks)
-    if file_stamp(f"{folder}/{_STARTED}") is None:
-        raise InputError(f"A worker does not see the folder {folder}. Mount it at the same path.")
-    first, out = next(tables, None), f"{folder}/part-{part.number:05d}.parquet"
-    written = 0 if first is None else write_table(out, chain([first], tables))
-    return _Scored([], written, scorer.notes, scorer.remarks)

@@ -1,8 +1,8 @@
 """Performance as served: the answers that were really given, joined to the labels that came later."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any
 
@@ -10,232 +10,279 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from fewshift.errors import InputError
-from fewshift.evaluation.metrics import Metric, Predictions, all_scores, chance_levels
-from fewshift.evaluation.scores import estimate
+from fewshift.errors import InputError, UnavailableError
+from fewshift.evaluation.answers import Answers, Predictions
+from fewshift.evaluation.metrics import Metric
+from fewshift.evaluation.scores import score
 from fewshift.evaluation.segments import split_rows
-from fewshift.findings import counted
+from fewshift.findings import Finding, counted, texts
+from fewshift.jobs.ingest import Ingested
 from fewshift.jobs.job import Job
-from fewshift.jobs.late_labels import WEIGHT, label_rows
+from fewshift.jobs.job_file import scoring_input
+from fewshift.jobs.rows import Tables, assemble
 from fewshift.model.model import Model
-from fewshift.registry.package import Package
+from fewshift.pyfunc import PROBABILITY, SCORED_AT, VERSION
 from fewshift.registry.runs import SERVED, last_record
 from fewshift.registry.state import read_model_state
 from fewshift.registry.store import Store
-from fewshift.registry.versions import load_version
-from fewshift.scoring.keys import KeyCounts, id_keys, key_column, plain_ids, row_ids
-from fewshift.scoring.outputs import PROBABILITY, SCORED_AT, VERSION, open_output
-from fewshift.tables.files import list_files
+from fewshift.registry.versions import Package, load_version
+from fewshift.scoring.outputs import open_output
+from fewshift.scoring.rows import KeyCounts, KeyedRows, key_column
+from fewshift.scoring.run import job_scorer
 from fewshift.tables.labels import match_labels
-from fewshift.tables.names import match_column
-from fewshift.tables.read import Location, stream_tables
-from fewshift.tables.row_ids import fingerprint_values
+from fewshift.tables.names import SUGGESTED, match_column
+from fewshift.tables.read import Location
+from fewshift.tables.row_ids import fingerprint_values, id_keys, plain_ids
+from fewshift.tables.storage import list_files
 from fewshift.tables.table import Table
+from fewshift.tables.weights import label_weights
 
 # A job without label keys says nothing of delays, so a period is complete with this share labelled.
 _NEARLY_ALL = 0.95
 # While labels are incomplete, figures wait for this many of each class.
-_FEWEST = 5
-# The bootstrap's work is bounded, since the interval of many rows is narrow anyway.
-_DRAWS, _FEWEST_DRAWS, _RESAMPLED_CELLS = 200, 20, 2_000_000
+_FEWEST_OF_A_CLASS = 5
 
 
-def measure_served(job: Job, store: Store, champion: Package) -> dict[str, Any] | None:
-    """Score the job's output by period and by version, or return None if it has no answer yet."""
+def measure_served(
+    job: Job,
+    store: Store,
+    version: int,
+    champion: Package,
+    input_rows: Iterable[KeyedRows] | None = None,
+) -> dict[str, Any] | None:
+    """Score the job's output by period and by version, or return None if it has no answer yet.
+
+    ``input_rows`` is all of the scoring input, if the caller has just read it.
+    """
 
     def load(numbers: list[int]) -> dict[int, Package]:
-        kept = read_model_state(store, job.name).versions if numbers else {}
-        return {n: load_version(store, job.name, n) for n in numbers if n in kept}
+        others = [number for number in numbers if number != version]
+        kept = read_model_state(store, job.name).versions if others else {}
+        loaded = {n: load_version(store, job.name, n) for n in others if n in kept}
+        return loaded | ({version: champion} if version in numbers else {})
 
     earlier = last_record(store, job.name, SERVED) or {}
-    return score_answers(job, champion, load, earlier.get("unlearned", {}))
+    return score_answers(job, champion, load, earlier.get("unlearned", {}), input_rows)
 
 
 def score_answers(
     job: Job,
     champion: Package,
     load: Callable[[list[int]], dict[int, Package]],
-    earlier: dict[str, int],
+    unlearned: Mapping[str, int],
+    input_rows: Iterable[KeyedRows] | None = None,
 ) -> dict[str, Any] | None:
-    """Score the answers, with the champion's classes and costs for every version.
+    """Score the stored answers, with the champion's classes and costs for every version.
 
-    ``load`` gives those of some versions that still exist. ``earlier`` counts the answers of the
+    ``load`` gives those of some versions that still exist. ``unlearned`` counts the answers of the
     versions that had learned none of their rows, when that was last looked at.
     """
-    frames = [frame.filter(regex="^(?!reason_[0-9])") for frame in open_output(job).read()]
-    if not frames:
+    if (stored := _stored_answers(job)) is None:
         return None
-    answers, model = pd.concat(frames, ignore_index=True), champion.contender.model
-    key = key_column(job)
-    answers[key] = plain_ids(answers[key])
-    answers[SCORED_AT] = pd.to_datetime(answers[SCORED_AT], utc=True, format="ISO8601")
-    counts = answers[VERSION].value_counts().to_dict()
-    suspects = load([v for v, count in counts.items() if earlier.get(str(v)) != count])
-    rows, learned = _rows_of(job, champion, answers, suspects)
+    model, counts = champion.model, stored[VERSION].value_counts().to_dict()
+    unchecked = load([v for v, count in counts.items() if unlearned.get(str(v)) != count])
+    tables, at = _rows_of(job, champion, stored, {} if job.id else unchecked, input_rows)
+    learned = _learned(job, stored, tables.source.frame.iloc[at], unchecked)
     # Of a version that was pruned since, only what was known of its earlier answers is left.
-    gone = [v for v in counts if v not in suspects and str(v) not in earlier]
-    left_out = learned | answers[VERSION].isin(gone).to_numpy()
-    notes = []
-    if learned.any():
-        notes.append(
-            f"Left out: {counted(int(learned.sum()), 'answer')} to rows whose labels the version "
-            "had learned from."
-        )
-    if gone:
-        notes.append(f"Left out: the answers of {counted(len(gone), 'pruned version')}.")
-    tainted = set(answers[VERSION][left_out])
-    served = _Served(job, model, answers[~left_out], rows[~left_out])
+    pruned = [v for v in counts if v not in unchecked and str(v) not in unlearned]
+    kept = ~(learned | stored[VERSION].isin(pruned).to_numpy())
+    with_left_out = set(stored[VERSION][~kept])
+    stored, at = stored[kept], at[kept]
+
+    rows, complete = tables.source.frame.iloc[at], np.asarray(tables.complete)[at]
+    truth = match_labels(rows[job.label], model.classes)
+    weights = label_weights(rows, job.weight, truth >= 0, lambda row: _named(job, rows, row))
+    answers = Answers(truth, _predictions(stored, model), weights)
+    scoring = _Scoring(model, job.metric, answers, complete if job.has_label_keys else None)
+    times = rows[job.time] if job.time else stored[SCORED_AT]
+    periods = split_rows(times).segments if len(times) else []
+    findings = list(_left_out(int(learned.sum()), len(pruned)))
     return {
         "measured_at": datetime.now(UTC).isoformat(timespec="seconds"),
         "metric": job.metric,
         "positive": None if model.positive is None else model.classes[model.positive],
         "by": job.time or SCORED_AT,
-        "overall": served.entry(np.arange(len(served.answers))),
-        "periods": [{"period": name, **served.entry(at)} for name, at in served.periods()],
+        "overall": scoring.entry(np.arange(len(answers))),
+        "periods": [{"period": name, **scoring.entry(some)} for name, some in periods],
         "versions": [
-            {"version": int(version), **served.entry(at)}
-            for version, at in served.answers.groupby(VERSION).indices.items()
+            {"version": int(version), **scoring.entry(some)}
+            for version, some in stored.groupby(VERSION).indices.items()
         ],
-        "notes": notes,
+        "notes": texts(findings),
+        "findings": [finding.to_dict() for finding in findings],
         # These need not be loaded again until they have given more answers.
-        "unlearned": {str(v): n for v, n in counts.items() if v not in tainted},
+        "unlearned": {str(v): count for v, count in counts.items() if v not in with_left_out},
     }
 
 
+@dataclass(frozen=True)
+class _Scoring:
+    """All the answers, labelled or not. ``complete`` marks the rows that are old enough, if known."""
+
+    model: Model
+    metric: str
+    answers: Answers
+    complete: NDArray | None
+
+    def entry(self, rows: NDArray) -> dict[str, Any]:
+        """Describe some of the answers. A figure that their labels cannot give is None."""
+        answers, positive = self.answers.take(rows), self.model.positive
+        labelled = answers.take(answers.truth >= 0)
+        if self.complete is None:
+            complete = len(labelled) >= _NEARLY_ALL * len(rows)
+        else:
+            complete = bool(self.complete[rows].all())
+        counts = np.unique(labelled.truth, return_counts=True)[1]
+        # The first few labels of a period are those that come soonest, and would only mislead.
+        enough = complete or (len(counts) > 1 and counts.min() >= _FEWEST_OF_A_CLASS)
+        flags = positive is not None and len(rows) > 0
+        return {
+            "rows": len(rows),
+            "flag_rate": float(np.mean(answers.codes == positive)) if flags else None,
+            "labelled": len(labelled),
+            "positive_rows": int(np.sum(labelled.truth == positive)) if flags else None,
+            "complete": complete,
+            **dict.fromkeys(("score", "chance", "recall", "precision", "cost", "constant_cost")),
+            **(self._figures(labelled.take(labelled.codes >= 0)) if enough else {}),
+        }
+
+    def _figures(self, answers: Answers) -> dict[str, Any]:
+        figures: dict[str, Any] = {}
+        if not answers.weights.any():
+            return figures
+        if self.model.costs is not None:
+            cost = Metric("cost", costs=self.model.costs)
+            figures |= {"cost": cost(answers), "constant_cost": cost.chance(answers)}
+        if np.ptp(answers.truth) or self.metric == "accuracy":  # one class says nothing of a model
+            metric = Metric(self.metric, self.model.positive)
+            figures |= {n: Metric(n, metric.positive)(answers) for n in ("recall", "precision")}
+            figures["chance"] = metric.chance(answers)
+            if not np.isnan((found := score(answers, metric)).value):
+                figures["score"] = {"value": found.value, "low": found.low, "high": found.high}
+        return figures
+
+
+def _stored_answers(job: Job) -> pd.DataFrame | None:
+    """Read the job's output without its reasons, and with its times in UTC."""
+    frames = [frame.filter(regex="^(?!reason_[0-9])") for frame in open_output(job).read()]
+    if not frames:
+        return None
+    stored, key = pd.concat(frames, ignore_index=True), key_column(job)
+    stored[key] = plain_ids(stored[key])
+    times = pd.to_datetime(stored[SCORED_AT], utc=True, format="ISO8601")
+    stored[SCORED_AT] = times.dt.tz_localize(None)
+    return stored
+
+
+def _predictions(stored: pd.DataFrame, model: Model) -> Predictions:
+    """Read stored answers in a model's classes. Another version's class has a negative code."""
+    said = stored["prediction"]
+    if model.class_array.dtype == bool:  # SQLite has only numbers
+        said = said.astype(bool)
+    columns = [f"{PROBABILITY}{label}".casefold() for label in model.classes]
+    probabilities = stored.rename(columns=str.casefold).reindex(columns=columns).astype(float)
+    return Predictions(match_labels(said, model.classes), probabilities.fillna(0).to_numpy())
+
+
 def _rows_of(
-    job: Job, champion: Package, answers: pd.DataFrame, suspects: dict[int, Package]
-) -> tuple[pd.DataFrame, NDArray]:
-    """Return what is known of each answer's row, and mask the rows that its version learned from."""
-    key = key_column(job)
-    places = job.source, job.target, job.watch, job.score.input if job.score else None
-    found = [
-        frame
-        for location in dict.fromkeys(filter(None, places))
-        for frame in _role_columns(job, champion, location, {} if job.id else suspects)
-    ]
-    rows = pd.concat(found or [answers[[key]][:0]], ignore_index=True)
+    job: Job,
+    champion: Package,
+    stored: pd.DataFrame,
+    versions: Mapping[int, Package],
+    input_rows: Iterable[KeyedRows] | None,
+) -> tuple[Tables, NDArray]:
+    """Return the job's rows with their fair labels, and the position of each answer's row.
+
+    Only the roles' columns are kept, so that a table of any width fits in memory.
+    """
+    key, found = key_column(job), []
+    for location in dict.fromkeys([job.source, job.target, job.watch, scoring_input(job)]):
+        if input_rows is not None and location == scoring_input(job):
+            found += [_role_columns(job, rows, versions) for rows in input_rows]
+        elif location is not None:
+            found += [_role_columns(job, rows, versions) for rows in _read(job, champion, location)]
+    rows = pd.concat(found or [stored[[key]][:0]], ignore_index=True)
     # A row that has left the input is dated by its answer, which must not move "today".
-    absent = answers[[key]].copy()
+    absent = stored[[key]].copy()
     if job.time in rows and rows[job.time].dtype.kind == "M":
-        answered = answers[SCORED_AT].dt.tz_localize(None)
-        absent[job.time] = answered.mask(answered > rows[job.time].max(), rows[job.time].max())
+        newest = rows[job.time].max()
+        absent[job.time] = stored[SCORED_AT].mask(stored[SCORED_AT] > newest, newest)
     rows = pd.concat([absent, rows], ignore_index=True)
     rows = rows.reindex(columns=list(dict.fromkeys([*rows, job.label, *filter(None, [job.time])])))
+    if job.weight in rows:  # a row that has left the input has lost its weight too
+        rows[job.weight] = np.where(rows[job.weight].isna(), 1, rows[job.weight])
+    # Of a row's copies, the last one with a label counts.
     rows = rows.sort_values(job.label, key=pd.Series.notna, kind="stable")
     rows = rows.set_axis(id_keys(rows[key]))
     rows = rows[~rows.index.duplicated(keep="last")]
-    late = list(_role_columns(job, champion, job.labels, {})) if job.labels else []
-    labels = pd.concat(late, ignore_index=True) if late else None
-    fair = label_rows(
-        job.model_copy(update={"id": key}), _table(rows), None if labels is None else _table(labels)
-    )
-    if labels is not None and WEIGHT in labels:
-        selection = labels[WEIGHT].groupby(id_keys(labels[key])).last()
-        rows[WEIGHT] = selection.reindex(rows.index)
-    weights = rows.reindex(columns=[*filter(None, [job.weight]), WEIGHT])
-    known = pd.DataFrame(
-        {
-            "label": fair.labels.to_numpy(),
-            "complete": fair.complete,
-            "time": rows[job.time] if job.time else None,
-            "weight": weights.apply(pd.to_numeric, errors="coerce").prod(axis=1).clip(0),
-        }
-    )
-    at, learned = rows.index.get_indexer(id_keys(answers[key])), np.zeros(len(answers), bool)
-    for version, package in suspects.items():
-        its = (answers[VERSION] == version).to_numpy()
-        if job.id:
-            ids = fingerprint_values(answers[key][its])
-            learned[its] = np.isin(ids, package.contender.memory.ids)
-        elif version in rows:
-            learned[its] = rows[version].eq(1).to_numpy()[at[its]]
-    return known.iloc[at], learned
+
+    labels = _read(job, champion, job.labels) if job.labels else ()
+    late = [_role_columns(job, some, {}) for some in labels]
+    ingested = Ingested.of(_table(rows), _table(pd.concat(late)) if late else None)
+    tables = assemble(job.model_copy(update={"id": key}), ingested, split=False)
+    return tables, rows.index.get_indexer(id_keys(stored[key]))
 
 
-def _role_columns(
-    job: Job, champion: Package, location: Location, versions: dict[int, Package]
-) -> Iterator[pd.DataFrame]:
-    """Yield the rows' keys, times, labels and weights, and whether each version learned them."""
-    roles, met = replace(champion.roles, id=job.id, time=job.time), KeyCounts()
-    names = [*filter(None, (job.time, job.label, job.label_time, job.weight)), WEIGHT]
-    schema = champion.contender.model.schema
+def _read(job: Job, champion: Package, location: Location) -> Iterator[KeyedRows]:
+    """Yield a location's rows. A folder's bad file is passed over, since both flows report it."""
+    scorer, met = job_scorer(job, champion), KeyCounts()
     within = location if isinstance(location, str) else None
-    for part in list_files(within) if within else [location]:
+    for source in list_files(within) if within else [location]:
         try:
-            for table in stream_tables(part, job.read, roles, schema, [], within, []):
-                spelled = {name: match_column(table.frame, name) for name in names}
-                columns: dict[Any, Any] = {key_column(job): row_ids(job, table, met)}
-                columns |= {name: table.frame[own] for name, own in spelled.items() if own}
-                for version, package in versions.items():
-                    model, memory = package.contender.model, package.contender.memory
-                    with suppress(InputError):  # it cannot have answered these rows
-                        values = model.schema.fingerprints(table.frame, model.needed)
-                        columns[version] = np.isin(values, memory.values).astype(float)
+            for table in scorer.read(source, within, unreadable=[]):
                 if len(table.frame):
-                    yield pd.DataFrame(columns)
+                    yield KeyedRows.of(job, table, met)
         except InputError as error:
-            # The two flows report a folder's bad file.
-            if type(error) is not InputError or str(part) == str(location):
+            if isinstance(error, UnavailableError) or str(source) == str(location):
                 raise
 
 
+def _role_columns(job: Job, rows: KeyedRows, versions: Mapping[int, Package]) -> pd.DataFrame:
+    """Return the rows' keys, times, labels and weights, and which versions learned their values."""
+    frame, columns = rows.table.frame, {key_column(job): rows.ids}
+    for name in filter(None, (job.time, job.label, job.label_time, job.weight, SUGGESTED)):
+        if (own := match_column(frame, name)) is not None:
+            columns[name] = frame[own]
+    for version, package in versions.items():
+        with suppress(InputError):  # it cannot have answered these rows
+            values = package.model.schema.fingerprints(frame, package.model.needed)
+            columns[_learned_column(version)] = np.isin(values, package.version.memory.values)
+    return pd.DataFrame(columns)
+
+
+def _learned(
+    job: Job, stored: pd.DataFrame, rows: pd.DataFrame, versions: Mapping[int, Package]
+) -> NDArray:
+    """Mask the answers that a version gave to rows from which it had learned."""
+    learned = np.zeros(len(stored), bool)
+    for version, package in versions.items():
+        own = (stored[VERSION] == version).to_numpy()
+        if job.id:
+            ids = fingerprint_values(stored[job.id][own])
+            learned[own] = np.isin(ids, package.version.memory.ids)
+        elif (column := _learned_column(version)) in rows:
+            learned[own] = rows[column].eq(1).to_numpy()[own]
+    return learned
+
+
+def _learned_column(version: int) -> str:
+    return f"fewshift_learned_by_{version}"
+
+
+def _left_out(learned: int, pruned: int) -> Iterator[Finding]:
+    if learned:
+        answers = counted(learned, "answer")
+        text = f"Left out: {answers} to rows whose labels the version had learned from."
+        yield Finding("learned_rows", text, rows=learned)
+    if pruned:
+        text = f"Left out: the answers of {counted(pruned, 'pruned version')}."
+        yield Finding("pruned_versions", text)
+
+
+def _named(job: Job, rows: pd.DataFrame, row: int) -> str:
+    key = key_column(job)
+    return f"the row with the {key} {rows[key].iloc[row]}"
+
+
 def _table(frame: pd.DataFrame) -> Table:
-    return Table(frame.reset_index(drop=True).rename(columns=str), "", "the job's rows")
-
-
-class _Served:
-    """Answers, and the labels, times and weights of their rows."""
-
-    def __init__(self, job: Job, model: Model, answers: pd.DataFrame, rows: pd.DataFrame) -> None:
-        self.job, self.model, self.answers, self.rows = job, model, answers, rows
-        self.truth = match_labels(rows["label"], model.classes)
-        said = answers["prediction"]
-        if model.class_array.dtype == bool:  # SQLite has only numbers
-            said = said.astype(bool)
-        columns = [f"{PROBABILITY}{label}".casefold() for label in model.classes]
-        chances = answers.rename(columns=str.casefold).reindex(columns=columns).astype(float)
-        self.given = Predictions(match_labels(said, model.classes), chances.fillna(0).to_numpy())
-
-    def periods(self) -> list[tuple[str, NDArray]]:
-        times = self.rows["time"] if self.job.time else self.answers[SCORED_AT].dt.tz_localize(None)
-        return split_rows(times).segments if len(times) else []
-
-    def entry(self, at: NDArray) -> dict[str, Any]:
-        """Describe some answers. A figure that their labels cannot give is None."""
-        positive, labelled = self.model.positive, at[self.truth[at] >= 0]
-        complete = len(labelled) >= _NEARLY_ALL * len(at)
-        if self.job.label_delay or self.job.label_time:
-            complete = bool(self.rows["complete"].to_numpy()[at].all())
-        counts = np.bincount(self.truth[labelled])
-        # The first few labels of a period are those that come soonest, and would only mislead.
-        told = complete or (np.count_nonzero(counts) > 1 and counts[counts > 0].min() >= _FEWEST)
-        flags = positive is not None and len(at) > 0
-        return {
-            "rows": len(at),
-            "flag_rate": float(np.mean(self.given.codes[at] == positive)) if flags else None,
-            "labelled": len(labelled),
-            "positive_rows": int(np.sum(self.truth[labelled] == positive)) if flags else None,
-            "complete": complete,
-            **dict.fromkeys(("score", "chance", "recall", "precision", "cost", "constant_cost")),
-            **(self._figures(labelled[self.given.codes[labelled] >= 0]) if told else {}),
-        }
-
-    def _figures(self, at: NDArray) -> dict[str, Any]:
-        truth, given = self.truth[at], self.given.take(at)
-        weights = self.rows["weight"].to_numpy()[at]
-        figures: dict[str, Any] = {}
-        if not weights.any():
-            return figures
-        if (costs := self.model.costs) is not None:
-            figures["cost"] = float(np.average(costs[truth, given.codes], weights=weights))
-            figures["constant_cost"] = float(np.average(costs[truth], 0, weights).min())
-        if np.ptp(truth) or self.job.metric == "accuracy":  # one class says nothing of a model
-            positive = self.model.positive
-            draws = int(np.clip(_RESAMPLED_CELLS // len(at), _FEWEST_DRAWS, _DRAWS))
-            found = estimate(Metric(self.job.metric, positive), truth, given, weights, None, draws)
-            scores = all_scores(truth, given, positive, weights)
-            figures |= {key: scores[key] for key in ("recall", "precision")}
-            figures["chance"] = chance_levels(truth, given, positive, weights)[self.job.metric]
-            if not np.isnan(found.value):
-                figures["score"] = {"value": found.value, "low": found.low, "high": found.high}
-        return figures
+    return Table(frame.reset_index(drop=True), "", "the job's rows")

@@ -7,26 +7,39 @@ import numpy as np
 import pandas as pd
 
 from fewshift.errors import InputError
-from fewshift.gate.memory import Fingerprints
-from fewshift.jobs.late_labels import WEIGHT
-from fewshift.registry.package import Package
-from fewshift.tables.files import list_files
+from fewshift.findings import Finding
+from fewshift.gate.version import Fingerprints
+from fewshift.registry.versions import Package
 from fewshift.tables.labels import match_labels
-from fewshift.tables.names import Roles, match_column
+from fewshift.tables.names import SUGGESTED, Roles, match_column
 from fewshift.tables.options import ReadOptions
 from fewshift.tables.read import Location, read_table
-from fewshift.tables.storage import file_stamp
+from fewshift.tables.storage import file_stamp, list_files
 from fewshift.tables.table import Table
+from fewshift.tables.write import write_table
 from fewshift.training.suggestions import suggest_rows
+
+
+def write_suggestions(
+    package: Package, location: Location, options: ReadOptions, out: str, count: int, seed: int
+) -> tuple[int, list[Finding]]:
+    """Write up to ``count`` rows of a table to be labelled. Return their number, and any warnings."""
+    table = read_table(location, options, package.roles, package.model.schema)
+    picked = rows_to_label(package, table, count, seed)
+    rows = write_table(out, _as_written(picked, location, options, package.roles))
+    findings = [replace(note, severity="warning") for note in table.notes]
+    if rows < count:
+        findings.append(Finding("few_unlabelled", f"Only {rows} rows lack a label.", "warning"))
+    return rows, findings
 
 
 def rows_to_label(package: Package, table: Table, count: int, seed: int = 0) -> pd.DataFrame:
     """Pick rows to label, with a weight and an empty label. They are whole, to match without an id."""
-    model, roles, frame = package.contender.model, package.roles, table.frame
+    model, roles, frame = package.model, package.roles, table.frame
     values = model.schema.encode(frame, model.needed, table.locate).values
     # Rows that the model has learned from were labelled in some other file, or share a group with
     # rows that were, and could not serve as evidence.
-    open_rows = ~package.contender.memory.used(Fingerprints.of(frame, roles, model))
+    open_rows = ~package.version.memory.used(Fingerprints.of(frame, roles, model))
     if (label := match_column(frame, roles.label)) is not None:
         open_rows &= match_labels(frame[label], model.classes) == -1
     if not open_rows.any():
@@ -38,17 +51,17 @@ def rows_to_label(package: Package, table: Table, count: int, seed: int = 0) -> 
     picked = suggest_rows(model, values[candidates], count, seed)
     order = np.argsort(picked.rows)
     rows = frame.iloc[candidates[picked.rows[order]]]
-    rows = rows.drop(columns=[label, match_column(frame, WEIGHT)], errors="ignore")
+    rows = rows.drop(columns=[label, match_column(frame, SUGGESTED)], errors="ignore")
     weights = np.round(picked.weights[order] / picked.weights.mean(), 6)
-    added = pd.DataFrame({WEIGHT: weights, label or roles.label: None}, rows.index)
+    added = pd.DataFrame({SUGGESTED: weights, label or roles.label: None}, rows.index)
     return pd.concat([rows, added], axis=1)
 
 
-def as_written(
+def _as_written(
     rows: pd.DataFrame, file: Location, options: ReadOptions, roles: Roles
 ) -> pd.DataFrame:
     """Spell whole numbers as the file does: a postcode keeps its zeros, a count gains no ".0"."""
-    numbers = rows.drop(columns=WEIGHT).select_dtypes("number")
+    numbers = rows.drop(columns=SUGGESTED).select_dtypes("number")
     names = [name for name, cells in numbers.items() if _is_whole(cells)]
     rows = rows.astype(dict.fromkeys(names, "Int64"))
     # A pipe is read only once, and a query may give its rows in another order.

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING
 from urllib.parse import unquote
 
 from fewshift.errors import FewshiftError, InputError
-from fewshift.model.predictor import Predictor, read_predictor
+from fewshift.model.storage import Predictor, read_predictor
 
 if TYPE_CHECKING:
     from fewshift.registry.store import Store
@@ -65,7 +65,7 @@ class VersionFinder:
         from fewshift.registry.versions import load_version
 
         package = load_version(self._store, self.name, version.number)
-        return Predictor(package.contender.model, package.roles, package.options)
+        return Predictor(package.model, package.roles, package.options)
 
     @cached_property
     def _store(self) -> "Store":

@@ -7,11 +7,11 @@ import pytest
 from starlette.testclient import TestClient
 
 from fewshift import FewShiftClassifier
-from fewshift.model.predictor import Predictor
+from fewshift.model.storage import Predictor
 from fewshift.tables.names import Roles
 from fewshift.tables.options import ReadOptions
 from fewshift_flows.serving.app import application
-from fewshift_flows.serving.scoring import Served
+from fewshift_flows.serving.protocol import LoadedVersion
 
 from ..conftest import table
 
@@ -31,7 +31,7 @@ def model():
 def client_of():
     def make(model, roles=None, log=None, **options):
         roles = roles or Roles("label", "id")
-        served = Served(
+        served = LoadedVersion(
             "m", 3, Predictor(model, roles, ReadOptions(**options)), logs=log is not None
         )
         return TestClient(application(SimpleNamespace(name="m", loaded=served, problem=None), log))

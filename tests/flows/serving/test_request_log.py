@@ -8,9 +8,9 @@ import pytest
 from fewshift.errors import InputError
 from fewshift.jobs.ingest import ingest
 from fewshift.jobs.job import Job
-from fewshift.tables.files import list_files
 from fewshift.tables.names import Roles
 from fewshift.tables.read import read_table
+from fewshift.tables.storage import list_files
 from fewshift_flows.serving import request_log
 from fewshift_flows.serving.request_log import RequestLog
 
@@ -46,9 +46,9 @@ def test_a_job_that_watches_the_log_does_not_learn_from_the_answers(
     client = client_of(model, log=RequestLog(str(tmp_path)))
     client.post("/invocations?reasons=1", json={"instances": rows[:9].to_dict("records")})
     job = Job(name="m", watch=str(tmp_path), label="label", id="id", settle_seconds=0)
-    (part,) = ingest(job).stream
-    assert sorted(part.content.frame.columns) == sorted(rows.columns)
-    assert part.content.frame["id"].tolist() == rows["id"][:9].tolist()
+    (part,) = ingest(job).watch
+    assert sorted(part.frame.columns) == sorted(rows.columns)
+    assert part.frame["id"].tolist() == rows["id"][:9].tolist()
 
 
 def test_a_log_that_fails_costs_no_answer_and_says_so(client_of, model, rows, tmp_path):

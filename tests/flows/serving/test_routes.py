@@ -14,7 +14,7 @@ from pyarrow import parquet
 from fewshift.pyfunc import answer
 from fewshift.tables.read import read_table
 from fewshift_flows.serving import app
-from fewshift_flows.serving.requests import CSV, JSON, PARQUET
+from fewshift_flows.serving.protocol import CSV, JSON, PARQUET
 
 from ..conftest import table
 from .conftest import fitted

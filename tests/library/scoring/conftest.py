@@ -8,11 +8,11 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from fewshift.gate.memory import Claims, Contender, Fingerprints, Memory
+from fewshift.gate.version import Fingerprints, Memory, TrainingRecord, Version
 from fewshift.jobs.job import Job
-from fewshift.registry.package import Package
-from fewshift.scoring.batch import ScoringRun, Spool
+from fewshift.registry.versions import Package
 from fewshift.scoring.outputs import open_output
+from fewshift.scoring.run import ScoringRun, Spool, Unwritten
 from fewshift.tables.names import Roles
 from fewshift.tables.options import ReadOptions
 from fewshift.training.dataset import build_dataset
@@ -47,8 +47,8 @@ def champion():
     )
     used = Fingerprints.of(rows, roles, outcome.model)
     memory = Memory.of(used, used.keys, np.zeros(300))
-    said = Claims("roc_auc", 1, outcome.estimate, 0.9, ())
-    return Package(Contender(outcome.model, memory, said), roles, ReadOptions())
+    said = TrainingRecord("roc_auc", 1, outcome.estimate, 0.9, ())
+    return Package(Version(outcome.model, memory, said), roles, ReadOptions())
 
 
 @dataclass
@@ -82,12 +82,11 @@ class Office:
 
     def prepare(self, **keys):
         run = self.begin(**keys)
-        return run, Spool(run.answers(run.readable(run.new_rows(run.inputs))))
+        return run, Unwritten(Spool(run.answer(run.admit(run.read(run.sources)))))
 
     def score(self, **keys):
         run, answers = self.prepare(**keys)
-        if answers:
-            run.output.add(answers, run.shape, run.name)
+        run.write(answers)
         return run
 
     def answers(self, **keys):

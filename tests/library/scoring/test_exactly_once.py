@@ -3,6 +3,7 @@ import pickle
 import uuid
 from collections import Counter
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -10,13 +11,15 @@ import pytest
 import sqlalchemy
 from hypothesis import given
 from hypothesis import strategies as st
+from pyarrow import parquet
 
 from fewshift.errors import FewshiftError, InputError
 from fewshift.pyfunc import answer
-from fewshift.scoring import outputs as _folder
-from fewshift.scoring.batch import accept_part, score_part
-from fewshift.scoring.keys import KeyCounts
-from fewshift.tables.read import read_table, split_location
+from fewshift.scoring import outputs
+from fewshift.scoring.rows import KeyCounts
+from fewshift.scoring.run import Unwritten
+from fewshift.tables import read
+from fewshift.tables.read import read_table
 
 COLUMNS = ["prediction", "probability_0", "probability_1"]
 
@@ -24,16 +27,16 @@ COLUMNS = ["prediction", "probability_0", "probability_1"]
 def test_each_row_is_scored_once_and_keeps_its_first_answer(any_office):
     office = any_office
     office.store(office.claims(40))
-    assert office.score().progress.scored == 40
+    assert office.score().scored == 40
     first = office.answers()
-    assert office.score().progress.scored == 0
+    assert office.score().scored == 0
     office.store(office.claims(50)[::-1])
-    assert office.score(version=2).progress.scored == 10
+    assert office.score(version=2).scored == 10
     answers = office.answers().set_index("claim").loc[office.claims(50)["claim"]]
     assert list(answers) == [*COLUMNS, "model_version", "scored_at"]
     assert answers["model_version"].tolist() == [1] * 40 + [2] * 10
     pd.testing.assert_frame_equal(answers[:40].reset_index(), first)
-    expected = answer(office.champion.contender.model, office.claims(50)).table
+    expected = answer(office.champion.model, office.claims(50)).table
     np.testing.assert_allclose(answers[COLUMNS], expected)
     age = pd.Timestamp.now("UTC") - pd.to_datetime(answers["scored_at"], utc=True)
     assert age.abs().max() < pd.Timedelta(minutes=10)
@@ -48,14 +51,14 @@ def test_a_write_that_is_cut_off_adds_nothing_and_a_repeated_one_adds_once(any_o
 
     class CutOff:
         def __iter__(self):
-            yield next(iter(answers))[:10]
+            yield next(iter(answers.frames))[:10]
             raise KeyboardInterrupt
 
     with pytest.raises(KeyboardInterrupt):
-        run.output.add(CutOff(), run.shape, run.name)
+        run.write(Unwritten(CutOff()))
     assert len(office.answers()) == 20
     for _ in range(2):
-        run.output.add(answers, run.shape, run.name)
+        run.write(answers)
     assert sorted(office.answers()["claim"]) == sorted(office.claims(40)["claim"])
 
 
@@ -64,7 +67,7 @@ def test_of_two_runs_that_no_lock_keeps_apart_only_one_writes(any_office):
     run, answers = any_office.prepare()
     any_office.score()
     with pytest.raises(FewshiftError):
-        run.output.add(answers, run.shape, run.name)
+        run.write(answers)
     assert len(any_office.answers()) == 20
 
 
@@ -96,9 +99,10 @@ def test_ids_are_text_and_a_repeated_one_is_answered_once(office, output, monkey
     office.keys["output"] = output
     ids = ["7", "007", "a", "A", "NA", "o'Neil; --", "=1+1"]
     office.store(office.claims(8).assign(claim=[*ids, "a"]))
-    assert "Passed over 1 row whose 'claim'" in office.score().warnings()[-1]
+    repeated = office.score().findings()[-1]
+    assert (repeated.code, repeated.rows, repeated.columns) == ("repeated_ids", 1, ("claim",))
     assert sorted(office.answers()["claim"]) == sorted(ids)
-    assert office.score().progress.scored == 0
+    assert office.score().scored == 0
 
 
 def test_without_an_id_a_row_is_its_values_and_its_turn_among_equal_rows(office):
@@ -106,14 +110,14 @@ def test_without_an_id_a_row_is_its_values_and_its_turn_among_equal_rows(office)
     rows, folder = office.claims(10).drop(columns="claim"), office.root / "in"
     folder.mkdir()
     rows.iloc[[0, *range(10)]].drop(columns="fraud").to_csv(folder / "1.csv", index=False)
-    assert office.score().progress.scored == 11
+    assert office.score().scored == 11
     assert office.answers()["row_origin"][0] == f"line 2 of {folder / '1.csv'}"
     # The same rows in another format and order, now labelled, beside a stray word and a third twin.
     (folder / "1.csv").unlink()
     again = pd.concat([rows.iloc[[0, 0, *range(10)]], rows[:1].assign(amount="lost")])
     again.iloc[::-1, ::-1].to_json(folder / "2.jsonl", orient="records", lines=True)
     run = office.score()
-    assert (run.progress.scored, run.unreadable) == (1, 1)
+    assert (run.scored, run.ledger.unreadable) == (1, 1)
     assert office.answers()["row_key"].nunique() == 12
 
 
@@ -131,14 +135,16 @@ def test_unreadable_rows_and_files_are_set_aside_until_they_are_corrected(office
     (folder / "1.csv").write_text(rows.to_csv(index=False) + "C10,2020-01-11,1,north,0,9,9\n")
     (folder / "2.parquet").write_bytes(b"PAR1\0\0")
     run = office.score()
-    assert (run.progress.scored, run.unreadable) == (8, 4)
-    stray, no_id, ragged, damaged = run.set_aside
-    assert stray.id == "C2" and "'lost' in line 4 of" in stray.reason
-    assert no_id.place.startswith("line 6") and "no 'claim'" in no_id.reason
+    assert (run.scored, run.ledger.unreadable) == (8, 4)
+    stray, no_id, ragged, damaged = run.ledger.set_aside
+    codes = [row.reason.code for row in run.ledger.set_aside]
+    assert codes == ["faulty_cell", "no_id", "broken_line", "unreadable_file"]
+    assert (stray.id, stray.reason.columns) == ("C2", ("amount",))
+    assert stray.place.startswith("line 4") and no_id.place.startswith("line 6")
     assert ragged.place.startswith("line 12") and damaged.place.endswith("2.parquet")
     office.claims(5).to_csv(folder / "3.csv", index=False)
     run = office.score()
-    assert run.progress.scored == 2 and "C2" not in [row.id for row in run.set_aside]
+    assert run.scored == 2 and "C2" not in [row.id for row in run.ledger.set_aside]
 
 
 @pytest.mark.parametrize(("gone", "message"), [("amount", "needs the column"), ("claim", "no col")])
@@ -175,7 +181,7 @@ def test_a_table_that_its_owner_made_in_a_schema_keeps_its_types(office, postgre
         )
     office.keys["output"] = {"url_env": "OUT", "table": "risk.answers"}
     office.store(office.claims(3).assign(claim=[str(uuid.uuid4()) for _ in range(3)]))
-    assert [office.score().progress.scored for _ in range(2)] == [3, 0]
+    assert [office.score().scored for _ in range(2)] == [3, 0]
     assert office.answers()["note"].tolist() == ["new"] * 3
     with pytest.raises(InputError, match="longer than the 63 bytes"):
         office.score(output={"url_env": "OUT", "table": "é" * 40})
@@ -197,32 +203,33 @@ def test_a_database_that_holds_both_sends_only_the_new_rows(office, kind, reques
     office.score()
     later = office.claims(3).assign(claim=["3", "4", None])
     later.to_sql("claims", engine, index=False, if_exists="replace")
-    assert len(read_table(office.begin().inputs[0]).frame) == 2
+    assert len(read_table(office.begin().sources[0]).frame) == 2
     run = office.score()
-    assert (run.progress.scored, run.unreadable) == (1, 1)
+    assert (run.scored, run.ledger.unreadable) == (1, 1)
     office.keys["watch"]["query"] = "select * from claims; -- no subquery"
-    assert office.score().progress.scored == 0
+    assert office.score().scored == 0
 
 
 @pytest.mark.parametrize("key", ["claim", None])
-def test_parts_scored_apart_give_each_row_once_though_they_overlap(office, key):
+def test_parts_scored_apart_give_each_row_once_though_they_overlap(office, key, monkeypatch):
     office.keys = {"watch": str(file := office.root / "in.parquet"), "id": key}
     rows = pd.concat([office.claims(60), office.claims(20, 50)])
     rows.to_parquet(file, index=False, row_group_size=20)
+    monkeypatch.setattr(read, "split_location", partial(read.split_location, rows=20))
+
+    def elsewhere(work, shared, parts):
+        return [work(pickle.loads(pickle.dumps(shared)), part) for part in parts]
+
     killed, run = office.begin(), office.begin()
-    parts = split_location(str(file), 20)
-    score_part(killed, parts[0])
-    assert len(parts) == 4 and office.answers().empty
-    sent = pickle.dumps(run)
-    scored = [score_part(pickle.loads(sent), part) for part in parts]
-    run.output.commit([accept_part(run, part).staged for part in scored])
-    assert len(office.answers()) == run.progress.scored == (70 if key else 80)
+    assert len(killed.answer_parts(elsewhere).staged) == 4 and office.answers().empty
+    run.write(run.answer_parts(elsewhere))
+    assert len(office.answers()) == run.scored == (70 if key else 80)
     assert len(list((office.root / "answers").iterdir())) == 4
-    assert office.score().progress.scored == 0
+    assert office.score().scored == 0
 
 
 def test_bundles_stand_for_small_files_only_while_those_exist(office, monkeypatch):
-    monkeypatch.setattr(_folder, "_BUNDLED_FILES", 2)
+    monkeypatch.setattr(outputs, "_BUNDLED_FILES", 2)
     for count in range(1, 5):
         office.store(office.claims(count))
         run = office.score()
@@ -231,17 +238,26 @@ def test_bundles_stand_for_small_files_only_while_those_exist(office, monkeypatc
     for file in (office.root / "answers").glob("part-*"):
         if pd.read_parquet(file)["claim"][0] == "C0":
             file.unlink()
-    assert office.score().progress.scored == 1
+    assert office.score().scored == 1
+
+
+def test_a_folder_that_a_later_release_wrote_is_refused(office):
+    office.store(office.claims(2))
+    office.score()
+    (file,) = (office.root / "answers").iterdir()
+    later = {b"fewshift.scored_rows.format": b"99"}
+    parquet.write_table(parquet.read_table(file).replace_schema_metadata(later), file)
+    with pytest.raises(InputError, match="Upgrade fewshift"):
+        office.begin()
 
 
 def test_a_champion_with_a_new_class_goes_on_in_a_folder(office):
     office.store(office.claims(5))
     office.score()
-    contender = office.champion.contender
-    model = replace(contender.model, classes=(0, 2))
-    office.champion = replace(office.champion, contender=replace(contender, model=model))
+    version = replace(office.champion.version, model=replace(office.champion.model, classes=(0, 2)))
+    office.champion = replace(office.champion, version=version)
     office.store(office.claims(7))
-    assert office.score().progress.scored == 2
+    assert office.score().scored == 2
 
 
 @given(st.lists(st.lists(st.integers(0, 9), max_size=12), max_size=12))

@@ -2,17 +2,17 @@ import numpy as np
 import pytest
 from sklearn.metrics import roc_auc_score
 
-from fewshift.registry.life import Life
-from fewshift.report.life_page import write_life_page
+from fewshift.report.life import Life, write_life_page
 from fewshift.report.served import served_sentences
 from fewshift.scoring.served import score_answers
 
 
-def measure(office, versions=(1, 2), known=None, **keys):
+def measure(office, versions=(1, 2), known=None, rows=None, **keys):
     def load(wanted):
         return {version: office.champion for version in wanted if version in versions}
 
-    return score_answers(office.job(metric="roc_auc", **keys), office.champion, load, known or {})
+    job = office.job(metric="roc_auc", **keys)
+    return score_answers(job, office.champion, load, known or {}, rows)
 
 
 @pytest.fixture
@@ -44,8 +44,8 @@ def test_the_figures_are_those_of_the_stored_answers_to_rows_not_learned(two_ver
         (300, 200, False),
     ]
     assert sum(period["rows"] for period in served["periods"]) == 700
-    text = " ".join(served_sentences(served))
-    assert "2022Q2, 2022Q3 are incomplete" in text and "Left out: 300 answers" in text
+    assert [p["period"] for p in served["periods"] if not p["complete"]] == ["2022Q2", "2022Q3"]
+    assert [(f["code"], f["rows"]) for f in served["findings"]] == [("learned_rows", 300)]
 
 
 def test_labels_younger_than_the_delay_do_not_count_and_a_default_fills_old_rows(two_versions):
@@ -59,16 +59,28 @@ def test_labels_younger_than_the_delay_do_not_count_and_a_default_fills_old_rows
     assert last["score"] is None and not last["complete"] and last["flag_rate"] > 0
 
 
-def test_rows_that_left_the_input_still_meet_their_labels(two_versions):
-    two_versions.store(two_versions.claims(10, 990).drop(columns="fraud"))
-    assert measure(two_versions)["overall"]["labelled"] == 600
+def test_rows_that_left_the_input_still_meet_their_labels_without_their_weights(two_versions):
+    two_versions.store(two_versions.claims(10, 990).drop(columns="fraud").assign(worth=2))
+    assert measure(two_versions, weight="worth")["overall"]["labelled"] == 600
+
+
+@pytest.mark.parametrize("key", ["claim", None])
+def test_rows_that_a_run_has_read_are_not_read_again(office, key):
+    office.keys = {"id": key, "time": "day"}
+    office.store(office.claims(500))
+    office.score()
+    run, expected = office.begin(), measure(office)
+    rows = list(run.read(run.sources))
+    office.store(office.claims(0))
+    served = measure(office, rows=rows)
+    assert served["periods"] == expected["periods"] and served["overall"]["labelled"] == 200
 
 
 def test_a_pruned_version_counts_only_if_it_is_known_to_have_learned_none(two_versions):
     known = measure(two_versions)["unlearned"]
     served = measure(two_versions, versions=(), known=known)
     assert [entry["version"] for entry in served["versions"]] == [2]
-    assert "1 pruned version" in served["notes"][0]
+    assert served["findings"][0]["code"] == "pruned_versions"
 
 
 def test_without_an_id_labels_are_joined_by_values_and_keep_their_weights(office):

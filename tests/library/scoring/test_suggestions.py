@@ -11,7 +11,7 @@ def test_suggestions_find_the_rare_class_and_their_weights_undo_that(
     office, most_rows, monkeypatch
 ):
     monkeypatch.setattr(_suggestions, "_MOST_ROWS", most_rows)
-    model, rows = office.champion.contender.model, office.claims(1500, 300)
+    model, rows = office.champion.model, office.claims(1500, 300)
     rows = rows[(rows["fraud"] == 0) | (rows.index % 4 == 0)]
     values, rare = model.schema.encode(rows).values, rows["fraud"].to_numpy()
     picks = [suggest_rows(model, values, 40, seed) for seed in range(30)]

@@ -1,18 +1,34 @@
-"""The body of a request in MLflow's scoring protocol, as rows."""
+"""MLflow's scoring protocol: from the body of a request to the JSON of its answer.
+
+A child process does this for large requests, so nothing here imports MLflow or the HTTP server.
+"""
 
 import json
+import os
+import signal
+import threading
+import time
+import uuid
+from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from datetime import UTC, datetime
+from functools import cache, lru_cache
 from itertools import chain
 from typing import Any
 
+import cloudpickle
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from fewshift.errors import InputError
-from fewshift.findings import counted, listed
-from fewshift.pyfunc import is_one_row
+from fewshift.findings import Finding, counted, listed, texts
+from fewshift.formats import FORMATS
+from fewshift.model.storage import Predictor
+from fewshift.pyfunc import SCORED_AT, VERSION, answer, is_one_row
 from fewshift.tables.cells import Locate
-from fewshift.tables.names import Roles, match_names
+from fewshift.tables.names import MARK, Roles, match_names
 from fewshift.tables.options import ReadOptions
 from fewshift.tables.read import read_bytes, read_table, unpacked_size
 from fewshift.tables.records import Flattener
@@ -23,6 +39,9 @@ MOST_BYTES = 200_000_000
 FORMS = ("dataframe_split", "dataframe_records", "instances", "inputs")
 # A float holds every whole number up to this, and no number beyond the second.
 _EXACT, _VAST = 2**53, 1e300
+# Rows that are Python objects at one time.
+_ROWS_IN_A_PIECE = 2000
+_ENCODER = json.JSONEncoder(ensure_ascii=False, allow_nan=False, separators=(",", ":"), default=str)
 
 
 class TooLarge(InputError):
@@ -30,14 +49,74 @@ class TooLarge(InputError):
 
 
 @dataclass(frozen=True)
-class Query:
+class RequestRows:
     """The rows of a request, their ids as it wrote them, and the count of reasons that it wants."""
 
     rows: pd.DataFrame | np.ndarray
     ids: list[Any] | None
     reasons: object
     locate: Locate | None = None
-    notes: tuple[str, ...] = ()
+    findings: tuple[Finding, ...] = ()
+
+
+@dataclass(frozen=True)
+class Reply:
+    """A response's JSON, the lines for the log, and counts of the answers and the warnings."""
+
+    body: bytes
+    logged: bytes
+    predictions: Counter[str]
+    warnings: int
+
+
+class LoadedVersion:
+    """A version that answers requests. With ``logs``, its replies hold lines for the request log."""
+
+    def __init__(self, name: str, version: int, predictor: Predictor, *, logs: bool) -> None:
+        self.name, self.version, self._logs = name, version, logs
+        self.model, self.roles = predictor.model, predictor.roles
+        self.reader = BodyReader(self.model.schema, self.roles, predictor.options)
+        # For the child process. It is made before any request's thread can touch the model's caches.
+        self.pickled = cloudpickle.dumps(self)
+
+    def reply(self, request: RequestRows) -> Reply:
+        """Score a request's rows."""
+        scored = answer(self.model, request.rows, request.locate, reasons=request.reasons)
+        columns = {str(key): column.tolist() for key, column in scored.columns.items()}
+        ids, logged = request.ids, b""
+        if self._logs:
+            if self.roles.id:  # labels can be joined to a logged row only by its id
+                ids = [_or_new_id(given) for given in ids or [None] * len(request.rows)]
+            logged = self._log_lines(pd.DataFrame(request.rows), ids, columns)
+        named = columns if ids is None else {str(self.roles.id): ids} | columns
+        warnings = texts([*scored.stats.findings(), *request.findings])
+        rest = {"name": self.name, "version": self.version, "warnings": warnings}
+        predictions = b",".join(_json(piece)[1:-1] for piece in _records(named))
+        body = b'{"predictions":[%b],%b' % (predictions, _json(rest)[1:])
+        return Reply(body, logged, Counter(map(str, columns["prediction"])), len(warnings))
+
+    def _log_lines(self, rows: pd.DataFrame, ids: list | None, answers: dict[str, list]) -> bytes:
+        """Return JSON Lines with every column that the job needs, as training spelled it."""
+        schema, roles, count = self.model.schema, self.roles, len(rows)
+        now = datetime.now(UTC).isoformat(timespec="milliseconds")
+        names = list(dict.fromkeys([*schema.inputs, *schema.reserved]))
+        found = match_names(names, rows.columns)
+        if set(found) == {None}:  # rows without names
+            found = [at if at < len(schema.inputs) else None for at in range(len(names))]
+        needed = {*schema.inputs, roles.id, roles.group, roles.time}
+        columns = {
+            name: [None] * count if at is None else _plain_cells(rows.iloc[:, at])
+            for name, at in zip(names, found, strict=True)
+            if at is not None or name in needed
+        }
+        if roles.id and ids is not None:
+            columns[roles.id] = ids
+        if roles.time:
+            columns[roles.time] = [now if when is None else when for when in columns[roles.time]]
+        added = {MARK: [FORMATS["serving_log"]] * count, **answers}
+        added |= {VERSION: [self.version] * count, SCORED_AT: [now] * count}
+        columns |= {name: cells for name, cells in added.items() if name not in columns}
+        return b"".join(_json(row) + b"\n" for piece in _records(columns) for row in piece)
 
 
 class BodyReader:
@@ -50,7 +129,9 @@ class BodyReader:
         if job_options.decimal_mark == ".":
             self._options = replace(self._options, decimal=".", thousands=job_options.thousands)
 
-    def read(self, body: bytes, media_type: str, reasons: str | None, most_bytes: int) -> Query:
+    def read(
+        self, body: bytes, media_type: str, reasons: str | None, most_bytes: int
+    ) -> RequestRows:
         """Read a body. ``reasons`` comes from the address; ``params`` in JSON overrule it."""
         if media_type == JSON:
             return self._from_json(body, reasons, most_bytes)
@@ -59,10 +140,10 @@ class BodyReader:
         options = replace(self._options, format="csv" if media_type == CSV else "parquet")
         table = read_bytes(body, options, self._roles, self._schema, keep_blank_rows=True)
         at = self._id_position(table.frame.columns.tolist())
-        ids = None if at is None else plain_cells(table.frame.iloc[:, at])
-        return Query(table.frame, ids, reasons, table.locate)
+        ids = None if at is None else _plain_cells(table.frame.iloc[:, at])
+        return RequestRows(table.frame, ids, reasons, table.locate)
 
-    def _from_json(self, body: bytes, reasons: object, most_bytes: int) -> Query:
+    def _from_json(self, body: bytes, reasons: object, most_bytes: int) -> RequestRows:
         try:
             document = json.loads(body)
         except (ValueError, RecursionError) as error:
@@ -74,14 +155,16 @@ class BodyReader:
             reasons = params.get("reasons", reasons)
         try:
             rows, columns = _grid_or_records(forms[0], document[forms[0]], most_bytes)
-            return self._query(rows, columns, reasons, most_bytes)
+            return self._rows(rows, columns, reasons, most_bytes)
         except InputError:
             raise
         except (TypeError, ValueError, AttributeError, OverflowError) as error:
             raise InputError(f"{forms[0]} is not a table: {error}") from None
 
-    def _query(self, rows: list, columns: list | None, reasons: object, most_bytes: int) -> Query:
-        notes = []
+    def _rows(
+        self, rows: list, columns: list | None, reasons: object, most_bytes: int
+    ) -> RequestRows:
+        findings = []
         if columns is not None and dict in set(map(type, chain.from_iterable(rows))):
             match_names(columns, columns)  # refuses a repeated name, which a record would hide
             rows = [dict(zip(columns, row, strict=True)) for row in rows]
@@ -92,10 +175,11 @@ class BodyReader:
                 raise TooLarge(f"The records make over {most_bytes // 8:,} cells. Send fewer rows.")
             rows, columns = flat.rows(), flat.columns
             if keys := flat.left_out:
-                notes.append(f"{counted(len(keys), 'more key')} ignored: {listed(keys)}.")
+                text = f"{counted(len(keys), 'more key')} ignored: {listed(keys)}."
+                findings.append(Finding("extra_keys", text, "warning"))
         at = self._id_position(columns or [])
         ids = None if at is None else [_finite(row[at]) for row in rows]
-        return Query(self._table(rows, columns, at), ids, reasons, None, tuple(notes))
+        return RequestRows(self._table(rows, columns, at), ids, reasons, None, tuple(findings))
 
     def _table(self, rows: list, columns: list | None, id_at: int | None) -> Any:
         if self._options.missing or self._options.date_order:
@@ -117,7 +201,49 @@ class BodyReader:
         return match_names([self._roles.id], columns)[0] if self._roles.id else None
 
 
-def plain_cells(column: pd.Series) -> list[Any]:
+def reply_in_child(
+    server: int, pickled: bytes, body: bytes, media_type: str, reasons: str | None
+) -> Reply:
+    """Answer a large request in a child of the process ``server``."""
+    _become_child(server)
+    version = _unpickled(pickled)
+    return version.reply(version.reader.read(body, media_type, reasons, MOST_BYTES))
+
+
+@cache
+def _become_child(server: int) -> None:
+    """Leave Ctrl-C and a core to the server, and end with it even if it is killed."""
+
+    def watch() -> None:
+        while os.getppid() == server:
+            time.sleep(0.5)
+        os._exit(1)
+
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    threading.Thread(target=watch, daemon=True).start()
+    pa.set_cpu_count(max(1, pa.cpu_count() - 1))
+
+
+@lru_cache(maxsize=1)
+def _unpickled(pickled: bytes) -> LoadedVersion:
+    return cloudpickle.loads(pickled)
+
+
+def _or_new_id(given: Any) -> Any:
+    return f"served-{uuid.uuid4().hex}" if given in (None, "") else given
+
+
+def _records(columns: dict[str, list]) -> Iterator[list[dict[str, Any]]]:
+    for start in range(0, len(columns["prediction"]), _ROWS_IN_A_PIECE):
+        cells = (column[start : start + _ROWS_IN_A_PIECE] for column in columns.values())
+        yield [dict(zip(columns, row, strict=True)) for row in zip(*cells, strict=True)]
+
+
+def _json(content: object) -> bytes:
+    return _ENCODER.encode(content).encode(errors="replace")
+
+
+def _plain_cells(column: pd.Series) -> list[Any]:
     """Return a column's cells as Python's own values, with None for gaps and infinities."""
     cells = column.tolist()
     if column.dtype == np.int64 or (column.dtype == np.float64 and np.isfinite(cells).all()):
