@@ -13,8 +13,8 @@ import pyarrow as pa
 from benchmarks.measure import peak_gigabytes, seconds
 from pyarrow import csv
 
-from fewshift.jobs.drafting import draft_contract
-from fewshift.jobs.validation import check_contract
+from fewshift.jobs.contract import draft_contract
+from fewshift.jobs.validation import check_table
 from fewshift.tables.inference import infer_schema
 from fewshift.tables.names import Roles
 from fewshift.tables.read import read_batches, read_table
@@ -87,9 +87,9 @@ def validating(folder: Path) -> pd.DataFrame:
     for columns in (30, 4_096):
         frame, path = sample(1_000, columns), folder / f"{columns}.json"
         source, shifted = Table.of(frame), Table.of((3 * frame).assign(label=frame.label))
-        draft_contract(path, "bench", source, infer_schema(frame, ROLES), ROLES, (0, 1))
+        contract = draft_contract(path, "bench", source, infer_schema(frame, ROLES), ROLES, (0, 1))
         times[f"1,000 x {columns:,}"] = {
-            name: cpu_seconds(partial(check_contract, path, table, role="source"), 5)
+            name: cpu_seconds(partial(check_table, contract, table, role="source"), 5)
             for name, table in (("unchanged, s", source), ("every column shifted, s", shifted))
         }
     table = pd.DataFrame(times).T

@@ -53,11 +53,10 @@ _ADDRESS = re.compile(r"://|^www\.|^/|\w@\w")
 _CHARACTERS_A_WORD = 2  # in scripts without spaces
 
 
-@dataclass(frozen=True)
 class Boolean(Column):
     """0 or 1. In a ``ticked`` column, which training had as true or blank, a blank is 0."""
 
-    kind: str = "boolean"
+    kind = "boolean"
     dtypes = "b"
 
     @classmethod
@@ -89,7 +88,7 @@ class Category(Column):
     levels are ``phrases``, their words are learned too.
     """
 
-    kind: str = "category"
+    kind = "category"
     coded: bool = True  # stored, since a category without it is of the first format
 
     @classmethod
@@ -184,7 +183,6 @@ class Category(Column):
         return spread(codes, found, np.nan)
 
 
-@dataclass(frozen=True)
 class Text(Column):
     """Prose. Its one feature is its length; the strings travel with the encoded rows.
 
@@ -194,7 +192,7 @@ class Text(Column):
     False
     """
 
-    kind: str = "text"
+    kind = "text"
 
     @classmethod
     def recognises(cls, sample: Sample) -> bool:

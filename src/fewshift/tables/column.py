@@ -41,7 +41,6 @@ class Column:
     """
 
     name: str
-    kind: str = ""  # TEMP: becomes a ClassVar
     offset: float = 0.0
     style: str | None = None
     categories: tuple[str, ...] = ()
@@ -59,17 +58,11 @@ class Column:
     runs_on: bool = False
     length: int = 0
 
+    kind: ClassVar[str]
     dtypes: ClassVar[str] = ""
     """The kinds of NumPy dtype that make a column of this kind, whatever its cells are."""
     is_strict: ClassVar[bool] = False
     """Whether a cell that does not parse is an error, and not an unseen value."""
-
-    def __new__(cls, name: str = "", kind: str = "", *_: Any, **__: Any) -> Any:  # TEMP
-        if cls is Column:
-            from fewshift.tables.kinds import KINDS
-
-            return object.__new__(KINDS[kind])
-        return object.__new__(cls)
 
     @classmethod
     def recognises(cls, sample: "Sample") -> bool:

@@ -4,7 +4,7 @@ import calendar
 import re
 import warnings
 from collections import Counter
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -61,7 +61,6 @@ _IN_LANGUAGE = "language:"
 _ORDERS = {"dmy": "day first", "mdy": "month first", "ymd": "year first"}
 
 
-@dataclass(frozen=True)
 class Date(Column):
     """Seconds since 1970, less ``offset``, and a sine and a cosine for each of the ``cycles``.
 
@@ -70,7 +69,7 @@ class Date(Column):
     column that only ``runs_on`` gives its cycles alone.
     """
 
-    kind: str = "date"
+    kind = "date"
     dtypes = "M"
     is_strict = True
 

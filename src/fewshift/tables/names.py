@@ -13,7 +13,7 @@ import pandas as pd
 from fewshift.errors import InputError
 from fewshift.findings import listed
 from fewshift.formats import FORMATS
-from fewshift.tables.kinds import KINDS as KINDS  # TEMP
+from fewshift.tables.kinds import KINDS
 
 # The columns in which `fewshift suggest` and a sample say how many rows each of theirs stands for.
 SUGGESTED, STANDS_FOR = "selection_weight", "fewshift_weight"

@@ -3,7 +3,7 @@
 import re
 import unicodedata
 from collections import Counter
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from decimal import Decimal
 from functools import cache
 from typing import Any, Self
@@ -66,7 +66,6 @@ _DURATION = (
 )
 
 
-@dataclass(frozen=True)
 class Number(Column):
     """A number, less an ``offset`` that lets a float32 keep the digits that vary.
 
@@ -81,7 +80,7 @@ class Number(Column):
     [50.5, 7.0, nan]
     """
 
-    kind: str = "number"
+    kind = "number"
     dtypes = "fium"
     is_strict = True
 

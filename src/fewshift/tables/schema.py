@@ -186,14 +186,14 @@ class Schema:
         return np.cumsum([0, *(len(column.feature_names) for column in self.columns)])
 
     @cached_property
-    def parts(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """The column, feature and end of each of the `Column.parts`.
+    def parts(self) -> tuple[np.ndarray, np.ndarray]:
+        """The column and the feature of each of the `Column.parts`.
 
         Each column's first part stands at the column's own position, and the others after those.
         """
         owners = np.repeat(np.arange(len(self.columns)), np.diff(self.starts))
         features = np.append(self.starts[:-1], np.delete(np.arange(len(owners)), self.starts[:-1]))
-        return owners[features], features, features + 1
+        return owners[features], features
 
     def by_column(self, figures: np.ndarray) -> np.ndarray:
         """Add up figures for the `parts`, along the last axis, to figures for the columns."""

@@ -272,15 +272,6 @@ def texts_of(values: Any) -> Mapping[int, Texts]:
     return values.texts if isinstance(values, _WithTexts) else {}
 
 
-def text_hashes(values: NDArray) -> NDArray:  # TEMP: use row_ids.feature_hashes
-    """Return a uint64 for the texts of each row, so that equal lengths do not make rows equal."""
-    hashes = np.zeros(len(values), np.uint64)
-    for texts in texts_of(values).values():
-        spelled = [text.encode(errors="replace") for text in texts.strings]
-        hashes = hashes * np.uint64(3) + pd.util.hash_array(np.array(spelled, object))
-    return hashes
-
-
 def stacked(blocks: Sequence[NDArray]) -> NDArray:
     """Join dense blocks of rows, and the texts that they all carry."""
     carried = [texts_of(block) for block in blocks]
@@ -293,9 +284,6 @@ def prepared(tables: Sequence[Any], encoder: Any = None) -> list[Any]:
     """Return the tables with their texts counted and encoded, once for all the fits that follow."""
     carried: list[dict[int, Texts]] = [{} for _ in tables]
     bounds = np.cumsum([table.shape[0] for table in tables])[:-1]
-    if isinstance(encoder, str | __import__("os").PathLike):  # TEMP: pass the encoder
-        named = __import__("importlib").import_module("fewshift.model.sentences").SentenceEncoder
-        encoder = named.named(encoder) if encoder and texts_of(tables[0]) else None
     for feature in texts_of(tables[0]):
         whole = joined([table.texts[feature] for table in tables])
         strings = whole.corpus.strings

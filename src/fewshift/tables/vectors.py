@@ -1,7 +1,6 @@
 """Cells that are lists of numbers, such as embeddings: as lists and arrays, or as JSON text."""
 
 import re
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -22,7 +21,6 @@ _SAMPLE = 200
 _SHOWN = 3
 
 
-@dataclass(frozen=True)
 class Vector(Column):
     """Lists of ``length`` numbers, with a feature for each place.
 
@@ -30,7 +28,7 @@ class Vector(Column):
     [False, False, False, True]
     """
 
-    kind: str = "vector"
+    kind = "vector"
     is_strict = True
 
     @classmethod
