@@ -18,8 +18,7 @@ from fewshift.drift.histograms import level_counts
 from fewshift.drift.periods import cyclic, periodic_columns
 from fewshift.drift.samples import Samples, pool_new_levels, with_level_scores
 from fewshift.errors import InputError
-from fewshift.methods.matrices import Matrix_tables as Matrix
-from fewshift.methods.matrices import as_matrix
+from fewshift.methods.matrices import Matrix, as_matrix
 from fewshift.tables.column import Column
 from fewshift.tables.numbers import Number
 from fewshift.tables.text import texts_of

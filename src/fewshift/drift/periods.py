@@ -11,8 +11,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from fewshift.methods.matrices import Matrix_tables as Matrix
-from fewshift.methods.matrices import dense
+from fewshift.methods.matrices import Matrix, float_rows
 from fewshift.tables.column import Column
 from fewshift.tables.schema import Schema
 
@@ -57,7 +56,7 @@ def periodic_columns(
         known = np.empty(0) if target_times is None else target_times[np.isfinite(target_times)]
         length = float(np.ptp(np.quantile(known, [0.01, 0.99]))) if len(known) else 0.0
     for j in np.flatnonzero(periodic):
-        values = dense(source[:, [j]], order)[:, 0]
+        values = float_rows(source[:, [j]], order)[:, 0]
         values, moments = values[~np.isnan(values)], clock[order][~np.isnan(values)]
         starts = np.flatnonzero(np.r_[True, values[1:] != values[:-1]])
         longest = np.diff(np.r_[moments[starts], moments[-1]]).max()
@@ -103,7 +102,7 @@ def _rarely_changing(source: Matrix, order: NDArray) -> NDArray[np.bool_]:
     """Mask the columns whose neighbouring cells nearly always agree, from a sample of pairs."""
     pairs = min(len(order) - 1, _MOST_PAIRS, max(200, _MOST_CELLS // source.shape[1]))
     places = np.linspace(0, len(order) - 2, pairs).astype(np.intp)
-    first, second = dense(source, order[places]), dense(source, order[places + 1])
+    first, second = float_rows(source, order[places]), float_rows(source, order[places + 1])
     shuffled = second[np.random.default_rng(0).permutation(pairs)]
     changes, by_chance = (
         ((first < other) | (first > other)).sum(axis=0) for other in (second, shuffled)

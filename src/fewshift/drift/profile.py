@@ -67,11 +67,6 @@ class AnswerProfile:
         answered, histogram = self.answered + other.answered, self.histogram + other.histogram
         return replace(self, answered=answered, histogram=histogram)
 
-    def departures(self, batch: "AnswerProfile") -> tuple[str, ...]:  # TEMP
-        from fewshift.drift.monitor import BatchStats
-
-        return tuple(map(str, BatchStats(answers=batch, expected=self).findings()))
-
     @property
     def rows(self) -> int:
         return int(self.answered.sum())
@@ -176,11 +171,6 @@ class Profile:
         typical, density = _typical_rows(schema, values)
         answers = answers or AnswerProfile()
         return cls(edges, shares, len(sample), coded, tuple(singletons), typical, density, answers)
-
-    def compare(self, values: Any) -> Any:  # TEMP
-        from types import SimpleNamespace
-
-        return SimpleNamespace(features=self.far(values))
 
     def far(self, values: Any) -> list[int]:
         """Return the features in which encoded rows differ surely and much, furthest first."""

@@ -24,8 +24,7 @@ from fewshift.drift.histograms import (
 from fewshift.drift.links import standardised
 from fewshift.drift.periods import constant_together
 from fewshift.evaluation.answers import effective_rows
-from fewshift.methods.matrices import Matrix_tables as Matrix
-from fewshift.methods.matrices import dense, some_rows, some_rows_of_each
+from fewshift.methods.matrices import Matrix, float_rows, some_rows, some_rows_of_each
 
 # The chance that a test of the diagnosis flags two tables that are alike.
 FALSE_ALARMS = 0.01
@@ -92,7 +91,8 @@ class Samples:
         )
         lent = lent[some_rows_of_each(target_labels[lent], most // 2, rng)]
         drawn = some_rows(target.shape[0], most, rng)
-        old, new = np.vstack([dense(source, labelled), dense(target, lent)]), dense(target, drawn)
+        old = np.vstack([float_rows(source, labelled), float_rows(target, lent)])
+        new = float_rows(target, drawn)
         pool_new_levels(old, new, source, levels)
         numbers = with_level_scores(old, new, levels)
         before, after = (
@@ -153,7 +153,7 @@ def pool_new_levels(old: NDArray, new: NDArray, source: Matrix, levels: dict[int
     as many new levels as that (Good and Turing). A common new level that is listed keeps its name.
     """
     for j, n_levels in levels.items():
-        cells = dense(source[:, [j]], np.arange(source.shape[0]))[:, 0]
+        cells = float_rows(source[:, [j]], np.arange(source.shape[0]))[:, 0]
         counts = np.bincount(cells[~np.isnan(cells)].astype(np.intp), minlength=n_levels)
         rare = level_shares(new[:, j], n_levels) < _COMMON
         old[np.isin(old[:, j], np.flatnonzero(counts == 1)), j] = n_levels - 1
