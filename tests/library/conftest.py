@@ -1,11 +1,20 @@
 import numpy as np
 import pandas as pd
 import pytest
+from sklearn.datasets import load_breast_cancer
 
+from fewshift import FewShiftClassifier
 from fewshift.tables.names import Roles
 from fewshift.training.dataset import build_dataset
 from fewshift.training.plan import Settings
 from fewshift.training.train import Runner, train
+
+FILLERS = ["the", "it", "was", "and", "really", "this", "for", "my", "quite", "so", "with", "a"]
+SHARED = {"complaint": ["awful", "broken", "refund"], "praise": ["great", "lovely", "perfect"]}
+OWN = {
+    "shoes": {"complaint": ["blisters", "pinching"], "praise": ["comfy", "stylish"]},
+    "phones": {"complaint": ["lagging", "crashes"], "praise": ["speedy", "crisp"]},
+}
 
 
 @pytest.fixture(scope="session")
@@ -54,3 +63,52 @@ def fitted():
         return train(dataset, Settings(**settings), for_report=True)
 
     return fit
+
+
+@pytest.fixture
+def halves():
+    """Makes two random halves of the breast-cancer table: source, labels, target, labels."""
+    X, y = load_breast_cancer(return_X_y=True)
+
+    def split(seed=0):
+        old, new = np.array_split(np.random.default_rng(seed).permutation(len(X)), 2)
+        return X[old], y[old], X[new], y[new]
+
+    return split
+
+
+@pytest.fixture
+def correlated():
+    """Makes rows whose columns share three hidden factors."""
+
+    def rows(n, d, seed=0):
+        loadings = np.random.default_rng(d).normal(size=(3, d))
+        loadings /= np.linalg.norm(loadings, axis=0)
+        rng = np.random.default_rng(seed)
+        return rng.normal(size=(n, 3)) @ loadings + 0.4 * rng.normal(size=(n, d))
+
+    return rows
+
+
+@pytest.fixture(scope="session")
+def reviews():
+    """Reviews whose class shows in a word of their own product, and often in one of any product."""
+
+    def make(rows, product="shoes", seed=0, rate=0.5):
+        rng = np.random.default_rng(seed)
+        labels = np.where(rng.random(rows) < rate, "complaint", "praise")
+        texts = []
+        for label in labels:
+            words = [product, *rng.choice(FILLERS, 5), rng.choice(OWN[product][label])]
+            words += [rng.choice(SHARED[label])] * (rng.random() < 0.65)
+            texts.append(" ".join(rng.permutation(words)))
+        return pd.DataFrame({"review": texts, "label": labels})
+
+    return make
+
+
+@pytest.fixture(scope="session")
+def adapted(reviews):
+    source, target = reviews(240), reviews(240, "phones", seed=1)
+    model = FewShiftClassifier(pos_label="complaint")
+    return model.fit(source[["review"]], source.label, target[["review"]])

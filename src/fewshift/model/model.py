@@ -62,7 +62,7 @@ class Model:
     word_uses: tuple[WordUse, ...] = ()
 
     def adapted_to(self, values: Matrix, probabilities: NDArray) -> Self:
-        """Return the model with a summary of its answers to encoded rows, and of their words.
+        """Return the model with a summary of its answers to encoded rows and of their words.
 
         Rows that it learned from get surer answers than new ones will, so give ``probabilities``
         that are out of fold.

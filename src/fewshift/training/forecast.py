@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import NDArray
 
-from fewshift.drift.results import ShiftDiagnosis
+from fewshift.drift.diagnosis import ShiftDiagnosis
 from fewshift.errors import InputError
 from fewshift.evaluation.answers import Predictions, rarest_class
 from fewshift.findings import Finding, counted, quoted

@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 from numpy.typing import NDArray
 
-from fewshift.drift.results import ShiftDiagnosis
+from fewshift.drift.diagnosis import ShiftDiagnosis
 from fewshift.evaluation.answers import Answers, Predictions
 from fewshift.evaluation.metrics import Metric
 from fewshift.evaluation.scores import Estimate

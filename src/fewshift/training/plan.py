@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from fewshift.drift.results import ShiftDiagnosis
+from fewshift.drift.diagnosis import ShiftDiagnosis
 from fewshift.errors import InputError
 from fewshift.evaluation.metrics import Metric
 from fewshift.findings import Finding, counted, listed, quoted

@@ -27,7 +27,6 @@ from fewshift.training.recipes import (
     Asked,
     Recipe,
 )
-from fewshift.training.recipes import read_asked as read_asked  # TEMP
 from fewshift.training.scaling import compact, like_columns, numeric
 from fewshift.training.view import Drift, FitInput, FitRows, View, stratified_rows
 from fewshift.training.words import are_counts

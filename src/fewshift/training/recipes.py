@@ -230,7 +230,10 @@ NAMED: dict[str, Recipe] = {
 
 
 def read_asked(entries: Sequence[Any] | None) -> Asked:
-    """Read the setting ``recipes``. Raises InputError for one that cannot be made."""
+    """Read the setting ``recipes``: names, grids of slots and estimators.
+
+    Raises InputError for one that cannot be made.
+    """
     if isinstance(entries, str | Mapping) or hasattr(entries, "fit"):
         entries = [entries]
     named = [

@@ -9,7 +9,7 @@ from functools import partial
 from itertools import chain
 from typing import Any, TypeVar
 
-from fewshift.drift.results import ShiftDiagnosis
+from fewshift.drift.diagnosis import ShiftDiagnosis
 from fewshift.training.conclusion import conclude
 from fewshift.training.dataset import Dataset
 from fewshift.training.fitting import Fit, Fits, Representations, fit_unit, learn_representations

@@ -4,7 +4,6 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from fewshift import FewShiftClassifier
-from fewshift.pyfunc import answer
 from fewshift.tables.names import Roles
 from fewshift.training.dataset import build_dataset
 from fewshift.training.shift import measure_shift
@@ -59,8 +58,9 @@ def test_answers_do_not_drift_with_the_calendar(dated):
 
 def test_later_dates_draw_no_warning_but_far_earlier_ones_do(dated, fitted):
     model = fitted(dated("2024-01-01", 90), recipes=["logistic"]).model
-    assert answer(model, dated("2024-06-01", 30, 1)).remarks.far == ()
-    assert answer(model, dated("1970-01-01", 30, 1)).remarks.far == ("day",)
+    later, earlier = (model.schema.encode(dated(d, 30, 1)) for d in ("2024-06-01", "1970-01-01"))
+    assert model.monitor.far_features(later.values) == ()
+    assert model.monitor.far_features(earlier.values) == ("day",)
 
 
 def test_a_date_that_is_the_only_column_stays(dated):

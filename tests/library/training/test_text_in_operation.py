@@ -3,9 +3,8 @@ import json
 import pandas as pd
 import pytest
 
-from fewshift.jobs.contract import load_contract
-from fewshift.jobs.drafting import draft_contract
-from fewshift.jobs.validation import check_contract
+from fewshift.jobs.contract import draft_contract, load_contract
+from fewshift.jobs.validation import check_table
 from fewshift.tables.inference import infer_schema
 from fewshift.tables.names import Roles
 from fewshift.tables.read import read_table
@@ -29,11 +28,9 @@ def test_a_contract_takes_any_text_and_warns_of_gaps(drafted, reviews, tmp_path)
     assert contract.kinds["review"] == "text"
     rows.assign(review=["007", None] * 20).to_csv(tmp_path / "b.csv", index=False)
     table = read_table(tmp_path / "b.csv", None, Roles("label", types=contract.kinds))
-    validation = check_contract(contract, table, role="target")
+    validation = check_table(contract, table, role="target")
     assert validation.passed
-    assert [w.message for w in validation.warnings] == [
-        "Column 'review' is empty in 20 of 40 rows."
-    ]
+    assert [(w.columns, w.rows) for w in validation.warnings] == [(("review",), 20)]
 
 
 def test_text_that_an_earlier_contract_set_aside_stays_out_until_it_is_listed(drafted):
@@ -43,10 +40,10 @@ def test_text_that_an_earlier_contract_set_aside_stays_out_until_it_is_listed(dr
     suite["expectations"][1]["kwargs"]["column_set"].remove("review")
     del suite["meta"]["fewshift"]["columns"]["review"]
     path.write_text(json.dumps(suite))
-    assert load_contract(path).roles_for(table.frame).ignore == ("review",)
+    assert load_contract(path).roles_for(table.frame, ROLES).ignore == ("review",)
     suite["expectations"][1]["kwargs"]["column_set"].append("review")
     path.write_text(json.dumps(suite))
-    schema = infer_schema(table.frame, load_contract(path).roles_for(table.frame))
+    schema = infer_schema(table.frame, load_contract(path).roles_for(table.frame, ROLES))
     assert schema.columns[0].kind == "text"
 
 
