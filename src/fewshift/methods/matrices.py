@@ -10,7 +10,6 @@ from scipy import linalg, sparse
 from fewshift.errors import InputError
 
 Matrix = Any  # (rows, features): a dense array with NaN for gaps, or a CSR matrix
-Matrix_tables = Matrix  # TEMP
 
 _BLOCK_CELLS = 1 << 18  # a block of results this large stays in the processor's cache
 # Halko, Martinsson and Tropp (2011) advise about this many for a spectrum that falls slowly.
@@ -162,6 +161,3 @@ def signed(axes: NDArray) -> NDArray:
     """Return the axes with their largest entry positive, whichever sign LAPACK chose."""
     largest = np.take_along_axis(axes, np.abs(axes).argmax(axis=1)[:, None], axis=1)
     return np.ascontiguousarray(axes * np.where(largest < 0, -1, 1))
-
-
-dense = float_rows  # TEMP

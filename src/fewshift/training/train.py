@@ -174,7 +174,3 @@ def _train_classifiers(runner: Runner, plan: Plan, learned: Representations) -> 
 
     work = [(f"fit {unit.name}", fit(unit)) for unit in plan.units]
     return Fits(plan, chain.from_iterable(runner.fan_out(plan, work)))
-
-
-def make_plan(dataset: Dataset, diagnosis: Any, settings: Settings) -> Plan:  # TEMP: train
-    return outline(dataset, diagnosis, settings)

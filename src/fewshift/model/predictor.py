@@ -1,1 +1,0 @@
-from fewshift.model.storage import Predictor, read_predictor  # noqa: F401  # TEMP
