@@ -85,9 +85,6 @@ def log_check(
     findings: Iterable[Finding],
 ) -> None:
     """Log a flow run's notes and its figures of the champion, as `read_checks` reads them."""
-    if isinstance(findings, dict):  # TEMP
-        champion = champion.champion  # type: ignore[union-attr]
-        findings = [Finding("stored", note) for note in findings["notes"]]
     if notes := texts(findings, "note"):
         run.log(tags={_NOTES: "\n".join(" ".join(note.split()) for note in notes)})
     if health is None or champion is None:
@@ -215,32 +212,3 @@ def _as_metrics(figures: Mapping[str, Any], columns: Sequence[ColumnShift]) -> d
 
 def _is_known(value: float | None) -> bool:
     return value is not None and math.isfinite(value)
-
-
-@dataclass(frozen=True)
-class Life:  # TEMP: report takes it
-    """Checks and decisions, oldest first. A decision is an entry of `fewshift status`'s history.
-
-    >>> Life("churn", None, False, (), (), ()).headline
-    'There is no champion'
-    """
-
-    name: str
-    champion: int | None
-    pinned: bool
-    alerts: tuple[str, ...]
-    checks: tuple[Check, ...]
-    decisions: tuple[dict[str, Any], ...]
-    waiting: int | None = None
-    served: dict[str, Any] | None = None
-
-    @property
-    def headline(self) -> str:
-        if self.champion is None:
-            return "There is no champion"
-        since = None
-        for decision in self.decisions:
-            since = (since or decision["time"]) if decision["champion"] == self.champion else None
-        if since is None:
-            return f"Version {self.champion} is the champion"
-        return f"Version {self.champion} has been the champion since {since[:10]}"

@@ -1,3 +1,0 @@
-"""TEMP."""
-
-from fewshift.registry.versions import Package  # noqa: F401  # TEMP
