@@ -48,7 +48,9 @@ def test_from_a_database_to_a_database_with_an_outage_and_late_labels(
         rows[["id", "label"]][:0].to_sql("outcomes", database, index=False)
         first = trained.json("score", job)
         assert (first["scored"], first["version"], first["set_aside"]) == (59, 3, 1)
-        assert "'a' is empty" in first["alerts"][0] and "'lost'" in first["alerts"][-1]
+        alerts = [found for found in first["findings"] if found["severity"] == "alert"]
+        assert (alerts[0]["code"], alerts[0]["columns"]) == ("outage_gaps", ["a"])
+        assert alerts[-1]["code"] == "set_aside" and "'lost'" in first["alerts"][-1]
         assert "005003" in (trained.root / "reports/m/set_aside.csv").read_text()
 
         rows[["id", "label"]].to_sql("outcomes", database, index=False, if_exists="append")

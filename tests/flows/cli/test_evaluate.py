@@ -18,6 +18,10 @@ def evaluate(desk, frame, *arguments, models=("m",), status=0):
     return desk.json("evaluate", *models, desk.save(frame, "new.csv"), *arguments, status=status)
 
 
+def warned(said):
+    return [(f["code"], f["rows"]) for f in said["findings"] if f["severity"] == "warning"]
+
+
 def test_scores_are_those_of_the_predictions(trained, rows):
     said = evaluate(trained, rows, "--weight", "worth")
     trained.run("predict", "m", trained.root / "new.csv", "--out", trained.root / "out.csv")
@@ -57,7 +61,7 @@ def test_several_columns_give_segments_and_one_of_many_values_is_pooled(trained,
     rows["shop"] = [f"shop {n % 40}" if n < 40 else "shop 0" for n in range(150)]
     said = evaluate(trained, rows[:45], "--by", "site", "--by", "shop")
     assert [part["column"] for part in said["segments"]] == ["site"] * 2 + ["shop"] * 30
-    assert said["by"] == "site" and "'shop' has 40 values" in said["warnings"][-1]
+    assert said["by"] == "site" and warned(said)[-1][0] == "segments_pooled"
 
 
 def test_a_foreign_model_gets_the_versions_decision_and_keeps_its_ranking(trained, rows):
@@ -82,7 +86,7 @@ def test_rows_that_a_version_learned_from_are_named_or_left_out(trained, rows):
     both = pd.concat([source[:40], rows])
     said = evaluate(trained, both)
     assert said["versions"][0]["learned_rows"] == 40
-    assert "m/3 learned from 40 of these 190 rows" in said["warnings"][0]
+    assert warned(said) == [("learned_rows", 40)]
     assert evaluate(trained, both, "--unseen-only")["overall"] == evaluate(trained, rows)["overall"]
     assert "leaves none" in evaluate(trained, source, "--unseen-only", status=2)["error"]
 
@@ -93,8 +97,7 @@ def test_missing_and_new_labels_are_accounted_for(trained, rows):
     assert (said["overall"]["rows"], said["classes"]) == (145, ["ill", "well", "cyst"])
     confusion = np.array(said["overall"]["results"][0]["confusion"])
     assert (confusion[2].sum(), confusion[:, 2].sum()) == (3, 0)
-    assert "5 rows without a label" in said["warnings"][0]
-    assert "'cyst'" in said["warnings"][1]
+    assert warned(said) == [("unlabelled_rows", 5), ("new_classes", 3), ("few_rows", None)]
 
 
 def test_bad_input_is_named(trained, rows):
@@ -106,6 +109,8 @@ def test_bad_input_is_named(trained, rows):
         (lambda f: f.assign(worth=-f.worth), ("--weight", "worth"), "'-1' in line 3"),
         (lambda f: f, ("--by", "sight"), "no column 'sight'"),
         (lambda f: f, ("--by", "site", "--period", "month"), "needs dates"),
+        (lambda f: f, ("--period", "month"), "needs --by"),
+        (lambda f: f, ("--out", "page.csv"), ".html"),
         (lambda f: f, ("--positive", "sick"), "not one of the classes"),
     ]:
         assert message in evaluate(trained, change(rows), *flags, status=2)["error"]
@@ -114,7 +119,7 @@ def test_bad_input_is_named(trained, rows):
 def test_all_versions_are_judged_by_the_costs_of_one(trained, rows):
     trained.run("decide", "m", "--decision", "missed=10", "--decision", "false_alarm=1")
     said = evaluate(trained, rows, models=("m/1", "m/4"))
-    assert "judged by those of m/4" in said["warnings"][0]
+    assert [f["version"] for f in said["findings"] if f["code"] == "different_costs"] == [4]
     for result in said["overall"]["results"]:
         (_, missed), (false_alarms, _) = result["confusion"]
         assert result["scores"]["cost"]["value"] == pytest.approx(

@@ -18,6 +18,10 @@ def predict(desk, frame, *flags, model="m", status=0):
     return said, pd.read_csv(out, dtype=str, keep_default_na=False) if out.exists() else None
 
 
+def found(said):
+    return {finding["code"]: finding for finding in said["findings"]}
+
+
 def pyfunc(desk, version):
     return mlflow.pyfunc.load_model(desk.store.client.get_model_version("m", version).source)
 
@@ -29,8 +33,8 @@ def test_one_row_out_for_each_row_in(trained):
     assert list(out) == ["id", "prediction", "probability_ill", "probability_well"]
     assert out["id"].tolist() == rows["id"].tolist()
     assert (out["prediction"] == rows["label"]).mean() > 0.85
-    assert predict(trained, rows, model="m/1")[0]["version"] == 1
-    assert "far from" in predict(trained, rows, model="m/1")[0]["warnings"][0]
+    older = predict(trained, rows, model="m/1")[0]
+    assert older["version"] == 1 and "far_rows" in found(older)
 
 
 def test_an_untidy_table_gives_the_same_answers_everywhere(desk):
@@ -46,8 +50,9 @@ def test_an_untidy_table_gives_the_same_answers_everywhere(desk):
     rows.loc[:2, "größe (cm)"], rows.loc[3:4, "colour"] = None, "green"
     said, out = predict(desk, rows)
     assert set(out["prediction"]) == {"<=50K", "None"}
-    for part in ("1 extra column", "another order", "2 cells", "'green'", "'c'"):
-        assert part in " ".join(said["warnings"])
+    named = {"extra_columns": "extra", "unseen_categories": "colour", "empty_columns": "c"}
+    assert all(found(said)[code]["columns"] == [name] for code, name in named.items())
+    assert "reordered_columns" in found(said)
     reasons = predict(desk, frame.head(30), "--reasons", 9)[1]
     assert {"'@plan", "'=1+1", "'+cmd()"} <= set(reasons.to_numpy().ravel())
     model = pyfunc(desk, 1)
@@ -107,7 +112,8 @@ def test_help_and_predict_import_only_what_they_need(three_versions, tmp_path):
     assert not imported("--help") & {"numpy", "pandas", "mlflow", "prefect"}
     modules = imported("predict", "m", "target.csv", "--out", tmp_path / "out.csv")
     assert "pandas" in modules
-    assert not modules & {"prefect", "great_expectations", "mlflow", "lightgbm"}
+    assert not modules & {"prefect", "great_expectations", "mlflow", "lightgbm", "sklearn"}
+    assert not modules & {"scipy.stats", "sqlalchemy", "pydantic"}
 
 
 def test_a_file_without_rows_gives_a_header(trained):

@@ -1,7 +1,6 @@
 """A version in MLflow's own tools, and `predict` without them."""
 
 import shutil
-import subprocess
 import sys
 from dataclasses import replace
 
@@ -80,17 +79,3 @@ def test_the_embedded_store_is_read_directly_only_where_it_is_sure(three_version
     for name, wanted in (("m", 2), ("m", 2**70), ("m", "other"), ("other", 1)):
         with pytest.raises(InputError):
             VersionFinder(trained.root, name, wanted).find()
-
-
-def test_predict_starts_without_the_heavy_libraries(three_versions, tmp_path):
-    command = ["-m", "fewshift_flows", "predict", "m", "target.csv", "--out", tmp_path / "out.csv"]
-    done = subprocess.run(
-        [sys.executable, "-X", "importtime", *command],
-        cwd=three_versions[0].root,
-        capture_output=True,
-        text=True,
-        check=True,
-    )
-    imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
-    heavy = {"mlflow", "sklearn", "prefect", "lightgbm", "scipy.stats", "sqlalchemy", "pydantic"}
-    assert "pandas" in imported and not imported & heavy
