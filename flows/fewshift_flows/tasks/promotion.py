@@ -3,7 +3,7 @@
 import logging
 from dataclasses import replace
 
-from fewshift.drift.results import ShiftDiagnosis
+from fewshift.drift.diagnosis import ShiftDiagnosis
 from fewshift.errors import FewshiftError, InputError
 from fewshift.findings import Finding
 from fewshift.gate.health import check_health, check_segments

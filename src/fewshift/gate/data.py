@@ -8,14 +8,11 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from types import SimpleNamespace
-from typing import Any
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from fewshift.drift.monitor import monitor_of
 from fewshift.errors import InputError
 from fewshift.evaluation.answers import Answers, Predictions, codes_among, recoded_costs
 from fewshift.evaluation.metrics import Metric
@@ -24,6 +21,7 @@ from fewshift.gate.policy import FEWEST_ROWS
 from fewshift.gate.version import Fingerprints, Memory, Version
 from fewshift.model.model import Model
 from fewshift.model.steps import Matrix
+from fewshift.tables.dates import DAY, has_dates
 from fewshift.tables.labels import match_labels
 from fewshift.tables.names import Roles, find_column, match_column, name_key
 from fewshift.tables.schema import Schema
@@ -32,7 +30,6 @@ from fewshift.tables.weights import SUGGESTED, suggested_weights
 from fewshift.training.dataset import Dataset, EncodedTable
 from fewshift.training.folds import linked
 
-DAY = 86400.0  # TEMP
 SOURCE, TARGET = 0, 1
 # Positions of rows, by the number of their table.
 Selection = Mapping[int, NDArray]
@@ -145,6 +142,12 @@ class GateTable:
         return subsample(self.encoded.representative)
 
     @property
+    def is_dated(self) -> bool:
+        """Whether its rows' times are dates. Plain numbers give only an order."""
+        name = match_column(self.frame, self.roles.time)
+        return name is not None and has_dates(self.frame[name])
+
+    @property
     def latest(self) -> NDArray:
         """The positions of enough of the last rows to describe them, oldest first."""
         times = np.arange(len(self.frame)) if self.encoded.times is None else self.encoded.times
@@ -159,7 +162,7 @@ class GateTable:
     def far_features(self, model: Model, rows: NDArray | None = None) -> tuple[str, ...]:
         """Name the features in which the table, or some rows, are far from a model's own rows."""
         rows = self.sample if rows is None else subsample(rows)
-        return monitor_of(model).far_features(self.read_by(model).encoded(rows))
+        return model.monitor.far_features(self.read_by(model).encoded(rows))
 
 
 @dataclass(frozen=True)
@@ -364,18 +367,6 @@ class GateData:
     def lopsided(self) -> LabelBias | None:  # TEMP: .bias
         return self.bias
 
-    def examine(self, version: Version, rows: Selection) -> Any:  # TEMP: .answers
-        a = self.answers(version, rows)
-        return SimpleNamespace(
-            truth=a.truth, row_weights=a.weights, row_units=a.units, champion=a.predictions
-        )
-
-    def in_time_order(self, side: int) -> pd.DataFrame:  # TEMP
-        return self.tables[side].frame.iloc[self.tables[side].latest]
-
-    def unlabelled_again(self, version: Version) -> int:  # TEMP: lost_labels
-        return self.lost_labels(version)
-
 
 def gate_data(
     tables: Sequence[Table],
@@ -406,7 +397,7 @@ def gate_data(
         else:
             arrived = np.where(np.isnan(remembered), now if streamed else -np.inf, remembered)
         found.append(replace(table, arrived=arrived))
-    dated = all(t.encoded.times is not None and has_dates(t.frame, roles.time) for t in found)
+    dated = all(table.is_dated for table in found)
     moments = [np.asarray(table.encoded.times if dated else table.arrived) for table in found]
     labels = np.concatenate([at[table.labelled] for table, at in zip(found, moments, strict=True)])
     # A date in the future is a slip or a placeholder, and must not make every other row old.
@@ -430,13 +421,6 @@ def gate_data(
         bias,
         tuple(segments),
     )
-
-
-def has_dates(frame: pd.DataFrame, time: str | None) -> bool:  # TEMP: tables.dates.has_dates
-    if (name := match_column(frame, time)) is None:
-        return False
-    cells = frame[name].dropna().head(100)
-    return cells.dtype.kind == "M" or bool(pd.to_numeric(cells, errors="coerce").isna().any())
 
 
 def subsample(rows: NDArray, most: int = _SAMPLE_ROWS) -> NDArray:

@@ -13,8 +13,6 @@ from fewshift.evaluation.answers import Answers, Predictions, rare_rows
 from fewshift.evaluation.comparison import Comparison, compare
 from fewshift.evaluation.metrics import Metric
 from fewshift.gate.data import MOST_SCORED_ROWS, SOURCE, TARGET, GateData, Selection, subsample
-
-from fewshift.gate.data import has_dates  # isort: skip  # TEMP
 from fewshift.gate.data import GateData as Survey  # noqa: F401  # TEMP
 from fewshift.gate.policy import FEWEST_ROWS
 from fewshift.gate.version import Version
@@ -212,6 +210,13 @@ def survey(
             bias = LabelBias(finding, found.delay, found.until)
     tables = [Table(frame, "", "the table") for frame in frames]
     return gate_data(tables, dataset, roles, previous, bias=bias, **options)
+
+
+def has_dates(frame: Any, time: Any) -> bool:  # TEMP: tables.dates.has_dates(series)
+    from fewshift.tables import dates, names
+
+    name = names.match_column(frame, time)
+    return name is not None and dates.has_dates(frame[name])
 
 
 def in_codes(

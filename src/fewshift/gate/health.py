@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 from scipy.special import logit
 
-from fewshift.drift.results import ShiftDiagnosis
+from fewshift.drift.diagnosis import ShiftDiagnosis
+from fewshift.drift.outages import Outage
 from fewshift.errors import InputError
 from fewshift.evaluation.answers import Answers, Predictions, rare_rows
 from fewshift.evaluation.comparison import mean_of
@@ -18,7 +19,6 @@ from fewshift.evaluation.segments import MOST_IN_A_JOB, score_segments, split_ro
 from fewshift.findings import Finding, counted, listed, quoted, texts
 from fewshift.gate.data import MOST_SCORED_ROWS, SOURCE, TARGET, GateData, subsample
 from fewshift.gate.evidence import rare_in_words, why_untestable
-from fewshift.gate.outages import Outage, newest_outages
 from fewshift.gate.policy import FEWEST_ROWS
 from fewshift.gate.version import TrainingRecord, Version
 from fewshift.tables.names import find_column
@@ -69,17 +69,19 @@ class Health:
     def problems(self) -> list[Finding]:
         return [finding for finding in self.findings if finding.severity == "alert"]
 
-    degraded: bool = False  # TEMP: properties, once nobody calls asdict
-    message: str = ""
+    @property
+    def degraded(self) -> bool:
+        return bool(self.problems)
 
-    def __post_init__(self) -> None:  # TEMP
-        vars(self).update(degraded=bool(self.problems), message=" ".join(texts(self.findings)))
+    @property
+    def message(self) -> str:
+        return " ".join(texts(self.findings))
 
     def to_dict(self) -> dict[str, Any]:
         """Return it as the ``health`` of a run's summary."""
         figures = {key: value for key, value in vars(self).items() if key != "findings"}
         figures["score"] = self.score and asdict(self.score)
-        figures["outages"] = [asdict(outage) for outage in self.outages]
+        figures["outages"] = [outage.to_dict() for outage in self.outages]
         return {"degraded": self.degraded, "message": self.message, **figures}
 
 
@@ -87,31 +89,25 @@ def check_health(data: GateData, champion: Version, diagnosis: ShiftDiagnosis | 
     """Check the champion against the newest rows, and the labels that it has not learned from."""
     try:
         changed = changed_features(data, champion, diagnosis)
-        predictions = data.predict_newest(champion.model)
+        newest = data.predict_newest(champion.model)
         outages = newest_outages(data, champion)
         answers, shows_change = _new_labels(data, champion, changed)
     except InputError as error:
         return Health((Finding("unreadable", f"It cannot score the new rows. {error}", "alert"),))
     training, metric = champion.training, data.metric_of(champion)
-    figures = _figures(answers, predictions, metric)
-    found, is_cleared = [], False
+    figures = _figures(answers, newest, metric)
+    found, is_cleared = list[Finding | None](), False
     if answers is not None and "score" in figures:
-        now, expected = figures["score"], _expected_now(training, figures["chance"])
-        rare = rare_rows(answers.truth, metric.positive)
-        found.append(_score_finding(training, now, figures["chance"], rare, metric))
-        if rare >= _FEWEST_RARE_ROWS:
-            holds = expected - now.value <= _LEAST_DROP or now.low >= expected - _HARMLESS_DROP
-            # A column that comes in runs, such as a monthly rate, moves every time.
-            is_cleared = (shows_change and holds) or set(changed) <= set(training.in_runs or ())
+        scored, holds = _beside_training(answers, figures["score"], metric, training)
+        found.append(scored)
+        # A column that comes in runs, such as a monthly rate, moves every time.
+        always_move = set(changed) <= set(training.in_runs)
+        is_cleared = holds is not None and (always_move or (holds and shows_change))
     if "cost" in figures:
         found.append(Finding("cost", f"Its decisions cost {figures['cost']:,.3f} per row."))
-    faults = [_one_sided(data, predictions, metric)]
     if answers is not None:
-        faults[:0] = (
-            _far_from_labels(data, answers, metric),
-            _dearer_than_a_constant(answers, metric),
-        )
-    found += filter(None, faults)
+        found += _far_from_labels(data, answers, metric), _dearer_than_a_constant(answers, metric)
+    found.append(_one_sided(data, newest, metric))
     if failed := tuple(outage.column for outage in outages if outage.matters):
         text = f"Its newest rows have an outage in {listed(failed)}."
         found.append(Finding("outage", text, "alert", failed))
@@ -122,7 +118,7 @@ def check_health(data: GateData, champion: Version, diagnosis: ShiftDiagnosis | 
     if "score" not in figures:
         found.append(Finding("too_few_labels", "There are too few new labels to score it."))
     return Health(
-        tuple(found),
+        tuple(filter(None, found)),
         expected=training.estimate.value,
         expected_chance=training.chance,
         changed=changed,
@@ -147,9 +143,16 @@ def changed_features(
     return tuple(dict.fromkeys([*broken, *data.newest.far_features(version.model)]))
 
 
-def outage_finding(outage: Outage) -> Finding:  # TEMP
-    severity: Any = "alert" if outage.matters else "warning"
-    return Finding(f"outage_{outage.kind}", outage.alert, severity, (outage.column,))
+def newest_outages(data: GateData, version: Version) -> tuple[Outage, ...]:
+    """Find the outages in the columns of the newest table that a version reads."""
+    table, model = data.newest, version.model
+    return model.monitor.outages(
+        table.frame,
+        table.read_by(model).encoded,
+        data.roles.time,
+        in_order=data.streamed,
+        in_runs=version.training.in_runs,
+    )
 
 
 def unexpected_answers(data: GateData, champion: Version) -> list[Finding]:
@@ -161,8 +164,7 @@ def unexpected_answers(data: GateData, champion: Version) -> list[Finding]:
         predictions = data.newest.read_by(champion.model).predict(rows)
     except InputError:  # which its health check has said
         return []
-    found = champion.model.unexpected(predictions)
-    return [Finding("unexpected_answers", str(text), "warning") for text in found]
+    return champion.model.monitor.unexpected_answers(predictions)
 
 
 def check_segments(data: GateData) -> list[Finding]:
@@ -247,21 +249,30 @@ def _expected_now(training: TrainingRecord, chance: float) -> float:
     return chance + (1 - chance) * (then - training.chance) / (1 - training.chance)
 
 
-def _score_finding(
-    training: TrainingRecord, now: Estimate, chance: float, rare: int, metric: Metric
-) -> Finding:
-    """Set the score beside that of training. A sure drop is an alert."""
-    then = training.estimate
-    doubt = _CAUTION * math.hypot(then.value - then.low, now.high - now.value)
-    drop = _expected_now(training, chance) - now.value
+def _beside_training(
+    answers: Answers, now: Estimate, metric: Metric, training: TrainingRecord
+) -> tuple[Finding, bool | None]:
+    """Set the score beside that of training, where a sure drop is an alert.
+
+    Also say whether it rules a harmful drop out; None if there are too few rare rows to tell.
+    """
+    then, chance = training.estimate, metric.chance(answers)
+    rare = rare_rows(answers.truth, metric.positive)
     chance_then = "" if training.chance is None else f" and chance was {training.chance:.3f}"
     text = (
         f"Its {training.metric} is {now.value:.3f} ({now.low:.3f} to {now.high:.3f}) on "
         f"{now.rows:,} new labelled rows, {rare_in_words(rare, metric)}. Chance is {chance:.3f}. "
         f"When it was trained it had {then.value:.3f}{chance_then}."
     )
-    has_dropped = rare >= _FEWEST_RARE_ROWS and drop > max(doubt, _LEAST_DROP)
-    return Finding("score", text, "alert" if has_dropped else "note", rows=now.rows)
+    if rare < _FEWEST_RARE_ROWS:
+        return Finding("score", text, rows=now.rows), None
+    expected = _expected_now(training, chance)
+    drop = expected - now.value
+    doubt = _CAUTION * math.hypot(then.value - then.low, now.high - now.value)
+    found = Finding(
+        "score", text, "alert" if drop > max(doubt, _LEAST_DROP) else "note", rows=now.rows
+    )
+    return found, drop <= _LEAST_DROP or now.low >= expected - _HARMLESS_DROP
 
 
 def _far_from_labels(data: GateData, answers: Answers, metric: Metric) -> Finding | None:

@@ -21,7 +21,7 @@ from fewshift.gate.evidence import (
     probation_evidence,
     why_untestable,
 )
-from fewshift.gate.health import changed_features, newest_outages, outage_finding
+from fewshift.gate.health import changed_features, newest_outages
 from fewshift.gate.incumbent import Incumbent, judge_against_incumbent
 from fewshift.gate.policy import GateState, Policy, Verdict, was_compared
 from fewshift.gate.rules import (
@@ -119,7 +119,7 @@ def _decide_first(
         verdict = judge_against_incumbent(data, outcome, version, incumbent, policy, looks)
     # Later versions have a champion's health check to say so.
     outages = newest_outages(data, version)
-    return verdict.reporting(*(outage_finding(outage) for outage in outages if outage.matters))
+    return verdict.reporting(*(outage.finding for outage in outages if outage.matters))
 
 
 @dataclass(frozen=True)

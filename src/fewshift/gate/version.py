@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 
 from fewshift.evaluation.scores import Estimate
 from fewshift.model.model import Model
-from fewshift.tables.names import Roles, match_column
-from fewshift.tables.row_ids import fingerprint_values
+from fewshift.tables.names import Roles
+from fewshift.tables.row_ids import column_fingerprints
 
 # Below this share of distinct rows, equal values do not show that two ids are one row.
 _MOSTLY_DISTINCT = 0.9
@@ -34,8 +34,8 @@ class Version:
 class TrainingRecord:
     """What a version scored out of fold when it was trained, and the features broken by then.
 
-    ``chance`` is a constant prediction's score on the rows of ``estimate``, and ``in_runs`` are the
-    columns whose values come in runs over time. Either is None if it was not recorded.
+    ``chance`` is a constant prediction's score on the rows of ``estimate``, if that is known.
+    ``in_runs`` are the columns whose values come in runs over time.
     """
 
     metric: str
@@ -44,7 +44,7 @@ class TrainingRecord:
     source_score: float
     broken: tuple[str, ...]
     chance: float | None = None
-    in_runs: tuple[str, ...] | None = None
+    in_runs: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -63,15 +63,11 @@ class Fingerprints:
 
         Give the fingerprints of the ``values`` if they are known already.
         """
-
-        def column(name: str | None) -> NDArray:
-            found = match_column(frame, name)
-            absent = np.zeros(len(frame), np.uint64)
-            return absent if found is None else fingerprint_values(frame[found])
-
         if values is None:
             values = model.schema.fingerprints(frame, model.needed)
-        return cls(column(roles.id), column(roles.group), values)
+        return cls(
+            column_fingerprints(frame, roles.id), column_fingerprints(frame, roles.group), values
+        )
 
     @classmethod
     def joined(cls, parts: Sequence["Fingerprints"]) -> Self:

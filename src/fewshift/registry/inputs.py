@@ -11,8 +11,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from fewshift.drift.diagnosis import with_labels
-from fewshift.drift.results import ShiftDiagnosis
+from fewshift.drift.diagnosis import ShiftDiagnosis, with_labels
 from fewshift.errors import FewshiftError, InputError
 from fewshift.findings import Finding, counted
 from fewshift.gate.data import GateData
@@ -21,7 +20,6 @@ from fewshift.gate.health import (
     Health,
     changed_features,
     degraded_alert,
-    outage_finding,
     unexpected_answers,
 )
 from fewshift.gate.incumbent import Incumbent
@@ -84,14 +82,6 @@ class RunInputs:
         rows, weights = self.dataset.target.representative, self.dataset.weights
         codes = self.dataset.target.codes[rows]
         return with_labels(diagnosis, codes, None if weights is None else weights[rows])
-
-    @property
-    def survey(self) -> GateData:  # TEMP: .gate_data
-        return self.gate_data
-
-    @property
-    def said(self) -> frozenset[str]:  # TEMP: .last_findings
-        return frozenset(map(str, self.last_findings))
 
 
 @dataclass(frozen=True)
@@ -166,22 +156,14 @@ class ModelChecks:
                 for unusual in unexpected_answers(self.inputs.gate_data, champion)
             )
         # An outage harms a new champion as much as the one that it replaces.
-        return found + [outage_finding(outage) for outage in self.health.outages]
+        return found + [outage.finding for outage in self.health.outages]
 
     def lasting_outages(self, result: GateResult | None) -> list[Finding]:
         """Return the alerts of the outages that still harm whichever version is champion now."""
         # A new champion has learned the new units and categories, but lost values are lost to it too.
         learned = ("units", "new_categories") if result and result.promoted else ()
         outages = self.health.outages if self.health else ()
-        return [outage_finding(o) for o in outages if o.matters and o.kind not in learned]
-
-    @property
-    def alerts(self) -> list[str]:  # TEMP: .findings(result)
-        return [str(f) for f in self.noticed if f.severity == "alert" and f.code != "rolled_back"]
-
-    @property
-    def notes(self) -> list[str]:  # TEMP: .findings(result)
-        return [str(f) for f in self.noticed if f.severity != "alert"]
+        return [o.finding for o in outages if o.matters and o.kind not in learned]
 
 
 def load_past(store: Store, name: str) -> Past:
@@ -278,7 +260,7 @@ def digests(
     read = replace(tables, labels=None).by_role
     data = hashlib.sha256(repr(dataset.classes).encode())
     data.update(" ".join(f"{role}={table.digest}" for role, table in read.items()).encode())
-    for side in survey.sides:
+    for side in survey.tables:
         data.update(side.codes.astype(np.int64).tobytes() + side.weights.round(4).tobytes())
     settings = job.settings_digest().encode() + contract.read_bytes()
     return {
@@ -326,12 +308,12 @@ def positive_class(job: Job, inputs: RunInputs) -> object:
     """
     if job.positive is not None or inputs.champion is None:
         return job.positive
-    stored, classes = inputs.champion.claims.positive, inputs.dataset.classes
+    stored, classes = inputs.champion.training.positive, inputs.dataset.classes
     return stored if len(classes) == 2 and match_labels([stored], classes)[0] >= 0 else None
 
 
 def _forgotten_labels(survey: GateData, previous: Version | None) -> list[str]:
-    count = 0 if previous is None else survey.unlabelled_again(previous)
+    count = 0 if previous is None else survey.lost_labels(previous)
     note = (
         f"The last version had labels for {counted(count, 'target row')} that this run lacks. Keep "
         "every file of labels in one folder, and give that as --labels."
@@ -363,8 +345,8 @@ def why_not_retrain(job: Job, inputs: RunInputs, diagnosis: ShiftDiagnosis | Non
         return None
     try:
         found = {
-            "labels": any(mask.any() for mask in inputs.survey.unused(inputs.previous)),
-            "shift": bool(changed_features(inputs.survey, inputs.previous, diagnosis)),
+            "labels": any(mask.any() for mask in inputs.gate_data.unused(inputs.previous)),
+            "shift": bool(changed_features(inputs.gate_data, inputs.previous, diagnosis)),
         }
     except InputError:  # its columns have changed
         return None
