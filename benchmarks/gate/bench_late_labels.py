@@ -17,13 +17,12 @@ from benchmarks.protocols import load, table_families
 
 from fewshift.errors import InputError
 from fewshift.gate.outages import find_outages
-from fewshift.jobs.delivery import Tables
+from fewshift.jobs.backtest import ReplayedRun, replay_run, score_period
 from fewshift.jobs.job import Job
 from fewshift.jobs.late_labels import fair_labels, relabelled
-from fewshift.jobs.periods import Round
-from fewshift.jobs.rows import split_stream
+from fewshift.jobs.periods import list
+from fewshift.jobs.rows import Tables, split_stream
 from fewshift.registry.inputs import encode_tables, survey_tables
-from fewshift.report.replay import PeriodScorer, Version, fit_version
 from fewshift.tables.table import Table
 
 SEEDS, NIGHTS = (2, 3), 20
@@ -116,15 +115,15 @@ class Warehouse:
         named = {"name": self.name, "watch": "rows.csv", "target_rows": 800, "seed": self.seed}
         return Job.model_validate(named | roles | FAMILIES[self.name].keys | keys)
 
-    def fit(self, job: Job, today: pd.Timestamp, *, every_label: bool = False) -> Version:
+    def fit(self, job: Job, today: pd.Timestamp, *, every_label: bool = False) -> ReplayedRun:
         known = self.rows.assign(label_date=self.rows["date"]) if every_label else self.rows
         tables = tables_of(job, known, today)
-        return fit_version(job, job.roles, Round(0, tables.source, tables.target), None)
+        return replay_run(job, job.roles, list(0, tables.source, tables.target), None)
 
-    def cost(self, version: Version, today: pd.Timestamp) -> float:
+    def cost(self, version: ReplayedRun, today: pd.Timestamp) -> float:
         job, model = self.job(), version.outcome.model
         later = self.rows[self.rows["date"].between(today, today + YEAR, "right")]
-        scorer = PeriodScorer(later, job.roles, job.metric, job.positive, model)
+        scorer = score_period(later, job.roles, job.metric, job.positive, model)
         answers = scorer.answers(model)
         return 1 - scorer.score(answers) if scorer.costs is None else scorer.cost(answers)
 

@@ -18,9 +18,10 @@ from lightgbm import LGBMClassifier
 
 import fewshift
 from fewshift.gate.health import Health, check_health
+from fewshift.jobs.backtest import GateReplay, ReplayedRun, fit_baselines, replay_run, score_period
 from fewshift.jobs.job import Job
-from fewshift.jobs.periods import LabelBudget, Round, cut_into_periods, rounds_of
-from fewshift.report.replay import GateReplay, PeriodScorer, Version, fit_baselines, fit_version
+from fewshift.jobs.periods import LabelBudget, cut_into_periods, rounds_of
+from fewshift.jobs.periods import list as Round
 from fewshift.tables.table import Table
 from fewshift.training.dataset import Dataset
 from fewshift.training.outcome import Outcome
@@ -46,7 +47,7 @@ class CachedReplay(GateReplay):
 
 
 @cache
-def _health(today: Version, champion: Version) -> Health:
+def _health(today: ReplayedRun, champion: ReplayedRun) -> Health:
     return check_health(today.survey, champion.contender, today.outcome.diagnosis)
 
 
@@ -86,17 +87,17 @@ class Stream:
         self.version, self.score = cache(self._version), cache(self._score)  # fmt: skip
         self._scorer = cache(self._new_scorer)
 
-    def _version(self, night: int, fault: str | None) -> Version:
+    def _version(self, night: int, fault: str | None) -> ReplayedRun:
         def train(dataset: Dataset, settings: Settings) -> Outcome:
             name = f"{night} {fault or 'sound'}"
             return self._kept(name, lambda: train_train(dataset, settings))
 
         previous = self.version(night - 1, None) if night else None
-        return fit_version(
+        return replay_run(
             self.job, self.job.roles, self._round(night, fault), previous, train=train
         )
 
-    def _score(self, version: Version, night: int) -> float:
+    def _score(self, version: ReplayedRun, night: int) -> float:
         """Score a version on the part after a night, in AUC points."""
         scorer = self._scorer(night)
         return 100 * scorer.score(scorer.answers(version.outcome.model))
@@ -137,7 +138,12 @@ class Stream:
             }
 
     def _alarms(
-        self, night: int, challenger: Version, incoming: Version, rival: Version, champion: Version
+        self,
+        night: int,
+        challenger: ReplayedRun,
+        incoming: ReplayedRun,
+        rival: ReplayedRun,
+        champion: ReplayedRun,
     ) -> dict[str, bool | str]:
         """Say which alarms a night raises, and whether all the labels of its part bear them out.
 
@@ -157,9 +163,9 @@ class Stream:
             "false rollback": rival is not incoming and real <= self.score(incoming, night - 1),
         }
 
-    def _new_scorer(self, night: int) -> PeriodScorer:
+    def _new_scorer(self, night: int) -> score_period:
         model, rows = self.version(0, None).outcome.model, self.periods[night + 1].rows.frame
-        return PeriodScorer(rows, self.job.roles, "roc_auc", self.job.positive, model)
+        return score_period(rows, self.job.roles, "roc_auc", self.job.positive, model)
 
     def _round(self, night: int, fault: str | None) -> Round:
         """Return a night's tables. A fault spoils them for that night only."""

@@ -25,9 +25,9 @@ from fewshift.gate.health import (
 from fewshift.gate.incumbent import Incumbent
 from fewshift.gate.policy import GateState, Verdict, last_comparison, looks_spent
 from fewshift.gate.version import Version
-from fewshift.jobs.delivery import Tables
-from fewshift.jobs.drafting import source_schema, training_roles
+from fewshift.jobs.drafting import training_roles
 from fewshift.jobs.job import Job, mask_of
+from fewshift.jobs.rows import Tables, source_schema
 from fewshift.registry.promotion import deciding
 from fewshift.registry.runs import last_findings, with_later_arrivals
 from fewshift.registry.state import ModelState, Ruling, read_model_state

@@ -12,10 +12,10 @@ from mlflow.entities.model_registry import ModelVersion, ModelVersionTag
 from fewshift.errors import ContractError, InputError
 from fewshift.gate.challenger import contender
 from fewshift.gate.verdict import decide
-from fewshift.jobs.drafting import check_tables, validated
+from fewshift.jobs.drafting import check_tables
 from fewshift.jobs.ingest import ingest
 from fewshift.jobs.job import Job
-from fewshift.jobs.rows import admit
+from fewshift.jobs.rows import admit, validated
 from fewshift.registry.inputs import Past, gate_state, positive_class, run_inputs, why_not_retrain
 from fewshift.registry.state import ModelState, Ruling
 from fewshift.training.shift import measure_shift
