@@ -16,13 +16,13 @@ import pandas as pd
 from benchmarks.protocols import load, table_families
 
 from fewshift.errors import InputError
-from fewshift.gate.outages import find_outages
+from fewshift.gate.version import Version
 from fewshift.jobs.backtest import ReplayedRun, replay_run, score_period
+from fewshift.jobs.encoding import encode_tables
+from fewshift.jobs.ingest import Ingested
 from fewshift.jobs.job import Job
-from fewshift.jobs.late_labels import fair_labels, relabelled
-from fewshift.jobs.periods import list
-from fewshift.jobs.rows import Tables, split_stream
-from fewshift.registry.inputs import encode_tables, survey_tables
+from fewshift.jobs.label_bias import find_label_bias
+from fewshift.jobs.rows import Tables, assemble
 from fewshift.tables.table import Table
 
 SEEDS, NIGHTS = (2, 3), 20
@@ -81,17 +81,11 @@ def tables_of(job: Job, rows: pd.DataFrame, today: pd.Timestamp) -> Tables:
     """Return a night's source and target, with the labels that had come."""
     rows = rows[rows["own"] & (rows["date"] <= today)].drop(columns="own")
     rows = rows.assign(label=rows["label"].astype(object).where(rows["label_date"] <= today))
-    whole = Table.of(rows.reset_index(drop=True))
-    source, target = split_stream(
-        job, None, [relabelled(whole, "label", fair_labels(job, whole).labels)]
-    )
-    assert source is not None
-    return Tables(source, target)
+    return assemble(job, Ingested(watch=[Table.of(rows)]))
 
 
-def is_lopsided(job: Job, tables: Tables) -> bool:
-    dataset = encode_tables(tables, job.roles)
-    return survey_tables(job, tables, dataset, job.roles, None, np.inf).lopsided is not None
+def is_biased(job: Job, tables: Tables) -> bool:
+    return find_label_bias(job, tables.sides, encode_tables(job, tables), np.inf) is not None
 
 
 @dataclass(frozen=True)
@@ -117,15 +111,22 @@ class Warehouse:
 
     def fit(self, job: Job, today: pd.Timestamp, *, every_label: bool = False) -> ReplayedRun:
         known = self.rows.assign(label_date=self.rows["date"]) if every_label else self.rows
-        tables = tables_of(job, known, today)
-        return replay_run(job, job.roles, list(0, tables.source, tables.target), None)
+        return replay_run(job, tables_of(job, known, today), None)
 
-    def cost(self, version: ReplayedRun, today: pd.Timestamp) -> float:
-        job, model = self.job(), version.outcome.model
-        later = self.rows[self.rows["date"].between(today, today + YEAR, "right")]
-        scorer = score_period(later, job.roles, job.metric, job.positive, model)
-        answers = scorer.answers(model)
-        return 1 - scorer.score(answers) if scorer.costs is None else scorer.cost(answers)
+    def cost(self, run: ReplayedRun, today: pd.Timestamp) -> float:
+        job, model = self.job(), run.version.model
+        later = Table.of(self.rows[self.rows["date"].between(today, today + YEAR, "right")])
+        found = score_period(job, later, {"model": model}, job.positive, model)
+        return found["costs"]["model"] if found["costs"] else 1 - found["scores"]["model"]
+
+
+def has_outage(version: Version, rows: pd.DataFrame) -> bool:
+    model = version.model
+    values = model.schema.encode(rows, model.needed).values
+    found = model.monitor.outages(
+        rows, values.__getitem__, "date", in_runs=version.training.in_runs
+    )
+    return any(outage.matters for outage in found)
 
 
 def told_nights(house: Warehouse) -> Iterator[dict[str, Any]]:
@@ -149,16 +150,15 @@ def untold_nights(house: Warehouse) -> Iterator[dict[str, Any]]:
     fair = rows.assign(label_date=rows["date"] + waits)
     for number, today in enumerate(house.nights):
         tables = tables_of(job, rows, today)
-        night = {"family": house.name, "alert": is_lopsided(job, tables)}
-        night["false alert"] = is_lopsided(job, tables_of(job, fair, today))
+        night = {"family": house.name, "alert": is_biased(job, tables)}
+        night["false alert"] = is_biased(job, tables_of(job, fair, today))
         if champion is not None and tables.target is not None:
-            outages = find_outages(champion.contender, tables.target.frame, "date")
-            night["outage"] = any(outage.matters for outage in outages)
+            night["outage"] = has_outage(champion.version, tables.target.frame)
         if number % 5 == 0 or not night["alert"]:
             champion = house.fit(job, today, every_label=True)
         if not night["alert"]:
-            ours = house.cost(house.fit(job, today), today)
-            night["harmful without an alert"] = ours > HARMFUL * house.cost(champion, today)
+            cost = house.cost(house.fit(job, today), today)
+            night["harmful without an alert"] = cost > HARMFUL * house.cost(champion, today)
         yield night
 
 

@@ -5,7 +5,7 @@ A night's fit depends on neither the policy nor earlier faults, so it is made on
 
 import hashlib
 import pickle
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
@@ -18,15 +18,23 @@ from lightgbm import LGBMClassifier
 
 import fewshift
 from fewshift.gate.health import Health, check_health
-from fewshift.jobs.backtest import GateReplay, ReplayedRun, fit_baselines, replay_run, score_period
+from fewshift.jobs.backtest import (
+    Baseline,
+    GateReplay,
+    ReplayedRun,
+    fit_baselines,
+    replay_run,
+    score_period,
+)
 from fewshift.jobs.job import Job
 from fewshift.jobs.periods import LabelBudget, cut_into_periods, rounds_of
-from fewshift.jobs.periods import list as Round
+from fewshift.jobs.rows import Tables
+from fewshift.model.model import Model
 from fewshift.tables.table import Table
 from fewshift.training.dataset import Dataset
 from fewshift.training.outcome import Outcome
 from fewshift.training.plan import Settings
-from fewshift.training.train import train as train_train
+from fewshift.training.train import train
 
 T = TypeVar("T")
 
@@ -48,7 +56,7 @@ class CachedReplay(GateReplay):
 
 @cache
 def _health(today: ReplayedRun, champion: ReplayedRun) -> Health:
-    return check_health(today.survey, champion.contender, today.outcome.diagnosis)
+    return check_health(today.data, champion.version, today.outcome.diagnosis)
 
 
 def library_digest() -> str:
@@ -85,30 +93,23 @@ class Stream:
         self.periods = cut_into_periods(history, self.job.roles, PARTS)[0]
         self.rounds = list(rounds_of(self.periods, self.job, BUDGET))
         self.version, self.score = cache(self._version), cache(self._score)  # fmt: skip
-        self._scorer = cache(self._new_scorer)
 
     def _version(self, night: int, fault: str | None) -> ReplayedRun:
-        def train(dataset: Dataset, settings: Settings) -> Outcome:
-            name = f"{night} {fault or 'sound'}"
-            return self._kept(name, lambda: train_train(dataset, settings))
+        def fit(dataset: Dataset, settings: Settings) -> Outcome:
+            return self._kept(f"{night} {fault or 'sound'}", lambda: train(dataset, settings))
 
         previous = self.version(night - 1, None) if night else None
-        return replay_run(
-            self.job, self.job.roles, self._round(night, fault), previous, train=train
-        )
+        return replay_run(self.job, self._tables(night, fault), previous, fit)
 
-    def _score(self, version: ReplayedRun, night: int) -> float:
-        """Score a version on the part after a night, in AUC points."""
-        scorer = self._scorer(night)
-        return 100 * scorer.score(scorer.answers(version.outcome.model))
+    def _score(self, run: ReplayedRun, night: int) -> float:
+        return self._points({"version": run.version.model}, night)["version"]
 
     def baselines(self, night: int, fault: str | None) -> dict[str, float]:
         """Score LightGBM and logistic regression, retrained on a night's tables."""
 
         def fit() -> dict[str, float]:
-            model, scorer = self.version(0, None).outcome.model, self._scorer(night)
-            fitted = fit_baselines(self._round(night, fault), self.job.roles, "roc_auc", model)
-            return {name: 100 * scorer.score(scorer.answers(fitted[name])) for name in fitted}
+            first = self.version(0, None).version.model
+            return self._points(fit_baselines(self.job, self._tables(night, fault), first), night)
 
         return self._kept(f"{night} {fault or 'sound'} baselines", fit)
 
@@ -153,39 +154,38 @@ class Stream:
         degraded = health.degraded and champion is rival
         works = (
             0 < (health.flag_rate or 0) < 1
-            and real > 100 * rival.contender.claims.estimate.value - 2
+            and real > 100 * rival.version.training.estimate.value - 2
         )
         return {
             "outage": any(outage.matters for outage in health.outages),
-            "health": " ".join([health.message, *(outage.alert for outage in health.outages)]),
+            "health": " ".join(
+                [health.message, *(str(outage.finding) for outage in health.outages)]
+            ),
             "degraded": degraded,
             "false degraded": degraded and works,
             "false rollback": rival is not incoming and real <= self.score(incoming, night - 1),
         }
 
-    def _new_scorer(self, night: int) -> score_period:
-        model, rows = self.version(0, None).outcome.model, self.periods[night + 1].rows.frame
-        return score_period(rows, self.job.roles, "roc_auc", self.job.positive, model)
+    def _points(self, models: Mapping[str, Model | Baseline], night: int) -> dict[str, float]:
+        """Score models on the part after a night, in AUC points."""
+        first, rows = self.version(0, None).version.model, self.periods[night + 1].rows
+        scores = score_period(self.job, rows, models, self.job.positive, first)["scores"]
+        return {name: 100 * scores[name] if scores else np.nan for name in models}
 
-    def _round(self, night: int, fault: str | None) -> Round:
+    def _tables(self, night: int, fault: str | None) -> Tables:
         """Return a night's tables. A fault spoils them for that night only."""
-        sound = self.rounds[night]
-        if fault is None or sound.target is None:
-            return sound
-        rng = np.random.default_rng([self.seed, night])
-        table = sound.target if fault == "newest labels shuffled" else sound.source
-        frame = table.frame.copy()
-        if fault == "top column emptied":
-            frame[_most_important(frame.drop(columns="row_id"))] = np.nan
-        else:
-            known = frame["label"].notna()
-            frame.loc[known, "label"] = rng.permutation(frame["label"][known].to_numpy())
-        spoiled = replace(table, frame=frame)
-        return (
-            replace(sound, target=spoiled)
-            if table is sound.target
-            else replace(sound, source=spoiled)
-        )
+        sides = list(self.rounds[night])
+        if fault is not None and len(sides) > 1:
+            rng = np.random.default_rng([self.seed, night])
+            side = int(fault == "newest labels shuffled")
+            frame = sides[side].frame.copy()
+            if fault == "top column emptied":
+                frame[_most_important(frame.drop(columns="row_id"))] = np.nan
+            else:
+                known = frame["label"].notna()
+                frame.loc[known, "label"] = rng.permutation(frame["label"][known].to_numpy())
+            sides[side] = replace(sides[side], frame=frame)
+        return Tables(*sides, roles=self.job.roles)
 
     def _kept(self, name: str, make: Callable[[], T]) -> T:
         path = self.folder / f"{self.family} {self.seed} {name}.pickle"

@@ -17,14 +17,7 @@ from fewshift.gate.policy import probation_fallback
 from fewshift.gate.verdict import decide, review_probation
 from fewshift.redaction import without_credentials
 from fewshift.registry.incumbent import ask_incumbent
-from fewshift.registry.inputs import (
-    GateResult,
-    ModelChecks,
-    RunInputs,
-    gate_metrics,
-    gate_state,
-    positive_class,
-)
+from fewshift.registry.inputs import GateResult, ModelChecks, RunInputs, gate_metrics, gate_state
 from fewshift.registry.promotion import deciding
 from fewshift.registry.state import Ruling
 from fewshift.registry.versions import load_version
@@ -109,9 +102,9 @@ def _after_probation(context: Context, checks: ModelChecks) -> ModelChecks:
 
 def _with_incumbent(context: Context, checks: ModelChecks, uri: str) -> ModelChecks:
     """Score the incumbent. Once there is a champion, its failure no longer stops the run."""
-    job, inputs, shown = context.job, checks.inputs, without_credentials(uri)
+    inputs, shown = checks.inputs, without_credentials(uri)
     _log.info("Scoring the incumbent")
-    metric = resolve_metric(job.settings(positive_class(job, inputs)), inputs.dataset)
+    metric = resolve_metric(inputs.settings, inputs.dataset)
     data, rows = inputs.gate_data, rows_for_incumbent(inputs.gate_data)
     try:
         answers = ask_incumbent(

@@ -359,14 +359,6 @@ class GateData:
         empty = {match_column(table.frame, name) or name: np.nan for name in self.hidden}
         return model.predict(table.frame.iloc[rows].assign(**empty))[0]
 
-    @property
-    def sides(self) -> tuple[GateTable, ...]:  # TEMP: .tables
-        return self.tables
-
-    @property
-    def lopsided(self) -> LabelBias | None:  # TEMP: .bias
-        return self.bias
-
 
 def gate_data(
     tables: Sequence[Table],

@@ -13,7 +13,6 @@ from fewshift.evaluation.answers import Answers, Predictions, rare_rows
 from fewshift.evaluation.comparison import Comparison, compare
 from fewshift.evaluation.metrics import Metric
 from fewshift.gate.data import MOST_SCORED_ROWS, SOURCE, TARGET, GateData, Selection, subsample
-from fewshift.gate.data import GateData as Survey  # noqa: F401  # TEMP
 from fewshift.gate.policy import FEWEST_ROWS
 from fewshift.gate.version import Version
 from fewshift.training.outcome import Outcome
@@ -185,50 +184,3 @@ def _in_target(rows: Selection) -> NDArray:
 def _no_evidence(metric: Metric) -> Evidence:
     nothing = Predictions(np.empty(0, np.intp), np.empty((0, 0)))
     return Evidence(Answers(nothing.codes, nothing), nothing, metric)
-
-
-def survey(
-    frames: Any,
-    dataset: Any,
-    roles: Any,
-    previous: Any,
-    *,
-    labels_are_fair: bool = False,
-    **options: Any,
-) -> GateData:  # TEMP: gate.data.gate_data(tables, ..., bias=)
-    from fewshift.findings import Finding
-    from fewshift.gate.data import LabelBias, gate_data
-    from fewshift.gate.lopsided import find_lopsided
-    from fewshift.tables.table import Table
-
-    bias = None
-    if not labels_are_fair and all(has_dates(frame, roles.time) for frame in frames):
-        chosen = [f.get("selection_weight", pd.Series(np.nan, f.index)).notna() for f in frames]
-        if found := find_lopsided(dataset, options["now"], np.concatenate(chosen)):
-            advice = found.alert.removeprefix(found.finding).strip()
-            finding = Finding("lopsided_labels", found.finding, "alert", advice=advice)
-            bias = LabelBias(finding, found.delay, found.until)
-    tables = [Table(frame, "", "the table") for frame in frames]
-    return gate_data(tables, dataset, roles, previous, bias=bias, **options)
-
-
-def has_dates(frame: Any, time: Any) -> bool:  # TEMP: tables.dates.has_dates(series)
-    from fewshift.tables import dates, names
-
-    name = names.match_column(frame, time)
-    return name is not None and dates.has_dates(frame[name])
-
-
-def in_codes(
-    answers: Predictions, own: Any, classes: Any
-) -> Predictions:  # TEMP: Predictions.recoded
-    from fewshift.evaluation.answers import codes_among
-
-    return answers.recoded(codes_among(own, classes), len(classes) + 1)
-
-
-def costs_by_code(model: Any, classes: Any) -> Any:  # TEMP: evaluation.answers.recoded_costs
-    from fewshift.evaluation.answers import codes_among, recoded_costs
-
-    codes = codes_among(model.classes, classes)
-    return None if model.costs is None else recoded_costs(model.costs, codes, len(classes) + 1)

@@ -183,6 +183,3 @@ def end_of_probation(history: Sequence[PastDecision]) -> PastDecision | None:
         ):
             return past
     return None
-
-
-predecessor_on_call = probation_fallback  # TEMP

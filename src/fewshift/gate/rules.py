@@ -326,9 +326,3 @@ def _metric_risk(part: Evidence, tolerance: float) -> float:
     margin = part.deciding.margin
     z = replace(margin, value=margin.value + tolerance).z
     return float(np.nan_to_num(stdtr(fewest - 1, z), nan=1.0))
-
-
-def review_probation(*given):  # type: ignore  # TEMP: gate.verdict.review_probation
-    from fewshift.gate import verdict
-
-    return verdict.review_probation(*given)

@@ -73,8 +73,6 @@ def decide(
     incumbent: Incumbent | None = None,
 ) -> Verdict:
     """Decide whether the model in ``outcome`` becomes the champion."""
-    if not isinstance(policy, Policy):  # TEMP: the diagnosis came before the policy
-        return decide(data, outcome, champion, state, incumbent)  # TEMP
     if state.pinned is not None:
         reason = (
             f"Version {state.pinned} is pinned by a rollback. `fewshift unpin {state.name}` "
@@ -414,6 +412,3 @@ def _rank_correlation(first: Predictions, second: Predictions) -> float:
 
     x, y = centred(first), centred(second)
     return float(np.sum(x * y) / (np.linalg.norm(x) * np.linalg.norm(y) or 1.0))
-
-
-Standing = GateState  # TEMP

@@ -1,42 +1,25 @@
 """A run beside the registry: what earlier runs left, and what this one finds and decides."""
 
-import hashlib
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Any
 
-import numpy as np
-import pandas as pd
-from numpy.typing import NDArray
-
 from fewshift.drift.diagnosis import ShiftDiagnosis, with_labels
-from fewshift.errors import FewshiftError, InputError
-from fewshift.findings import Finding, counted
-from fewshift.gate.data import GateData
-from fewshift.gate.evidence import survey as evidence_survey
-from fewshift.gate.health import (
-    Health,
-    changed_features,
-    degraded_alert,
-    unexpected_answers,
-)
+from fewshift.errors import FewshiftError
+from fewshift.findings import Finding
+from fewshift.gate.health import Health, degraded_alert, unexpected_answers
 from fewshift.gate.incumbent import Incumbent
 from fewshift.gate.policy import GateState, Verdict, last_comparison, looks_spent
 from fewshift.gate.version import Version
-from fewshift.jobs.drafting import training_roles
-from fewshift.jobs.job import Job, mask_of
-from fewshift.jobs.rows import Tables, source_schema
+from fewshift.jobs.encoding import INPUTS, LABELS, SETTINGS, EncodedJob, digests, encode_job
+from fewshift.jobs.job import Job
+from fewshift.jobs.rows import Tables
 from fewshift.registry.promotion import deciding
 from fewshift.registry.runs import last_findings, with_later_arrivals
 from fewshift.registry.state import ModelState, Ruling, read_model_state
 from fewshift.registry.store import Store
 from fewshift.registry.versions import load_version
-from fewshift.tables.labels import match_labels
-from fewshift.tables.names import Roles, find_column, match_column
-from fewshift.tables.table import Table, combine
-from fewshift.training.dataset import Dataset, build_dataset
 
 # The code of the alert whose text is the verdict's reason.
 VERDICT = "verdict"
@@ -53,18 +36,19 @@ class Past:
 
 
 @dataclass(frozen=True)
-class RunInputs:
-    """What a run learns from and is judged against. ``digests`` are its version's tags."""
+class RunInputs(EncodedJob):
+    """A run's encoded tables beside its `Past`. ``digests`` are its version's tags."""
 
-    tables: Tables
-    dataset: Dataset
-    gate_data: GateData
+    digests: dict[str, str]
     state: ModelState
     champion: Version | None
     previous: Version | None
-    digests: dict[str, str]
-    notes: tuple[Any, ...] = ()
-    last_findings: tuple[Finding, ...] = ()
+    last_findings: tuple[Finding, ...]
+
+    @classmethod
+    def of(cls, job: Job, tables: Tables, past: Past, now: float) -> "RunInputs":
+        encoded = encode_job(job, tables, previous=past.previous, champion=past.champion, now=now)
+        return cls(**vars(encoded), digests=digests(job, encoded), **vars(past))
 
     @property
     def same_inputs(self) -> bool:
@@ -219,138 +203,17 @@ def _has_digests(
     return all(state.versions[version].tags.get(key) == digests[key] for key in keys)
 
 
-# TEMP: all below goes to jobs and registry
-INPUTS, LABELS, SETTINGS = "fewshift.inputs", "fewshift.labels", "fewshift.settings"
-SUMMARY = "summary.json"
+def run_inputs(
+    job: Job, contract: object, tables: Tables, past: Past, now: float
+) -> RunInputs:  # TEMP: RunInputs.of(job, tables, past, now)
+    return RunInputs.of(job, tables, past, now)
 
 
-def run_inputs(job: Job, contract: Path, tables: Tables, past: Past, now: float) -> RunInputs:
-    """Encode the tables, and find the rows on which the gate will compare the models."""
-    roles = training_roles(job, contract, tables.source)
-    encoded = encode_tables(tables, roles, job.trust)
-    survey = survey_tables(job, tables, encoded, roles, past.previous, now)
-    if job.recent_rows is not None and past.previous is None:
-        recent: NDArray | None = mask_of(job.recent_rows, len(encoded.source))
-    else:
-        recent = survey.rows_to_cross_fit(past.champion)
-    dataset = replace(encoded, recent=recent)
-    forgotten = [] if tables.held_back else _forgotten_labels(survey, past.previous)
-    return RunInputs(
-        tables,
-        dataset,
-        survey,
-        past.state,
-        past.champion,
-        past.previous,
-        digests(job, tables, dataset, survey, contract),
-        (*tables.notes, *forgotten, *dataset.notes),
-        past.last_findings,
-    )
+def positive_class(job: Job, inputs: RunInputs) -> object:  # TEMP: inputs.settings.positive
+    return inputs.settings.positive
 
 
-def digests(
-    job: Job, tables: Tables, dataset: Dataset, survey: GateData, contract: Path
-) -> dict[str, str]:
-    """Digest a run's data, its labelled rows, and its settings with the contract."""
-    labelled = [
-        (table.value_fingerprints * (2 * rows.codes + 3).astype(np.uint64))[rows.codes >= 0]
-        for table, rows in zip(survey.tables, dataset.tables, strict=False)
-    ]
-    # Late labels count by what they gave the rows, however their file was saved.
-    read = replace(tables, labels=None).by_role
-    data = hashlib.sha256(repr(dataset.classes).encode())
-    data.update(" ".join(f"{role}={table.digest}" for role, table in read.items()).encode())
-    for side in survey.tables:
-        data.update(side.codes.astype(np.int64).tobytes() + side.weights.round(4).tobytes())
-    settings = job.settings_digest().encode() + contract.read_bytes()
-    return {
-        INPUTS: data.hexdigest()[:32],
-        LABELS: hashlib.sha256(np.sort(np.concatenate(labelled)).tobytes()).hexdigest()[:32],
-        SETTINGS: hashlib.sha256(settings).hexdigest()[:32],
-    }
+def why_not_retrain(*given: Any) -> Any:  # TEMP: registry.unchanged.why_not_retrain
+    from fewshift.registry import unchanged
 
-
-def survey_tables(
-    job: Job, tables: Tables, dataset: Dataset, roles: Roles, previous: Version | None, now: float
-) -> GateData:
-    """Look at encoded tables as the job's gate does."""
-    return evidence_survey(
-        [table.frame for table in tables.sides],
-        dataset,
-        roles,
-        previous,
-        streamed=job.watch is not None,
-        window_days=job.promotion.evidence_window,
-        now=now,
-        labels_are_fair=job.label_time is not None or job.label_delay == 0,
-        segments=job.segments,
-    )
-
-
-def encode_tables(tables: Tables, roles: Roles, trust: Sequence[str] = ()) -> Dataset:
-    """Encode tables whose late labels are joined."""
-    pool, transfer_labels = _pool(tables, roles)
-    return build_dataset(
-        tables.source.frame,
-        None if tables.target is None else tables.target.frame,
-        roles,
-        pool=pool,
-        transfer_labels=transfer_labels,
-        trust=trust,
-        schema=source_schema(tables.source, roles),
-    )
-
-
-def positive_class(job: Job, inputs: RunInputs) -> object:
-    """Return the job's positive class, or else the champion's.
-
-    The rarer class can change from run to run, and the question must not.
-    """
-    if job.positive is not None or inputs.champion is None:
-        return job.positive
-    stored, classes = inputs.champion.training.positive, inputs.dataset.classes
-    return stored if len(classes) == 2 and match_labels([stored], classes)[0] >= 0 else None
-
-
-def _forgotten_labels(survey: GateData, previous: Version | None) -> list[str]:
-    count = 0 if previous is None else survey.lost_labels(previous)
-    note = (
-        f"The last version had labels for {counted(count, 'target row')} that this run lacks. Keep "
-        "every file of labels in one folder, and give that as --labels."
-    )
-    return [note] if count else []
-
-
-def _pool(tables: Tables, roles: Roles) -> tuple[pd.DataFrame | None, pd.Series | None]:
-    """Stack the pool, without labels, on the transfer table, whose labels name other classes."""
-    parts: list[Table] = []
-    if (pool := tables.pool) is not None:
-        label = match_column(pool.frame, roles.label)
-        parts.append(pool if label is None else replace(pool, frame=pool.frame.drop(columns=label)))
-    if tables.transfer is None:
-        return (parts[0].frame if parts else None), None
-    find_column(tables.transfer.frame, str(roles.label), tables.transfer.origin)
-    frame = combine([*parts, tables.transfer]).frame
-    return frame, frame[match_column(frame, roles.label)]
-
-
-def why_not_retrain(job: Job, inputs: RunInputs, diagnosis: ShiftDiagnosis | None) -> str | None:
-    """Return the reason to make no version, if there is one."""
-    last = inputs.state.last_judged
-    if inputs.same_inputs:
-        return (
-            f"The data, contract and settings are those of version {last}. --force trains anyway."
-        )
-    if "change" in job.retrain_on or inputs.previous is None or not inputs.same_settings:
-        return None
-    try:
-        found = {
-            "labels": any(mask.any() for mask in inputs.gate_data.unused(inputs.previous)),
-            "shift": bool(changed_features(inputs.gate_data, inputs.previous, diagnosis)),
-        }
-    except InputError:  # its columns have changed
-        return None
-    if any(found[cause] for cause in job.retrain_on):
-        return None
-    wanted = " or ".join({"labels": "new labels"}.get(cause, cause) for cause in job.retrain_on)
-    return f"The job retrains only on {wanted}, and there is none since version {last}."
+    return unchanged.why_not_retrain(*given)

@@ -10,14 +10,13 @@ import pytest
 from mlflow.entities.model_registry import ModelVersion, ModelVersionTag
 
 from fewshift.errors import ContractError, InputError
-from fewshift.gate.challenger import contender
-from fewshift.gate.verdict import decide
-from fewshift.jobs.drafting import check_tables
+from fewshift.gate.verdict import decide, new_version
 from fewshift.jobs.ingest import ingest
 from fewshift.jobs.job import Job
-from fewshift.jobs.rows import admit, validated
-from fewshift.registry.inputs import Past, gate_state, positive_class, run_inputs, why_not_retrain
+from fewshift.jobs.rows import admit, check_tables, validated
+from fewshift.registry.inputs import Past, RunInputs, gate_state
 from fewshift.registry.state import ModelState, Ruling
+from fewshift.registry.unchanged import why_not_retrain
 from fewshift.training.shift import measure_shift
 from fewshift.training.train import train
 
@@ -47,17 +46,17 @@ class Runs:
         usual = {"name": "m", "label": "label", "recipes": ["lightgbm"]}
         job, contract = Job.model_validate(usual | keys), self.folder / "m.json"
         tables = admit(job, contract, ingest(job))
-        tables = validated(job, tables, check_tables(contract, tables))
-        inputs = run_inputs(job, contract, tables, self.past, now=0.0)
+        tables = validated(job, tables, check_tables(job, tables))
+        inputs = RunInputs.of(job, tables, self.past, now=0.0)
         diagnosis = measure_shift(inputs.dataset)
         if why_not_retrain(job, inputs, diagnosis):
             return None
-        settings, past = job.settings(positive_class(job, inputs)), self.past
-        outcome = train(inputs.dataset, settings, diagnosis=diagnosis)
+        past = self.past
+        outcome = train(inputs.dataset, inputs.settings, diagnosis=diagnosis)
         number = len(past.state.versions) + 1
-        standing = gate_state(past.state, number, inputs.digests, force=False)
-        verdict = decide(inputs.survey, outcome, past.champion, diagnosis, job.promotion, standing)
-        made = contender(outcome, inputs.survey, diagnosis, past.previous)
+        state = gate_state(past.state, number, inputs.digests, force=False)
+        verdict = decide(inputs.gate_data, outcome, past.champion, job.promotion, state)
+        made = new_version(outcome, inputs.gate_data, past.previous)
         state = self._recorded(number, inputs.digests, verdict)
         self.past = Past(state, made if verdict.promote else past.champion, made)
         return verdict
@@ -111,7 +110,7 @@ def test_the_same_labels_spend_one_look_and_the_positive_class_stays(run):
     more = pd.concat([labelled, readings(20, 3, first_id=900).drop(columns="label")])
     again = run(readings(60), more, **keys)
     assert not again.look and "No label is new" in again.reason
-    assert run.past.previous.claims.positive == "ill"
+    assert run.past.previous.training.positive == "ill"
 
 
 @pytest.mark.parametrize(
@@ -131,7 +130,7 @@ def test_a_mistake_is_named_and_leaves_no_contract(run, keys, message):
 def test_a_first_version_on_shuffled_labels_is_held(run):
     rows = readings(200)
     verdict = run(rows.assign(label=np.random.default_rng(1).permutation(rows.label)), id="id")
-    assert not verdict.promote and "constant" in verdict.reason
+    assert not verdict.promote and verdict.evidence["constant"] == 0.5
 
 
 def test_after_a_change_of_rule_the_first_version_is_promoted(run):
