@@ -3,7 +3,6 @@
 from typing import Any
 
 from fewshift.jobs import rows
-from fewshift.jobs.contract import draft_contract  # noqa: F401  # TEMP
 from fewshift.jobs.rows import source_schema, validated  # noqa: F401  # TEMP
 
 

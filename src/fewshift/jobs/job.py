@@ -345,9 +345,3 @@ def mask_of(ranges: str, rows: int) -> Any:  # TEMP: encoding.encode_job does it
     from fewshift.jobs import encoding
 
     return encoding.mask_of(ranges, rows)
-
-
-def ranges_of(mask: Any) -> str:  # TEMP: jobs.encoding.ranges_of
-    from fewshift.jobs import encoding
-
-    return encoding.ranges_of(mask)

@@ -421,17 +421,3 @@ def _filled(table: Table, late: Table, pairs: pd.DataFrame, names: Sequence[str]
             cells[pairs["row"]] = late.frame[column].iloc[pairs["line"]].to_numpy(object)
             frame[name if own is None else own] = pd.Series(cells, frame.index, object)
     return replace(table, frame=frame)
-
-
-WEIGHT = SUGGESTED  # TEMP
-
-
-def label_rows(
-    job: Job, rows: Table, labels: Table | None
-) -> Any:  # TEMP: rows.assemble(job, Ingested.of(rows, labels), split=False)
-    from types import SimpleNamespace
-
-    from fewshift.jobs.rows import Ingested, assemble
-
-    tables = assemble(job, Ingested.of(rows, labels), split=False)
-    return SimpleNamespace(labels=tables.source.frame[job.label], complete=tables.complete)

@@ -109,21 +109,10 @@ def assemble(
         tables, notes = tables.with_sides(sides), notes + found
     roles = _roles(job, contract, tables.source)
     tables = replace(tables, roles=roles, notes=tuple(dict.fromkeys(notes)))
-    if not job.has_label_keys or day == END_OF_TIME or not any(len(t.frame) for t in tables.sides):
-        return replace(tables, complete=np.ones(sum(len(t.frame) for t in tables.sides), bool))
-
-    columns = (job.label, job.id, job.time, job.label_time, STANDS_FOR)
-    rows = combine([_narrowed(table, columns) for table in tables.sides], source.origin)
-    fair = fair_labels(job, rows, day)
-    if split:
-        require_fair_source(job, rows, len(source.frame), fair)
-    parts = zip(tables.sides, np.split(fair.labels, [len(source.frame)]), strict=False)
-    return replace(
-        tables.with_sides([relabelled(table, job.label, part) for table, part in parts]),
-        notes=tables.notes if fair.note is None else (*tables.notes, fair.note),
-        held_back=fair.held_back,
-        complete=fair.complete,
-    )
+    count = sum(len(table.frame) for table in tables.sides)
+    if job.has_label_keys and count and day != END_OF_TIME:
+        return _with_fair_labels(job, tables, day, needs_source=split)
+    return replace(tables, complete=np.ones(count, bool))
 
 
 @dataclass
@@ -283,6 +272,25 @@ def with_late_labels(
     return join_labels(tables.sides, tables.labels, job.roles, schema, extra)
 
 
+def _with_fair_labels(job: Job, tables: Tables, day: float | None, *, needs_source: bool) -> Tables:
+    """Apply the label keys to the source and the target together."""
+    columns, older = (
+        (job.label, job.id, job.time, job.label_time, STANDS_FOR),
+        len(tables.source.frame),
+    )
+    rows = combine([_narrowed(table, columns) for table in tables.sides], tables.source.origin)
+    fair = fair_labels(job, rows, day)
+    if needs_source:
+        require_fair_source(job, rows, older, fair)
+    parts = zip(tables.sides, np.split(fair.labels, [older]), strict=False)
+    return replace(
+        tables.with_sides([relabelled(table, job.label, part) for table, part in parts]),
+        notes=tables.notes if fair.note is None else (*tables.notes, fair.note),
+        held_back=fair.held_back,
+        complete=fair.complete,
+    )
+
+
 def _roles(job: Job, contract: Contract | None, source: Table) -> Roles:
     """Return the roles to train with. The labels' dates are no feature."""
     dates = match_column(source.frame, job.label_time)
@@ -312,6 +320,7 @@ def _draft(job: Job, path: Path, tables: Tables) -> Contract:
 
 
 def _whole(job: Job, ingested: Ingested) -> Table | None:
+    """Return all rows as one table. New rows need not have the label's column."""
     parts = [table for table in (ingested.source, ingested.target, *ingested.watch) if table]
     return combine(parts, optional=job.label) if parts else None
 
@@ -369,14 +378,6 @@ def _times(table: Table, name: str) -> NDArray:
 def _narrowed(table: Table, names: tuple[str | None, ...]) -> Table:
     found = dict.fromkeys(match_column(table.frame, name) for name in names)
     return replace(table, frame=table.frame[[name for name in found if name is not None]])
-
-
-def first_look(job: Job, contract: Path) -> Any:  # TEMP: new_job.initialise(job, workspace)
-    from fewshift.jobs import ingest, new_job
-
-    job = job.model_copy(update=dict.fromkeys(("target", "pool", "transfer")))
-    tables = admit(job, contract, ingest.ingest(job))
-    return replace(tables.source, notes=tables.notes), new_job.label_advice(job, tables)
 
 
 def split_stream(

@@ -76,10 +76,6 @@ class Validation:
             notes.append(Finding(first.code, text, columns=columns, file=self.origin))
         return notes
 
-    @property
-    def text(self) -> str:  # TEMP: str(validation)
-        return str(self)
-
     def to_dict(self) -> dict[str, Any]:
         """Return what `check --json` prints, and validation.json holds."""
         lists: dict[str, list[dict[str, Any]]] = {"violations": [], "warnings": []}
@@ -379,17 +375,3 @@ def _failing_statistics(
     if any(len(failure.rows) != failure.count for failure in failures):
         return list(tables)
     return [tables[owners[row]] for failure in failures for row in failure.rows]
-
-
-def check_contract(
-    path: Any, table: Table, *, role: Role
-) -> Validation:  # TEMP: check_table(load_contract(path), table, role=)
-    return check_table(
-        path if isinstance(path, Contract) else load_contract(path), table, role=role
-    )
-
-
-def check_file(
-    path: Any, location: Location, options: Any = None
-) -> Validation:  # TEMP: check_location(workspace, name, location, read)
-    return check_location(Workspace(Path()), str(path), location, vars(options) if options else {})

@@ -51,9 +51,3 @@ def model_reference(text: str) -> tuple[str, str | int | None]:
     if match := re.fullmatch(r"(.*)(?:@([\w-]+)|/(\d+))", text):
         return checked_name(match[1]), match[2] or int(match[3])
     return checked_name(text), None
-
-
-def origin_of(path: Path | None) -> object:  # TEMP: jobs.job_file.origin_of
-    from fewshift.jobs import job_file
-
-    return job_file.origin_of(path)

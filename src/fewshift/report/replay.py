@@ -1,6 +1,5 @@
 """TEMP"""
 
-from fewshift.jobs.backtest import MODELS as CONTESTANTS  # noqa: F401  # TEMP
 from fewshift.jobs.backtest import GateReplay, fit_baselines  # noqa: F401  # TEMP
 from fewshift.jobs.backtest import ReplayedRun as Version  # noqa: F401  # TEMP
 from fewshift.jobs.backtest import replay_run as fit_version  # noqa: F401  # TEMP
