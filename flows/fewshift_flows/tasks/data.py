@@ -10,7 +10,7 @@ from fewshift.formats import FORMATS, upgrade
 from fewshift.jobs import ingest as ingestion
 from fewshift.jobs.ingest import Ingested
 from fewshift.jobs.rows import Screening, Tables, admit, check_tables, validated
-from fewshift.registry.inputs import Past, RunInputs, load_past, run_inputs
+from fewshift.registry.inputs import Past, RunInputs, load_past
 from fewshift.registry.runs import last_run, read_json
 from fewshift.training.shift import measure_shift
 from fewshift_flows.dask import on_dask
@@ -69,7 +69,7 @@ def _screening(context: Context) -> Iterator[Screening]:
 
 @stage("encode")
 def encode(context: Context, tables: Tables, past: Past) -> RunInputs:
-    return run_inputs(context.job, context.contract, tables, past, time.time())
+    return RunInputs.of(context.job, tables, past, time.time())
 
 
 @stage("diagnose")

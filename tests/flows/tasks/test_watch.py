@@ -82,9 +82,7 @@ def test_a_bucket_of_chargebacks_is_watched_and_its_credentials_are_logged_nowhe
     summary = desk.train(**keys, default_label="well", positive="ill")
     assert summary["rows"] == {"source": 140, "target": 100, "target_labelled": 60}
     assert summary["outcome"] == "promoted" and not summary["alerts"]
-    assert not {"visits", "known"} & set(
-        load_version(desk.store, "m", 1).contender.model.schema.names
-    )
+    assert not {"visits", "known"} & set(load_version(desk.store, "m", 1).model.schema.names)
     assert not [p for p in desk.root.rglob("*") if p.is_file() and b"s3cret" in p.read_bytes()]
 
 

@@ -164,7 +164,7 @@ def test_a_model_of_a_sample_has_the_whole_tables_rates(job_of, admitted):
     assert outcome.model.schema.names == ("a", "b", "c")
     assert predictions.probabilities[:, 0].mean() == pytest.approx(0.004, rel=0.3)
     assert outcome.diagnosis.source_mix[0] < 0.01 and not outcome.diagnosis.class_mix_changed
-    assert not outcome.model.unexpected(predictions)
+    assert not outcome.model.monitor.unexpected_answers(predictions)
 
 
 def test_whole_numbers_as_text_have_their_numbers_fingerprints():
