@@ -339,9 +339,3 @@ class Job(BaseModel):
         """Return the job's value for each field of a dataclass that is also a key."""
         names = {field.name for field in fields(section)}
         return {key: value for key, value in self if key in names}
-
-
-def mask_of(ranges: str, rows: int) -> Any:  # TEMP: encoding.encode_job does it
-    from fewshift.jobs import encoding
-
-    return encoding.mask_of(ranges, rows)

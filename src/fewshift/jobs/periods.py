@@ -217,6 +217,3 @@ def _some(rows: NDArray, count: int | None, rng: np.random.Generator) -> NDArray
 def _require_at_least(name: str, count: int | None, least: int) -> None:
     if count is not None and count < least:
         raise InputError(f"{name} is {count}. Give at least {least}.")
-
-
-Round = list  # TEMP: rounds_of yields [source, target]

@@ -378,9 +378,3 @@ def _times(table: Table, name: str) -> NDArray:
 def _narrowed(table: Table, names: tuple[str | None, ...]) -> Table:
     found = dict.fromkeys(match_column(table.frame, name) for name in names)
     return replace(table, frame=table.frame[[name for name in found if name is not None]])
-
-
-def split_stream(
-    job: Job, source: Any, stream: Any
-) -> Any:  # TEMP: assemble(job, Ingested(watch=[rows]))
-    return _sides(job, Ingested(source, watch=stream))

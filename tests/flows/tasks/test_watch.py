@@ -51,7 +51,7 @@ def test_a_folder_grows_labels_come_late_and_a_bad_file_stops_one_run(desk, hook
     assert "day11.csv" in refusal and "day12.csv" in refusal
     skipping = retrain()
     assert skipping["outcome"] == "unchanged"
-    assert sum("is skipped until it changes" in note for note in skipping["notes"]) == 2
+    assert [found["code"] for found in skipping["findings"]].count("skipped_file") == 2
 
     desk.save(eleventh, "in/day11.csv")
     desk.save(tenth[["id", "label"]].astype({"id": int}), "labels/first.csv")

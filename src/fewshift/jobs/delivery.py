@@ -1,3 +1,0 @@
-"""TEMP"""
-
-from fewshift.jobs.rows import Tables  # noqa: F401  # TEMP
