@@ -8,7 +8,7 @@ from fewshift.drift.diagnosis import ShiftDiagnosis
 from fewshift.findings import counted
 from fewshift.gate.verdict import new_version
 from fewshift.registry.figures import answers_to_keep, log_figures, version_figures, version_metrics
-from fewshift.registry.inputs import RunInputs, positive_class
+from fewshift.registry.inputs import RunInputs
 from fewshift.registry.provenance import log_inherited, log_outcome
 from fewshift.registry.registration import left_unjudged, register_version
 from fewshift.registry.runs import Run
@@ -33,10 +33,11 @@ _log = logging.getLogger("fewshift")
 
 def train(context: Context, inputs: RunInputs, diagnosis: ShiftDiagnosis | None) -> Outcome:
     """Rehearse, select features, learn representations, train classifiers and blend them."""
-    settings = context.job.settings(positive_class(context.job, inputs))
     with start_workers(context.job.dask) as workers:
         runner = _InPrefect(context, workers)
-        return train_model(inputs.dataset, settings, runner, diagnosis=diagnosis, for_report=True)
+        return train_model(
+            inputs.dataset, inputs.settings, runner, diagnosis=diagnosis, for_report=True
+        )
 
 
 @stage("register")

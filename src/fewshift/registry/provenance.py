@@ -13,7 +13,7 @@ from fewshift.jobs.encoding import ranges_of
 from fewshift.jobs.job import INTERNAL_KEYS, Job
 from fewshift.redaction import without_secrets
 from fewshift.registry.figures import score_metrics
-from fewshift.registry.inputs import RunInputs, positive_class
+from fewshift.registry.inputs import RunInputs
 from fewshift.registry.runs import Run
 from fewshift.training.outcome import Outcome
 
@@ -54,7 +54,7 @@ def log_provenance(run: Run, job: Job) -> None:
 
 def log_inherited(run: Run, job: Job, inputs: RunInputs) -> None:
     """Add to the recorded job what the fit takes from earlier versions, which a rebuild lacks."""
-    positive, recent = positive_class(job, inputs), inputs.dataset.recent
+    positive, recent = inputs.settings.positive, inputs.dataset.recent
     inherited = {
         "positive": None if positive is None else str(positive),
         "recent_rows": None if recent is None else ranges_of(recent),
