@@ -99,10 +99,8 @@ def score_incumbent(
 ) -> dict[str, Any]:
     """Score the incumbent, and the champion on the same rows where enough are new to it."""
     metric = incumbent.fair_metric(metric)
-    found, answers = (
-        unscored_incumbent(incumbent.uri, metric),
-        incumbent.answers(data, incumbent.rows),
-    )
+    found = unscored_incumbent(incumbent.uri, metric)
+    answers = incumbent.answers(data, incumbent.rows)
     if why_untestable(answers.truth, metric):
         return found
     if champion is not None and (paired := _beside_champion(data, incumbent, champion, metric)):

@@ -203,16 +203,6 @@ def _has_digests(
     return all(state.versions[version].tags.get(key) == digests[key] for key in keys)
 
 
-def run_inputs(
-    job: Job, contract: object, tables: Tables, past: Past, now: float
-) -> RunInputs:  # TEMP: RunInputs.of(job, tables, past, now)
-    return RunInputs.of(job, tables, past, now)
-
-
-def positive_class(job: Job, inputs: RunInputs) -> object:  # TEMP: inputs.settings.positive
-    return inputs.settings.positive
-
-
 def why_not_retrain(*given: Any) -> Any:  # TEMP: registry.unchanged.why_not_retrain
     from fewshift.registry import unchanged
 
