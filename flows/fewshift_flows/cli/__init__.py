@@ -10,7 +10,7 @@ import click
 
 from fewshift import __version__
 from fewshift.report.text import Line
-from fewshift_flows.cli import inspecting, models, operating, scoring, training
+from fewshift_flows.cli import models, operating, scoring, training
 from fewshift_flows.cli.options import wants_json, workspace_option
 from fewshift_flows.cli.terminal import show, show_json, show_progress
 from fewshift_flows.failures import explain
@@ -29,7 +29,7 @@ _COMMANDS = (
     scoring.score,
     scoring.predict,
     scoring.suggest,
-    getattr(scoring, "evaluate", inspecting.evaluate),
+    scoring.evaluate,
     models.decide,
     models.status,
     models.report,

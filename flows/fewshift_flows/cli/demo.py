@@ -31,14 +31,13 @@ from fewshift.pyfunc import answer
 from fewshift.registry.runs import last_run
 from fewshift.registry.store import Store, open_store
 from fewshift.registry.versions import load_version
-from fewshift.report.served import served_sentences
+from fewshift.report.served import scoring_text, served_sentences
 from fewshift.report.status import status_of
 from fewshift.report.text import Line, TextTable
 from fewshift.report.verdict import short_run_text
 from fewshift.scoring.suggestions import rows_to_label
 from fewshift.tables.read import read_table
 from fewshift.training.classifier import FewShiftClassifier
-from fewshift_flows.cli.scoring import scoring_text
 from fewshift_flows.cli.terminal import show
 from fewshift_flows.deploy.local_run import flow_runner
 

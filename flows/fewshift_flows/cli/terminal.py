@@ -32,7 +32,7 @@ def respond(result: object, text: Text) -> None:
         show(*text)
 
 
-def show(*blocks: Block, err: bool = False, colour: Any = None, bold: bool = False) -> None:
+def show(*blocks: Block, err: bool = False) -> None:
     for block in blocks:
         if isinstance(block, Finding):
             warn(block)
@@ -44,7 +44,6 @@ def show(*blocks: Block, err: bool = False, colour: Any = None, bold: bool = Fal
             click.echo(_harmless(block), err=err)
 
 
-# TEMP: the parameters colour and bold of show
 def warn(*warnings: Finding | str) -> None:
     show(*(Line(f"Warning: {warning}", "warning") for warning in warnings), err=True)
 

@@ -21,9 +21,8 @@ from fewshift.registry.life import Check, ColumnShift, read_checks
 from fewshift.registry.state import read_model_state
 from fewshift.registry.store import Store
 from fewshift.report.pages import write_page
-from fewshift.report.pending import served_tables
 from fewshift.report.plots import GREEN, OTHER, SOURCE, STATES, TARGET, address, new_axes
-from fewshift.report.served import served_sentences
+from fewshift.report.served import served_sentences, served_tables
 from fewshift.report.status import action_of, status_of
 from fewshift.report.text import METRIC_NAMES, Block, Json, Line, findings_in
 

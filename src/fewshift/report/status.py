@@ -19,8 +19,7 @@ from fewshift.registry.runs import SERVED, last_record, last_run, read_alerts, s
 from fewshift.registry.state import CHALLENGER, CHAMPION, ModelState, model_names, read_model_state
 from fewshift.registry.store import Store, has_store, open_store
 from fewshift.registry.versions import DERIVED_FROM
-from fewshift.report.pending import served_tables
-from fewshift.report.served import served_sentences
+from fewshift.report.served import served_sentences, served_tables
 from fewshift.report.text import Block, Json, Line, TextTable, amount, findings_in
 from fewshift.report.verdict import decision_sentence, score_text
 

@@ -1,1 +1,0 @@
-from fewshift.report.text import amount  # noqa: F401  # TEMP

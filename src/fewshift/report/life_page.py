@@ -1,1 +1,0 @@
-from fewshift.report.life import write_life_page  # noqa: F401  # TEMP
