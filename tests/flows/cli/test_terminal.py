@@ -5,8 +5,10 @@ import sys
 
 import pytest
 
+from fewshift.evaluation.metrics import METRICS
 from fewshift.findings import Finding
 from fewshift.report.text import Line, TextTable
+from fewshift_flows.cli import options
 from fewshift_flows.cli.terminal import show
 
 LOADED = """
@@ -32,3 +34,7 @@ def test_a_command_loads_only_what_it_needs(command, unneeded, tmp_path):
     arguments = [sys.executable, "-c", LOADED, "--workspace", tmp_path, command]
     loaded = subprocess.run(arguments, capture_output=True, text=True, check=True).stdout.split()
     assert "fewshift_flows.cli" in loaded and not unneeded.intersection(loaded)
+
+
+def test_the_help_lists_the_librarys_metrics():
+    assert options.METRICS == METRICS
