@@ -77,9 +77,8 @@ class Follower:
         """Load the wanted version, unless it is the loaded one."""
         found = self._finder.find()
         if (identity := (found.number, found.created)) != self._identity:
-            loaded = LoadedVersion(
-                self.name, found.number, self._finder.load(found), logs=self._logs
-            )
+            predictor = self._finder.load(found)
+            loaded = LoadedVersion(self.name, found.number, predictor, logs=self._logs)
             answer(loaded.model, pd.DataFrame(float("nan"), [0], list(loaded.model.schema.inputs)))
             self.loaded, self._identity = loaded, identity
             _log.info("Loaded version %s of %s.", found.number, self.name)

@@ -99,6 +99,7 @@ def evaluate(
     metrics += [] if costs is None else [Metric("cost", code, costs)]
     splits = {column: split_rows(rows.frame[column], period) for column in columns}
     findings += [replace(s.remark, severity="warning") for s in splits.values() if s.remark]
+    name = first.name if first else "foreign"
     result = {
         "file": tables[0].origin,
         "versions": [_described(model, learned) for model in loaded],
@@ -109,13 +110,12 @@ def evaluate(
         "overall": _segment(None, "all", answers, metrics),
         "by": next(iter(columns), None),
         "segments": [
-            _segment(column, name, [own.take(some) for own in answers], metrics)
+            _segment(column, title, [own.take(some) for own in answers], metrics)
             for column, split in splits.items()
-            for name, some in split.segments
+            for title, some in split.segments
         ],
         **as_json(findings),
-        "report": page
-        or page_location(workspace.report(first.name if first else "foreign", "evaluation")),
+        "report": page or page_location(workspace.report(name, "evaluation")),
     }
     write_evaluation_page(result := without_nan(result))
     return result

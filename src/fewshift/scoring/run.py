@@ -172,10 +172,9 @@ class ScoringRun:
 
         def frames() -> Iterator[pd.DataFrame]:
             parts = parts_of(self.input, [], self.sources)
-            # A worker sees the run as it is now, however late the copy is sent.
-            for part, done in zip(
-                parts, map_parts(_score_part, self._afresh(), parts), strict=True
-            ):
+            # A copy, since this run changes while parts are still being sent out.
+            results = map_parts(_score_part, self._afresh(), parts)
+            for part, done in zip(parts, results, strict=True):
                 if self.ledger.overlaps(done.ledger):  # it repeats rows of an earlier part
                     done = self._score(part, "r")
                 else:
@@ -200,7 +199,7 @@ class ScoringRun:
         model, frame = self.package.model, self.newest.frame
         values = model.schema.encode(frame, model.needed).values
         time = None if _times(frame, self.job.time) is None else self.job.time
-        in_runs = self.package.version.training.in_runs
+        in_runs = self.package.version.training.in_runs or ()
         return model.monitor.outages(frame, values.__getitem__, time, in_runs=in_runs)
 
     def findings(self, broken: Collection[str] = ()) -> list[Finding]:
@@ -254,14 +253,17 @@ class ScoringRun:
         self.newest = table
 
     def _score(self, part: Part, mark: str = "") -> "_ScoredPart":
-        """Take a part through all the steps. A folder's file is written, but not committed."""
+        """Take a part through all the steps. A folder's file is written, but not committed.
+
+        ``mark`` keeps the file of a part that is scored again apart from its first one.
+        """
         answers = Spool(self.answer(self.admit(self.read([part]))))
-        met = self.ledger, self.scorer.tally, self.newest
+        done = _ScoredPart(self.ledger, self.scorer.tally, self.newest)
         if not (answers and isinstance(self.output, Folder)):
-            return _ScoredPart(*met, frames=tuple(answers))
+            return replace(done, frames=tuple(answers))
         digest = sha256(repr(part.location).encode(errors="replace")).hexdigest()[:16]
         self.output.stage(answers, self.shape, name := f"{self.name}-{digest}{mark}")
-        return _ScoredPart(*met, staged=(name,))
+        return replace(done, staged=(name,))
 
     def _take_in(self, done: "_ScoredPart") -> None:
         self.ledger.add(done.ledger)
