@@ -17,7 +17,7 @@ from fewshift.jobs.contract import draft_contract
 from fewshift.jobs.validation import check_table
 from fewshift.tables.inference import infer_schema
 from fewshift.tables.names import Roles
-from fewshift.tables.read import read_batches, read_table
+from fewshift.tables.read import read_table, stream_tables
 from fewshift.tables.schema import Schema
 from fewshift.tables.table import Table
 from fewshift.tables.write import write_table
@@ -45,7 +45,8 @@ def save(path: Path, rows: int) -> Path:
 
 def stream(path: Path, schema: Schema) -> int:
     """What `predict` does around the model."""
-    encoded = (schema.encode(batch).values for batch in read_batches(path, None, ROLES, schema))
+    tables = stream_tables(path, None, ROLES, schema)
+    encoded = (schema.encode(table.frame).values for table in tables)
     outputs = (pd.DataFrame({"prediction": values[:, 0] > 0}) for values in encoded)
     return write_table(path.with_name("predictions.csv"), outputs)
 

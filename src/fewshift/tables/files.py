@@ -17,7 +17,6 @@ from fewshift.errors import InputError
 from fewshift.tables.cells import setting
 from fewshift.tables.chunks import Request
 from fewshift.tables.options import LONGEST_LINE
-from fewshift.tables.storage import list_files as list_files  # TEMP
 from fewshift.tables.storage import named_format
 
 BLOCK = 4_000_000

@@ -12,14 +12,12 @@ import pandas as pd
 
 from fewshift.errors import InputError
 from fewshift.findings import listed
-from fewshift.formats import FORMATS
 from fewshift.tables.kinds import KINDS
 
 # The columns in which `fewshift suggest` and a sample say how many rows each of theirs stands for.
 SUGGESTED, STANDS_FOR = "selection_weight", "fewshift_weight"
 # Marks a row that `fewshift serve --log` wrote, and holds the format of the log.
 MARK = "fewshift_log"
-FORMAT = FORMATS["serving_log"]  # TEMP: scoring, use formats.FORMATS["serving_log"]
 _ANSWER = re.compile(
     rf"{MARK}|prediction|probability_.*|reason_\d+(_value|_effect)?|model_version|scored_at", re.S
 )

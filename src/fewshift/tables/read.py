@@ -1,7 +1,7 @@
 """Read a source whole or as a stream, or cut it into parts that other processes can read."""
 
 import io
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from itertools import takewhile
@@ -70,7 +70,7 @@ class Part:
 
 
 Location = str | Path | SqlQuery
-_Source: TypeAlias = Location | Part | RowGroups | pd.DataFrame
+_Source: TypeAlias = Location | Part | pd.DataFrame
 MapParts = Callable[[Callable[[Any, Part], Any], Any, Sequence[Part]], Iterator[Any]]
 """Given ``work``, ``shared`` and the parts, yields ``work(shared, part)`` for each in order."""
 
@@ -130,7 +130,8 @@ def stream_tables(
 ) -> Iterator[Table]:
     """Read a few megabytes at a time, as tables that know their lines. They may be empty.
 
-    Given a list as ``unreadable``, a broken line goes there and is no error.
+    Given a list as ``unreadable``, a broken line goes there and is no error. What the reader
+    notes goes to ``notes``. A word among numbers stays, for `Schema.encode` to refuse.
     """
     request = Request(
         _origin(location),
@@ -143,31 +144,6 @@ def stream_tables(
     )
     for found in _sources(location, request, within):
         yield from _tables(*found)
-
-
-def read_batches(
-    location: _Source,
-    options: ReadOptions | None = None,
-    roles: Roles | None = None,
-    schema: Schema | None = None,
-    needed: Collection[str] | None = None,
-    notes: list[Finding] | None = None,
-    within: str | Path | None = None,
-) -> Iterator[pd.DataFrame]:
-    """Read a few megabytes at a time. The index counts the rows of all batches, from 0.
-
-    A faulty cell in a column of the schema is an error with its line, unless ``needed`` leaves the
-    column out. A source without rows gives one empty frame. The reader's notes go to ``notes``.
-    """
-    done, frame = 0, pd.DataFrame()
-    for table in stream_tables(location, options, roles, schema, notes, within):
-        if len(frame := table.frame):
-            if schema is not None and not schema.sparse:
-                for column, cells, wrong in schema.faulty_cells(frame, needed):
-                    raise column.refusal(cells, wrong, table.locate)
-            yield frame.set_axis(pd.RangeIndex(done, done := done + len(frame)))
-    if not done:
-        yield frame
 
 
 def unpacked_size(data: bytes, most: int) -> int:
@@ -217,17 +193,11 @@ def work_on(work: Any, shared: Any, part: Part) -> Any:  # TEMP: call work(share
     return work(shared, part)
 
 
-def respelled(text: Any, location: Any) -> Any:  # TEMP: read the Part itself, and use its notes
-    return text
-
-
 def _origin(location: _Source) -> str:
     if isinstance(location, str | Path):
         return str(location)
     if isinstance(location, SqlQuery):
         return f"the query on ${location.url_env}"
-    if isinstance(location, RowGroups):
-        return location.file
     return location.origin if isinstance(location, Part) else "the data frame"
 
 
@@ -257,8 +227,6 @@ def _sources(
             )
     elif isinstance(location, Part):
         yield location.location, request, _partitions(location.file, location.within, request)
-    elif isinstance(location, RowGroups):
-        yield location, request, _partitions(location.file, within, request) if within else {}
     else:
         yield location if isinstance(location, SqlQuery) else as_frame(location), request, {}
 

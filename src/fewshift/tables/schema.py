@@ -11,7 +11,7 @@ import pandas as pd
 from scipy.sparse import csr_matrix, issparse
 
 from fewshift.errors import InputError
-from fewshift.findings import Finding, counted, listed, quoted
+from fewshift.findings import Finding, listed
 from fewshift.formats import FORMATS, upgrade
 from fewshift.tables.cells import Locate, row_namer, strings
 from fewshift.tables.column import Column, Features
@@ -67,42 +67,6 @@ class CellCounts:
             Counter(self.restyled) + Counter(other.restyled),
         )
 
-    @property
-    def notes(self) -> tuple[Any, ...]:  # TEMP: drift.monitor.cell_findings(counts)
-        notes = []
-        if self.extra:
-            notes.append(
-                f"{counted(len(self.extra), 'extra column')} ignored: {listed(self.extra)}."
-            )
-        if self.moved:
-            notes.append(f"{counted(len(self.moved), 'column')} in another order, matched by name.")
-        if self.infinite:
-            cells = counted(sum(self.infinite.values()), "infinite or huge value")
-            notes.append(f"{cells} taken as missing, in {listed(self.infinite)}.")
-        if empty := [name for name, count in self.gaps.items() if count == self.rows]:
-            notes.append(f"{counted(len(empty), 'column')} with no value at all: {listed(empty)}.")
-        if some := {name: count for name, count in self.gaps.items() if count < self.rows}:
-            cells, columns = counted(sum(some.values()), "gap"), counted(len(some), "column")
-            notes.append(f"{cells} in {columns}: {listed(some)}.")
-        if self.unseen:
-            shown = [f"{listed(new)} in {name!r}" for name, new in self.examples.items()][:5]
-            cells = counted(sum(self.unseen.values()), "cell")
-            notes.append(f"Unseen categories in {cells}: {'; '.join(shown)}.")
-        if self.codes:
-            shown = [f"{code} in {quoted(name)}" for name, code in self.codes][:5]
-            cells = counted(sum(self.codes.values()), "cell")
-            notes.append(f'Codes for "missing" in {cells}, read as gaps: {"; ".join(shown)}.')
-        if self.restyled:
-            notes.append(
-                f"The decimal mark differs from that of training in "
-                f"{counted(sum(self.restyled.values()), 'cell')} of {listed(self.restyled)}. Cells "
-                "that fit either mark, such as 1,234, are read as in training."
-            )
-        return tuple(Finding("encoding", note) for note in notes)
-
-
-Oddities = CellCounts  # TEMP
-
 
 @dataclass(frozen=True)
 class Encoded:
@@ -110,14 +74,6 @@ class Encoded:
 
     values: Any
     counts: CellCounts
-
-    @property
-    def notes(self) -> tuple[Any, ...]:  # TEMP: drift.monitor.cell_findings(encoded.counts)
-        return self.counts.notes
-
-    @property
-    def oddities(self) -> CellCounts:  # TEMP: counts
-        return self.counts
 
 
 @dataclass(frozen=True)

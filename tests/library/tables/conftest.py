@@ -5,7 +5,7 @@ import pytest
 from fewshift.tables import files
 from fewshift.tables.names import Roles
 from fewshift.tables.options import ReadOptions
-from fewshift.tables.read import read_table
+from fewshift.tables.read import read_table, stream_tables
 
 
 @pytest.fixture
@@ -17,6 +17,16 @@ def read(tmp_path):
         return read_table(tmp_path / name, ReadOptions(**options), Roles(label="y", id="id"))
 
     return read
+
+
+@pytest.fixture(scope="session")
+def batches():
+    """Read a location as a stream, and return the frames that have rows."""
+
+    def batches(location, *arguments, **more):
+        return [t.frame for t in stream_tables(location, *arguments, **more) if len(t.frame)]
+
+    return batches
 
 
 @pytest.fixture

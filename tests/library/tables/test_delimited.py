@@ -12,7 +12,7 @@ from fewshift.tables.cells import CellError
 from fewshift.tables.inference import infer_schema
 from fewshift.tables.names import Roles
 from fewshift.tables.options import ReadOptions
-from fewshift.tables.read import read_batches, read_bytes
+from fewshift.tables.read import read_bytes, stream_tables
 
 LONG = "a,b,y\n" + "".join(f"{row}.5,{row},k\n" for row in range(1000))
 
@@ -114,23 +114,28 @@ def test_rows_know_their_lines(read):
 
 @pytest.mark.usefixtures("small_blocks")
 @pytest.mark.parametrize("delimiter", [",", ";"])
-def test_what_comes_late_in_a_file_is_read_alike_whole_and_streamed(read, tmp_path, delimiter):
+def test_what_comes_late_in_a_file_is_read_alike_whole_and_streamed(
+    batches, read, tmp_path, delimiter
+):
     frame = pd.DataFrame({"n": np.arange(900.0), "f": np.arange(900) / 8, "late": np.nan})
     frame.loc[700, "n"], frame.loc[800:, "late"], frame.loc[600, "f"] = 0.25, 1.5, np.nan
     text = frame.to_csv(index=False, sep=delimiter, float_format="%g", na_rep=" missing")
     table = read(text.replace(".", ",") if delimiter == ";" else text)
     assert_frame_equal(table.frame, frame)
-    batches = list(read_batches(tmp_path / "t.csv", schema=infer_schema(frame.fillna(0))))
-    assert len(batches) > 2
-    assert_frame_equal(pd.concat(batches), frame)
+    frames = batches(tmp_path / "t.csv", schema=infer_schema(frame.fillna(0)))
+    assert len(frames) > 2
+    assert_frame_equal(pd.concat(frames, ignore_index=True), frame)
 
 
 def test_a_stream_names_the_line_of_a_stray_word_in_a_needed_column(read, tmp_path):
     schema = infer_schema(read(LONG).frame, Roles(label="y"))
     read(LONG.replace("500.5", "x"))
+    (table,) = stream_tables(tmp_path / "t.csv", schema=schema)
     with pytest.raises(InputError, match="'x' in line 502 of"):
-        list(read_batches(tmp_path / "t.csv", schema=schema))
-    assert len(next(read_batches(tmp_path / "t.csv", schema=schema, needed=["b"]))) == 1000
+        schema.encode(table.frame, locate=table.locate)
+    ((column, _, wrong),) = schema.faulty_cells(table.frame)
+    assert (column.name, np.flatnonzero(wrong).tolist()) == ("a", [500])
+    assert not list(schema.faulty_cells(table.frame, needed=["b"]))
 
 
 def test_ids_and_labels_keep_their_text(read):
@@ -246,12 +251,12 @@ def test_a_row_of_units_is_skipped_but_a_row_with_a_stray_word_is_not(read):
 
 
 @pytest.mark.usefixtures("small_blocks")
-def test_words_read_as_gaps_are_counted_and_can_be_kept(read, tmp_path):
+def test_words_read_as_gaps_are_counted_and_can_be_kept(batches, read, tmp_path):
     text = "a,region,pain,y\n" + "NA,NA,None,u\n1,EU,Mild,v\n2,NA,,u\n" * 40
     (note,) = read(text).notes
     assert (note.code, note.columns) == ("words_as_gaps", ("region", "pain"))
     assert all(count in note.text for count in ("120 cells", "(80)", "(40)"))
-    list(read_batches(tmp_path / "t.csv", notes=(streamed := [])))
+    batches(tmp_path / "t.csv", notes=(streamed := []))
     assert streamed == [note]
     table = read(text, not_missing=("NA", "None"))
     assert table.frame.isna().sum().tolist() == [40, 0, 40, 0]

@@ -14,7 +14,7 @@ from pandas.testing import assert_frame_equal
 
 from fewshift.tables.inference import infer_schema
 from fewshift.tables.names import Roles
-from fewshift.tables.read import read_batches, read_bytes, read_table
+from fewshift.tables.read import read_bytes, read_table
 from fewshift.tables.write import write_table
 
 ROLES = Roles(label="class", id="id")
@@ -91,13 +91,13 @@ def test_delimited_text(data):
 
 @settings(max_examples=18)
 @given(tables(), st.sampled_from(["csv", "tsv", "csv.gz", "parquet", "jsonl", "xlsx"]))
-def test_what_is_written_reads_back_whole_and_streamed(frame, suffix):
+def test_what_is_written_reads_back_whole_and_streamed(batches, frame, suffix):
     schema = infer_schema(frame, ROLES)
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, f"table.{suffix}")
         assert write_table(path, [frame[:2], frame[2:]]) == len(frame)
         whole = read_table(path, roles=ROLES).frame
-        streamed = pd.concat(read_batches(path, None, ROLES, schema))
+        streamed = pd.concat(batches(path, None, ROLES, schema), ignore_index=True)
     assert_frame_equal(whole, frame, check_exact=True)
     assert_frame_equal(streamed, frame, check_exact=True)
     assert (schema.fingerprints(whole) == schema.fingerprints(frame)).all()

@@ -17,7 +17,7 @@ from pyarrow import parquet
 from fewshift.errors import InputError
 from fewshift.tables.inference import infer_schema
 from fewshift.tables.names import Roles
-from fewshift.tables.read import read_batches, read_table
+from fewshift.tables.read import read_table
 from fewshift.tables.storage import list_files
 from fewshift.tables.table import combine
 from fewshift.tables.write import write_table
@@ -93,10 +93,10 @@ def test_json_and_zip(read):
 
 
 @pytest.mark.usefixtures("small_blocks")
-def test_a_json_member_that_first_appears_late_is_in_every_batch(read, tmp_path):
+def test_a_json_member_that_first_appears_late_is_in_every_batch(batches, read, tmp_path):
     frame = read('{"a": 1}\n' * 900 + '{"a": 2, "b": 1}\n{"a": 2, "b": 2}\n', "t.jsonl").frame
     schema = infer_schema(frame)
-    parts = [schema.encode(f).values for f in read_batches(tmp_path / "t.jsonl", schema=schema)]
+    parts = [schema.encode(f).values for f in batches(tmp_path / "t.jsonl", schema=schema)]
     assert len(parts) > 1
     assert_array_equal(np.vstack(parts), schema.encode(frame).values)
 
@@ -232,7 +232,7 @@ def test_a_formula_gives_its_saved_value_and_without_one_is_refused(read, tmp_pa
     assert_array_equal(read(saved.getvalue(), "t.xlsx").frame.b, [4, np.nan])
 
 
-def test_partition_folders_are_columns(tmp_path):
+def test_partition_folders_are_columns(batches, tmp_path):
     root = tmp_path / "run=7"
     frame = pd.DataFrame({"a": [1, 2, 3], "region": ["north/east", "south", None], "year": 2024})
     frame.to_parquet(root, partition_cols=["region", "year"])
@@ -241,7 +241,7 @@ def test_partition_folders_are_columns(tmp_path):
         assert found.to_csv() == frame.to_csv()
     file = list_files(root)[-1]
     assert list(read_table(file).frame) == ["a"]
-    assert list(next(read_batches(file, within=root))) == ["a", "region", "year"]
+    assert list(batches(file, within=root)[0]) == ["a", "region", "year"]
     assert list(read_table(file, schema=infer_schema(frame)).frame) == ["a", "region"]
 
 

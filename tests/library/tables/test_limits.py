@@ -9,7 +9,7 @@ import pytest
 from pyarrow import parquet
 
 from fewshift.errors import InputError
-from fewshift.tables.read import read_batches, unpacked_size
+from fewshift.tables.read import unpacked_size
 
 
 @pytest.mark.parametrize("pack", [gzip.compress, bz2.compress])
@@ -46,10 +46,10 @@ def test_a_plain_body_unpacks_to_itself():
     assert unpacked_size(gzip.compress(b"a,b\n" * 1000), 10**6) == 4000
 
 
-def test_running_out_of_memory_names_the_file_and_the_key(read, tmp_path, monkeypatch):
+def test_running_out_of_memory_names_the_file_and_the_key(batches, read, tmp_path, monkeypatch):
     monkeypatch.setattr("fewshift.tables.read.FileFrames", lambda *_: np.empty(2**60, np.uint8))
     message = r"memory ran out while reading .*t\.csv.*max_gigabytes"
     with pytest.raises(InputError, match=message):
         read("a,y\n1,u\n")
     with pytest.raises(InputError, match=message):
-        list(read_batches(tmp_path / "t.csv"))
+        batches(tmp_path / "t.csv")

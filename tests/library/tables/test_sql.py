@@ -9,7 +9,7 @@ from pandas.testing import assert_frame_equal
 from fewshift.errors import InputError, UnavailableError
 from fewshift.tables.names import Roles
 from fewshift.tables.options import SqlQuery
-from fewshift.tables.read import read_batches, read_bytes, read_table
+from fewshift.tables.read import read_bytes, read_table
 
 ROLES = Roles(label="y", id="id")
 
@@ -38,12 +38,12 @@ def refusal(query="select 1"):
 
 
 @pytest.mark.usefixtures("database")
-def test_a_query_equals_its_csv_twin():
+def test_a_query_equals_its_csv_twin(batches):
     query = SqlQuery("DB", "select * from scans where id like '00%' and y <> ':x' order by id;")
     twin = read_bytes("id,a,n,day,y\n007,1.234,1,2024-01-02,None\n008,2.5,,,a:b\n", roles=ROLES)
     table = read_table(query, roles=ROLES)
     assert_frame_equal(table.frame, twin.frame)
-    assert_frame_equal(pd.concat(read_batches(query, roles=ROLES)), twin.frame)
+    assert_frame_equal(pd.concat(batches(query, roles=ROLES)), twin.frame)
     assert (table.digest, table.locate(1)) == (twin.digest, "row 2 of the query on $DB")
     assert read_table(SqlQuery("DB", "select * from scans where 1 = 0")).frame.shape == (0, 5)
 

@@ -22,7 +22,7 @@ from pandas.testing import assert_frame_equal
 
 from fewshift.errors import InputError, UnavailableError
 from fewshift.tables import storage as _storage
-from fewshift.tables.read import read_batches, read_table
+from fewshift.tables.read import read_table
 from fewshift.tables.storage import file_stamp, list_files
 from fewshift.tables.write import write_table
 
@@ -30,12 +30,12 @@ FRAME = pd.DataFrame({"a": [1.5, 2.5], "y": ["u", "v"]})
 
 
 @pytest.mark.parametrize("suffix", ["csv.gz", "parquet"])
-def test_what_is_written_to_a_bucket_reads_back(s3, suffix, caplog):
+def test_what_is_written_to_a_bucket_reads_back(batches, s3, suffix, caplog):
     with caplog.at_level(logging.INFO):
         write_table(url := f"{s3}/out/t.{suffix}", [FRAME[:1], FRAME[1:]])
         table = read_table(url)
     assert_frame_equal(table.frame, FRAME)
-    assert_frame_equal(pd.concat(read_batches(url)), FRAME)
+    assert_frame_equal(pd.concat(batches(url)), FRAME)
     assert table.locate(0).endswith(f" of {url}")
     assert "dummy" not in caplog.text
 

@@ -9,12 +9,10 @@ import pyarrow as pa
 import pytest
 from pandas.testing import assert_frame_equal
 
-from fewshift.errors import InputError
 from fewshift.tables.inference import infer_schema
 from fewshift.tables.names import Roles
 from fewshift.tables.read import (
     parts_of,
-    read_batches,
     read_bytes,
     read_table,
     split_location,
@@ -46,8 +44,8 @@ def test_a_part_is_read_from_any_folder_and_named_as_the_user_named_it(tmp_path,
     monkeypatch.chdir(tmp_path)
     (part,), notes = parts_of("in", []), []
     monkeypatch.chdir("in")
-    with pytest.raises(InputError, match=r"line 6 of in/1\.csv"):
-        list(read_batches(part, schema=infer_schema(FRAME, Roles(label="y")), notes=notes))
+    (table,) = stream_tables(part, notes=notes)
+    assert table.locate(2) == "line 6 of in/1.csv"
     assert [(note.code, note.file) for note in notes] == [("titles_skipped", "in/1.csv")]
 
 
@@ -68,7 +66,7 @@ def test_broken_lines_are_left_out_with_their_reasons(tmp_path, name, text):
     assert reason.startswith("Line 3 of")
 
 
-def test_a_data_frame_is_read_as_its_parquet_file_is(tmp_path):
+def test_a_data_frame_is_read_as_its_parquet_file_is(batches, tmp_path):
     frame = FRAME.assign(
         price="1.234,5",
         wait=pd.Timedelta(minutes=2),
@@ -79,7 +77,7 @@ def test_a_data_frame_is_read_as_its_parquet_file_is(tmp_path):
     frame.to_parquet(tmp_path / "t.parquet")
     table = read_table(frame)
     assert_frame_equal(table.frame, read_table(tmp_path / "t.parquet").frame, check_like=True)
-    assert_frame_equal(pd.concat(read_batches(frame)), table.frame)
+    assert_frame_equal(pd.concat(batches(frame)), table.frame)
     assert table.locate(1) == "row 2 of the data frame"
     assert read_table(pa.table(FRAME)).digest == read_table(FRAME).digest
     assert read_table(pd.DataFrame({"a": [1, "2.5", None]})).frame.a.sum() == 3.5

@@ -6,7 +6,7 @@ import pytest
 from fewshift.errors import InputError
 from fewshift.tables.inference import infer_schema
 from fewshift.tables.options import ReadOptions
-from fewshift.tables.read import read_batches, read_bytes, read_table
+from fewshift.tables.read import read_bytes, read_table
 
 ROW = '"1,234",03/02/2024\n'
 EUROPEAN, AMERICAN = [1.234, pd.Timestamp("2024-02-03")], [1234, pd.Timestamp("2024-03-02")]
@@ -79,10 +79,10 @@ def test_a_point_marks_thousands_only_for_a_model_that_has_seen_it_so(european):
 
 
 @pytest.mark.usefixtures("small_blocks")
-def test_a_stream_does_not_change_its_style_midway(european, tmp_path):
+def test_a_stream_does_not_change_its_style_midway(batches, european, tmp_path):
     (path := tmp_path / "t.csv").write_text("a,d\n" + "7,03/02/2024\n" * 200 + "7,02/25/2024\n")
     with pytest.raises(InputError, match="month-first dates in 'd'"):
-        list(read_batches(path, schema=european))
+        batches(path, schema=european)
 
 
 def test_a_folder_keeps_the_styles_on_which_its_files_agree(tmp_path):
