@@ -79,10 +79,6 @@ class Model:
         answers = AnswerProfile.of(self.blend.decide(probabilities), self.classes, self.positive)
         return replace(self, profile=replace(self.profile, answers=answers))
 
-    @property
-    def expected(self) -> AnswerProfile:  # TEMP
-        return self.profile.answers
-
     @cached_property
     def monitor(self) -> Monitor:
         """The checks of new rows against its profile."""
@@ -128,9 +124,6 @@ class Model:
         paths = [member.path for member in self.members]
         with one_blas_thread():  # a second one would only spin between the small products
             return follow_all(paths, values, len(self.classes), np.float64)
-
-    def unexpected(self, predictions: Predictions) -> tuple[str, ...]:  # TEMP
-        return tuple(map(str, self.monitor.unexpected_answers(predictions)))
 
     def explain_encoded(self, values: Matrix) -> Explanation:
         """Explain the positive one of two classes, and the predicted one of more."""

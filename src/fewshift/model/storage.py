@@ -84,20 +84,9 @@ class Predictor:
     claims: Mapping[str, Any] = field(default_factory=dict)
 
 
-def read_card(folder: Path) -> dict[str, Any]:
-    """Return what a version's folder says of its model, its roles and its job's reading."""
-    if (folder / "MLmodel").exists() and not (folder / DATA).exists():
-        raise InputError(
-            "It was not made by fewshift. A job of another name can start from it, with the key "
-            "`incumbent`."
-        )
-    text = (folder / DATA / "card.json").read_text(encoding="utf-8")
-    return upgrade("card", json.loads(text, object_hook=_with_tuples), name="It")
-
-
 def read_predictor(folder: Path) -> Predictor:
     """Read the part of a version's folder that answers rows."""
-    card = read_card(folder)
+    card = _read_card(folder)
     model = load_model(folder / DATA, card["claims"]["positive"])
     quantiles = dict(zip(model.schema.names, model.profile.quantiles.T, strict=False))
     claims = upgrade("claims", card["claims"] | {"quantiles": quantiles})
@@ -241,6 +230,17 @@ class _Reader:
                 f"This model has a step, {tag!r}, that needs a newer fewshift. Upgrade."
             )
         return TAGS[tag](**{name: self.read(value) for name, value in entry["fields"].items()})
+
+
+def _read_card(folder: Path) -> dict[str, Any]:
+    """Return what a version's folder says of its model, its roles and its job's reading."""
+    if (folder / "MLmodel").exists() and not (folder / DATA).exists():
+        raise InputError(
+            "It was not made by fewshift. A job of another name can start from it, with the key "
+            "`incumbent`."
+        )
+    text = (folder / DATA / "card.json").read_text(encoding="utf-8")
+    return upgrade("card", json.loads(text, object_hook=_with_tuples), name="It")
 
 
 def _unpickled(pickled: NDArray) -> Any:

@@ -8,7 +8,7 @@ from typing import Literal
 import numpy as np
 
 from fewshift.drift.profile import Profile
-from fewshift.evaluation.answers import Answers, Predictions, rarest_class
+from fewshift.evaluation.answers import Answers, Predictions
 from fewshift.evaluation.metrics import scorecard
 from fewshift.evaluation.scores import score
 from fewshift.findings import Finding
@@ -87,7 +87,6 @@ def _outcome(fits: Fits, forecast: Forecast | None) -> Outcome:
         model=model,
         metric=metric,
         recipes=recipes,
-        baseline=next(recipe for recipe in recipes if recipe.name == BASELINE),
         estimate=estimates[rests_on],
         rests_on=_TABLES[rests_on],
         source_estimate=estimates[Side.SOURCE],
@@ -96,12 +95,8 @@ def _outcome(fits: Fits, forecast: Forecast | None) -> Outcome:
         scored=scored,
         dropped=tuple(dataset.schema.feature_names[index] for index in broken),
         notes=tuple(notes),
-        learning_curve=None,
-        metrics=scorecard(scored, metric.positive),
         selections=plan.selections,
         forecast=forecast is not None,
-        chance=metric.chance(scored),
-        rarest_class=dataset.classes[rarest_class(scored.truth, metric.positive)[0]],
         too_few=not is_enough(plan, scored.truth),
         diagnosis=plan.diagnosis,
     )

@@ -1,18 +1,19 @@
 """What a fit hands back: the model, the scores of every recipe, and the gate's evidence."""
 
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, Literal
 
 from numpy.typing import NDArray
 
 from fewshift.drift.diagnosis import ShiftDiagnosis
-from fewshift.evaluation.answers import Answers, Predictions
-from fewshift.evaluation.metrics import Metric
+from fewshift.evaluation.answers import Answers, Predictions, rarest_class
+from fewshift.evaluation.metrics import Metric, scorecard
 from fewshift.evaluation.scores import Estimate
 from fewshift.findings import Finding
 from fewshift.model.model import Model
 from fewshift.training.folds import Side
-from fewshift.training.recipes import Stages
+from fewshift.training.recipes import BASELINE, Stages
 
 
 @dataclass(frozen=True)
@@ -119,7 +120,6 @@ class Outcome:
     model: Model
     metric: Metric
     recipes: tuple[RecipeScore, ...]
-    baseline: RecipeScore
     estimate: Estimate
     rests_on: Literal["target", "source"]
     source_estimate: Estimate
@@ -128,15 +128,28 @@ class Outcome:
     scored: TableAnswers
     dropped: tuple[str, ...]
     notes: tuple[Finding, ...]
-    learning_curve: LearningCurve | None
-    metrics: dict[str, float] = field(default_factory=dict)
-    selections: tuple[KeptColumns, ...] = ()
+    selections: tuple[KeptColumns, ...]
+    forecast: bool
+    too_few: bool
+    diagnosis: ShiftDiagnosis | None
+    learning_curve: LearningCurve | None = None
     representations: tuple[RepresentationView, ...] = ()
-    forecast: bool = False
-    chance: float = float("nan")
-    rarest_class: Any = None
-    too_few: bool = False
-    diagnosis: ShiftDiagnosis | None = None
+
+    @property
+    def baseline(self) -> RecipeScore:
+        return next(recipe for recipe in self.recipes if recipe.name == BASELINE)
+
+    @property
+    def chance(self) -> float:
+        return self.metric.chance(self.scored)
+
+    @cached_property
+    def metrics(self) -> dict[str, float]:
+        return scorecard(self.scored, self.metric.positive)
+
+    @property
+    def rarest_class(self) -> Any:
+        return self.model.classes[rarest_class(self.scored.truth, self.metric.positive)[0]]
 
     @property
     def positive(self) -> Any:

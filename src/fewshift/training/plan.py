@@ -171,7 +171,7 @@ class Plan:
     @cached_property
     def negligible(self) -> NDArray:
         """A mask of the classes that are too rare to score or to favour."""
-        return negligible_classes(self.dataset, self.settings.positive)
+        return _negligible_classes(self.dataset, self.settings.positive)
 
     @property
     def recipes(self) -> tuple[Recipe, ...]:
@@ -269,7 +269,7 @@ def draft_plan(
         settings,
         folds,
         rows_to_score(
-            dataset, folds, negligible_classes(dataset, settings.positive), settings.seed
+            dataset, folds, _negligible_classes(dataset, settings.positive), settings.seed
         ),
         random_rows(
             dataset.tables[-1].representative, _TRIAL_ROWS if target is None else most, rng
@@ -290,7 +290,7 @@ def strategy_of(
     return Strategy(diagnosis, drift, case, recipes, candidates, notes=tuple(skipped))
 
 
-def negligible_classes(dataset: Dataset, positive: Any = None) -> NDArray[np.bool_]:
+def _negligible_classes(dataset: Dataset, positive: Any = None) -> NDArray[np.bool_]:
     """Mark the classes of a row or two, beside at least two others. ``positive`` is never one.
 
     They are learned, but neither scored nor favoured for being rare.
@@ -308,7 +308,7 @@ def resolve_metric(settings: Settings, dataset: Dataset) -> Metric:
     """Return the metric with its positive class: of two the rarer, and of equals the later."""
     if settings.positive is not None:
         return Metric.of_job(settings.metric, positive_code(settings.positive, dataset.classes))
-    codes = np.flatnonzero(~negligible_classes(dataset))[::-1]
+    codes = np.flatnonzero(~_negligible_classes(dataset))[::-1]
     rarest = int(codes[dataset.class_counts[codes].argmin()])
     return Metric.of_job(settings.metric, rarest if len(codes) == 2 else None)
 
