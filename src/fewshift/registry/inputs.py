@@ -19,7 +19,7 @@ from fewshift.registry.promotion import deciding
 from fewshift.registry.runs import last_findings, with_later_arrivals
 from fewshift.registry.state import ModelState, Ruling, read_model_state
 from fewshift.registry.store import Store
-from fewshift.registry.versions import load_version
+from fewshift.registry.versions import Package, load_version
 
 # The code of the alert whose text is the verdict's reason.
 VERDICT = "verdict"
@@ -27,12 +27,16 @@ VERDICT = "verdict"
 
 @dataclass(frozen=True)
 class Past:
-    """The champion, the newest version that the gate ruled on, and the last run's findings."""
+    """The champion's package, the newest version that the gate ruled on, and the last findings."""
 
     state: ModelState
-    champion: Version | None = None
+    package: Package | None = None
     previous: Version | None = None
     last_findings: tuple[Finding, ...] = ()
+
+    @property
+    def champion(self) -> Version | None:
+        return None if self.package is None else self.package.version
 
 
 @dataclass(frozen=True)
@@ -48,7 +52,14 @@ class RunInputs(EncodedJob):
     @classmethod
     def of(cls, job: Job, tables: Tables, past: Past, now: float) -> "RunInputs":
         encoded = encode_job(job, tables, previous=past.previous, champion=past.champion, now=now)
-        return cls(**vars(encoded), digests=digests(job, encoded), **vars(past))
+        return cls(
+            **vars(encoded),
+            digests=digests(job, encoded),
+            state=past.state,
+            champion=past.champion,
+            previous=past.previous,
+            last_findings=past.last_findings,
+        )
 
     @property
     def same_inputs(self) -> bool:
@@ -156,16 +167,15 @@ def load_past(store: Store, name: str) -> Past:
     if state.moved_outside:
         with deciding(store, name) as session:  # which records the move
             state = session.state
-
-    def load(version: int) -> Version:
-        return load_version(store, name, version).version
-
-    champion = previous = None if state.champion is None else load(state.champion)
+    package = None if state.champion is None else load_version(store, name, state.champion)
+    previous = None if package is None else package.version
     if (last := state.last_judged) is not None:
         with suppress(FewshiftError):
-            stored = champion if champion and last == state.champion else load(last)
-            previous = with_later_arrivals(store, name, last, stored)
-    return Past(state, champion, previous, last_findings(store, name))
+            stored = (
+                package if package and last == state.champion else load_version(store, name, last)
+            )
+            previous = with_later_arrivals(store, name, last, stored.version)
+    return Past(state, package, previous, last_findings(store, name))
 
 
 def gate_state(

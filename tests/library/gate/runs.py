@@ -44,10 +44,6 @@ def gate_data_of(source, target=None, previous=None, **options):
     return _encoded(source, target, previous, **options)[1]
 
 
-def surveyed(*tables, **options):  # TEMP
-    return _encoded(*tables, **options)
-
-
 @dataclass
 class Run:
     data: GateData

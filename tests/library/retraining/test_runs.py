@@ -17,6 +17,7 @@ from fewshift.jobs.rows import admit, check_tables, validated
 from fewshift.registry.inputs import Past, RunInputs, gate_state
 from fewshift.registry.state import ModelState, Ruling
 from fewshift.registry.unchanged import why_not_retrain
+from fewshift.registry.versions import Package
 from fewshift.training.shift import measure_shift
 from fewshift.training.train import train
 
@@ -58,7 +59,8 @@ class Runs:
         verdict = decide(inputs.gate_data, outcome, past.champion, job.promotion, state)
         made = new_version(outcome, inputs.gate_data, past.previous)
         state = self._recorded(number, inputs.digests, verdict)
-        self.past = Past(state, made if verdict.promote else past.champion, made)
+        package = Package(made, job.roles, job.read) if verdict.promote else past.package
+        self.past = Past(state, package, made)
         return verdict
 
     def _recorded(self, number, digests, verdict):
