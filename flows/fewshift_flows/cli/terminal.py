@@ -2,18 +2,15 @@
 
 import json
 import logging
-import re
 from typing import Any
 
 import click
 
 from fewshift.findings import Finding
 from fewshift.redaction import without_secrets
-from fewshift.report.text import Block, Line, Text, TextTable
+from fewshift.report.text import Block, Line, Text, TextTable, printable
 from fewshift_flows.cli.options import wants_json
 
-# A column name must not be able to move the cursor or recolour the terminal.
-_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 _STYLES: dict[str, dict[str, Any]] = {
     "bold": {"bold": True},
     "title": {"fg": "cyan", "bold": True},
@@ -33,15 +30,16 @@ def respond(result: object, text: Text) -> None:
 
 
 def show(*blocks: Block, err: bool = False) -> None:
+    """Print blocks of text. Findings are warnings, whatever their severity."""
     for block in blocks:
         if isinstance(block, Finding):
             warn(block)
         elif isinstance(block, TextTable):
             show(*_aligned(block), err=err)
         elif isinstance(block, Line):
-            click.echo(click.style(_harmless(block.text), **_STYLES[block.style]), err=err)
+            click.echo(click.style(printable(block.text), **_STYLES[block.style]), err=err)
         else:
-            click.echo(_harmless(block), err=err)
+            click.echo(printable(block), err=err)
 
 
 def warn(*warnings: Finding | str) -> None:
@@ -66,10 +64,6 @@ def _aligned(table: TextTable) -> list[str | Line]:
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     header, *rows = (f"  {'  '.join(map(str.ljust, row, widths))}".rstrip() for row in cells)
     return [Line(header), *rows]
-
-
-def _harmless(text: str) -> str:
-    return _CONTROL.sub(lambda found: repr(found[0])[1:-1], text)
 
 
 class _Progress(logging.Handler):

@@ -42,7 +42,9 @@ def notify(job: Job, event: str, text: str, details: Json) -> bool:
         _log.warning("The webhook was not told of %r: %s is not set.", event, job.webhook)
         return False
     body = json.dumps(
-        _body(job, event, without_secrets(text), _redacted(details)), ensure_ascii=False
+        _body(job, event, without_secrets(text), _redacted(details)),
+        ensure_ascii=False,
+        default=str,
     )
     # A file name that is not valid Unicode must not cost the message.
     content, headers = body.encode(errors="replace"), {"Content-Type": "application/json"}

@@ -23,6 +23,7 @@ METRIC_NAMES = {
     "brier": "Brier score",
     "cost": "cost per row",
 }
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 # Markdown's signs of emphasis, links, tables and HTML, and those that make an address a link.
 _MARKUP = re.compile(r"[\\`*\[\]<>|~#&@]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www)\.")
 
@@ -96,6 +97,11 @@ def joined(names: Sequence[str], most: int) -> str:
     """List the first few names without quotes, and count the others."""
     more = f" and {len(names) - most:,} more" if len(names) > most else ""
     return ", ".join(names[:most]) + more
+
+
+def printable(text: str) -> str:
+    """Spell out control characters, so that a column's name cannot steer a terminal."""
+    return _CONTROL.sub(lambda found: repr(found[0])[1:-1], text)
 
 
 def markdown(block: str | Finding | TextTable) -> str:
