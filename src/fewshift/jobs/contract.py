@@ -86,6 +86,7 @@ class Rule:
         return [str(n) for n in (*map(self.kwargs.get, _COLUMN_KEYS), *several) if n is not None]
 
     def renamed(self, names: Mapping[str, Any]) -> Self:
+        """Return the rule with its columns as a table spells them."""
         kwargs = {k: names[str(v)] if k in _COLUMN_KEYS else v for k, v in self.kwargs.items()}
         if "column_list" in kwargs and self.columns:
             kwargs["column_list"] = [names[str(name)] for name in kwargs["column_list"]]
@@ -135,9 +136,8 @@ class ColumnRules:
         """Return masks of the cells that depart from this line, by the name of their count."""
         parsed, (low, high) = self.parse(cells), self.bounds
         wrong, is_number = parsed.wrong, self.kind == "number"
-        if (
-            is_number and cells.dtype.kind == "b" and (low < -1 or high > 2)
-        ):  # or they could be its 0 and 1
+        # Booleans pass for numbers only where the column's are about 0 and 1.
+        if is_number and cells.dtype.kind == "b" and (low < -1 or high > 2):
             wrong = ~parsed.gaps
         outside = ((parsed.values < low) | (parsed.values > high)) & ~wrong & is_number
         return {
