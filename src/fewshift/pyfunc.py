@@ -45,12 +45,6 @@ class ScoredRows:
         """The columns as a frame. It is made on demand: for one row it costs half a prediction."""
         return pd.DataFrame(self.columns, self.index, copy=False)
 
-    @property
-    def remarks(self) -> Any:  # TEMP: .stats, with .findings() and .far
-        from types import SimpleNamespace
-
-        return SimpleNamespace(warnings=tuple(self.stats.findings()), far=tuple(self.stats.far))
-
 
 def answer(model: Model, rows: Any, locate: Locate | None = None, reasons: Any = 0) -> ScoredRows:
     """Answer raw rows, each with its ``reasons`` strongest reasons: a count, which may be text.

@@ -13,8 +13,9 @@ from fewshift.errors import InputError
 from fewshift.findings import Finding, as_json, counted, near, texts
 from fewshift.jobs.contract import load_contract
 from fewshift.jobs.validation import check_table
+from fewshift.registry.inputs import Past, load_past
 from fewshift.registry.runs import SERVED, SET_ASIDE, SUMMARY, last_record, log_record
-from fewshift.registry.state import CHAMPION, read_model_state, resolve
+from fewshift.registry.state import CHAMPION, resolve
 from fewshift.registry.versions import Package, load_version
 from fewshift.scoring.outputs import open_output
 from fewshift.scoring.rows import KeyedRows
@@ -132,13 +133,16 @@ def write(context: Context, run: ScoringRun, answers: Unwritten) -> None:
 def measure_answers(context: Context, run: ScoringRun, rows: Spool[KeyedRows] | None) -> None:
     """Measure after a scoring run, with the version and the ``rows`` that it has at hand."""
     if 0 < len(run.answered) + run.scored <= _MOST_MEASURED:
-        _measure(context, (run.version, run.package), rows if _keeps_input(run) else None)
+        _measure(context, run.version, run.package, rows if _keeps_input(run) else None)
 
 
-def measure_production(context: Context) -> None:
-    """Measure before retraining, if the job scores."""
-    if context.job.score:
-        _measure(context)
+def measure_production(
+    context: Context, past: Past | None = None
+) -> None:  # TEMP: past is required
+    """Measure before retraining, if the job scores and has a champion."""
+    past = past or load_past(context.store, context.job.name)  # TEMP
+    if context.job.score and past.package and past.state.champion:
+        _measure(context, past.state.champion, past.package, None)
 
 
 @stage("summarise")
@@ -202,18 +206,10 @@ def _mark(row: dict[str, Any]) -> str:
 
 @stage("measure production")
 def _measure(
-    context: Context,
-    champion: tuple[int, Package] | None = None,
-    input_rows: Iterable[KeyedRows] | None = None,
+    context: Context, version: int, champion: Package, input_rows: Iterable[KeyedRows] | None
 ) -> None:
-    job, store = context.job, context.store
-    if champion is None and CHAMPION not in read_model_state(store, job.name).aliases:
-        return
     try:
-        if champion is None:
-            version = resolve(store, job.name, CHAMPION)
-            champion = version, load_version(store, job.name, version)
-        served = measure_served(job, store, *champion, input_rows)
+        served = measure_served(context.job, context.store, version, champion, input_rows)
     except Exception as error:  # neither flow's own work depends on it
         _log.warning("Production's answers could not be scored. %s", explain(error)[0])
         return

@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from itertools import cycle, groupby
 from math import ceil, floor
-from typing import Any
 
 import numpy as np
 
@@ -178,6 +177,3 @@ def _is_loss(name: str) -> bool:
 def _short(value: object) -> str:
     text = " ".join(str(value).split())
     return text if len(text) <= _LONGEST_NAME else f"{text[: _LONGEST_NAME - 3]}..."
-
-
-evaluation_tables: Any = None  # TEMP: cli.scoring.evaluate is the command
