@@ -192,10 +192,6 @@ class Monitor:
         return found
 
 
-def monitor_of(model: Any) -> Monitor:  # TEMP: use model.monitor
-    return model.monitor
-
-
 def cell_findings(counts: CellCounts, severity: Severity = "note") -> list[Finding]:
     """Say what was unusual in rows that could still be encoded. This needs no profile.
 
