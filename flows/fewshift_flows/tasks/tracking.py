@@ -26,6 +26,7 @@ from fewshift.registry.provenance import log_provenance, log_settings
 from fewshift.registry.runs import Run, close_abandoned, parent_run
 from fewshift.registry.state import claim_name
 from fewshift.registry.store import Store, open_store
+from fewshift.report.text import printable
 from fewshift_flows.failures import explain, secrets_withheld
 from fewshift_flows.stopping import before_forced_exit, end_soon_after_ctrl_c
 from fewshift_flows.tasks.webhook import notify
@@ -126,8 +127,7 @@ class _ToStderr(logging.StreamHandler):
 
     def format(self, record: logging.LogRecord) -> str:
         start = "Warning: " if record.levelno >= logging.WARNING else ""
-        text = start + without_secrets(record.getMessage())
-        return "".join(c if c.isprintable() or c == "\n" else repr(c)[1:-1] for c in text)
+        return start + printable(without_secrets(record.getMessage()))
 
 
 _TO_STDERR = _ToStderr()

@@ -4,7 +4,7 @@ import json
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, astuple, dataclass
-from datetime import UTC, datetime
+from datetime import datetime
 from typing import Any
 
 from mlflow.entities import Metric
@@ -16,7 +16,7 @@ from fewshift.formats import FORMATS, is_readable, upgrade
 from fewshift.gate.health import Health
 from fewshift.gate.version import Version
 from fewshift.model.model import Model
-from fewshift.registry.runs import KIND, Run, metric_key, read_json, runs_of_kind
+from fewshift.registry.runs import KIND, Run, metric_key, read_json, runs_of_kind, time_text
 from fewshift.registry.state import ModelState
 from fewshift.registry.store import Store
 
@@ -173,7 +173,7 @@ def _check_of(run: StoredRun, state: ModelState) -> Check:
         figures.pop("score", None)
     version_tags = state.versions[champion].tags if champion in state.versions else {}
     return Check(
-        datetime.fromtimestamp(run.info.start_time / 1000, UTC).isoformat(timespec="seconds"),
+        time_text(run.info.start_time),
         run.info.run_id,
         "failed" if failed else tags.get("outcome", "failed"),
         champion,

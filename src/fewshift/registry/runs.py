@@ -12,6 +12,7 @@ import time
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
+from datetime import UTC, datetime
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, Self
@@ -290,6 +291,11 @@ def files_at(store: Store, location: str) -> ArtifactRepository:
 
 def milliseconds_now() -> int:
     return int(time.time() * 1000)
+
+
+def time_text(milliseconds: int) -> str:
+    """Spell one of MLflow's times in ISO 8601, in UTC and to the second."""
+    return datetime.fromtimestamp(milliseconds / 1000, UTC).isoformat(timespec="seconds")
 
 
 def _dataset_schema(table: Table) -> str:
