@@ -5,6 +5,7 @@ import shutil
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from itertools import pairwise
+from pathlib import Path
 
 import pytest
 
@@ -143,5 +144,5 @@ def test_probation_sends_a_champion_back_while_another_waits(store, add_version)
 def test_a_version_without_held_out_scores_has_a_card_but_no_thresholds(store, workspace):
     with pytest.raises(InputError, match=r"m/3 has no held-out scores.*--force"):
         decide(store, Workspace(workspace), "m")
-    card = write_card(store, Workspace(workspace), "m", 3).read_text()
+    card = Path(write_card(store, Workspace(workspace), "m", 3)).read_text()
     assert "No person approved it" in card and "90% interval" in card
