@@ -10,10 +10,10 @@ from typing import Any
 
 import httpx
 
-from fewshift.findings import texts
+from fewshift.findings import texts, without_nan
 from fewshift.jobs.job import Job
 from fewshift.redaction import without_secrets
-from fewshift.registry.runs import Run, without_nan
+from fewshift.registry.runs import Run
 from fewshift.registry.state import ModelState, Ruling, mark_announced, read_model_state
 from fewshift.report.text import Json, findings_in
 from fewshift.report.verdict import REASON_ALERT, headline
@@ -41,13 +41,10 @@ def notify(job: Job, event: str, text: str, details: Json) -> bool:
     if not url:
         _log.warning("The webhook was not told of %r: %s is not set.", event, job.webhook)
         return False
-    body = json.dumps(
-        _body(job, event, without_secrets(text), _redacted(details)),
-        ensure_ascii=False,
-        default=str,
-    )
+    body = _body(job, event, without_secrets(text), _redacted(details))
     # A file name that is not valid Unicode must not cost the message.
-    content, headers = body.encode(errors="replace"), {"Content-Type": "application/json"}
+    content = json.dumps(body, ensure_ascii=False, default=str).encode(errors="replace")
+    headers = {"Content-Type": "application/json"}
     refused = False
     for delay in _DELAYS:
         time.sleep(delay)
