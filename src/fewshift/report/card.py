@@ -1,19 +1,18 @@
 """A version's model card: one printable page for whoever signs for it."""
 
 from collections.abc import Sequence
-from datetime import UTC, datetime
 from pathlib import Path
 
 from fewshift.findings import counted, listed
 from fewshift.jobs.workspace import Workspace
 from fewshift.registry.figures import load_with_figures
-from fewshift.registry.runs import Run
+from fewshift.registry.runs import Run, time_text
 from fewshift.registry.state import ModelState, Ruling, read_model_state
 from fewshift.registry.store import Store
 from fewshift.registry.versions import DERIVED_FROM, Package, RegisteredVersion
 from fewshift.report import verdict
 from fewshift.report.pages import page_location, write_page
-from fewshift.report.text import Json, class_phrase
+from fewshift.report.text import Json, class_phrase, moment
 
 # What fits on one sheet. The run's report has the rest.
 _MOST_SEGMENTS, _MOST_CLASSES = 8, 10
@@ -62,7 +61,7 @@ def write_card_page(location: str | Path, state: ModelState, version: Registered
         facts=_facts(state, number),
         purpose=state.description,
         task=_task(model.classes, figures),
-        approval=_approval(state.name, number, rulings),
+        approval=_approval(state.name, number, [r for r in rulings if r.version == number]),
         used=[(column, share) for share, column in shares if column in model.needed],
         unused=list(_unused_columns(package, figures).items()),
         figures=figures,
@@ -77,8 +76,8 @@ def write_card_page(location: str | Path, state: ModelState, version: Registered
 
 def _facts(state: ModelState, number: int) -> dict[str, str]:
     stored = state.versions[number]
-    made = datetime.fromtimestamp(stored.creation_timestamp / 1000, UTC)
-    facts = {"Made": f"{made:%Y-%m-%d %H:%M} UTC", "MLflow run": state.run_of(number)}
+    made = moment(time_text(stored.creation_timestamp))
+    facts = {"Made": f"{made} UTC", "MLflow run": state.run_of(number)}
     if DERIVED_FROM in stored.tags:
         facts["Probabilities of"] = f"version {stored.tags[DERIVED_FROM]}"
     return facts

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from fewshift import __version__
 from fewshift.errors import InputError
 from fewshift.findings import Finding, counted, figure
-from fewshift.report.text import METRIC_NAMES, joined, percent
+from fewshift.report.text import METRIC_NAMES, joined, moment, percent
 from fewshift.tables.storage import absolute, whole_file
 
 _LARGEST_MATRIX = 30  # as many columns as a laptop's screen holds
@@ -81,7 +81,7 @@ def _environment() -> Environment:
         prose=_prose,
         thousands="{:,}".format,
         whole_percent="{:.0%}".format,
-        moment=lambda time: time[:16].replace("T", " "),
+        moment=moment,
         # Jinja's own `capitalize` would make "Roc auc" of "ROC AUC".
         upper_first=lambda text: text[:1].upper() + text[1:],
     )

@@ -3,7 +3,6 @@
 import json
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from datetime import UTC, datetime
 from typing import Any
 
 from mlflow.entities import Run as StoredRun
@@ -15,7 +14,14 @@ from fewshift.gate.policy import probation_fallback
 from fewshift.jobs.workspace import Workspace, checked_name
 from fewshift.registry.figures import load_with_figures
 from fewshift.registry.links import comparison_link
-from fewshift.registry.runs import SERVED, last_record, last_run, read_alerts, scoring_experiment
+from fewshift.registry.runs import (
+    SERVED,
+    last_record,
+    last_run,
+    read_alerts,
+    scoring_experiment,
+    time_text,
+)
 from fewshift.registry.state import CHALLENGER, CHAMPION, ModelState, model_names, read_model_state
 from fewshift.registry.store import Store, has_store, open_store
 from fewshift.registry.versions import DERIVED_FROM
@@ -155,7 +161,7 @@ def _cause(run: StoredRun) -> str:
 
 
 def _started(run: StoredRun) -> dict[str, Any]:
-    return {"run_id": run.info.run_id, "time": _time(run.info.start_time)}
+    return {"run_id": run.info.run_id, "time": time_text(run.info.start_time)}
 
 
 def _last_scoring(run: StoredRun) -> dict[str, Any]:
@@ -172,7 +178,7 @@ def _version(state: ModelState, number: int) -> dict[str, Any]:
     version = state.versions[number]
     return {
         "version": number,
-        "time": _time(version.creation_timestamp),
+        "time": time_text(version.creation_timestamp),
         "run_id": version.run_id,
         "aliases": sorted(alias for alias, named in state.aliases.items() if named == number),
         "metric": version.tags.get("metric"),
@@ -182,10 +188,6 @@ def _version(state: ModelState, number: int) -> dict[str, Any]:
         "rests_on": version.tags.get("scored_on"),
         "derived_from": int(version.tags.get(DERIVED_FROM, 0)) or None,
     }
-
-
-def _time(milliseconds: int) -> str:
-    return datetime.fromtimestamp(milliseconds / 1000, UTC).isoformat(timespec="seconds")
 
 
 def _overview_text(models: Sequence[Json]) -> Iterator[Block]:

@@ -84,6 +84,11 @@ def with_interval(found: Mapping[str, float] | None) -> str:
     return f"{figure(found['value'])} ({found['low']:.2f} to {found['high']:.2f})"
 
 
+def moment(time: str) -> str:
+    """Spell an ISO 8601 time to the minute."""
+    return time[:16].replace("T", " ")
+
+
 def class_phrase(label: str | None, positive: Any) -> str:
     """Name a class with its column, since a class such as 1 says nothing alone.
 

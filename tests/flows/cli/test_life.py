@@ -50,6 +50,13 @@ def test_rollbacks_and_failed_runs_are_on_the_page(trained):
     assert not trained.json("unpin", "m")["pinned"]
 
 
+def test_a_replaced_versions_card_has_its_own_approval(trained):
+    trained.run("promote", "m", 2, "--reason", "For the successor.")
+    card = Path(trained.json("report", "m/3")["card"]).read_text()
+    assert "Promoted automatically" in card and "For the successor" not in card
+    assert "Replaced by version 2" in card
+
+
 def test_pruning_takes_nothing_from_the_life(trained):
     before = trained.json("report", "m")
     for _ in range(2):

@@ -38,7 +38,8 @@ def test_the_story_of_three_versions(three_versions):
     assert not third["degraded"]
     assert first["score"]["chance"] == 0.5 < first["metrics"]["roc_auc"]
     assert codes(second, "warning")[0] == "unexpected_answers" and not third["warnings"]
-    assert {found["version"] for found in second["findings"] if found["severity"] != "note"} == {1}
+    versions = {found["code"]: found["version"] for found in second["findings"]}
+    assert versions["degraded"] == versions["unexpected_answers"] == 1
 
 
 def test_the_default_plan_is_tracked_in_mlflow_and_prefect(desk, until):
