@@ -151,14 +151,15 @@ class ModelChecks:
                 for unusual in unexpected_answers(self.inputs.gate_data, champion)
             )
         # An outage harms a new champion as much as the one that it replaces.
-        return found + [outage.finding for outage in self.health.outages]
+        return found + [replace(outage.finding, version=number) for outage in self.health.outages]
 
     def lasting_outages(self, result: GateResult | None) -> list[Finding]:
         """Return the alerts of the outages that still harm whichever version is champion now."""
         # A new champion has learned the new units and categories, but lost values are lost to it too.
         learned = ("units", "new_categories") if result and result.promoted else ()
         outages = self.health.outages if self.health else ()
-        return [o.finding for o in outages if o.matters and o.kind not in learned]
+        lasting = (o.finding for o in outages if o.matters and o.kind not in learned)
+        return [replace(alert, version=self.inputs.state.champion) for alert in lasting]
 
 
 def load_past(store: Store, name: str) -> Past:
