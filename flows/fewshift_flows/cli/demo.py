@@ -4,7 +4,7 @@ The Wisconsin Diagnostic Breast Cancer set (Wolberg, Street and Mangasarian) shi
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import count
 from typing import Any
@@ -25,6 +25,7 @@ from fewshift.findings import counted, figure, listed, near
 from fewshift.gate.policy import Policy
 from fewshift.jobs.job import Job, Scoring
 from fewshift.jobs.job_file import job_text
+from fewshift.jobs.validation import Validation, check_location
 from fewshift.jobs.workspace import Workspace
 from fewshift.model.model import Model
 from fewshift.pyfunc import answer
@@ -136,10 +137,12 @@ def run_demo(workspace: Workspace) -> dict[str, Any]:
         _title("5. A corrupt batch arrives: a column is gone, and another holds words")
         corrupt = scans.new.drop(columns=[LABEL, "mean area"]).astype({"mean radius": object})
         corrupt.loc[corrupt.index[::50], "mean radius"] = "sensor fault"
+        batch = save(corrupt, "corrupt.csv")
         try:
-            train(job.model_copy(update={"target": save(corrupt, "corrupt.csv")}))
-        except ContractError as refusal:
-            show(str(refusal), f"Refused. The champion is still version {fourth['champion']}.")
+            train(job.model_copy(update={"target": batch}))
+        except ContractError:
+            show(_violations(check_location(workspace, name, batch, {})))
+            show(f"Refused. The champion is still version {fourth['champion']}.")
         else:
             raise FewshiftError("The corrupt batch was not refused.")
 
@@ -197,6 +200,12 @@ def _compile_kernels(scans: pd.DataFrame) -> None:
 
 def _title(text: str) -> None:
     show(Line(f"\n{text}", "title"))
+
+
+def _violations(validation: Validation) -> str:
+    """Spell a refusal without its warnings, which are about the shift that the story has told."""
+    failures = [pair for pair in validation.failures if pair[1] in validation.violations]
+    return str(replace(validation, failures=tuple(failures)))
 
 
 def _unused_name(store: Store, workspace: Workspace) -> str:
