@@ -33,7 +33,8 @@ def test_a_champion_that_fails_its_probation_is_sent_back_without_a_pin(desk):
     desk.save(desk.table(90, seed=2, first_id=2000), "target.csv")
     undone = desk.train(**keys, target="target.csv")
     assert (undone["rollback"]["from"], undone["rollback"]["to"]) == (2, 1)
-    assert undone["findings"][0]["code"] == "rolled_back" and undone["health"]["version"] == 1
+    alerts = [found["code"] for found in undone["findings"] if found["severity"] == "alert"]
+    assert alerts[0] == "rolled_back" and undone["health"]["version"] == 1
     status = desk.json("status", "m")
     assert status["history"][2]["action"] == "rolled_back" and not status["pinned"]
     assert status["champion"] == undone["champion"] != 2

@@ -44,7 +44,7 @@ class Runs:
             if table is not None:
                 table.to_csv(path := self.folder / f"{role}.csv", index=False)
                 keys[role] = str(path)
-        usual = {"name": "m", "label": "label", "recipes": ["lightgbm"]}
+        usual = {"name": "m", "label": "label", "recipes": ["logistic"]}
         job, contract = Job.model_validate(usual | keys), self.folder / "m.json"
         tables = admit(job, contract, ingest(job))
         tables = validated(job, tables, check_tables(job, tables))
@@ -139,7 +139,7 @@ def test_after_a_change_of_rule_the_first_version_is_promoted(run):
     rng = np.random.default_rng(0)
     x, slope = rng.normal(size=2000), np.where(np.arange(2000) < 1500, -0.15, 1.5)
     rows = pd.DataFrame({"x": x, "t": range(2000), "label": rng.logistic(size=2000) < slope * x})
-    verdict = run(rows, time="t", metric="roc_auc", recipes=["logistic"])
+    verdict = run(rows, time="t", metric="roc_auc")
     assert verdict.promote and verdict.record["challenger"] == pytest.approx(0.82, abs=0.1)
 
 
