@@ -44,7 +44,7 @@ class Runs:
             if table is not None:
                 table.to_csv(path := self.folder / f"{role}.csv", index=False)
                 keys[role] = str(path)
-        usual = {"name": "m", "label": "label", "recipes": ["logistic"]}
+        usual = {"name": "m", "label": "label", "recipes": ["logistic"], "settle_seconds": 0}
         job, contract = Job.model_validate(usual | keys), self.folder / "m.json"
         tables = admit(job, contract, ingest(job))
         tables = validated(job, tables, check_tables(job, tables))
