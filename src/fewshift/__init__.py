@@ -15,12 +15,14 @@ if TYPE_CHECKING:
         TransferComponentAdapter,
         TransportAdapter,
     )
-    from fewshift.methods.boosting import FourierBoostClassifier, LandmarkBoostClassifier
-    from fewshift.methods.landmarks import LandmarkKernelFeatures
+    from fewshift.methods.boosting import (
+        FourierBoostClassifier,
+        LandmarkBoostClassifier,
+        LandmarkKernelFeatures,
+    )
     from fewshift.methods.metric_learning import ImbalancedMetricLearner
-    from fewshift.methods.prototypes import PrototypeEncoder
     from fewshift.methods.ranking import TransportFeatureSelector
-    from fewshift.methods.som import WeightedSOM
+    from fewshift.methods.som import PrototypeEncoder, WeightedSOM
     from fewshift.training.classifier import FewShiftClassifier
 
 __version__ = "0.3.0"
