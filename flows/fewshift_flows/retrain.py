@@ -8,10 +8,10 @@ import fewshift_flows.tasks  # noqa: F401
 # isort: split
 from prefect import flow
 
-from fewshift.registry.inputs import why_not_retrain
+from fewshift.registry.unchanged import same_as_last, why_not_retrain
 from fewshift.report.summary import Trained
 from fewshift_flows.parameters import job_from
-from fewshift_flows.tasks import data, promotion, publishing, registration, repeating, training
+from fewshift_flows.tasks import data, promotion, publishing, training
 from fewshift_flows.tasks.scoring import measure_production
 from fewshift_flows.tasks.tracking import tracked
 from fewshift_flows.tasks.webhook import announce_rulings
@@ -32,17 +32,17 @@ def retrain(
         past = data.recall(context)
         delivery = data.ingest(context)
         measure_production(context)
-        if not force and (last := repeating.same_as_last(context, past, delivery)):
-            return repeating.summarise(context, last)
+        if not force and (
+            last := same_as_last(context.run, settings, context.contract, delivery, past.state)
+        ):
+            return publishing.repeat(context, last)
         tables = data.validate(context, delivery)
         inputs = data.encode(context, tables, past)
         diagnosis = data.diagnose(context, inputs)
-        inputs, checkup = promotion.check_models(context, inputs, diagnosis)
+        inputs, checks = promotion.check_models(context, inputs, diagnosis)
         if not force and (reason := why_not_retrain(settings, inputs, diagnosis)):
-            return publishing.summarise(context, inputs, diagnosis, checkup, reason)
+            return publishing.publish(context, checks, diagnosis, reason)
         outcome = training.train(context, inputs, diagnosis)
-        version = registration.register(context, inputs, diagnosis, outcome)
-        ruling = promotion.gate(
-            context, inputs, diagnosis, outcome, version, force=force, checkup=checkup
-        )
-        return publishing.summarise(context, inputs, diagnosis, checkup, Trained(outcome, ruling))
+        version = training.register(context, inputs, outcome)
+        result = promotion.run_gate(context, checks, outcome, version.number, force=force)
+        return publishing.publish(context, checks, diagnosis, Trained(outcome, version, result))

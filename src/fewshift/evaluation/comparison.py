@@ -1,7 +1,7 @@
 """Whether a model's answers are better than another's on the same rows, or better than chance."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal
@@ -60,13 +60,13 @@ class Comparison:
         metric = self.metric
         if metric.is_loss and metric.reads_probabilities:
             return mean_of(metric.losses(self.rival) - metric.losses(self.answers), self.answers)
-        own, rival = bootstrap([self.answers, self.rival], metric, prior=False)
+        own, rival = bootstrap([self.answers, self.rival], [metric], prior=False)[0]
         return Margin(self.gain, float(np.std(own - rival)))
 
     @cached_property
     def difference(self) -> Interval:
         """The model's metric less its rival's, with a 90% interval."""
-        own, rival = bootstrap([self.answers, self.rival], self.metric)
+        own, rival = bootstrap([self.answers, self.rival], [self.metric])[0]
         return Interval.of_draws(self.values[0] - self.values[1], own - rival)
 
     @property
@@ -165,6 +165,24 @@ def compare(answers: Answers, rival: Predictions, metric: Metric) -> Comparison:
     (0.5, 'better', True)
     """
     return Comparison(answers, answers.answered(rival), metric)
+
+
+def score_together(
+    models: Sequence[Answers], metrics: Sequence[Metric]
+) -> list[dict[str, tuple[Interval, Comparison]]]:
+    """Return each model's scores by name, each with its comparison to the first model.
+
+    One set of draws serves them all, at half the cost of `score` and `compare` for each.
+    """
+    found: list[dict[str, tuple[Interval, Comparison]]] = [{} for _ in models]
+    for metric, drawn in zip(metrics, bootstrap(models, metrics), strict=True):
+        values = [metric(answers) for answers in models]
+        for answers, value, draws, scores in zip(models, values, drawn, found, strict=True):
+            pair = Comparison(answers, models[0], metric)
+            difference = Interval.of_draws(value - values[0], draws - drawn[0])
+            vars(pair).update(values=(value, values[0]), difference=difference)  # its cache
+            scores[metric.name] = Interval.of_score(metric, value, draws), pair
+    return found
 
 
 def mean_of(values: NDArray, answers: Answers) -> Margin:

@@ -48,6 +48,10 @@ class Interval:
             return cls(float(value), np.nan, np.nan)
         return cls.around(value, *np.nanquantile(draws, _ENDS))
 
+    @classmethod
+    def of_score(cls, metric: Metric, value: float, draws: NDArray) -> "Interval":
+        return cls.of_draws(value, draws.clip(0, np.inf if metric.is_loss else 1))
+
 
 @dataclass(frozen=True)
 class CalibrationBin:
@@ -69,8 +73,8 @@ def score(answers: Answers, metric: Metric, draws: int = _DRAWS) -> Estimate:
     (1.0, True)
     """
     value = metric(answers)
-    drawn = np.empty(0) if np.isnan(value) else bootstrap([answers], metric, draws)[0]
-    found = Interval.of_draws(value, drawn.clip(0, np.inf if metric.is_loss else 1))
+    drawn = np.empty(0) if np.isnan(value) else bootstrap([answers], [metric], draws)[0, 0]
+    found = Interval.of_score(metric, value, drawn)
     rarest = _answers.rarest_class(answers.truth, metric.positive)[1]
     return Estimate(found.value, found.low, found.high, len(answers), rarest)
 
@@ -115,9 +119,9 @@ def calibration(answers: Answers, positive: int | None) -> tuple[CalibrationBin,
 
 
 def bootstrap(
-    models: Sequence[Answers], metric: Metric, draws: int = _DRAWS, *, prior: bool = True
+    models: Sequence[Answers], metrics: Sequence[Metric], draws: int = _DRAWS, *, prior: bool = True
 ) -> NDArray:
-    """Draw a metric for several models' answers to the same rows, as (n_models, n_draws).
+    """Draw metrics for several models' answers to the same rows, as (n_metrics, n_models, n_draws).
 
     All meet the same weightings, so their differences are paired. A plain bootstrap gives ten right
     answers the interval [1, 1]. With ``prior``, half a right and half a wrong row join each draw,
@@ -127,21 +131,26 @@ def bootstrap(
     rows, stands_for = _resampled_rows(models, rng)
     parts = [answers.take(rows) for answers in models]
     weights, units = parts[0].weights / models[0].weights.mean(), parts[0].units
-    prior = prior and not (metric.is_loss and metric.reads_probabilities)
-    padded = [_with_prior_rows(part) if prior else part for part in parts]
+    padded = [_with_prior_rows(part) for part in parts]
     added = len(padded[0]) - len(rows)
+    has_prior = [prior and not (m.is_loss and m.reads_probabilities) for m in metrics]
 
-    def drawn(answers: Answers, block: NDArray) -> NDArray:
-        if added:
-            block = np.hstack([block, rng.gamma(1 / added, size=(len(block), added))])
-        return metric.under(answers, block)
+    def drawn(model: int, block: NDArray) -> list[NDArray]:
+        longer = block
+        if any(has_prior):
+            longer = np.hstack([block, rng.gamma(1 / added, size=(len(block), added))])
+        return [
+            metric.under(padded[model], longer) if pads else metric.under(parts[model], block)
+            for metric, pads in zip(metrics, has_prior, strict=True)
+        ]
 
     blocks = weightings(weights, units, stands_for, draws, rng)
-    values = np.hstack([[drawn(answers, block) for answers in padded] for block in blocks])
+    values = np.concatenate([[drawn(m, block) for m in range(len(parts))] for block in blocks], 2)
     if len(rows) < len(models[0]):  # a sample has the whole's spread, but a centre of its own
         centre = (weights * stands_for[units])[None, :]
-        values += [metric(a) - metric.under(p, centre) for a, p in zip(models, parts, strict=True)]
-    return values
+        pairs = zip(models, parts, strict=True)
+        values += [[m(whole) - m.under(part, centre) for m in metrics] for whole, part in pairs]
+    return values.swapaxes(0, 1)
 
 
 def weightings(

@@ -12,9 +12,9 @@ from numpy.typing import NDArray
 from fewshift.drift.monitor import cell_findings
 from fewshift.errors import InputError
 from fewshift.evaluation.answers import Answers, Predictions, codes_among, recoded_costs
-from fewshift.evaluation.comparison import compare
+from fewshift.evaluation.comparison import score_together
 from fewshift.evaluation.metrics import SCORES, Metric
-from fewshift.evaluation.scores import calibration, score
+from fewshift.evaluation.scores import calibration
 from fewshift.evaluation.segments import holds_dates, split_rows
 from fewshift.findings import Finding, as_json, counted, listed, quoted, without_nan
 from fewshift.gate.incumbent import decided_like
@@ -415,33 +415,34 @@ def _segment(
         "rows": len(first),
         "class_counts": first.confusion.sum(axis=1).tolist(),
         "positive_rate": None if positive is None else float(first.class_rates[positive]),
-        "results": [_result(own, None if own is first else first, metrics) for own in models],
+        "results": list(_results(models, metrics)),
         "column": column,
     }
 
 
-def _result(answers: Answers, first: Answers | None, metrics: Sequence[Metric]) -> dict[str, Any]:
-    scores, differences, positive = {}, {}, metrics[0].positive
-    for metric in metrics:
-        found = score(answers, metric)
-        scores[metric.name] = {"value": found.value, "low": found.low, "high": found.high}
-        scores[metric.name]["chance"] = metric.chance(answers)
-        if first is not None:
-            pair = compare(answers, first.predictions, metric)
-            differences[metric.name] = {**asdict(pair.difference), "verdict": pair.verdict}
-    flag_rate = mean_probability = None
-    if positive is not None:
-        flag_rate = np.average(answers.codes == positive, weights=answers.weights).item()
-        probabilities = answers.probabilities[:, positive]
-        mean_probability = np.average(probabilities, weights=answers.weights).item()
-    return {
-        "scores": scores,
-        "differences": differences,
-        "flag_rate": flag_rate,
-        "mean_probability": mean_probability,
-        "calibration": [asdict(found) for found in calibration(answers, positive)],
-        "confusion": answers.confusion.tolist(),
-    }
+def _results(models: Sequence[Answers], metrics: Sequence[Metric]) -> Iterator[dict[str, Any]]:
+    positive = metrics[0].positive
+    for answers, found in zip(models, score_together(models, metrics), strict=True):
+        flag_rate = mean_probability = None
+        if positive is not None:
+            flag_rate = np.average(answers.codes == positive, weights=answers.weights).item()
+            probabilities = answers.probabilities[:, positive]
+            mean_probability = np.average(probabilities, weights=answers.weights).item()
+        yield {
+            "scores": {
+                name: {**asdict(score), "chance": pair.metric.chance(answers)}
+                for name, (score, pair) in found.items()
+            },
+            "differences": {
+                name: {**asdict(pair.difference), "verdict": pair.verdict}
+                for name, (_, pair) in found.items()
+                if answers is not models[0]
+            },
+            "flag_rate": flag_rate,
+            "mean_probability": mean_probability,
+            "calibration": [asdict(part) for part in calibration(answers, positive)],
+            "confusion": answers.confusion.tolist(),
+        }
 
 
 def evaluate_models(*given: Any, **options: Any) -> Any:  # TEMP: evaluate(...) returns the JSON
