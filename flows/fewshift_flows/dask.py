@@ -27,7 +27,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fewshift.errors import FewshiftError, InputError
-from fewshift.tables.read import MapParts, Part, map_here, parts_of, work_on
+from fewshift.tables.read import MapParts, Part, map_here
 from fewshift.tables.storage import file_stamp
 from fewshift_flows.settings import HOST
 
@@ -107,18 +107,6 @@ def on_dask(address: str) -> Iterator[MapParts]:
             return stack.enter_context(closing(results))
 
         yield map_parts
-
-
-def over_parts(
-    address: str, work: Callable[[Any, Any, Any], Any], shared: Any, location: Any, notes: list[str]
-) -> Generator[Any]:
-    """Yield ``work(shared, part, within)`` for a location's files and row groups, in order."""
-    with on_dask(address) as map_parts:
-        yield from map_parts(partial(_unpacked, work), shared, parts_of(location, notes))
-
-
-def _unpacked(work: Callable[[Any, Any, Any], Any], shared: Any, part: Part) -> Any:
-    return work(shared, part.location, part.within)
 
 
 @contextmanager
@@ -351,4 +339,4 @@ def _on_worker(payload: Payload, part: Part) -> Any:
             "the same path on every worker, and let its files be written in full first."
         )
     work, shared = payload.content
-    return work_on(work, shared, part)
+    return work(shared, part)

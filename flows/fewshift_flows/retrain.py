@@ -30,13 +30,12 @@ def retrain(
     with tracked(settings, folder, settings.contract_path(folder)) as context:
         announce_rulings(settings, context.run)
         past = data.recall(context)
-        delivery = data.ingest(context)
-        measure_production(context)
-        if not force and (
-            last := same_as_last(context.run, settings, context.contract, delivery, past.state)
-        ):
+        ingested = data.ingest(context)
+        measure_production(context, past)
+        given = context.run, settings, context.contract, ingested, past.state
+        if not force and (last := same_as_last(*given)):
             return publishing.repeat(context, last)
-        tables = data.validate(context, delivery)
+        tables = data.validate(context, ingested)
         inputs = data.encode(context, tables, past)
         diagnosis = data.diagnose(context, inputs)
         inputs, checks = promotion.check_models(context, inputs, diagnosis)

@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     from fewshift.methods.som import PrototypeEncoder, WeightedSOM
     from fewshift.training.classifier import FewShiftClassifier
 
-__version__ = "0.3.0"
+__version__ = "0.4.0"
 
 __all__ = [
     "CoralAdapter",
@@ -51,9 +51,9 @@ _MODULES = {
     "TransportAdapter": "methods.adapters",
     "FourierBoostClassifier": "methods.boosting",
     "LandmarkBoostClassifier": "methods.boosting",
-    "LandmarkKernelFeatures": "methods.landmarks",
+    "LandmarkKernelFeatures": "methods.boosting",
     "ImbalancedMetricLearner": "methods.metric_learning",
-    "PrototypeEncoder": "methods.prototypes",
+    "PrototypeEncoder": "methods.som",
     "TransportFeatureSelector": "methods.ranking",
     "WeightedSOM": "methods.som",
     "FewShiftClassifier": "training.classifier",

@@ -1,7 +1,5 @@
 """The errors that fewshift explains to its user, each with its exit status."""
 
-from fewshift.redaction import without_credentials  # noqa: F401  # TEMP
-
 
 class FewshiftError(Exception):
     """A failure whose message says all that the user needs, so no traceback is shown."""

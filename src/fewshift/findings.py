@@ -9,8 +9,8 @@ from typing import Any, Literal
 Severity = Literal["note", "warning", "alert"]
 
 
-@dataclass(frozen=True, eq=False)  # TEMP: eq
-class Finding(str):  # TEMP: a str until every reader takes findings
+@dataclass(frozen=True)
+class Finding:
     """One thing that was noticed. Code reads its fields, and only people read its text.
 
     ``code`` names the kind, in snake case. An alert needs someone, a warning may, and a note says
@@ -30,12 +30,6 @@ class Finding(str):  # TEMP: a str until every reader takes findings
     rows: int | None = None
     examples: tuple[str, ...] = ()
     advice: str | None = None
-
-    def __new__(cls, code: str = "", text: str = "", *_: Any, **given: Any) -> "Finding":  # TEMP
-        return super().__new__(cls, f"{text} {given['advice']}" if given.get("advice") else text)
-
-    def __getnewargs__(self) -> Any:  # TEMP
-        return self.code, str(self)
 
     def __str__(self) -> str:
         return f"{self.text} {self.advice}" if self.advice else self.text

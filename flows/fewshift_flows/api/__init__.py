@@ -60,18 +60,8 @@ def backtest(
     delay: int = 0,
 ) -> dict[str, Any]:
     """Replay a job over its own history, and return what ``fewshift backtest --json`` prints."""
-    if by not in (None, "time", "file"):
-        raise InputError(f"by is {by!r}. Give 'time' or 'file'.")
-    counts = {
-        "periods": (periods, 3),
-        "labels_per_period": (labels_per_period, 0),
-        "rows_per_period": (rows_per_period, 1),
-        "delay": (delay, 0),
-    }
-    for name, (count, least) in counts.items():
-        if count is not None and count < least:
-            raise InputError(f"{name} is {count}. Give at least {least}.")
-    options = {name: count for name, (count, _) in counts.items()}
+    budget = {"labels_per_period": labels_per_period, "rows_per_period": rows_per_period}
+    options = {"periods": periods, "delay": delay, **budget}
     return _call("backtest", workspace, job=_job(job), by=by, **options)
 
 
@@ -95,10 +85,6 @@ def evaluate(
     ``url_env`` and ``query``. The other arguments are the command's options.
     """
     models, by = ([names] if isinstance(names, str) else list(names) for names in (models, by))
-    if not models:
-        raise InputError("Name at least one model to evaluate.")
-    if period not in (None, "day", "week", "month", "quarter", "year"):
-        raise InputError(f"period is {period!r}. Give day, week, month, quarter or year.")
     columns = {"by": by, "period": period, "label": label, "weight": weight, "positive": positive}
     options = {"unseen_only": unseen_only, "read": read, "out": out}
     return _call("evaluate", workspace, models=models, table=table, **columns, **options)

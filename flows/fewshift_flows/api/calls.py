@@ -4,10 +4,9 @@ import json
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from fewshift.errors import InputError
 from fewshift.jobs.job import Job
 from fewshift.jobs.job_file import load_job
-from fewshift.jobs.workspace import Workspace, checked_name, model_reference
+from fewshift.jobs.workspace import Workspace, model_reference
 from fewshift_flows.deploy.local_run import score_once, train_once
 
 if TYPE_CHECKING:
@@ -41,24 +40,16 @@ def backtest(
     return run_backtest(job, workspace, periods, by, LabelBudget(*limits))
 
 
-def evaluate(
-    models: list[str], table: str | dict[str, str], workspace: Workspace, **options: Any
-) -> dict[str, Any]:
-    from fewshift.scoring.evaluate import evaluate_models
-    from fewshift.tables.options import SqlQuery
+def evaluate(workspace: Workspace, **options: Any) -> dict[str, Any]:
+    from fewshift.scoring.evaluate import evaluate
 
-    if isinstance(table, dict) and set(table) != {"url_env", "query"}:
-        raise InputError("A table that is a mapping is a query, with the keys url_env and query.")
-    location = SqlQuery(**table) if isinstance(table, dict) else table
-    evaluation, page = evaluate_models(workspace, models, location, **options)
-    return {**evaluation.to_dict(), "report": page}
+    return evaluate(workspace, **options)
 
 
 def status(name: str, workspace: Workspace) -> dict[str, Any]:
-    from fewshift.registry.store import open_store
-    from fewshift.report.status import status_of
+    from fewshift.report.status import status
 
-    return status_of(open_store(workspace.root), checked_name(name))
+    return status(workspace, name)
 
 
 def load(reference: str, workspace: Workspace) -> "FewShiftClassifier":
@@ -70,7 +61,7 @@ def load(reference: str, workspace: Workspace) -> "FewShiftClassifier":
     name, wanted = model_reference(reference)
     store = open_store(workspace.root)
     version = resolve(store, name, "champion" if wanted is None else wanted)
-    stored = load_version(store, name, version).contender
+    stored = load_version(store, name, version).version
     return FewShiftClassifier.from_model(
-        stored.model, metric=stored.claims.metric, pos_label=stored.claims.positive
+        stored.model, metric=stored.training.metric, pos_label=stored.training.positive
     )

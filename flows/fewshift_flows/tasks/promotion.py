@@ -19,7 +19,6 @@ from fewshift.redaction import without_credentials
 from fewshift.registry.incumbent import ask_incumbent
 from fewshift.registry.inputs import GateResult, ModelChecks, RunInputs, gate_metrics, gate_state
 from fewshift.registry.promotion import deciding
-from fewshift.registry.state import Ruling
 from fewshift.registry.versions import load_version
 from fewshift.training.outcome import Outcome
 from fewshift.training.plan import resolve_metric
@@ -125,16 +124,3 @@ def _with_incumbent(context: Context, checks: ModelChecks, uri: str) -> ModelChe
     if score["score"] is not None:
         context.run.log(metrics={"incumbent_score": score["score"]})
     return replace(checks, incumbent=incumbent, incumbent_score=score)
-
-
-def gate(
-    context: Context,
-    inputs: RunInputs,
-    diagnosis: object,
-    outcome: Outcome,
-    version: int,
-    *,
-    force: bool,
-    checkup: ModelChecks,
-) -> Ruling:  # TEMP: run_gate(context, checks, outcome, version, force=) -> GateResult
-    return run_gate(context, checkup, outcome, version, force=force).ruling

@@ -15,11 +15,10 @@ from fewshift.drift.diagnosis import ShiftDiagnosis
 from fewshift.findings import Finding, figure, texts
 from fewshift.jobs.job import Job
 from fewshift.registry import unchanged
-from fewshift.registry.figures import load_with_figures, log_segments
-from fewshift.registry.inputs import GateResult, ModelChecks, RunInputs
+from fewshift.registry.figures import log_segments
+from fewshift.registry.inputs import ModelChecks, RunInputs
 from fewshift.registry.life import log_check
 from fewshift.registry.runs import SUMMARY, Run, log_arrivals
-from fewshift.registry.state import read_model_state
 from fewshift.report import plots, verdict
 from fewshift.report.card import write_card_page
 from fewshift.report.run_page import write_run_page
@@ -70,18 +69,6 @@ def publish(
     _leave_summary(context, summary)
     announce_run(context.job, run, gate.state if gate else inputs.state, summary, repeated=repeated)
     return summary
-
-
-def summarise(
-    context: Context, inputs: Any, diagnosis: Any, checks: Any, result: Any
-) -> Any:  # TEMP: publish
-    if isinstance(result, Trained):
-        ruling: Any = result.version
-        state = read_model_state(context.store, context.job.name)
-        alert = Finding("verdict", ruling.reason, "alert") if ruling.evidence.get("alert") else None
-        version = load_with_figures(context.store, state, ruling.version)
-        result = Trained(result.outcome, version, GateResult(ruling, state, alert))
-    return publish(context, checks, diagnosis, result)
 
 
 @stage("summarise")

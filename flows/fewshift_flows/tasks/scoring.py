@@ -13,7 +13,7 @@ from fewshift.errors import InputError
 from fewshift.findings import Finding, as_json, counted, near, texts
 from fewshift.jobs.contract import load_contract
 from fewshift.jobs.validation import check_table
-from fewshift.registry.inputs import Past, load_past
+from fewshift.registry.inputs import Past
 from fewshift.registry.runs import SERVED, SET_ASIDE, SUMMARY, last_record, log_record
 from fewshift.registry.state import CHAMPION, resolve
 from fewshift.registry.versions import Package, load_version
@@ -136,11 +136,8 @@ def measure_answers(context: Context, run: ScoringRun, rows: Spool[KeyedRows] | 
         _measure(context, run.version, run.package, rows if _keeps_input(run) else None)
 
 
-def measure_production(
-    context: Context, past: Past | None = None
-) -> None:  # TEMP: past is required
+def measure_production(context: Context, past: Past) -> None:
     """Measure before retraining, if the job scores and has a champion."""
-    past = past or load_past(context.store, context.job.name)  # TEMP
     if context.job.score and past.package and past.state.champion:
         _measure(context, past.state.champion, past.package, None)
 

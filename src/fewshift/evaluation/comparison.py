@@ -4,7 +4,6 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Literal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -37,6 +36,15 @@ class Margin:
 
 
 @dataclass(frozen=True)
+class PairedScore:
+    """A model's score, and that less the first model's: "better", "worse" or else "unclear"."""
+
+    score: Interval
+    difference: Interval
+    verdict: str
+
+
+@dataclass(frozen=True)
 class Comparison:
     """Two models on the same rows. Each figure is worked out when it is first read."""
 
@@ -62,19 +70,6 @@ class Comparison:
             return mean_of(metric.losses(self.rival) - metric.losses(self.answers), self.answers)
         own, rival = bootstrap([self.answers, self.rival], [metric], prior=False)[0]
         return Margin(self.gain, float(np.std(own - rival)))
-
-    @cached_property
-    def difference(self) -> Interval:
-        """The model's metric less its rival's, with a 90% interval."""
-        own, rival = bootstrap([self.answers, self.rival], [self.metric])[0]
-        return Interval.of_draws(self.values[0] - self.values[1], own - rival)
-
-    @property
-    def verdict(self) -> Literal["better", "worse", "unclear"]:
-        """It is unclear unless the difference's interval excludes zero."""
-        if not (self.difference.low > 0 or self.difference.high < 0):
-            return "unclear"
-        return "better" if self.gain > 0 else "worse"
 
     def p_value(self, min_gain: float = 0.0) -> float:
         """Test that the gain exceeds ``min_gain``, by two tests that cover each other's blind spot.
@@ -161,27 +156,25 @@ def compare(answers: Answers, rival: Predictions, metric: Metric) -> Comparison:
     >>> truth = np.arange(40) % 2
     >>> right, blind = Predictions.certain(truth, 2), Predictions.certain(truth * 0, 2)
     >>> found = compare(Answers(truth, right), blind, Metric("accuracy"))
-    >>> found.gain, found.verdict, found.p_value() < 0.01
-    (0.5, 'better', True)
+    >>> found.gain, found.p_value() < 0.01
+    (0.5, True)
     """
     return Comparison(answers, answers.answered(rival), metric)
 
 
 def score_together(
     models: Sequence[Answers], metrics: Sequence[Metric]
-) -> list[dict[str, tuple[Interval, Comparison]]]:
-    """Return each model's scores by name, each with its comparison to the first model.
-
-    One set of draws serves them all, at half the cost of `score` and `compare` for each.
-    """
-    found: list[dict[str, tuple[Interval, Comparison]]] = [{} for _ in models]
+) -> list[dict[str, PairedScore]]:
+    """Return each model's scores by name. One set of draws serves all models and metrics."""
+    found: list[dict[str, PairedScore]] = [{} for _ in models]
     for metric, drawn in zip(metrics, bootstrap(models, metrics), strict=True):
         values = [metric(answers) for answers in models]
-        for answers, value, draws, scores in zip(models, values, drawn, found, strict=True):
-            pair = Comparison(answers, models[0], metric)
-            difference = Interval.of_draws(value - values[0], draws - drawn[0])
-            vars(pair).update(values=(value, values[0]), difference=difference)  # its cache
-            scores[metric.name] = Interval.of_score(metric, value, draws), pair
+        for value, draws, scores in zip(values, drawn, found, strict=True):
+            difference, verdict = Interval.of_draws(value - values[0], draws - drawn[0]), "unclear"
+            if difference.low > 0 or difference.high < 0:
+                verdict = "better" if (difference.low > 0) != metric.is_loss else "worse"
+            interval = Interval.of_score(metric, value, draws)
+            scores[metric.name] = PairedScore(interval, difference, verdict)
     return found
 
 

@@ -10,8 +10,7 @@ from numpy.typing import NDArray
 from scipy import sparse
 
 from fewshift.errors import InputError
-from fewshift.evaluation.answers import Answers
-from fewshift.evaluation.answers import Predictions as Predictions  # TEMP
+from fewshift.evaluation.answers import Answers, Predictions
 
 MetricName = Literal["balanced_accuracy", "f1", "accuracy", "roc_auc", "average_precision"]
 # Those that a job may choose, and those that every run and evaluation reports.
@@ -83,21 +82,6 @@ class Metric:
         if not answers.weights.any():
             return np.nan
         return float(_TABLE[self.name].chance(self, answers))
-
-    def score(
-        self, truth: NDArray, predictions: Predictions, weights: NDArray | None = None
-    ) -> float:  # TEMP: metric(Answers(...))
-        weights = np.ones(len(truth)) if weights is None else weights
-        return float(self.scores(truth, predictions, weights[None, :])[0])
-
-    def scores(
-        self, truth: NDArray, predictions: Predictions, weights: NDArray
-    ) -> NDArray:  # TEMP: metric.under
-        return self.under(Answers(truth, predictions), weights)
-
-    def __post_init__(self) -> None:  # TEMP: use Metric.of_job for a user's name
-        if self.name not in _TABLE:
-            Metric.of_job(self.name)
 
 
 def scorecard(answers: Answers, positive: int | None) -> dict[str, float]:
@@ -250,31 +234,3 @@ _TABLE = {
     "brier": _Entry(_mean_loss, _loss_of_class_rates, _brier_losses, reads_probabilities=True),
     "cost": _Entry(_mean_loss, _cheapest_constant, _costs),
 }
-
-
-LOSSES = ("log_loss", "brier")  # TEMP: Metric(name).is_loss
-
-
-def row_losses(
-    truth: NDArray, probabilities: NDArray, kind: str
-) -> NDArray:  # TEMP: Metric(kind).losses(answers)
-    return Metric(kind).losses(Answers(truth, Predictions(truth, probabilities)))
-
-
-def all_scores(
-    truth: NDArray, predictions: Predictions, positive: int | None, weights: NDArray | None = None
-) -> dict[str, float]:  # TEMP: scorecard(answers, positive)
-    return scorecard(Answers(truth, predictions, weights), positive)
-
-
-def chance_level(
-    metric: Metric, truth: NDArray, weights: NDArray | None = None
-) -> float:  # TEMP: metric.chance(answers)
-    size = max(truth.max(initial=0), metric.positive or 0) + 1
-    return metric.chance(Answers(truth, Predictions.certain(truth, size), weights))
-
-
-def chance_levels(
-    truth: NDArray, predictions: Predictions, positive: int | None, weights: NDArray | None = None
-) -> dict[str, float]:  # TEMP: metric.chance(answers)
-    return {n: Metric(n, positive).chance(Answers(truth, predictions, weights)) for n in SCORES}

@@ -1,15 +1,14 @@
 """Figures with their 90% intervals: a metric by the Bayesian bootstrap, and a share by Jeffreys'."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy.special import betaincinv
 
-from fewshift.evaluation import answers as _answers  # TEMP
-from fewshift.evaluation.answers import Answers, Predictions, effective_rows
-from fewshift.evaluation.metrics import SCORES, Metric
+from fewshift.evaluation.answers import Answers, Predictions, effective_rows, rarest_class
+from fewshift.evaluation.metrics import Metric
 
 _ENDS = (0.05, 0.95)
 # These place the ends of an interval within a thirtieth of its width.
@@ -75,7 +74,7 @@ def score(answers: Answers, metric: Metric, draws: int = _DRAWS) -> Estimate:
     value = metric(answers)
     drawn = np.empty(0) if np.isnan(value) else bootstrap([answers], [metric], draws)[0, 0]
     found = Interval.of_score(metric, value, drawn)
-    rarest = _answers.rarest_class(answers.truth, metric.positive)[1]
+    rarest = rarest_class(answers.truth, metric.positive)[1]
     return Estimate(found.value, found.low, found.high, len(answers), rarest)
 
 
@@ -193,126 +192,3 @@ def _resampled_rows(models: Sequence[Answers], rng: np.random.Generator) -> tupl
         stands_for[members[:most]] = len(members) / len(members[:most])
         stands_for[members[most:]] = 0
     return np.flatnonzero(stands_for[units]), stands_for[stands_for > 0]
-
-
-COST = "cost"  # TEMP: the metric "cost"
-LOWER_IS_BETTER = ("log_loss", "brier", COST)  # TEMP: Metric(name).is_loss
-
-
-def rarest_class(
-    truth: NDArray, metric: Metric
-) -> tuple[int, int]:  # TEMP: answers.rarest_class(truth, metric.positive)
-    return _answers.rarest_class(truth, metric.positive)
-
-
-def estimate(
-    metric: Metric,
-    truth: NDArray,
-    predictions: Predictions,
-    weights: NDArray | None = None,
-    groups: NDArray | None = None,
-    draws: int = 400,
-) -> Estimate:  # TEMP: score(answers, metric)
-    return score(Answers(truth, predictions, weights, groups), metric, draws)
-
-
-def resampled_weights(
-    weights: NDArray, groups: NDArray | None, draws: int, rng: np.random.Generator
-) -> Iterator[NDArray]:  # TEMP: compare(...)
-    unit = np.arange(len(weights)) if groups is None else np.unique(groups, return_inverse=True)[1]
-    return weightings(weights, unit, np.ones(unit.max() + 1), draws, rng)
-
-
-def calibration_bins(
-    truth: NDArray, probabilities: NDArray, positive: int | None, weights: NDArray
-) -> tuple[CalibrationBin, ...]:  # TEMP: calibration(answers, positive)
-    return calibration(Answers(truth, Predictions(truth, probabilities), weights), positive)
-
-
-def confusion_counts(
-    truth: NDArray, codes: NDArray, n_classes: int
-) -> NDArray:  # TEMP: answers.confusion
-    return Answers(truth, Predictions.certain(codes, n_classes)).confusion
-
-
-@dataclass(frozen=True)
-class Score:  # TEMP: score(answers, metric) and metric.chance(answers)
-    value: float
-    low: float
-    high: float
-    chance: float
-
-
-@dataclass(frozen=True)
-class Difference:  # TEMP: compare(...).difference and .verdict
-    value: float
-    low: float
-    high: float
-    verdict: str
-
-
-@dataclass(frozen=True)
-class Scorecard:  # TEMP: build the JSON from score, compare, calibration, answers.confusion
-    scores: dict[str, Score]
-    differences: dict[str, Difference]
-    flag_rate: float
-    mean_probability: float
-    calibration: tuple[CalibrationBin, ...]
-    confusion: list[list[int]]
-
-
-@dataclass(frozen=True)
-class Judged:  # TEMP: Answers, with positive and costs in the Metric
-    truth: NDArray
-    weights: NDArray
-    groups: NDArray
-    positive: int | None = None
-    costs: NDArray | None = None
-
-    def take(self, rows: NDArray) -> "Judged":
-        return replace(
-            self, truth=self.truth[rows], weights=self.weights[rows], groups=self.groups[rows]
-        )
-
-    def compare(self, answers: Sequence[Predictions]) -> list[Scorecard]:
-        from fewshift.evaluation.comparison import compare
-
-        metrics = [
-            Metric(n, self.positive, self.costs)
-            for n in (*SCORES, *([] if self.costs is None else [COST]))
-        ]
-        models = [Answers(self.truth, given, self.weights, self.groups) for given in answers]
-        cards = []
-        for a in models:
-            found = {m.name: score(a, m) for m in metrics}
-            scores = {
-                m.name: Score(
-                    found[m.name].value, found[m.name].low, found[m.name].high, m.chance(a)
-                )
-                for m in metrics
-            }
-            pairs = (
-                {}
-                if a is models[0]
-                else {m.name: compare(a, models[0].predictions, m) for m in metrics}
-            )
-            changes = {
-                n: Difference(**vars(c.difference), verdict=c.verdict) for n, c in pairs.items()
-            }
-            rates = [np.nan, np.nan]
-            if self.positive is not None:
-                rates = [
-                    float(np.average(c, weights=a.weights))
-                    for c in (a.codes == self.positive, a.probabilities[:, self.positive])
-                ]
-            cards.append(
-                Scorecard(
-                    scores,
-                    changes,
-                    rates[0],
-                    rates[1],
-                    calibration(a, self.positive),
-                    a.confusion.tolist(),
-                )
-            )
-        return cards

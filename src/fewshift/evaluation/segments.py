@@ -8,9 +8,9 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from fewshift.evaluation.answers import Answers, Predictions, rarest_class
+from fewshift.evaluation.answers import Answers, rarest_class
 from fewshift.evaluation.metrics import Metric
-from fewshift.evaluation.scores import Interval, Judged, score, share
+from fewshift.evaluation.scores import Interval, score, share
 from fewshift.findings import Finding, counted, quoted
 from fewshift.tables.cells import class_key
 from fewshift.tables.dates import date_like, parse_times
@@ -144,16 +144,3 @@ def _figures(answers: Answers, metric: Metric) -> dict[str, Any]:
         "rarest_rows": rarest_class(answers.truth, metric.positive)[1],
         **{key: interval and asdict(interval) for key, interval in found.items()},
     }
-
-
-def segment_scores(
-    segments: Mapping[str, Sequence[tuple[str, NDArray]]],
-    rows: Judged,
-    answers: Predictions,
-    metric: Metric,
-) -> list[dict[str, Any]]:  # TEMP: score_segments(segments, answers, metric)
-    return score_segments(
-        segments,
-        Answers(rows.truth, answers, rows.weights, rows.groups),
-        Metric(metric.name, rows.positive),
-    )

@@ -25,10 +25,6 @@ class Version:
     memory: "Memory"
     training: "TrainingRecord"
 
-    @property
-    def claims(self) -> "TrainingRecord":  # TEMP: .training
-        return self.training
-
 
 @dataclass(frozen=True)
 class TrainingRecord:

@@ -212,9 +212,3 @@ def _has_digests(
     if version is None or version not in state.versions:
         return False
     return all(state.versions[version].tags.get(key) == digests[key] for key in keys)
-
-
-def why_not_retrain(*given: Any) -> Any:  # TEMP: registry.unchanged.why_not_retrain
-    from fewshift.registry import unchanged
-
-    return unchanged.why_not_retrain(*given)

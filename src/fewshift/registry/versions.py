@@ -55,10 +55,6 @@ class Package:
     def model(self) -> Model:
         return self.version.model
 
-    @property
-    def contender(self) -> Version:  # TEMP: .version, or .model
-        return self.version
-
 
 @dataclass(frozen=True)
 class RegisteredVersion:

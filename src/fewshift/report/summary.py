@@ -28,7 +28,7 @@ class Trained:
 
     outcome: Outcome
     version: RegisteredVersion
-    gate: GateResult = None  # type: ignore[assignment]  # TEMP: the default
+    gate: GateResult
 
 
 def summary_of(

@@ -430,12 +430,12 @@ def _results(models: Sequence[Answers], metrics: Sequence[Metric]) -> Iterator[d
             mean_probability = np.average(probabilities, weights=answers.weights).item()
         yield {
             "scores": {
-                name: {**asdict(score), "chance": pair.metric.chance(answers)}
-                for name, (score, pair) in found.items()
+                metric.name: {**asdict(found[metric.name].score), "chance": metric.chance(answers)}
+                for metric in metrics
             },
             "differences": {
                 name: {**asdict(pair.difference), "verdict": pair.verdict}
-                for name, (_, pair) in found.items()
+                for name, pair in found.items()
                 if answers is not models[0]
             },
             "flag_rate": flag_rate,
@@ -443,10 +443,3 @@ def _results(models: Sequence[Answers], metrics: Sequence[Metric]) -> Iterator[d
             "calibration": [asdict(part) for part in calibration(answers, positive)],
             "confusion": answers.confusion.tolist(),
         }
-
-
-def evaluate_models(*given: Any, **options: Any) -> Any:  # TEMP: evaluate(...) returns the JSON
-    from types import SimpleNamespace
-
-    result = evaluate(*given, **options)
-    return SimpleNamespace(to_dict=lambda: result), result["report"]

@@ -189,10 +189,6 @@ def map_here(work: Callable[[Any, Part], Any], shared: Any, parts: Sequence[Part
     return (work(shared, part) for part in parts)
 
 
-def work_on(work: Any, shared: Any, part: Part) -> Any:  # TEMP: call work(shared, part)
-    return work(shared, part)
-
-
 def _origin(location: _Source) -> str:
     if isinstance(location, str | Path):
         return str(location)

@@ -9,10 +9,8 @@ from numpy.typing import NDArray
 
 from fewshift.errors import InputError
 from fewshift.findings import counted, quoted
+from fewshift.tables.names import STANDS_FOR, SUGGESTED, match_column
 from fewshift.tables.numbers import parse_numbers
-
-# The columns in which `fewshift suggest` and a sample say how many rows each of theirs stands for.
-SUGGESTED, STANDS_FOR = "selection_weight", "fewshift_weight"
 
 
 def label_weights(
@@ -26,7 +24,6 @@ def label_weights(
     >>> label_weights(frame, "amount", np.ones(3, bool), str).tolist()
     [1.0, 6.0, 1.0]
     """
-    from fewshift.tables.names import match_column  # TEMP: until names stops importing this file
 
     weights = sampling_weights(frame)
     weights = np.ones(len(frame)) if weights is None else weights
@@ -107,19 +104,3 @@ def _refuse(faulty: NDArray, cells: pd.Series, locate: Callable[[int], str], adv
         name = "The row weight" if cells.name is None else f"The weight {quoted(cells.name)}"
         cell = "empty" if pd.isna(cells.iloc[at]) else quoted(cells.iloc[at])
         raise InputError(f"{name} is {cell} in {locate(at)}. {advice}")
-
-
-def row_weights(
-    given: Any, codes: NDArray, side: str
-) -> NDArray | None:  # TEMP: user_weights(given, labelled, locate)
-    if given is None:
-        return None
-    weights = user_weights(given, codes >= 0, lambda at: f"row {at + 1} of the {side}")
-    if side == "source" and not weights[codes >= 0].any():
-        raise InputError("Every row weight of the source is zero. Give some rows a weight above 0.")
-    return weights
-
-
-def selection_weights(given: Any, codes: NDArray) -> NDArray | None:  # TEMP: suggested_weights
-    weights = suggested_weights(given, codes >= 0, lambda at: f"row {at + 1} of the target")
-    return None if np.isnan(weights[codes >= 0]).all() else np.nan_to_num(weights, nan=1)

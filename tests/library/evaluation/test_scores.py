@@ -4,7 +4,7 @@ from sklearn import metrics as reference
 
 from fewshift.errors import InputError
 from fewshift.evaluation.answers import Answers, Predictions, codes_among
-from fewshift.evaluation.comparison import compare
+from fewshift.evaluation.comparison import compare, score_together
 from fewshift.evaluation.metrics import SCORES, Metric, scorecard
 from fewshift.evaluation.scores import score, share
 
@@ -16,6 +16,10 @@ def predictions(truth, rng, skill=1.5, n_classes=2):
     logits = np.round(skill * np.eye(n_classes)[truth] + rng.normal(size=(len(truth), n_classes)))
     probabilities = np.exp(logits) / np.exp(logits).sum(axis=1, keepdims=True)
     return Predictions(probabilities.argmax(axis=1), probabilities)
+
+
+def paired(answers, rival, metric):
+    return score_together([rival, answers], [metric])[1][metric.name]
 
 
 def width(interval):
@@ -87,7 +91,7 @@ def test_chance_is_the_best_that_answers_without_skill_reach(rng):
 def test_rows_of_one_class_have_no_ranking(rng, truth):
     answers = Answers(np.array(truth), predictions(np.array(truth), rng))
     assert np.isnan(score(answers, Metric("roc_auc", 1)).value)
-    assert compare(answers, answers.predictions, Metric("roc_auc", 1)).verdict == "unclear"
+    assert paired(answers, answers, Metric("roc_auc", 1)).verdict == "unclear"
 
 
 def test_ten_right_answers_are_not_certainty():
@@ -115,7 +119,7 @@ def test_every_interval_and_difference_covers_the_true_value(rng):
         true, gain = metric(first), metric(second) - metric(first)
         for rows in rng.integers(0, len(truth), (30, 200)):
             found = score(first.take(rows), metric)
-            change = compare(second.take(rows), first.predictions.take(rows), metric).difference
+            change = paired(second.take(rows), first.take(rows), metric).difference
             hits.append([found.low <= true <= found.high, change.low <= gain <= change.high])
     assert np.mean(hits, axis=0) == pytest.approx([0.9, 0.9], abs=0.07)
 
@@ -146,10 +150,11 @@ def test_a_small_gain_on_the_same_rows_is_seen_and_none_is_not(rng):
     assert score(mended, ACCURACY).low < score(first, ACCURACY).high
     for metric in (ACCURACY, cost):
         better = compare(mended, first.predictions, metric)
-        assert better.verdict == "better" and better.margin.z > 2 and better.p_value() < 0.05
+        assert paired(mended, first, metric).verdict == "better"
+        assert better.margin.z > 2 and better.p_value() < 0.05
         worse = compare(first, mended.predictions, metric)
-        assert (worse.verdict, worse.p_value()) == ("worse", 1)
-    same = {compare(first, first.predictions, Metric(name, 1)).verdict for name in SCORES}
+        assert (paired(first, mended, metric).verdict, worse.p_value()) == ("worse", 1)
+    same = {paired(first, first, Metric(name, 1)).verdict for name in SCORES}
     assert same == {"unclear"}
     (_, alarms), (missed, _) = first.confusion
     assert cost(first) == pytest.approx((alarms + 10 * missed) / 1000)

@@ -1,1 +1,0 @@
-from fewshift_flows.settings import quieten_libraries  # noqa: F401  # TEMP

@@ -1,1 +1,0 @@
-from fewshift.methods.boosting import LandmarkKernelFeatures  # noqa: F401  # TEMP

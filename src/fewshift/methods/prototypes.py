@@ -1,1 +1,0 @@
-from fewshift.methods.som import PrototypeEncoder  # noqa: F401  # TEMP
