@@ -17,7 +17,7 @@ from fewshift.gate.policy import probation_fallback
 from fewshift.gate.verdict import decide, review_probation
 from fewshift.redaction import without_credentials
 from fewshift.registry.incumbent import ask_incumbent
-from fewshift.registry.inputs import GateResult, ModelChecks, RunInputs, gate_metrics, gate_state
+from fewshift.registry.inputs import GateResult, RunInputs, gate_metrics, gate_state
 from fewshift.registry.promotion import deciding
 from fewshift.registry.versions import load_version
 from fewshift.training.outcome import Outcome
@@ -30,33 +30,37 @@ _log = logging.getLogger("fewshift")
 
 
 @stage("check the champion")
-def check_models(
+def check_champion(
     context: Context, inputs: RunInputs, diagnosis: ShiftDiagnosis | None
-) -> tuple[RunInputs, ModelChecks]:
-    """Review the champion's probation, check its health, and score the incumbent beside it.
-
-    The inputs come back with the restored champion if probation has sent one back.
-    """
-    checks = ModelChecks(inputs, noticed=tuple(check_segments(inputs.gate_data)))
+) -> RunInputs:
+    """Review the champion's probation, check its health, and score the incumbent beside it."""
+    inputs = inputs.noting(*check_segments(inputs.gate_data))
     if inputs.champion is not None:
         _log.info("Checking the champion, version %s", inputs.state.champion)
-        checks = _after_probation(context, checks)
-    if (champion := checks.inputs.champion) is not None:
-        health = check_health(inputs.gate_data, champion, diagnosis)
+        inputs = _after_probation(context, inputs)
+    if inputs.champion is not None:
+        health = check_health(inputs.gate_data, inputs.champion, diagnosis)
         if health.score is not None:
             context.run.log(metrics={"champion_score": health.score.value})
-        checks = replace(checks, health=health)
+        inputs = replace(inputs, health=health)
     if context.job.incumbent is not None:
-        checks = _with_incumbent(context, checks, context.job.incumbent)
-    return checks.inputs, checks
+        inputs = _with_incumbent(context, inputs, context.job.incumbent)
+    return inputs
+
+
+def check_models(  # TEMP: use inputs = check_champion(context, inputs, diagnosis)
+    context: Context, inputs: RunInputs, diagnosis: ShiftDiagnosis | None
+) -> tuple[RunInputs, RunInputs]:
+    inputs = check_champion(context, inputs, diagnosis)
+    return inputs, inputs
 
 
 @stage("gate")
 def run_gate(
-    context: Context, checks: ModelChecks, outcome: Outcome, version: int, *, force: bool
+    context: Context, inputs: RunInputs, outcome: Outcome, version: int, *, force: bool
 ) -> GateResult:
     """Decide on a registered version, carry the verdict out, and log the scores behind it."""
-    job, inputs = context.job, checks.inputs
+    job = context.job
     _log.info("Deciding on promotion")
     with deciding(context.store, job.name) as session:
         # Someone may have promoted or rolled back while the recipes were fitted.
@@ -65,43 +69,42 @@ def run_gate(
             champion = load_version(context.store, job.name, now.champion).version
         state = gate_state(now, version, inputs.digests, force=force)
         verdict = decide(
-            inputs.gate_data, outcome, champion, job.promotion, state, checks.incumbent
+            inputs.gate_data, outcome, champion, job.promotion, state, inputs.incumbent
         )
         context.confirm_lock()
         ruling = session.apply(version, verdict, approval=job.promotion.approval)
     context.run.log(metrics=gate_metrics(ruling))
-    return GateResult.of(verdict, ruling, session.state)
+    return GateResult(verdict, ruling, session.state)
 
 
-def _after_probation(context: Context, checks: ModelChecks) -> ModelChecks:
+def _after_probation(context: Context, inputs: RunInputs) -> RunInputs:
     """Restore the champion's predecessor, if it is on probation and later labels say so."""
-    job, inputs = context.job, checks.inputs
+    job = context.job
     number, earlier = inputs.state.champion, probation_fallback(inputs.state.history)
     if earlier is None or job.promotion.rule != "fresh" or inputs.champion is None:
-        return checks
+        return inputs
     try:
         inputs.state.require(earlier)
-        predecessor = load_version(context.store, job.name, earlier).version
+        package = load_version(context.store, job.name, earlier)
     except FewshiftError as error:
         text = f"Probation cannot test version {number}. {error}"
-        return checks.noticing(Finding("probation_untested", text, "alert", version=number))
-    if (verdict := review_probation(inputs.gate_data, inputs.champion, predecessor)) is None:
-        return checks
+        return inputs.noting(Finding("probation_untested", text, "alert", version=number))
+    if (verdict := review_probation(inputs.gate_data, inputs.champion, package.version)) is None:
+        return inputs
     with deciding(context.store, job.name) as session:
         if session.state.history[-1] != inputs.state.history[-1]:  # someone has stepped in
-            return checks
+            return inputs
         context.confirm_lock()
         rollback = session.send_back(earlier, verdict)
     announce_rulings(job, context.run)
-    restored = replace(inputs, state=session.state, champion=predecessor)
     text = f"Rolled back to version {earlier}. {rollback.reason}"
     alert = Finding("rolled_back", text, "alert", version=number)
-    return replace(checks, inputs=restored, rollback=rollback).noticing(alert)
+    return replace(inputs, state=session.state, package=package, rollback=rollback).noting(alert)
 
 
-def _with_incumbent(context: Context, checks: ModelChecks, uri: str) -> ModelChecks:
+def _with_incumbent(context: Context, inputs: RunInputs, uri: str) -> RunInputs:
     """Score the incumbent. Once there is a champion, its failure no longer stops the run."""
-    inputs, shown = checks.inputs, without_credentials(uri)
+    shown = without_credentials(uri)
     _log.info("Scoring the incumbent")
     metric = resolve_metric(inputs.settings, inputs.dataset)
     data, rows = inputs.gate_data, rows_for_incumbent(inputs.gate_data)
@@ -117,10 +120,10 @@ def _with_incumbent(context: Context, checks: ModelChecks, uri: str) -> ModelChe
     except InputError as error:
         if inputs.champion is None:
             raise
-        checks = replace(checks, incumbent_score=unscored_incumbent(shown, metric))
-        return checks.noticing(Finding("incumbent_failed", str(error), "alert"))
+        inputs = replace(inputs, incumbent_score=unscored_incumbent(shown, metric))
+        return inputs.noting(Finding("incumbent_failed", str(error), "alert"))
     incumbent = Incumbent(shown, rows, *answers)
     score = score_incumbent(data, incumbent, inputs.champion, metric)
     if score["score"] is not None:
         context.run.log(metrics={"incumbent_score": score["score"]})
-    return replace(checks, incumbent=incumbent, incumbent_score=score)
+    return replace(inputs, incumbent=incumbent, incumbent_score=score)

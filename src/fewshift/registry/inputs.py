@@ -40,26 +40,40 @@ class Past:
 
 
 @dataclass(frozen=True)
-class RunInputs(EncodedJob):
-    """A run's encoded tables beside its `Past`. ``digests`` are its version's tags."""
+class GateResult:
+    """The gate's verdict on a new version, the ruling that records it, and the state after that."""
+
+    verdict: Verdict
+    ruling: Ruling
+    state: ModelState
+
+    @property
+    def promoted(self) -> bool:
+        return self.ruling.action == "promoted"
+
+
+@dataclass(frozen=True, kw_only=True)
+class RunInputs(Past, EncodedJob):
+    """All that a run knows before it trains. ``digests`` are its version's tags.
+
+    The other fields are set by the check of the models in use. After a ``rollback`` the champion is
+    the restored one. ``incumbent_score`` is the summary's ``incumbent``.
+    """
 
     digests: dict[str, str]
-    state: ModelState
-    champion: Version | None
-    previous: Version | None
-    last_findings: tuple[Finding, ...]
+    health: Health | None = None
+    rollback: Ruling | None = None
+    incumbent: Incumbent | None = None
+    incumbent_score: dict[str, Any] | None = None
 
     @classmethod
     def of(cls, job: Job, tables: Tables, past: Past, now: float) -> "RunInputs":
         encoded = encode_job(job, tables, previous=past.previous, champion=past.champion, now=now)
-        return cls(
-            **vars(encoded),
-            digests=digests(job, encoded),
-            state=past.state,
-            champion=past.champion,
-            previous=past.previous,
-            last_findings=past.last_findings,
-        )
+        return cls(**vars(past), **vars(encoded), digests=digests(job, encoded))
+
+    @property
+    def inputs(self) -> "RunInputs":  # TEMP: use the object itself
+        return self
 
     @property
     def same_inputs(self) -> bool:
@@ -78,57 +92,26 @@ class RunInputs(EncodedJob):
         codes = self.dataset.target.codes[rows]
         return with_labels(diagnosis, codes, None if weights is None else weights[rows])
 
-
-@dataclass(frozen=True)
-class GateResult:
-    """The gate's ruling on a new version, the model's state after it, and its alert if it has one."""
-
-    ruling: Ruling
-    state: ModelState
-    alert: Finding | None = None
-
-    @classmethod
-    def of(cls, verdict: Verdict, ruling: Ruling, state: ModelState) -> "GateResult":
-        if (cause := verdict.alert) is None:
-            return cls(ruling, state)
-        alert = Finding(VERDICT, ruling.reason, "alert", cause.columns, version=ruling.version)
-        return cls(ruling, state, alert)
-
-    @property
-    def promoted(self) -> bool:
-        return self.ruling.action == "promoted"
-
-
-@dataclass(frozen=True)
-class ModelChecks:
-    """What a run finds out about the models in use, before it trains one.
-
-    ``inputs`` have the champion that was checked, which is the restored one after a ``rollback``.
-    ``incumbent_score`` is the summary's ``incumbent``. ``noticed`` are the findings that stand
-    whatever the gate decides.
-    """
-
-    inputs: RunInputs
-    health: Health | None = None
-    rollback: Ruling | None = None
-    incumbent: Incumbent | None = None
-    incumbent_score: dict[str, Any] | None = None
-    noticed: tuple[Finding, ...] = ()
-
-    def noticing(self, finding: Finding) -> "ModelChecks":
-        return replace(self, noticed=(*self.noticed, finding))
+    def noting(self, *findings: Finding) -> "RunInputs":
+        """Add findings that stand whatever the gate decides."""
+        return replace(self, notes=(*self.notes, *findings))
 
     def degraded(self, result: GateResult | None) -> bool:
         """Say whether the champion is degraded. One that has just been replaced is no danger."""
-        stays = result is None or result.ruling.champion == self.inputs.state.champion
+        stays = result is None or result.ruling.champion == self.state.champion
         return stays and self.health is not None and self.health.degraded
 
     def findings(self, result: GateResult | None) -> list[Finding]:
         """Return all that the checks and the gate have to tell. Without a version, give None."""
-        found, score = list(self.noticed), self.incumbent_score
-        number, champion = self.inputs.state.champion, self.inputs.champion
-        if result and result.alert:
-            found.append(result.alert)
+        number, champion, score, found = (
+            self.state.champion,
+            self.champion,
+            self.incumbent_score,
+            [],
+        )
+        if result and (cause := result.verdict.alert):
+            reason, version = result.ruling.reason, result.ruling.version
+            found.append(Finding(VERDICT, reason, "alert", cause.columns, version=version))
         if champion is None or number is None or self.health is None:
             return found
         promoted = result is not None and result.promoted
@@ -148,7 +131,7 @@ class ModelChecks:
         if not promoted:
             found += (
                 replace(unusual, text=f"Version {number}: {unusual.text}", version=number)
-                for unusual in unexpected_answers(self.inputs.gate_data, champion)
+                for unusual in unexpected_answers(self.gate_data, champion)
             )
         # An outage harms a new champion as much as the one that it replaces.
         return found + [replace(outage.finding, version=number) for outage in self.health.outages]
@@ -159,7 +142,10 @@ class ModelChecks:
         learned = ("units", "new_categories") if result and result.promoted else ()
         outages = self.health.outages if self.health else ()
         lasting = (o.finding for o in outages if o.matters and o.kind not in learned)
-        return [replace(alert, version=self.inputs.state.champion) for alert in lasting]
+        return [replace(alert, version=self.state.champion) for alert in lasting]
+
+
+ModelChecks = RunInputs  # TEMP
 
 
 def load_past(store: Store, name: str) -> Past:

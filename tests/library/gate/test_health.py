@@ -56,6 +56,21 @@ def test_labels_in_old_units_do_not_clear_a_champion_that_meets_new_ones(champio
     assert health.score.value > 0.85 and health.degraded
 
 
+def test_a_monthly_rate_that_has_moved_on_is_no_alarm_when_labels_show_no_drop():
+    def daily(count, seed, start):
+        day = pd.Timestamp(start) + pd.to_timedelta(np.arange(count) // 10, "D")
+        return rows(count, seed, signal=(3.0, 1.0, 0.5)).assign(day=day, rate=day.month / 10)
+
+    source, roles = daily(900, 0, "2024-01-01"), Roles(label="y", time="day")
+    champion = run(source, roles=roles).version
+    assert champion.training.in_runs == ("rate",)
+    source = joined(source, daily(200, 3, "2024-04-01"))
+    target = daily(200, 4, "2024-12-01").assign(y=None)
+    data = gate_data_of(source, target, champion, roles=roles, day=30_000)
+    health = check_health(data, champion, None)
+    assert health.changed == ("rate",) and not health.degraded
+
+
 def test_a_champion_that_flags_no_row_is_degraded(after_new_units):
     adapted = after_new_units.version
     sound = gate_data_of(SOURCE, rows(200, 7, units=True, labelled=False), adapted)
