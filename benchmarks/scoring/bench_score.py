@@ -25,12 +25,12 @@ from fewshift.jobs.job_file import load_job
 from fewshift.registry.store import open_store
 from fewshift.registry.versions import load_version
 from fewshift.scoring.outputs import open_output
-from fewshift.scoring.run import ScoringRun, Spool, Unwritten
+from fewshift.scoring.run import ScoringRun, Spool
 job = load_job(Path("job.yaml"), {})
 run = ScoringRun(job, load_version(open_store(Path()), "m", 1), 1, open_output(job))
 run.begin()
 rows = Spool(run.new(run.read(run.sources)))
-run.write(Unwritten(Spool(run.answer(Spool(run.admit(rows))))))
+run.write(Spool(run.answer(Spool(run.admit(rows)))))
 """
 SCRIPT = """
 import sqlite3, lightgbm, pandas as pd

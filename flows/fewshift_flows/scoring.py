@@ -23,14 +23,14 @@ def score(
     contract, experiment = settings.contract_path(folder), scoring_experiment(settings.name)
     with tracked(settings, folder, contract, experiment) as context:
         run = scoring.recall(context)
-        if scoring.wants_dask(run):
+        if settings.dask is not None and isinstance(run.input, str):
             rows, answers = None, scoring.predict_on_dask(run)
         else:
             rows = scoring.ingest(run)
             answers = scoring.predict(run, scoring.validate(run, rows))
-        checks = scoring.check_newest(context, run)
+        outages, violations = scoring.check_newest(context, run)
         # Before the write: after a kill, no later run would look at these rows again.
-        findings = scoring.raise_alerts(context, run, checks)
+        findings = scoring.raise_alerts(context, run, outages, violations)
         scoring.write(context, run, answers)
         scoring.measure_answers(context, run, rows)
         return scoring.summarise(context, run, findings)

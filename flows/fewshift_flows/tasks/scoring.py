@@ -1,8 +1,8 @@
 """The stages of the scoring flow, and the stage of both flows that measures answers as served."""
 
 import logging
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -15,11 +15,11 @@ from fewshift.jobs.contract import load_contract
 from fewshift.jobs.validation import check_table
 from fewshift.registry.inputs import Past
 from fewshift.registry.runs import SERVED, SET_ASIDE, SUMMARY, last_record, log_record
-from fewshift.registry.state import CHAMPION, resolve
+from fewshift.registry.state import CHAMPION, read_model_state, resolve
 from fewshift.registry.versions import Package, load_version
 from fewshift.scoring.outputs import open_output
 from fewshift.scoring.rows import KeyedRows
-from fewshift.scoring.run import ScoringRun, Spool, Unwritten
+from fewshift.scoring.run import ScoringRun, Spool
 from fewshift.scoring.served import measure_served
 from fewshift.tables.write import write_table
 from fewshift_flows.dask import on_dask
@@ -34,18 +34,6 @@ _MOST_ALERTS, _LONGEST_ALERT = 5, 480
 _MOST_MEASURED = 100_000
 
 _log = logging.getLogger("fewshift")
-
-
-@dataclass(frozen=True)
-class Checks:
-    """What is wrong with the newest rows. None of it keeps a readable row from its answer."""
-
-    outages: tuple[Outage, ...]
-    violations: tuple[Finding, ...]
-
-
-def wants_dask(run: ScoringRun) -> bool:
-    return run.job.dask is not None and isinstance(run.input, str)
 
 
 @stage("recall the champion")
@@ -77,22 +65,23 @@ def validate(run: ScoringRun, rows: Spool[KeyedRows]) -> Spool[KeyedRows]:
 
 
 @stage("predict")
-def predict(run: ScoringRun, admitted: Spool[KeyedRows]) -> Unwritten:
+def predict(run: ScoringRun, admitted: Spool[KeyedRows]) -> Spool[pd.DataFrame]:
     if admitted:
         _log.info("Answering them with version %s", run.version)
-    return Unwritten(Spool(run.answer(admitted)))
+    return Spool(run.answer(admitted))
 
 
 @stage("predict on Dask", retry=True)
-def predict_on_dask(run: ScoringRun) -> Unwritten:
+def predict_on_dask(run: ScoringRun) -> Spool[pd.DataFrame]:
     _log.info("Answering the new rows with version %s, on Dask", run.version)
     run.begin()
     with on_dask(str(run.job.dask)) as map_parts:
-        return run.answer_parts(map_parts)
+        return Spool(run.answer_parts(map_parts))
 
 
 @stage("check the newest rows")
-def check_newest(context: Context, run: ScoringRun) -> Checks:
+def check_newest(context: Context, run: ScoringRun) -> tuple[Sequence[Outage], list[Finding]]:
+    """Find outages and breaches of the contract. Neither keeps a readable row from its answer."""
     violations = []
     if run.newest is not None and context.contract.exists():
         validation = check_table(load_contract(context.contract), run.newest, role="target")
@@ -100,32 +89,34 @@ def check_newest(context: Context, run: ScoringRun) -> Checks:
         for found in validation.violations:
             text = f"The new rows break the contract, so training on them will fail. {found.text}"
             violations.append(Finding(found.code, text, "alert", found.columns, rows=found.rows))
-    return Checks(run.outages(), tuple(violations))
+    return run.outages(), violations
 
 
 @stage("raise alerts")
-def raise_alerts(context: Context, run: ScoringRun, checks: Checks) -> list[Finding]:
+def raise_alerts(
+    context: Context, run: ScoringRun, outages: Sequence[Outage], violations: list[Finding]
+) -> list[Finding]:
     """Gather the run's findings, and tell the webhook of its alerts."""
     job, rows = context.job, [row.to_dict() for row in run.ledger.set_aside]
     earlier = last_record(context.store, job.name, SET_ASIDE) or {"rows": []}
     known = set(map(_mark, earlier["rows"]))
     findings = [
-        *(outage.finding for outage in checks.outages),
-        *checks.violations,
+        *(outage.finding for outage in outages),
+        *violations,
         *_list_set_aside(context, run, rows, known),
-        *run.findings(broken=[outage.column for outage in checks.outages]),
+        *run.findings(broken=[outage.column for outage in outages]),
     ]
     if alerts := texts(findings, "alert"):
-        outages = [outage.to_dict() for outage in checks.outages]
-        details = {"run_id": context.run.id, "version": run.version, "outages": outages}
-        notify(job, "scoring_alert", " ".join(alerts), details | {"alerts": alerts})
+        details: dict[str, Any] = {"run_id": context.run.id, "version": run.version}
+        details |= {"outages": [outage.to_dict() for outage in outages], "alerts": alerts}
+        notify(job, "scoring_alert", " ".join(alerts), details)
     if set(map(_mark, rows)) != known:
         log_record(context.run, SET_ASIDE, {"rows": rows})
     return findings
 
 
 @stage("write", retry=True)
-def write(context: Context, run: ScoringRun, answers: Unwritten) -> None:
+def write(context: Context, run: ScoringRun, answers: Spool[pd.DataFrame]) -> None:
     context.confirm_lock()
     run.write(answers)
 
@@ -205,8 +196,17 @@ def _mark(row: dict[str, Any]) -> str:
 def _measure(
     context: Context, version: int, champion: Package, input_rows: Iterable[KeyedRows] | None
 ) -> None:
+    job, store = context.job, context.store
+    state = cache(lambda: read_model_state(store, job.name))
+
+    def load(number: int) -> Package | None:
+        if number == version:
+            return champion
+        return load_version(store, job.name, number) if number in state().versions else None
+
     try:
-        served = measure_served(context.job, context.store, version, champion, input_rows)
+        unlearned = (last_record(store, job.name, SERVED) or {}).get("unlearned", {})
+        served = measure_served(job, champion, load, unlearned, input_rows)
     except Exception as error:  # neither flow's own work depends on it
         _log.warning("Production's answers could not be scored. %s", explain(error)[0])
         return

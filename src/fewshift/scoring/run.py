@@ -9,11 +9,11 @@ import weakref
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
 from copy import copy
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from datetime import UTC, datetime
 from hashlib import sha256
 from pathlib import Path
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar
 from uuid import uuid4
 
 import numpy as np
@@ -80,14 +80,6 @@ class Spool(Generic[T]):
         return len(self._starts)
 
 
-@dataclass(frozen=True)
-class Unwritten:
-    """A run's answers: in ``frames``, or in the files that workers have ``staged`` in a folder."""
-
-    frames: Spool[pd.DataFrame]
-    staged: tuple[str, ...] = ()
-
-
 def job_scorer(job: Job, package: Package) -> Scorer:
     """Return a scorer that reads as the job does today, whichever job made the version."""
     roles = replace(package.roles, id=job.id, time=job.time)
@@ -99,7 +91,8 @@ class ScoringRun:
 
     After `begin`, ``answered`` has the keys of the rows that the output has, and ``sources`` the
     input's query, or those of its files that are complete. ``reads_all`` is False if those leave out
-    some of the input. ``newest`` are the last of the admitted rows.
+    some of the input. ``newest`` are the last of the admitted rows, and ``staged`` names the files of
+    answers that wait in a folder for `write`.
     """
 
     def __init__(self, job: Job, package: Package, version: int, output: Output) -> None:
@@ -139,12 +132,10 @@ class ScoringRun:
 
     def read(self, sources: Iterable[Any]) -> Iterator[KeyedRows]:
         """Yield all rows of some sources. A broken line or a folder's damaged file is set aside."""
-        within = self.input if isinstance(self.input, str) else None
-        is_folder = within is not None and file_stamp(within) is None
         for source in sources:
             file = source.file if isinstance(source, Part) else source
             with unchanging([file] if isinstance(file, str | Path) else []):
-                for table in self._tables(source, within, is_folder=is_folder):
+                for table in self._tables(source):
                     yield KeyedRows.of(self.job, table, self.ledger.met)
 
     def new(self, batches: Iterable[KeyedRows]) -> Iterator[KeyedRows]:
@@ -166,31 +157,28 @@ class ScoringRun:
                 added[ROW_ORIGIN] = [table.locate(row) for row in range(len(ids))]
             yield pd.concat([self.scorer.answer(table), pd.DataFrame(added)], axis=1)
 
-    def answer_parts(self, map_parts: MapParts) -> Unwritten:
+    def answer_parts(self, map_parts: MapParts) -> Iterator[pd.DataFrame]:
         """Have other processes read, admit and answer the input's parts, each as if it were all."""
-        staged: list[str] = []
+        if not (parts := parts_of(self.input, [], self.sources)):
+            return
+        # A copy, since this run changes while parts are still being sent out.
+        for part, done in zip(parts, map_parts(_score_part, self._afresh(), parts), strict=True):
+            if self.ledger.overlaps(done.ledger):  # it repeats rows of an earlier part
+                yield from self._score(part, "r")
+                continue
+            self.ledger.add(done.ledger)
+            self.scorer.tally.add(done.tally)
+            self.staged += done.staged
+            if done.newest is not None:
+                self._keep_newest(done.newest)
+            yield from done.answers
 
-        def frames() -> Iterator[pd.DataFrame]:
-            parts = parts_of(self.input, [], self.sources)
-            # A copy, since this run changes while parts are still being sent out.
-            results = map_parts(_score_part, self._afresh(), parts)
-            for part, done in zip(parts, results, strict=True):
-                if self.ledger.overlaps(done.ledger):  # it repeats rows of an earlier part
-                    done = self._score(part, "r")
-                else:
-                    self._take_in(done)
-                staged.extend(done.staged)
-                yield from done.frames
-
-        spool = Spool(frames() if self.sources else ())
-        return Unwritten(spool, tuple(staged))
-
-    def write(self, answers: Unwritten) -> None:
+    def write(self, answers: Spool[pd.DataFrame]) -> None:
         """Add all the answers to the output, or none. Doing it again adds nothing."""
-        if answers.frames:
-            self.output.add(answers.frames, self.shape, self.name)
+        if answers:
+            self.output.add(answers, self.shape, self.name)
         elif isinstance(self.output, Folder):
-            self.output.commit(answers.staged)
+            self.output.commit(self.staged)
 
     def outages(self) -> tuple[Outage, ...]:
         """Find the outages in the newest rows."""
@@ -217,6 +205,7 @@ class ScoringRun:
     def _forget(self) -> None:
         self.scorer, self.ledger = job_scorer(self.job, self.package), Ledger(self.job)
         self.newest: Table | None = None
+        self.staged: list[str] = []
 
     def _afresh(self) -> "ScoringRun":
         """Return a copy that has read no row."""
@@ -224,12 +213,14 @@ class ScoringRun:
         run._forget()
         return run
 
-    def _tables(self, source: Any, within: str | None, *, is_folder: bool) -> Iterator[Table]:
+    def _tables(self, source: Any) -> Iterator[Table]:
+        within = self.input if isinstance(self.input, str) else None
         file = source.origin if isinstance(source, Part) else str(source) if within else None
         broken: list[UnreadableRow] = []
         try:
             yield from (t for t in self.scorer.read(source, within, broken) if len(t.frame))
         except InputError as error:
+            is_folder = within is not None and file_stamp(within) is None
             if not is_folder or isinstance(error, UnavailableError):
                 raise
             reason = Finding("unreadable_file", str(error), "alert", file=file)
@@ -252,39 +243,34 @@ class ScoringRun:
             table = rows_at(table, np.sort(order[-most:]))
         self.newest = table
 
-    def _score(self, part: Part, mark: str = "") -> "_ScoredPart":
-        """Take a part through all the steps. A folder's file is written, but not committed.
+    def _score(self, part: Part, mark: str = "") -> list[pd.DataFrame]:
+        """Take a part through all the steps, and return its answers, or stage them in a folder.
 
         ``mark`` keeps the file of a part that is scored again apart from its first one.
         """
         answers = Spool(self.answer(self.admit(self.read([part]))))
-        done = _ScoredPart(self.ledger, self.scorer.tally, self.newest)
         if not (answers and isinstance(self.output, Folder)):
-            return replace(done, frames=tuple(answers))
+            return list(answers)
         digest = sha256(repr(part.location).encode(errors="replace")).hexdigest()[:16]
         self.output.stage(answers, self.shape, name := f"{self.name}-{digest}{mark}")
-        return replace(done, staged=(name,))
-
-    def _take_in(self, done: "_ScoredPart") -> None:
-        self.ledger.add(done.ledger)
-        self.scorer.tally.add(done.tally)
-        if done.newest is not None:
-            self._keep_newest(done.newest)
+        self.staged.append(name)
+        return []
 
 
-@dataclass(frozen=True)
-class _ScoredPart:
-    """What a worker sends back: what it met, and its answers or the name of their staged file."""
+class _ScoredPart(NamedTuple):
+    """What a worker sends back of its run, which is without the model and the output's keys."""
 
+    answers: list[pd.DataFrame]
+    staged: list[str]
     ledger: Ledger
     tally: Tally
     newest: Table | None
-    frames: tuple[pd.DataFrame, ...] = ()
-    staged: tuple[str, ...] = ()
 
 
-def _score_part(run: ScoringRun, part: Part) -> _ScoredPart:
-    return run._afresh()._score(part)
+def _score_part(shared: ScoringRun, part: Part) -> _ScoredPart:
+    run = shared._afresh()
+    answers = run._score(part)
+    return _ScoredPart(answers, run.staged, run.ledger, run.scorer.tally, run.newest)
 
 
 def _times(frame: pd.DataFrame, time: str | None) -> NDArray | None:

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any
 
@@ -19,18 +18,16 @@ from fewshift.findings import Finding, counted, texts
 from fewshift.jobs.ingest import Ingested
 from fewshift.jobs.job import Job
 from fewshift.jobs.job_file import scoring_input
-from fewshift.jobs.rows import Tables, assemble
+from fewshift.jobs.rows import assemble
 from fewshift.model.model import Model
 from fewshift.pyfunc import PROBABILITY, SCORED_AT, VERSION
-from fewshift.registry.runs import SERVED, last_record
-from fewshift.registry.state import read_model_state
-from fewshift.registry.store import Store
-from fewshift.registry.versions import Package, load_version
+from fewshift.registry.versions import Package
 from fewshift.scoring.outputs import open_output
 from fewshift.scoring.rows import KeyCounts, KeyedRows, key_column
 from fewshift.scoring.run import job_scorer
 from fewshift.tables.labels import match_labels
 from fewshift.tables.names import SUGGESTED, match_column
+from fewshift.tables.numbers import parse_numbers
 from fewshift.tables.read import Location
 from fewshift.tables.row_ids import fingerprint_values, id_keys, plain_ids
 from fewshift.tables.storage import list_files
@@ -41,71 +38,54 @@ from fewshift.tables.weights import label_weights
 _NEARLY_ALL = 0.95
 # While labels are incomplete, figures wait for this many of each class.
 _FEWEST_OF_A_CLASS = 5
+_LEARNED_BY = "fewshift_learned_by_"
 
 
 def measure_served(
     job: Job,
-    store: Store,
-    version: int,
     champion: Package,
+    load: Callable[[int], Package | None],
+    unlearned: Mapping[str, int],
     input_rows: Iterable[KeyedRows] | None = None,
 ) -> dict[str, Any] | None:
     """Score the job's output by period and by version, or return None if it has no answer yet.
 
-    ``input_rows`` is all of the scoring input, if the caller has just read it.
-    """
-
-    def load(numbers: list[int]) -> dict[int, Package]:
-        others = [number for number in numbers if number != version]
-        kept = read_model_state(store, job.name).versions if others else {}
-        loaded = {n: load_version(store, job.name, n) for n in others if n in kept}
-        return loaded | ({version: champion} if version in numbers else {})
-
-    earlier = last_record(store, job.name, SERVED) or {}
-    return score_answers(job, champion, load, earlier.get("unlearned", {}), input_rows)
-
-
-def score_answers(
-    job: Job,
-    champion: Package,
-    load: Callable[[list[int]], dict[int, Package]],
-    unlearned: Mapping[str, int],
-    input_rows: Iterable[KeyedRows] | None = None,
-) -> dict[str, Any] | None:
-    """Score the stored answers, with the champion's classes and costs for every version.
-
-    ``load`` gives those of some versions that still exist. ``unlearned`` counts the answers of the
-    versions that had learned none of their rows, when that was last looked at.
+    The champion's classes and costs hold for every version. ``load`` gives a version, unless it was
+    pruned. ``unlearned`` counts the answers of the versions that had learned none of their rows, when
+    that was last looked at. ``input_rows`` is all of the scoring input, if the caller has just read it.
     """
     if (stored := _stored_answers(job)) is None:
         return None
     model, counts = champion.model, stored[VERSION].value_counts().to_dict()
-    unchecked = load([v for v, count in counts.items() if unlearned.get(str(v)) != count])
-    tables, at = _rows_of(job, champion, stored, {} if job.id else unchecked, input_rows)
-    learned = _learned(job, stored, tables.source.frame.iloc[at], unchecked)
+    changed = [v for v, count in counts.items() if unlearned.get(str(v)) != count]
+    unchecked = {v: package for v in changed if (package := load(v))}
+    rows, complete = _rows_of(job, champion, stored, {} if job.id else unchecked, input_rows)
+    learned = _learned(job, stored, rows, unchecked)
     # Of a version that was pruned since, only what was known of its earlier answers is left.
     pruned = [v for v in counts if v not in unchecked and str(v) not in unlearned]
     kept = ~(learned | stored[VERSION].isin(pruned).to_numpy())
     with_left_out = set(stored[VERSION][~kept])
-    stored, at = stored[kept], at[kept]
+    stored, rows, complete = stored[kept], rows[kept], complete[kept]
 
-    rows, complete = tables.source.frame.iloc[at], np.asarray(tables.complete)[at]
     truth = match_labels(rows[job.label], model.classes)
-    weights = label_weights(rows, job.weight, truth >= 0, lambda row: _named(job, rows, row))
-    answers = Answers(truth, _predictions(stored, model), weights)
-    scoring = _Scoring(model, job.metric, answers, complete if job.has_label_keys else None)
+    answers = Answers(truth, _predictions(stored, model), _weights(job, rows, truth >= 0))
+    weightless = int(np.sum((truth >= 0) & (answers.weights == 0)))
+    findings = list(_left_out(int(learned.sum()), len(pruned), weightless))
+
+    def entry(some: NDArray) -> dict[str, Any]:
+        return _entry(job, model, answers.take(some), complete[some])
+
     times = rows[job.time] if job.time else stored[SCORED_AT]
     periods = split_rows(times).segments if len(times) else []
-    findings = list(_left_out(int(learned.sum()), len(pruned)))
     return {
         "measured_at": datetime.now(UTC).isoformat(timespec="seconds"),
         "metric": job.metric,
         "positive": None if model.positive is None else model.classes[model.positive],
         "by": job.time or SCORED_AT,
-        "overall": scoring.entry(np.arange(len(answers))),
-        "periods": [{"period": name, **scoring.entry(some)} for name, some in periods],
+        "overall": entry(np.arange(len(answers))),
+        "periods": [{"period": name, **entry(some)} for name, some in periods],
         "versions": [
-            {"version": int(version), **scoring.entry(some)}
+            {"version": int(version), **entry(some)}
             for version, some in stored.groupby(VERSION).indices.items()
         ],
         "notes": texts(findings),
@@ -115,51 +95,51 @@ def score_answers(
     }
 
 
-@dataclass(frozen=True)
-class _Scoring:
-    """All the answers, labelled or not. ``complete`` marks the rows that are old enough, if known."""
+def _entry(job: Job, model: Model, answers: Answers, old_enough: NDArray) -> dict[str, Any]:
+    """Describe some answers, labelled or not. A figure that their labels cannot give is None."""
+    labelled, positive = answers.take(answers.truth >= 0), model.positive
+    nearly_all = len(labelled) >= _NEARLY_ALL * len(answers)
+    complete = bool(old_enough.all()) if job.has_label_keys else nearly_all
+    flags = positive is not None and len(answers) > 0
+    entry: dict[str, Any] = {
+        "rows": len(answers),
+        "flag_rate": float(np.mean(answers.codes == positive)) if flags else None,
+        "labelled": len(labelled),
+        "positive_rows": int(np.sum(labelled.truth == positive)) if flags else None,
+        "complete": complete,
+        **dict.fromkeys(("score", "chance", "recall", "precision", "cost", "constant_cost")),
+    }
+    counts = np.unique(labelled.truth, return_counts=True)[1]
+    # The first few labels of a period are those that come soonest, and would only mislead.
+    enough = complete or (len(counts) > 1 and counts.min() >= _FEWEST_OF_A_CLASS)
+    scored = labelled.take(labelled.codes >= 0)
+    if not (enough and scored.weights.any()):
+        return entry
+    if model.costs is not None:
+        cost = Metric("cost", costs=model.costs)
+        entry |= {"cost": cost(scored), "constant_cost": cost.chance(scored)}
+    if np.ptp(scored.truth) or job.metric == "accuracy":  # one class says nothing of a model
+        metric = Metric(job.metric, positive)
+        entry |= {name: Metric(name, positive)(scored) for name in ("recall", "precision")}
+        entry["chance"] = metric.chance(scored)
+        if not np.isnan((found := score(scored, metric)).value):
+            entry["score"] = {"value": found.value, "low": found.low, "high": found.high}
+    return entry
 
-    model: Model
-    metric: str
-    answers: Answers
-    complete: NDArray | None
 
-    def entry(self, rows: NDArray) -> dict[str, Any]:
-        """Describe some of the answers. A figure that their labels cannot give is None."""
-        answers, positive = self.answers.take(rows), self.model.positive
-        labelled = answers.take(answers.truth >= 0)
-        if self.complete is None:
-            complete = len(labelled) >= _NEARLY_ALL * len(rows)
-        else:
-            complete = bool(self.complete[rows].all())
-        counts = np.unique(labelled.truth, return_counts=True)[1]
-        # The first few labels of a period are those that come soonest, and would only mislead.
-        enough = complete or (len(counts) > 1 and counts.min() >= _FEWEST_OF_A_CLASS)
-        flags = positive is not None and len(rows) > 0
-        return {
-            "rows": len(rows),
-            "flag_rate": float(np.mean(answers.codes == positive)) if flags else None,
-            "labelled": len(labelled),
-            "positive_rows": int(np.sum(labelled.truth == positive)) if flags else None,
-            "complete": complete,
-            **dict.fromkeys(("score", "chance", "recall", "precision", "cost", "constant_cost")),
-            **(self._figures(labelled.take(labelled.codes >= 0)) if enough else {}),
-        }
+def _weights(job: Job, rows: pd.DataFrame, labelled: NDArray) -> NDArray:
+    """Return the labels' weights, with 0 for one that training would refuse.
 
-    def _figures(self, answers: Answers) -> dict[str, Any]:
-        figures: dict[str, Any] = {}
-        if not answers.weights.any():
-            return figures
-        if self.model.costs is not None:
-            cost = Metric("cost", costs=self.model.costs)
-            figures |= {"cost": cost(answers), "constant_cost": cost.chance(answers)}
-        if np.ptp(answers.truth) or self.metric == "accuracy":  # one class says nothing of a model
-            metric = Metric(self.metric, self.model.positive)
-            figures |= {n: Metric(n, metric.positive)(answers) for n in ("recall", "precision")}
-            figures["chance"] = metric.chance(answers)
-            if not np.isnan((found := score(answers, metric)).value):
-                figures["score"] = {"value": found.value, "low": found.low, "high": found.high}
-        return figures
+    Training need never have seen the row, and its answer stays in the output for good.
+    """
+    cells = rows.filter(items=[job.weight, SUGGESTED]).copy()
+    if job.weight in cells:  # a row that has left the input has lost its weight too
+        cells[job.weight] = np.where(cells[job.weight].isna(), 1, cells[job.weight])
+    usable = labelled.copy()
+    for _, column in cells.items():
+        numbers = parse_numbers(column)[0]
+        usable &= column.isna().to_numpy() | (np.isfinite(numbers) & (numbers > 0))
+    return label_weights(cells, job.weight, usable, str) * usable
 
 
 def _stored_answers(job: Job) -> pd.DataFrame | None:
@@ -190,8 +170,8 @@ def _rows_of(
     stored: pd.DataFrame,
     versions: Mapping[int, Package],
     input_rows: Iterable[KeyedRows] | None,
-) -> tuple[Tables, NDArray]:
-    """Return the job's rows with their fair labels, and the position of each answer's row.
+) -> tuple[pd.DataFrame, NDArray]:
+    """Return each answer's row with its fair label, and whether it is old enough to have one.
 
     Only the roles' columns are kept, so that a table of any width fits in memory.
     """
@@ -209,8 +189,6 @@ def _rows_of(
         absent[job.time] = stored[SCORED_AT].mask(stored[SCORED_AT] > newest, newest)
     rows = pd.concat([absent, rows], ignore_index=True)
     rows = rows.reindex(columns=list(dict.fromkeys([*rows, job.label, *filter(None, [job.time])])))
-    if job.weight in rows:  # a row that has left the input has lost its weight too
-        rows[job.weight] = np.where(rows[job.weight].isna(), 1, rows[job.weight])
     # Of a row's copies, the last one with a label counts.
     rows = rows.sort_values(job.label, key=pd.Series.notna, kind="stable")
     rows = rows.set_axis(id_keys(rows[key]))
@@ -220,7 +198,8 @@ def _rows_of(
     late = [_role_columns(job, some, {}) for some in labels]
     ingested = Ingested.of(_table(rows), _table(pd.concat(late)) if late else None)
     tables = assemble(job.model_copy(update={"id": key}), ingested, split=False)
-    return tables, rows.index.get_indexer(id_keys(stored[key]))
+    at = rows.index.get_indexer(id_keys(stored[key]))
+    return tables.source.frame.iloc[at], np.asarray(tables.complete)[at]
 
 
 def _read(job: Job, champion: Package, location: Location) -> Iterator[KeyedRows]:
@@ -246,7 +225,7 @@ def _role_columns(job: Job, rows: KeyedRows, versions: Mapping[int, Package]) ->
     for version, package in versions.items():
         with suppress(InputError):  # it cannot have answered these rows
             values = package.model.schema.fingerprints(frame, package.model.needed)
-            columns[_learned_column(version)] = np.isin(values, package.version.memory.values)
+            columns[f"{_LEARNED_BY}{version}"] = np.isin(values, package.version.memory.values)
     return pd.DataFrame(columns)
 
 
@@ -260,16 +239,12 @@ def _learned(
         if job.id:
             ids = fingerprint_values(stored[job.id][own])
             learned[own] = np.isin(ids, package.version.memory.ids)
-        elif (column := _learned_column(version)) in rows:
+        elif (column := f"{_LEARNED_BY}{version}") in rows:
             learned[own] = rows[column].eq(1).to_numpy()[own]
     return learned
 
 
-def _learned_column(version: int) -> str:
-    return f"fewshift_learned_by_{version}"
-
-
-def _left_out(learned: int, pruned: int) -> Iterator[Finding]:
+def _left_out(learned: int, pruned: int, weightless: int) -> Iterator[Finding]:
     if learned:
         answers = counted(learned, "answer")
         text = f"Left out: {answers} to rows whose labels the version had learned from."
@@ -277,11 +252,9 @@ def _left_out(learned: int, pruned: int) -> Iterator[Finding]:
     if pruned:
         text = f"Left out: the answers of {counted(pruned, 'pruned version')}."
         yield Finding("pruned_versions", text)
-
-
-def _named(job: Job, rows: pd.DataFrame, row: int) -> str:
-    key = key_column(job)
-    return f"the row with the {key} {rows[key].iloc[row]}"
+    if weightless:
+        text = f"Not scored: {counted(weightless, 'label')} whose weight is no number above 0."
+        yield Finding("weightless_labels", text, rows=weightless)
 
 
 def _table(frame: pd.DataFrame) -> Table:

@@ -12,7 +12,7 @@ from fewshift.gate.version import Fingerprints, Memory, TrainingRecord, Version
 from fewshift.jobs.job import Job
 from fewshift.registry.versions import Package
 from fewshift.scoring.outputs import open_output
-from fewshift.scoring.run import ScoringRun, Spool, Unwritten
+from fewshift.scoring.run import ScoringRun, Spool
 from fewshift.tables.names import Roles
 from fewshift.tables.options import ReadOptions
 from fewshift.training.dataset import build_dataset
@@ -82,7 +82,7 @@ class Office:
 
     def prepare(self, **keys):
         run = self.begin(**keys)
-        return run, Unwritten(Spool(run.answer(run.admit(run.read(run.sources)))))
+        return run, Spool(run.answer(run.admit(run.read(run.sources))))
 
     def score(self, **keys):
         run, answers = self.prepare(**keys)

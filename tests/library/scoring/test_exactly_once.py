@@ -17,7 +17,7 @@ from fewshift.errors import FewshiftError, InputError
 from fewshift.pyfunc import answer
 from fewshift.scoring import outputs
 from fewshift.scoring.rows import KeyCounts
-from fewshift.scoring.run import Unwritten
+from fewshift.scoring.run import Spool
 from fewshift.tables import read
 from fewshift.tables.read import read_table
 
@@ -51,11 +51,11 @@ def test_a_write_that_is_cut_off_adds_nothing_and_a_repeated_one_adds_once(any_o
 
     class CutOff:
         def __iter__(self):
-            yield next(iter(answers.frames))[:10]
+            yield next(iter(answers))[:10]
             raise KeyboardInterrupt
 
     with pytest.raises(KeyboardInterrupt):
-        run.write(Unwritten(CutOff()))
+        run.write(CutOff())
     assert len(office.answers()) == 20
     for _ in range(2):
         run.write(answers)
@@ -221,8 +221,9 @@ def test_parts_scored_apart_give_each_row_once_though_they_overlap(office, key, 
         return [work(pickle.loads(pickle.dumps(shared)), part) for part in parts]
 
     killed, run = office.begin(), office.begin()
-    assert len(killed.answer_parts(elsewhere).staged) == 4 and office.answers().empty
-    run.write(run.answer_parts(elsewhere))
+    assert not list(killed.answer_parts(elsewhere))
+    assert len(killed.staged) == 4 and office.answers().empty
+    run.write(Spool(run.answer_parts(elsewhere)))
     assert len(office.answers()) == run.scored == (70 if key else 80)
     assert len(list((office.root / "answers").iterdir())) == 4
     assert office.score().scored == 0

@@ -4,15 +4,13 @@ from sklearn.metrics import roc_auc_score
 
 from fewshift.report.life import Life, write_life_page
 from fewshift.report.served import served_sentences
-from fewshift.scoring.served import score_answers
+from fewshift.scoring.served import measure_served
 
 
 def measure(office, versions=(1, 2), known=None, rows=None, **keys):
-    def load(wanted):
-        return {version: office.champion for version in wanted if version in versions}
-
+    load = dict.fromkeys(versions, office.champion).get
     job = office.job(metric="roc_auc", **keys)
-    return score_answers(job, office.champion, load, known or {}, rows)
+    return measure_served(job, office.champion, load, known or {}, rows)
 
 
 @pytest.fixture
@@ -62,6 +60,19 @@ def test_labels_younger_than_the_delay_do_not_count_and_a_default_fills_old_rows
 def test_rows_that_left_the_input_still_meet_their_labels_without_their_weights(two_versions):
     two_versions.store(two_versions.claims(10, 990).drop(columns="fraud").assign(worth=2))
     assert measure(two_versions, weight="worth")["overall"]["labelled"] == 600
+
+
+@pytest.mark.parametrize("column", ["worth", "selection_weight"])
+@pytest.mark.parametrize("odd", [-2, np.inf, "lost"])
+def test_an_odd_weight_costs_only_its_own_row(office, column, odd):
+    rows = office.claims(200, 300).assign(**{column: [odd, *[1.0, 2.0] * 99, 1.0]})
+    rows.to_csv(file := office.root / "in.csv", index=False)
+    office.keys = {"watch": str(file), "weight": "worth"}
+    office.score()
+    served, others = measure(office), rows.merge(office.answers())[1:]
+    expected = roc_auc_score(others["fraud"], others["probability_1"], sample_weight=others[column])
+    assert served["overall"]["score"]["value"] == pytest.approx(expected)
+    assert [(f["code"], f["rows"]) for f in served["findings"]] == [("weightless_labels", 1)]
 
 
 @pytest.mark.parametrize("key", ["claim", None])
