@@ -3,9 +3,8 @@
 import logging
 import re
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from uuid import UUID
@@ -20,12 +19,11 @@ from prefect.states import Crashed
 from fewshift.jobs.job import Job
 from fewshift.jobs.workspace import Workspace
 from fewshift.redaction import without_credentials, without_secrets
-from fewshift.registry.links import run_link
+from fewshift.registry.context import Context, log_provenance, log_settings
 from fewshift.registry.locks import hold_lock
-from fewshift.registry.provenance import log_provenance, log_settings
 from fewshift.registry.runs import Run, close_abandoned, parent_run
 from fewshift.registry.state import claim_name
-from fewshift.registry.store import Store, open_store
+from fewshift.registry.store import open_store
 from fewshift.report.text import printable
 from fewshift_flows.failures import explain, secrets_withheld
 from fewshift_flows.stopping import before_forced_exit, end_soon_after_ctrl_c
@@ -34,21 +32,6 @@ from fewshift_flows.tasks.webhook import notify
 _FLOW_RUN = "prefect.flow_run_id"
 
 _log = logging.getLogger("fewshift")
-
-
-@dataclass(frozen=True)
-class Context:
-    """What every stage of a run may use. ``confirm_lock`` raises if another run has taken over."""
-
-    job: Job
-    workspace: Workspace
-    contract: Path
-    run: Run
-    confirm_lock: Callable[[], None]
-
-    @property
-    def store(self) -> Store:
-        return self.run.store
 
 
 @contextmanager
@@ -107,7 +90,7 @@ def _link(run: Run, job: Job) -> None:
         page = page.replace("/flow-runs/flow-run/", "/runs/flow-run/")
         tags |= {"prefect.url": page, "mlflow.note.content": f"[This run in Prefect]({page})"}
     run.log(tags=tags)
-    create_link_artifact(run_link(run), "This run in MLflow", artifact_key(job, "mlflow"))
+    create_link_artifact(run.link, "This run in MLflow", artifact_key(job, "mlflow"))
 
 
 class _ToPrefect(logging.Handler):

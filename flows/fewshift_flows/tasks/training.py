@@ -7,9 +7,15 @@ from typing import Any, TypeVar
 from fewshift.drift.diagnosis import ShiftDiagnosis
 from fewshift.findings import counted
 from fewshift.gate.verdict import new_version
-from fewshift.registry.figures import answers_to_keep, log_figures, version_figures, version_metrics
+from fewshift.registry.context import Context, log_inherited
+from fewshift.registry.figures import (
+    answers_to_keep,
+    log_figures,
+    log_outcome,
+    version_figures,
+    version_metrics,
+)
 from fewshift.registry.inputs import RunInputs
-from fewshift.registry.provenance import log_inherited, log_outcome
 from fewshift.registry.registration import left_unjudged, register_version
 from fewshift.registry.runs import Run
 from fewshift.registry.versions import Package, RegisteredVersion
@@ -20,7 +26,6 @@ from fewshift.training.train import train as train_model
 from fewshift_flows.tasks.fan_out import Workers, start_workers
 from fewshift_flows.tasks.publishing import leave_pictures, leave_selection
 from fewshift_flows.tasks.stage import stage
-from fewshift_flows.tasks.tracking import Context
 
 T = TypeVar("T")
 

@@ -138,22 +138,41 @@ def flag_figures(answers: Answers, positive: int | None, costs: NDArray | None) 
     return figures
 
 
-def score_metrics(score: Mapping[str, Any], scorecard: Mapping[str, Any]) -> dict[str, float]:
-    """Return the metrics that every model's and recipe's run has, with NaN for what one lacks."""
-    keys = {"value": "score", "low": "score_low", "high": "score_high"}
-    metrics = {key: scorecard.get(key) for key in SCORES}
-    metrics |= {key: score.get(field) for field, key in keys.items()}
-    metrics["scored_rows"] = score.get("rows", 0)
-    return {key: math.nan if value is None else value for key, value in metrics.items()}
-
-
 def version_metrics(figures: Mapping[str, Any]) -> dict[str, float]:
     """Return a version's figures as the metrics of its run."""
     score = figures["score"]
     extra = {"score_chance": score["chance"], "scored_rarest_rows": score["rarest_rows"]}
     extra |= {key: figures["flagging"][key] for key in ("threshold", "flag_rate", "cost")}
     known = {key: value for key, value in extra.items() if value is not None}
-    return score_metrics(score, figures["metrics"]) | known
+    return _score_metrics(score, figures["metrics"]) | known
+
+
+def log_outcome(run: Run, outcome: Outcome) -> None:
+    """Log each recipe on a child run, and on the run itself what they were scored on."""
+    shared = {"metric": outcome.metric.name, "scored_on": outcome.rests_on}
+    for recipe in outcome.recipes:
+        child, problem = run.child(recipe.name), recipe.error or recipe.skipped
+        child.log(
+            params={"recipe": recipe.name, **asdict(recipe.stages), **shared},
+            metrics={
+                **_score_metrics(
+                    asdict(recipe.estimate) if recipe.estimate else {}, recipe.metrics
+                ),
+                "source_score": recipe.source.value if recipe.source else math.nan,
+                "weight": recipe.weight,
+                "seconds": recipe.seconds,
+            },
+            tags={"problem": problem} if problem else None,
+        )
+        child.end("FAILED" if recipe.error else "KILLED" if recipe.skipped else "FINISHED")
+    baseline = outcome.baseline.estimate
+    run.log(
+        params={"scored_on": outcome.rests_on, "forecast": outcome.forecast},
+        metrics={
+            "baseline_score": baseline.value if baseline else math.nan,
+            "features_dropped": len(outcome.dropped),
+        },
+    )
 
 
 def log_segments(run: Run, segments: Sequence[dict[str, Any]]) -> None:
@@ -240,6 +259,15 @@ def read_answers(store: Store, run_id: str) -> KeptAnswers | None:
         answers("target"),
         answers("own"),
     )
+
+
+def _score_metrics(score: Mapping[str, Any], scorecard: Mapping[str, Any]) -> dict[str, float]:
+    """Return the metrics that every model's and recipe's run has, with NaN for what one lacks."""
+    keys = {"value": "score", "low": "score_low", "high": "score_high"}
+    metrics = {key: scorecard.get(key) for key in SCORES}
+    metrics |= {key: score.get(field) for field, key in keys.items()}
+    metrics["scored_rows"] = score.get("rows", 0)
+    return {key: math.nan if value is None else value for key, value in metrics.items()}
 
 
 def _undecided(probabilities: NDArray) -> Predictions:

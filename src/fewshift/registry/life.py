@@ -84,7 +84,7 @@ def log_check(
     health: Health | None,
     findings: Iterable[Finding],
 ) -> None:
-    """Log a flow run's notes and its figures of the champion, as `read_checks` reads them."""
+    """Log a flow run's notes and its figures of the champion, as a `Check` holds them."""
     if notes := texts(findings, "note"):
         run.log(tags={_NOTES: "\n".join(" ".join(note.split()) for note in notes)})
     if health is None or champion is None:
@@ -104,13 +104,19 @@ def log_check(
     run.log(metrics=_as_metrics(figures, columns), tags={_CHECK: check})
 
 
-def read_checks(store: Store, state: ModelState) -> list[Check]:
-    """Return the checks of a model's ended runs and of those that were pruned, oldest first."""
-    return _with_runs(store, state, _archived(store, _archive_run(store, state.name)))
+def checks_and_decisions(
+    store: Store, state: ModelState
+) -> tuple[list[Check], list[dict[str, Any]]]:
+    """Return a model's life, oldest first: what the archive has, and what has happened since."""
+    return _brought_up_to_date(store, state, _read_archive(store, _archive_run(store, state.name)))
 
 
-def archive_checks(store: Store, state: ModelState) -> None:
-    """Keep the checks in a run that pruning leaves, also as metrics with steps. Hold the run lock."""
+def read_checks(store: Store, state: ModelState) -> list[Check]:  # TEMP: use checks_and_decisions
+    return checks_and_decisions(store, state)[0]
+
+
+def archive_life(store: Store, state: ModelState) -> None:
+    """Keep the life in a run that pruning leaves, also as metrics with steps. Hold the run lock."""
     client, experiment_id = store.client, store.experiment_id(state.name)
     stored = _archive_run(store, state.name) or client.create_run(
         experiment_id,
@@ -121,8 +127,9 @@ def archive_checks(store: Store, state: ModelState) -> None:
     )
     run = Run(store, experiment_id, stored.info.run_id)
     run.end()
-    archived = _archived(store, stored)
-    checks = _with_runs(store, state, archived)
+    archive = _read_archive(store, stored)
+    checks, decisions = _brought_up_to_date(store, state, archive)
+    archived = {entry["run_id"] for entry in archive["checks"]}
     points = [
         Metric(key, value, int(1000 * datetime.fromisoformat(check.time).timestamp()), step)
         for step, check in enumerate(checks)
@@ -132,7 +139,8 @@ def archive_checks(store: Store, state: ModelState) -> None:
     client.log_batch(run.id, points)
     # Two files take turns, so that a kill while one is written leaves the other in force.
     file = "life-b.json" if stored.data.tags.get(_ARCHIVE) == "life-a.json" else "life-a.json"
-    run.log_json(file, {"format": FORMATS["life"], "checks": list(map(asdict, checks))})
+    life = {"checks": list(map(asdict, checks)), "decisions": decisions}
+    run.log_json(file, {"format": FORMATS["life"], **life})
     run.log(tags={_ARCHIVE: file})
 
 
@@ -140,24 +148,32 @@ def _archive_run(store: Store, name: str) -> StoredRun | None:
     return next(iter(runs_of_kind(store, name, "life")), None)
 
 
-def _archived(store: Store, run: StoredRun | None) -> dict[str, Check]:
-    """Return the archived checks by the ids of their runs."""
+def _read_archive(store: Store, run: StoredRun | None) -> dict[str, Any]:
     if run is None or _ARCHIVE not in run.data.tags:
-        return {}
-    stored, checks = read_json(store, run.info.run_id, run.data.tags[_ARCHIVE]), {}
-    for entry in upgrade("life", stored, name="The archive of this model")["checks"]:
+        return {"checks": [], "decisions": []}
+    stored = read_json(store, run.info.run_id, run.data.tags[_ARCHIVE])
+    return upgrade("life", stored, name="The archive of this model")
+
+
+def _brought_up_to_date(
+    store: Store, state: ModelState, archive: Mapping[str, Any]
+) -> tuple[list[Check], list[dict[str, Any]]]:
+    checks = {}
+    for entry in archive["checks"]:
         columns = tuple(ColumnShift(**column) for column in entry["columns"])
         checks[entry["run_id"]] = Check(
             **entry | {"columns": columns, "notes": tuple(entry["notes"])}
         )
-    return checks
-
-
-def _with_runs(store: Store, state: ModelState, archived: Mapping[str, Check]) -> list[Check]:
-    runs = sorted(runs_of_kind(store, state.name, "flow"), key=lambda run: run.info.start_time)
-    new = (run for run in runs if run.info.status != "RUNNING" and run.info.run_id not in archived)
-    checks = (*archived.values(), *(_check_of(run, state) for run in new))
-    return sorted(checks, key=lambda check: check.time)
+    for run in sorted(runs_of_kind(store, state.name, "flow"), key=lambda run: run.info.start_time):
+        if run.info.status != "RUNNING" and run.info.run_id not in checks:
+            checks[run.info.run_id] = _check_of(run, state)
+    # A version that is deleted by hand takes its decisions along, and those that were packed on it.
+    known = (*archive["decisions"], *(ruling.to_dict() for ruling in state.history))
+    decisions = {(decision["time"], decision["number"]): decision for decision in known}
+    return (
+        sorted(checks.values(), key=lambda check: check.time),
+        [decisions[key] for key in sorted(decisions)],
+    )
 
 
 def _check_of(run: StoredRun, state: ModelState) -> Check:

@@ -15,7 +15,7 @@ from mlflow.exceptions import MlflowException
 
 from fewshift.gate.policy import end_of_probation, last_comparison, probation_fallback
 from fewshift.jobs.workspace import Workspace
-from fewshift.registry.life import archive_checks
+from fewshift.registry.life import archive_life
 from fewshift.registry.locks import hold_lock
 from fewshift.registry.promotion import deciding
 from fewshift.registry.runs import (
@@ -111,7 +111,7 @@ def prune(
             locations = [experiment.artifact_location, *plan.locations]
             require_own_files(store, experiment.experiment_id, locations)
         if plan.versions or plan.runs:
-            archive_checks(store, session.state)
+            archive_life(store, session.state)
         confirm()
         # In this order, a kill leaves no version without its files.
         _remove_versions(store, plan)
@@ -154,12 +154,13 @@ def _needed(state: ModelState, rollbacks: int) -> dict[int, str]:
     """Give the foremost reason for each version that is in use, or whose decision is still read."""
     history = state.history
     champion = history[-1].champion if history else None
+    earlier = [number for number in state.earlier_champions if number != champion]
     tested = last_comparison(history, champion)
     # Without the ruling that ended a probation, it would begin again.
     passed = end_of_probation(history)
     needs = [
         *((number, f"it is the {alias}") for alias, number in reversed([*state.aliases.items()])),
-        *((n, "a rollback would restore it") for n in state.earlier_champions[-rollbacks:]),
+        *((number, "a rollback would restore it") for number in earlier[-rollbacks:]),
         (champion, "it is the champion"),
         (state.waiting, "it waits for approval"),
         (probation_fallback(history), "probation may restore it"),

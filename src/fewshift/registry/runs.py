@@ -1,4 +1,4 @@
-"""Writing MLflow runs, and finding what earlier runs left for later ones.
+"""Writing MLflow runs, finding what earlier runs left for later ones, and linking to them.
 
 Runs are addressed by id, because MLflow's active run belongs to one thread. Their files are reached
 by location: MLflow's client remembers where a run id's files lay, even in another copy of the store.
@@ -6,6 +6,7 @@ by location: MLflow's client remembers where a run id's files lay, even in anoth
 
 import io
 import json
+import os
 import re
 import tempfile
 import time
@@ -16,6 +17,7 @@ from datetime import UTC, datetime
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, Self
+from urllib.parse import quote, urlencode
 
 import mlflow.artifacts
 import numpy as np
@@ -31,6 +33,7 @@ from fewshift.findings import Finding, without_nan
 from fewshift.formats import FORMATS, is_readable, upgrade
 from fewshift.gate.version import Memory, Version
 from fewshift.redaction import without_secrets
+from fewshift.registry.state import ModelState, model_names
 from fewshift.registry.store import Store, needing, pages, require_own_files
 from fewshift.tables.table import Table
 
@@ -40,16 +43,17 @@ SUMMARY = "summary.json"
 SERVED, SET_ASIDE = "served.json", "set_aside.json"
 ARRIVALS = "fewshift.arrivals_for"
 _ARRIVALS_FILE = f"arrivals-{FORMATS['arrivals']}.npz"
-_ALERT = "fewshift.alert."
 # What every database behind MLflow holds in a tag or a parameter.
 _LONGEST_TEXT = 5000
-# Each alert has a tag, which must hold its other fields too. The summary has all of them, whole.
-_MOST_ALERTS, _LONGEST_ALERT = 30, 2000
 # These keep a dataset's schema within MLflow's limit.
 _MOST_COLUMNS, _LONGEST_NAME = 1000, 200
 # Two such names fit in the 250 characters of a metric's key.
 _LONGEST_KEY = 100
 _COLUMN_TYPES = {"b": "boolean", "i": "long", "u": "long", "f": "double", "M": "datetime"}
+# Where `fewshift ui` serves a workspace's own store.
+_LOCAL_UI = "http://127.0.0.1:5000"
+# Left to itself, MLflow's UI opens in its mode for generative AI.
+_MODEL_TRAINING = "workflowType=machine_learning"
 
 
 @dataclass(frozen=True)
@@ -66,6 +70,11 @@ class Run:
         info = store.client.get_run(run_id).info
         require_own_files(store, info.experiment_id, [info.artifact_uri])
         return cls(store, info.experiment_id, run_id)
+
+    @property
+    def link(self) -> str:
+        page = f"experiments/{self.experiment_id}/runs/{self.id}"
+        return f"{_ui_address(self.store)}/#/{page}?{_MODEL_TRAINING}"
 
     def log(
         self,
@@ -113,15 +122,8 @@ class Run:
         self.store.client.log_inputs(self.id, [DatasetInput(dataset, [context])])
         self.log(tags={f"{role}.origin": table.origin, f"{role}.digest": table.digest})
 
-    def log_alerts(self, alerts: Iterable[Finding]) -> None:
-        """Keep the alerts that stand after this run, for `read_alerts`."""
-        tags = {}
-        for number, alert in enumerate(list(alerts)[:_MOST_ALERTS]):
-            entry = replace(alert, text=without_secrets(alert.text)[:_LONGEST_ALERT]).to_dict()
-            if len(_text(entry)) >= _LONGEST_TEXT:  # it would be cut off, and be JSON no longer
-                entry = {key: entry[key] for key in ("code", "text", "severity")}
-            tags[f"{_ALERT}{number:02d}"] = entry
-        self.log(tags=tags)
+    def log_alerts(self, alerts: object) -> None:  # TEMP: delete the call
+        pass
 
     def child(self, name: str) -> "Run":
         """Start the run of one recipe."""
@@ -236,14 +238,28 @@ def read_summary(store: Store, run_id: str) -> dict[str, Any] | None:
 def last_findings(store: Store, name: str) -> tuple[Finding, ...]:
     """Return what the job's last run told its user."""
     run = last_run(store, name, having="outcome")
-    summary = run and read_summary(store, run.info.run_id)
-    return tuple(map(Finding.from_dict, summary["findings"])) if summary else ()
+    return _findings(store, run) if run else ()
 
 
-def read_alerts(run: StoredRun) -> list[Finding]:
-    """Return the alerts that a run left standing."""
-    tags = sorted(upgrade("run_tags", run.data.tags).items())
-    return [Finding.from_dict(json.loads(text)) for key, text in tags if key.startswith(_ALERT)]
+def standing_alerts(store: Store, run: StoredRun) -> list[Finding]:
+    """Return the alerts that a run left standing.
+
+    Its tags list their sentences, cut to fit, and its summary has the findings, unless it is gone.
+    """
+    tags = run.data.tags
+    listed = [*tags.get("outages", "").splitlines(), *json.loads(tags.get("alerts", "[]"))]
+    findings = _findings(store, run) if listed else ()
+    safe = [replace(finding, text=without_secrets(finding.text)) for finding in findings]
+    return [
+        next((f for f in safe if str(f).startswith(text)), Finding("stored", text, "alert"))
+        for text in listed
+    ]
+
+
+def read_alerts(run: StoredRun) -> list[Finding]:  # TEMP: use standing_alerts(store, run)
+    tags = run.data.tags
+    listed = [*tags.get("outages", "").splitlines(), *json.loads(tags.get("alerts", "[]"))]
+    return [Finding("stored", text, "alert") for text in listed]
 
 
 def log_record(run: Run, record: str, content: Mapping[str, Any]) -> None:
@@ -279,6 +295,33 @@ def with_later_arrivals(store: Store, name: str, number: int, version: Version) 
     return replace(version, memory=memory)
 
 
+def runs_link(store: Store, address: str) -> str:
+    """Link to the trainings of the job that ran last, without their recipes; else to all jobs.
+
+    A store on a team's server is not asked: the latest job there may be anyone's.
+    """
+    names = [] if store.folder is None else model_names(store)
+    runs = [run.info for name in names if (run := last_run(store, name))]
+    newest = max(runs, key=lambda info: info.start_time, default=None)
+    page = f"{address.rstrip('/')}/#/experiments"
+    if newest is None:
+        return f"{page}?{_MODEL_TRAINING}"
+    trainings = quote(f"tags.`{KIND}` != 'recipe'")
+    return f"{page}/{newest.experiment_id}/runs?{_MODEL_TRAINING}&searchFilter={trainings}"
+
+
+def comparison_link(store: Store, state: ModelState, versions: Iterable[int]) -> str:
+    """Link to a comparison of the runs that made some versions, and of no others."""
+    runs = []
+    for version in versions:
+        state.require(version)
+        runs.append(state.versions[version].run_id)
+    experiment = store.client.get_experiment_by_name(state.name)
+    ids = {"runs": runs, "experiments": [experiment.experiment_id] if experiment else []}
+    query = urlencode({key: json.dumps(ids[key], separators=(",", ":")) for key in ids}, safe=",")
+    return f"{_ui_address(store)}/#/compare-runs?{query}&{_MODEL_TRAINING}"
+
+
 def metric_key(name: str) -> str:
     """Spell a name in the few signs that MLflow allows. Two names may come out alike."""
     return re.sub(r"[^\w -]", "_", name)[:_LONGEST_KEY]
@@ -296,6 +339,17 @@ def milliseconds_now() -> int:
 def time_text(milliseconds: int) -> str:
     """Spell one of MLflow's times in ISO 8601, in UTC and to the second."""
     return datetime.fromtimestamp(milliseconds / 1000, UTC).isoformat(timespec="seconds")
+
+
+def _ui_address(store: Store) -> str:
+    """Return the address at which people open this store."""
+    server = store.shown_uri if store.uri.startswith("http") else None
+    return (os.environ.get("FEWSHIFT_MLFLOW_UI_URL") or server or _LOCAL_UI).rstrip("/")
+
+
+def _findings(store: Store, run: StoredRun) -> tuple[Finding, ...]:
+    summary = read_summary(store, run.info.run_id)
+    return tuple(map(Finding.from_dict, summary["findings"])) if summary else ()
 
 
 def _dataset_schema(table: Table) -> str:

@@ -68,6 +68,10 @@ class Ruling:
     def changes_champion(self) -> bool:
         return self.champion != self.previous
 
+    def to_dict(self) -> dict[str, Any]:
+        """Return it as an entry of a model's history."""
+        return {key: value for key, value in vars(self).items() if key != "pending"}
+
     def to_json(self) -> str:
         record = {"format": FORMATS["decision"], **without_nan(asdict(self))}
         return json.dumps(record, ensure_ascii=False)

@@ -9,6 +9,7 @@ from mlflow.store.artifact.local_artifact_repo import LocalArtifactRepository
 
 from fewshift.errors import InputError
 from fewshift.jobs.workspace import Workspace
+from fewshift.registry.life import checks_and_decisions
 from fewshift.registry.promotion import promote, rollback
 from fewshift.registry.pruning import prune
 from fewshift.registry.runs import last_run, parent_run
@@ -98,6 +99,21 @@ def test_the_history_survives_the_pruning_of_the_version_that_archived_it(store,
     assert pruned(workspace)["removed"] == [3, 4]
     assert read_model_state(store, "m").history == history
     assert rollback(store, "m").number == len(history) + 1 == 11
+
+
+def test_the_life_outlasts_the_deletion_by_hand_of_the_version_that_archived_it(store, workspace):
+    before = checks_and_decisions(store, read_model_state(store, "m"))
+    pruned(workspace)
+    store.client.delete_model_version("m", "3")
+    promote(store, "m", 8)
+    assert pruned(workspace)["removed"] == [6]
+    checks, decisions = checks_and_decisions(store, read_model_state(store, "m"))
+    assert (checks, decisions[:-1]) == before
+
+
+def test_without_the_alias_the_last_champion_and_the_one_before_it_stay(store, workspace):
+    store.client.delete_registered_model_alias("m", "champion")
+    assert pruned(workspace, dry_run=True)["removed"] == [1, 2, 5, 7]
 
 
 def test_a_long_history_is_packed_into_tags_that_every_database_holds():
