@@ -14,7 +14,7 @@ from mlflow.pyfunc.scoring_server import invocations
 
 from fewshift.evaluation.metrics import SCORES
 from fewshift.jobs.job_file import origin_of
-from fewshift.registry.links import runs_link
+from fewshift.registry.runs import runs_link
 from fewshift.registry.versions import load_version
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
