@@ -15,12 +15,12 @@ from fewshift.tables.cells import (
     GAPS,
     LOOSE_GAPS,
     TRUTHS,
-    category_keys,
+    category_key,
     class_key,
-    distinct,
     json_cells,
     loose_key,
-    spread,
+    map_cells,
+    spellings,
     strings,
 )
 from fewshift.tables.column import Column, Context, Features, Sample, thinned
@@ -73,11 +73,12 @@ class Boolean(Column):
         return column._if_varied(column._parse_all(cells, context.locate))
 
     def parse(self, cells: pd.Series) -> tuple[np.ndarray, np.ndarray]:
-        codes, values = distinct(cells)
-        keys = [class_key(value) for value in values]
-        wrong = [key not in _TRUTH and key not in LOOSE_GAPS for key in keys]
-        numbers = [_TRUTH.get(key, np.nan) for key in keys]
-        return spread(codes, numbers, np.nan), spread(codes, wrong, np.False_, bool)
+        def truth(value: object) -> float:
+            key = class_key(value)
+            return np.nan if key in LOOSE_GAPS else _TRUTH.get(key, -1)
+
+        numbers = map_cells(cells, truth, np.nan)
+        return np.where(numbers < 0, np.nan, numbers), numbers < 0
 
 
 @dataclass(frozen=True)
@@ -177,10 +178,13 @@ class Category(Column):
         return {loose_key(key): position for key, position in exact.items()} | exact
 
     def _positions(self, cells: pd.Series) -> np.ndarray:
-        codes, _, keys = category_keys(cells, self.not_missing)
         find = self._position_by_key.get
-        found = [np.nan if key is None else find(key, find(loose_key(key), -1)) for key in keys]
-        return spread(codes, found, np.nan)
+
+        def position(value: object) -> float:
+            key = category_key(value, self.not_missing)
+            return np.nan if key is None else find(key, find(loose_key(key), -1))
+
+        return map_cells(cells, position, np.nan)
 
 
 class Text(Column):
@@ -229,18 +233,14 @@ def _count_levels(
     cells: pd.Series, not_missing: Collection[str]
 ) -> tuple[Counter, dict[str, str], bool]:
     """Return each level's rows and commonest spelling by its key, and whether any were merged."""
-    codes, values, keys = category_keys(cells, not_missing)
-    keys = [key and loose_key(key) for key in keys]
-    counts = np.bincount(codes[codes >= 0], minlength=len(values))
-    rows: Counter = Counter()
-    spelling: dict[str, str] = {}
-    for index in sorted(range(len(values)), key=lambda i: (-counts[i], str(values[i]))):
-        if (key := keys[index]) is not None:
-            rows[key] += int(counts[index])
-            value = values[index]
-            spelling.setdefault(key, value.strip() if isinstance(value, str) else key)
-    words = {(v.strip(), k) for v, k in zip(values, keys, strict=True) if k and isinstance(v, str)}
-    return rows, spelling, len(words) > len({key for _, key in words})
+    groups = spellings(cells, lambda value: category_key(value, not_missing))
+    groups.pop(None, None)
+    rows, spelling, merged = Counter[str](), {}, False
+    for key, group in groups.items():
+        rows[key] = sum(count for _, count in group)
+        spelling[key] = group[0][0].strip() if isinstance(group[0][0], str) else key
+        merged |= len({value.strip() for value, _ in group if isinstance(value, str)}) > 1
+    return rows, spelling, merged
 
 
 def _are_ids(name: str, counts: np.ndarray) -> bool:

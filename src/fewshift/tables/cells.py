@@ -35,6 +35,8 @@ LOOSE_GAPS = frozenset(
 )
 TRUTHS = (("false", "true"), ("no", "yes"), ("n", "y"), ("f", "t"), ("off", "on"))
 _LOOSE_GAP_ARRAY = pa.array(sorted(LOOSE_GAPS), pa.large_string())
+# What stands in for a boolean among objects, where True would be taken for 1.
+_BOOLEANS = {f"\ue000{truth}": truth for truth in (False, True)}
 _WHOLE = re.compile(r"([+-]?)0*([0-9]+?)(?:\.0*)?")
 _FRACTION = re.compile(r"[+-]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-][0-9]{1,3})?")
 # Not all of NFKC, which would also take m² for m2.
@@ -125,26 +127,25 @@ def loose_key(key: str) -> str:
     return class_key(_INVISIBLE.sub("", narrowed))
 
 
-def distinct(series: pd.Series) -> tuple[np.ndarray, list[Any]]:
+def category_key(value: Any, not_missing: Collection[str] = ()) -> str | None:
+    """A cell's `class_key`, or None if it spells a gap."""
+    word = value.strip() if isinstance(value, str) else None
+    return None if word in GAPS and word not in not_missing else class_key(value)
+
+
+def distinct(cells: pd.Series) -> tuple[np.ndarray, list[Any]]:
     """A code for each row, -1 where it is null, and the value behind each code."""
-    if series.dtype == object:
-        series = pd.Series([_hashable(value) for value in series.to_numpy()], dtype=object)
-    codes, values = pd.factorize(series.array)
-    if getattr(values.dtype, "kind", "") == "f":
-        return codes, list(np.asarray(values))  # tolist() would widen a float32
-    return codes, [bool(v) if isinstance(v, _Truth) else v for v in values.tolist()]
-
-
-class _Truth(str):
-    """Stands in for a boolean among objects, where True would be taken for 1."""
-
-    def __bool__(self) -> bool:
-        return self == "\ue000True"
+    if cells.dtype == object:
+        codes, values = pd.factorize(np.fromiter(map(_hashable, cells.to_numpy()), object))
+        return codes, [_BOOLEANS.get(value, value) for value in values]
+    codes, values = pd.factorize(cells.array)
+    is_float = getattr(values.dtype, "kind", "") == "f"  # tolist() would widen a float32
+    return codes, list(np.asarray(values)) if is_float else values.tolist()
 
 
 def _hashable(value: Any) -> Any:
     if isinstance(value, bool | np.bool_):
-        return _Truth(f"\ue000{value}")
+        return f"\ue000{value}"
     return str(value) if isinstance(value, list | dict | set | np.ndarray) else value
 
 
@@ -153,21 +154,38 @@ def spread(codes: np.ndarray, values: Any, gap: Any, dtype: Any = np.float64) ->
     return np.append(np.asarray(values, dtype=dtype), np.asarray([gap], dtype=dtype))[codes]
 
 
-def category_keys(
-    series: pd.Series, not_missing: Collection[str] = ()
-) -> tuple[np.ndarray, list[Any], list[str | None]]:
-    """Row codes, and for each code its value and its key, which is None for a gap."""
-    codes, values = distinct(series)
-    gaps = GAPS.difference(not_missing)
-    keys = [None if isinstance(v, str) and v.strip() in gaps else class_key(v) for v in values]
-    return codes, values, keys
+def map_cells(
+    cells: pd.Series, function: Callable[[Any], Any], gap: Any, dtype: Any = np.float64
+) -> np.ndarray:
+    """Apply a function once to each distinct value. A null cell gives ``gap``."""
+    codes, values = distinct(cells)
+    return spread(codes, list(map(function, values)), gap, dtype)
 
 
-def strings(series: pd.Series, not_missing: Collection[str] = ()) -> np.ndarray:
+def spellings(
+    cells: pd.Series, key_of: Callable[[Any], str | None]
+) -> dict[Any, list[tuple[Any, int]]]:
+    """Group the values and their numbers of rows by `loose_key`, the commonest and tidiest first.
+
+    Those that have no key are under None.
+
+    >>> spellings(pd.Series(["OK ", "ok", "?"]), category_key)
+    {None: [('?', 1)], 'ok': [('ok', 1), ('OK ', 1)]}
+    """
+    codes, values = distinct(cells)
+    counts, texts = np.bincount(codes[codes >= 0]).tolist(), list(map(str, values))
+    ranks = [(-n, text != text.strip(), text) for n, text in zip(counts, texts, strict=True)]
+    groups: dict[Any, list[tuple[Any, int]]] = {}
+    for at in sorted(range(len(values)), key=ranks.__getitem__):
+        key = key_of(values[at])
+        groups.setdefault(key and loose_key(key), []).append((values[at], counts[at]))
+    return groups
+
+
+def strings(cells: pd.Series, not_missing: Collection[str] = ()) -> np.ndarray:
     """Each cell as text in its canonical spelling, and "" for a gap."""
-    codes, values = distinct(series)
     gaps = GAPS.difference(not_missing)
-    return spread(codes, ["" if t in gaps else t for t in map(canonical, values)], "", object)
+    return map_cells(cells, lambda v: "" if (text := canonical(v)) in gaps else text, "", object)
 
 
 def as_text(series: pd.Series) -> pa.Array:
@@ -189,15 +207,6 @@ def mask(flags: pa.Array) -> np.ndarray:
 def matches(text: pa.Array, pattern: str) -> np.ndarray:
     """A mask of the cells in which a regular expression is found."""
     return mask(pc.match_substring_regex(text, pattern))
-
-
-def count_matches(text: Any, pattern: str) -> int:
-    return pc.sum(pc.match_substring_regex(text, pattern)).as_py() or 0
-
-
-def contains(text: Any, part: str) -> bool:
-    """Whether any cell holds this text."""
-    return bool(pc.any(pc.match_substring(text, part)).as_py())
 
 
 def json_cells(cells: pd.Series) -> pd.Series:

@@ -10,7 +10,7 @@ import pandas as pd
 import pyarrow as pa
 
 from fewshift.findings import Finding, counted, quoted
-from fewshift.tables.cells import CellError, Locate, as_text, count_matches
+from fewshift.tables.cells import CellError, Locate, as_text, matches
 
 # Enough cells to tell a kind by, and enough to place a median.
 _KIND_SAMPLE, MEDIAN_SAMPLE = 20_000, 1_000
@@ -113,16 +113,12 @@ class Column:
         """Whether encoded rows carry the column's strings beside its features."""
         return self.phrases
 
-    @property
-    def _holds(self) -> str:
-        return f"{self.kind}s"
-
     def _fault(self, cell: pd.Series, place: str, others: int) -> str:
         """Explain a series of one cell that does not parse, of which there are ``others``."""
-        name = quoted(self.name)
+        name, holds = quoted(self.name), f"{self.kind}s" + (f" in {self.unit}" if self.unit else "")
         more = f", and {counted(others, 'more cell')} like it" if others else ""
         return (
-            f"Column {name} holds {self._holds}, but has {quoted(cell.iloc[0])} in {place}{more}. "
+            f"Column {name} holds {holds}, but has {quoted(cell.iloc[0])} in {place}{more}. "
             "Correct or empty the cell. If it means a missing value, list it as `missing` under "
             "`read:` in the job file; if the column holds categories, train with "
             f"`types: {{{name}: category}}`."
@@ -145,7 +141,7 @@ class Column:
             return "constant"
         return replace(self, ticked=bool(filled[0] == 1))
 
-    def _blanks_as_zero(self, values: np.ndarray, wrong: Any) -> np.ndarray:
+    def _blanks_as_zero(self, values: np.ndarray, wrong: np.ndarray) -> np.ndarray:
         return np.where(np.isnan(values) & ~wrong, 0, values) if self.ticked else values
 
 
@@ -167,7 +163,7 @@ class Sample:
     @cached_property
     def word_share(self) -> float:
         """The share of plain words, which spares most columns of text the costly parsers."""
-        return count_matches(self.text, _WORD) / len(self.text) if len(self.text) else 1.0
+        return float(matches(self.text, _WORD).mean()) if len(self.text) else 1.0
 
 
 @dataclass(frozen=True)

@@ -83,12 +83,14 @@ def is_plain(dtype: Any) -> bool:
 
 def number_blocks(rows: Any, positions: np.ndarray) -> Iterator[tuple[slice, np.ndarray]]:
     """Plain number columns of a frame or array as float64, a few rows at a time."""
+    if not len(positions):
+        return
     whole = len(positions) == rows.shape[1] and bool((np.diff(positions) == 1).all())
     framed = isinstance(rows, pd.DataFrame)
     if framed and not whole:
         rows = rows.iloc[:, positions]
     # Slicing a frame costs a little for each column, so wide frames take longer blocks.
-    step = max(2048 if framed else 1, _BLOCK_CELLS // max(1, len(positions)))
+    step = max(2048 if framed else 1, _BLOCK_CELLS // len(positions))
     for start in range(0, len(rows), step):
         span = slice(start, start + step)
         if framed:
@@ -101,27 +103,27 @@ def sparse_frame(matrix: Any, names: Sequence[str] | None = None) -> pd.DataFram
     """A frame of sparse columns whose absent cells are zeros."""
     matrix = sparse.csc_matrix(matrix, dtype=np.float64)
     matrix.sort_indices()
+    height, bounds = matrix.shape[0], map(slice, matrix.indptr[:-1], matrix.indptr[1:])
     columns = {
         name: pd.arrays.SparseArray.from_indices(
-            matrix.data[start:end], matrix.indices[start:end], matrix.shape[0], fill_value=0.0
+            matrix.data[cells], matrix.indices[cells], height, fill_value=0.0
         )
-        for name, start, end in zip(
-            names or positional_names(matrix.shape[1]),
-            matrix.indptr[:-1],
-            matrix.indptr[1:],
-            strict=True,
-        )
+        for name, cells in zip(names or positional_names(matrix.shape[1]), bounds, strict=True)
     }
-    return pd.DataFrame(columns, index=pd.RangeIndex(matrix.shape[0]), copy=False)
+    return pd.DataFrame(columns, index=pd.RangeIndex(height), copy=False)
 
 
-def sparse_columns(frame: pd.DataFrame, positions: Sequence[int]) -> sparse.csr_matrix:
-    """Sparse columns of a frame as a matrix. As in pandas' own `to_coo`, an absent cell is 0."""
+def sparse_columns(table: Any, positions: Any) -> sparse.csr_matrix:
+    """Columns of a CSR matrix, or sparse ones of a frame. As in `to_coo`, an absent cell is 0."""
+    shape = (table.shape[0], len(positions))
     if not len(positions):
-        return sparse.csr_matrix((len(frame), 0))
-    arrays = [column.array for _, column in frame.iloc[:, list(positions)].items()]
+        return sparse.csr_matrix(shape)
+    if sparse.issparse(table):
+        matrix = table.copy() if shape == table.shape else table[:, positions]
+        matrix.sum_duplicates()
+        return matrix
+    arrays = [column.array for _, column in table.iloc[:, positions].items()]
     rows = [array.sp_index.to_int_index().indices for array in arrays]
     starts = np.concatenate([[0], np.cumsum([len(some) for some in rows])])
     values = np.concatenate([array.sp_values for array in arrays]).astype(np.float64)
-    shape = (len(frame), len(arrays))
     return sparse.csc_matrix((values, np.concatenate(rows), starts), shape=shape).tocsr()

@@ -18,8 +18,8 @@ from fewshift.tables.column import Column, Context
 from fewshift.tables.dates import Date, cycle_features, cycles_in, parse_dates
 from fewshift.tables.frames import as_table, cells_at, dtypes_of, is_plain, positional_names
 from fewshift.tables.kinds import infer_column
-from fewshift.tables.missing_codes import Ranges, find_codes, spelled
-from fewshift.tables.names import Roles, match_names, name_key
+from fewshift.tables.missing_codes import find_codes, plain_spans, spelled
+from fewshift.tables.names import Roles, match_column, match_names, name_key
 from fewshift.tables.numbers import Number, offsets, turned_to_codes, whole_number_role
 from fewshift.tables.schema import Schema
 
@@ -37,10 +37,7 @@ _WORTH_LEARNING = 0.01
 
 
 def infer_schema(
-    rows: Any,
-    roles: Roles | None = None,
-    labels: Any = None,
-    locate: Locate | None = None,
+    rows: Any, roles: Roles | None = None, labels: Any = None, locate: Locate | None = None
 ) -> Schema:
     """The schema of a data frame, array or sparse matrix, with notes on what was set aside.
 
@@ -84,13 +81,19 @@ def infer_schema(
 
     dtypes = dtypes_of(frame)
     is_sparse = any(isinstance(dtypes[at], pd.SparseDtype) for at in kinds)
-    schema = Schema(
-        columns, tuple(names[at] for at in kinds), set_aside, roles.reserved, named, is_sparse
-    )
-    if labels is not None and not is_sparse:
-        notes += _leak_notes(schema, frame, np.asarray(labels))
-        if time is not None and time not in found:
-            notes += _cycle_notes(cells_at(frame, time), np.asarray(labels))
+    inputs = tuple(names[at] for at in kinds)
+    schema = Schema(columns, inputs, set_aside, roles.reserved, named, is_sparse, tuple(notes))
+    return schema if labels is None else with_label_notes(schema, frame, roles, labels)
+
+
+def with_label_notes(schema: Schema, frame: pd.DataFrame, roles: Roles, labels: Any) -> Schema:
+    """Add notes on columns that give the ``labels`` away, and on cycles of time that they follow."""
+    if schema.sparse:
+        return schema
+    codes, time = np.asarray(labels), match_column(frame, roles.time)
+    notes = [*schema.notes, *_leak_notes(schema, frame, codes)]
+    if time is not None and str(time) not in schema.inputs:
+        notes += _cycle_notes(cells_at(frame[[time]], 0), codes)
     return replace(schema, notes=tuple(notes))
 
 
@@ -111,25 +114,25 @@ def for_target(
     framed = isinstance(source, pd.DataFrame) and isinstance(target, pd.DataFrame)
     if framed and np.shape(labelled) == (len(target),) and np.any(labelled):
         schema = _with_labelled_rows(schema, source, target, labelled)
-    in_source, in_target = schema.positions(source), schema.positions(target)
-    columns = _with_target_ranges(schema.columns, target, in_target)
+    columns = _with_target_spans(schema, target)
     pairs = zip(schema.columns, columns, strict=True)
     codes = [(a.name, code) for a, b in pairs for code in b.missing if code not in a.missing]
     context = Context({}, str, [*schema.notes, *_code_notes(codes, "the target's ")])
-    reasons, trusted, dtypes = {}, set(map(name_key, trust)), dtypes_of(target)
-    for index, (column, at_source, at) in enumerate(
-        zip(columns, in_source, in_target, strict=True)
-    ):
+    reasons, cyclic, trusted, dtypes = {}, [], set(map(name_key, trust)), dtypes_of(target)
+    places = zip(columns, schema.positions(source), schema.positions(target), strict=True)
+    for index, (column, at_source, at) in enumerate(places):
         if min(at_source, at) < 0 or (isinstance(column, Number) and is_plain(dtypes[at])):
             continue
         before, after = cells_at(source, at_source).rename(column.name), cells_at(target, at)
         columns[index], reason = _compared(column, before, after, context)
-        if reason and name_key(column.name) not in trusted:
+        if not reason or name_key(column.name) in trusted:
+            continue
+        if column.cycles:
+            columns[index] = replace(columns[index], runs_on=True)
+            cyclic.append(column.name)
+        else:
             reasons[column.name] = reason
-
-    if cyclic := [column.name for column in columns if column.cycles and column.name in reasons]:
-        columns = [replace(c, runs_on=True) if c.name in cyclic else c for c in columns]
-        reasons = {name: why for name, why in reasons.items() if name not in cyclic}
+    if cyclic:
         text = (
             f"The target is later than the source in {listed(cyclic, 10)}, so only the place in the "
             "day, week or year is learned, and not the date."
@@ -150,7 +153,7 @@ def _infer_columns(
 ) -> dict[int, Column | str]:
     """Return a column, or why it is set aside, for each position and the kind that it must have.
 
-    A wide table's plain numbers are settled in one pass, but for those that may be ids or codes.
+    A wide table's plain numbers are settled in one pass, but for ids, codes and constants.
     """
     names, dtypes, kinds = frame.columns.tolist(), dtypes_of(frame), dict(kinds)
     found: dict[int, Column | str] = {}
@@ -163,17 +166,11 @@ def _infer_columns(
             if not (may_be_id and whole_number_role(names[at], frame.iloc[:, at].to_numpy(float))):
                 plain.append(at)
                 kinds[at] = Number.kind
-    if plain:
-        ranges = Ranges.of(frame, np.array(plain))
-        centres = offsets(ranges.sample).tolist()
-        for index, at in enumerate(plain):
-            low, high = span = float(ranges.low[index]), float(ranges.high[index])
-            if low > high:
-                found[at] = "empty"
-            elif low == high and not ranges.has_gaps[index]:
-                found[at] = "constant"
-            elif low < high and not ranges.may_have_codes[index]:
-                found[at] = Number.as_read(names[at], context, offset=centres[index], span=span)
+    spans, sample = plain_spans(frame, np.array(plain, int))
+    centres = offsets(sample).tolist() if plain else []
+    for at, span, offset in zip(plain, spans, centres, strict=True):
+        if span and span[0] < span[1]:
+            found[at] = Number.as_read(names[at], context, offset=offset, span=span)
     return {
         at: found.get(at) or infer_column(cells_at(frame, at).rename(names[at]), context, kind)
         for at, kind in kinds.items()
@@ -224,29 +221,23 @@ def _varies(column: Column, cells: pd.Series) -> bool:
     return bool(counts.sum() - counts.max() >= LEARNABLE)
 
 
-def _with_target_ranges(known: tuple[Column, ...], target: Any, places: np.ndarray) -> list[Column]:
+def _with_target_spans(schema: Schema, target: Any) -> list[Column]:
     """Widen the span of each number by the target's values, and add the target's codes."""
-    columns = list(known)
+    columns, places, dtypes = list(schema.columns), schema.positions(target), dtypes_of(target)
     numbers = [index for index, column in enumerate(columns) if column.span and places[index] >= 0]
-    dtypes = dtypes_of(target)
-    closer = set(numbers)
-    if plain := [index for index in numbers if is_plain(dtypes[places[index]])]:
-        ranges = Ranges.of(target, places[plain])
-        for at in np.flatnonzero(~ranges.may_have_codes):
-            column = columns[plain[at]]
-            low, high = column.span
-            wider = (min(low, float(ranges.low[at])), max(high, float(ranges.high[at])))
-            columns[plain[at]] = replace(column, span=wider)
-            closer.remove(plain[at])
-    for index in closer:
+    plain = [index for index in numbers if is_plain(dtypes[places[index]])]
+    spans = dict(zip(plain, plain_spans(target, places[plain])[0], strict=True))
+    for index in numbers:
         column = columns[index]
+        if ends := spans.get(index):
+            ends += column.span
+            columns[index] = replace(column, span=(min(ends), max(ends)))
+            continue
         values = column.parse(cells_at(target, places[index]))[0]
-        codes, span = find_codes(
-            values[~np.isin(values, column.missing)], column.span, column.not_missing
-        )
-        columns[index] = replace(
-            column, missing=tuple(sorted((*column.missing, *codes))), span=span
-        )
+        values = values[~np.isin(values, column.missing)]
+        codes, span = find_codes(values, column.span, column.not_missing)
+        missing = tuple(sorted((*column.missing, *codes)))
+        columns[index] = replace(column, missing=missing, span=span)
     return columns
 
 
@@ -354,28 +345,23 @@ def _leak_notes(schema: Schema, frame: pd.DataFrame, labels: np.ndarray) -> list
     return [Finding("label_leak", text, columns=names, advice=advice)]
 
 
-def _cycle_notes(times: pd.Series, labels: np.ndarray) -> list[Finding]:
+def _cycle_notes(times: pd.Series, labels: np.ndarray) -> Iterator[Finding]:
     """Say if the label follows a cycle of the time column, which is no feature by itself."""
-    if times.dtype.kind != "M":
-        return []
-    seconds = parse_dates(times)[0]
-    known = (labels >= 0) & ~np.isnan(seconds)
-    seconds, labels, found = seconds[known], labels[known], []
-    if len(np.unique(labels)) < 2:
-        return []
-    commonest = labels == np.bincount(labels).argmax()
+    known = (labels >= 0) & times.notna().to_numpy()
+    if times.dtype.kind != "M" or len(np.unique(labels := labels[known])) < 2:
+        return
+    seconds, commonest = parse_dates(times[known])[0], labels == np.bincount(labels).argmax()
+    found = []
     for cycle in cycles_in(seconds):
         waves = [wave for wave in cycle_features(seconds, (cycle,)) if np.ptp(wave)]
         explained = sum(np.corrcoef(wave, commonest)[0, 1] ** 2 for wave in waves)
         # By luck, the rows times that share are chi-squared with two degrees of freedom.
         if explained > _WORTH_LEARNING and np.exp(-len(labels) * explained / 2) < _CHANCE:
             found.append(cycle)
-    name = quoted(times.name)
-    advice = f"To learn from that, set `types: {{{name}: date}}`."
-    text = f"The label varies with the {' and '.join(found)} of {name}."
-    return (
-        [Finding("label_cycle", text, columns=(str(times.name),), advice=advice)] if found else []
-    )
+    if found:
+        text = f"The label varies with the {' and '.join(found)} of {quoted(times.name)}."
+        advice = f"To learn from that, set `types: {{{quoted(times.name)}: date}}`."
+        yield Finding("label_cycle", text, columns=(str(times.name),), advice=advice)
 
 
 def _class_changes(keys: np.ndarray, codes: np.ndarray, classes: int) -> np.ndarray:

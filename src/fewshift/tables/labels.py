@@ -2,10 +2,11 @@
 
 import difflib
 import re
-from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,10 +14,15 @@ import pandas as pd
 
 from fewshift.errors import InputError
 from fewshift.findings import Finding, counted, listed, quoted
-from fewshift.tables.cells import GAPS, TRUTHS, canonical, class_key, distinct, loose_key, spread
-
-# "None" is always a class (no disease, no fault). "NA" may be one (North America).
-_UNLABELLED = GAPS - {"None", "NA"}
+from fewshift.tables.cells import (
+    TRUTHS,
+    canonical,
+    category_key,
+    class_key,
+    loose_key,
+    map_cells,
+    spellings,
+)
 
 
 @dataclass(frozen=True)
@@ -39,52 +45,47 @@ def encode_labels(*columns: Any) -> Labels:
     Spellings with the same `loose_key` are one class, which takes its commonest spelling in the
     first column that has it. A column that is None gives no codes.
     """
-    found = [distinct(_as_series(column)) for column in columns]
-    # As R writes a gap, "NA" stands among numbers or only in the table that lacks labels.
-    first = {class_key(value) for _, values in found[:1] for value in values if not _blank(value)}
-    na_is_class = "na" in first and not all(_is_number(key) for key in first - {"na"})
-    spellings: dict[str, Counter] = defaultdict(Counter)
-    chosen: dict[str, Any] = {}
-    dropped: Counter = Counter()
-    keys: list[list[str | None]] = []
-    for codes, values in found:
-        counts = np.bincount(codes[codes >= 0], minlength=len(values))
-        keys.append(
-            [None if _blank(v, na_too=not na_is_class) else loose_key(class_key(v)) for v in values]
-        )
-        for index in sorted(range(len(values)), key=lambda i: (-counts[i], _untidy(values[i]))):
-            if (key := keys[-1][index]) is not None:
-                chosen.setdefault(key, _plain(values[index]))
-                spellings[key][str(values[index])] += counts[index]
-            elif values[index].strip():
-                dropped[values[index].strip()] += int(counts[index])
-    ordered = sorted(chosen, key=lambda key: (isinstance(chosen[key], str), chosen[key]))
-    code_of = {key: code for code, key in enumerate(ordered)}
-    notes = _spelling_notes({key: chosen[key] for key in ordered}, spellings)
-    if dropped:
-        rows = dropped.total()
-        text = f"The label {listed(dropped)} is taken as no label, in {counted(rows, 'row')}."
+    tables = [_as_series(column) for column in columns]
+    # "None" is always a class (no disease, no fault). "NA" may be one (North America), but as R
+    # writes a gap, it stands among numbers or only in the table that lacks labels.
+    first = spellings(tables[0], partial(category_key, not_missing=("None", "NA"))).keys() - {None}
+    na_is_class = "na" in first and not all(map(_is_number, first - {"na"}))
+    key_of = partial(category_key, not_missing=("None", "NA") if na_is_class else ("None",))
+    groups: dict[Any, list[tuple[Any, int]]] = defaultdict(list)
+    for cells in tables:
+        for key, group in spellings(cells, key_of).items():
+            groups[key] += group
+    gaps = [(word.strip(), rows) for word, rows in groups.pop(None, ()) if word.strip()]
+    chosen = [(key, _plain(group[0][0])) for key, group in groups.items()]
+    classes = dict(sorted(chosen, key=lambda pair: (isinstance(pair[1], str), pair[1])))
+    texts = {key: dict.fromkeys(str(value) for value, _ in groups[key]) for key in classes}
+
+    notes = _spelling_notes(classes, texts)
+    if rows := sum(rows for _, rows in gaps):
+        text = f"The label {listed(dict(gaps))} is taken as no label, in {counted(rows, 'row')}."
         notes.append(Finding("label_as_gap", text, rows=rows))
-    if na_is_class and "NA" in spellings["na"]:
+    if "NA" in texts.get("na", ()):
         advice = "If it means no label, set `missing: [NA]` under `read:` in the job file."
         notes.append(Finding("na_as_class", "The label 'NA' is taken as a class.", advice=advice))
-    codes_by_column = (
-        spread(codes, [-1 if key is None else code_of[key] for key in own_keys], -1, np.int64)
-        for (codes, _), own_keys in zip(found, keys, strict=True)
-    )
-    return Labels(tuple(chosen[key] for key in ordered), tuple(codes_by_column), tuple(notes))
+    code_of = {key: code for code, key in enumerate(classes)}
+
+    def code(value: Any) -> int:
+        return -1 if (key := key_of(value)) is None else code_of[loose_key(key)]
+
+    codes = (map_cells(cells, code, -1, np.int64) for cells in tables)
+    return Labels(tuple(classes.values()), tuple(codes), tuple(notes))
 
 
 def match_labels(column: Any, classes: Sequence[Any]) -> np.ndarray:
     """Each row's position among known classes: -1 where it is unlabelled, -2 for another class."""
-    codes, values = distinct(_as_series(column))
-    known = {class_key(value): code for code, value in enumerate(classes)}
-    known = {loose_key(key): code for key, code in known.items()} | known
-    matched = [
-        known.get(key, known.get(loose_key(key), -1 if _blank(value, na_too=True) else -2))
-        for value, key in zip(values, map(class_key, values), strict=True)
-    ]
-    return spread(codes, matched, -1, np.int64)
+    exact = {class_key(value): code for code, value in enumerate(classes)}
+    find = ({loose_key(key): code for key, code in exact.items()} | exact).get
+
+    def code(value: Any) -> int:
+        key, is_gap = class_key(value), category_key(value, ("None",)) is None
+        return find(key, find(loose_key(key), -1 if is_gap else -2))
+
+    return map_cells(_as_series(column), code, -1, np.int64)
 
 
 def near_classes(labels: Sequence[Any], classes: Sequence[Any]) -> dict[Any, Any]:
@@ -103,19 +104,16 @@ def near_classes(labels: Sequence[Any], classes: Sequence[Any]) -> dict[Any, Any
     return near
 
 
-def _spelling_notes(classes: dict[str, Any], spellings: dict[str, Counter]) -> list[Finding]:
+def _spelling_notes(classes: dict[str, Any], texts: Mapping[str, Collection[str]]) -> list[Finding]:
     """Name the spellings that were merged, and the classes that differ only in punctuation."""
     notes = []
+    first: dict[str, Any] = {}
     for key, label in classes.items():
-        if len({text.removesuffix(".0") for text in spellings[key]}) > 1:
-            text = f"The labels {listed(spellings[key])} are taken as one class, {quoted(label)}."
+        if len({text.removesuffix(".0") for text in texts[key]}) > 1:
+            text = f"The labels {listed(texts[key])} are taken as one class, {quoted(label)}."
             notes.append(Finding("labels_merged", text))
-    first: dict[str, str] = {}
-    for key, label in classes.items():
-        if (twin := first.setdefault(key.rstrip(".,;:!"), key)) != key:
-            text = (
-                f"The labels {quoted(classes[twin])} and {quoted(label)} are taken as two classes."
-            )
+        if (twin := first.setdefault(key.rstrip(".,;:!"), label)) is not label:
+            text = f"The labels {quoted(twin)} and {quoted(label)} are taken as two classes."
             notes.append(Finding("labels_alike", text, advice="If they are one, spell them alike."))
     return notes
 
@@ -138,18 +136,8 @@ def _as_series(column: Any) -> pd.Series:
     return pd.Series(cells, dtype=object if cells.dtype.kind in "OSU" else None)
 
 
-def _blank(value: Any, *, na_too: bool = False) -> bool:
-    if not isinstance(value, str):
-        return False
-    return value.strip() in _UNLABELLED or (na_too and value.strip() == "NA")
-
-
 def _is_number(key: str) -> bool:
     return key in (*TRUTHS[0], *TRUTHS[1]) or key.lstrip("-").replace(".", "", 1).isdigit()
-
-
-def _untidy(value: Any) -> tuple[bool, str]:
-    return str(value) != str(value).strip(), str(value)
 
 
 def _plain(value: Any) -> Any:

@@ -1,8 +1,6 @@
 """Numbers that stand for "missing", such as -999, and the ranges of columns by which they are told."""
 
 from collections.abc import Collection
-from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -72,42 +70,26 @@ def spelled(code: float) -> str:
     return f"{code:.0f}" if code == round(code) and abs(code) < 1e20 else f"{code:.6g}"
 
 
-@dataclass(frozen=True)
-class Ranges:
-    """Each column's finite extremes, with ``low > high`` if it has none, and some of the rows.
+def plain_spans(rows: Any, positions: np.ndarray) -> tuple[list[tuple[float, ...]], np.ndarray]:
+    """The finite extremes of many columns of plain numbers in one pass, and some of their rows.
 
-    One pass over many columns of plain numbers finds the few that need a closer look.
+    A column has no span if it is empty, or if it may have codes and so needs `find_codes`.
     """
-
-    low: np.ndarray
-    high: np.ndarray
-    has_gaps: np.ndarray
-    sample: np.ndarray
-
-    @classmethod
-    def of(cls, rows: Any, positions: np.ndarray) -> "Ranges":
-        low, high = np.full(len(positions), np.inf), np.full(len(positions), -np.inf)
-        has_gaps = np.zeros(len(positions), bool)
-        stride, samples = max(1, len(rows) // MEDIAN_SAMPLE), []
-        for _, block in number_blocks(rows, positions):
-            if not (finite := np.isfinite(block)).all():
-                block = np.where(finite, block, np.nan)
-                has_gaps |= ~finite.all(axis=0)
-            low = np.fmin(low, np.fmin.reduce(block, axis=0))
-            high = np.fmax(high, np.fmax.reduce(block, axis=0))
-            samples.append(block[::stride].copy())
-        return cls(low, high, has_gaps, np.concatenate(samples))
-
-    @cached_property
-    def may_have_codes(self) -> np.ndarray:
-        """A mask of the columns that end in a code for "missing", or have one in the sample."""
-        found = np.isin(self.low, _CODES) | np.isin(self.high, _CODES)
-        deep = np.flatnonzero(self.low < -999)
-        found[deep] |= np.isin(self.sample[:, deep], _CODES[_CODES <= -999]).any(axis=0)
-        small = np.flatnonzero(np.isin(self.low, _SMALL_CODES))
-        cells = self.sample[:, small]
-        found[small] |= ~((cells < 0) & ~np.isin(cells, _SMALL_CODES)).any(axis=0)
-        return found
+    low, high = np.full(len(positions), np.inf), np.full(len(positions), -np.inf)
+    stride, samples = max(1, len(rows) // MEDIAN_SAMPLE), [np.empty((0, len(positions)))]
+    for _, block in number_blocks(rows, positions):
+        if np.isinf(block).any():
+            block = np.where(np.isinf(block), np.nan, block)
+        low, high = np.fmin(low, np.fmin.reduce(block)), np.fmax(high, np.fmax.reduce(block))
+        samples.append(block[::stride].copy())
+    sample = np.concatenate(samples)
+    unsure = (low > high) | np.isin(low, _CODES) | np.isin(high, _CODES)
+    deep, small = low < -999, np.isin(low, _SMALL_CODES)
+    unsure[deep] |= np.isin(sample[:, deep], _CODES[_CODES <= -999]).any(axis=0)
+    cells = sample[:, small]
+    unsure[small] |= ~((cells < 0) & ~np.isin(cells, _SMALL_CODES)).any(axis=0)
+    spans = zip(low.tolist(), high.tolist(), strict=True)
+    return [() if flag else span for flag, span in zip(unsure, spans, strict=True)], sample
 
 
 def _is_listed(value: float, not_missing: Collection[str]) -> bool:

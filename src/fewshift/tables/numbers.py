@@ -15,7 +15,7 @@ import pyarrow.compute as pc
 
 from fewshift.findings import quoted
 from fewshift.tables.categories import FEW_LEVELS, ID_NAME, ROW_NAME, Category
-from fewshift.tables.cells import as_text, contains, count_matches, mask, matches, spread
+from fewshift.tables.cells import as_text, mask, matches, spread
 from fewshift.tables.column import (
     MEDIAN_SAMPLE,
     NEARLY_ALL,
@@ -147,15 +147,15 @@ class Number(Column):
         return numbers, wrong & np.isnan(numbers)
 
     def encode(self, cells: pd.Series) -> Features:
-        features = self.encode_parsed(*self.parse(cells))
-        return features._replace(restyled=self._count_restyled(cells))
-
-    def encode_parsed(self, numbers: np.ndarray, wrong: Any = np.False_) -> Features:
-        numbers, codes = self._blanks_as_zero(numbers, wrong), numbers[:0]
+        numbers, wrong = self.parse(cells)
+        numbers, codes, restyled = self._blanks_as_zero(numbers, wrong), numbers[:0], 0
         if self.span:
             is_code = np.isin(numbers, [*far_codes(self.span, self.not_missing), *self.missing])
             numbers, codes = np.where(is_code, np.nan, numbers), numbers[is_code]
-        return Features((numbers - self.offset)[:, None], wrong, codes)
+        if self.style and cells.dtype.kind not in "fiubm":
+            votes = decimal_votes(as_text(_without_unit(_only_text(cells), self.unit)))[0]
+            restyled = votes["," if self.style.endswith(".5") else "."]
+        return Features((numbers - self.offset)[:, None], wrong, codes, restyled)
 
     @property
     def description(self) -> str:
@@ -166,32 +166,13 @@ class Number(Column):
         codes = " and ".join(map(spelled, self.missing))
         return f"{text}, {codes} for missing" if codes else text
 
-    @property
-    def _holds(self) -> str:
-        if self.unit == SECONDS:
-            return "durations"
-        return f"numbers in {self.unit}" if self.unit else "numbers"
-
     def _fault(self, cell: pd.Series, place: str, others: int) -> str:
-        if parse_numbers(self._bare(cell))[1].any():
+        if parse_numbers(_without_unit(cell, self.unit))[1].any():
             return super()._fault(cell, place, others)
         return (
             f"Column {quoted(self.name)} has {quoted(cell.iloc[0])} in {place}, which may be a "
             "fraction or a number in the thousands. Give it as a number, or set `decimal` under "
             "`read:` in the job file."
-        )
-
-    def _bare(self, cells: pd.Series) -> pd.Series:
-        return _without_unit(cells, self.unit) if self.unit else cells
-
-    def _count_restyled(self, cells: pd.Series) -> int:
-        """Count the text that is a number only with the decimal mark that training lacked."""
-        if not self.style or cells.dtype.kind in "fiubm":
-            return 0
-        text = as_text(self._bare(_only_text(cells)))
-        own, other = ".," if self.style.endswith(".5") else ",."
-        return int(
-            np.sum(np.isnan(_text_numbers(text, own)) & ~np.isnan(_text_numbers(text, other)))
         )
 
     def _as_written(self, cells: pd.Series, context: Context) -> Self:
@@ -201,11 +182,11 @@ class Number(Column):
         if _are_durations(sample := Sample(cells)):
             return replace(self, unit=SECONDS, format=clock_format(cells))
         text, unit, style = _only_text(cells), _common_unit(sample.text), self.style
-        bare = as_text(_without_unit(text, unit) if unit else text)
+        bare = as_text(_without_unit(text, unit))
         votes, either = decimal_votes(bare)
         if votes[","] > votes["."]:
-            style = number_style(",", grouped=contains(bare, "."))
-        elif contains(bare, ",") and (votes["."] or (unit and not style)):
+            style = number_style(",", grouped=bool(matches(bare, r"\.").any()))
+        elif matches(bare, ",").any() and (votes["."] or (unit and not style)):
             style = number_style(".", grouped=True)
             if not votes["."]:
                 where = f"{quoted(text.iloc[either.argmax()])}, in {quoted(self.name)}"
@@ -256,14 +237,10 @@ def parse_numbers(series: pd.Series, decimal: str | None = ".") -> tuple[np.ndar
             return numbers, fine
     text = as_text(series)
     numbers = _text_numbers(text, decimal or ".")
-    wrong = np.isnan(numbers) & mask(text.is_valid())
-    if decimal is None and contains(text, ","):
-        commas = mask(pc.match_substring(text, ","))
-        other = _text_numbers(text, ",")
-        torn = commas & ~np.isnan(numbers) & ~np.isnan(other)
-        numbers = np.where(torn, np.nan, np.where(wrong & commas, other, numbers))
-        wrong = np.isnan(numbers) & mask(text.is_valid())
-    return numbers, wrong
+    if decimal is None and (commas := matches(text, ",")).any():
+        other = np.where(commas, _text_numbers(text, ","), np.nan)
+        numbers = np.select([np.isnan(numbers), np.isnan(other)], [other, numbers], np.nan)
+    return numbers, np.isnan(numbers) & mask(text.is_valid())
 
 
 def decimal_votes(text: pa.Array) -> tuple[Counter, np.ndarray]:
@@ -285,7 +262,7 @@ def clock_format(cells: pd.Series) -> str | None:
     """`_MINUTES_FIRST` where a column writes 59:30 beside 1:02:10. Else 59:30 is hours and minutes."""
     text = as_text(cells)
     short, long, under_an_hour = (
-        count_matches(text, pattern)
+        matches(text, pattern).sum()
         for pattern in (r"^\d+:\d\d$", r"^\d+:\d\d:\d\d", r"^0+:\d\d:\d\d")
     )
     # A clock that leaves out zero seconds does so in one cell of 60.
@@ -345,7 +322,7 @@ def _are_padded_codes(cells: pd.Series) -> bool:
     """Whether digits are codes such as 02139, and no months or amounts filled up with zeros."""
     text = as_text(cells).drop_null()
     digits, padded, filled_up = (
-        count_matches(text, pattern) for pattern in (r"^\d+$", r"^0\d\d", "^00")
+        matches(text, pattern).sum() for pattern in (r"^\d+$", r"^0\d\d", "^00")
     )
     amounts = filled_up > len(text) / 2 and len(text.unique()) > FEW_LEVELS
     return bool(padded) and digits == len(text) and not amounts
@@ -376,7 +353,7 @@ def _are_slips(numbers: np.ndarray, words: pd.Series) -> bool:
 
 
 def _are_durations(sample: Sample) -> bool:
-    filled, durations = len(sample.text), count_matches(sample.text, _DURATION)
+    filled, durations = len(sample.text), matches(sample.text, _DURATION).sum()
     return durations > filled / 2 and filled - durations <= max(1, filled * _SLIPS)
 
 
@@ -403,7 +380,7 @@ def _text_numbers(text: pa.Array, decimal: str = ".") -> np.ndarray:
         except pa.ArrowInvalid:
             pass
     percent = np.zeros(len(text), bool)
-    if count_matches(text, r"[^0-9.,eE+-]|-$"):
+    if matches(text, r"[^0-9.,eE+-]|-$").any():
         text, percent = _undecorated(text)
     marks = ("," if decimal == "." else ".") + _SPACES
     # Groups of two before the last are the Indian lakh and crore.
@@ -429,7 +406,7 @@ def _ascii() -> dict[int, str]:
 
 def _undecorated(text: pa.Array) -> tuple[pa.Array, np.ndarray]:
     """Without currency and percent signs, with an ordinary minus, and where the percents were."""
-    if count_matches(text, r"[^\P{Nd}0-9]|[\x{ff01}-\x{ff0f}\p{Cf}]"):
+    if matches(text, r"[^\P{Nd}0-9]|[\x{ff01}-\x{ff0f}\p{Cf}]").any():
         text = pa.array([cell and cell.translate(_ascii()) for cell in text.to_pylist()], text.type)
     text = pc.replace_substring(text, "−", "-")
     text = pc.replace_substring_regex(text, f"^([+-]?){_MONEY}{_BLANK}|{_BLANK}{_MONEY}$", r"\1")
@@ -460,16 +437,18 @@ def _common_unit(text: pa.Array) -> str | None:
     if not len(units):
         return None
     # What stands before a number, as in "Room 12", is a unit only if it is a currency.
-    first = count_matches(text, _UNIT_FIRST) > len(text) / 2
+    first = matches(text, _UNIT_FIRST).mean() > 0.5
     unit = str(units.mode()[0])
-    is_code = len(unit) == 1 and not count_matches(text, r"[\pZ,]")  # R10.84
+    is_code = len(unit) == 1 and not matches(text, r"[\pZ,]").any()  # R10.84
     if first and (is_code or len(unit) > _LONGEST_SIGN or not is_currency(unit)):
         return None
     return unit
 
 
-def _without_unit(cells: pd.Series, unit: str) -> pd.Series:
-    """The cells as text, less the unit in those that have this one."""
+def _without_unit(cells: pd.Series, unit: str | None) -> pd.Series:
+    """The cells less the unit, in those that have this one."""
+    if not unit:
+        return cells
     text = as_text(cells)
     amounts, units = _split(text)
     found = units.unique().drop_null().to_pylist()

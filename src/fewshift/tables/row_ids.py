@@ -13,7 +13,7 @@ import pandas as pd
 import pyarrow as pa
 from scipy import sparse
 
-from fewshift.tables.cells import canonical, category_keys, distinct, spread
+from fewshift.tables.cells import canonical, category_key, distinct, map_cells, spread
 from fewshift.tables.column import Column
 from fewshift.tables.names import match_column, name_key
 from fewshift.tables.text import texts_of
@@ -33,11 +33,10 @@ def fingerprint_values(values: Any) -> np.ndarray:
     texts = [canonical(cell) for cell in cells]
     whole = np.array([_fits_int64(text) for text in texts], bool)
     prints = np.zeros(len(texts), np.uint64)
-    numbers = [int(text) for text, fits in zip(texts, whole, strict=True) if fits]
-    prints[whole] = mix(np.array(numbers, np.int64).view(np.uint64))
-    prints[~whole] = _hash_texts(text for text, fits in zip(texts, whole, strict=True) if not fits)
-    prints[np.array([not text for text in texts], bool)] = 0
-    return spread(codes, prints, 0, np.uint64)
+    for at, text in enumerate(texts):
+        if text:
+            prints[at] = int(text) % 2**64 if whole[at] else _hash(text)
+    return spread(codes, np.where(whole, mix(prints), prints), 0, np.uint64)
 
 
 def column_fingerprints(frame: pd.DataFrame, name: str | None) -> np.ndarray:
@@ -82,7 +81,7 @@ def value_hashes(frame: pd.DataFrame, skip: Iterable[object] = ()) -> np.ndarray
     sums = np.zeros(len(frame), np.uint64)
     for name, cells in frame.items():
         if name_key(name) not in skipped:
-            sums += cell_terms(_raw_words(cells), fingerprint_values([name_key(name)]))
+            sums += _terms(_raw_words(cells), fingerprint_values([name_key(name)]))
     return sums
 
 
@@ -118,35 +117,31 @@ def feature_hashes(values: Any) -> np.ndarray:
 # for its value and a salt for its column.
 
 
-def cell_words(column: Column, cells: pd.Series) -> np.ndarray:
-    """The word for each cell of a feature column, which is the same in every file format."""
+def column_terms(column: Column, cells: pd.Series, salt: np.ndarray) -> np.ndarray:
+    """The term for each cell of a feature column, which is the same in every file format."""
     if column.kind in ("category", "text"):
-        codes, _, keys = category_keys(cells)
-        hashes = _hash_texts([*(key or "" for key in keys), ""])
-        return spread(codes, hashes[:-1], hashes[-1], np.uint64)
-    if column.kind == "date":
+        words = map_cells(cells, lambda v: _hash(category_key(v) or ""), _hash(""), np.uint64)
+    elif column.kind == "date":
         seconds = np.nan_to_num(column.parse(cells)[0], nan=-(2.0**62))
-        return np.round(seconds).astype(np.int64).view(np.uint64)
-    if column.kind == "vector":
-        salts = mix(np.arange(column.length, dtype=np.uint64))
-        return cell_terms(number_words(column.encode(cells).values), salts).sum(axis=1)
-    return number_words(column.parse(cells)[0])
+        words = np.round(seconds).astype(np.int64).view(np.uint64)
+    elif column.kind == "vector":
+        places = mix(np.arange(column.length, dtype=np.uint64))
+        words = number_terms(column.encode(cells).values, places).sum(axis=1)
+    else:
+        return number_terms(column.parse(cells)[0], salt)
+    return _terms(words, salt)
 
 
-def number_words(numbers: np.ndarray) -> np.ndarray:
-    """The bits of each number as a float32, which every file format preserves; 0 for zero."""
+def number_terms(numbers: np.ndarray, salts: np.ndarray) -> np.ndarray:
+    """The term for each number, from its bits as a float32, which every file format preserves."""
     with np.errstate(over="ignore"):
         single = numbers.astype(np.float32) + np.float32(0)  # -0.0 becomes 0.0
-    return np.where(np.isfinite(single), single.view(np.uint32), 0x7FC00000).astype(np.uint64)
+    words = np.where(np.isfinite(single), single.view(np.uint32), 0x7FC00000)
+    return _terms(words.astype(np.uint64), salts)
 
 
 def name_salts(names: Iterable[str]) -> np.ndarray:
-    return _hash_texts(map(name_key, names))
-
-
-def cell_terms(words: np.ndarray, salts: np.ndarray) -> np.ndarray:
-    """What each cell adds to its row. A zero adds nothing, so sparse rows equal dense ones."""
-    return np.where(words == 0, np.uint64(0), mix(words ^ salts))
+    return np.array([_hash(name_key(name)) for name in names], np.uint64)
 
 
 def row_sums(terms: np.ndarray, bounds: np.ndarray) -> np.ndarray:
@@ -162,9 +157,14 @@ def mix(words: np.ndarray) -> np.ndarray:
     return words ^ (words >> np.uint64(31))
 
 
-def _hash_texts(texts: Iterable[str]) -> np.ndarray:
-    digests = (blake2b(t.encode("utf-8", "surrogatepass"), digest_size=8).digest() for t in texts)
-    return np.frombuffer(b"".join(digests), "<u8").astype(np.uint64)
+def _terms(words: np.ndarray, salts: np.ndarray) -> np.ndarray:
+    """What each cell adds to its row. A zero adds nothing, so sparse rows equal dense ones."""
+    return np.where(words == 0, np.uint64(0), mix(words ^ salts))
+
+
+def _hash(text: str) -> int:
+    digest = blake2b(text.encode("utf-8", "surrogatepass"), digest_size=8).digest()
+    return int.from_bytes(digest, "little")
 
 
 def _raw_words(cells: pd.Series) -> np.ndarray:

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field, fields
 from functools import cached_property
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -14,18 +14,19 @@ from fewshift.errors import InputError
 from fewshift.findings import Finding, listed
 from fewshift.formats import FORMATS, upgrade
 from fewshift.tables.cells import Locate, row_namer, strings
-from fewshift.tables.column import Column, Features
+from fewshift.tables.column import Column
 from fewshift.tables.frames import as_table, cells_at, is_plain, number_blocks, sparse_columns
 from fewshift.tables.kinds import KINDS
 from fewshift.tables.missing_codes import limits, spelled
 from fewshift.tables.names import did_you_mean, match_names, name_key
-from fewshift.tables.numbers import Number
-from fewshift.tables.row_ids import cell_terms, cell_words, mix, name_salts, number_words, row_sums
+from fewshift.tables.row_ids import column_terms, mix, name_salts, number_terms, row_sums
 from fewshift.tables.text import Texts, with_texts
 
 _EXAMPLES = 3
 # The callers of a server choose the headers, so the layouts that are remembered need a bound.
 _MOST_LAYOUTS = 16
+# Where a header has each of a schema's columns, -1 where it lacks one; its extra and moved columns.
+_Layout = tuple[np.ndarray, tuple[str, ...], tuple[str, ...]]
 _COLUMN_DEFAULTS = [(f.name, f.default) for f in fields(Column)]
 
 
@@ -44,12 +45,12 @@ class CellCounts:
     rows: int = 0
     extra: tuple[str, ...] = ()
     moved: tuple[str, ...] = ()
-    gaps: Mapping[str, int] = field(default_factory=dict)
-    infinite: Mapping[str, int] = field(default_factory=dict)
-    unseen: Mapping[str, int] = field(default_factory=dict)
-    examples: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
-    codes: Mapping[tuple[str, str], int] = field(default_factory=dict)
-    restyled: Mapping[str, int] = field(default_factory=dict)
+    gaps: Counter[str] = field(default_factory=Counter)
+    infinite: Counter[str] = field(default_factory=Counter)
+    unseen: Counter[str] = field(default_factory=Counter)
+    examples: dict[str, tuple[str, ...]] = field(default_factory=dict)
+    codes: Counter[tuple[str, str]] = field(default_factory=Counter)
+    restyled: Counter[str] = field(default_factory=Counter)
 
     def __add__(self, other: "CellCounts") -> "CellCounts":
         return CellCounts(
@@ -160,7 +161,7 @@ class Schema:
 
     def positions(self, rows: Any) -> np.ndarray:
         """Where a table has each of the columns, -1 where it lacks one."""
-        return self._match(rows, ()).layout.positions
+        return self._match(rows, ()).positions
 
     def encode(
         self, rows: Any, needed: Collection[str] | None = None, locate: Locate | None = None
@@ -170,70 +171,75 @@ class Schema:
         ``needed`` names the input columns that the model uses. The others may be absent or hold
         anything, and their features are NaN where they cannot be read.
         """
-        needed = None if needed is None else frozenset(needed)
         table = self._match(rows, needed)
-        positions, extra, moved = table.layout
-        if len(table.sparse) and not len(table.plain) + len(table.other):
-            return Encoded(self._encode_sparse(table), CellCounts(table.height, extra, moved))
-        values = np.full((table.height, self.starts[-1]), np.nan, np.float32)
+        counts = CellCounts(table.rows.shape[0], table.extra, table.moved)
+        if table.sparse.any() and not (table.plain | table.other).any():
+            return Encoded(self._encode_sparse(table), counts)
+        values = np.full((counts.rows, self.starts[-1]), np.nan, np.float32)
+        firsts, present = self.starts[:-1], table.positions >= 0
         if self.sparse:
-            values[:, self.starts[:-1][positions < 0]] = 0
-        counter = _CellCounter(needed)
+            values[:, firsts[~present]] = 0
+        blanked = np.zeros(len(self.columns), int)  # cells that become NaN, and yet are no gaps
         with np.errstate(over="ignore"):
-            if len(table.sparse):
-                dense = table.sparse_cells().toarray()
-                values[:, self.starts[table.sparse]] = dense - self._offsets[table.sparse]
-            if len(table.plain):
-                self._encode_plain(table, values, counter)
-            for index in table.other:
+            if table.sparse.any():
+                dense = sparse_columns(table.rows, table.positions[table.sparse]).toarray()
+                values[:, firsts[table.sparse]] = dense - self._offsets[table.sparse]
+            for index in np.flatnonzero(self._fill_plain(table, values) | table.other):
                 column, cells = self.columns[index], table.cells(index)
-                features = column.encode(cells)
-                if column.is_strict and counter.needs(column) and features.wrong.any():
-                    raise column.refusal(cells, features.wrong, locate or row_namer(cells))
-                counter.add(column, features, cells)
-                values[:, self.starts[index] : self.starts[index + 1]] = features.values
+                features, wrong, codes, restyled = column.encode(cells)
+                values[:, firsts[index] : self.starts[index + 1]] = features
+                if not table.needed[index]:
+                    continue
+                if wrong.any():
+                    if column.is_strict:
+                        raise column.refusal(cells, wrong, locate or row_namer(cells))
+                    examples = cells[wrong].astype(str).unique()[:_EXAMPLES]
+                    counts.unseen[column.name] = int(wrong.sum())
+                    counts.examples[column.name] = tuple(examples)
+                if restyled:
+                    counts.restyled[column.name] = restyled
+                for code, count in zip(*np.unique(codes, return_counts=True), strict=True):
+                    counts.codes[column.name, spelled(code)] += int(count)
+                blanked[index] = len(codes) + np.isnan(features[wrong, 0]).sum()
         if not np.isfinite(values).all():
-            infinite, firsts = np.isinf(values), self.starts[:-1]
-            counts = np.array([np.isnan(values).sum(axis=0), infinite.sum(axis=0)])[:, firsts]
-            for index in np.flatnonzero(counts.any(axis=0) & (positions >= 0)):
-                counter.add_non_finite(self.columns[index], *counts[:, index].tolist())
+            infinite = np.isinf(values)
+            gaps, huge = (
+                np.isnan(values).sum(axis=0)[firsts] - blanked,
+                infinite.sum(axis=0)[firsts],
+            )
+            for counter, found in ((counts.gaps, gaps), (counts.infinite, huge)):
+                for index in np.flatnonzero((found > 0) & present & table.needed):
+                    counter[self.names[index]] = int(found[index])
             values[infinite] = np.nan
-        return Encoded(with_texts(values, self._texts(table)), counter.total(table))
+        return Encoded(with_texts(values, self._texts(table)), counts)
 
     def faulty_cells(
         self, rows: Any, needed: Collection[str] | None = None
     ) -> Iterator[tuple[Column, pd.Series, np.ndarray]]:
         """Yield each column that `encode` would refuse, its cells, and a mask of the faulty ones."""
         table = self._match(rows, ())
-        for index in table.other:
-            column = self.columns[index]
-            if column.is_strict and (needed is None or column.name in needed):
-                cells = table.cells(index)
-                if not is_plain(cells.dtype) and (wrong := column.parse(cells)[1]).any():
-                    yield column, cells, wrong
+        for index in np.flatnonzero(table.other & self._named(needed)):
+            column, cells = self.columns[index], table.cells(index)
+            may_fail = column.is_strict and not is_plain(cells.dtype)
+            if may_fail and (wrong := column.parse(cells)[1]).any():
+                yield column, cells, wrong
 
     def fingerprints(self, rows: Any, needed: Collection[str] | None = None) -> np.ndarray:
         """A uint64 for each row, from the names and canonical values of its feature columns.
 
         Numbers count as float32, and dates to the second. With ``needed``, only those columns do.
         """
-        needed = None if needed is None else frozenset(needed)
-        table = self._match(rows, needed)
-        used = np.array([needed is None or name in needed for name in self.names], bool)
+        table, salts = self._match(rows, needed), name_salts(self.names)
         # A date that only runs on may say when a row was exported, and so differ for the same row.
-        if (lasting := used & ~np.array([column.runs_on for column in self.columns], bool)).any():
-            used = lasting
-        table, salts = table.only(used), name_salts(self.names)
-        sums = np.zeros(table.height, np.uint64)
-        if len(table.plain):
-            for span, block in table.plain_blocks():
-                sums[span] += cell_terms(number_words(block), salts[table.plain]).sum(axis=1)
-        if len(table.sparse):
-            matrix = table.sparse_cells()
-            terms = cell_terms(number_words(matrix.data), salts[table.sparse][matrix.indices])
-            sums += row_sums(terms, matrix.indptr)
-        for index in table.other:
-            sums += cell_terms(cell_words(self.columns[index], table.cells(index)), salts[index])
+        lasting = table.needed & [not column.runs_on for column in self.columns]
+        used = lasting if lasting.any() else table.needed
+        plain, sparse = table.plain & used, table.sparse & used
+        matrix = sparse_columns(table.rows, table.positions[sparse])
+        sums = row_sums(number_terms(matrix.data, salts[sparse][matrix.indices]), matrix.indptr)
+        for span, block in number_blocks(table.rows, table.positions[plain]):
+            sums[span] += number_terms(block, salts[plain]).sum(axis=1)
+        for index in np.flatnonzero(table.other & used):
+            sums += column_terms(self.columns[index], table.cells(index), salts[index])
         return mix(sums)
 
     @cached_property
@@ -250,18 +256,23 @@ class Schema:
         return np.array([column.kind == "number" for column in self.columns], bool)
 
     @cached_property
-    def _layouts(self) -> dict[tuple, "_Layout"]:
+    def _layouts(self) -> dict[tuple, _Layout]:
         return {}
 
-    def _match(self, rows: Any, needed: Collection[str] | None) -> "_Matched":
-        """Find the columns in a table. One that is ``needed`` and absent is an error."""
-        rows = as_table(rows)
+    def _named(self, names: Collection[str] | None) -> np.ndarray:
+        """Return a mask of the columns that have these names, or of all."""
+        if names is None:
+            return np.ones(len(self.columns), bool)
+        return np.fromiter(map(frozenset(names).__contains__, self.names), bool)
+
+    def _match(self, rows: Any, names: Collection[str] | None) -> "_Matched":
+        """Find the columns in a table. If one of these ``names`` is absent, that is an error."""
+        rows, needed = as_table(rows), self._named(names)
         if isinstance(rows, pd.DataFrame):
             layout, dtypes = self._layout(tuple(rows.columns.tolist())), rows.dtypes.tolist()
             # The last entry answers for the position -1.
-            sparse = np.array([*(isinstance(d, pd.SparseDtype) for d in dtypes), False])
-            plain = np.array([*map(is_plain, dtypes), False])
-            sparse, plain = sparse[layout.positions], plain[layout.positions]
+            sparse = np.array([*(isinstance(d, pd.SparseDtype) for d in dtypes), False])[layout[0]]
+            plain = np.array([*map(is_plain, dtypes), False])[layout[0]]
         elif rows.shape[1] == len(self.inputs):
             layout, sparse = self._layout(self.inputs), np.full(len(self.columns), issparse(rows))
             plain = ~sparse & is_plain(rows.dtype)
@@ -270,31 +281,27 @@ class Schema:
                 f"X has {rows.shape[1]} features, but the model is expecting "
                 f"{len(self.inputs)} features as input: {listed(self.inputs)}."
             )
-        present = layout.positions >= 0
+        present = layout[0] >= 0
         # A sparse file does not list the columns in which all its rows are zero.
-        if not present.all() and not (self.sparse and sparse.any()):
-            absent = [self.names[index] for index in np.flatnonzero(~present)]
-            if lacking := [name for name in absent if needed is None or name in needed]:
-                raise self._lacking(lacking, rows.columns, layout)
+        if (lacking := needed & ~present).any() and not (self.sparse and sparse.any()):
+            raise self._refusal(lacking, rows.columns, layout[0][present])
         plain, sparse = plain & self._is_number, sparse & self._is_number
-        return _Matched(
-            rows, layout, *map(np.flatnonzero, (plain, sparse, present & ~plain & ~sparse))
-        )
+        return _Matched(rows, *layout, needed, plain, sparse, present & ~plain & ~sparse)
 
-    def _lacking(self, names: list[str], header: pd.Index, layout: "_Layout") -> InputError:
+    def _refusal(self, lacking: np.ndarray, header: pd.Index, taken: np.ndarray) -> InputError:
         if isinstance(header, pd.RangeIndex):
             return InputError(
                 f"Rows without column names need {len(self.inputs)} values, in the order "
                 f"{listed(self.inputs, 30)}, and these have {len(header)}."
             )
-        spare = header.delete(layout.positions[layout.positions >= 0])
+        names = [self.names[index] for index in np.flatnonzero(lacking)]
         return InputError(
             f"The model needs {'the column' if len(names) == 1 else 'the columns'} "
             f"{listed(names, 10)}, which the table lacks. "
-            + (did_you_mean(names[0], spare) or "Add it, with gaps if need be.")
+            + (did_you_mean(names[0], header.delete(taken)) or "Add it, with gaps if need be.")
         )
 
-    def _layout(self, header: tuple) -> "_Layout":
+    def _layout(self, header: tuple) -> _Layout:
         if (layout := self._layouts.get(header)) is not None:
             return layout
         unnamed = not self.named or header == tuple(range(len(header)))
@@ -310,128 +317,62 @@ class Schema:
         if len(self._layouts) >= _MOST_LAYOUTS:
             self._layouts.clear()
         positions = np.array([-1 if place is None else place for place in found], np.int64)
-        layout = self._layouts[header] = _Layout(positions, extra, moved)
+        layout = self._layouts[header] = positions, extra, moved
         return layout
 
-    def _encode_plain(self, table: "_Matched", values: np.ndarray, counter: "_CellCounter") -> None:
-        """Fill in the columns of plain numbers, all at once but for those that may have codes."""
-        slots, offsets = self.starts[table.plain], self._offsets[table.plain]
-        adjacent = slots[-1] - slots[0] + 1 == len(slots)
+    def _fill_plain(self, table: "_Matched", values: np.ndarray) -> np.ndarray:
+        """Encode all plain numbers at once. Returns a mask of the columns that need a closer look."""
+        slots, offsets = self.starts[:-1][table.plain], self._offsets[table.plain]
+        adjacent = len(slots) and slots[-1] - slots[0] + 1 == len(slots)
         into = slice(slots[0], slots[-1] + 1) if adjacent else slots
         low, high = self._limits[table.plain].T
-        for span, block in table.plain_blocks():
+        unusual = table.plain.copy()
+        unusual[table.plain] = low >= high
+        for span, block in number_blocks(table.rows, table.positions[table.plain]):
             values[span, into] = block - offsets if offsets.any() else block
-            usual = ~(np.fmin.reduce(block) < low) & ~(np.fmax.reduce(block) > high) & (low < high)
-            for at in np.flatnonzero(~usual):
-                column = cast(Number, self.columns[table.plain[at]])
-                features = column.encode_parsed(block[:, at])
-                counter.add_codes(column, features)
-                values[span, slots[at]] = features.values[:, 0]
+            unusual[table.plain] |= (np.fmin.reduce(block) < low) | (np.fmax.reduce(block) > high)
+        return unusual
 
     def _encode_sparse(self, table: "_Matched") -> csr_matrix:
-        matrix, offsets = table.sparse_cells(), self._offsets[table.sparse]
-        if offsets.any():
+        matrix = sparse_columns(table.rows, table.positions[table.sparse])
+        if (offsets := self._offsets[table.sparse]).any():
             matrix = csr_matrix(matrix.toarray() - offsets)
         with np.errstate(over="ignore"):
             data = matrix.data.astype(np.float32)
         data[np.isinf(data)] = np.nan
-        slots = self.starts[table.sparse].astype(matrix.indices.dtype)[matrix.indices]
-        return csr_matrix((data, slots, matrix.indptr), (table.height, self.starts[-1]))
+        slots = self.starts[:-1][table.sparse].astype(matrix.indices.dtype)[matrix.indices]
+        return csr_matrix((data, slots, matrix.indptr), (matrix.shape[0], self.starts[-1]))
 
     def _texts(self, table: "_Matched") -> dict[int, Texts]:
         """The strings of the columns that have words, by the numbers of their features."""
         return {
             int(self.starts[index]): Texts.of(
                 strings(table.cells(index), column.not_missing)
-                if table.layout.positions[index] >= 0
-                else [""] * table.height
+                if table.positions[index] >= 0
+                else [""] * table.rows.shape[0]
             )
             for index, column in enumerate(self.columns)
             if column.has_words
         }
 
 
-class _Layout(NamedTuple):
-    """Where a header has each of a schema's columns, -1 where it lacks one, and how it differs."""
+class _Matched(NamedTuple):
+    """A table, its `_Layout`, and masks of a schema's columns.
 
+    Those that the table has are ``plain`` numbers, ``sparse`` numbers or ``other``.
+    """
+
+    rows: Any
     positions: np.ndarray
     extra: tuple[str, ...]
     moved: tuple[str, ...]
-
-
-class _Matched(NamedTuple):
-    """A table, and which of a schema's columns it has as plain numbers, as sparse, and otherwise."""
-
-    rows: Any
-    layout: _Layout
+    needed: np.ndarray
     plain: np.ndarray
     sparse: np.ndarray
     other: np.ndarray
 
-    @property
-    def height(self) -> int:
-        return self.rows.shape[0]
-
-    def only(self, used: np.ndarray) -> "_Matched":
-        groups = (group[used[group]] for group in (self.plain, self.sparse, self.other))
-        return _Matched(self.rows, self.layout, *groups)
-
     def cells(self, index: int) -> pd.Series:
-        return cells_at(self.rows, self.layout.positions[index])
-
-    def plain_blocks(self) -> Iterator[tuple[slice, np.ndarray]]:
-        return number_blocks(self.rows, self.layout.positions[self.plain])
-
-    def sparse_cells(self) -> csr_matrix:
-        rows, positions = self.rows, self.layout.positions[self.sparse]
-        if isinstance(rows, pd.DataFrame):
-            return sparse_columns(rows, positions.tolist())
-        matrix = rows.copy() if len(positions) == rows.shape[1] else rows[:, positions]
-        matrix.sum_duplicates()
-        return matrix
-
-
-class _CellCounter:
-    """Collects the `CellCounts` of the needed columns while a table is encoded."""
-
-    def __init__(self, needed: Collection[str] | None) -> None:
-        self.needed = needed
-        self.gaps: dict[str, int] = {}
-        self.infinite: dict[str, int] = {}
-        self.unseen: dict[str, int] = {}
-        self.examples: dict[str, tuple[str, ...]] = {}
-        self.codes: Counter[tuple[str, str]] = Counter()
-        self.restyled: dict[str, int] = {}
-        # Cells that became NaN, and yet were no gaps.
-        self.blanked: Counter[str] = Counter()
-
-    def needs(self, column: Column) -> bool:
-        return self.needed is None or column.name in self.needed
-
-    def add(self, column: Column, features: Features, cells: pd.Series) -> None:
-        self.add_codes(column, features)
-        if self.needs(column) and features.restyled:
-            self.restyled[column.name] = features.restyled
-        if self.needs(column) and (unseen := features.wrong).any():
-            self.unseen[column.name] = int(unseen.sum())
-            self.examples[column.name] = tuple(cells[unseen].astype(str).unique()[:_EXAMPLES])
-            self.blanked[column.name] += int(np.isnan(features.values[unseen, 0]).sum())
-
-    def add_codes(self, column: Column, features: Features) -> None:
-        if self.needs(column) and len(features.codes):
-            for code, count in zip(*np.unique(features.codes, return_counts=True), strict=True):
-                self.codes[column.name, spelled(code)] += int(count)
-            self.blanked[column.name] += len(features.codes)
-
-    def add_non_finite(self, column: Column, nan: int, infinite: int) -> None:
-        if self.needs(column) and nan > self.blanked[column.name]:
-            self.gaps[column.name] = nan - self.blanked[column.name]
-        if self.needs(column) and infinite:
-            self.infinite[column.name] = infinite
-
-    def total(self, table: _Matched) -> CellCounts:
-        counts = (self.gaps, self.infinite, self.unseen, self.examples, self.codes, self.restyled)
-        return CellCounts(table.height, table.layout.extra, table.layout.moved, *counts)
+        return cells_at(self.rows, self.positions[index])
 
 
 def _column_to_dict(column: Column) -> dict[str, Any]:

@@ -203,18 +203,13 @@ class Texts:
     def strings(self) -> NDArray:
         return self.corpus.strings[self.codes]
 
-    def distinct(self) -> tuple["Texts", NDArray]:
-        """Return each string once, and the position of each row's among them."""
-        places, codes = pd.factorize(self.codes)
-        return Texts(self.corpus, codes), places
-
     @cached_property
     def counts(self) -> Counts:
-        if (known := self.corpus.counts) is None:
-            once, places = self.distinct()
-            known = Counts.of(once.strings.tolist())
-            return Counts(known.keys, known.matrix[places])
-        return Counts(known.keys, known.matrix[self.codes])
+        known, rows = self.corpus.counts, self.codes
+        if known is None:
+            rows, codes = pd.factorize(self.codes)
+            known = Counts.of(self.corpus.strings[codes].tolist())
+        return Counts(known.keys, known.matrix[rows])
 
     def vectors(self, encoder: Any) -> NDArray:
         if self.corpus.vectors is None or self.corpus.encoder != encoder:
