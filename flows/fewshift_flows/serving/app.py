@@ -10,9 +10,9 @@ import os
 import signal
 import socket
 import threading
-import time
 from collections.abc import Callable, Coroutine
 from contextlib import suppress
+from functools import partial
 from importlib.metadata import version
 from tempfile import SpooledTemporaryFile
 from types import FrameType
@@ -46,6 +46,7 @@ from fewshift_flows.serving.protocol import (
     JSON,
     MOST_BYTES,
     PARQUET,
+    SMALL_BYTES,
     LoadedVersion,
     Reply,
     TooLarge,
@@ -55,11 +56,10 @@ from fewshift_flows.serving.request_log import RequestLog
 
 VERSION_HEADER = "X-Model-Version"
 _POLL_SECONDS, _SECONDS_AFTER_CTRL_C = 1.0, 3
-# A request up to these sizes is too little work to keep others waiting.
-_SMALL_BYTES, _SMALL_ROWS, _SMALL_ROWS_WITH_REASONS = 4_000_000, 5000, 20
 # The buckets of latency, from one row of a small model to the largest body.
 _SECONDS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1, 5, 30)
 _HUNG_UP = 499  # as nginx logs it
+_ERROR_CODES = {500: "INTERNAL_ERROR", 503: "TEMPORARILY_UNAVAILABLE"}
 
 _log = logging.getLogger("fewshift")
 
@@ -112,7 +112,7 @@ def serve_model(
     stop = threading.Event()
     for loop in [follower.follow, *([log.keep_uploading] if log else [])]:
         threading.Thread(target=loop, args=(stop,), daemon=True).start()
-    config = uvicorn.Config(application(follower, log), log_level="warning", lifespan="off")
+    config = uvicorn.Config(Service(follower, log), log_level="warning", lifespan="off")
     # The limit is set once here, and not for each request.
     with listener, one_blas_thread(), suppress(KeyboardInterrupt):
         ready(f"http://{host}:{listener.getsockname()[1]}")
@@ -122,55 +122,61 @@ def serve_model(
         log.upload()
 
 
-def application(follower: Follower, log: RequestLog | None = None) -> Starlette:
-    """Build the routes, which answer with whichever version the follower has loaded."""
-    routes = _Routes(follower, log)
-    return Starlette(
-        routes=[
-            Route("/invocations", routes.invocations, methods=["POST"]),
-            Route("/ping", routes.health),
-            Route("/health", routes.health),
+class Service(Starlette):
+    """The routes and their metrics. They answer with whichever version the follower has loaded."""
+
+    def __init__(self, follower: Follower, log: RequestLog | None = None) -> None:
+        routes = [
+            Route("/invocations", self._invocations, methods=["POST"]),
+            Route("/ping", self._health),
+            Route("/health", self._health),
             Route("/version", lambda _request: PlainTextResponse(version("mlflow"))),
-            Route("/metrics", routes.metrics),
-            Route("/openapi.json", routes.openapi),
+            Route("/metrics", self._metrics),
+            Route("/openapi.json", self._openapi),
         ]
-    )
+        super().__init__(routes=routes)
+        self._follower, self._log, self._turn = follower, log, Lock()
+        self._registry = CollectorRegistry()
+        ProcessCollector(registry=self._registry)
+        named: dict = {"namespace": "fewshift", "registry": self._registry}
+        self._requests = Counter("requests", "Scoring requests.", ["status"], **named)
+        self._seconds = Histogram("request_seconds", "Time to answer.", buckets=_SECONDS, **named)
+        self._rows = Counter("predictions", "Rows answered.", ["version", "prediction"], **named)
+        self._warned = Counter("warned_requests", "Answers with a warning.", ["version"], **named)
+        loaded = Gauge("model_version", "The loaded version, or 0.", ["name"], **named)
+        loaded.labels(follower.name).set_function(lambda: getattr(follower.loaded, "version", 0))
+        problem = Gauge("problem", "1 while /health names a problem.", **named)
+        problem.set_function(lambda: bool(self._problem()))
+        unlogged = Gauge("unlogged_rows", "Rows that the request log has lost.", **named)
+        unlogged.set_function(lambda: log.lost_rows if log else 0)
 
-
-class _Routes:
-    def __init__(self, follower: Follower, log: RequestLog | None) -> None:
-        self._follower, self._log, self._metrics = follower, log, _Metrics(follower, log)
-        self._turn = Lock()
-
-    async def invocations(self, request: Request) -> Response:
-        start = time.perf_counter()
+    async def _invocations(self, request: Request) -> Response:
         try:
-            response = await self._respond(request)
+            with self._seconds.time():
+                response = await self._respond(request)
         except InputError as error:
             response = _error(413 if isinstance(error, TooLarge) else 400, str(error))
         except ClientDisconnect:
             response = _error(_HUNG_UP, "The connection closed before the answer was ready.")
         except (BrokenWorkerProcess, MemoryError):
             message = "Scoring this request stopped, probably for want of memory. Send fewer rows."
-            response = _error(500, message, "INTERNAL_ERROR")
+            response = _error(500, message)
         except Exception:
-            self._metrics.count_request(500, time.perf_counter() - start)
+            self._requests.labels(500).inc()
             raise
-        self._metrics.count_request(response.status_code, time.perf_counter() - start)
+        self._requests.labels(response.status_code).inc()
         return response
 
-    async def health(self, _request: Request) -> Response:
+    async def _health(self, _request: Request) -> Response:
         if (loaded := self._follower.loaded) is None:
             return self._unavailable()
-        problem = self._follower.problem or (self._log and self._log.problem)
-        state = {"name": loaded.name, "version": loaded.version, "problem": problem}
+        state = {"name": loaded.name, "version": loaded.version, "problem": self._problem()}
         return JSONResponse(state, headers={VERSION_HEADER: str(loaded.version)})
 
-    async def metrics(self, _request: Request) -> Response:
-        text = generate_latest(self._metrics.registry)
-        return Response(text, media_type=CONTENT_TYPE_PLAIN_0_0_4)
+    async def _metrics(self, _request: Request) -> Response:
+        return Response(generate_latest(self._registry), media_type=CONTENT_TYPE_PLAIN_0_0_4)
 
-    async def openapi(self, _request: Request) -> Response:
+    async def _openapi(self, _request: Request) -> Response:
         loaded = self._follower.loaded
         return self._unavailable() if loaded is None else JSONResponse(description(loaded))
 
@@ -182,7 +188,7 @@ class _Routes:
             message = f"The Content-Type is {media_type!r}. Send {JSON}, {CSV} or {PARQUET}."
             return _error(415, message)
         # A large body waits for its turn in a file without a name, which no kill can leave behind.
-        with SpooledTemporaryFile(_SMALL_BYTES) as body:
+        with SpooledTemporaryFile(SMALL_BYTES) as body:
             async for chunk in request.stream():
                 if body.tell() + len(chunk) > MOST_BYTES:
                     raise TooLarge(f"The body is over {MOST_BYTES:,} bytes. Send fewer rows.")
@@ -191,17 +197,19 @@ class _Routes:
             reply = await _while_connected(request, work)
         if self._log and reply.logged:
             await to_thread.run_sync(self._log.add, reply.logged)
-        self._metrics.count_reply(loaded.version, reply)
+        for prediction, rows in reply.predictions.items():
+            self._rows.labels(loaded.version, prediction).inc(rows)
+        self._warned.labels(loaded.version).inc(reply.warned)
         return Response(reply.body, headers={VERSION_HEADER: str(loaded.version)}, media_type=JSON)
 
     async def _reply(
         self, loaded: LoadedVersion, body: IO[bytes], media_type: str, reasons: str | None
     ) -> Reply:
-        if body.tell() <= _SMALL_BYTES:
+        if body.tell() <= SMALL_BYTES:
             body.seek(0)
-            small = (loaded, body.read(), media_type, reasons)
-            if reply := await to_thread.run_sync(_reply_if_small, *small):
-                return reply
+            with suppress(TooLarge):
+                small = partial(loaded.reply, body.read(), media_type, reasons, small=True)
+                return await to_thread.run_sync(small)
         async with self._turn:
             # A child that is cancelled while it starts would be left idle for good.
             await asyncio.shield(to_process.run_sync(os.getpid))
@@ -209,40 +217,11 @@ class _Routes:
             large = (loaded.pickled, await to_thread.run_sync(body.read), media_type, reasons)
             return await to_process.run_sync(reply_in_child, os.getpid(), *large, cancellable=True)
 
+    def _problem(self) -> str | None:
+        return self._follower.problem or (self._log.problem if self._log else None)
+
     def _unavailable(self) -> Response:
-        problem = self._follower.problem or "No version is loaded yet."
-        return _error(503, problem, "TEMPORARILY_UNAVAILABLE")
-
-
-class _Metrics:
-    """One server's metrics, in a ``registry`` of their own."""
-
-    def __init__(self, follower: Follower, log: RequestLog | None) -> None:
-        self.registry = CollectorRegistry()
-        ProcessCollector(registry=self.registry)
-        named: dict = {"namespace": "fewshift", "registry": self.registry}
-        self._requests = Counter("requests", "Scoring requests.", ["status"], **named)
-        self._seconds = Histogram("request_seconds", "Time to answer.", buckets=_SECONDS, **named)
-        self._rows = Counter("predictions", "Rows answered.", ["version", "prediction"], **named)
-        self._warned = Counter("warned_requests", "Answers with a warning.", ["version"], **named)
-        Gauge("model_version", "The loaded version, or 0.", ["name"], **named).labels(
-            follower.name
-        ).set_function(lambda: follower.loaded.version if follower.loaded else 0)
-        Gauge("problem", "1 while /health names a problem.", **named).set_function(
-            lambda: bool(follower.problem or (log and log.problem))
-        )
-        Gauge("unlogged_rows", "Rows that the request log has lost.", **named).set_function(
-            lambda: log.lost_rows if log else 0
-        )
-
-    def count_request(self, status: int, seconds: float) -> None:
-        self._requests.labels(status).inc()
-        self._seconds.observe(seconds)
-
-    def count_reply(self, version: int, reply: Reply) -> None:
-        for prediction, rows in reply.predictions.items():
-            self._rows.labels(version, prediction).inc(rows)
-        self._warned.labels(version).inc(bool(reply.warnings))
+        return _error(503, self._follower.problem or "No version is loaded yet.")
 
 
 class _Server(uvicorn.Server):
@@ -266,17 +245,7 @@ async def _while_connected(request: Request, work: Coroutine[Any, Any, Reply]) -
         hung_up.cancel()
 
 
-def _reply_if_small(
-    loaded: LoadedVersion, body: bytes, media_type: str, reasons: str | None
-) -> Reply | None:
-    """Answer a request that is little work, and return None for any other."""
-    with suppress(TooLarge):
-        request = loaded.reader.read(body, media_type, reasons, _SMALL_BYTES)
-        if len(request.rows) <= (_SMALL_ROWS_WITH_REASONS if request.reasons else _SMALL_ROWS):
-            return loaded.reply(request)
-    return None
-
-
-def _error(status: int, message: str, code: str = "BAD_REQUEST") -> Response:
+def _error(status: int, message: str) -> Response:
+    code = _ERROR_CODES.get(status, "BAD_REQUEST")
     printable = message.encode(errors="replace").decode()
     return JSONResponse({"error_code": code, "message": printable}, status)

@@ -28,14 +28,15 @@ from fewshift.formats import FORMATS
 from fewshift.model.storage import Predictor
 from fewshift.pyfunc import SCORED_AT, VERSION, answer, is_one_row
 from fewshift.tables.cells import Locate
-from fewshift.tables.names import MARK, Roles, match_names
+from fewshift.tables.names import MARK, match_column, match_names
 from fewshift.tables.options import ReadOptions
 from fewshift.tables.read import read_bytes, read_table, unpacked_size
 from fewshift.tables.records import Flattener
-from fewshift.tables.schema import Schema
 
 JSON, CSV, PARQUET = "application/json", "text/csv", "application/vnd.apache.parquet"
 MOST_BYTES = 200_000_000
+# A request up to these sizes is too little work to keep others waiting.
+SMALL_BYTES, _SMALL_ROWS, _SMALL_ROWS_WITH_REASONS = 4_000_000, 5000, 20
 FORMS = ("dataframe_split", "dataframe_records", "instances", "inputs")
 # A float holds every whole number up to this, and no number beyond the second.
 _EXACT, _VAST = 2**53, 1e300
@@ -49,24 +50,13 @@ class TooLarge(InputError):
 
 
 @dataclass(frozen=True)
-class RequestRows:
-    """The rows of a request, their ids as it wrote them, and the count of reasons that it wants."""
-
-    rows: pd.DataFrame | np.ndarray
-    ids: list[Any] | None
-    reasons: object
-    locate: Locate | None = None
-    findings: tuple[Finding, ...] = ()
-
-
-@dataclass(frozen=True)
 class Reply:
-    """A response's JSON, the lines for the log, and counts of the answers and the warnings."""
+    """A response's JSON, the lines for the log, and the count of each answer."""
 
     body: bytes
     logged: bytes
     predictions: Counter[str]
-    warnings: int
+    warned: bool
 
 
 class LoadedVersion:
@@ -75,25 +65,95 @@ class LoadedVersion:
     def __init__(self, name: str, version: int, predictor: Predictor, *, logs: bool) -> None:
         self.name, self.version, self._logs = name, version, logs
         self.model, self.roles = predictor.model, predictor.roles
-        self.reader = BodyReader(self.model.schema, self.roles, predictor.options)
+        self._flatten = Flattener(self.model.schema)
+        # The job's spellings hold in a body too; its files' layout does not.
+        job = predictor.options
+        kept = {key: getattr(job, key) for key in ("date_order", "missing", "not_missing")}
+        if job.decimal_mark == ".":
+            kept |= {"decimal": ".", "thousands": job.thousands}
+        self._options = ReadOptions(max_gigabytes=1, **kept)
         # For the child process. It is made before any request's thread can touch the model's caches.
         self.pickled = cloudpickle.dumps(self)
 
-    def reply(self, request: RequestRows) -> Reply:
-        """Score a request's rows."""
-        scored = answer(self.model, request.rows, request.locate, reasons=request.reasons)
+    def reply(self, body: bytes, media_type: str, reasons: object, *, small: bool = False) -> Reply:
+        """Answer a body. With ``small``, one that is more than a little work is `TooLarge`.
+
+        ``reasons`` comes from the address; ``params`` in JSON overrule it.
+        """
+        most_bytes, locate = SMALL_BYTES if small else MOST_BYTES, None
+        findings: list[Finding] = []
+        if media_type == JSON:
+            rows, ids, params = self._read_json(body, most_bytes, findings)
+            reasons = params.get("reasons", reasons)
+        else:
+            rows, ids, locate = self._read_file(body, media_type, most_bytes)
+        if small and len(rows) > (_SMALL_ROWS_WITH_REASONS if reasons else _SMALL_ROWS):
+            raise TooLarge
+        scored = answer(self.model, rows, locate, reasons)
         columns = {str(key): column.tolist() for key, column in scored.columns.items()}
-        ids, logged = request.ids, b""
-        if self._logs:
-            if self.roles.id:  # labels can be joined to a logged row only by its id
-                ids = [_or_new_id(given) for given in ids or [None] * len(request.rows)]
-            logged = self._log_lines(pd.DataFrame(request.rows), ids, columns)
+        if self._logs and self.roles.id:  # labels can be joined to a logged row only by its id
+            ids = [_or_new_id(given) for given in ids or [None] * len(rows)]
+        logged = self._log_lines(pd.DataFrame(rows), ids, columns) if self._logs else b""
         named = columns if ids is None else {str(self.roles.id): ids} | columns
-        warnings = texts([*scored.stats.findings(), *request.findings])
+        warnings = texts([*scored.stats.findings(), *findings])
         rest = {"name": self.name, "version": self.version, "warnings": warnings}
         predictions = b",".join(_json(piece)[1:-1] for piece in _records(named))
-        body = b'{"predictions":[%b],%b' % (predictions, _json(rest)[1:])
-        return Reply(body, logged, Counter(map(str, columns["prediction"])), len(warnings))
+        encoded = b'{"predictions":[%b],%b' % (predictions, _json(rest)[1:])
+        return Reply(encoded, logged, Counter(map(str, columns["prediction"])), bool(warnings))
+
+    def _read_file(
+        self, body: bytes, media_type: str, most_bytes: int
+    ) -> tuple[pd.DataFrame, list | None, Locate]:
+        """Return the rows of CSV or Parquet, their ids, and how to name a row."""
+        if unpacked_size(body, most_bytes) > most_bytes:
+            raise TooLarge(f"The body unpacks to over {most_bytes:,} bytes. Send fewer rows.")
+        options = replace(self._options, format="csv" if media_type == CSV else "parquet")
+        table = read_bytes(body, options, self.roles, self.model.schema, keep_blank_rows=True)
+        name = match_column(table.frame, self.roles.id)
+        return table.frame, None if name is None else _plain_cells(table.frame[name]), table.locate
+
+    def _read_json(
+        self, body: bytes, most_bytes: int, findings: list[Finding]
+    ) -> tuple[Any, list | None, dict]:
+        """Return the rows of JSON, their ids as it wrote them, and its ``params``."""
+        try:
+            document = json.loads(body)
+        except (ValueError, RecursionError) as error:
+            raise InputError(f"The body is not valid JSON: {error}.") from None
+        forms = [form for form in FORMS if isinstance(document, dict) and form in document]
+        if len(forms) != 1:
+            raise InputError(f"The body must be an object with exactly one of {', '.join(FORMS)}.")
+        params = given if isinstance(given := document.get("params"), dict) else {}
+        try:
+            rows, columns = _grid_or_records(forms[0], document[forms[0]], most_bytes)
+            if rows and isinstance(rows[0], dict):
+                rows, columns = self._grid(rows, most_bytes, findings)
+            ids = _pop_ids(rows, columns or [], self.roles.id)
+            return self._table(rows, columns), ids, params
+        except InputError:
+            raise
+        except (TypeError, ValueError, AttributeError, OverflowError) as error:
+            raise InputError(f"{forms[0]} is not a table: {error}") from None
+
+    def _grid(self, records: list, most_bytes: int, findings: list[Finding]) -> tuple[list, list]:
+        flat = self._flatten(records)
+        # A record may leave keys out, so a short body can stand for a vast table.
+        if 8 * len(records) * len(flat.columns) > most_bytes:
+            raise TooLarge(f"The records make over {most_bytes // 8:,} cells. Send fewer rows.")
+        if keys := flat.left_out:
+            text = f"{counted(len(keys), 'more key')} ignored: {listed(keys)}."
+            findings.append(Finding("extra_keys", text, "warning"))
+        return flat.rows(), flat.columns
+
+    def _table(self, rows: list, columns: list | None) -> pd.DataFrame | np.ndarray:
+        schema, numbers = self.model.schema, _numbers(rows)
+        respelled = self._options.missing or self._options.date_order
+        if numbers is not None and not respelled and tuple(columns or ()) == schema.inputs:
+            return numbers  # a frame would add a third to the time of one row
+        frame = pd.DataFrame(rows if numbers is None else numbers, columns=columns, copy=False)
+        if respelled and columns and rows:  # only the readers know the job's gaps and dates
+            return read_table(frame, self._options, self.roles, schema).frame
+        return frame
 
     def _log_lines(self, rows: pd.DataFrame, ids: list | None, answers: dict[str, list]) -> bytes:
         """Return JSON Lines with every column that the job needs, as training spelled it."""
@@ -119,95 +179,12 @@ class LoadedVersion:
         return b"".join(_json(row) + b"\n" for piece in _records(columns) for row in piece)
 
 
-class BodyReader:
-    """Reads bodies for one model. The job's spellings hold here too; its files' layout does not."""
-
-    def __init__(self, schema: Schema, roles: Roles, job_options: ReadOptions) -> None:
-        self._schema, self._roles, self._flatten = schema, roles, Flattener(schema)
-        kept = {key: getattr(job_options, key) for key in ("date_order", "missing", "not_missing")}
-        self._options = ReadOptions(max_gigabytes=1, **kept)
-        if job_options.decimal_mark == ".":
-            self._options = replace(self._options, decimal=".", thousands=job_options.thousands)
-
-    def read(
-        self, body: bytes, media_type: str, reasons: str | None, most_bytes: int
-    ) -> RequestRows:
-        """Read a body. ``reasons`` comes from the address; ``params`` in JSON overrule it."""
-        if media_type == JSON:
-            return self._from_json(body, reasons, most_bytes)
-        if unpacked_size(body, most_bytes) > most_bytes:
-            raise TooLarge(f"The body unpacks to over {most_bytes:,} bytes. Send fewer rows.")
-        options = replace(self._options, format="csv" if media_type == CSV else "parquet")
-        table = read_bytes(body, options, self._roles, self._schema, keep_blank_rows=True)
-        at = self._id_position(table.frame.columns.tolist())
-        ids = None if at is None else _plain_cells(table.frame.iloc[:, at])
-        return RequestRows(table.frame, ids, reasons, table.locate)
-
-    def _from_json(self, body: bytes, reasons: object, most_bytes: int) -> RequestRows:
-        try:
-            document = json.loads(body)
-        except (ValueError, RecursionError) as error:
-            raise InputError(f"The body is not valid JSON: {error}.") from None
-        forms = [form for form in FORMS if isinstance(document, dict) and form in document]
-        if len(forms) != 1:
-            raise InputError(f"The body must be an object with exactly one of {', '.join(FORMS)}.")
-        if isinstance(params := document.get("params"), dict):
-            reasons = params.get("reasons", reasons)
-        try:
-            rows, columns = _grid_or_records(forms[0], document[forms[0]], most_bytes)
-            return self._rows(rows, columns, reasons, most_bytes)
-        except InputError:
-            raise
-        except (TypeError, ValueError, AttributeError, OverflowError) as error:
-            raise InputError(f"{forms[0]} is not a table: {error}") from None
-
-    def _rows(
-        self, rows: list, columns: list | None, reasons: object, most_bytes: int
-    ) -> RequestRows:
-        findings = []
-        if columns is not None and dict in set(map(type, chain.from_iterable(rows))):
-            match_names(columns, columns)  # refuses a repeated name, which a record would hide
-            rows = [dict(zip(columns, row, strict=True)) for row in rows]
-        if rows and isinstance(rows[0], dict):
-            flat = self._flatten(rows)
-            # A record may leave keys out, so a short body can stand for a vast table.
-            if 8 * len(rows) * len(flat.columns) > most_bytes:
-                raise TooLarge(f"The records make over {most_bytes // 8:,} cells. Send fewer rows.")
-            rows, columns = flat.rows(), flat.columns
-            if keys := flat.left_out:
-                text = f"{counted(len(keys), 'more key')} ignored: {listed(keys)}."
-                findings.append(Finding("extra_keys", text, "warning"))
-        at = self._id_position(columns or [])
-        ids = None if at is None else [_finite(row[at]) for row in rows]
-        return RequestRows(self._table(rows, columns, at), ids, reasons, None, tuple(findings))
-
-    def _table(self, rows: list, columns: list | None, id_at: int | None) -> Any:
-        if self._options.missing or self._options.date_order:
-            return self._as_in_a_file(_frame(rows, columns))
-        if columns and tuple(_without(columns, id_at)) == self._schema.inputs:
-            # Numbers in the model's own order need no frame, which costs more than the model does.
-            numbers = _numbers(rows if id_at is None else [_without(row, id_at) for row in rows])
-            if numbers is not None:
-                return numbers
-        return _frame(rows, columns)
-
-    def _as_in_a_file(self, frame: pd.DataFrame) -> pd.DataFrame:
-        """Apply the job's spellings of gaps and dates, which only the readers know."""
-        if frame.empty or isinstance(frame.columns, pd.RangeIndex):
-            return frame
-        return read_table(frame, self._options, self._roles, self._schema).frame
-
-    def _id_position(self, columns: list) -> int | None:
-        return match_names([self._roles.id], columns)[0] if self._roles.id else None
-
-
 def reply_in_child(
     server: int, pickled: bytes, body: bytes, media_type: str, reasons: str | None
 ) -> Reply:
     """Answer a large request in a child of the process ``server``."""
     _become_child(server)
-    version = _unpickled(pickled)
-    return version.reply(version.reader.read(body, media_type, reasons, MOST_BYTES))
+    return _unpickled(pickled).reply(body, media_type, reasons)
 
 
 @cache
@@ -269,29 +246,42 @@ def _grid_or_records(form: str, content: Any, most_bytes: int) -> tuple[list, li
     elif isinstance(content, dict):
         if is_one_row(content):
             return [content], None
-        length = next(len(cells) for cells in content.values() if isinstance(cells, list))
-        if any(isinstance(cells, list) and len(cells) != length for cells in content.values()):
-            raise ValueError("its lists differ in length.")
-        if 8 * length * sum(not isinstance(c, list) for c in content.values()) > most_bytes:
-            raise TooLarge("Too many single values stand for whole columns. Send fewer rows.")
-        lists = (c if isinstance(c, list) else [c] * length for c in content.values())
-        return list(zip(*lists, strict=True)), list(content)
+        content, columns = _transposed(list(content.values()), most_bytes), list(content)
     elif content and all(isinstance(row, dict) for row in content):
         return content, None
     if not isinstance(content, list) or not all(isinstance(row, list) for row in content):
         raise ValueError("it must hold a list of rows.")
-    if columns is not None and not all(isinstance(name, str | int) for name in columns):
+    are_names = isinstance(columns, list) and all(isinstance(name, str | int) for name in columns)
+    if columns is not None and not are_names:
         raise ValueError('"columns" must be a list of names.')
     # pandas would pad a short row, and hide that its values slipped.
     width = len(columns if columns is not None else content[0] if content else ())
     for number, row in enumerate(content, 1):
         if len(row) != width:
             raise ValueError(f"row {number} has {len(row)} values, not {width}.")
+    if columns is not None and dict in set(map(type, chain.from_iterable(content))):
+        match_names(columns, columns)  # refuses a repeated name, which a record would hide
+        return [dict(zip(columns, row, strict=True)) for row in content], None
     return content, columns
 
 
-def _without(cells: list, at: int | None) -> list:
-    return cells if at is None else cells[:at] + cells[at + 1 :]
+def _transposed(columns: list, most_bytes: int) -> list[list]:
+    """Return columns as rows. A single value stands for a whole column."""
+    length, *others = {len(cells) for cells in columns if isinstance(cells, list)}
+    if others:
+        raise ValueError("its lists differ in length.")
+    if 8 * length * sum(not isinstance(cells, list) for cells in columns) > most_bytes:
+        raise TooLarge("Too many single values stand for whole columns. Send fewer rows.")
+    lists = (cells if isinstance(cells, list) else [cells] * length for cells in columns)
+    return list(map(list, zip(*lists, strict=True)))
+
+
+def _pop_ids(rows: list[list], columns: list, name: str | None) -> list | None:
+    """Take the ids out of a grid: a frame would change their types, and be slower for them."""
+    if name is None or (at := match_names([name], columns)[0]) is None:
+        return None
+    del columns[at]
+    return [_finite(row.pop(at)) for row in rows]
 
 
 def _numbers(rows: list) -> np.ndarray | None:
@@ -301,8 +291,3 @@ def _numbers(rows: list) -> np.ndarray | None:
     if (largest := max(whole) if int in kinds else 0) > _VAST:
         raise ValueError("it holds a vast number.")
     return np.array(rows, float) if kinds and kinds <= {float, int} and largest <= _EXACT else None
-
-
-def _frame(rows: list, columns: list | None) -> pd.DataFrame:
-    numbers = _numbers(rows)
-    return pd.DataFrame(rows if numbers is None else numbers, columns=columns, copy=False)

@@ -10,7 +10,7 @@ from fewshift import FewShiftClassifier
 from fewshift.model.storage import Predictor
 from fewshift.tables.names import Roles
 from fewshift.tables.options import ReadOptions
-from fewshift_flows.serving.app import application
+from fewshift_flows.serving.app import Service
 from fewshift_flows.serving.protocol import LoadedVersion
 
 from ..conftest import table
@@ -34,7 +34,7 @@ def client_of():
         served = LoadedVersion(
             "m", 3, Predictor(model, roles, ReadOptions(**options)), logs=log is not None
         )
-        return TestClient(application(SimpleNamespace(name="m", loaded=served, problem=None), log))
+        return TestClient(Service(SimpleNamespace(name="m", loaded=served, problem=None), log))
 
     return make
 

@@ -125,6 +125,8 @@ def test_records_with_keys_of_their_own_cost_what_their_body_does(client):
         (b'{"inputs": [[1, 2]]}', "need 5 values.*have 2"),
         (b'{"inputs": {"a": [1, 2], "b": [1]}}', "differ in length"),
         (b'{"instances": [{"b": 1}]}', "'a'"),
+        (b'{"instances": [{"id": 1}]}', "'a'"),
+        (b'{"dataframe_split": {"columns": "ab", "data": [[1, 2]]}}', "list of names"),
         (b'{"dataframe_split": {"columns": ["a", "b"], "data": [[1]]}}', "row 1 has 1 values"),
         (b'{"instances": [{"a": "high", "b": 1, "c": 1, "d": 1, "e": 1}]}', "'high'"),
         (b'{"instances": [{"a": 1%s, "b": 1}]}' % (b"0" * 400), "vast number"),
