@@ -11,7 +11,6 @@ from contextlib import suppress
 from copy import copy
 from dataclasses import replace
 from datetime import UTC, datetime
-from hashlib import sha256
 from pathlib import Path
 from typing import Any, Generic, NamedTuple, TypeVar
 from uuid import uuid4
@@ -99,8 +98,7 @@ class ScoringRun:
         self.job, self.package, self.version, self.output = job, package, version, output
         self.input, self.shape = scoring_input(job), answer_shape(job, package.model)
         self.started = datetime.now(UTC)
-        # The name of the run's files, which sorts by time.
-        self.name = f"{self.started:%Y%m%dT%H%M%S}-{uuid4().hex[:8]}"
+        self.name = ""
         self.answered = KeyCounts()
         self.sources: list[Any] = []
         self.reads_all = True
@@ -113,6 +111,9 @@ class ScoringRun:
     def begin(self) -> None:
         """Check the output's shape and learn which rows it has. Calling it again starts afresh."""
         self._forget()
+        # The name of its files sorts by time. It is new for each try, since a worker of an earlier
+        # one may still stage a part of the same number, which then holds other rows.
+        self.name = f"{self.started:%Y%m%dT%H%M%S}-{uuid4().hex[:8]}"
         self.answered = KeyCounts()
         for frame in self.output.read(self.shape):
             self.answered.add(id_keys(plain_ids(frame[self.output.key])))
@@ -251,8 +252,7 @@ class ScoringRun:
         answers = Spool(self.answer(self.admit(self.read([part]))))
         if not (answers and isinstance(self.output, Folder)):
             return list(answers)
-        digest = sha256(repr(part.location).encode(errors="replace")).hexdigest()[:16]
-        self.output.stage(answers, self.shape, name := f"{self.name}-{digest}{mark}")
+        self.output.stage(answers, self.shape, name := f"{self.name}-{part.number:05d}{mark}")
         self.staged.append(name)
         return []
 

@@ -229,6 +229,26 @@ def test_parts_scored_apart_give_each_row_once_though_they_overlap(office, key, 
     assert office.score().scored == 0
 
 
+def test_a_worker_of_an_earlier_try_cannot_replace_a_part(office):
+    office.keys["watch"] = str(folder := office.root / "in")
+    folder.mkdir()
+    office.claims(5).to_csv(folder / "2.csv", index=False)
+    run, late = office.begin(), []
+
+    def lost(work, shared, parts):
+        late.append(partial(work, shared, parts[0]))
+        raise ConnectionError
+
+    with pytest.raises(ConnectionError):
+        list(run.answer_parts(lost))
+    office.claims(5, 5).to_csv(folder / "1.csv", index=False)
+    run.begin()
+    answers = Spool(run.answer_parts(read.map_here))
+    late[0]()
+    run.write(answers)
+    assert sorted(office.answers()["claim"]) == sorted(office.claims(10)["claim"])
+
+
 def test_bundles_stand_for_small_files_only_while_those_exist(office, monkeypatch):
     monkeypatch.setattr(outputs, "_BUNDLED_FILES", 2)
     for count in range(1, 5):
