@@ -79,10 +79,8 @@ def is_readable(kind: str, number: object) -> bool:
 _RECIPES_BEFORE_0_4: dict[str, Any] = {
     "random-trees": "trees",
     "smooth-kernel": {"adapt": "units", "classify": "kernel"},
-    "shared-graph": "domain-graph",  # the nearest: no slot chooses the scaling
     "selected-graph": {"keep": 0.5, "adapt": "self-training", "classify": "graph"},
     "iml-graph": {"adapt": "self-training", "represent": "iml", "classify": "graph"},
-    "iml": {"adapt": "repair", "represent": "iml", "classify": "neighbours"},
     "landmark-features": {"adapt": "repair", "represent": "landmarks", "classify": "logistic"},
     "transport-selection": {"keep": 0.5, "adapt": "repair", "classify": "kernel"},
 }

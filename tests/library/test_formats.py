@@ -1,22 +1,23 @@
 import copy
 import pickle
+from pathlib import Path
 
 import numpy as np
 import pytest
+from sklearn.base import clone
 
 from fewshift import FewShiftClassifier
 from fewshift.errors import InputError
 from fewshift.formats import FORMATS, upgrade
+from fewshift.model.storage import read_predictor
 from fewshift.training.recipes import read_asked
 
 # Each old name's keep, adapt, represent and classify.
 OLD_RECIPES = {
     "random-trees": (None, "repair", "none", "trees"),
     "smooth-kernel": (None, "units", "none", "kernel"),
-    "shared-graph": (None, "self-training", "none", "graph"),
     "selected-graph": (0.5, "self-training", "none", "graph"),
     "iml-graph": (None, "self-training", "iml", "graph"),
-    "iml": (None, "repair", "iml", "neighbours"),
     "landmark-features": (None, "repair", "landmarks", "logistic"),
     "transport-selection": (0.5, "repair", "none", "kernel"),
 }
@@ -36,6 +37,11 @@ def test_an_old_recipe_name_is_read_only_in_an_old_job(name):
         read_asked(upgrade("job", {"format": FORMATS["job"], "recipes": name})["recipes"])
 
 
+def test_old_names_that_no_slots_can_spell_are_still_recipes():
+    graph, iml = read_asked(upgrade("job", {"recipes": ["shared-graph", "iml"]})["recipes"]).recipes
+    assert (graph.scaling, iml.most_rows) == ("shared", 5000)
+
+
 def test_an_upgraded_job_remembers_its_recipes_as_written():
     job = {"format": "1", "recipes": ["default", {"classify": ["smooth-kernel", "lda"]}]}
     stored = copy.deepcopy(job)
@@ -46,17 +52,23 @@ def test_an_upgraded_job_remembers_its_recipes_as_written():
     assert upgrade("job", {"recipes": ["lda"]}) == {"recipes": ["lda"]}
 
 
-def test_a_pickled_estimator_with_an_old_recipe_name_can_be_fitted_again(table):
-    rows = table(60)
-    model = pickle.loads(pickle.dumps(FewShiftClassifier(recipes=["random-trees"])))
+def test_a_pickled_estimator_with_old_recipe_names_can_be_cloned_and_fitted(table):
+    rows, old = table(60), ["random-trees", "smooth-kernel"]
+    model = clone(pickle.loads(pickle.dumps(FewShiftClassifier(recipes=old))))
     model.fit(rows.drop(columns="label"), rows.label)
-    assert [recipe["name"] for recipe in model.recipes_] == ["lightgbm", "trees"]
+    assert [recipe["name"] for recipe in model.recipes_] == ["lightgbm", "trees", "units + kernel"]
 
 
 def test_columns_in_runs_are_guessed_only_where_they_were_not_recorded():
     quantiles = {"quantiles": {"month": np.arange(100) // 10, "age": np.arange(100)}}
     assert upgrade("claims", quantiles) == {"in_runs": ("month",)}
     assert upgrade("claims", quantiles | {"in_runs": ()}) == {"in_runs": ()}
+    assert upgrade("claims", quantiles | {"in_runs": None}) == {"in_runs": ("month",)}
+
+
+def test_a_stored_version_without_columns_in_runs_is_read_with_its_coarse_ones():
+    folder = Path(__file__).parents[1] / "flows" / "stored" / "format-1" / "model"
+    assert "colour" in read_predictor(folder).claims["in_runs"]
 
 
 @pytest.mark.parametrize(
