@@ -20,7 +20,7 @@ from fewshift.threads import one_blas_thread
 from fewshift.training.blending import choose
 from fewshift.training.dataset import build_dataset
 from fewshift.training.fitting import Fits, answers_of, fit_unit
-from fewshift.training.plan import Plan, Settings, Unit, outline, strategy_of
+from fewshift.training.plan import Plan, Settings, Unit, outline
 from fewshift.training.portfolio import Case, Traits, traits_of
 from fewshift.training.shift import measure_shift
 
@@ -96,9 +96,8 @@ class Task:
         return match_labels(self.y_test, self.plan.dataset.classes)
 
     def _under(self, case: Case, recipes: Iterable[str] | None = None) -> Plan:
-        plan, settings = self.plan, replace(self.settings, recipes=recipes)
-        strategy = strategy_of(plan.dataset, plan.diagnosis, settings, plan.drift, case)
-        return replace(plan, strategies={(): strategy})
+        settings = replace(self.plan.settings, recipes=recipes)
+        return replace(self.plan, settings=settings).with_case(case)
 
     def answers(self, recipes: Iterable[str], *, folds: bool = False) -> NDArray:
         """Return the recipes' answers to the test rows. ``folds`` also fits them without each fold."""

@@ -18,10 +18,9 @@ from threadpoolctl import threadpool_limits
 from fewshift import PrototypeEncoder, TransportFeatureSelector
 from fewshift.model.steps import follow
 from fewshift.training.dataset import RawTable, encode_dataset
-from fewshift.training.fitting import fit_input
+from fewshift.training.fitting import first_view
 from fewshift.training.plan import Settings, outline
 from fewshift.training.recipes import RECIPES
-from fewshift.training.view import View
 
 RATES = (0.5, 0.25, 0.05)
 
@@ -51,7 +50,7 @@ def own(split: ShiftSplit, rate: float) -> Iterator[tuple[str, NDArray]]:
     no, yes = (np.flatnonzero(split.y_target == label) for label in (0, 1))
     target = split.X_target[np.r_[no, yes[: round(len(no) * rate / (1 - rate))]]]
     dataset = encode_dataset(RawTable(split.X_source, split.y_source), RawTable(target))
-    view = View.of(fit_input(outline(dataset, None, Settings()), ())[0])
+    view = first_view(outline(dataset, None, Settings()), ())[0]
     for name in ("words", "self-trained-words"):
         yield name, follow(RECIPES[name].fit(view).path, split.X_test.astype(np.float32))[:, 1]
 

@@ -12,11 +12,12 @@ from sklearn.base import (
     OneToOneFeatureMixin,
     TransformerMixin,
 )
-from sklearn.utils.validation import check_is_fitted, validate_data
 
 from fewshift.errors import InputError
 from fewshift.methods.estimator import (
     FLOATS,
+    checked,
+    checked_new,
     checked_target,
     exported,
     generator,
@@ -51,8 +52,7 @@ class Adapter(TransformerMixin, BaseEstimator, ABC):
 
     def fit(self, X: Any, y: Any = None, X_target: Any = None) -> Self:
         """Learn both maps from the source ``X`` and ``X_target``. With no target they agree."""
-        source = validate_data(self, X, dtype=FLOATS)
-        self._learn(source, y, checked_target(self, X_target, dtype=FLOATS))
+        self._learn(checked(self, X), y, checked_target(self, X_target, dtype=FLOATS))
         return self
 
     def fit_transform(self, X: Any, y: Any = None, X_target: Any = None) -> NDArray:
@@ -68,8 +68,7 @@ class Adapter(TransformerMixin, BaseEstimator, ABC):
         return self._in_blocks(self._map_source, X)
 
     def _in_blocks(self, mapping: Callable[[NDArray], NDArray], X: Any) -> NDArray:
-        check_is_fitted(self)
-        rows = validate_data(self, X, dtype=FLOATS, reset=False)
+        rows = checked_new(self, X)
         mapped = np.empty((len(rows), mapping(rows[:0]).shape[1]))
         for start in range(0, len(rows), _ROWS_AT_ONCE):
             block = slice(start, start + _ROWS_AT_ONCE)
@@ -340,10 +339,8 @@ class TransportAdapter(OneToOneFeatureMixin, Adapter):
         rng = generator(self.random_state)
         classes = _class_codes(y, len(source))
         taken = some_rows_of_each(classes, _TRANSPORTED_ROWS, rng)
-        anchors, goals = (
-            float_rows(source, taken),
-            float_rows(target, some_rows(len(target), _TRANSPORTED_ROWS, rng)),
-        )
+        anchors = float_rows(source, taken)
+        goals = float_rows(target, some_rows(len(target), _TRANSPORTED_ROWS, rng))
         # A rare class is over-represented among the anchors, but keeps its true mass.
         mass = (np.bincount(classes) / np.bincount(classes[taken]))[classes[taken]] / len(source)
         mean = anchors.mean(axis=0)

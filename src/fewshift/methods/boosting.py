@@ -2,6 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
+from concurrent.futures import ThreadPoolExecutor
 from numbers import Integral
 from typing import TYPE_CHECKING, Any, Self
 
@@ -9,99 +10,87 @@ import numpy as np
 from joblib import effective_n_jobs
 from numpy.typing import ArrayLike, NDArray
 from scipy.special import log_expit, softmax
-from sklearn.base import (
-    BaseEstimator,
-    ClassifierMixin,
-    ClassNamePrefixFeaturesOutMixin,
-    TransformerMixin,
-)
-from sklearn.utils import Tags, check_random_state
+from sklearn.base import ClassifierMixin
 
 from fewshift.errors import InputError
-from fewshift.methods.estimator import exported, require_choice, require_count, require_number
+from fewshift.methods.estimator import (
+    checked_new,
+    exported,
+    generator,
+    require_choice,
+    require_count,
+    require_number,
+)
 from fewshift.methods.waves import (
+    CosineSums,
     TrainingRows,
     column_scales,
     cosines,
     draw_frequencies,
-    learned_features,
-    learner_outputs,
-    require_kernel_arguments,
-    rows_to_score,
     squash,
-    training_rows,
 )
 
+# The compiled modules are imported while fitting, so that a fitted model predicts without Numba.
 if TYPE_CHECKING:
-    from fewshift.methods.boosting_rounds import FitLearner
+    from fewshift.methods.tiles import Layout, Residuals
 
 
-class _CosineBooster(
-    ClassNamePrefixFeaturesOutMixin, ClassifierMixin, TransformerMixin, BaseEstimator, ABC
-):
-    """Boosting of learners h(x) = Σ_j q_j cos(ω_j·x − b_j). A subclass says how one is fitted."""
+class _CosineBooster(ClassifierMixin, CosineSums, ABC):
+    """Boosts each class against the rest, on threads. A subclass says how one learner is fitted."""
 
     n_estimators: int
     loss: str
     learning_rate: float
-    gamma: float
-    focus: float
-    compress_tails: bool
     max_iter: int
-    max_samples: int | None
     early_stopping: bool
     validation_fraction: float
     n_iter_no_change: int
-    class_weight: Any
     n_jobs: int | None
     random_state: Any
 
     _samples_a_round = 1
 
     @abstractmethod
-    def _learner(self, rows: TrainingRows) -> tuple[int, "FitLearner"]:
-        """The number of frequencies in a learner, and the function that fits one."""
+    def _fit_learner(self, problem: tuple, reach: NDArray, learner: tuple, n_rows: int) -> None:
+        """Fit a learner's frequencies, phases and shares in place."""
 
     def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
         """Fit to finite numbers ``X`` (rows, features), on any scale, and two or more classes."""
-        # Imported here so that a fitted model loads and predicts without Numba.
-        from fewshift.methods.boosting_rounds import RoundSettings, boost
+        from fewshift.methods.tiles import Layout, Residuals, Threads
 
-        self._check_arguments()
-        rows = training_rows(self, X, y, sample_weight, self.class_weight)
-        waves, fit_learner = self._learner(rows)
-        plan = RoundSettings(
-            fit_learner,
-            logistic=self.loss == "log_loss",
-            rounds=self.n_estimators,
-            waves=waves,
-            gamma=self.gamma,
-            focus=self.focus,
-            compress=self.compress_tails,
-            learning_rate=float(self.learning_rate),
-            sample_size=self.max_samples,
-            samples_a_round=self._samples_a_round,
-            validation_fraction=self.validation_fraction if self.early_stopping else 0.0,
-            patience=self.n_iter_no_change,
-        )
-        seed = check_random_state(self.random_state).randint(2**31 - 1)
-        layout, ensembles = boost(rows, plan, seed, effective_n_jobs(self.n_jobs))
+        rows = self._training_rows(X, y, sample_weight)
+        positives = [1] if len(rows.classes) == 2 else range(len(rows.classes))
+        split_rng, *rngs = generator(self.random_state).spawn(1 + len(positives))
+        held = _held_out(rows, self.validation_fraction * self.early_stopping, split_rng)
+        weights = rows.weight.copy()
+        weights[held] = 0
+        weights /= weights.sum()
+        threads, logistic = effective_n_jobs(self.n_jobs), self.loss == "log_loss"
+        with ThreadPoolExecutor(threads) as pool:
+            layout = Layout(rows, Threads(pool, threads), compress=self.compress_tails)
+            # Each class takes a thread, and the threads left over help with its passes.
+            team = Threads(pool, max(threads // len(positives), 1))
+
+            def one(positive: int, rng: np.random.Generator) -> tuple:
+                residuals = Residuals(layout.tiles, rows.codes == positive, weights, team, logistic)
+                return self._boost(layout, residuals, held, rows.weight[held], rng)
+
+            each = pool.map if threads > 1 and len(positives) > 1 else map
+            intercepts, steps, *learners = zip(*each(one, positives, rngs), strict=True)
 
         self.classes_, self.center_, self.scale_ = rows.classes, layout.centre, layout.scale
-        self.frequencies_ = np.concatenate([each.frequencies for each in ensembles])
-        self.phases_ = np.concatenate([each.phases for each in ensembles])
-        self.frequency_weights_ = np.concatenate([each.shares for each in ensembles])
-        self.estimator_weights_ = 2 * np.concatenate([each.steps for each in ensembles])
-        self.intercept_ = 2 * np.array([each.intercept for each in ensembles])
-        self.n_iter_ = np.array([len(each.steps) for each in ensembles])
+        self.frequencies_, self.phases_, self.frequency_weights_ = map(np.concatenate, learners)
+        self.estimator_weights_ = 2 * np.concatenate(steps)
+        self.intercept_ = 2 * np.array(intercepts)
+        self.n_iter_ = np.array([len(own) for own in steps])
         return self
 
     def decision_function(self, X: ArrayLike) -> NDArray:
         """Log-odds of the second of two classes (rows,), or of each class (rows, classes)."""
-        table = rows_to_score(self, X)
+        table = checked_new(self, X)
         scores = np.empty((len(table), len(self.intercept_)))
         starts = np.cumsum(self.n_iter_) - self.n_iter_
-        for block, outputs in learner_outputs(self, table):
+        for block, outputs in self._outputs(table):
             outputs *= self.estimator_weights_
             scores[block] = np.add.reduceat(outputs, starts, axis=1) + self.intercept_
         return scores[:, 0] if len(self.classes_) == 2 else scores
@@ -117,19 +106,49 @@ class _CosineBooster(
         scores = self.decision_function(X)
         return self.classes_[(scores > 0).astype(int) if scores.ndim == 1 else scores.argmax(1)]
 
-    def transform(self, X: ArrayLike) -> NDArray:
-        """The learners' outputs in [−1, 1], class by class and round by round."""
-        return learned_features(self, rows_to_score(self, X))
+    def _boost(
+        self,
+        layout: "Layout",
+        residuals: "Residuals",
+        held: NDArray,
+        held_weights: NDArray,
+        rng: np.random.Generator,
+    ) -> tuple:
+        """Return one class's H(x) = intercept + Σ_t steps_t · Σ_j shares_tj · cos(ω_tj·x − phases_tj).
 
-    @property
-    def _n_features_out(self) -> int:
-        return len(self.phases_)
+        That is the intercept, steps, frequencies, phases and shares, of the rounds that are kept.
+        """
+        rounds, waves = self.n_estimators, getattr(self, "n_frequencies", 1)
+        reaches, frequencies = draw_frequencies(
+            layout.gain > 0, rounds, waves, self.gamma, self.focus, rng
+        )
+        phases, shares = np.zeros((rounds, waves)), np.ones((rounds, waves))
+        steps, shifts = np.zeros((2, rounds))
+        problems = residuals.problems(self.max_samples, self._samples_a_round, rng)
+        kept, least = 0, math.inf
+        for t, learner in enumerate(zip(frequencies, phases, shares, strict=True)):
+            for problem in next(problems):
+                self._fit_learner(problem, reaches[t], learner, len(residuals.margins))
+            steps[t], shifts[t] = residuals.add(learner, float(self.learning_rate))
+            if not len(held):
+                kept = t + 1
+                continue
+            loss = (np.logaddexp(0, -2 * residuals.margins[held]) * held_weights).sum()
+            if loss < least:
+                kept, least = t + 1, loss
+            elif t + 1 - kept >= self.n_iter_no_change:
+                break
+        # With the standardisation folded in, prediction needs the squashed columns alone.
+        frequencies = frequencies[:kept] * layout.gain
+        phases = phases[:kept] + np.einsum("tjk,k->tj", frequencies, layout.mean)
+        intercept = residuals.intercept + shifts[:kept].sum()
+        return intercept, steps[:kept], frequencies, phases, shares[:kept]
 
     def _check_arguments(self) -> None:
+        super()._check_arguments()
         require_count("n_estimators", self.n_estimators)
         require_count("max_iter", self.max_iter, least=0)
         require_count("n_iter_no_change", self.n_iter_no_change)
-        require_kernel_arguments(self)
         require_number("learning_rate", self.learning_rate, below=10)
         require_number("validation_fraction", self.validation_fraction, below=1)
         require_choice("loss", self.loss, "log_loss", "exponential")
@@ -225,20 +244,16 @@ class FourierBoostClassifier(_CosineBooster):
         self.n_jobs = n_jobs
         self.random_state = random_state
 
-    def _learner(self, rows: TrainingRows) -> tuple[int, "FitLearner"]:
+    def _fit_learner(self, problem: tuple, reach: NDArray, learner: tuple, n_rows: int) -> None:
         from fewshift.methods.weak_learners import fit_cosine
 
+        # The gradient that noise alone gives a frequency is about √(features / rows) long.
+        penalty = float(self.regularization) * math.sqrt(np.count_nonzero(reach) / n_rows)
+        fit_cosine(problem, reach, *learner[:2], penalty, int(self.max_iter))
+
+    def _check_arguments(self) -> None:
+        super()._check_arguments()
         require_number("regularization", self.regularization, zero=True)
-        strength, steps = float(self.regularization), int(self.max_iter)
-
-        def fit(
-            problem: tuple, reach: NDArray, omega: NDArray, phases: NDArray, _: NDArray
-        ) -> None:
-            # The gradient that noise alone gives a frequency is about √(features / rows) long.
-            penalty = strength * math.sqrt(np.count_nonzero(reach) / len(rows.index))
-            fit_cosine(problem, reach, omega, phases, penalty, steps)
-
-        return 1, fit
 
 
 @exported
@@ -252,34 +267,15 @@ class LandmarkBoostClassifier(_CosineBooster):
 
     Parameters
     ----------
-    n_estimators : int
-        Rounds of boosting; with more than two classes, for each class against the rest.
-    loss : {"log_loss", "exponential"}
-        The paper's loss is the exponential. The log loss gives better probabilities.
-    learning_rate : float
-        Shrinks every step.
-    gamma : float
-        Frequencies are drawn with variance 2·gamma/d on the d standardised columns.
-    focus : float
-        How unevenly each learner attends to the columns; 0 treats all alike.
-    compress_tails : bool
-        Pass columns through an inverse hyperbolic sine about their median before standardising.
     n_frequencies : int
         Frequencies a learner.
     beta : float
         How strongly the better frequencies are favoured; 0 weights them equally.
     max_iter : int
         L-BFGS steps that move a landmark, from the mean row.
-    max_samples : int or None
-        With more distinct rows than this, a learner is fitted to about this many, drawn by their
-        residuals. Its step is still set on all rows. None never samples.
-    early_stopping : bool
-        Hold out ``validation_fraction`` of each class, stop after ``n_iter_no_change`` rounds that
-        do not lower its log loss, and keep the best round.
-    class_weight : None, "balanced" or dict
-    n_jobs : int or None
-        Threads; -1 for every core. The model is the same for any count.
-    random_state : int, RandomState or None
+    n_estimators, loss, learning_rate, gamma, focus, compress_tails, max_samples, early_stopping,
+    validation_fraction, n_iter_no_change, class_weight, n_jobs, random_state
+        As in ``FourierBoostClassifier``.
 
     Examples
     --------
@@ -329,23 +325,19 @@ class LandmarkBoostClassifier(_CosineBooster):
         self.n_jobs = n_jobs
         self.random_state = random_state
 
-    def _learner(self, rows: TrainingRows) -> tuple[int, "FitLearner"]:
+    def _fit_learner(self, problem: tuple, reach: NDArray, learner: tuple, n_rows: int) -> None:
         from fewshift.methods.weak_learners import fit_landmark
 
+        fit_landmark(problem, *learner, float(self.beta * math.sqrt(n_rows)), int(self.max_iter))
+
+    def _check_arguments(self) -> None:
+        super()._check_arguments()
         require_count("n_frequencies", self.n_frequencies)
         require_number("beta", self.beta, zero=True, below=1e12)
-        sharpness, steps = float(self.beta * math.sqrt(len(rows.index))), int(self.max_iter)
-
-        def fit(
-            problem: tuple, _reach: NDArray, frequencies: NDArray, phases: NDArray, shares: NDArray
-        ) -> None:
-            fit_landmark(problem, frequencies, phases, shares, sharpness, steps)
-
-        return self.n_frequencies, fit
 
 
 @exported
-class LandmarkKernelFeatures(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
+class LandmarkKernelFeatures(CosineSums):
     """Kernel values against landmarks, for a linear model to follow (PBRFF, Letarte et al. 2019).
 
     A landmark z is a training row with random frequencies ω_j of its own, and its feature is
@@ -409,9 +401,7 @@ class LandmarkKernelFeatures(ClassNamePrefixFeaturesOutMixin, TransformerMixin, 
 
     def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
         """Fit to finite numbers ``X`` (rows, features), on any scale, and two or more classes."""
-        self._check_arguments()
-        rows = training_rows(self, X, y, sample_weight, self.class_weight)
-        rng = np.random.default_rng(check_random_state(self.random_state).randint(2**31 - 1))
+        rows, rng = self._training_rows(X, y, sample_weight), generator(self.random_state)
         landmarks = _choose_landmarks(rows, self.n_landmarks, rng)
         sample, weight = _loss_sample(rows, self.max_samples, rng)
         table = rows.X[rows.index[sample]]
@@ -440,24 +430,21 @@ class LandmarkKernelFeatures(ClassNamePrefixFeaturesOutMixin, TransformerMixin, 
         self.frequency_weights_ = softmax(-self.beta * np.sqrt(len(rows.index)) * loss, axis=1)
         return self
 
-    def transform(self, X: ArrayLike) -> NDArray:
-        """Each row's similarity to each landmark, in [−1, 1]."""
-        return learned_features(self, rows_to_score(self, X))
-
-    @property
-    def _n_features_out(self) -> int:
-        return len(self.phases_)
-
-    def __sklearn_tags__(self) -> Tags:
-        tags = super().__sklearn_tags__()
-        tags.target_tags.required = True
-        return tags
-
     def _check_arguments(self) -> None:
+        super()._check_arguments()
         require_count("n_landmarks", self.n_landmarks)
         require_count("n_frequencies", self.n_frequencies)
-        require_kernel_arguments(self)
         require_number("beta", self.beta, zero=True, below=1e12)
+
+
+def _held_out(rows: TrainingRows, fraction: float, rng: np.random.Generator) -> NDArray:
+    """Draw a stratified share of the rows; none, unless at least two classes can spare one."""
+    parts = []
+    for code in range(len(rows.classes) if fraction else 0):
+        members = np.flatnonzero(rows.codes == code)
+        if (count := min(round(fraction * len(members)), len(members) - 1)) > 0:
+            parts.append(rng.choice(members, count, replace=False))
+    return np.sort(np.concatenate(parts)) if len(parts) > 1 else np.empty(0, np.intp)
 
 
 def _choose_landmarks(rows: TrainingRows, count: int, rng: np.random.Generator) -> NDArray:

@@ -4,13 +4,12 @@ from numbers import Integral, Real
 from typing import Any, TypeVar
 
 import numpy as np
-from scipy import sparse
+from numpy.typing import NDArray
 from sklearn.base import BaseEstimator
 from sklearn.utils import check_random_state
-from sklearn.utils.validation import validate_data
+from sklearn.utils.validation import check_is_fitted, validate_data
 
 from fewshift.errors import InputError
-from fewshift.methods.matrices import Matrix
 
 FLOATS = [np.float64, np.float32]
 _Class = TypeVar("_Class", bound=type)
@@ -48,15 +47,10 @@ def checked(estimator: BaseEstimator, *arrays: Any, **options: Any) -> Any:
         raise InputError(str(error)) from error
 
 
-def checked_rows(estimator: BaseEstimator, X: Any, *, reset: bool) -> Matrix:
-    """Return dense rows as they are, and sparse rows as a CSR array with one entry a cell."""
-    X = checked(estimator, X, accept_sparse="csr", reset=reset)
-    if not sparse.issparse(X):
-        return X
-    if not X.has_canonical_format:
-        X = X.copy()
-        X.sum_duplicates()
-    return sparse.csr_array(X)
+def checked_new(estimator: BaseEstimator, X: Any, **options: Any) -> Any:
+    """Validate the rows that a fitted estimator is to answer."""
+    check_is_fitted(estimator)
+    return checked(estimator, X, reset=False, **options)
 
 
 def checked_target(estimator: BaseEstimator, X_target: Any, **options: Any) -> Any:
@@ -69,6 +63,20 @@ def checked_target(estimator: BaseEstimator, X_target: Any, **options: Any) -> A
         raise InputError(
             f"X_target must be a table of numbers with the columns of X. {error}"
         ) from error
+
+
+def class_codes(labels: NDArray) -> tuple[NDArray, NDArray]:
+    """Return the sorted classes, and each label's place among them."""
+    advice = "Give class labels that are all text or all whole numbers."
+    try:
+        classes, codes = np.unique(labels, return_inverse=True)
+    except TypeError as error:
+        raise InputError(f"The labels mix types or have gaps. {advice}") from error
+    if classes.dtype.kind == "f" and (fractions := classes[classes % 1 != 0]).size:
+        raise InputError(f"Unknown label type: continuous. y holds {fractions[0]:g}. {advice}")
+    if classes.dtype.kind == "O" and not isinstance(classes[0], str):
+        raise InputError(f"Unknown label type: y holds objects such as {classes[0]!r}. {advice}")
+    return classes, codes
 
 
 def generator(random_state: Any) -> np.random.Generator:

@@ -1,19 +1,19 @@
 """Imbalanced metric learning."""
 
 from dataclasses import dataclass
-from typing import Any, Literal, Self
+from typing import Literal, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from scipy import optimize, sparse
 from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils import Tags, check_random_state
-from sklearn.utils.multiclass import check_classification_targets
-from sklearn.utils.validation import check_is_fitted
 
 from fewshift.errors import InputError
 from fewshift.methods.estimator import (
     checked,
+    checked_new,
+    class_codes,
     exported,
     require_choice,
     require_count,
@@ -110,7 +110,9 @@ class ImbalancedMetricLearner(ClassNamePrefixFeaturesOutMixin, TransformerMixin,
         """Learn the metric from rows (rows, features) and their classes."""
         self._check_arguments()
         rows, labels = checked(self, X, y)
-        codes = _class_codes(labels)
+        classes, codes = class_codes(labels)
+        if len(classes) < 2:
+            raise InputError(f"y holds 1 class, {classes.tolist()[0]!r}: a metric needs two.")
         rng = check_random_state(self.random_state)
 
         self.mean_, variance = column_moments(rows)
@@ -136,8 +138,7 @@ class ImbalancedMetricLearner(ClassNamePrefixFeaturesOutMixin, TransformerMixin,
 
     def transform(self, X: ArrayLike) -> NDArray:
         """Rows in a space (rows, components) whose Euclidean distance is the learned metric."""
-        check_is_fitted(self)
-        rows = checked(self, X, reset=False)
+        rows = checked_new(self, X)
         mapped = np.empty((len(rows), len(self.components_)))
         for block in blocks(len(rows), max(rows.shape[1], self.components_.shape[1])):
             mapped[block] = self._features(rows[block]) @ self.components_.T
@@ -374,17 +375,6 @@ def _largest(values: NDArray, k: int) -> NDArray:
         columns[:, slot] = values.argmax(axis=1)
         values[at, columns[:, slot]] = -np.inf
     return columns
-
-
-def _class_codes(labels: Any) -> NDArray:
-    try:
-        check_classification_targets(labels)
-        classes, codes = np.unique(labels, return_inverse=True)
-    except (TypeError, ValueError) as error:
-        raise InputError(f"y must hold one class label a row, all of one type. {error}") from error
-    if len(classes) < 2:
-        raise InputError(f"y holds 1 class, {classes.tolist()[0]!r}: a metric needs two or more.")
-    return codes
 
 
 def _leading_axes(features: NDArray, rank: int, rng: np.random.RandomState) -> NDArray:

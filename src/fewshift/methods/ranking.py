@@ -1,7 +1,5 @@
 """Ranking and selecting features by optimal transport (Gautheron, Redko and Lartizien, 2018)."""
 
-from collections.abc import Callable
-from functools import partial
 from numbers import Integral, Real
 from typing import Any, ClassVar, Self
 
@@ -29,8 +27,6 @@ _BLOCKS, _WAVES_A_BLOCK = 8, 128
 _GAMMA = 0.15
 _FOCUS = 8.0
 _SHARPNESS = 2.0
-
-Match = Callable[[NDArray, NDArray], tuple[NDArray, NDArray]]
 
 
 @exported
@@ -124,7 +120,6 @@ class TransportFeatureSelector(SelectorMixin, BaseEstimator):
 
 def best_features(scores: NDArray, n_features: int | float | str) -> NDArray[np.bool_]:
     """Mask the features that a selector with this ``n_features`` keeps: at least one."""
-    _check_amount(n_features)
     if isinstance(n_features, str):
         count = _automatic_count(scores)
     elif isinstance(n_features, Integral):
@@ -137,7 +132,7 @@ def best_features(scores: NDArray, n_features: int | float | str) -> NDArray[np.
 
 
 def _transport_scores(
-    source: Matrix, target: Matrix, rng: np.random.Generator, *, fourier: bool = False
+    source: Matrix, target: Matrix, rng: np.random.Generator, *, fourier: bool
 ) -> NDArray[np.float64]:
     """Score how alike each feature is in tables of shapes (n, d) and (m, d); higher is more alike.
 
@@ -156,8 +151,7 @@ def _transport_scores(
         return scores
     if not varied.all():
         old, new = old[:, varied], new[:, varied]
-    match = partial(matched_rows, rng=rng, exact_rows=_EXACT_ROWS)
-    old_rows, new_rows = _fourier_match(old, new, match, rng) if fourier else match(old, new)
+    old_rows, new_rows = (_fourier_match if fourier else matched_rows)(old, new, rng)
     old, new = old[old_rows], new[new_rows]
     scores[varied] = _column_scores(old, new, rng)
     return scores
@@ -188,7 +182,7 @@ def _standardised(values: NDArray) -> NDArray:
 
 
 def matched_rows(
-    source: NDArray, target: NDArray, rng: np.random.Generator, exact_rows: int
+    source: NDArray, target: NDArray, rng: np.random.Generator, exact_rows: int = _EXACT_ROWS
 ) -> tuple[NDArray, NDArray]:
     """Return row numbers that pair each row of the smaller table with one of the other."""
     if len(source) > len(target):
@@ -224,14 +218,14 @@ def partners(cost: NDArray, most_steps: int = _SIMPLEX_STEPS) -> NDArray:
 
 
 def _fourier_match(
-    source: NDArray, target: NDArray, match: Match, rng: np.random.Generator
+    source: NDArray, target: NDArray, rng: np.random.Generator
 ) -> tuple[NDArray, NDArray]:
     """Pair standardised rows under the cost Σ_k q_k·(1 − cos ω_k·(x − x′)).
 
     Each frequency attends to a few columns. The rows are first paired with equal q. A frequency on
     which those pairs disagree, as they do where a column no longer fits its rows, then loses
-    weight: q_k ∝ exp(−2·z_k), with z_k its standardised loss. ``match`` pairs the rows of two
-    tables under the squared distance, which on [cos, sin]·√q is twice this cost.
+    weight: q_k ∝ exp(−2·z_k), with z_k its standardised loss. The squared distance of
+    [cos, sin]·√q is twice this cost.
     """
     tables = source, target
     features = [np.empty((len(table), 2, _BLOCKS, _WAVES_A_BLOCK), np.float32) for table in tables]
@@ -242,12 +236,12 @@ def _fourier_match(
             angles = (table @ frequencies.T).astype(np.float32)
             waves[:, 0, block], waves[:, 1, block] = np.cos(angles), np.sin(angles)
     old, new = (waves.reshape(len(waves), -1) for waves in features)
-    old_rows, new_rows = match(old, new)
+    old_rows, new_rows = matched_rows(old, new, rng)
     paired = np.mean((old[old_rows] - new[new_rows]) ** 2, axis=0).reshape(2, -1).sum(axis=0)
     unpaired = (old.var(axis=0) + new.var(axis=0)).reshape(2, -1).sum(axis=0)
     losses = paired / np.maximum(unpaired, 1e-12)
     roots = np.tile(np.sqrt(softmax(-_SHARPNESS * losses / max(losses.std(), 1e-6))), 2)
-    return match(old * roots, new * roots)
+    return matched_rows(old * roots, new * roots, rng)
 
 
 def _column_scores(source: NDArray, target: NDArray, rng: np.random.Generator) -> NDArray:

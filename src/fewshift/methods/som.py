@@ -2,7 +2,6 @@
 
 import warnings
 from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
@@ -11,11 +10,11 @@ from numpy.typing import ArrayLike, NDArray
 from scipy import sparse
 from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils import Tags, check_random_state
-from sklearn.utils.validation import check_is_fitted
 
 from fewshift.errors import InputError
 from fewshift.methods.estimator import (
-    checked_rows,
+    checked,
+    checked_new,
     exported,
     require_choice,
     require_count,
@@ -35,16 +34,25 @@ _ROWS_PER_NEIGHBOURHOOD = 200  # these place a mean within 0.07 deviations
 _FEW_VALUES = 50  # a column that is filled in this many rows has its variance doubled
 
 
-@dataclass(frozen=True)
-class Units:
-    """Prototypes m and feature weights π, both (units, features)."""
+class _SparseTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
+    def _rows(self, X: ArrayLike, *, fitting: bool = False) -> Matrix:
+        """Return dense rows as they are, and sparse rows as a CSR array with one entry a cell."""
+        rows = (checked if fitting else checked_new)(self, X, accept_sparse="csr")
+        if not sparse.issparse(rows):
+            return rows
+        if not rows.has_canonical_format:
+            rows = rows.copy()
+            rows.sum_duplicates()
+        return sparse.csr_array(rows)
 
-    prototypes: NDArray
-    weights: NDArray
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        return tags
 
 
 @exported
-class WeightedSOM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
+class WeightedSOM(_SparseTransformer):
     """A self-organising map in which every unit learns which features matter to it.
 
     The lwo-SOM of Grozavu, Bennani and Labiod, "Feature space transformation for transfer
@@ -102,50 +110,61 @@ class WeightedSOM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
         require_count("n_epochs", self.n_epochs)
         require_number("final_radius", self.final_radius)
         require_choice("weighted", self.weighted, True, False)
-        rows = checked_rows(self, X, reset=True)
+        rows = self._rows(X, fitting=True)
         rng = check_random_state(self.random_state)
         # Built from its end, so that a single epoch runs at the final radius.
         radii = np.geomspace(
             self.final_radius, max(*shape, 2 * self.final_radius) / 2, self.n_epochs
         )
-        units = _train_map(rows, shape, radii[::-1], rng, weighted=self.weighted)
-        self.prototypes_, self.feature_weights_ = units.prototypes, units.weights
+        self.prototypes_, self.feature_weights_ = _train_map(
+            rows, shape, radii[::-1], rng, weighted=self.weighted
+        )
         return self
 
     def predict(self, X: ArrayLike) -> NDArray:
         """Each row's nearest unit; ``divmod(unit, shape[1])`` is its place on the grid."""
-        return _nearest_units(*self._rows_and_units(X))
+        rows = self._rows(X)
+        nearest = np.empty(rows.shape[0], dtype=np.intp)
+        for block, squared, sizes in self._distances(rows, self.feature_weights_):
+            # Units can coincide where rows are few. The first of them wins, rather than the one
+            # that rounding favours, which would depend on the other rows of the block.
+            least = squared.min(axis=1, keepdims=True)
+            nearest[block] = (squared <= least + 1e-13 * (least + sizes)).argmax(axis=1)
+        return nearest
 
     def transform(self, X: ArrayLike) -> NDArray:
         """Weighted distances ``‖π_j ⊙ (x − m_j)‖`` of shape (rows, units)."""
-        rows, units = self._rows_and_units(X)
-        result = np.empty((rows.shape[0], len(units.prototypes)))
-        for block, squared, _ in _distance_blocks(rows, units):
+        rows = self._rows(X)
+        result = np.empty((rows.shape[0], len(self.prototypes_)))
+        for block, squared, _ in self._distances(rows, self.feature_weights_):
             np.sqrt(squared, out=result[block])
         return result
 
     def score(self, X: ArrayLike, y: object = None) -> float:
         """Minus the quantisation error: the mean unweighted distance to the nearest prototype."""
-        rows, units = self._rows_and_units(X)
-        parts = _distance_blocks(rows, Units(units.prototypes, np.ones_like(units.weights)))
+        parts = self._distances(self._rows(X), np.ones_like(self.prototypes_))
         return -float(np.sqrt(np.concatenate([part[1].min(axis=1) for part in parts])).mean())
 
-    def _rows_and_units(self, X: ArrayLike) -> tuple[Matrix, Units]:
-        check_is_fitted(self)
-        return checked_rows(self, X, reset=False), Units(self.prototypes_, self.feature_weights_)
+    def _distances(self, X: Matrix, weights: NDArray) -> Iterator[tuple[slice, NDArray, NDArray]]:
+        """Yield blocks of rows with their squared distances to the units, and each unit's own size."""
+        # Expanding the square cancels digits far from the origin, so dense rows are moved to it.
+        dense = not sparse.issparse(X)
+        origin = self.prototypes_.mean(axis=0) * dense
+        quadratic, linear, sizes = _distance_terms(self.prototypes_ - origin, weights)
+        for block in blocks(X.shape[0], max(len(sizes), X.shape[1] * dense)):
+            rows = X[block] - origin if dense else X[block].astype(np.float64, copy=False)
+            squared = (rows * rows) @ quadratic
+            squared += rows @ linear
+            squared += sizes
+            yield block, np.maximum(squared, 0, out=squared), sizes
 
     @property
     def _n_features_out(self) -> int:
         return len(self.prototypes_)
 
-    def __sklearn_tags__(self) -> Tags:
-        tags = super().__sklearn_tags__()
-        tags.input_tags.sparse = True
-        return tags
-
 
 @exported
-class PrototypeEncoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
+class PrototypeEncoder(_SparseTransformer):
     """A representation, learned without labels, in which a linear model needs few of them.
 
     After Grozavu, Bennani and Labiod, "Feature space transformation for transfer learning". Rows
@@ -216,7 +235,7 @@ class PrototypeEncoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEs
         elsewhere. Where nothing is missing, −1 marks the unlabelled rows, as in scikit-learn.
         """
         self._check_arguments()
-        rows = checked_rows(self, X, reset=True)
+        rows = self._rows(X, fitting=True)
         codes, classes = _transfer_codes(transfer_labels, rows.shape[0])
         rng = check_random_state(self.random_state)
 
@@ -228,7 +247,7 @@ class PrototypeEncoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEs
         count = len(self.map_.prototypes_)
         self.units_, self.unit_labels_ = np.arange(count), [None] * count
         if classes:
-            hits = _nearest_units(latent, Units(self.map_.prototypes_, self.map_.feature_weights_))
+            hits = self.map_.predict(latent)
             self.units_, self.unit_labels_ = _prune(hits, codes, classes, count, self.pruning)
 
         parts = (self._distances(latent[block]) for block in blocks(len(latent), count))
@@ -238,8 +257,7 @@ class PrototypeEncoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEs
 
     def transform(self, X: ArrayLike) -> NDArray:
         """Codes of shape (rows, units kept)."""
-        check_is_fitted(self)
-        rows = checked_rows(self, X, reset=False)
+        rows = self._rows(X)
         result = np.empty((rows.shape[0], len(self.units_)))
         for block in self._blocks(rows):
             code = self._distances(self._latent(rows[block]))
@@ -301,49 +319,12 @@ class PrototypeEncoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEs
     def _n_features_out(self) -> int:
         return len(self.units_)
 
-    def __sklearn_tags__(self) -> Tags:
-        tags = super().__sklearn_tags__()
-        tags.input_tags.sparse = True
-        return tags
 
-
-class _Distances:
-    """Squared distances ``‖π_j ⊙ (x − m_j)‖²`` from rows to units, as matrix products."""
-
-    def __init__(self, units: Units, *, centre: bool) -> None:
-        # Expanding the square cancels digits far from the origin, so dense rows are moved to it.
-        self.origin = units.prototypes.mean(axis=0) if centre else None
-        prototypes = units.prototypes if self.origin is None else units.prototypes - self.origin
-        squared = units.weights**2
-        self.quadratic = np.ascontiguousarray(squared.T)
-        self.linear = np.ascontiguousarray(-2 * (squared * prototypes).T)
-        self.constant = (squared * prototypes**2).sum(axis=1)
-
-    def __call__(self, X: Matrix) -> NDArray:
-        X = X.astype(np.float64, copy=False) if self.origin is None else X - self.origin
-        distances = (X * X) @ self.quadratic
-        distances += X @ self.linear
-        distances += self.constant
-        return np.maximum(distances, 0, out=distances)
-
-
-def _distance_blocks(X: Matrix, units: Units) -> Iterator[tuple[slice, NDArray, NDArray]]:
-    """Yield blocks of rows with their squared distances to the units, and each unit's own size."""
-    dense = not sparse.issparse(X)
-    distances = _Distances(units, centre=dense)
-    for block in blocks(X.shape[0], max(len(units.prototypes), X.shape[1] * dense)):
-        yield block, distances(X[block]), distances.constant
-
-
-def _nearest_units(X: Matrix, units: Units) -> NDArray:
-    """Return the unit at the least weighted distance from each row."""
-    nearest = np.empty(X.shape[0], dtype=np.intp)
-    for block, squared, sizes in _distance_blocks(X, units):
-        # Units can coincide where rows are few. The first of them wins, rather than the one that
-        # rounding favours, which would depend on the other rows of the block.
-        least = squared.min(axis=1, keepdims=True)
-        nearest[block] = (squared <= least + 1e-13 * (least + sizes)).argmax(axis=1)
-    return nearest
+def _distance_terms(prototypes: NDArray, weights: NDArray) -> tuple[NDArray, NDArray, NDArray]:
+    """Return the factors of x², x and 1 in ``‖π_j ⊙ (x − m_j)‖²``, with a column for each unit j."""
+    squared = weights**2
+    quadratic, linear = map(np.ascontiguousarray, (squared.T, -2 * (squared * prototypes).T))
+    return quadratic, linear, (squared * prototypes**2).sum(axis=1)
 
 
 def smooth(values: NDArray, shape: tuple[int, int], radius: float) -> NDArray:
@@ -357,8 +338,8 @@ def smooth(values: NDArray, shape: tuple[int, int], radius: float) -> NDArray:
 
 def _train_map(
     X: Matrix, shape: tuple[int, int], radii: NDArray, rng: np.random.RandomState, *, weighted: bool
-) -> Units:
-    """Alternate between assigning rows to units and refitting the units to their neighbourhoods."""
+) -> tuple[NDArray, NDArray]:
+    """Return prototypes and weights, by assigning rows to units and refitting those in turn."""
     (rows, width), count = X.shape, shape[0] * shape[1]
     mean, variance = column_moments(X)
     varying = variance > 0
@@ -377,7 +358,7 @@ def _train_map(
         if enough < rows and epoch < len(radii) - 1:
             start = rng.randint(rows - enough + 1)
             sample = powers[start : start + enough]
-        sums = smooth(_sums_by_unit(sample, Units(prototypes, weights)), shape, radius)
+        sums = smooth(_sums_by_unit(sample, prototypes, weights), shape, radius)
         reached = sums[:, -1] > 1e-12
         means = sums[reached, :-1] / sums[reached, -1:]
         prototypes[reached] = means[:, width:]
@@ -386,7 +367,7 @@ def _train_map(
             logs = -0.5 * np.log(spread + _VARIANCE_FLOOR)
             logs -= logs[:, varying].mean(axis=1, keepdims=True)
             weights[reached] = np.exp(logs * varying)
-    return Units(prototypes * unit + origin, weights)
+    return prototypes * unit + origin, weights
 
 
 def _powers(X: Matrix, origin: NDArray, unit: float, order: NDArray) -> Matrix:
@@ -403,10 +384,9 @@ def _powers(X: Matrix, origin: NDArray, unit: float, order: NDArray) -> Matrix:
     return powers
 
 
-def _sums_by_unit(powers: Matrix, units: Units) -> NDArray:
-    rows, count = powers.shape[0], len(units.prototypes)
-    terms = _Distances(units, centre=False)
-    table = np.vstack([terms.quadratic, terms.linear, terms.constant], dtype=powers.dtype)
+def _sums_by_unit(powers: Matrix, prototypes: NDArray, weights: NDArray) -> NDArray:
+    rows, count = powers.shape[0], len(prototypes)
+    table = np.vstack(_distance_terms(prototypes, weights), dtype=powers.dtype)
     best = np.concatenate([(powers[b] @ table).argmin(axis=1) for b in blocks(rows, count)])
     members = sparse.csc_array(
         (np.ones(rows, powers.dtype), best, np.arange(rows + 1)), shape=(count, rows)

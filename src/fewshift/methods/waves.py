@@ -13,11 +13,18 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
-from sklearn.base import BaseEstimator
-from sklearn.utils.validation import check_array, check_is_fitted
+from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
+from sklearn.utils import Tags, check_array
 
 from fewshift.errors import InputError
-from fewshift.methods.estimator import checked, require_choice, require_count, require_number
+from fewshift.methods.estimator import (
+    checked,
+    checked_new,
+    class_codes,
+    require_choice,
+    require_count,
+    require_number,
+)
 from fewshift.methods.matrices import blocks
 
 _SAMPLE_ROWS = 4096
@@ -46,56 +53,76 @@ class TrainingRows:
     classes: NDArray
 
 
-def training_rows(
-    estimator: BaseEstimator,
-    X: ArrayLike,
-    y: ArrayLike,
-    sample_weight: ArrayLike | None,
-    class_weight: Any,
-) -> TrainingRows:
-    """Check, weight and merge the rows of a fit."""
-    from fewshift.methods.boosting_rounds import fingerprint
+class CosineSums(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
+    """An estimator whose features are learners h(x) = Σ_j q_j cos(ω_j·x − b_j)."""
 
-    table, labels = checked(estimator, X, y, order="C")
-    classes, codes = _encode(labels)
-    given = _sample_weights(sample_weight, len(table))
-    # One compiled kernel then serves writable and read-only input.
-    table = table.view()
-    table.flags.writeable = False
+    gamma: float
+    focus: float
+    compress_tails: bool
+    max_samples: int | None
+    class_weight: Any
 
-    keys = np.empty(len(table), np.uint64)
-    fingerprint(table, codes, keys)
-    order = np.argsort(keys)
-    order = order[given[order] > 0]
-    keys = keys[order]
-    starts = np.flatnonzero(np.concatenate([[True], keys[1:] != keys[:-1]]))
-    index, weight = order[starts], np.add.reduceat(given[order], starts)
-    codes = codes[index]
-    weight /= weight.max()
+    def transform(self, X: ArrayLike) -> NDArray:
+        """The learners' outputs in [−1, 1]: by landmark, or class by class and round by round."""
+        table = checked_new(self, X)
+        features = np.empty((len(table), len(self.phases_)))
+        for block, outputs in self._outputs(table):
+            features[block] = outputs
+        return features
 
-    weight *= _class_weights(class_weight, classes, np.bincount(codes, weight, len(classes)))[codes]
-    if not (kept := weight > 0).all():
-        index, codes, weight = index[kept], codes[kept], weight[kept]
-    if not len(codes) or codes.min() == codes.max():
-        raise InputError(
-            f"{type(estimator).__name__} needs rows of at least two classes with a weight above "
-            f"zero, but got no more than one class: {classes[codes[:1]].tolist()}."
-        )
-    return TrainingRows(table, index, codes, weight / weight.sum(), classes)
+    def _outputs(self, X: NDArray) -> Iterator[tuple[slice, NDArray]]:
+        """Yield blocks of rows with the learners' outputs, of shape (rows, learners)."""
+        for block, waves in cosines(X, self.center_, self.scale_, self.frequencies_, self.phases_):
+            yield block, np.einsum("itj,tj->it", waves, self.frequency_weights_)
 
+    def _training_rows(self, X: ArrayLike, y: ArrayLike, sample_weight: Any) -> TrainingRows:
+        """Check the arguments, and check, weight and merge the rows of a fit."""
+        from fewshift.methods.tiles import fingerprint
 
-def rows_to_score(estimator: BaseEstimator, X: ArrayLike) -> NDArray:
-    check_is_fitted(estimator)
-    return checked(estimator, X, reset=False)
+        self._check_arguments()
+        table, labels = checked(self, X, y, order="C")
+        classes, codes = class_codes(labels)
+        given = _sample_weights(sample_weight, len(table))
+        # One compiled kernel then serves writable and read-only input.
+        table = table.view()
+        table.flags.writeable = False
 
+        keys = np.empty(len(table), np.uint64)
+        fingerprint(table, codes, keys)
+        order = np.argsort(keys)
+        order = order[given[order] > 0]
+        keys = keys[order]
+        starts = np.flatnonzero(np.concatenate([[True], keys[1:] != keys[:-1]]))
+        index, weight = order[starts], np.add.reduceat(given[order], starts)
+        codes = codes[index]
+        weight /= weight.max()
 
-def require_kernel_arguments(model: Any) -> None:
-    """Check the arguments that the boosters and the landmark features share."""
-    require_number("gamma", model.gamma, below=1e12)
-    require_number("focus", model.focus, zero=True, below=1e3)
-    require_choice("compress_tails", model.compress_tails, True, False)
-    if model.max_samples is not None:
-        require_count("max_samples", model.max_samples)
+        totals = np.bincount(codes, weight, len(classes))
+        weight *= _class_weights(self.class_weight, classes, totals)[codes]
+        if not (kept := weight > 0).all():
+            index, codes, weight = index[kept], codes[kept], weight[kept]
+        if not len(codes) or codes.min() == codes.max():
+            raise InputError(
+                f"{type(self).__name__} needs rows of at least two classes with a weight above "
+                f"zero, but got no more than one class: {classes[codes[:1]].tolist()}."
+            )
+        return TrainingRows(table, index, codes, weight / weight.sum(), classes)
+
+    def _check_arguments(self) -> None:
+        require_number("gamma", self.gamma, below=1e12)
+        require_number("focus", self.focus, zero=True, below=1e3)
+        require_choice("compress_tails", self.compress_tails, True, False)
+        if self.max_samples is not None:
+            require_count("max_samples", self.max_samples)
+
+    @property
+    def _n_features_out(self) -> int:
+        return len(self.phases_)
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.required = True
+        return tags
 
 
 def column_scales(
@@ -156,37 +183,6 @@ def cosines(
         # The precision of the fit, at which NumPy's cosine is vectorised.
         waves = np.cos(angles, dtype=np.float32).astype(np.float64)
         yield block, waves.reshape(-1, *phases.shape)
-
-
-def learner_outputs(model: Any, X: NDArray) -> Iterator[tuple[slice, NDArray]]:
-    """Yield blocks of rows with a fitted model's weighted sums, of shape (rows, learners)."""
-    for block, waves in cosines(X, model.center_, model.scale_, model.frequencies_, model.phases_):
-        yield block, np.einsum("itj,tj->it", waves, model.frequency_weights_)
-
-
-def learned_features(model: Any, X: NDArray) -> NDArray:
-    features = np.empty((len(X), len(model.phases_)))
-    for block, outputs in learner_outputs(model, X):
-        features[block] = outputs
-    return features
-
-
-def _encode(labels: NDArray) -> tuple[NDArray, NDArray]:
-    try:
-        classes, codes = np.unique(labels, return_inverse=True)
-    except TypeError as error:
-        raise InputError(
-            "The labels mix types or have gaps; give all text or all numbers."
-        ) from error
-    if classes.dtype.kind == "f" and (fractions := classes[classes % 1 != 0]).size:
-        raise InputError(
-            f"Unknown label type: continuous. y holds {fractions[0]:g}, but must hold classes."
-        )
-    if classes.dtype.kind == "O" and not isinstance(classes[0], str):
-        raise InputError(
-            f"Unknown label type: y holds objects such as {classes[0]!r}; give text or integers."
-        )
-    return classes, codes
 
 
 def _sample_weights(sample_weight: ArrayLike | None, rows: int) -> NDArray:

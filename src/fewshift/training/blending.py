@@ -64,12 +64,12 @@ class Votes:
     def mix(self) -> NDArray:
         return (self.counts + 0.5) / (self.counts + 0.5).sum()
 
-    def take(self, rows: NDArray) -> "Votes":
-        return Votes(self.votes[:, rows], self.truth[rows], self.weights[rows])
+    def scores(self, weights: NDArray, bias: NDArray) -> NDArray:
+        return np.tensordot(weights, self.votes, 1) + bias
 
     def loss(self, weights: NDArray, bias: NDArray) -> float:
         """Return a blend's weighted sum of log losses."""
-        logs = log_softmax(np.tensordot(weights, self.votes, 1) + bias, axis=1)
+        logs = log_softmax(self.scores(weights, bias), axis=1)
         return float(-self.weights @ logs[np.arange(len(self)), self.truth])
 
 
@@ -117,7 +117,7 @@ def cross_fitted(fits: Fits, recipes: list[str] | None = None) -> Predictions:
 def recipe_alone(fits: Fits, recipe: str) -> Predictions:
     """Answer every scored row by one recipe, with the decisions that it would make by itself.
 
-    The baseline answers as for_source LightGBM does, with its likeliest class.
+    The baseline answers as plain LightGBM does, with its likeliest class.
     """
     plan = fits.plan
     if recipe != BASELINE and (plan.metric.name == "f1" or plan.settings.decision):
@@ -291,11 +291,8 @@ def _decision_offset(
         return -np.log(mix)
     if len(rows.truth) == 0:
         return -np.log(mix) / 2
-    scores = np.tensordot(weights, rows.votes, 1) + bias
-    mass = (
-        rows.weights
-        * (mix / np.maximum(np.bincount(rows.truth, rows.weights, len(mix)), 1e-9))[rows.truth]
-    )
+    scores = rows.scores(weights, bias)
+    mass = rows.weights * (mix / np.maximum(rows.counts, 1e-9))[rows.truth]
     expected = softmax(scores, axis=1) * mass[:, None]
     if metric.positive is not None:
         order = np.argsort(-expected[:, metric.positive] / mass)

@@ -20,7 +20,7 @@ from fewshift.model.steps import Beside, Kernel, Linear, Native, Step, StepPath,
 from fewshift.tables.weights import representative
 from fewshift.threads import one_blas_thread
 from fewshift.training.blending import choose, cross_fitted, probe_probabilities, recipe_alone
-from fewshift.training.fitting import Fits, answers_of, fit_input
+from fewshift.training.fitting import Fits, answers_of, first_view
 from fewshift.training.folds import Side
 from fewshift.training.forecast import evidence_notes, is_enough, table_to_score
 from fewshift.training.outcome import (
@@ -112,7 +112,7 @@ def _model(fits: Fits, source: TableAnswers) -> Model:
     names = [answers.recipes[index] for index in kept]
     relies_on = np.zeros(newest.shape[1], bool)
     for fitted in map(fits.fitted, names):
-        relies_on[slice(None) if fitted.reads is None else fitted.reads] = True
+        relies_on[fitted.reads] = True
     paths = for_serving([fits.fitted(name).path for name in names])
     members = tuple(map(Member, names, paths))
     profile, positive = Profile.of(dataset.schema, newest), plan.metric.positive
@@ -234,14 +234,15 @@ def _plain(step: Step) -> StepPath:
 
 def _learning_curve(plan: Plan, scores: tuple[RecipeScore, ...]) -> LearningCurve | None:
     """Refit the best quick recipe on growing parts of the source, and score it on the first fold."""
-    recipes = {recipe.name: recipe for recipe in plan.recipes}
-    quick = {s.name: s.source.value for s in scores if s.source and recipes[s.name].is_quick}
+    recipes = {r.name: r for r in plan.recipes if r.learner.quick and r.name == r.classify}
+    quick = {s.name: s.source.value for s in scores if s.source and s.name in recipes}
     scored = plan.scored_rows
     scored = scored.take((scored.side == Side.SOURCE) & (scored.fold == 0))
     if not quick or len(scored) < 10:
         return None
     recipe = recipes[max(quick, key=quick.__getitem__)]
-    whole, seen = fit_input(plan, (0,))
+    view, seen = first_view(plan, (0,))
+    whole = view.given
     codes, n_classes = whole.source.codes, len(plan.dataset.classes)
     if len(np.unique(codes)) < max(2, len(seen)):
         return None
@@ -252,9 +253,8 @@ def _learning_curve(plan: Plan, scores: tuple[RecipeScore, ...]) -> LearningCurv
     for size in most // 2 ** np.arange(4, -1, -1):
         rows = np.union1d(order[:size], one_of_each)
         part = replace(whole, source=whole.source.take(rows), target=whole.target.take(rows[:0]))
-        answers = answers_of(
-            (*recipe.fit(View.of(part)).path, Widen(seen, n_classes)), held, n_classes
-        )
+        path = *recipe.fit(View.of(part)).path, Widen(seen, n_classes)
+        answers = answers_of(path, held, n_classes)
         predictions = Predictions(answers.argmax(axis=1), answers)
         curve[len(rows)] = plan.metric(Answers(scored.truth, predictions, scored.weights))
     values = np.array(list(curve.values()))
@@ -271,9 +271,7 @@ def _representation_views(fits: Fits) -> tuple[RepresentationView, ...]:
         if name is None or not _up_to_code(fits.fitted(name).path):
             continue
         fitted, codes, truth = fits.fitted(name), [], []
-        for table, path in zip(
-            dataset.tables, (fitted.source_path or (), fitted.path), strict=False
-        ):
+        for table, path in zip(dataset.tables, (fitted.source_path, fitted.path), strict=False):
             shown = table.trainable | (table is dataset.target)
             rows = stratified_rows(table.codes, _PICTURED_ROWS, plan.settings.seed, among=shown)
             codes.append(follow(_up_to_code(path), table.values[rows].astype(float)))

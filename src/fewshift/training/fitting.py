@@ -52,11 +52,6 @@ class RecipeAnswers:
     labelled: NDArray
     probe: NDArray
 
-    def of(self, recipe: str) -> "RecipeAnswers":
-        """Return one recipe's."""
-        index = [self.recipes.index(recipe)]
-        return RecipeAnswers([recipe], self.rows, self.labelled[index], self.probe[index])
-
 
 # By recipe and held-out folds: a learned representation, and the seconds that it took.
 Representations = Mapping[tuple[str, HeldOutFolds], tuple[Step, float]]
@@ -161,17 +156,15 @@ def fit_unit(plan: Plan, unit: Unit, representations: Representations | None = N
             step, seconds = (representations or {}).get((recipe.name, held_out), (None, 0.0))
             start = time.perf_counter() - seconds
             try:
-                fitted = recipe.fit(view, step) if len(seen) > 1 else Fitted((Constant(),))
-                fit = _answered(plan, Fit(recipe.name, held_out), fitted, seen)
+                fitted = recipe.fit(view, step) if len(seen) > 1 else view.fitted((Constant(),))
+                fit = _answered(plan, recipe.name, held_out, fitted, seen)
             except Exception as error:
                 fit = Fit(recipe.name, held_out, error=f"{type(error).__name__}: {error}")
             fits.append(replace(fit, seconds=time.perf_counter() - start))
     return fits
 
 
-def fit_input(
-    plan: Plan, held_out: HeldOutFolds, *, ships: bool = True
-) -> tuple[FitInput, NDArray]:
+def first_view(plan: Plan, held_out: HeldOutFolds, *, ships: bool = True) -> tuple[View, NDArray]:
     """Return what a fit without these folds may see, and the classes that its codes stand for.
 
     Of a large table, only a fit that ``ships`` with no fold held out gets every labelled row.
@@ -211,7 +204,7 @@ def fit_input(
         pool=dataset.pool,
         seed=seed,
     )
-    return given, seen
+    return View.of(given), seen
 
 
 def answers_of(path: StepPath, values: Matrix, n_classes: int) -> NDArray:
@@ -230,8 +223,7 @@ def _fits_of(plan: Plan, unit: Unit) -> Iterator[tuple[Recipe, HeldOutFolds, Vie
         for recipe in plan.recipes:
             if recipe.name in unit.recipes and _wanted(plan, recipe, held_out):
                 if view is None:
-                    given, seen = fit_input(plan, held_out, ships=ships)
-                    view = View.of(given)
+                    view, seen = first_view(plan, held_out, ships=ships)
                 yield recipe, held_out, view, seen
 
 
@@ -242,19 +234,18 @@ def _wanted(plan: Plan, recipe: Recipe, held_out: HeldOutFolds) -> bool:
     return essential or plan.in_time
 
 
-def _answered(plan: Plan, fit: Fit, fitted: Fitted, seen: NDArray) -> Fit:
-    """Add a fit's answers to the probe and to the rows that it held out, or else its path."""
-    dataset, n_classes = plan.dataset, len(plan.dataset.classes)
+def _answered(plan: Plan, name: str, held_out: HeldOutFolds, fitted: Fitted, seen: NDArray) -> Fit:
+    """Return a fit with its answers to the probe and to the rows that it held out, or its path."""
+    dataset, n_classes, probe = plan.dataset, len(plan.dataset.classes), None
     tail = (Widen(seen, n_classes),) if len(seen) < n_classes else ()
-    path, source_path = fitted.path + tail, (fitted.source_path or fitted.path) + tail
-    if len(fit.held_out) < 2:
-        probe = dataset.tables[-1].values[plan.probe]
-        fit = replace(fit, probe=answers_of(path, probe, n_classes))
-    if not fit.held_out:
-        return replace(fit, fitted=Fitted(path, source_path, fitted.reads))
-    scored = plan.scored_rows.take(np.isin(plan.scored_rows.fold, fit.held_out))
+    path, source_path = fitted.path + tail, fitted.source_path + tail
+    if len(held_out) < 2:
+        probe = answers_of(path, dataset.tables[-1].values[plan.probe], n_classes)
+    if not held_out:
+        return Fit(name, held_out, probe=probe, fitted=Fitted(path, source_path, fitted.reads))
+    scored = plan.scored_rows.take(np.isin(plan.scored_rows.fold, held_out))
     answers = np.empty((len(scored), n_classes), np.float32)
     for side, table, taken in zip(Side, dataset.tables, (source_path, path), strict=False):
         rows = scored.side == side
         answers[rows] = answers_of(taken, table.values[scored.rows[rows]], n_classes)
-    return replace(fit, answers=answers)
+    return Fit(name, held_out, answers=answers, probe=probe)

@@ -9,16 +9,15 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import NDArray
 
-from fewshift.drift.diagnosis import ShiftDiagnosis
 from fewshift.errors import InputError
 from fewshift.evaluation.answers import Predictions, rarest_class
 from fewshift.findings import Finding, counted, quoted
 from fewshift.training.blending import as_predictions, choose
 from fewshift.training.dataset import Dataset, EncodedTable
 from fewshift.training.fitting import Fits, answers_of
-from fewshift.training.folds import Side, assign_folds, identities, linked
+from fewshift.training.folds import Side, identities, linked
 from fewshift.training.outcome import Forecast, TableAnswers
-from fewshift.training.plan import Plan
+from fewshift.training.plan import Plan, outline
 from fewshift.training.recipes import BASELINE
 from fewshift.training.shift import measure_shift
 from fewshift.training.view import random_rows
@@ -35,10 +34,9 @@ _FEWEST_EARLIER_ROWS = 30
 
 @dataclass(frozen=True)
 class Backdated:
-    """A job before its latest labels came. ``later`` has them: ``rows`` of the real table ``side``."""
+    """The plan before the latest labels came. ``later`` has them: ``rows`` of the real ``side``."""
 
-    dataset: Dataset
-    diagnosis: ShiftDiagnosis | None
+    plan: Plan
     side: Side
     later: EncodedTable
     rows: NDArray
@@ -156,30 +154,30 @@ def backdate(
             later = replace(later, weights=later.row_weights * dataset.weights[rows])
     elif dataset.target is not None:
         past = replace(past, target=later.hiding(np.ones(len(later), bool)))
-    try:
-        assign_folds(past, settings.seed)
-    except InputError:  # the earlier rows are all of one group
-        return None
     diagnosis = plan.diagnosis  # which reads no label of the target
     if side == Side.SOURCE:
         diagnosis = measure_shift(past, settings.seed, settings.trust, ranking)
-    return Backdated(past, diagnosis, side, later, rows)
+    try:
+        draft = outline(past, diagnosis, replace(settings, budget=None))
+    except InputError:  # the earlier rows are all of one group
+        return None
+    return Backdated(replace(draft, nested=False), side, later, rows)
 
 
 def forecast(past: Backdated, fits: Fits) -> Forecast | None:
     """Answer the later rows by the blend that the earlier ones give, and by each recipe alone."""
-    plan, later, n_classes = fits.plan, past.later, len(past.dataset.classes)
+    plan, later, n_classes = fits.plan, past.later, len(fits.plan.dataset.classes)
     if BASELINE not in fits.scored:
         return None
     given = {n: answers_of(fits.fitted(n).path, later.values, n_classes) for n in fits.scored}
-    answers = fits.answers(usable := fits.usable())
+    usable = fits.usable()
 
     def alone(name: str) -> Predictions:
         if name == BASELINE or name not in usable:
             return as_predictions(plan, name, given[name])
-        return choose(plan, answers.of(name)).production.predict(given[name][None])
+        return choose(plan, fits.answers([name])).production.predict(given[name][None])
 
-    blend = choose(plan, answers).production
+    blend = choose(plan, fits.answers(usable)).production
     predictions = blend.predict(np.stack([given[name] for name in usable]))
     model = TableAnswers(past.rows, later.codes, predictions, later.row_weights, later.units)
     return Forecast(past.side, model, {name: alone(name) for name in given})

@@ -114,6 +114,10 @@ class DesignMatrix:
         """Return the product of the transposed design and (n_rows, n_outputs) values."""
         return np.vstack([*(block @ errors for block in self._transposed), errors.sum(axis=0)])
 
+    def by_block(self, table: NDArray) -> list[NDArray]:
+        """Return each block's weights and then the bias, with a column for every class."""
+        return np.split(np.hstack([-table, table]) / 2 if table.shape[1] == 1 else table, self.ends)
+
 
 def log_probabilities(scores: NDArray) -> NDArray:
     """Return log probabilities of every class. Two classes have one output, their log-odds."""
@@ -185,14 +189,13 @@ class _Problem:
         self._weights = weights.astype(np.float32)[:, None]
         self._design = DesignMatrix(blocks)
         self._squares = DesignMatrix([_squared(block) for block in blocks])
-        self._ends = self._design.ends
-        self._table = np.zeros((self._ends[-1] + 1, self._outputs))
+        self._table = np.zeros((self._design.ends[-1] + 1, self._outputs))
         totals = np.log(np.bincount(codes, weights, n_classes))
         self._table[-1] = totals[1] - totals[0] if n_classes == 2 else totals - totals.mean()
 
     def solved(self, penalty: float) -> list[Linear]:
         """Return the steps for one penalty on every weight."""
-        self._minimise(np.full(self._ends[-1], penalty), 60)
+        self._minimise(np.full(len(self._table) - 1, penalty), 60)
         return self._steps()
 
     def tuned(self, penalty: float, groups: list[NDArray]) -> list[Linear]:
@@ -253,8 +256,7 @@ class _Problem:
         self._table = found.x.reshape(unit.shape) * unit
 
     def _steps(self) -> list[Linear]:
-        table = np.hstack([-self._table, self._table]) / 2 if self._outputs == 1 else self._table
-        *parts, bias = np.split(table.astype(np.float32), self._ends)
+        *parts, bias = self._design.by_block(self._table.astype(np.float32))
         return [Linear(part, bias[0] * (number == 0)) for number, part in enumerate(parts)]
 
 

@@ -1,11 +1,13 @@
 """What a training will fit: the folds, the recipes, the rows to score, and the units of work."""
 
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import combinations
 from numbers import Real
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -21,13 +23,7 @@ from fewshift.threads import one_blas_thread
 from fewshift.training.dataset import Dataset
 from fewshift.training.folds import Folds, ScoredRows, assign_folds, rows_to_score
 from fewshift.training.outcome import KeptColumns
-from fewshift.training.portfolio import (
-    Case,
-    default_portfolio,
-    suited,
-    traits_of,
-    with_default,
-)
+from fewshift.training.portfolio import Case, default_portfolio, suited, traits_of, with_default
 from fewshift.training.recipes import Recipe, read_asked
 from fewshift.training.shift import read_drift
 from fewshift.training.view import Drift, random_rows
@@ -123,12 +119,17 @@ class Plan:
     scored_rows: ScoredRows
     probe: NDArray
     strategies: dict[HeldOutFolds, Strategy]
-    nested: bool = False
-    deadline: float | None = None
+    nested: bool
+    deadline: float | None
 
     def without(self, held_out: HeldOutFolds) -> "Plan":
         """Return the plan as the fit without these folds must see it."""
         return replace(self, strategies={(): self.strategies.get(held_out, self.strategy)})
+
+    def with_case(self, case: Case) -> "Plan":
+        """Return the plan whose default recipes are those of another case of the portfolio."""
+        strategy = strategy_of(self.dataset, self.diagnosis, self.settings, self.drift, case)
+        return replace(self, strategies={(): strategy})
 
     @property
     def strategy(self) -> Strategy:
@@ -190,37 +191,27 @@ class Plan:
         return [folds for size in sizes for folds in combinations(range(self.folds.count), size)]
 
     @property
-    def units(self) -> tuple[Unit, ...]:
+    def units(self) -> list[Unit]:
         """The work, family by family, so that a budget leaves some recipes whole."""
-        families: dict[tuple, list[str]] = {}
-        for recipe in self.recipes:
-            families.setdefault(recipe.family, []).append(recipe.name)
-        return tuple(unit for names in families.values() for unit in self._units_of(tuple(names)))
+        whole, outer, pairs = (tuple(f for f in self.held_out if len(f) == n) for n in range(3))
+        units = []
+        for names in _grouped(self.recipes, "family"):
+            parts = whole, outer[0::2], outer[1::2], pairs * any(map(self.is_candidate, names))
+            units += [Unit(names, part) for part in parts if part]
+        return units
 
     @property
-    def representation_units(self) -> tuple[Unit, ...]:
+    def representation_units(self) -> list[Unit]:
         """One for each representation that is learned, whatever classifiers follow it."""
-        alike: dict[tuple, list[str]] = {}
-        for recipe in self.recipes:
-            if recipe.represent != "none":
-                key = recipe.family, recipe.represent, recipe.most_rows
-                alike.setdefault(key, []).append(recipe.name)
-        return tuple(
-            Unit(
-                tuple(names),
-                tuple(fit for unit in self._units_of(tuple(names)) for fit in unit.held_out),
-            )
-            for names in alike.values()
-        )
+        learned = (recipe for recipe in self.recipes if recipe.represent != "none")
+        groups = _grouped(learned, "family", "represent", "most_rows")
+        return [Unit(names, tuple(self.held_out)) for names in groups]
 
     @property
     def selections(self) -> tuple[KeptColumns, ...]:
         """What each choice of ``keep`` leaves of the ranking."""
-        names, order = (
-            self.dataset.schema.feature_names,
-            np.argsort(-self.drift.scores, kind="stable"),
-        )
-        found = {}
+        names, found = self.dataset.schema.feature_names, {}
+        order = np.argsort(-self.drift.scores, kind="stable")
         for recipe in self.recipes:
             if recipe.keep is not None:
                 kept, title = np.isin(order, recipe.features(self.drift)), f"keep {recipe.keep}"
@@ -228,15 +219,8 @@ class Plan:
                 found[title] = KeptColumns(title, *sides)
         return tuple(found.values())
 
-    def _units_of(self, names: tuple[str, ...]) -> list[Unit]:
-        outer, pairs = (tuple(f for f in self.held_out if len(f) == size) for size in (1, 2))
-        parts = [((),), outer[0::2], outer[1::2], pairs * any(map(self.is_candidate, names))]
-        return [Unit(names, part) for part in parts if part]
 
-
-def outline(
-    dataset: Dataset, diagnosis: ShiftDiagnosis | None, settings: Settings, *, scored: bool = True
-) -> Plan:
+def outline(dataset: Dataset, diagnosis: ShiftDiagnosis | None, settings: Settings) -> Plan:
     """Return the plan before any rehearsal. Its budget starts now."""
     budget = settings.budget
     if budget is not None and not (isinstance(budget, Real) and float(budget) > 0):
@@ -248,36 +232,20 @@ def outline(
     with one_blas_thread():
         drift = read_drift(dataset, diagnosis, settings.trust)
         case = default_portfolio().case(traits_of(dataset, drift, settings.seed))
-    plan = draft_plan(dataset, diagnosis, settings, drift, case)
-    notes = *dataset.notes, *plan.folds.notes, *_class_notes(plan)
-    if positive is not None:  # in a part of the rows another class may be the rarer
-        plan = replace(plan, settings=replace(settings, positive=dataset.classes[positive]))
-    dataset = replace(dataset, notes=notes)
-    return replace(plan, dataset=dataset, nested=scored and plan.nested, deadline=deadline)
-
-
-def draft_plan(
-    dataset: Dataset, diagnosis: ShiftDiagnosis | None, settings: Settings, drift: Drift, case: Case
-) -> Plan:
-    """Plan the recipes that are asked for, with those of one case of the portfolio as the default."""
-    folds, target = assign_folds(dataset, settings.seed), dataset.target
-    rng = np.random.default_rng(settings.seed)
+    folds, target, seed = assign_folds(dataset, settings.seed), dataset.target, settings.seed
+    scored = rows_to_score(dataset, folds, _negligible_classes(dataset, settings.positive), seed)
     most = _DECISION_PROBE_ROWS if settings.decision else _PROBE_ROWS
+    most = _TRIAL_ROWS if target is None else most
+    probe = random_rows(dataset.tables[-1].representative, most, np.random.default_rng(seed))
+    strategy = strategy_of(dataset, diagnosis, settings, drift, case)
     recent = dataset.recent is not None and bool(dataset.recent.any())
-    return Plan(
-        dataset,
-        settings,
-        folds,
-        rows_to_score(
-            dataset, folds, _negligible_classes(dataset, settings.positive), settings.seed
-        ),
-        random_rows(
-            dataset.tables[-1].representative, _TRIAL_ROWS if target is None else most, rng
-        ),
-        {(): strategy_of(dataset, diagnosis, settings, drift, case)},
-        # Only then does the gate compare models on rows that were answered out of fold.
-        nested=target is None or bool(target.trainable.any()) or recent,
-    )
+    # Only then does the gate compare models on rows that were answered out of fold.
+    nested = target is None or bool(target.trainable.any()) or recent
+    plan = Plan(dataset, settings, folds, scored, probe, {(): strategy}, nested, deadline)
+    notes = *dataset.notes, *folds.notes, *_class_notes(plan)
+    if positive is not None:  # in a part of the rows another class may be the rarer
+        settings = replace(settings, positive=dataset.classes[positive])
+    return replace(plan, dataset=replace(dataset, notes=notes), settings=settings)
 
 
 def strategy_of(
@@ -290,7 +258,15 @@ def strategy_of(
     return Strategy(diagnosis, drift, case, recipes, candidates, notes=tuple(skipped))
 
 
-def _negligible_classes(dataset: Dataset, positive: Any = None) -> NDArray[np.bool_]:
+def _grouped(recipes: Iterable[Recipe], *attributes: str) -> list[tuple[str, ...]]:
+    """Return the names of each set of recipes that agree in some attributes."""
+    groups = defaultdict(list)
+    for recipe in recipes:
+        groups[attrgetter(*attributes)(recipe)].append(recipe.name)
+    return [tuple(names) for names in groups.values()]
+
+
+def _negligible_classes(dataset: Dataset, positive: Any = None) -> NDArray:
     """Mark the classes of a row or two, beside at least two others. ``positive`` is never one.
 
     They are learned, but neither scored nor favoured for being rare.

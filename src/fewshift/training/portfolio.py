@@ -18,17 +18,9 @@ from fewshift.model.sentences import SentenceEncoder
 from fewshift.tables.text import prepared, texts_of
 from fewshift.training.dataset import Dataset
 from fewshift.training.kernels import overlap
-from fewshift.training.recipes import (
-    BASELINE,
-    NAMED,
-    RECIPES,
-    SELF_TRAINED_WORDS,
-    WORDS,
-    Asked,
-    Recipe,
-)
+from fewshift.training.recipes import BASELINE, RECIPES, SELF_TRAINED_WORDS, WORDS, Asked, Recipe
 from fewshift.training.scaling import compact, like_columns, numeric
-from fewshift.training.view import Drift, FitInput, FitRows, View, stratified_rows
+from fewshift.training.view import Drift, FitRows, View, stratified_rows
 from fewshift.training.words import are_counts
 
 # Every default plan tries the published methods, with a share of 0 unless they have earned one.
@@ -134,7 +126,7 @@ def traits_of(dataset: Dataset, drift: Drift, seed: int) -> Traits:
     rows = stratified_rows(source.codes, _TRAIT_ROWS, seed, among=old)
     present, codes = np.unique(source.codes[rows], return_inverse=True)
     given = FitRows(source.values[rows], codes, np.ones(len(rows)))
-    view, share = View.of(FitInput.alone(given, dataset.levels, seed)), 1.0
+    view, share = View.alone(given, dataset.levels, seed), 1.0
     if len(present) > 1:
         scaled = compact(numeric(view)).source.values
         share = overlap(scaled, codes, len(present), balanced=True) / (1 - 1 / len(present))
@@ -148,7 +140,7 @@ def with_default(
     recipes, default = {}, {}
     if asked.default:
         default = _with_words(dict.fromkeys(_on_trial(dataset), 0.0) | dict(shares), dataset)
-        recipes = {name: NAMED[name] for name in default}
+        recipes = {name: RECIPES[name] for name in default}
         if dataset.target is None:
             recipes = {name: recipe for name, recipe in recipes.items() if recipe.keep is None}
     usual = 1 / len(shares)

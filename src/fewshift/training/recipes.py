@@ -30,10 +30,9 @@ from fewshift.training.learners import (
     representable,
 )
 from fewshift.training.scaling import Scaling, compact, for_adapting, repaired
-from fewshift.training.self_training import (
-    self_trained,
-)
+from fewshift.training.self_training import self_trained
 from fewshift.training.view import Drift, Fitted, View, selected, without_few_labels
+from fewshift.training.words import are_counts
 
 BASELINE, WORDS, SELF_TRAINED_WORDS = "lightgbm", "words", "self-trained-words"
 ADAPTERS = {
@@ -89,11 +88,6 @@ class Recipe:
         return LEARNERS[self.classify] if is_named else own_learner(self.classify)
 
     @property
-    def is_quick(self) -> bool:
-        """Whether it is a quick learner by itself."""
-        return self.learner.quick and self.name == self.classify
-
-    @property
     def stages(self) -> Stages:
         own = self.classify if isinstance(self.classify, str) else type(self.classify).__name__
         return Stages(
@@ -144,7 +138,10 @@ class Recipe:
     def fit(self, view: View, representation: Step | None = None) -> Fitted:
         """Fit every slot to a fit's first view, but for a representation already learned."""
         learner, self_trains = self.learner, self.adapt == "self-training"
-        if learner.reads_text:  # of the other columns, it only undoes a change of unit
+        if learner.reads_text and are_counts(view.source.values):
+            # A word that only one table has is not broken, and a count has no unit to repair.
+            prepared = view
+        elif learner.reads_text:  # of the other columns, it only undoes a change of unit
             prepared = replace(self, adapt="units")._prepared(view)
         else:
             view = self._with_its_labels(view)

@@ -17,24 +17,12 @@ from fewshift.training.dataset import Dataset
 from fewshift.training.fitting import answers_of, fit_unit
 from fewshift.training.folds import Side
 from fewshift.training.forecast import Backdated, backdate, known_earlier, newest_rows
-from fewshift.training.plan import (
-    HeldOutFolds,
-    Plan,
-    Strategy,
-    Unit,
-    draft_plan,
-    strategy_of,
-)
-from fewshift.training.portfolio import (
-    Traits,
-    default_portfolio,
-    is_all_words,
-    traits_of,
-)
+from fewshift.training.plan import HeldOutFolds, Plan, Strategy, Unit, strategy_of
+from fewshift.training.portfolio import Case, Traits, default_portfolio, is_all_words, traits_of
 from fewshift.training.recipes import read_asked
 from fewshift.training.scaling import compact, numeric, principal
 from fewshift.training.shift import measure_shift, read_drift
-from fewshift.training.view import FitInput, FitRows, View, stratified_rows
+from fewshift.training.view import FitRows, View, stratified_rows
 
 # A rehearsal's rows are of one period and lean the same way, so they count as at most this many.
 _MOST_ROWS_BELIEVED = 400
@@ -51,7 +39,7 @@ _NOTABLE_CHANGE = 0.25
 
 # As shares of the rows: for a slow drift, and for a rule that has lately changed.
 _HALF_LIVES = (1 / 4, 1 / 16)
-# The history is cut into blocks, and each of the last quarter is forecast from all backdate it.
+# The history is cut into blocks, and each of the last quarter is forecast from all before it.
 _BLOCKS, _FORECAST_BLOCKS = 32, 8
 # With fewer rows than this a block has about three, and every choice is noise.
 _FEWEST_DATED_ROWS = 100
@@ -107,53 +95,40 @@ def _with_rehearsed_shares(plan: Plan, traits: Traits) -> Strategy:
     # The leading recipes keep every column, so ranking these rows anew would only take time.
     past = backdate(plan, Side.SOURCE, latest, unseen, _REHEARSAL_ROWS, plan.diagnosis.scores)
     # A period in which nothing changed cannot show what adapting is worth.
-    if past is None or past.diagnosis is None or not past.diagnosis.features_changed:
+    if past is None or not past.plan.drift.features_changed:
         return plan.strategy
-    drift = read_drift(past.dataset, past.diagnosis, settings.trust)
-    cases = (
-        portfolio.case(replace(traits, has_target_labels=False), clustered=s) for s in (False, True)
-    )
-    plain, adapted = (
-        _votes(past, draft_plan(past.dataset, past.diagnosis, settings, drift, c)) for c in cases
-    )
+    unlabelled, sides = replace(traits, has_target_labels=False), (False, True)
+    plain, adapted = (_votes(past, portfolio.case(unlabelled, clustered=side)) for side in sides)
     if plain is None or adapted is None:
         return plan.strategy
     prior = float(portfolio.is_clustered(traits))
     losses = np.array([_loss(past, (1 - s) * plain + s * adapted) for s in _ADAPTED_SHARES])
     share = softmax(-losses - 2 * _PRIOR_ODDS * abs(_ADAPTED_SHARES - prior)) @ _ADAPTED_SHARES
-    mixed, clustered = (
-        strategy_of(
-            dataset, plan.diagnosis, settings, plan.drift, portfolio.case(traits, clustered=side)
-        )
-        for side in (False, True)
-    )
+    mixed, clustered = (plan.with_case(portfolio.case(traits, clustered=s)).strategy for s in sides)
     names = mixed.candidates | clustered.candidates
     both = np.array(
         [[side.candidates.get(name, 0.0) for name in names] for side in (mixed, clustered)]
     )
     shares = dict(zip(names, pruned([1 - share, share] @ both).tolist(), strict=True))
     lost = {name for name in names if names[name] and not shares[name]}
+    kept = {name: shares[name] for name in names if name not in lost}
+    recipes = {r.name: r for r in mixed.recipes + clustered.recipes if r.name not in lost}
     text = f"A rehearsal on the source's latest rows gives self-training {share:.0%} of the blend."
-    notes = [Finding("rehearsed_shares", text)] if abs(share - prior) > _NOTABLE_CHANGE else []
+    notes = (Finding("rehearsed_shares", text),) if abs(share - prior) > _NOTABLE_CHANGE else ()
+    leading = clustered if share > 0.5 else mixed
     return replace(
-        clustered if share > 0.5 else mixed,
-        recipes=tuple(
-            {r.name: r for r in mixed.recipes + clustered.recipes if r.name not in lost}.values()
-        ),
-        candidates={name: shares[name] for name in names if name not in lost},
-        notes=(*mixed.notes, *notes),
+        leading, recipes=tuple(recipes.values()), candidates=kept, notes=mixed.notes + notes
     )
 
 
-def _votes(past: Backdated, plan: Plan) -> NDArray | None:
+def _votes(past: Backdated, case: Case) -> NDArray | None:
     """Fit a side's leading recipes on the earlier rows, and blend their votes on the later ones."""
+    plan = past.plan.with_case(case)
     names = sorted(plan.candidates, key=plan.candidates.__getitem__, reverse=True)
     count = 1 + np.searchsorted(np.cumsum([plan.candidates[n] for n in names]), _LEADING_SHARE)
     fits = fit_unit(plan, Unit(tuple(names[:count]), ((),)))
     paths = {fit.recipe: fit.fitted.path for fit in fits if fit.fitted}
-    given = [
-        answers_of(path, past.later.values, len(past.dataset.classes)) for path in paths.values()
-    ]
+    given = [answers_of(p, past.later.values, len(plan.dataset.classes)) for p in paths.values()]
     shares = [plan.candidates[name] for name in paths]
     return np.average(votes(np.stack(given)), 0, shares) if paths else None
 
@@ -208,7 +183,7 @@ def _best_half_life(dataset: Dataset, seed: int) -> float | None:
 
 def _ridge_features(rows: FitRows, levels: NDArray, seed: int) -> tuple[NDArray, NDArray]:
     """Return a constant, the scaled columns and curved features of them, with each one's penalty."""
-    view = compact(numeric(View.of(FitInput.alone(rows, levels, seed))))
+    view = compact(numeric(View.alone(rows, levels, seed)))
     flat = principal(view, _RIDGE_AXES).source.values
     rng, spread = np.random.default_rng(seed), np.sqrt(flat.var(axis=0).sum()) or 1.0
     waves = rng.normal(size=(flat.shape[1], _CURVED_FEATURES)) * 2 / spread

@@ -5,7 +5,8 @@ surest share of each class, and refit; the share grows to all. Given labels are 
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from functools import partial
 
 import numpy as np
 from numpy.typing import NDArray
@@ -43,11 +44,12 @@ def self_trained_discriminant(view: View) -> Fitted:
     first = linear = discriminant(rows, np.vstack([source, given]), shrinkage)
     rounds = 0 if known.all() else _ROUNDS if known.any() else 2 * _ROUNDS
     for step in range(rounds):
-        guesses = _guesses(linear(view.target.values), view.target.codes, view.given.mix, None)
+        guesses = _guesses(linear(view.target.values), view.target.codes, view.given.mix)
         codes, sure = _surest(guesses, (step + 1) / rounds)
         guessed = balanced_mass(codes, n_classes) * (sure * len(codes) / (len(codes) + 20))[:, None]
         linear = discriminant(rows, np.vstack([source, given + guessed]), shrinkage)
-    return view.fitted(_calibrated(linear, _sample(view)), _calibrated(first, view.source.values))
+    sample = view.target.values if len(view.target) >= 10 else view.source.values
+    return view.fitted(_calibrated(linear, sample), _calibrated(first, view.source.values))
 
 
 def self_trained_kernel(view: View, *, smooth: bool) -> Fitted:
@@ -56,7 +58,7 @@ def self_trained_kernel(view: View, *, smooth: bool) -> Fitted:
     With ``smooth``, guesses are first averaged over the target's neighbour graph; given labels, one
     pass that spreads them along that graph takes the place of the rounds.
     """
-    process = view.once(_process)
+    process = view.once(_Process)
     codes, n_classes = view.target.codes, view.given.n_classes
     known, centre = codes >= 0, np.float32(1 / n_classes)
     wanted = one_hot(codes, n_classes) - centre - process.mean
@@ -65,20 +67,20 @@ def self_trained_kernel(view: View, *, smooth: bool) -> Fitted:
         block = process.covariance[np.ix_(known, known)]
         dual_coef[known] = np.linalg.solve(block + np.diag(process.noise[known]), wanted[known])
     if known.all():
-        return _as_fitted(view, process, dual_coef)
+        return process.fitted(view, dual_coef)
     graph = view.once(_graph) if smooth else None
     precision = view.once(_precision)
     if graph is not None and known.any():
-        scores = _along_graph(process, graph, known, wanted)
-        guesses = _guesses(scores, codes, view.given.mix, None, sharpness=3.0).astype(np.float32)
-        return _as_fitted(view, process, precision @ (guesses - centre - process.mean))
+        scores = process.along_graph(graph, known, wanted)
+        guesses = _guesses(scores, codes, view.given.mix, sharpness=3.0).astype(np.float32)
+        return process.fitted(view, precision @ (guesses - centre - process.mean))
     scores = process.mean + process.covariance @ dual_coef
     for step in range(_ROUNDS):
         called, sure = _surest(_guesses(scores, codes, view.given.mix, graph), (step + 1) / _ROUNDS)
         aims = np.where((sure | known)[:, None], one_hot(called, n_classes) - centre, scores)
         dual_coef = precision @ (aims - process.mean)
         scores = aims - dual_coef / np.diag(precision)[:, None]
-    return _as_fitted(view, process, dual_coef)
+    return process.fitted(view, dual_coef)
 
 
 def self_trained(view: View, learner: Callable[[View], Fitted]) -> Fitted:
@@ -87,28 +89,54 @@ def self_trained(view: View, learner: Callable[[View], Fitted]) -> Fitted:
     target, mix = view.target, view.given.mix
     for share in (0.5, 1.0) if np.any(target.codes < 0) else ():
         answers = follow(fitted.path[len(view.path) :], target.values)
-        called, sure = _surest(_guesses(np.log(answers + 1e-3), target.codes, mix, None), share)
+        called, sure = _surest(_guesses(np.log(answers + 1e-3), target.codes, mix), share)
         codes = np.where(sure, called, target.codes)
         fitted = learner(replace(view, target=replace(target, codes=codes)))
     return replace(fitted, source_path=first.source_path)
 
 
-@dataclass(frozen=True)
 class _Process:
-    """A Gaussian process at the target's rows, given the source's labels.
+    """A Gaussian process at the target's rows, given the source's labels: a mean and a covariance.
 
-    The target has a part of its own, of variance ``own``, which only its labels can teach.
+    The target has a part of its own, which only its labels can teach.
     """
 
-    kernel: Kernel
-    features: NDArray
-    root: NDArray
-    fit: NDArray
-    reach: NDArray
-    mean: NDArray
-    covariance: NDArray
-    noise: NDArray
-    own: float
+    def __init__(self, view: View) -> None:
+        source, target, n_classes = view.source, view.target, view.given.n_classes
+        softness, size, known = view.once(_softness), len(source), target.codes >= 0
+        gamma = (1.0 if known.any() else 1.6) / mean_square_distance(source.values)
+        self._source_kernel = Kernel(source.values, gamma)
+        self._kernel = Kernel(np.vstack([source.values, target.values]), gamma)
+        gram = self._source_kernel(source.values)
+        gram.flat[:: size + 1] += softness / balanced_weights(source.codes, source.weights) + 0.002
+        root = linalg.cholesky(gram.T, lower=True, overwrite_a=True, check_finite=False)
+        self._solve = partial(linalg.solve_triangular, root, lower=True, check_finite=False)
+        self._fit = self._solve(one_hot(source.codes, n_classes) - np.float32(1 / n_classes))
+        self._features = self._kernel(target.values)
+        self._reach = self._solve(self._features[:, :size].T)
+        self._variance = 1 + float(known.sum() / (known.sum() + 20))  # with the target's own part
+        self.mean = self._reach.T @ self._fit
+        self.covariance = self._variance * self._features[:, size:] - self._reach.T @ self._reach
+        self.noise = np.full(len(known), 0.3 if known.any() else 1.0, np.float32)
+        if known.any():
+            weights = balanced_weights(target.codes[known], target.weights[known])
+            self.noise[known] = 0.002 + softness / n_classes / weights * 2
+
+    def along_graph(self, graph: NDArray, known: NDArray, wanted: NDArray) -> NDArray:
+        """Return the target's scores when rows whose walks end alike also share their labels."""
+        walks = graph / np.linalg.norm(graph, axis=1, keepdims=True)
+        towards = self.covariance[:, known] + walks @ walks[known].T
+        among = towards[known] + np.diag(self.noise[known])
+        return self.mean + towards @ np.linalg.solve(among, wanted[known])
+
+    def fitted(self, view: View, dual_coef: NDArray) -> Fitted:
+        """Write it as kernel steps. The source's path has no part of the target."""
+        of_source = self._solve(self._fit - self._reach @ dual_coef, trans="T")
+        weights = np.vstack([of_source, self._variance * dual_coef])
+        bias = _balancing_intercept(self._features @ weights, view.target.codes, view.given.mix)
+        linear, last = _calibrated(Linear(weights, bias), self._features)
+        plain = Linear(self._solve(self._fit, trans="T"), np.zeros(len(bias), np.float32))
+        return view.fitted((self._kernel, linear, last), (self._source_kernel, plain, last))
 
 
 def _softness(view: View) -> float:
@@ -117,39 +145,8 @@ def _softness(view: View) -> float:
     return float(np.clip(5 * error, 0.02, 0.7))
 
 
-def _process(view: View) -> _Process:
-    n_classes = view.given.n_classes
-    softness = view.once(_softness)
-    size, known = len(view.source), view.target.codes >= 0
-    anchors = np.vstack([view.source.values, view.target.values])
-    kernel = Kernel(
-        anchors, (1.0 if known.any() else 1.6) / mean_square_distance(view.source.values)
-    )
-    gram = Kernel(view.source.values, kernel.gamma)(view.source.values)
-    gram.flat[:: size + 1] += (
-        softness / balanced_weights(view.source.codes, view.source.weights) + 0.002
-    )
-    root = linalg.cholesky(gram.T, lower=True, overwrite_a=True, check_finite=False)
-    wanted = one_hot(view.source.codes, n_classes) - np.float32(1 / n_classes)
-    fit = linalg.solve_triangular(root, wanted, lower=True, check_finite=False)
-    features = kernel(view.target.values)
-    reach = linalg.solve_triangular(root, features[:, :size].T, lower=True, check_finite=False)
-    own = float(known.sum() / (known.sum() + 20))
-    covariance = (1 + own) * features[:, size:] - reach.T @ reach
-    noise = np.full(len(known), 0.3 if known.any() else 1.0, np.float32)
-    if known.any():
-        noise[known] = (
-            0.002
-            + softness
-            / n_classes
-            / balanced_weights(view.target.codes[known], view.target.weights[known])
-            * 2
-        )
-    return _Process(kernel, features, root, fit, reach, reach.T @ fit, covariance, noise, own)
-
-
 def _precision(view: View) -> NDArray:
-    process = view.once(_process)
+    process = view.once(_Process)
     noisy = process.covariance + np.diag(process.noise)
     return linalg.inv(noisy, assume_a="pos", check_finite=False)
 
@@ -171,45 +168,13 @@ def _graph(view: View) -> NDArray:
     return (1 - going_on) * linalg.inv(laplacian, assume_a="pos", check_finite=False) * degrees
 
 
-def _along_graph(process: _Process, graph: NDArray, known: NDArray, wanted: NDArray) -> NDArray:
-    """Return the target's scores when rows whose walks end alike also share their labels."""
-    walks = graph / np.linalg.norm(graph, axis=1, keepdims=True)
-    towards = process.covariance[:, known] + walks @ walks[known].T
-    among = towards[known] + np.diag(process.noise[known])
-    return process.mean + towards @ np.linalg.solve(among, wanted[known])
-
-
-def _as_fitted(view: View, process: _Process, dual_coef: NDArray) -> Fitted:
-    """Write the process as kernel steps. The source's path has no part of the target."""
-
-    def back(rows: NDArray) -> NDArray:
-        return linalg.solve_triangular(
-            process.root, rows, lower=True, trans="T", check_finite=False
-        )
-
-    zero = np.zeros(dual_coef.shape[1], np.float32)
-    weights = np.vstack(
-        [back(process.fit - process.reach @ dual_coef), (1 + process.own) * dual_coef]
-    )
-    bias = _balancing_intercept(process.features @ weights, view.target.codes, view.given.mix)
-    adapted = _calibrated(Linear(weights, bias), process.features)
-    plain = Linear(back(process.fit), zero), adapted[1]
-    return view.fitted(
-        (process.kernel, *adapted), (Kernel(view.source.values, process.kernel.gamma), *plain)
-    )
-
-
 def _balancing_intercept(scores: NDArray, codes: NDArray, mix: NDArray) -> NDArray:
     """Return the intercept that the fit would have if the target's classes were equally common."""
     if len(scores) < 10:
         return np.zeros(len(mix), np.float32)
-    guesses = _guesses(scores, codes, mix, None)
+    guesses = _guesses(scores, codes, mix)
     weights = guesses @ (1 / (guesses.sum(axis=0) + 1))
     return -np.average(scores, axis=0, weights=weights).astype(np.float32)
-
-
-def _sample(view: View) -> NDArray:
-    return view.target.values if len(view.target) >= 10 else view.source.values
 
 
 def _spread(scores: NDArray) -> float:
@@ -224,7 +189,11 @@ def _calibrated(linear: Linear, rows: NDArray) -> tuple[Linear, Softmax]:
 
 
 def _guesses(
-    scores: NDArray, codes: NDArray, mix: NDArray, graph: NDArray | None, sharpness: float = 2.0
+    scores: NDArray,
+    codes: NDArray,
+    mix: NDArray,
+    graph: NDArray | None = None,
+    sharpness: float = 2.0,
 ) -> NDArray:
     """Return probabilities whose class totals are drawn to ``mix`` by unbalanced Sinkhorn scaling."""
     known = codes >= 0

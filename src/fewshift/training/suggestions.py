@@ -15,7 +15,7 @@ from fewshift.model.steps import Matrix, follow
 from fewshift.threads import one_blas_thread
 from fewshift.training.dataset import feature_levels
 from fewshift.training.scaling import compact, numeric, principal
-from fewshift.training.view import FitInput, FitRows, View
+from fewshift.training.view import FitRows, View
 
 # Limits that keep the clustering to about a second, on any table.
 _MOST_ROWS, _MOST_CLUSTERS, _AXES = 5000, 300, 32
@@ -82,10 +82,8 @@ def _space(model: Model, rows: Matrix, probabilities: NDArray, seed: int) -> NDA
     """Place rows by their own leading axes and by the model's answers, with an equal say."""
     sound = np.flatnonzero(model.relies_on)
     given = FitRows(rows[:, sound], np.zeros(rows.shape[0], int), np.ones(rows.shape[0]))
-    alone = FitInput.alone(given, feature_levels(model.schema)[sound], seed)
-    axes = follow(
-        principal(compact(numeric(View.of(alone)), unit_rows=True), _AXES).path, given.values
-    )
+    view = View.alone(given, feature_levels(model.schema)[sound], seed)
+    axes = follow(principal(compact(numeric(view), unit_rows=True), _AXES).path, given.values)
     parts = axes, np.sqrt(probabilities)
     return np.hstack([part / np.sqrt(part.var(axis=0).sum() + 1e-12) for part in parts])
 

@@ -15,14 +15,7 @@ from fewshift.training.dataset import Dataset
 from fewshift.training.fitting import Fit, Fits, Representations, fit_unit, learn_representations
 from fewshift.training.forecast import backdate, forecast, rows_to_forecast
 from fewshift.training.outcome import Forecast, Outcome
-from fewshift.training.plan import (
-    HeldOutFolds,
-    Plan,
-    Settings,
-    Strategy,
-    Unit,
-    outline,
-)
+from fewshift.training.plan import HeldOutFolds, Plan, Settings, Strategy, Unit, outline
 from fewshift.training.portfolio import with_corpus
 from fewshift.training.rehearsal import rehearsed
 from fewshift.training.shift import measure_shift
@@ -32,6 +25,7 @@ T = TypeVar("T")
 Work = tuple[str, Callable[[Any], T]]
 """A title for people, and a picklable call that lacks only the data which a fan-out shares."""
 
+_Strategies = dict[HeldOutFolds, Strategy]
 # The share of a budget after which the forecast starts no fit, so that the model gets the most.
 _FORECAST_BUDGET = 0.35
 
@@ -76,7 +70,9 @@ def train(
     dataset = with_corpus(dataset, settings.text_model)
     if diagnosis is None and dataset.target is not None:
         diagnosis = runner.stage("diagnose", measure_shift, dataset, settings.seed, settings.trust)
-    fits, ahead = _fit(dataset, settings, runner, diagnosis, scored=True)
+    rehearse = partial(_rehearse, runner)
+    draft, strategies, ahead = runner.stage("rehearse", rehearse, dataset, settings, diagnosis)
+    fits = _fit(runner, draft, strategies)
     return runner.stage("blend", partial(conclude, for_report=for_report), fits, ahead)
 
 
@@ -91,50 +87,30 @@ class _Within(Runner):
         return self.outer.fan_out(shared, [(f"{self.title}: {name}", call) for name, call in work])
 
 
-def _fit(
-    dataset: Dataset,
-    settings: Settings,
-    runner: Runner,
-    diagnosis: ShiftDiagnosis | None,
-    *,
-    scored: bool,
-) -> tuple[Fits, Forecast | None]:
-    """Run the stages between the diagnosis and the blend. A forecast's own fit is not ``scored``."""
-    rehearse = partial(_rehearse, scored=scored)
-    draft, strategies, ahead = runner.stage(
-        "rehearse", rehearse, runner, dataset, settings, diagnosis
-    )
-    plan = runner.stage("select features", _with_strategies, draft, strategies)
-    learned = runner.stage("learn representations", _learn_representations, runner, plan)
-    return runner.stage("train classifiers", _train_classifiers, runner, plan, learned), ahead
-
-
 def _rehearse(
-    runner: Runner,
-    dataset: Dataset,
-    settings: Settings,
-    diagnosis: ShiftDiagnosis | None,
-    *,
-    scored: bool,
-) -> tuple[Plan, dict[HeldOutFolds, Strategy], Forecast | None]:
+    runner: Runner, dataset: Dataset, settings: Settings, diagnosis: ShiftDiagnosis | None
+) -> tuple[Plan, _Strategies, Forecast | None]:
     """Find each fit's strategy without the labels that it holds out, and forecast the latest rows."""
-    draft = outline(dataset, diagnosis, settings, scored=scored)
-    if not scored:
-        return draft, _strategies(runner, draft, [()]), None
+    draft = outline(dataset, diagnosis, settings)
     ahead = _forecast(_Within(runner, "forecast"), draft)
     return draft, _strategies(runner, draft, draft.held_out), ahead
 
 
-def _strategies(
-    runner: Runner, draft: Plan, fits: list[HeldOutFolds]
-) -> dict[HeldOutFolds, Strategy]:
+def _fit(runner: Runner, draft: Plan, strategies: _Strategies) -> Fits:
+    """Run the stages between the rehearsal and the blend."""
+    plan = runner.stage("select features", _with_strategies, draft, strategies)
+    learned = runner.stage("learn representations", _learn_representations, runner, plan)
+    return runner.stage("train classifiers", _train_classifiers, runner, plan, learned)
+
+
+def _strategies(runner: Runner, draft: Plan, fits: list[HeldOutFolds]) -> _Strategies:
     if draft.dataset.target is None and draft.dataset.source.times is None:
         return {}  # without them, no strategy depends on a label
     work = [(f"rehearse {Unit((), (key,)).rows}", partial(rehearsed, held_out=key)) for key in fits]
     return dict(zip(fits, runner.fan_out(draft, work), strict=True))
 
 
-def _with_strategies(draft: Plan, strategies: dict[HeldOutFolds, Strategy]) -> Plan:
+def _with_strategies(draft: Plan, strategies: _Strategies) -> Plan:
     """Settle each fit's recipes, and with them the ranked columns that it keeps."""
     return replace(draft, strategies={**draft.strategies, **strategies})
 
@@ -144,12 +120,10 @@ def _forecast(runner: Runner, plan: Plan) -> Forecast | None:
     latest = rows_to_forecast(plan)
     if latest is None or (past := backdate(plan, *latest)) is None:
         return None
-    settings = plan.settings
+    draft, now = past.plan, time.time()
     if plan.deadline is not None:
-        left = max(plan.deadline - time.time(), 1e-9)
-        settings = replace(settings, budget=_FORECAST_BUDGET * left)
-    fits, _ = _fit(past.dataset, settings, runner, past.diagnosis, scored=False)
-    return forecast(past, fits)
+        draft = replace(draft, deadline=now + _FORECAST_BUDGET * (plan.deadline - now))
+    return forecast(past, _fit(runner, draft, _strategies(runner, draft, [()])))
 
 
 def _learn_representations(runner: Runner, plan: Plan) -> Representations:

@@ -87,21 +87,14 @@ class FitInput:
     pool: Pool | None
     seed: int
 
-    @classmethod
-    def alone(cls, rows: FitRows, levels: NDArray, seed: int) -> "FitInput":
-        """Return the input of a fit to one table, with no target."""
-        n_classes = int(rows.codes.max()) + 1
-        drift = Drift.none(len(levels), n_classes)
-        return cls(rows, rows.take(np.arange(0)), levels, n_classes, drift.mix, drift, None, seed)
-
 
 @dataclass(frozen=True)
 class Fitted:
-    """The path that production rows take, and the source's where a recipe treats it otherwise."""
+    """The paths that production's and the source's rows take, and the features that they read."""
 
     path: StepPath
-    source_path: StepPath | None = None
-    reads: NDArray | None = None  # the features that the path reads; None is all of them
+    source_path: StepPath
+    reads: NDArray
 
 
 @dataclass(frozen=True, eq=False)
@@ -128,6 +121,13 @@ class View:
         """Return the view before any step."""
         every = np.arange(len(given.levels))
         return cls(given, given.source, given.target, every, given.levels, given.drift.trusted)
+
+    @classmethod
+    def alone(cls, rows: FitRows, levels: NDArray, seed: int) -> "View":
+        """Return the view of one table, with no target."""
+        n_classes = int(rows.codes.max()) + 1
+        drift, target = Drift.none(len(levels), n_classes), rows.take(np.arange(0))
+        return cls.of(FitInput(rows, target, levels, n_classes, drift.mix, drift, None, seed))
 
     def once(self, compute: Callable[..., T], *arguments: Any, **options: Any) -> T:
         """Return ``compute(self, ...)``, which recipes that reach this view share."""

@@ -55,9 +55,6 @@ _LEANING = -4  # the power of the mean over the classes
 
 def words(view: View, *, self_train: bool) -> Fitted:
     """Fit the labelled rows, and with ``self_train`` also guesses at the target's other rows."""
-    if are_counts(view.given.source.values):
-        # A word that only one table has is not broken, and a count has no unit to repair.
-        view = view.once(_unprepared)
     first = view.once(_from_labels)
     adapted = _self_trained(first, view) if self_train else first
     return Fitted(adapted.path, first.path, view.reads)
@@ -99,43 +96,28 @@ class _Block:
         return self.spread * width / np.sqrt(usual)
 
 
-@dataclass(frozen=True, eq=False)
 class _Regression:
-    """``mass`` is each row's weight in each class, and ``table`` the weights fitted to it."""
+    """The ``table`` of weights that is fitted to ``mass``, each row's weight in each class."""
 
-    blocks: list[_Block]
-    mass: NDArray
-    table: NDArray
-
-    @classmethod
-    def of(
-        cls, blocks: list[_Block], mass: NDArray, steps: int, start: NDArray | None = None
-    ) -> "_Regression":
+    def __init__(
+        self, blocks: list[_Block], mass: NDArray, steps: int, start: NDArray | None = None
+    ) -> None:
         outputs = mass.shape[1] if mass.shape[1] > 2 else 1
         priors = [*(block.prior(mass, outputs) for block in blocks), np.ones((1, outputs))]
-        design, spread = (
-            DesignMatrix([b.values for b in blocks]),
-            np.vstack(priors, dtype=np.float32),
-        )
-        return cls(blocks, mass, newton(design, mass, spread, steps, start))
+        self.blocks, self.mass = blocks, mass
+        self._design = DesignMatrix([block.values for block in blocks])
+        self.table = newton(self._design, mass, np.vstack(priors, dtype=np.float32), steps, start)
 
     @cached_property
     def logs(self) -> NDArray:
         """The log probabilities of its own rows."""
-        return log_probabilities(
-            DesignMatrix([block.values for block in self.blocks]).scores(self.table)
-        )
+        return log_probabilities(self._design.scores(self.table))
 
     @property
     def path(self) -> StepPath:
-        table = np.hstack([-self.table, self.table]) / 2 if self.table.shape[1] == 1 else self.table
-        *parts, bias = np.split(table, np.cumsum([b.values.shape[1] for b in self.blocks]))
+        *parts, bias = self._design.by_block(self.table)
         pairs, share = zip(self.blocks, parts, strict=True), bias[0] / len(parts)
         return Sum(tuple((*block.path, Linear(part, share)) for block, part in pairs)), Softmax()
-
-
-def _unprepared(view: View) -> View:
-    return View.of(view.given)
 
 
 def _from_labels(view: View) -> _Regression:
@@ -145,7 +127,7 @@ def _from_labels(view: View) -> _Regression:
     mass = np.zeros((len(codes) + len(unknown), view.given.n_classes), np.float32)
     mass[np.arange(len(codes)), codes] = balanced_weights(codes, view.weights(_TARGET_SHARE))
     blocks = _blocks(view, np.concatenate([np.flatnonzero(given >= 0), unknown]))
-    return _Regression.of(blocks, mass, _NEWTON_STEPS)
+    return _Regression(blocks, mass, _NEWTON_STEPS)
 
 
 def _self_trained(first: _Regression, view: View) -> _Regression:
@@ -156,13 +138,13 @@ def _self_trained(first: _Regression, view: View) -> _Regression:
     held = np.argsort(codes, kind="stable")[1::3]  # a third of each class
     mass = first.mass.copy()
     mass[held] = 0
-    trial = _Regression.of(first.blocks, mass, _NEWTON_STEPS // 2).logs
+    trial = _Regression(first.blocks, mass, _NEWTON_STEPS // 2).logs
     mix = _expected_mix(trial[held], codes[held], trial[known:], view.labelled.codes[len(codes) :])
     model, weight = first, _reliability(trial[held], codes[held], mix)
     for _ in range(_ROUNDS if weight else 0):
         logs = (_ANCHOR * first.logs + (1 - _ANCHOR) * model.logs)[known:]
         mass = np.vstack([first.mass[:known], weight * _pseudo_labels(logs, mix)], dtype=np.float32)
-        model = _Regression.of(first.blocks, mass, 1, model.table)
+        model = _Regression(first.blocks, mass, 1, model.table)
     return model
 
 

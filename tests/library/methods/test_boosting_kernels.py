@@ -8,8 +8,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.optimize import minimize
 from scipy.special import expit, softmax
 
-from fewshift.methods.boosting_rounds import advance, choose_step, draw, evaluate, fill
 from fewshift.methods.simd import EXP_LIMIT, asinh, exp, sincos
+from fewshift.methods.tiles import advance, choose_step, draw, evaluate, fill
 from fewshift.methods.waves import squash
 from fewshift.methods.weak_learners import cosine_loss, fit_cosine, fit_landmark, landmark_loss
 

@@ -3,7 +3,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from fewshift.training.view import FitInput, FitRows, View, without_few_labels
+from fewshift.training.view import FitRows, View, without_few_labels
 
 
 def rows(count, positives):
@@ -15,8 +15,8 @@ def rows(count, positives):
     ("positives", "share"), [(0, 100 / 20_100), (1, 0.2 / 21), (20, 0.1), (80, 0.1), (50, 1 / 7)]
 )
 def test_target_labels_weigh_by_their_rarer_class(positives, share):
-    source = FitInput.alone(rows(20_000, 200), np.zeros(1, int), seed=0)
-    weights = View.of(replace(source, target=rows(100, positives))).weights(0.2)
+    source = View.alone(rows(20_000, 200), np.zeros(1, int), seed=0)
+    weights = replace(source, target=rows(100, positives)).weights(0.2)
     assert weights[20_000:].sum() / weights.sum() == pytest.approx(share)
 
 
@@ -26,6 +26,6 @@ def test_target_labels_weigh_by_their_rarer_class(positives, share):
     ids=["one positive", "a few", "fewer than expected", "a poor source"],
 )
 def test_learners_skip_labels_that_say_next_to_nothing(source_positives, labels, positives, taught):
-    source = FitInput.alone(rows(20_000, source_positives), np.zeros(1, int), seed=0)
-    view = without_few_labels(View.of(replace(source, target=rows(labels, positives))))
+    source = View.alone(rows(20_000, source_positives), np.zeros(1, int), seed=0)
+    view = without_few_labels(replace(source, target=rows(labels, positives)))
     assert len(view.labelled) == 20_000 + taught
