@@ -236,6 +236,16 @@ def encode_dataset(
     )
 
 
+def checked_classes(source: pd.DataFrame, roles: Roles) -> tuple[Any, ...]:
+    """Return the classes of a source, or refuse its labels, weights or times as encoding would."""
+    raw = RawTable.of(source, roles)
+    labels = encode_labels(raw.labels)
+    table = _encoded_table("source", raw, np.empty((len(source), 0)), labels.codes[0], None)
+    _check_classes(labels.classes, table.codes)
+    _evenly_weighted({"source": table}, labels.classes)
+    return labels.classes
+
+
 def _encoded_table(
     side: str, raw: RawTable, values: Matrix, codes: NDArray, groups: NDArray | None
 ) -> EncodedTable:
