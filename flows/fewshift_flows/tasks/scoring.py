@@ -138,7 +138,7 @@ def summarise(context: Context, run: ScoringRun, findings: list[Finding]) -> dic
     model, unreadable = run.package.model, run.ledger.unreadable
     flagged = None if model.positive is None else run.scorer.tally.stats.answered(model.positive)
     counts = {"scored": run.scored, "flagged": flagged, "set_aside": unreadable}
-    summary = {
+    summary: dict[str, Any] = {
         "name": context.job.name,
         "run_id": context.run.id,
         "version": run.version,
@@ -152,11 +152,9 @@ def summarise(context: Context, run: ScoringRun, findings: list[Finding]) -> dic
     if flagged is not None and run.scored:
         metrics["flag_rate"] = flagged / run.scored
     tags: dict[str, Any] = {"outcome": "scored", "model_version": run.version}
-    alerts = [finding for finding in findings if finding.severity == "alert"]
+    alerts = summary["alerts"]
     if run.scored or alerts:  # a run without new rows says nothing of an outage
-        tags["alerts"] = [text[:_LONGEST_ALERT] for text in texts(alerts)[:_MOST_ALERTS]]
-    if alerts:
-        context.run.log_alerts(alerts)
+        tags["alerts"] = [text[:_LONGEST_ALERT] for text in alerts[:_MOST_ALERTS]]
     context.run.log(metrics=metrics, tags=tags)
     context.run.log_json(SUMMARY, summary)
     return summary

@@ -1,9 +1,10 @@
 """`fewshift evaluate`: stored versions and foreign MLflow models, side by side on a labelled table."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -28,6 +29,7 @@ from fewshift.registry.store import Store, open_store
 from fewshift.registry.versions import Package, load_version
 from fewshift.report.evaluation import write_evaluation_page
 from fewshift.report.pages import page_location
+from fewshift.scoring.rows import rows_at
 from fewshift.tables.labels import encode_labels, match_labels, near_classes
 from fewshift.tables.names import SUGGESTED, Roles, find_column, match_column
 from fewshift.tables.options import ReadOptions, SqlQuery
@@ -41,6 +43,7 @@ _PERIODS = ("day", "week", "month", "quarter", "year")
 _FEW_ROWS = 10
 # More unknown labels than this are a wrong column, not new classes.
 _MOST_NEW_CLASSES = 20
+_USUAL_WITH_LABELS = ("extra_columns", "reordered_columns", "gaps")
 
 
 def evaluate(
@@ -62,7 +65,6 @@ def evaluate(
     A model is NAME, NAME@alias, NAME/version or any address of an MLflow model. The first version's
     job names the label, the weight, the group and the positive class, unless an option does.
     """
-    location = _checked_location(table)
     _check_options(models, by, period)
     page = None if out is None else page_location(out)
     store, findings = open_store(workspace.root), list[Finding]()
@@ -72,41 +74,43 @@ def evaluate(
 
     roles = first.package.roles if first else Roles()
     roles = replace(roles, label=label or roles.label, weight=weight or roles.weight)
-    tables = _read(location, versions, roles, dict(read or {}))
+    tables = _read(table, versions, roles, dict(read or {}))
     findings += [note for own in tables for note in own.notes]
-    columns = _segment_columns(tables[0], by, period)
+    frame, origin = tables[0].frame, tables[0].origin
+    columns = list(dict.fromkeys(find_column(frame, name, origin) for name in by))
+    if period and not any(holds_dates(frame[column]) for column in columns):
+        raise InputError("--period needs dates, and no column of --by holds any.")
     if weight:
-        find_column(tables[0].frame, weight, tables[0].origin)
-    rows = _labelled_rows(tables[0], roles, versions, findings)
-    own_tables = dict(zip(versions, tables, strict=False))
-    given = {v: _ask_version(v, own, rows, findings) for v, own in own_tables.items()}
-    learned = {v: v.learned(own.frame.iloc[rows.positions]) for v, own in own_tables.items()}
-    kept = _rows_to_keep(learned, len(rows.truth), findings, unseen_only=unseen_only)
-    rows, given = rows.take(kept), {v: said.take(kept) for v, said in given.items()}
+        find_column(frame, weight, origin)
+    classes, truth = _truth(tables[0], str(roles.label), versions, findings)
+    weights = _weights(tables[0], roles.weight, truth >= 0, findings)
+    at, own_tables = np.flatnonzero(weights), dict(zip(versions, tables, strict=False))
+    learned = {version: version.learned(rows_at(own, at)) for version, own in own_tables.items()}
+    at = at[_rows_to_keep(learned, len(at), findings, unseen_only=unseen_only)]
+    rows = _Rows(frame.iloc[at], roles, classes, truth[at], weights[at])
 
     code = _positive_code(positive, first, rows)
-    costs = _costs(versions, rows.classes, findings)
-    answers = [
-        rows.answered(
-            given[model]
-            if isinstance(model, _Version)
-            else _ask_foreign(store, model, first, rows, code, findings)
-        )
-        for model in loaded
-    ]
+    costs, groups, answers = _costs(versions, classes, findings), rows.groups(), []
+    for model in loaded:
+        if isinstance(model, _Version):
+            said = model.ask(rows_at(own_tables[model], at), classes, findings)
+        else:
+            said = _ask_foreign(store, model, first, rows, code, findings)
+        answers.append(Answers(rows.truth, said, rows.weights, groups))
     findings += _rare_classes(rows)
     metrics = [Metric(name, code) for name in SCORES]
     metrics += [] if costs is None else [Metric("cost", code, costs)]
     splits = {column: split_rows(rows.frame[column], period) for column in columns}
     findings += [replace(s.remark, severity="warning") for s in splits.values() if s.remark]
-    name = first.name if first else "foreign"
+    weighted_by = dict.fromkeys(match_column(frame, name) for name in (roles.weight, SUGGESTED))
+    default_page = workspace.report(first.name if first else "foreign", "evaluation")
     result = {
-        "file": tables[0].origin,
+        "file": origin,
         "versions": [_described(model, learned) for model in loaded],
-        "classes": rows.classes,
-        "positive": None if code is None else rows.classes[code],
+        "classes": classes,
+        "positive": None if code is None else classes[code],
         "metric": first.package.version.training.metric if first else Metric().name,
-        "weights": rows.weighted_by,
+        "weights": [str(name) for name in weighted_by if name is not None],
         "overall": _segment(None, "all", answers, metrics),
         "by": next(iter(columns), None),
         "segments": [
@@ -115,7 +119,7 @@ def evaluate(
             for title, some in split.segments
         ],
         **as_json(findings),
-        "report": page or page_location(workspace.report(name, "evaluation")),
+        "report": page or page_location(default_page),
     }
     write_evaluation_page(result := without_nan(result))
     return result
@@ -132,47 +136,47 @@ class _Version:
     def __str__(self) -> str:
         return f"{self.name}/{self.number}"
 
-    def learned(self, frame: pd.DataFrame) -> NDArray:
+    def learned(self, table: Table) -> NDArray:
         """Mask the rows that it learned from."""
         package = self.package
-        return package.version.memory.used(Fingerprints.of(frame, package.roles, package.model))
+        with self._reading(table):
+            rows = Fingerprints.of(table.frame, package.roles, package.model)
+        return package.version.memory.used(rows)
+
+    def ask(self, table: Table, classes: tuple[Any, ...], findings: list[Finding]) -> Predictions:
+        """Return its predictions, in the codes of ``classes``."""
+        model = self.package.model
+        with self._reading(table):
+            encoded = model.schema.encode(table.frame, model.needed, table.locate)
+        findings += [
+            replace(note, text=f"{self}: {note.text}", version=self.number)
+            for note in cell_findings(encoded.counts)
+            if note.code not in _USUAL_WITH_LABELS
+        ]
+        codes = codes_among(model.classes, classes)
+        return model.predict_encoded(encoded.values).recoded(codes, len(classes))
+
+    @contextmanager
+    def _reading(self, table: Table) -> Iterator[None]:
+        try:
+            yield
+        except InputError as error:
+            raise InputError(f"{self} cannot score {table.origin}. {error}") from None
 
 
-@dataclass(frozen=True)
-class _LabelledRows:
-    """The rows that are scored, by their ``positions`` in the table, and how they count."""
+class _Rows(NamedTuple):
+    """The rows that are scored, their true codes among the ``classes``, and how they count."""
 
-    table: Table
+    frame: pd.DataFrame
     roles: Roles
     classes: tuple[Any, ...]
-    weighted_by: list[str]
-    positions: NDArray
     truth: NDArray
     weights: NDArray
 
-    @property
-    def frame(self) -> pd.DataFrame:
-        return self.table.frame.iloc[self.positions]
-
-    def take(self, rows: NDArray) -> "_LabelledRows":
-        positions, truth, weights = self.positions[rows], self.truth[rows], self.weights[rows]
-        return replace(self, positions=positions, truth=truth, weights=weights)
-
-    def answered(self, predictions: Predictions) -> Answers:
-        """Add a model's predictions. A row without a group is a group of its own."""
-        groups = column_fingerprints(self.table.frame, self.roles.group)[self.positions]
-        numbers = np.where(
-            groups == 0, np.arange(len(groups)), len(groups) + pd.factorize(groups)[0]
-        )
-        return Answers(self.truth, predictions, self.weights, numbers)
-
-
-def _checked_location(table: Any) -> Any:
-    if not isinstance(table, Mapping):
-        return table
-    if set(table) != {"url_env", "query"}:
-        raise InputError("A table that is a mapping is a query, with the keys url_env and query.")
-    return SqlQuery(**table)
+    def groups(self) -> NDArray:
+        """Number the groups. A row without one is a group of its own."""
+        found = column_fingerprints(self.frame, self.roles.group)
+        return np.where(found == 0, np.arange(len(found)), len(found) + pd.factorize(found)[0])
 
 
 def _check_options(models: Sequence[str], by: Sequence[str], period: str | None) -> None:
@@ -209,16 +213,20 @@ def _read(
     location: Any, versions: Sequence[_Version], roles: Roles, read: dict[str, Any]
 ) -> list[Table]:
     """Read the table as each version would to predict, or once if there is none."""
+    if isinstance(location, Mapping):
+        if set(location) != {"url_env", "query"}:
+            raise InputError(
+                "A table that is a mapping is a query, with the keys url_env and query."
+            )
+        location = SqlQuery(**location)
     if roles.label is None:
         raise InputError("No model is fewshift's, so name the true classes with --label.")
     if not versions:
         return [read_table(location, read_options(ReadOptions(), read), roles)]
     tables = []
     for package in (version.package for version in versions):
-        options, own = (
-            read_options(package.options, read),
-            replace(package.roles, label=roles.label),
-        )
+        options = read_options(package.options, read)
+        own = replace(package.roles, label=roles.label)
         tables.append(read_table(location, options, own, package.model.schema))
     if len({len(table.frame) for table in tables}) > 1:
         raise InputError(
@@ -228,35 +236,23 @@ def _read(
     return tables
 
 
-def _segment_columns(table: Table, names: Sequence[str], period: str | None) -> list[str]:
-    columns = list(dict.fromkeys(find_column(table.frame, name, table.origin) for name in names))
-    if period and not any(holds_dates(table.frame[column]) for column in columns):
-        raise InputError("--period needs dates, and no column of --by holds any.")
-    return columns
-
-
-def _labelled_rows(
-    table: Table, roles: Roles, versions: Sequence[_Version], findings: list[Finding]
-) -> _LabelledRows:
-    """Return the rows that have a label and a weight above 0."""
-    frame = table.frame
-    cells = frame[find_column(frame, str(roles.label), table.origin)]
-    classes, truth = _truth(cells, versions, table.origin, findings)
-    if roles.weight and match_column(frame, roles.weight) is None:
-        text = f"There is no column {quoted(roles.weight)}, so every row counts the same."
-        findings.append(Finding("no_weights", text, "warning", (roles.weight,)))
-    weights = label_weights(frame, roles.weight, truth >= 0, table.locate)
-    if not len(at := np.flatnonzero((truth >= 0) & (weights > 0))):
+def _weights(table: Table, name: str | None, labelled: NDArray, findings: list[Finding]) -> NDArray:
+    """Return how much each row counts, which is 0 without a label."""
+    if name and match_column(table.frame, name) is None:
+        text = f"There is no column {quoted(name)}, so every row counts the same."
+        findings.append(Finding("no_weights", text, "warning", (name,)))
+    weights = labelled * label_weights(table.frame, name, labelled, table.locate)
+    if not weights.any():
         raise InputError(f"No labelled row of {table.origin} has a weight above 0.")
-    found = dict.fromkeys(match_column(frame, name) for name in (roles.weight, SUGGESTED))
-    weighted_by = [str(name) for name in found if name is not None]
-    return _LabelledRows(table, roles, classes, weighted_by, at, truth[at], weights[at])
+    return weights
 
 
 def _truth(
-    cells: pd.Series, versions: Sequence[_Version], origin: str, findings: list[Finding]
+    table: Table, name: str, versions: Sequence[_Version], findings: list[Finding]
 ) -> tuple[tuple[Any, ...], NDArray]:
     """Return the versions' classes and then any new ones, and each row's code; -1 is no label."""
+    origin = table.origin
+    cells = table.frame[find_column(table.frame, name, origin)]
     classes: tuple[Any, ...] = () if versions else encode_labels(cells).classes
     for own in (version.package.model.classes for version in versions):
         codes = match_labels(own, classes)
@@ -285,31 +281,11 @@ def _truth(
     return classes + new, match_labels(cells, classes + new)
 
 
-def _ask_version(
-    version: _Version, table: Table, rows: _LabelledRows, findings: list[Finding]
-) -> Predictions:
-    """Return a version's predictions, in the codes of the rows' classes."""
-    model, at = version.package.model, rows.positions
-    try:
-        encoded = model.schema.encode(
-            table.frame.iloc[at], model.needed, lambda row: table.locate(at[row])
-        )
-    except InputError as error:
-        raise InputError(f"{version} cannot score {table.origin}. {error}") from None
-    findings += [
-        replace(note, text=f"{version}: {note.text}", version=version.number)
-        for note in cell_findings(encoded.counts)
-        if note.code not in ("extra_columns", "reordered_columns", "gaps")  # any labelled table has
-    ]
-    codes = codes_among(model.classes, rows.classes)
-    return model.predict_encoded(encoded.values).recoded(codes, len(rows.classes))
-
-
 def _ask_foreign(
     store: Store,
     uri: str,
     first: _Version | None,
-    rows: _LabelledRows,
+    rows: _Rows,
     positive: int | None,
     findings: list[Finding],
 ) -> Predictions:
@@ -356,7 +332,7 @@ def _rows_to_keep(
     return np.arange(total)
 
 
-def _positive_code(asked: Any, first: _Version | None, rows: _LabelledRows) -> int | None:
+def _positive_code(asked: Any, first: _Version | None, rows: _Rows) -> int | None:
     """Return the class that was asked for, else the job's, else the rarer of two."""
     known = first.package.model.classes if first else rows.classes
     if asked is None and first and (own := first.package.model.positive) is not None:
@@ -387,7 +363,7 @@ def _costs(
     return recoded_costs(np.asarray(model.costs), codes_among(model.classes, classes), len(classes))
 
 
-def _rare_classes(rows: _LabelledRows) -> Iterator[Finding]:
+def _rare_classes(rows: _Rows) -> Iterator[Finding]:
     codes, counts = np.unique(rows.truth, return_counts=True)
     if len(codes) == 1:
         text = (
@@ -409,37 +385,34 @@ def _segment(
     column: str | None, name: str, models: Sequence[Answers], metrics: Sequence[Metric]
 ) -> dict[str, Any]:
     """Score each model's answers to some rows, and compare the others with the first."""
-    first, positive = models[0], metrics[0].positive
-    return {
-        "name": name,
-        "rows": len(first),
-        "class_counts": first.confusion.sum(axis=1).tolist(),
-        "positive_rate": None if positive is None else float(first.class_rates[positive]),
-        "results": list(_results(models, metrics)),
-        "column": column,
-    }
-
-
-def _results(models: Sequence[Answers], metrics: Sequence[Metric]) -> Iterator[dict[str, Any]]:
-    positive = metrics[0].positive
+    first, positive, results = models[0], metrics[0].positive, []
     for answers, found in zip(models, score_together(models, metrics), strict=True):
         flag_rate = mean_probability = None
         if positive is not None:
             flag_rate = np.average(answers.codes == positive, weights=answers.weights).item()
             probabilities = answers.probabilities[:, positive]
             mean_probability = np.average(probabilities, weights=answers.weights).item()
-        yield {
+        result = {
             "scores": {
                 metric.name: {**asdict(found[metric.name].score), "chance": metric.chance(answers)}
                 for metric in metrics
             },
             "differences": {
-                name: {**asdict(pair.difference), "verdict": pair.verdict}
-                for name, pair in found.items()
-                if answers is not models[0]
+                metric: {**asdict(pair.difference), "verdict": pair.verdict}
+                for metric, pair in found.items()
+                if answers is not first
             },
             "flag_rate": flag_rate,
             "mean_probability": mean_probability,
             "calibration": [asdict(part) for part in calibration(answers, positive)],
             "confusion": answers.confusion.tolist(),
         }
+        results.append(result)
+    return {
+        "name": name,
+        "rows": len(first),
+        "class_counts": first.confusion.sum(axis=1).tolist(),
+        "positive_rate": None if positive is None else float(first.class_rates[positive]),
+        "results": results,
+        "column": column,
+    }

@@ -74,7 +74,7 @@ def open_output(job: Job) -> "Output":
 
 
 def answer_shape(job: Job, model: Model) -> pa.Schema:
-    """Return the output's columns. The key is text here; `_with_key_type` settles it."""
+    """Return the output's columns. The key is text here, and the output may make it whole numbers."""
     text, number = pa.string(), pa.float64()
     fields = [(key_column(job), text), *([] if job.id else [(ROW_ORIGIN, text)])]
     fields.append(("prediction", _CLASS_TYPES.get(model.class_array.dtype.kind, text)))
