@@ -15,6 +15,7 @@ import numpy as np
 import pandas as pd
 from benchmarks.protocols import load, table_families
 
+from fewshift.drift.outages import find_outages
 from fewshift.errors import InputError
 from fewshift.gate.version import Version
 from fewshift.jobs.backtest import ReplayedRun, replay_run, score_period
@@ -123,8 +124,8 @@ class Warehouse:
 def has_outage(version: Version, rows: pd.DataFrame) -> bool:
     model = version.model
     values = model.schema.encode(rows, model.needed).values
-    found = model.monitor.outages(
-        rows, values.__getitem__, "date", in_runs=version.training.in_runs
+    found = find_outages(
+        model.monitor, rows, values.__getitem__, "date", in_runs=version.training.in_runs
     )
     return any(outage.matters for outage in found)
 

@@ -4,17 +4,15 @@ A `Monitor` measures encoded rows against a model's profile. Its `BatchStats` ad
 are streamed get the findings of the whole table. `CHECKS` turns them into findings.
 """
 
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any
 
 import numpy as np
-import pandas as pd
 from numpy.typing import NDArray
 from scipy.special import expit
 
-from fewshift.drift.outages import Outage, UnknownWords, UsualColumn, find_outages
 from fewshift.drift.periods import cyclic
 from fewshift.drift.profile import AnswerProfile, Profile
 from fewshift.drift.units import duration_unit
@@ -25,13 +23,14 @@ from fewshift.tables.column import Column
 from fewshift.tables.numbers import SECONDS
 from fewshift.tables.schema import CellCounts, Encoded, Schema
 
+# Masks the texts that have hardly a word that the model knows, with their usual share.
+UnknownWords = tuple[Callable[[Sequence[str]], NDArray], float]
+
 # An outlier lies this many widths of the known range beyond its ends. After 300 training rows, a
 # fresh log-normal value does about once in 5,000, and a normal one never.
 _OUTLIER_WIDTHS = 3
 # A large batch has long tails, so outliers in fewer of its rows than this draw no warning.
 _LEAST_OUTLIER_SHARE = 0.001
-# The newest rows that are searched for outages, and the cells that bound their memory.
-_MOST_ROWS, _MOST_CELLS = 200_000, 10_000_000
 _MOST_NAMED = 5  # columns, in one batch's findings of one kind
 
 
@@ -107,43 +106,11 @@ class Monitor:
         return BatchStats(answers=answers, expected=self.profile.answers).findings()
 
     def outages(
-        self,
-        frame: pd.DataFrame,
-        encoded: Callable[[NDArray], Any],
-        time: str | None = None,
-        *,
-        in_order: bool = False,
-        in_runs: Collection[str] = (),
-    ) -> tuple[Outage, ...]:
-        """Find the outages in the newest of some raw rows, the most important first.
+        self, *given: Any, **options: Any
+    ) -> tuple[Any, ...]:  # TEMP: use find_outages(monitor, ...)
+        from fewshift.drift.outages import find_outages
 
-        ``encoded`` returns the encoded rows at some positions of the frame. ``time`` names the
-        column that orders the rows. Without it they are tested as one batch, unless they are
-        ``in_order`` of arrival. ``in_runs`` is what `columns_in_runs` found in training. Raises
-        InputError if a time cannot be read.
-        """
-        schema, profile = self.schema, self.profile
-        if profile.density is not None:
-            return ()  # the cells of a wide sparse table are mostly empty by design
-        is_read = np.logical_or.reduceat(self.relies_on, schema.starts[:-1])
-        singletons = dict(zip(profile.coded, profile.singletons, strict=True))
-        columns = [
-            UsualColumn(
-                column=schema.columns[index],
-                feature=(feature := int(schema.starts[index])),
-                quantiles=profile.quantiles[:, index],
-                new_levels=singletons.get(feature, 0.0),
-                unknown_words=self.unknown_words.get(feature),
-                in_runs=schema.names[index] in in_runs,
-                reliance=partial(self._reliance, index),
-            )
-            for index in np.flatnonzero(is_read).tolist()
-        ]
-        most = min(_MOST_ROWS, _MOST_CELLS // len(schema.feature_names))
-        return find_outages(columns, frame, encoded, time, in_order=in_order, most_rows=most)
-
-    def _reliance(self, column: int) -> float:
-        return float(self.importances()[column])
+        return find_outages(self, *given, **options)
 
     def _answers(self, predictions: Predictions) -> AnswerProfile:
         expected = self.profile.answers

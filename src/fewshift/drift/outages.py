@@ -4,7 +4,7 @@ A week of broken rows is lost in a target of months, so every stretch that ends 
 is tested by itself, against what the model was adapted to. No label is read.
 """
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Literal
@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 from scipy import sparse
 
 from fewshift.drift.histograms import divergence
+from fewshift.drift.monitor import Monitor, UnknownWords
 from fewshift.drift.units import differ_by
 from fewshift.findings import Finding, counted, listed, quoted
 from fewshift.tables.column import Column
@@ -22,11 +23,11 @@ from fewshift.tables.dates import date_text, has_dates, parse_times
 from fewshift.tables.names import match_column
 
 OutageKind = Literal["gaps", "new_categories", "stuck", "units", "words"]
-# Masks the texts that have hardly a word that the model knows, with their usual share.
-UnknownWords = tuple[Callable[[Sequence[str]], NDArray], float]
 
 # Fewer rows than this are a faulty record or two, and no outage.
 _FEWEST_ROWS = 10
+# The newest rows that are searched, and the cells that bound their memory.
+_MOST_ROWS, _MOST_CELLS = 200_000, 10_000_000
 # The newest texts that are read, and how much of each: enough to tell a language.
 _MOST_TEXTS, _MOST_CHARACTERS = 5000, 200
 # The chance that sound rows raise an alarm in any column.
@@ -76,35 +77,28 @@ class Outage:
         return {"finding" if key == "symptom" else key: value for key, value in vars(self).items()}
 
 
-@dataclass(frozen=True)
-class UsualColumn:
-    """A column as a model knows it, by the ``quantiles`` of its first ``feature``.
-
-    ``new_levels`` is the share of later rows that may have a new category. ``reliance`` returns
-    the column's share of the importance, which is too slow to compute unless it is needed.
-    """
-
-    column: Column
-    feature: int
-    quantiles: NDArray
-    new_levels: float
-    unknown_words: UnknownWords | None
-    in_runs: bool
-    reliance: Callable[[], float]
-
-
 def find_outages(
-    columns: Sequence[UsualColumn],
+    monitor: Monitor,
     frame: pd.DataFrame,
     encoded: Callable[[NDArray], Any],
-    time: str | None,
+    time: str | None = None,
     *,
-    in_order: bool,
-    most_rows: int,
+    in_order: bool = False,
+    in_runs: Collection[str] = (),
 ) -> tuple[Outage, ...]:
-    """Find the outages in the ``most_rows`` newest rows, as `Monitor.outages` describes."""
-    if len(frame) < _FEWEST_ROWS or not columns:
+    """Find the outages in the newest of some raw rows, the most important first.
+
+    ``encoded`` returns the encoded rows at some positions of the frame. ``time`` names the column
+    that orders the rows. Without it they are tested as one batch, unless they are ``in_order`` of
+    arrival. ``in_runs`` is what `columns_in_runs` found in training. Raises InputError if a time
+    cannot be read.
+    """
+    schema, profile = monitor.schema, monitor.profile
+    read = np.flatnonzero(np.logical_or.reduceat(monitor.relies_on, schema.starts[:-1]))
+    # The cells of a wide sparse table, which has a density, are mostly empty by design.
+    if len(frame) < _FEWEST_ROWS or not len(read) or profile.density is not None:
         return ()
+    most_rows = min(_MOST_ROWS, _MOST_CELLS // len(schema.feature_names))
     time = match_column(frame, time)
     times = np.arange(len(frame)) * float(in_order)
     if time is not None:
@@ -114,19 +108,29 @@ def find_outages(
     values = values.toarray() if sparse.issparse(values) else np.asarray(values)
     # Rows of one moment have no order, so a stretch takes all of them or none.
     lengths = np.flatnonzero(np.append(times[1:] != times[:-1], True)) + 1
-    lengths, needed = lengths[lengths >= _FEWEST_ROWS], np.log(len(columns) / _FALSE_ALARMS)
-    outages = []
-    for usual in columns:
-        recent = _RecentColumn(usual, values[:, usual.feature], frame, lengths, needed)
+    lengths, needed = lengths[lengths >= _FEWEST_ROWS], np.log(len(read) / _FALSE_ALARMS)
+    singletons, outages = dict(zip(profile.coded, profile.singletons, strict=True)), []
+    for index in read:
+        column, feature = schema.columns[index], int(schema.starts[index])
+        recent = _RecentColumn(
+            column,
+            values[:, feature],
+            frame,
+            lengths,
+            needed,
+            usual=profile.quantiles[:, index],
+            new_levels=singletons.get(feature, 0.0),
+            unknown_words=monitor.unknown_words.get(feature),
+            in_runs=schema.names[index] in in_runs,
+        )
         # Every batch has its own place in the calendar, so a date's cycles can only go empty.
-        kinds: Iterable[OutageKind] = ["gaps"] if usual.column.runs_on else _CHECKS
+        kinds: Iterable[OutageKind] = ["gaps"] if column.runs_on else _CHECKS
         for kind in kinds:
             if found := _CHECKS[kind](recent):
                 symptom, rows = found
                 since = _spelled_time(frame, time, times[rows - 1])
-                outages.append(
-                    Outage(usual.column.name, kind, symptom, rows, since, usual.reliance())
-                )
+                reliance = float(monitor.importances()[index])
+                outages.append(Outage(column.name, kind, symptom, rows, since, reliance))
                 break
     small = sum(outage.reliance for outage in outages if outage.reliance < _LEAST_RELIANCE)
     return tuple(
@@ -145,19 +149,24 @@ def _spelled_time(frame: pd.DataFrame, time: str | None, moment: float) -> str |
 class _RecentColumn:
     """One column's encoded ``cells``, newest first, and the ``lengths`` of the stretches to test.
 
-    ``needed`` is the log-likelihood ratio that a stretch must reach.
+    ``needed`` is the log-likelihood ratio that a stretch must reach. ``usual`` are the profile's
+    quantiles, and ``new_levels`` is the share of later rows that may have a new category.
     """
 
-    usual: UsualColumn
+    column: Column
     cells: NDArray
     frame: pd.DataFrame
     lengths: NDArray
     needed: float
+    usual: NDArray
+    new_levels: float
+    unknown_words: UnknownWords | None
+    in_runs: bool
 
     @cached_property
     def raw(self) -> pd.Series:
         """The column as the table has it; its encoded cells if it is derived from another."""
-        name = match_column(self.frame, self.usual.column.name)
+        name = match_column(self.frame, self.column.name)
         return pd.Series(self.cells) if name is None else self.frame[name].reset_index(drop=True)
 
     def stretch(self, kind: OutageKind, odd: NDArray, usual: NDArray, slack: float = 0.0) -> int:
@@ -180,42 +189,41 @@ _Found = tuple[str, int] | None
 
 
 def _gaps(recent: _RecentColumn) -> _Found:
-    odd, usual = np.isnan(recent.cells), np.isnan(recent.usual.quantiles)
+    odd, usual = np.isnan(recent.cells), np.isnan(recent.usual)
     if not (rows := recent.stretch("gaps", odd, usual)):
         return None
     return f"is empty in {_share(odd[:rows], usual)}", rows
 
 
 def _new_categories(recent: _RecentColumn) -> _Found:
-    if recent.usual.column.kind != "category" or recent.usual.in_runs:
+    if recent.column.kind != "category" or recent.in_runs:
         return None
-    unlisted = len(recent.usual.column.categories)
-    odd, usual = recent.cells == unlisted, recent.usual.quantiles == unlisted
-    if not (rows := recent.stretch("new_categories", odd, usual, recent.usual.new_levels)):
+    unlisted = len(recent.column.categories)
+    odd, usual = recent.cells == unlisted, recent.usual == unlisted
+    if not (rows := recent.stretch("new_categories", odd, usual, recent.new_levels)):
         return None
     examples = listed(recent.raw[:rows][odd[:rows]].value_counts().index, 3)
     return f"has unknown categories ({examples}) in {_share(odd[:rows], usual)}", rows
 
 
 def _stuck(recent: _RecentColumn) -> _Found:
-    if recent.usual.in_runs or recent.usual.column.kind == "date":
+    if recent.in_runs or recent.column.kind == "date":
         return None  # a date after training counts as training's last
     _, first, counts = np.unique(recent.cells[:_FEWEST_ROWS], return_index=True, return_counts=True)
     commonest = first[counts.argmax()]
     value, raw = recent.cells[commonest], recent.raw.iloc[commonest]
-    odd, usual = recent.raw.eq(raw).to_numpy(bool, na_value=False), recent.usual.quantiles == value
+    odd, usual = recent.raw.eq(raw).to_numpy(bool, na_value=False), recent.usual == value
     if np.isnan(value) or not (rows := recent.stretch("stuck", odd, usual)):
         return None
     return f"is stuck at {quoted(raw)} in {_share(odd[:rows], usual)}", rows
 
 
 def _units(recent: _RecentColumn) -> _Found:
-    column, in_runs = recent.usual.column, recent.usual.in_runs
+    column, in_runs = recent.column, recent.in_runs
     if column.kind != "number":
         return None
     sizes, usual = (
-        np.abs(cells.astype(float) + column.offset)
-        for cells in (recent.cells, recent.usual.quantiles)
+        np.abs(cells.astype(float) + column.offset) for cells in (recent.cells, recent.usual)
     )
     # A gap or a zero is the same in every unit, so the stretches count only the other cells.
     ends = np.cumsum(sizes > 0)[recent.lengths - 1]
@@ -239,11 +247,11 @@ def _units(recent: _RecentColumn) -> _Found:
 
 
 def _words(recent: _RecentColumn) -> _Found:
-    if recent.usual.unknown_words is None:
+    if recent.unknown_words is None:
         return None
-    is_unknown, usual_share = recent.usual.unknown_words
+    is_unknown, usual_share = recent.unknown_words
     texts = recent.raw[:_MOST_TEXTS].fillna("").astype(str).str[:_MOST_CHARACTERS]
-    odd, n_quantiles = is_unknown(texts.tolist()), len(recent.usual.quantiles)
+    odd, n_quantiles = is_unknown(texts.tolist()), len(recent.usual)
     usual = np.arange(n_quantiles) < usual_share * n_quantiles
     read = replace(recent, lengths=recent.lengths.clip(max=len(odd)))
     if not (rows := read.stretch("words", odd, usual)):

@@ -3,6 +3,7 @@ import pandas as pd
 import pytest
 
 from fewshift.drift.monitor import Monitor
+from fewshift.drift.outages import find_outages
 from fewshift.drift.periods import columns_in_runs
 from fewshift.drift.profile import Profile
 from fewshift.tables.inference import infer_schema
@@ -30,7 +31,7 @@ def finder(training, importances, unread=()):
 
     def find(rows, time=None, **options):
         encoded = schema.encode(rows).values
-        return monitor.outages(rows, encoded.__getitem__, time, in_runs=in_runs, **options)
+        return find_outages(monitor, rows, encoded.__getitem__, time, in_runs=in_runs, **options)
 
     return find
 
