@@ -7,12 +7,7 @@ from fewshift.drift.diagnosis import ShiftDiagnosis
 from fewshift.errors import FewshiftError, InputError
 from fewshift.findings import Finding
 from fewshift.gate.health import check_health, check_segments
-from fewshift.gate.incumbent import (
-    Incumbent,
-    rows_for_incumbent,
-    score_incumbent,
-    unscored_incumbent,
-)
+from fewshift.gate.incumbent import Incumbent, rows_for_incumbent, score_incumbent
 from fewshift.gate.policy import probation_fallback
 from fewshift.gate.verdict import decide, review_probation
 from fewshift.redaction import without_credentials
@@ -104,26 +99,22 @@ def _after_probation(context: Context, inputs: RunInputs) -> RunInputs:
 
 def _with_incumbent(context: Context, inputs: RunInputs, uri: str) -> RunInputs:
     """Score the incumbent. Once there is a champion, its failure no longer stops the run."""
-    shown = without_credentials(uri)
     _log.info("Scoring the incumbent")
-    metric = resolve_metric(inputs.settings, inputs.dataset)
-    data, rows = inputs.gate_data, rows_for_incumbent(inputs.gate_data)
+    data, metric, incumbent = (
+        inputs.gate_data,
+        resolve_metric(inputs.settings, inputs.dataset),
+        None,
+    )
+    rows = data.newest.frame.iloc[rows_for_incumbent(data) - len(data.source.frame)]
     try:
-        answers = ask_incumbent(
-            context.store,
-            uri,
-            data.newest.frame.iloc[rows],
-            data.roles,
-            data.classes,
-            metric.positive,
-        )
+        answers = ask_incumbent(context.store, uri, rows, data.roles, data.classes, metric.positive)
+        incumbent = Incumbent(*answers)
     except InputError as error:
         if inputs.champion is None:
             raise
-        inputs = replace(inputs, incumbent_score=unscored_incumbent(shown, metric))
-        return inputs.noting(Finding("incumbent_failed", str(error), "alert"))
-    incumbent = Incumbent(shown, rows, *answers)
+        inputs = inputs.noting(Finding("incumbent_failed", str(error), "alert"))
     score = score_incumbent(data, incumbent, inputs.champion, metric)
     if score["score"] is not None:
         context.run.log(metrics={"incumbent_score": score["score"]})
-    return replace(inputs, incumbent=incumbent, incumbent_score=score)
+    shown = {"uri": without_credentials(uri), **score}
+    return replace(inputs, incumbent=incumbent, incumbent_score=shown)

@@ -4,7 +4,7 @@ A model encodes and fingerprints a table once, and predicts a row when it is fir
 """
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -30,12 +30,8 @@ from fewshift.tables.weights import SUGGESTED, suggested_weights
 from fewshift.training.dataset import Dataset, EncodedTable
 from fewshift.training.folds import linked
 
-SOURCE, TARGET = 0, 1
-# Positions of rows, by the number of their table.
-Selection = Mapping[int, NDArray]
-
 # Enough rows to describe a table, and enough that a score hardly changes with more.
-_SAMPLE_ROWS, MOST_SCORED_ROWS = 2000, 20_000
+_SAMPLE_ROWS, _MOST_SCORED_ROWS = 2000, 20_000
 # That is 40 MB. Of a larger table so few rows are asked about that a second copy would be a waste.
 _MOST_KEPT_CELLS = 10_000_000
 # Rows from before the window whose arrival is remembered, in case their labels still come.
@@ -108,8 +104,7 @@ class ModelRows:
 class GateTable:
     """The source or the target, raw and as the run's ``schema`` has encoded and fingerprinted it.
 
-    ``weights`` say how much each label counts as evidence. ``arrived`` is when each row first stood
-    in production data, or −inf if it never did, and ``recent`` masks those in the evidence window.
+    ``weights`` say how much each label counts as evidence.
     """
 
     frame: pd.DataFrame
@@ -119,9 +114,16 @@ class GateTable:
     encoded: EncodedTable
     value_fingerprints: NDArray
     weights: NDArray
-    arrived: NDArray
-    recent: NDArray
     _by_model: dict[Model, ModelRows] = field(default_factory=dict, repr=False)
+
+    @classmethod
+    def of(cls, raw: Table, encoded: EncodedTable, schema: Schema, roles: Roles) -> "GateTable":
+        frame, weights = raw.frame, encoded.row_weights
+        # A suggested row keeps its weight when it moves on into the source.
+        if (name := match_column(frame, SUGGESTED)) is not None:
+            drawn = suggested_weights(frame[name], encoded.codes >= 0, raw.locate)
+            weights = np.nan_to_num(drawn, nan=1.0) * weights
+        return cls(frame, raw.origin, roles, schema, encoded, schema.fingerprints(frame), weights)
 
     @property
     def codes(self) -> NDArray:
@@ -130,11 +132,6 @@ class GateTable:
     @property
     def labelled(self) -> NDArray:
         return self.codes >= 0
-
-    @property
-    def scorable(self) -> NDArray:
-        """A mask of the rows whose label counts as evidence."""
-        return self.labelled & (self.weights > 0)
 
     @cached_property
     def sample(self) -> NDArray:
@@ -151,7 +148,7 @@ class GateTable:
     def latest(self) -> NDArray:
         """The positions of enough of the last rows to describe them, oldest first."""
         times = np.arange(len(self.frame)) if self.encoded.times is None else self.encoded.times
-        return np.argsort(times, kind="stable")[-MOST_SCORED_ROWS:]
+        return np.argsort(times, kind="stable")[-_MOST_SCORED_ROWS:]
 
     def read_by(self, model: Model) -> ModelRows:
         """Return what a model makes of the table. All who ask share the work."""
@@ -167,16 +164,24 @@ class GateTable:
 
 @dataclass(frozen=True)
 class GateData:
-    """A run's source and target, as `gate_data` has prepared them.
+    """A run's source and target as one run of rows, the source's first.
+
+    Arrays and masks span both tables, and ``rows`` are positions in them. ``arrived`` is when a row
+    first stood in production data, or −inf if it never did. ``recent`` masks the evidence window,
+    and ``capacity`` is how many labels that holds at their pace so far.
 
     Answers come in the codes of ``classes``, with one more for any class that only a model has.
-    ``streamed`` is true of a watched folder or table. ``capacity`` is how many labels the window
-    holds at their pace so far. Models answer as if the ``hidden`` columns were empty.
+    ``streamed`` is true of a watched folder or table. Models answer as if the ``hidden`` columns
+    were empty.
     """
 
     tables: tuple[GateTable, ...]
     roles: Roles
     classes: tuple[object, ...]
+    codes: NDArray
+    in_target: NDArray
+    arrived: NDArray
+    recent: NDArray
     streamed: bool
     window_start: float
     capacity: float
@@ -186,7 +191,7 @@ class GateData:
 
     @property
     def source(self) -> GateTable:
-        return self.tables[SOURCE]
+        return self.tables[0]
 
     @property
     def newest(self) -> GateTable:
@@ -195,10 +200,15 @@ class GateData:
 
     @property
     def has_target(self) -> bool:
-        return len(self.tables) > TARGET
+        return len(self.tables) > 1
 
-    def unused(self, version: Version) -> list[NDArray]:
-        """Return for each table a mask of the labelled rows that a version has not learned from.
+    @cached_property
+    def scorable(self) -> NDArray:
+        """A mask of the rows whose label counts as evidence."""
+        return np.concatenate([table.labelled & (table.weights > 0) for table in self.tables])
+
+    def unused(self, version: Version) -> NDArray:
+        """Mask the labelled rows that a version has not learned from.
 
         Raises InputError if it cannot read the newest table. An older one gives no rows then.
         """
@@ -211,12 +221,11 @@ class GateData:
                     raise
                 used = table.labelled
             masks.append(table.labelled & ~used)
-        return masks
+        return np.concatenate(masks)
 
-    def evidence_rows(self, champion: Version) -> list[NDArray]:
-        """Return for each table a mask of the rows that are labelled, recent and new to it."""
-        pairs = zip(self.unused(champion), self.tables, strict=True)
-        return [unused & table.recent & table.scorable for unused, table in pairs]
+    def evidence_rows(self, champion: Version) -> NDArray:
+        """Mask the rows that are labelled, recent and new to the champion."""
+        return self.unused(champion) & self.recent & self.scorable
 
     def rows_to_cross_fit(self, champion: Version | None) -> NDArray | None:
         """Return a mask of the source rows that the gate may ask the challenger about.
@@ -224,28 +233,31 @@ class GateData:
         With a target it does not depend on the champion, so a rollback calls for no other fit.
         """
         if self.has_target:
-            return self.source.recent & self.source.labelled
+            return self.recent[~self.in_target] & self.source.labelled
         try:
-            return None if champion is None else self.evidence_rows(champion)[SOURCE]
+            return None if champion is None else self.evidence_rows(champion)
         except InputError:  # the champion cannot read these rows, as its health check will say
             return None
 
-    def source_rows_apply(self, version: Version, rows: NDArray) -> bool:
-        """Say whether a version's answers for some source rows tell how it does on the target.
+    def to_score(self, mask: NDArray) -> NDArray:
+        """Return the rows in a mask, though of each table no more than a score needs."""
+        sides = mask & ~self.in_target, mask & self.in_target
+        return np.concatenate([subsample(np.flatnonzero(s), _MOST_SCORED_ROWS) for s in sides])
+
+    def applicable(self, version: Version, rows: NDArray) -> NDArray:
+        """Leave the source's rows out, unless a version's answers to them tell of the target.
 
         They do not if it suits the target and misreads them, as it does rows in old units. Drift
         alone is no misreading: that shows even on the source rows that it learned from.
         """
-        source, model = self.source, version.model
-        if not self.has_target or not source.far_features(model, rows):
-            return True
-        if self.newest.far_features(model):
-            return True
-        learned = np.flatnonzero(source.scorable & ~self.unused(version)[SOURCE])
-        if not len(learned):
-            return False
-        answers, brier = self.answers(version, {SOURCE: subsample(learned)}), Metric("brier")
-        return brier(answers) < brier.chance(answers)
+        old, new = rows[~self.in_target[rows]], rows[self.in_target[rows]]
+        if not (self.has_target and len(old) and self.source.far_features(version.model, old)):
+            return rows
+        if self.newest.far_features(version.model):
+            return rows
+        learned = np.flatnonzero(self.scorable & ~self.in_target & ~self.unused(version))
+        answers, brier = self.answers(version, subsample(learned)), Metric("brier")
+        return rows if len(answers) and brier(answers) < brier.chance(answers) else new
 
     def ignored(self, version: Version) -> tuple[str, ...]:
         """Name the columns that a version reads, though the job now ignores them."""
@@ -258,57 +270,53 @@ class GateData:
             return 0
         learned = version.memory.values if self.roles.id is None else version.memory.ids
         try:
-            lost = np.intersect1d(self.newest.read_by(version.model).fingerprints.keys, learned)
-            for table in self.tables:
-                keys = table.read_by(version.model).fingerprints.keys
-                lost = lost[~np.isin(lost, keys[table.labelled])]
+            keys = self._fingerprints(version.model, np.arange(len(self.codes))).keys
         except InputError:  # its columns have changed
             return 0
-        return len(lost)
+        found = np.intersect1d(keys[self.in_target], learned)
+        return int(np.sum(~np.isin(found, keys[self.codes >= 0])))
 
-    def predict(self, model: Model, rows: Selection) -> Predictions:
-        """Return a model's predictions for some rows, one table after the other."""
-        parts = [self._predict(model, self.tables[number], at) for number, at in rows.items()]
+    def predict(self, model: Model, rows: NDArray) -> Predictions:
+        """Return a model's predictions for some rows."""
+        parts = [self._predict(model, table, at) for table, at in self._by_table(rows)]
         return self.recoded(Predictions.joined(parts), model)
 
     def predict_newest(self, model: Model) -> Predictions:
         """Return a model's predictions for a sample of the newest table."""
-        return self.predict(model, {len(self.tables) - 1: self.newest.sample})
+        return self.recoded(self._predict(model, self.newest, self.newest.sample), model)
 
     def recoded(self, predictions: Predictions, model: Model) -> Predictions:
         """Put predictions that are in a model's own class codes into this run's."""
         return predictions.recoded(codes_among(model.classes, self.classes), len(self.classes) + 1)
 
-    def answers(self, version: Version, rows: Selection) -> Answers:
+    def answers(self, version: Version, rows: NDArray) -> Answers:
         """Return a version's predictions for some labelled rows, beside their labels."""
         return self.with_labels(rows, self.predict(version.model, rows), version)
 
     def with_labels(
-        self, rows: Selection, predictions: Predictions, version: Version | None = None
+        self, rows: NDArray, predictions: Predictions, version: Version | None = None
     ) -> Answers:
         """Set predictions beside their rows' labels and weights.
 
         A group is one observation, and so are rows that ``version`` would take for copies.
         """
-        parts = [(self.tables[number], at) for number, at in rows.items()]
-        truth = np.concatenate([table.codes[at] for table, at in parts])
-        weights = np.concatenate([table.weights[at] for table, at in parts])
+        weights = np.concatenate([table.weights[at] for table, at in self._by_table(rows)])
         if version is None:
-            return Answers(truth, predictions, weights)
-        prints = Fingerprints.joined(
-            [table.read_by(version.model).fingerprints.take(at) for table, at in parts]
-        )
+            return Answers(self.codes[rows], predictions, weights)
+        prints = self._fingerprints(version.model, rows)
         copies = prints.values * version.memory.known_by_values(prints)
-        return Answers(truth, predictions, weights, linked(copies, prints.groups, prints.ids))
+        groups = linked(copies, prints.groups, prints.ids)
+        return Answers(self.codes[rows], predictions, weights, groups)
 
-    def segment_cells(self, rows: Selection) -> dict[str, pd.Series]:
+    def segment_cells(self, rows: NDArray) -> dict[str, pd.Series]:
         """Return some rows' cells in each of the job's segment columns."""
-        parts = [(self.tables[number].frame, at) for number, at in rows.items()]
+        parts = [(table.frame, at) for table, at in self._by_table(rows)]
         return {
             name: pd.concat(
                 frame[find_column(frame, name, "the rows")].iloc[at] for frame, at in parts
             ).infer_objects()
             for name in self.segments
+            if len(rows)
         }
 
     def metric(self, name: str, positive: object, model: Model) -> Metric:
@@ -336,14 +344,11 @@ class GateData:
 
     def remember(self, model: Model, previous: Version | None) -> Memory:
         """Return what a model that learned from all these labels must keep for later gates."""
-        used, keys, arrived = [], [], []
-        for table in reversed(self.tables):
-            prints = table.read_by(model).fingerprints
-            used.append(prints.take(table.labelled))
-            # A stream must remember its old rows too, since there an unknown row counts as new.
-            kept = (table.arrived >= self.window_start) | self.streamed
-            keys.append(prints.keys[kept])
-            arrived.append(table.arrived[kept])
+        prints = self._fingerprints(model, np.arange(len(self.codes)))
+        # A stream must remember its old rows too, since there an unknown row counts as new.
+        kept = (self.arrived >= self.window_start) | self.streamed
+        sides = kept & self.in_target, kept & ~self.in_target
+        keys, arrived = [prints.keys[s] for s in sides], [self.arrived[s] for s in sides]
         if previous is not None:
             memory = previous.memory
             kept = memory.arrived >= self.window_start
@@ -351,17 +356,30 @@ class GateData:
             kept[np.flatnonzero(np.isfinite(memory.arrived) & ~kept)[:_MOST_AWAITED_ROWS]] = True
             keys.append(memory.keys[kept])
             arrived.append(memory.arrived[kept])
-        return Memory.of(Fingerprints.joined(used), np.concatenate(keys), np.concatenate(arrived))
+        return Memory.of(
+            prints.take(self.codes >= 0), np.concatenate(keys), np.concatenate(arrived)
+        )
+
+    def _by_table(self, rows: NDArray) -> list[tuple[GateTable, NDArray]]:
+        """Return the tables that have some of the rows, at least one, with the positions there."""
+        in_target = self.in_target[rows]
+        places = rows[~in_target], rows[in_target] - len(self.source.frame)
+        parts = [(table, at) for table, at in zip(self.tables, places, strict=False) if len(at)]
+        return parts or [(self.newest, rows)]
+
+    def _fingerprints(self, model: Model, rows: NDArray) -> Fingerprints:
+        parts = self._by_table(rows)
+        return Fingerprints.joined([t.read_by(model).fingerprints.take(at) for t, at in parts])
 
     def _predict(self, model: Model, table: GateTable, rows: NDArray) -> Predictions:
-        if model.needed.isdisjoint(self.hidden):
+        if model.needed.isdisjoint(self.hidden) or not len(rows):
             return table.read_by(model).predict(rows)
         empty = {match_column(table.frame, name) or name: np.nan for name in self.hidden}
         return model.predict(table.frame.iloc[rows].assign(**empty))[0]
 
 
 def gate_data(
-    tables: Sequence[Table],
+    raw: Sequence[Table],
     dataset: Dataset,
     roles: Roles,
     previous: Version | None,
@@ -379,57 +397,52 @@ def gate_data(
     The window counts back from the newest labels, however long these took to come.
     """
     window, until = window_days * DAY, math.inf if bias is None else bias.until
-    found = []
-    for number, (raw, encoded) in enumerate(zip(tables, dataset.tables, strict=False)):
-        table = _gate_table(raw, encoded, dataset.schema, roles)
-        if (remembered := _remembered_arrivals(table, previous)) is None:
-            arrived = np.full(len(encoded), now if number == TARGET else -np.inf)
-        elif number == TARGET:
-            arrived = np.where(remembered >= now - window, remembered, now)
+    pairs = zip(raw, dataset.tables, strict=False)
+    tables = [GateTable.of(table, encoded, dataset.schema, roles) for table, encoded in pairs]
+    arrivals = []
+    for table in tables:
+        is_target, remembered = table is not tables[0], _remembered_arrivals(table, previous)
+        if remembered is None:
+            arrivals.append(np.full(len(table.frame), now if is_target else -np.inf))
+        elif is_target:
+            arrivals.append(np.where(remembered >= now - window, remembered, now))
         else:
-            arrived = np.where(np.isnan(remembered), now if streamed else -np.inf, remembered)
-        found.append(replace(table, arrived=arrived))
-    dated = all(table.is_dated for table in found)
-    moments = [np.asarray(table.encoded.times if dated else table.arrived) for table in found]
-    labels = np.concatenate([at[table.labelled] for table, at in zip(found, moments, strict=True)])
+            arrivals.append(
+                np.where(np.isnan(remembered), now if streamed else -np.inf, remembered)
+            )
+    dated = all(table.is_dated for table in tables)
+    moments = [np.asarray(table.encoded.times) for table in tables] if dated else arrivals
+    arrived, moment = np.concatenate(arrivals), np.concatenate(moments)
+    codes = np.concatenate([table.codes for table in tables])
     # A date in the future is a slip or a placeholder, and must not make every other row old.
-    labels = np.sort(labels[np.isfinite(labels) & (labels <= min(now + DAY, until))])
+    labels = np.sort(moment[(codes >= 0) & np.isfinite(moment) & (moment <= min(now + DAY, until))])
     # Nor must one or two quick labels, while the others take months.
     start = (labels[-FEWEST_ROWS:][0] if len(labels) else now) - window
-
-    def in_window(table: GateTable, moment: NDArray) -> GateTable:
-        recent = np.where(np.isnan(moment), table.arrived >= now - window, moment >= start)
-        if dataset.target is None:
-            recent |= np.isnan(moment) | (not dated)
-        return replace(table, recent=recent, weights=table.weights * ~(moment > until))
-
+    recent = np.where(np.isnan(moment), arrived >= now - window, moment >= start)
+    if dataset.target is None:
+        recent |= np.isnan(moment) | (not dated)
+    fair = (
+        replace(t, weights=t.weights * ~(at > until)) for t, at in zip(tables, moments, strict=True)
+    )
     return GateData(
-        tuple(map(in_window, found, moments)),
-        roles,
-        dataset.classes,
-        streamed,
-        now - window,
-        _capacity(labels, start, window),
-        bias,
-        tuple(segments),
+        tables=tuple(fair),
+        roles=roles,
+        classes=dataset.classes,
+        codes=codes,
+        in_target=np.arange(len(codes)) >= len(dataset.source),
+        arrived=arrived,
+        recent=recent,
+        streamed=streamed,
+        window_start=now - window,
+        capacity=_capacity(labels, start, window),
+        bias=bias,
+        segments=tuple(segments),
     )
 
 
 def subsample(rows: NDArray, most: int = _SAMPLE_ROWS) -> NDArray:
     """Draw at most so many of some positions, always the same ones, and keep their order."""
     return np.sort(np.random.default_rng(0).permutation(rows)[:most])
-
-
-def _gate_table(raw: Table, encoded: EncodedTable, schema: Schema, roles: Roles) -> GateTable:
-    """Return a table whose rows have neither arrived nor been found recent yet."""
-    frame, weights = raw.frame, encoded.row_weights
-    # A suggested row keeps its weight when it moves on into the source.
-    if (name := match_column(frame, SUGGESTED)) is not None:
-        drawn = suggested_weights(frame[name], encoded.codes >= 0, raw.locate)
-        weights = np.nan_to_num(drawn, nan=1.0) * weights
-    never, old = np.full(len(frame), -np.inf), np.zeros(len(frame), bool)
-    prints = schema.fingerprints(frame)
-    return GateTable(frame, raw.origin, roles, schema, encoded, prints, weights, never, old)
 
 
 def _remembered_arrivals(table: GateTable, previous: Version | None) -> NDArray | None:

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from fewshift.evaluation.answers import Answers, Predictions, rare_rows
 from fewshift.evaluation.comparison import Comparison, compare
 from fewshift.evaluation.metrics import Metric
-from fewshift.gate.data import MOST_SCORED_ROWS, SOURCE, TARGET, GateData, Selection, subsample
+from fewshift.gate.data import GateData
 from fewshift.gate.policy import FEWEST_ROWS
 from fewshift.gate.version import Version
 from fewshift.training.outcome import Outcome
@@ -120,37 +120,30 @@ class Evidence:
 def challenger_evidence(
     data: GateData, champion: Version, outcome: Outcome, metric: Metric
 ) -> Evidence:
-    """Pair the champion's answers with the challenger's cross-fitted ones, on the evidence rows.
-
-    Source rows are left out where they would wrong a champion that was adapted to other rows.
-    """
-    masks, fits = data.evidence_rows(champion), outcome.cross_fitted
-    rows, parts = {}, []
-    for number, fitted in ((SOURCE, fits.source), (TARGET, fits.target)):
-        if fitted is None or not (kept := masks[number][fitted.rows]).any():
-            continue
-        if number == TARGET or data.source_rows_apply(champion, fitted.rows[kept]):
-            rows[number] = fitted.rows[kept]
-            parts.append(fitted.predictions.take(kept))
-    if not rows:
-        return _no_evidence(metric)
-    predictions = data.recoded(Predictions.joined(parts), outcome.model)
-    answers, cells = data.answers(champion, rows), data.segment_cells(rows)
-    return Evidence(answers, predictions, metric, _in_target(rows), cells)
+    """Pair the champion's answers with the challenger's cross-fitted ones, on the evidence rows."""
+    fitted, predictions = cross_fitted(data, outcome)
+    rows = data.applicable(champion, fitted[data.evidence_rows(champion)[fitted]])
+    answers, predictions = data.answers(champion, rows), predictions.take(np.isin(fitted, rows))
+    return Evidence(answers, predictions, metric, data.in_target[rows], data.segment_cells(rows))
 
 
 def probation_evidence(data: GateData, champion: Version, predecessor: Version) -> Evidence:
     """Pair both versions' answers on the recent rows new to both. The predecessor challenges."""
-    masks = zip(data.evidence_rows(champion), data.unused(predecessor), strict=True)
-    rows, metric = {}, data.metric_of(champion)
-    for number, (later, unused) in enumerate(masks):
-        at = subsample(np.flatnonzero(later & unused), MOST_SCORED_ROWS)
-        if len(at) and (number == TARGET or data.source_rows_apply(champion, at)):
-            rows[number] = at
-    if not rows:
-        return _no_evidence(metric)
-    predictions = data.predict(predecessor.model, rows)
-    return Evidence(data.answers(champion, rows), predictions, metric, _in_target(rows))
+    new_to_both = data.evidence_rows(champion) & data.unused(predecessor)
+    rows = data.applicable(champion, data.to_score(new_to_both))
+    answers, predictions = data.answers(champion, rows), data.predict(predecessor.model, rows)
+    return Evidence(answers, predictions, data.metric_of(champion), data.in_target[rows])
+
+
+def cross_fitted(data: GateData, outcome: Outcome) -> tuple[NDArray, Predictions]:
+    """Return the rows that a new model has answered without their labels, and its predictions."""
+    fits, no_rows = outcome.cross_fitted, np.empty(0, np.intp)
+    rows, parts = [no_rows], [outcome.scored.predictions.take(no_rows)]
+    for fitted, start in ((fits.source, 0), (fits.target, len(data.source.frame))):
+        if fitted is not None:
+            rows.append(start + fitted.rows)
+            parts.append(fitted.predictions)
+    return np.concatenate(rows), data.recoded(Predictions.joined(parts), outcome.model)
 
 
 def why_untestable(truth: NDArray, metric: Metric) -> str | None:
@@ -175,12 +168,3 @@ def rare_in_words(count: int, metric: Metric) -> str:
     if count < FEWEST_ROWS:
         return f"only {count} of them {kind}, which tells little"
     return f"{count:,} of them {kind}"
-
-
-def _in_target(rows: Selection) -> NDArray:
-    return np.concatenate([np.full(len(at), number == TARGET) for number, at in rows.items()])
-
-
-def _no_evidence(metric: Metric) -> Evidence:
-    nothing = Predictions(np.empty(0, np.intp), np.empty((0, 0)))
-    return Evidence(Answers(nothing.codes, nothing), nothing, metric)

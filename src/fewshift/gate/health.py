@@ -9,7 +9,7 @@ import numpy as np
 from scipy.special import logit
 
 from fewshift.drift.diagnosis import ShiftDiagnosis
-from fewshift.drift.outages import Outage
+from fewshift.drift.outages import Outage, find_outages
 from fewshift.errors import InputError
 from fewshift.evaluation.answers import Answers, Predictions, rare_rows
 from fewshift.evaluation.comparison import mean_of
@@ -17,7 +17,7 @@ from fewshift.evaluation.metrics import Metric
 from fewshift.evaluation.scores import Estimate, score
 from fewshift.evaluation.segments import MOST_IN_A_JOB, score_segments, split_rows
 from fewshift.findings import Finding, counted, listed, quoted, texts
-from fewshift.gate.data import MOST_SCORED_ROWS, SOURCE, TARGET, GateData, subsample
+from fewshift.gate.data import GateData, subsample
 from fewshift.gate.evidence import rare_in_words, why_untestable
 from fewshift.gate.policy import FEWEST_ROWS
 from fewshift.gate.version import TrainingRecord, Version
@@ -146,7 +146,8 @@ def changed_features(
 def newest_outages(data: GateData, version: Version) -> tuple[Outage, ...]:
     """Find the outages in the columns of the newest table that a version reads."""
     table, model = data.newest, version.model
-    return model.monitor.outages(
+    return find_outages(
+        model.monitor,
         table.frame,
         table.read_by(model).encoded,
         data.roles.time,
@@ -193,13 +194,12 @@ def champion_segments(data: GateData, champion: Version | None) -> list[dict[str
     if champion is None or not data.segments:
         return []
     try:
-        masks = enumerate(data.evidence_rows(champion))
-        if not (rows := {number: np.flatnonzero(mask) for number, mask in masks if mask.any()}):
-            return []
+        rows = np.flatnonzero(data.evidence_rows(champion))
         answers = data.answers(champion, rows)
     except InputError:  # which its health check has said
         return []
-    cells = data.segment_cells(rows)
+    if not (cells := data.segment_cells(rows)):
+        return []
     parts = {name: split_rows(cells[name], most=MOST_IN_A_JOB).segments for name in cells}
     return score_segments(parts, answers, data.metric_of(champion))
 
@@ -208,20 +208,16 @@ def _new_labels(
     data: GateData, champion: Version, changed: tuple[str, ...]
 ) -> tuple[Answers | None, bool]:
     """Return its answers to new labelled rows, and whether those show the ``changed`` features."""
-    masks = enumerate(data.evidence_rows(champion))
-    rows = {number: subsample(np.flatnonzero(mask), MOST_SCORED_ROWS) for number, mask in masks}
+    rows = data.to_score(data.evidence_rows(champion))
+    newest = rows[data.in_target[rows]]
     # Weeks of good evidence must not hide a bad newest batch.
-    if data.has_target and (
-        rare_rows(data.newest.codes[rows[TARGET]]) >= _FEWEST_RARE_ROWS
-        or not (len(rows[SOURCE]) and data.source_rows_apply(champion, rows[SOURCE]))
-    ):
-        del rows[SOURCE]
-    rows = {number: at for number, at in rows.items() if len(at)}
-    if sum(map(len, rows.values())) < FEWEST_ROWS:
+    is_enough = rare_rows(data.codes[newest]) >= _FEWEST_RARE_ROWS
+    rows = newest if is_enough else data.applicable(champion, rows)
+    if len(rows) < FEWEST_ROWS:
         return None, False
     shows_change = True
-    if changed and data.has_target and SOURCE in rows:
-        shows_change = set(changed) <= set(data.source.far_features(champion.model, rows[SOURCE]))
+    if changed and data.has_target and len(old := rows[~data.in_target[rows]]):
+        shows_change = set(changed) <= set(data.source.far_features(champion.model, old))
     return data.answers(champion, rows), shows_change
 
 

@@ -1,6 +1,7 @@
 """A model that fewshift did not make, set beside one that it did, on labelled target rows."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -13,8 +14,8 @@ from fewshift.errors import InputError
 from fewshift.evaluation.answers import Answers, Predictions, codes_among
 from fewshift.evaluation.comparison import compare
 from fewshift.evaluation.metrics import Metric
-from fewshift.gate.data import TARGET, GateData
-from fewshift.gate.evidence import Evidence, why_untestable
+from fewshift.gate.data import GateData
+from fewshift.gate.evidence import Evidence, cross_fitted, why_untestable
 from fewshift.gate.policy import FEWEST_ROWS, Policy, Verdict
 from fewshift.gate.rules import CLEAR_Z, FRESH_WOULD_PROMOTE, judge_proven
 from fewshift.gate.version import Version
@@ -34,14 +35,12 @@ _FLOOR = 1e-6
 
 @dataclass(frozen=True)
 class Incumbent:
-    """A foreign model's predictions for the labelled target rows at the positions ``rows``.
+    """A foreign model's predictions for the `rows_for_incumbent`.
 
     They are in a run's class codes, with one more for any other class. Without
     ``has_probabilities`` the probabilities only repeat the decisions.
     """
 
-    uri: str
-    rows: NDArray
     predictions: Predictions
     has_probabilities: bool
 
@@ -52,13 +51,13 @@ class Incumbent:
 
     def answers(self, data: GateData, rows: NDArray, version: Version | None = None) -> Answers:
         """Return its answers for some of its rows, with copies as ``version`` would know them."""
-        predictions = self.predictions.take(np.searchsorted(self.rows, rows))
-        return data.with_labels({len(data.tables) - 1: rows}, predictions, version)
+        places = np.searchsorted(rows_for_incumbent(data), rows)
+        return data.with_labels(rows, self.predictions.take(places), version)
 
 
 def rows_for_incumbent(data: GateData) -> NDArray:
-    """Return the positions of the labelled target rows."""
-    return np.flatnonzero(data.newest.scorable & data.has_target)
+    """Return the labelled target rows."""
+    return np.flatnonzero(data.scorable & data.in_target)
 
 
 def judge_against_incumbent(
@@ -70,21 +69,21 @@ def judge_against_incumbent(
     looks: int,
 ) -> Verdict:
     """Decide on a first version that has to beat the model in use today."""
-    metric, fitted = incumbent.fair_metric(data.metric_of(challenger)), outcome.cross_fitted.target
-    fitted = None if fitted is None else fitted.take(np.isin(fitted.rows, incumbent.rows))
-    if fitted is None or why_untestable(data.newest.codes[fitted.rows], metric):
-        count = 0 if fitted is None else len(fitted.rows)
+    metric, labelled = incumbent.fair_metric(data.metric_of(challenger)), rows_for_incumbent(data)
+    fitted, predictions = cross_fitted(data, outcome)
+    kept = np.isin(fitted, labelled)
+    rows, predictions = fitted[kept], predictions.take(kept)
+    if why_untestable(data.codes[rows], metric):
         reason = (
-            f"It has to beat the incumbent on labelled target rows, and there are {count:,}. "
+            f"It has to beat the incumbent on labelled target rows, and there are {len(rows):,}. "
             f"Labels for at least {FEWEST_ROWS}, of every class, allow a test."
         )
-        return Verdict.held(reason, {"rows": count})
+        return Verdict.held(reason, {"rows": len(rows)})
     if incumbent.has_probabilities:
-        own = incumbent.answers(data, incumbent.rows)
+        own = incumbent.answers(data, labelled)
         decided = decided_like(outcome.model, data.classes, own.predictions, own.truth, own.weights)
         incumbent = replace(incumbent, predictions=decided)
-    answers = incumbent.answers(data, fitted.rows, challenger)
-    predictions = data.recoded(fitted.predictions, outcome.model)
+    answers = incumbent.answers(data, rows, challenger)
     verdict = _judge(Evidence(answers, predictions, metric, rival="incumbent"), policy, looks)
     if not incumbent.has_probabilities:
         figures = {key: v for key, v in verdict.evidence.items() if key != "incumbent_brier"}
@@ -95,24 +94,25 @@ def judge_against_incumbent(
 
 
 def score_incumbent(
-    data: GateData, incumbent: Incumbent, champion: Version | None, metric: Metric
+    data: GateData, incumbent: Incumbent | None, champion: Version | None, metric: Metric
 ) -> dict[str, Any]:
-    """Score the incumbent, and the champion on the same rows where enough are new to it."""
-    metric = incumbent.fair_metric(metric)
-    found = unscored_incumbent(incumbent.uri, metric)
-    answers = incumbent.answers(data, incumbent.rows)
-    if why_untestable(answers.truth, metric):
+    """Score the incumbent if it has answered, and the champion too if enough rows are new to it."""
+    metric = metric if incumbent is None else incumbent.fair_metric(metric)
+    rows = rows_for_incumbent(data)
+    found: dict[str, Any] = {"metric": metric.name, "score": None, "champion_score": None}
+    found |= {"rows": 0, "ahead": False}
+    if incumbent is None or why_untestable(data.codes[rows], metric):
         return found
-    if champion is not None and (paired := _beside_champion(data, incumbent, champion, metric)):
-        answers, comparison = paired[0], compare(*paired, metric)
-        found |= {"champion_score": comparison.values[1], "ahead": comparison.margin.z >= CLEAR_Z}
+    answers = incumbent.answers(data, rows)
+    if champion is not None:
+        with suppress(InputError):  # it cannot read these rows, as its health check says
+            rows = rows[data.unused(champion)[rows]]
+            if not why_untestable(data.codes[rows], metric):
+                rival = data.predict(champion.model, rows)
+                answers = incumbent.answers(data, rows)
+                paired = compare(answers, rival, metric)
+                found |= {"champion_score": paired.values[1], "ahead": paired.margin.z >= CLEAR_Z}
     return found | {"score": metric(answers), "rows": len(answers)}
-
-
-def unscored_incumbent(uri: str, metric: Metric) -> dict[str, Any]:
-    """Return the keys of `score_incumbent`, for a run that could not score it."""
-    scores = {"score": None, "champion_score": None, "rows": 0, "ahead": False}
-    return {"uri": uri, "metric": metric.name, **scores}
 
 
 def decided_like(
@@ -148,19 +148,6 @@ def _judge(evidence: Evidence, policy: Policy, looks: int) -> Verdict:
     start = "It beats" if is_ahead else "It does not clearly beat"
     reason = f"{start} the incumbent: {evidence.in_words()}."
     return Verdict(promote=is_ahead, reason=reason, evidence=evidence.figures | {"lead": gain.z})
-
-
-def _beside_champion(
-    data: GateData, incumbent: Incumbent, champion: Version, metric: Metric
-) -> tuple[Answers, Predictions] | None:
-    """Return the incumbent's answers and the champion's predictions, on rows new to the champion."""
-    try:
-        rows = incumbent.rows[data.unused(champion)[TARGET][incumbent.rows]]
-        if why_untestable(data.newest.codes[rows], metric):
-            return None
-        return incumbent.answers(data, rows), data.predict(champion.model, {TARGET: rows})
-    except InputError:  # the champion cannot read these rows, as its health check says
-        return None
 
 
 def _calibrated(logs: NDArray, rows: NDArray, truth: NDArray, weights: NDArray) -> NDArray:

@@ -16,7 +16,7 @@ _PROBATION_LABELS, _PROBATION_RARE_LABELS = 1000, 100
 
 @dataclass(frozen=True)
 class Policy:
-    """The ``promotion`` section of a job file.
+    """The ``promotion`` section of a job file, whose reading checks the types.
 
     >>> Policy(rule="fresh").evidence_window
     90.0
@@ -31,10 +31,6 @@ class Policy:
     approval: Literal["automatic", "manual"] = "automatic"
 
     def __post_init__(self) -> None:
-        if self.rule not in ("proven", "fresh"):
-            raise InputError(f"rule is {self.rule!r}; it must be fresh or proven.")
-        if self.approval not in ("automatic", "manual"):
-            raise InputError(f"approval is {self.approval!r}; it must be automatic or manual.")
         if not 0.5 <= self.confidence < 1:
             raise InputError(f"confidence is {self.confidence:g}; it must be from 0.5 to below 1.")
         for key in ("min_gain", "tolerance"):

@@ -14,7 +14,8 @@ from fewshift.evaluation.comparison import expected_ranking_skill, ranking_skill
 from fewshift.evaluation.metrics import Metric
 from fewshift.evaluation.scores import Estimate
 from fewshift.findings import Finding, counted, listed, quoted
-from fewshift.gate.data import SOURCE, TARGET, GateData, GateTable, subsample
+from fewshift.gate import rules
+from fewshift.gate.data import GateData, GateTable, subsample
 from fewshift.gate.evidence import (
     Evidence,
     challenger_evidence,
@@ -24,18 +25,6 @@ from fewshift.gate.evidence import (
 from fewshift.gate.health import changed_features, newest_outages
 from fewshift.gate.incumbent import Incumbent, judge_against_incumbent
 from fewshift.gate.policy import GateState, Policy, Verdict, was_compared
-from fewshift.gate.rules import (
-    CLEAR_Z,
-    FRESH_WOULD_PROMOTE,
-    SKILL_Z,
-    guard_segments,
-    judge_first,
-    judge_fresh,
-    judge_probation,
-    judge_proven,
-    judge_without_labels,
-    misjoined_labels,
-)
 from fewshift.gate.version import TrainingRecord, Version
 from fewshift.tables.names import match_column
 from fewshift.training.outcome import Outcome
@@ -101,7 +90,7 @@ def review_probation(data: GateData, champion: Version, predecessor: Version) ->
     if data.ignored(predecessor):  # it must not win its place back by such a column
         return None
     try:
-        return judge_probation(probation_evidence(data, champion, predecessor))
+        return rules.judge_probation(probation_evidence(data, champion, predecessor))
     except InputError:  # one of them cannot read the new rows
         return None
 
@@ -109,7 +98,7 @@ def review_probation(data: GateData, champion: Version, predecessor: Version) ->
 def _decide_first(
     data: GateData, outcome: Outcome, policy: Policy, looks: int, incumbent: Incumbent | None
 ) -> Verdict:
-    verdict = judge_first(outcome.metric, _beside_constants(outcome), policy, looks)
+    verdict = rules.judge_first(outcome.metric, _beside_constants(outcome), policy, looks)
     if not verdict.promote:
         return verdict
     version = new_version(outcome, data, None)
@@ -156,16 +145,16 @@ class _Challenge:
         if evidence.lacking and hidden:
             # All that speaks for such a champion is a score that it may owe to the column.
             scores = _beside_constants(self.outcome)
-            return judge_first(self.outcome.metric, scores, policy, 0, "It is sound")
+            return rules.judge_first(self.outcome.metric, scores, policy, 0, "It is sound")
         if evidence.lacking:
             verdict = self._without_labels()
         elif policy.rule == "fresh" or hidden:  # then a draw is enough
             verdict = self._fresh()
         else:
-            verdict = judge_proven(evidence, policy, self.state.looks, self.data.capacity)
+            verdict = rules.judge_proven(evidence, policy, self.state.looks, self.data.capacity)
             if not verdict.promote and self._fresh().promote:
-                verdict = verdict.adding(FRESH_WOULD_PROMOTE)
-        verdict = guard_segments(verdict, evidence, policy)
+                verdict = verdict.adding(rules.FRESH_WOULD_PROMOTE)
+        verdict = rules.guard_segments(verdict, evidence, policy)
         if self._decision_changed and not verdict.promote:
             return verdict.adding(
                 "The champion does not follow the job's `decision`; to apply that now, run "
@@ -182,14 +171,14 @@ class _Challenge:
         failed = (
             self._emptied_columns(score_fell=score_fell)
             or self._worse_on_source()
-            or misjoined_labels(newest)
+            or rules.misjoined_labels(newest)
             or self._no_skill()
             or self._one_class()
             or self._far_from_class_rates()
         )
         if failed:
             return Verdict.failed(failed, newest.figures)
-        verdict = judge_fresh(evidence, self.policy)
+        verdict = rules.judge_fresh(evidence, self.policy)
         return verdict.adding(new_labels=len(evidence), new_rare_labels=evidence.rare_rows)
 
     def _without_labels(self) -> Verdict:
@@ -198,7 +187,7 @@ class _Challenge:
         shifted = diagnosis is not None and diagnosis.shifted
         shifted = shifted and bool(changed_features(self.data, self.champion, diagnosis))
         scores = self._stored_score, self.outcome.source_estimate.value
-        verdict = judge_without_labels(self._evidence, self.policy, *scores, shifted=shifted)
+        verdict = rules.judge_without_labels(self._evidence, self.policy, *scores, shifted=shifted)
         if not verdict.promote:
             return verdict.adding(_labels_left_out(self.data, self.champion, len(self._evidence)))
         if self.policy.rule == "fresh" and (
@@ -238,7 +227,7 @@ class _Challenge:
             return None
         if self.data.roles.time is not None and _predicts_source(self.data, self.champion):
             return None
-        if self._evidence.newest.compared_by("roc_auc").margin.z >= CLEAR_Z:
+        if self._evidence.newest.compared_by("roc_auc").margin.z >= rules.CLEAR_Z:
             return None
         figures = (
             f"{outcome.metric.name} {score.value:.3f} ({score.low:.3f} to {score.high:.3f}) out of "
@@ -265,7 +254,7 @@ class _Challenge:
         skill = ranking_skill(newest.challenger)
         score, constant = self.outcome.source_estimate, self.outcome.source_chance
         skilled_on_source = score.low > constant
-        if skill.z >= (SKILL_Z if skilled_on_source else CLEAR_Z):
+        if skill.z >= (rules.SKILL_Z if skilled_on_source else rules.CLEAR_Z):
             return None
         if not skilled_on_source:
             further = "nor is it on the source"
@@ -367,20 +356,19 @@ def _dearer_than_a_constant(outcome: Outcome) -> Finding | None:
 def _labels_left_out(data: GateData, champion: Version, kept: int) -> str:
     """Say why labelled rows that the user may be counting on are not among those ``kept``."""
     unused, sentences = data.unused(champion), []
-    if data.has_target and (used := int(np.sum(data.newest.labelled & ~unused[TARGET]))):
+    if used := int(np.sum(data.in_target & (data.codes >= 0) & ~unused)):
         sentences.append(
             f"{counted(used, 'labelled target row')} cannot serve, because the champion learned "
             "from rows with the same id, group or values. If those are other rows, give the job "
             "an id that is unique across files."
         )
-    pairs = zip(unused, data.tables, strict=True)
-    if old := sum(int(np.sum(mask & ~table.recent)) for mask, table in pairs):
+    if old := int(np.sum(unused & ~data.recent)):
         sentences.append(
             f"Not recent, though new to the champion: {counted(old, 'labelled row')}. A row is "
             "recent if its date, or the day it stood in a target, is within evidence_window of "
             "the newest labels."
         )
-    if unlike := sum(int(mask.sum()) for mask in unused) - old - kept:
+    if unlike := int(unused.sum()) - old - kept:
         sentences.append(
             f"Left out as unlike the target: {counted(unlike, 'labelled source row')}."
         )
@@ -395,7 +383,7 @@ def _is_empty(table: GateTable, name: str) -> bool:
 def _predicts_source(data: GateData, champion: Version) -> bool:
     """Say whether the champion shows half the skill on the source that its probabilities promise."""
     try:
-        answers = data.answers(champion, {SOURCE: subsample(np.flatnonzero(data.source.scorable))})
+        answers = data.answers(champion, subsample(np.flatnonzero(data.scorable & ~data.in_target)))
     except InputError:  # the source's columns have changed
         return False
     if why_untestable(answers.truth, Metric()):

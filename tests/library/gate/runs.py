@@ -63,6 +63,12 @@ def run(source, target=None, previous=None, adapted=False, settings=None, **opti
     return Run(data, outcome, new_version(outcome, data, previous))
 
 
+def evidence_counts(data, champion):
+    """Count the evidence rows of each table."""
+    in_target = data.in_target[data.evidence_rows(champion)]
+    return np.bincount(in_target, minlength=len(data.tables)).tolist()
+
+
 def accuracy(version, frame):
     model = version.model
     return np.mean(model.labels(model.predict(frame)[0]) == frame["y"])

@@ -20,6 +20,7 @@ from .runs import (
     PROVEN,
     WEAK,
     accuracy,
+    evidence_counts,
     gate_data_of,
     joined,
     rows,
@@ -40,7 +41,7 @@ def champion():
 def test_recent_rows_in_old_units_do_not_hide_a_gain(champion, after_new_units, policy):
     later = rows(500, 9, units=True)
     assert accuracy(champion, later) < 0.55 < 0.85 < accuracy(after_new_units.version, later)
-    assert [mask.sum() for mask in after_new_units.data.evidence_rows(champion)] == [150, 40]
+    assert evidence_counts(after_new_units.data, champion) == [150, 40]
     verdict = after_new_units.against(champion, policy)
     assert verdict.promote and verdict.evidence["challenger"] > verdict.evidence["champion"] + 0.05
 
@@ -100,7 +101,7 @@ def test_a_try_for_the_first_champion_spends_a_look(policy, after_new_units):
 
 @both_rules
 def test_labels_that_take_months_count(champion, policy, months_later):
-    assert months_later.data.evidence_rows(champion)[0].sum() == 200
+    assert evidence_counts(months_later.data, champion)[0] == 200
     verdict = months_later.against(champion, policy)
     assert verdict.promote and verdict.evidence["rows"] == 200
 
@@ -127,7 +128,7 @@ def test_with_dates_the_window_follows_the_newest_labels():
     )
     target = rows(50, 3, labelled=False).assign(when="2021-09-01")
     data = gate_data_of(source, target, champion, roles=roles, day=20_000)
-    assert [mask.sum() for mask in data.evidence_rows(champion)] == [60, 0]
+    assert evidence_counts(data, champion) == [60, 0]
 
 
 def test_a_reason_names_the_labels_that_are_not_recent(champion):

@@ -12,7 +12,7 @@ from fewshift.tables.names import Roles
 from fewshift.tables.read import read_table
 from fewshift.tables.write import write_table
 
-from .runs import PROVEN, ROLES, gate_data_of, run, shuffled
+from .runs import PROVEN, ROLES, evidence_counts, gate_data_of, run, shuffled
 
 
 def rows(count, seed, offset=0.0, labelled=True):
@@ -28,7 +28,7 @@ def train(*tables, previous=None, **options):
 
 def counts(champion, *tables, previous=None, **options):
     found = gate_data_of(*tables, previous=previous or champion, **options)
-    return [int(mask.sum()) for mask in found.evidence_rows(champion)]
+    return evidence_counts(found, champion)
 
 
 @pytest.fixture(scope="module")
@@ -121,7 +121,7 @@ def test_copies_under_new_ids_are_one_observation_and_weights_follow_their_rows(
     copies = pd.concat([rows(6, 1)] * 10, ignore_index=True).assign(id=range(500, 560))
     source = copies.assign(selection_weight=[1.0, 3.0] * 30)
     found = gate_data_of(source, rows(20, 2, labelled=False), champion, roles=roles)
-    evidence = found.answers(champion, {0: np.arange(60)})
+    evidence = found.answers(champion, np.arange(60))
     assert len(set(evidence.units)) == 6
     assert set(evidence.weights) == {0.5, 1.5}
 

@@ -18,7 +18,7 @@ def incumbent(frame, lean):
     """The best possible ranking, with its log-odds moved by ``lean``, deciding at 0.5."""
     yes = expit((frame["a"] + frame["b"]).to_numpy() - 1 + np.log(0.06 / 0.94) + lean)
     answers = Predictions((yes > 0.5).astype(int), np.column_stack([1 - yes, yes, 0 * yes]))
-    return Incumbent("models:/old/1", np.arange(len(frame)), answers, has_probabilities=True)
+    return Incumbent(answers, has_probabilities=True)
 
 
 @pytest.mark.parametrize("lean", [0.0, 3.0, -2.0])
