@@ -14,9 +14,9 @@ from fewshift.gate.verdict import decide, new_version
 from fewshift.jobs.ingest import ingest
 from fewshift.jobs.job import Job
 from fewshift.jobs.rows import admit, check_tables, validated
+from fewshift.registry.context import why_not_retrain
 from fewshift.registry.inputs import Past, RunInputs, gate_state
 from fewshift.registry.state import ModelState, Ruling
-from fewshift.registry.unchanged import why_not_retrain
 from fewshift.registry.versions import Package
 from fewshift.training.shift import measure_shift
 from fewshift.training.train import train
