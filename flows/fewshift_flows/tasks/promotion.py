@@ -55,7 +55,7 @@ def run_gate(
     context: Context, inputs: RunInputs, outcome: Outcome, version: int, *, force: bool
 ) -> GateResult:
     """Decide on a registered version, carry the verdict out, and log the scores behind it."""
-    job = context.job
+    job, policy = context.job, context.job.promotion
     _log.info("Deciding on promotion")
     with deciding(context.store, job.name) as session:
         # Someone may have promoted or rolled back while the recipes were fitted.
@@ -63,11 +63,9 @@ def run_gate(
         if now.champion is not None and now.champion != inputs.state.champion:
             champion = load_version(context.store, job.name, now.champion).version
         state = gate_state(now, version, inputs.digests, force=force)
-        verdict = decide(
-            inputs.gate_data, outcome, champion, job.promotion, state, inputs.incumbent
-        )
+        verdict = decide(inputs.gate_data, outcome, champion, policy, state, inputs.incumbent)
         context.confirm_lock()
-        ruling = session.apply(version, verdict, approval=job.promotion.approval)
+        ruling = session.apply(version, verdict, approval=policy.approval)
     context.run.log(metrics=gate_metrics(ruling))
     return GateResult(verdict, ruling, session.state)
 
@@ -100,11 +98,8 @@ def _after_probation(context: Context, inputs: RunInputs) -> RunInputs:
 def _with_incumbent(context: Context, inputs: RunInputs, uri: str) -> RunInputs:
     """Score the incumbent. Once there is a champion, its failure no longer stops the run."""
     _log.info("Scoring the incumbent")
-    data, metric, incumbent = (
-        inputs.gate_data,
-        resolve_metric(inputs.settings, inputs.dataset),
-        None,
-    )
+    data, incumbent = inputs.gate_data, None
+    metric = resolve_metric(inputs.settings, inputs.dataset)
     rows = data.newest.frame.iloc[rows_for_incumbent(data) - len(data.source.frame)]
     try:
         answers = ask_incumbent(context.store, uri, rows, data.roles, data.classes, metric.positive)

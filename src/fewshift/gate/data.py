@@ -164,7 +164,7 @@ class GateTable:
 
 @dataclass(frozen=True)
 class GateData:
-    """A run's source and target as one run of rows, the source's first.
+    """A run's source and target as one sequence of rows, the source's first.
 
     Arrays and masks span both tables, and ``rows`` are positions in them. ``arrived`` is when a row
     first stood in production data, or −inf if it never did. ``recent`` masks the evidence window,
@@ -356,9 +356,8 @@ class GateData:
             kept[np.flatnonzero(np.isfinite(memory.arrived) & ~kept)[:_MOST_AWAITED_ROWS]] = True
             keys.append(memory.keys[kept])
             arrived.append(memory.arrived[kept])
-        return Memory.of(
-            prints.take(self.codes >= 0), np.concatenate(keys), np.concatenate(arrived)
-        )
+        used = prints.take(self.codes >= 0)
+        return Memory.of(used, np.concatenate(keys), np.concatenate(arrived))
 
     def _by_table(self, rows: NDArray) -> list[tuple[GateTable, NDArray]]:
         """Return the tables that have some of the rows, at least one, with the positions there."""
@@ -399,17 +398,10 @@ def gate_data(
     window, until = window_days * DAY, math.inf if bias is None else bias.until
     pairs = zip(raw, dataset.tables, strict=False)
     tables = [GateTable.of(table, encoded, dataset.schema, roles) for table, encoded in pairs]
-    arrivals = []
-    for table in tables:
-        is_target, remembered = table is not tables[0], _remembered_arrivals(table, previous)
-        if remembered is None:
-            arrivals.append(np.full(len(table.frame), now if is_target else -np.inf))
-        elif is_target:
-            arrivals.append(np.where(remembered >= now - window, remembered, now))
-        else:
-            arrivals.append(
-                np.where(np.isnan(remembered), now if streamed else -np.inf, remembered)
-            )
+    arrivals = [_remembered_arrivals(table, previous) for table in tables]
+    arrivals[0] = np.where(np.isnan(arrivals[0]), now if streamed else -np.inf, arrivals[0])
+    # A target row is production data, however long ago it was first seen.
+    arrivals[1:] = [np.where(seen >= now - window, seen, now) for seen in arrivals[1:]]
     dated = all(table.is_dated for table in tables)
     moments = [np.asarray(table.encoded.times) for table in tables] if dated else arrivals
     arrived, moment = np.concatenate(arrivals), np.concatenate(moments)
@@ -421,11 +413,10 @@ def gate_data(
     recent = np.where(np.isnan(moment), arrived >= now - window, moment >= start)
     if dataset.target is None:
         recent |= np.isnan(moment) | (not dated)
-    fair = (
-        replace(t, weights=t.weights * ~(at > until)) for t, at in zip(tables, moments, strict=True)
-    )
+    for number, at in enumerate(moments):  # labels that are no fair sample yet count for nothing
+        tables[number] = replace(tables[number], weights=tables[number].weights * ~(at > until))
     return GateData(
-        tables=tuple(fair),
+        tables=tuple(tables),
         roles=roles,
         classes=dataset.classes,
         codes=codes,
@@ -445,12 +436,12 @@ def subsample(rows: NDArray, most: int = _SAMPLE_ROWS) -> NDArray:
     return np.sort(np.random.default_rng(0).permutation(rows)[:most])
 
 
-def _remembered_arrivals(table: GateTable, previous: Version | None) -> NDArray | None:
-    """Return when a version saw each row arrive, with NaN for new rows. None if it cannot tell."""
+def _remembered_arrivals(table: GateTable, previous: Version | None) -> NDArray:
+    """Return when a version saw each row arrive: NaN if it is new, and −inf if none can tell."""
     if previous is not None:
         with suppress(InputError):  # a column has been retired since
             return previous.memory.arrival(table.read_by(previous.model).fingerprints)
-    return None
+    return np.full(len(table.frame), -np.inf)
 
 
 def _capacity(moments: NDArray, start: float, window: float) -> float:

@@ -236,15 +236,6 @@ def _figures(answers: Answers | None, newest: Predictions, metric: Metric) -> di
     return figures
 
 
-def _expected_now(training: TrainingRecord, chance: float) -> float:
-    """Return the score that would be as far from chance to perfect as that of training was."""
-    then = training.estimate.value
-    follows_base_rate = training.metric in ("average_precision", "f1")
-    if not follows_base_rate or training.chance is None or training.chance >= 1:
-        return then
-    return chance + (1 - chance) * (then - training.chance) / (1 - training.chance)
-
-
 def _beside_training(
     answers: Answers, now: Estimate, metric: Metric, training: TrainingRecord
 ) -> tuple[Finding, bool | None]:
@@ -262,7 +253,11 @@ def _beside_training(
     )
     if rare < _FEWEST_RARE_ROWS:
         return Finding("score", text, rows=now.rows), None
-    expected = _expected_now(training, chance)
+    expected = then.value
+    # Such a score follows the base rate, so it is expected as far from chance to perfect as it was.
+    follows_base_rate = training.metric in ("average_precision", "f1")
+    if follows_base_rate and training.chance is not None and training.chance < 1:
+        expected = chance + (1 - chance) * (then.value - training.chance) / (1 - training.chance)
     drop = expected - now.value
     doubt = _CAUTION * math.hypot(then.value - then.low, now.high - now.value)
     found = Finding(

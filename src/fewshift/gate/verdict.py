@@ -16,12 +16,7 @@ from fewshift.evaluation.scores import Estimate
 from fewshift.findings import Finding, counted, listed, quoted
 from fewshift.gate import rules
 from fewshift.gate.data import GateData, GateTable, subsample
-from fewshift.gate.evidence import (
-    Evidence,
-    challenger_evidence,
-    probation_evidence,
-    why_untestable,
-)
+from fewshift.gate.evidence import Evidence, challenger_evidence, probation_evidence, why_untestable
 from fewshift.gate.health import changed_features, newest_outages
 from fewshift.gate.incumbent import Incumbent, judge_against_incumbent
 from fewshift.gate.policy import GateState, Policy, Verdict, was_compared
@@ -282,10 +277,8 @@ class _Challenge:
         """Object if its mean probabilities are much further from the labels than the champion's."""
         rates = self._evidence.newest.champion.class_rates
         challenger, champion = (said.probabilities.mean(axis=0) for said in self._on_newest_table)
-        if (
-            np.abs(challenger - rates).sum() / 2
-            <= np.abs(champion - rates).sum() / 2 + _FURTHER_OFF
-        ):
+        own, other = (np.abs(means - rates).sum() / 2 for means in (challenger, champion))
+        if own <= other + _FURTHER_OFF:
             return None
         code = int(np.argmax(challenger - rates))
         text = (
