@@ -10,7 +10,7 @@ import click
 
 from fewshift import __version__
 from fewshift.report.text import Line
-from fewshift_flows.cli import models, operating, scoring, training
+from fewshift_flows.cli import commands, scoring
 from fewshift_flows.cli.options import wants_json, workspace_option
 from fewshift_flows.cli.terminal import show, show_json, show_progress
 from fewshift_flows.failures import explain
@@ -20,26 +20,26 @@ from fewshift_flows.stopping import INTERRUPTED, end_soon_after_ctrl_c
 quieten_libraries()
 
 _COMMANDS = (
-    training.demo,
-    training.init,
-    training.train,
-    training.backtest,
-    training.check,
-    training.shift,
+    commands.demo,
+    commands.init,
+    commands.train,
+    commands.backtest,
+    commands.check,
+    commands.shift,
     scoring.score,
     scoring.predict,
     scoring.suggest,
     scoring.evaluate,
-    models.decide,
-    models.status,
-    models.report,
-    models.promote,
-    models.rollback,
-    models.unpin,
-    models.prune,
-    operating.schedule,
+    commands.decide,
+    commands.status,
+    commands.report,
+    commands.promote,
+    commands.rollback,
+    commands.unpin,
+    commands.prune,
+    commands.schedule,
     scoring.serve,
-    operating.ui,
+    commands.ui,
 )
 
 

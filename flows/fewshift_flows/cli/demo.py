@@ -3,16 +3,15 @@
 The Wisconsin Diagnostic Breast Cancer set (Wolberg, Street and Mangasarian) ships with scikit-learn.
 """
 
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
-from itertools import count
+from itertools import count, product
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from lightgbm import LGBMClassifier
-from numpy.typing import NDArray
+from sklearn.base import clone
 from sklearn.datasets import load_breast_cancer
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import balanced_accuracy_score
@@ -25,9 +24,8 @@ from fewshift.findings import counted, figure, listed, near
 from fewshift.gate.policy import Policy
 from fewshift.jobs.job import Job, Scoring
 from fewshift.jobs.job_file import job_text
-from fewshift.jobs.validation import Validation, check_location
+from fewshift.jobs.validation import check_location
 from fewshift.jobs.workspace import Workspace
-from fewshift.model.model import Model
 from fewshift.pyfunc import answer
 from fewshift.registry.runs import last_run
 from fewshift.registry.store import Store, open_store
@@ -47,23 +45,14 @@ ID, LABEL = "scan", "diagnosis"
 LENGTH_FACTOR = 1.4
 SHUFFLED, MIRRORED, STUCK = "mean concavity", "worst concave points", "worst texture"
 # What a cron job would have put in production at each step.
-PEERS: dict[str, Callable[[], Any]] = {
-    "plain LightGBM": lambda: LGBMClassifier(class_weight="balanced", verbose=-1, n_jobs=1),
-    "logistic regression": lambda: make_pipeline(
+PEERS = {
+    "plain LightGBM": LGBMClassifier(class_weight="balanced", verbose=-1, n_jobs=1),
+    "logistic regression": make_pipeline(
         StandardScaler(), LogisticRegression(class_weight="balanced", max_iter=1000)
     ),
 }
 _LABELS, _REASONS = 40, 3  # a quarter of the new scans; a short table
 _STEPS = ("old scanner only", f"with the {_LABELS} labels", "after the bad join")
-
-
-@dataclass(frozen=True)
-class _Scans:
-    """Three labelled tables. ``unseen`` comes from the new scanner, and only scores the models."""
-
-    old: pd.DataFrame
-    new: pd.DataFrame
-    unseen: pd.DataFrame
 
 
 def run_demo(workspace: Workspace) -> dict[str, Any]:
@@ -74,9 +63,8 @@ def run_demo(workspace: Workspace) -> dict[str, Any]:
         from fewshift_flows.retrain import retrain
         from fewshift_flows.scoring import score
 
-        train = partial(run, retrain)
-        store, scans = open_store(workspace.root, create=True), _make_scans()
-        _compile_kernels(scans.old)  # on the core that is idle while Prefect starts
+        store, (old, new, unseen) = open_store(workspace.root, create=True), _make_scans()
+        _compile_kernels(old)  # on the core that is idle while Prefect starts
         name = _unused_name(store, workspace)
         folder = workspace.root / "fewshift-demo" / name
         folder.mkdir(parents=True)
@@ -86,26 +74,18 @@ def run_demo(workspace: Workspace) -> dict[str, Any]:
             return str(folder / file)
 
         def act(job: Job) -> dict[str, Any]:
-            summary = train(job)
+            summary = run(retrain, job)
             show(*short_run_text(summary))
             return summary
 
-        _title(f"1. Train on {len(scans.old)} labelled scans from the old scanner")
-        source = save(scans.old, "old_scanner.csv")
-        job = Job(
-            name=name,
-            source=source,
-            label=LABEL,
-            id=ID,
-            settle_seconds=0,
-            promotion=Policy(rule="fresh"),
-        )
+        _title(f"1. Train on {len(old)} labelled scans from the old scanner")
+        source = save(old, "old_scanner.csv")
+        fresh = Policy(rule="fresh")
+        job = Job(name=name, source=source, label=LABEL, id=ID, settle_seconds=0, promotion=fresh)
         first = act(job)
 
-        _title(
-            f"2. The new scanner sends {len(scans.new)} scans. Score them, and adapt without labels"
-        )
-        target = save(scans.new.drop(columns=LABEL), "new_scanner.csv")
+        _title(f"2. The new scanner sends {len(new)} scans. Score them, and adapt without labels")
+        target = save(new.drop(columns=LABEL), "new_scanner.csv")
         output = Scoring(output=str(folder / "predictions"))
         job = job.model_copy(update={"target": target, "score": output})
         scored = run(score, job)
@@ -121,41 +101,44 @@ def run_demo(workspace: Workspace) -> dict[str, Any]:
         _title(f"3. Label the {_LABELS} scans that `fewshift suggest` picks, and train again")
         package = load_version(store, name, second["version"])
         picked = rows_to_label(package, read_table(target, roles=job.roles), _LABELS)
-        picked[LABEL] = scans.new.set_index(ID)[LABEL][picked[ID]].to_numpy()
+        picked[LABEL] = new.set_index(ID)[LABEL][picked[ID]].to_numpy()
         job = job.model_copy(update={"labels": save(picked, "labels.csv")})
         third = act(job)
         served = served_sentences(status_of(store, name)["served"])[0]
         show(f"The labels also say how version 1 did in production. {served}")
         (folder / "job.yaml").write_text(job_text(job, folder), encoding="utf-8")
 
-        others = scans.new[~scans.new[ID].isin(picked[ID])]
+        others = new[~new[ID].isin(picked[ID])]
         _title(f"4. A bad join gives the other {len(others)} scans each other's labels")
         misjoined = others.assign(**{LABEL: np.random.default_rng(0).permutation(others[LABEL])})
         late = save(pd.concat([picked, misjoined])[[ID, LABEL]], "misjoined_labels.csv")
         fourth = act(job.model_copy(update={"labels": late}))
 
         _title("5. A corrupt batch arrives: a column is gone, and another holds words")
-        corrupt = scans.new.drop(columns=[LABEL, "mean area"]).astype({"mean radius": object})
+        corrupt = new.drop(columns=[LABEL, "mean area"]).astype({"mean radius": object})
         corrupt.loc[corrupt.index[::50], "mean radius"] = "sensor fault"
         batch = save(corrupt, "corrupt.csv")
         try:
-            train(job.model_copy(update={"target": batch}))
+            run(retrain, job.model_copy(update={"target": batch}))
         except ContractError:
-            show(_violations(check_location(workspace, name, batch, {})))
+            # Without its warnings, which are about the shift that the story has told.
+            checked = check_location(workspace, name, batch, {})
+            failures = tuple(pair for pair in checked.failures if pair[1] in checked.violations)
+            show(str(replace(checked, failures=failures)))
             show(f"Refused. The champion is still version {fourth['champion']}.")
         else:
             raise FewshiftError("The corrupt batch was not refused.")
 
-    save(scans.unseen.drop(columns=LABEL), "unseen.csv")
-    save(scans.unseen, "unseen_labelled.csv")
+    unlabelled_file = near(save(unseen.drop(columns=LABEL), "unseen.csv"))
+    labelled_file = near(save(unseen, "unseen_labelled.csv"))
     runs = [first, second, third, fourth]
-    labelled = [pd.concat([scans.old, picked, misjoined][:count]) for count in (1, 2, 3)]
-    scores = _show_scores(store, name, scans, labelled, runs)
-    _show_reasons(load_version(store, name, fourth["champion"]).model, scans)
-    unseen = near(folder / "unseen.csv")
+    models = {made["version"]: load_version(store, name, made["version"]).model for made in runs}
+    answers = {number: answer(model, unseen).table for number, model in models.items()}
+    scores = _show_scores(unseen, [old, picked, misjoined], runs, answers)
+    _show_reasons(unseen, answer(models[fourth["champion"]], unseen, reasons=_REASONS).table)
     show(f"\nReport: {near(third['report'])}\nNext:")
-    show(f"  fewshift predict {name} {unseen} --reasons 3 --out predictions.csv")
-    show(f"  fewshift evaluate {name}/1 {name}@champion {near(folder / 'unseen_labelled.csv')}")
+    show(f"  fewshift predict {name} {unlabelled_file} --reasons 3 --out predictions.csv")
+    show(f"  fewshift evaluate {name}/1 {name}@champion {labelled_file}")
     show(f"  fewshift report {name}\n  fewshift ui")
     return {
         "name": name,
@@ -167,14 +150,15 @@ def run_demo(workspace: Workspace) -> dict[str, Any]:
     }
 
 
-def _make_scans() -> _Scans:
+def _make_scans() -> tuple[pd.DataFrame, pd.DataFrame, pd.DataFrame]:
+    """Return labelled scans: the old scanner's, the new one's, and more of those to score on."""
     data = load_breast_cancer(as_frame=True)
     scans = data.data.assign(**{LABEL: data.target_names[data.target]})
     scans.insert(0, ID, [f"S{number:04d}" for number in range(len(scans))])
     old, later = train_test_split(scans, train_size=220, stratify=scans[LABEL], random_state=0)
     later = _on_new_scanner(later, np.random.default_rng(0))
     new, unseen = train_test_split(later, test_size=0.5, stratify=later[LABEL], random_state=0)
-    return _Scans(old, new, unseen)
+    return old, new, unseen
 
 
 def _on_new_scanner(scans: pd.DataFrame, rng: np.random.Generator) -> pd.DataFrame:
@@ -202,12 +186,6 @@ def _title(text: str) -> None:
     show(Line(f"\n{text}", "title"))
 
 
-def _violations(validation: Validation) -> str:
-    """Spell a refusal without its warnings, which are about the shift that the story has told."""
-    failures = [pair for pair in validation.failures if pair[1] in validation.violations]
-    return str(replace(validation, failures=tuple(failures)))
-
-
 def _unused_name(store: Store, workspace: Workspace) -> str:
     """Find a name without a past, so that no earlier demo has to be deleted."""
     names = ("demo" if number == 1 else f"demo-{number}" for number in count(1))
@@ -221,42 +199,32 @@ def _unused_name(store: Store, workspace: Workspace) -> str:
 
 
 def _show_scores(
-    store: Store, name: str, scans: _Scans, labelled: list[pd.DataFrame], runs: list[dict[str, Any]]
+    unseen: pd.DataFrame, labelled: list[pd.DataFrame], runs: list[Any], answers: dict[int, Any]
 ) -> dict[str, float]:
-    """Show what is in production after each step, and return the scores of all models."""
+    """Show what is in production after each step, and return the scores of all models.
 
-    def score(answers: Any) -> float:
-        return float(balanced_accuracy_score(scans.unseen[LABEL], answers))
-
-    def of_version(version: int) -> float:
-        model = load_version(store, name, version).model
-        return score(answer(model, scans.unseen).table["prediction"])
-
-    scores = {
-        f"{peer}, {step}": score(_peer_answers(peer, rows, scans.unseen))
-        for peer in PEERS
-        for step, rows in zip(_STEPS, labelled, strict=True)
-    }
+    ``labelled`` are the rows that each step adds, and ``answers`` each version's on ``unseen``.
+    """
+    score = partial(balanced_accuracy_score, unseen[LABEL])
+    features, scores = unseen.columns.drop([ID, LABEL]), {}
+    for (peer, learner), (done, step) in product(PEERS.items(), enumerate(_STEPS, 1)):
+        known = pd.concat(labelled[:done])
+        fitted = clone(learner).fit(known[features], known[LABEL])
+        scores[f"{peer}, {step}"] = score(fitted.predict(unseen[features]))
     steps = (_STEPS[0], "adapted without labels", *_STEPS[1:])
-    versions = {run["version"]: of_version(run["version"]) for run in runs}
+    versions = {number: score(table["prediction"]) for number, table in answers.items()}
     rows = [[peer, *(figure(scores[f"{peer}, {step}"]) for step in _STEPS)] for peer in PEERS]
     champions = [versions[run["champion"]] for run in (runs[0], *runs[2:])]
-    _title(f"In production: balanced accuracy on {len(scans.unseen)} new scans that no model saw")
+    _title(f"In production: balanced accuracy on {len(unseen)} new scans that no model saw")
     show(TextTable(["", *_STEPS], [*rows, ["fewshift's champion", *map(figure, champions)]]))
     show(f"Version 2, adapted without any label, scores {figure(versions[2])}.")
     named = zip(versions.items(), steps, strict=True)
     return scores | {f"fewshift {version}, {step}": value for (version, value), step in named}
 
 
-def _peer_answers(peer: str, labelled: pd.DataFrame, scans: pd.DataFrame) -> NDArray:
-    features = scans.columns.drop([ID, LABEL])
-    return PEERS[peer]().fit(labelled[features], labelled[LABEL]).predict(scans[features])
-
-
-def _show_reasons(model: Model, scans: _Scans) -> None:
-    answers = answer(model, scans.unseen, reasons=_REASONS).table
+def _show_reasons(unseen: pd.DataFrame, answers: pd.DataFrame) -> None:
     row = answers.loc[answers["probability_malignant"].idxmax()]
-    _title(f"Why the champion calls scan {scans.unseen.loc[row.name, ID]} {row['prediction']}")
+    _title(f"Why the champion calls scan {unseen.loc[row.name, ID]} {row['prediction']}")
     reasons = [f"reason_{number + 1}" for number in range(_REASONS)]
     lines = [[row[key], row[f"{key}_value"], f"{row[f'{key}_effect']:+.2f}"] for key in reasons]
     show(TextTable(["measurement", "value", "log-odds"], lines))

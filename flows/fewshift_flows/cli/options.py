@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any, TypeVar
 
 import click
@@ -43,12 +44,7 @@ class _Table(click.ParamType):
         return value
 
 
-TABLE = _Table()
-
-
-def _remember(ctx: click.Context, option: click.Parameter, value: Any) -> None:
-    if value:
-        ctx.meta[str(option.name)] = value
+TABLE, JOB_FILE = _Table(), click.Path(path_type=Path)
 
 
 def _pairs(_ctx: click.Context, option: click.Parameter, values: tuple[str, ...]) -> dict[str, Any]:
@@ -80,6 +76,12 @@ def table_option(flag: str, text: str, *, required: bool = False) -> Callable[[F
     )
 
 
+def count_option(flag: str, text: str, least: int = 0, **more: Any) -> Callable[[F], F]:
+    """Make an option for a whole number. ``flag`` ends with the name that the help gives it."""
+    flag, metavar = flag.split()
+    return click.option(flag, type=click.IntRange(least), metavar=metavar, help=text, **more)
+
+
 def stacked(*options: Callable[[F], F]) -> Callable[[F], F]:
     def decorate(function: F) -> F:
         for option in reversed(options):
@@ -89,25 +91,31 @@ def stacked(*options: Callable[[F], F]) -> Callable[[F], F]:
     return decorate
 
 
+def _remember(ctx: click.Context, option: click.Parameter, value: Any) -> None:
+    if value:
+        ctx.meta[str(option.name)] = value
+
+
+# For an option that is no argument of its command, since whoever needs it asks the context.
+_SHARED: dict[str, Any] = {"expose_value": False, "callback": _remember}
+model_argument = click.argument("model", metavar="NAME[@ALIAS|/VERSION]")
 workspace_option = click.option(
     "--workspace",
     type=click.Path(file_okay=False),
-    expose_value=False,
-    callback=_remember,
     help="The folder with mlruns/ and data_contracts/.  [default: $FEWSHIFT_WORKSPACE, else .]",
+    **_SHARED,
 )
-json_option = click.option(
-    "--json", is_flag=True, expose_value=False, callback=_remember, help="Print one JSON object."
+common_options = stacked(
+    workspace_option,
+    click.option("--json", is_flag=True, help="Print one JSON object.", **_SHARED),
 )
-common_options = stacked(workspace_option, json_option)
 read_option = stacked(
     click.option(
         "--url-env",
         metavar="VARIABLE",
         is_eager=True,
-        expose_value=False,
-        callback=_remember,
         help="The variable with a database's URL. Any table may then be a query on it.",
+        **_SHARED,
     ),
     click.option(
         "--read",

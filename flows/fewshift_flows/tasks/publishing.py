@@ -5,7 +5,6 @@ import re
 from collections.abc import Sequence
 from dataclasses import asdict
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 from mlflow.entities import Run as StoredRun
@@ -13,10 +12,9 @@ from prefect.artifacts import create_image_artifact, create_markdown_artifact
 
 from fewshift.drift.diagnosis import ShiftDiagnosis
 from fewshift.findings import Finding, figure, texts
-from fewshift.jobs.job import Job
 from fewshift.registry import unchanged
 from fewshift.registry.figures import log_segments
-from fewshift.registry.inputs import ModelChecks, RunInputs
+from fewshift.registry.inputs import RunInputs
 from fewshift.registry.life import log_check
 from fewshift.registry.runs import SUMMARY, Run, log_arrivals
 from fewshift.report import plots, verdict
@@ -39,35 +37,42 @@ _log = logging.getLogger("fewshift")
 
 @stage("summarise")
 def publish(
-    context: Context, checks: ModelChecks, diagnosis: ShiftDiagnosis | None, result: Trained | str
+    context: Context, inputs: RunInputs, diagnosis: ShiftDiagnosis | None, result: Trained | str
 ) -> dict[str, Any]:
     """Sum the run up, write its pages, and tell MLflow, Prefect and the webhook.
 
     ``result`` is the reason if nothing was trained.
     """
-    run, inputs, diagnosis = context.run, checks.inputs, checks.inputs.shown(diagnosis)
-    trained, gate = (result, result.gate) if isinstance(result, Trained) else (None, None)
+    run, diagnosis = context.run, inputs.shown(diagnosis)
+    trained = result if isinstance(result, Trained) else None
     # Its version, its report and its messages are then those of an earlier run.
-    repeated = trained is None and inputs.same_inputs and checks.rollback is None
-    summary = summary_of(run, checks, diagnosis, result)
+    repeated = trained is None and inputs.same_inputs and inputs.rollback is None
+    summary = summary_of(run, inputs, diagnosis, result)
     if trained is None and inputs.previous is not None and not inputs.same_inputs:
         memory = inputs.gate_data.remember(inputs.previous.model, inputs.previous)
         log_arrivals(run, summary["version"], memory)
-    log_check(run, inputs.champion, diagnosis, checks.health, findings_in(summary))
+    log_check(run, inputs.champion, diagnosis, inputs.health, findings_in(summary))
     place = partial(context.workspace.report, context.job.name)
     if trained:
         summary["card"] = card = str(place(f"card-{trained.version.number}"))
         run.log_text("card.html", write_card_page(card, trained.gate.state, trained.version))
     report = place(f"version-{summary['version']}")
     if not repeated or summary["degraded"] or not report.exists():
+        _log.info("Writing the report")
         report = report if trained else place("last-check")
-        page = _write_report(report, context.job, inputs, diagnosis, trained, summary)
+        origins = {role: table.origin for role, table in inputs.tables.by_role.items()}
+        champion = inputs.champion.model if inputs.champion else None
+        subject = trained.outcome if trained else champion
+        data, shift = inputs.dataset, None
+        if diagnosis is not None and data.target is not None:
+            shift = Shift(diagnosis, data.source.values, data.target.values, data.classes)
+        page = write_run_page(report, summary, context.job, origins, shift, subject)
         if not repeated:
             run.log_text("report.html", page)
     summary["report"] = str(report)
-    _log_summary(run, summary, checks.lasting_outages(gate))
+    _log_summary(run, summary, inputs.lasting_outages(trained.gate if trained else None))
     _leave_summary(context, summary)
-    announce_run(context.job, run, gate.state if gate else inputs.state, summary, repeated=repeated)
+    announce_run(context.job, run, summary, repeated=repeated)
     return summary
 
 
@@ -104,24 +109,6 @@ def leave_pictures(context: Context, outcome: Outcome) -> None:
         context.run.log_bytes(f"representations/{file}.png", picture)
         key = artifact_key(context.job, view.name)
         create_image_artifact(plots.data_address(picture), key, markdown(view.name))
-
-
-def _write_report(
-    location: Path,
-    job: Job,
-    inputs: RunInputs,
-    diagnosis: ShiftDiagnosis | None,
-    trained: Trained | None,
-    summary: Json,
-) -> str:
-    _log.info("Writing the report")
-    dataset, shift = inputs.dataset, None
-    if diagnosis is not None and dataset.target is not None:
-        shift = Shift(diagnosis, dataset.source.values, dataset.target.values, dataset.classes)
-    origins = {role: table.origin for role, table in inputs.tables.by_role.items()}
-    champion = inputs.champion.model if inputs.champion else None
-    subject = trained.outcome if trained else champion
-    return write_run_page(location, summary, job, origins, shift, subject)
 
 
 def _log_summary(run: Run, summary: Json, outages: Sequence[Finding]) -> None:

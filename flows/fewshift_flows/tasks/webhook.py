@@ -14,7 +14,7 @@ from fewshift.findings import texts, without_nan
 from fewshift.jobs.job import Job
 from fewshift.redaction import without_secrets
 from fewshift.registry.runs import Run
-from fewshift.registry.state import ModelState, Ruling, mark_announced, read_model_state
+from fewshift.registry.state import Ruling, mark_announced, read_model_state
 from fewshift.report.text import Json, findings_in
 from fewshift.report.verdict import REASON_ALERT, headline
 
@@ -64,7 +64,7 @@ def notify(job: Job, event: str, text: str, details: Json) -> bool:
     return refused
 
 
-def announce_run(job: Job, run: Run, state: ModelState, summary: Json, *, repeated: bool) -> None:
+def announce_run(job: Job, run: Run, summary: Json, *, repeated: bool) -> None:
     """Post a run's verdict with its alerts. A ``repeated`` run, on the same inputs, has no news."""
     alerts = findings_in(summary, "alert")
     # The gate's own alert is the verdict's reason, and a rollback has had its own message.
@@ -74,23 +74,20 @@ def announce_run(job: Job, run: Run, state: ModelState, summary: Json, *, repeat
         if summary["awaiting_approval"]:
             parts.append(f"`fewshift promote {job.name} {summary['version']}` approves it.")
         parts += [summary["reason"], *([] if summary["degraded"] else others)]
-        _announce(job, run, state, (" ".join(parts), summary))
+        announce_rulings(job, run, (" ".join(parts), summary))
     elif others and not (repeated or summary["degraded"]):
         notify(job, "alert", " ".join(others), summary)
     if summary["degraded"] and not repeated:
         notify(job, "degraded", " ".join(texts(alerts)), summary)
 
 
-def announce_rulings(job: Job, run: Run) -> None:
+def announce_rulings(job: Job, run: Run, own: tuple[str, Json] | None = None) -> None:
     """Post, in order, each change of champion and each wait for approval that no run has yet.
 
-    That covers moves by hand, and runs that were cut off.
+    That covers moves by hand, and runs that were cut off. ``own`` is the text and the summary to
+    post for this run's version.
     """
-    _announce(job, run, read_model_state(run.store, job.name), None)
-
-
-def _announce(job: Job, run: Run, state: ModelState, own: tuple[str, Json] | None) -> None:
-    """Post the unannounced rulings. ``own`` is the text and summary for this run's version."""
+    state = read_model_state(run.store, job.name)
     for ruling in state.unannounced:
         text, details = "", {"run_id": run.id} | {key: getattr(ruling, key) for key in _RULING_KEYS}
         if own and ruling.by == "gate" and ruling.version == own[1]["version"]:

@@ -3,19 +3,14 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from fewshift.findings import counted, listed
 from fewshift.jobs.workspace import Workspace
 from fewshift.registry.figures import load_with_figures
 from fewshift.registry.runs import Run, time_text
 from fewshift.registry.state import ModelState, Ruling, read_model_state
 from fewshift.registry.store import Store
 from fewshift.registry.versions import DERIVED_FROM, Package, RegisteredVersion
-from fewshift.report import verdict
 from fewshift.report.pages import page_location, write_page
-from fewshift.report.text import Json, class_phrase, moment
-
-# What fits on one sheet. The run's report has the rest.
-_MOST_SEGMENTS, _MOST_CLASSES = 8, 10
+from fewshift.report.text import Json, moment
 
 
 def write_card(
@@ -43,10 +38,8 @@ def write_card(
 def write_card_page(location: str | Path, state: ModelState, version: RegisteredVersion) -> str:
     """Write the card of a version that is at hand, and return it."""
     number, package, figures = version.number, version.package, version.figures
-    model, segments = package.model, figures.get("segments", [])
+    model = package.model
     shares = sorted(zip(model.importances, model.schema.names, strict=True), reverse=True)
-    if len(segments) > _MOST_SEGMENTS:
-        segments = verdict.weakest_first(segments)[:_MOST_SEGMENTS]
     # A rollback is recorded on the version that it restores.
     rulings = [
         ruling
@@ -60,16 +53,11 @@ def write_card_page(location: str | Path, state: ModelState, version: Registered
         version=number,
         facts=_facts(state, number),
         purpose=state.description,
-        task=_task(model.classes, figures),
+        package=package,
         approval=_approval(state.name, number, [r for r in rulings if r.version == number]),
         used=[(column, share) for share, column in shares if column in model.needed],
         unused=list(_unused_columns(package, figures).items()),
         figures=figures,
-        score=verdict.score_sentence(figures),
-        evidence=verdict.evidence_sentence(figures),
-        decision=verdict.decision_sentence(figures),
-        segments=segments,
-        limits=_limits(package, figures),
         rulings=rulings,
     )
 
@@ -81,14 +69,6 @@ def _facts(state: ModelState, number: int) -> dict[str, str]:
     if DERIVED_FROM in stored.tags:
         facts["Probabilities of"] = f"version {stored.tags[DERIVED_FROM]}"
     return facts
-
-
-def _task(classes: Sequence[object], figures: Json) -> str:
-    label, positive = figures["label"], figures["positive"]
-    text = f"Predicts {label}, one of {listed(classes, _MOST_CLASSES)}."
-    if positive is None:
-        return text
-    return f"{text} The positive class is {class_phrase(label, positive)}."
 
 
 def _approval(name: str, number: int, rulings: Sequence[Ruling]) -> str:
@@ -117,29 +97,3 @@ def _unused_columns(package: Package, figures: Json) -> dict[str, str]:
         if (column := getattr(roles, role)) and column not in model.needed:
             reasons[column] = f"the {role}"
     return reasons
-
-
-def _limits(package: Package, figures: Json) -> list[str]:
-    score, broken, limits = figures["score"], package.version.training.broken, []
-    if score.get("too_few"):
-        limits.append("Its score rests on too few rows to be relied on.")
-    if score.get("rests_on") == "source" and len(figures.get("data", ())) > 1:
-        limits.append(
-            "Its score is of source rows. Too few target rows had labels to test it there."
-        )
-    if not score.get("forecast"):
-        limits.append("Its score is out of fold, and not a test on later rows.")
-    if shortfall := (figures["decision"] or {}).get("shortfall"):
-        limits.append(shortfall)
-    if broken:
-        limits.append(
-            f"{counted(len(broken), 'column')} had broken in the target: {listed(broken)}."
-        )
-    if not figures.get("segments"):
-        limits.append("No segment was scored, so it may serve some groups worse than others.")
-    if package.roles.ignore:
-        limits.append("An ignored column can still act through others that follow it.")
-    limits.append(
-        "It holds for rows like those above. Its importances are associations, not causes."
-    )
-    return limits

@@ -32,6 +32,7 @@ _MOST_PERIOD_TICKS = 4  # as many names of periods as fit under a third of the p
 _MOST_DOTS = 80  # with more runs, dots would hide the line
 _MINUTE = 1 / 1440  # in days, which are Matplotlib's unit of time
 _RED, _GREY = STATES["broken"], STATES["stable"]
+_DASHES = {"chance": "--", "expected": ":"}
 _MARKS = {
     "held": ("|", _GREY),
     "moved": ("^", GREEN),
@@ -92,15 +93,15 @@ def read_life(store: Store, name: str) -> Life:
 def write_life_page(location: str | Path, life: Life) -> str:
     """Write the page, and return it."""
     checks, timeline = life.checks, _Timeline(life)
-    scored = [check for check in checks if check.score is not None]
-    costed = [check for check in checks if check.cost is not None]
-    shifted = [check for check in checks if check.shift is not None]
-    by_metric, by_class = defaultdict(list), defaultdict(list)
-    for check in checks:
-        if check.score is not None:
-            by_metric[_score_name(check)].append(check)
-        if check.flag_rate is not None:
-            by_class[check.positive].append(check)
+    scored, flagging, costed, shifted = (
+        [check for check in checks if getattr(check, key) is not None]
+        for key in ("score", "flag_rate", "cost", "shift")
+    )
+    by_score, by_class = defaultdict(list), defaultdict(list)
+    for check in scored:
+        by_score[_score_name(check)].append(check)
+    for check in flagging:
+        by_class[check.positive].append(check)
     return write_page(
         location,
         "life.html",
@@ -110,10 +111,10 @@ def write_life_page(location: str | Path, life: Life) -> str:
         score_name=_score_name,
         action_of=action_of,
         counts=Counter(decision["action"] for decision in life.decisions),
-        scores=[(name, timeline.scores(some)) for name, some in by_metric.items()],
+        scores=[(name, timeline.scores(some)) for name, some in by_score.items()],
         rates=[(positive, timeline.rates(some)) for positive, some in by_class.items()],
-        costs=timeline.costs(costed) if costed else None,
-        overall=timeline.overall_shift(shifted) if shifted else None,
+        costs=costed and timeline.costs(costed),
+        overall=shifted and timeline.overall_shift(shifted),
         columns=[(*series[-1], timeline.column_shift(series)) for series in _column_series(checks)],
         groups=_grouped(life.decisions),
         degraded=_folded(
@@ -218,16 +219,15 @@ class _Timeline:
 
     def scores(self, checks: Sequence[Check]) -> str:
         """Plot the score with its interval, what the champion claimed, and chance."""
-        axes, days = self._wide(_metric_name(checks[0])), _days(check.time for check in checks)
+        colours = {"chance": _GREY, "expected": TARGET, "score": SOURCE}
+        axes = self._series(checks, _metric_name(checks[0]), colours)
+        days = _days(check.time for check in checks)
         low, high = _values(checks, "score_low"), _values(checks, "score_high")
         if len(checks) <= _MOST_DOTS:
-            axes.vlines(days, low, high, color=SOURCE, alpha=0.25, linewidth=4)
+            axes.vlines(days, low, high, color=SOURCE, alpha=0.25, linewidth=4, zorder=1.9)
         else:
             axes.fill_between(days, low, high, color=SOURCE, alpha=0.18, linewidth=0)
-        _line(axes, days, _values(checks, "chance"), _GREY, "--")
-        _line(axes, days, _values(checks, "expected"), TARGET, ":")
         score, degraded = _values(checks, "score"), [check.degraded for check in checks]
-        _line(axes, days, score, SOURCE)
         axes.plot(days[degraded], score[degraded], "o", color=_RED, markersize=5)
         # A run that rolls back goes on to check the restored version. This marks the score
         # of the one that was sent back.
@@ -240,23 +240,19 @@ class _Timeline:
 
     def rates(self, checks: Sequence[Check]) -> str:
         """Plot the flag rate and the mean probability against the labelled rate."""
-        axes, days = self._wide("share of rows"), _days(check.time for check in checks)
         colours = {"labelled_rate": GREEN, "flag_rate": TARGET, "mean_probability": SOURCE}
-        for key, colour in colours.items():
-            _line(axes, days, _values(checks, key), colour)
+        axes = self._series(checks, "share of rows", colours)
         axes.set_ylim(bottom=0)
         axes.yaxis.set_major_formatter(PercentFormatter(1))
         return address(axes)
 
     def costs(self, checks: Sequence[Check]) -> str:
-        axes = self._wide("cost for each row")
-        _line(axes, _days(check.time for check in checks), _values(checks, "cost"), SOURCE)
+        axes = self._series(checks, "cost for each row", {"cost": SOURCE})
         axes.set_ylim(bottom=0)
         return address(axes)
 
     def overall_shift(self, checks: Sequence[Check]) -> str:
-        axes = self._wide("overall shift", height=1.9)
-        _line(axes, _days(check.time for check in checks), _values(checks, "shift"), SOURCE)
+        axes = self._series(checks, "overall shift", {"shift": SOURCE}, height=1.9)
         axes.set(ylim=(-0.04, 1.04), yticks=(0, 0.5, 1))
         return address(axes)
 
@@ -274,7 +270,10 @@ class _Timeline:
         axes.set(ylim=(-0.06, 1.06), yticks=(0, 0.5, 1))
         return address(axes)
 
-    def _wide(self, label: str, height: float = 2.7) -> Axes:
+    def _series(
+        self, checks: Sequence[Check], label: str, colours: dict[str, str], height: float = 2.7
+    ) -> Axes:
+        """Start a plot as wide as the page, with a line for each field in ``colours``."""
         axes = self._over_time(new_axes(9.6, height, up=label), most_ticks=10)
         for action, (marker, colour) in _MARKS.items():
             days = _days([entry["time"] for entry in self._decisions if entry["action"] == action])
@@ -287,6 +286,9 @@ class _Timeline:
                 transform=axes.get_xaxis_transform(),
                 clip_on=False,
             )
+        days = _days(check.time for check in checks)
+        for key, colour in colours.items():
+            _line(axes, days, _values(checks, key), colour, _DASHES.get(key, "-"))
         return axes
 
     def _over_time(self, axes: Axes, most_ticks: int) -> Axes:
@@ -297,7 +299,7 @@ class _Timeline:
         return axes
 
 
-def _line(axes: Axes, days: NDArray, values: NDArray, colour: str, dashes: str = "-") -> None:
+def _line(axes: Axes, days: NDArray, values: NDArray, colour: str, dashes: str) -> None:
     """Draw a series. A value between two gaps gets a dot, since no line reaches it."""
     few, known = len(days) <= _MOST_DOTS, np.pad(np.isfinite(values), 1)
     dotted = known[1:-1] & ((few and dashes == "-") | ~(known[:-2] | known[2:]))

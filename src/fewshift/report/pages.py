@@ -13,8 +13,9 @@ from numpy.typing import NDArray
 
 from fewshift import __version__
 from fewshift.errors import InputError
-from fewshift.findings import Finding, counted, figure
-from fewshift.report.text import METRIC_NAMES, joined, moment, percent
+from fewshift.findings import Finding, counted, figure, listed
+from fewshift.report import verdict
+from fewshift.report.text import METRIC_NAMES, class_phrase, findings_in, joined, moment, percent
 from fewshift.tables.storage import absolute, whole_file
 
 _LARGEST_MATRIX = 30  # as many columns as a laptop's screen holds
@@ -72,9 +73,14 @@ def _environment() -> Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.globals.update(fewshift_version=__version__, metric_names=METRIC_NAMES)
+    environment.globals.update(
+        fewshift_version=__version__, metric_names=METRIC_NAMES, verdict=verdict
+    )
     environment.filters.update(
+        class_phrase=class_phrase,
         counted=counted,
+        findings_in=findings_in,
+        listed=listed,
         figure=figure,
         joined=joined,
         percent=percent,

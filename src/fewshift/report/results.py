@@ -1,4 +1,4 @@
-"""What `init`, `backtest`, `decide`, `prune` and the moves by hand say of their results."""
+"""What `init`, `backtest`, `decide` and `prune` say of their results."""
 
 import json
 import shlex
@@ -6,10 +6,9 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import groupby
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from fewshift.findings import Finding, counted, figure, listed, near
-from fewshift.registry.state import Ruling
 from fewshift.report.text import Block, Json, Line, TextTable, amount, percent
 from fewshift.report.verdict import decision_sentence, evidence_sentence
 
@@ -19,18 +18,6 @@ if TYPE_CHECKING:
     from fewshift.tables.schema import Schema
 
 _MOST_COLUMNS = 100  # of each kind; the contract lists them all
-
-
-def init_json(job: "Job", made: "NewJob") -> dict[str, Any]:
-    return {
-        "name": job.name,
-        "job": made.path,
-        "contract": made.contract,
-        "drafted": made.drafted,
-        "suggested": {key: value for key, (value, _) in made.advice.items()},
-        "columns": {column.name: column.kind for column in made.schema.columns},
-        "set_aside": dict(made.schema.set_aside),
-    }
 
 
 def init_text(job: "Job", made: "NewJob") -> Iterator[Block]:
@@ -67,23 +54,6 @@ def backtest_text(result: Json) -> Iterator[Block]:
     yield from (f"Note: {note}" for note in result["notes"])
     yield f"Plot: {near(result['plot'])}"
     yield f"The gate's reasons: {near(result['file'])}"
-
-
-def promoted_text(name: str, ruling: Ruling, card: str | None) -> str:
-    by = f", approved by {ruling.by}" if ruling.evidence.get("approved") else ""
-    text = f"Version {ruling.version} is the champion of {name}{by}."
-    return f"{text} Its card is {near(card)}." if card else text
-
-
-def rolled_back_text(name: str, ruling: Ruling) -> str:
-    return (
-        f"Version {ruling.champion} is the champion of {name} again, and is pinned until "
-        f"`fewshift promote` or `fewshift unpin {name}`."
-    )
-
-
-def unpinned_text(name: str) -> str:
-    return f"{name} is now free of any pin: the gate decides on its next challenger."
 
 
 def decide_text(result: Json, asked: Json | None, *, dry_run: bool) -> Iterator[Block]:
@@ -184,19 +154,14 @@ def _backtest_conclusions(result: Json, titles: Mapping[str, str]) -> Iterator[s
 
 
 def _thresholds_table(lines: Sequence[Json]) -> TextTable:
-    header = ["threshold", "rows flagged", "share", "precision", "recall", "cost per row"]
-    rows = [
-        [
-            f"{line['threshold']:g}",
-            f"{line['flagged']:,}",
-            *(percent(line[key]) for key in ("flag_rate", "precision", "recall")),
-            amount(line["cost"]),
-        ]
-        for line in lines
-    ]
-    if lines[0]["cost"] is None:
-        return TextTable(header[:-1], [row[:-1] for row in rows])
-    return TextTable(header, rows)
+    costs = lines[0]["cost"] is not None
+    header = ["threshold", "rows flagged", "share", "precision", "recall"]
+    rows = []
+    for line in lines:
+        shares = (percent(line[key]) for key in ("flag_rate", "precision", "recall"))
+        cost = [amount(line["cost"])] if costs else []
+        rows.append([f"{line['threshold']:g}", f"{line['flagged']:,}", *shares, *cost])
+    return TextTable([*header, "cost per row"] if costs else header, rows)
 
 
 def _ranges(numbers: Sequence[int]) -> str:

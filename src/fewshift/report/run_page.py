@@ -14,10 +14,10 @@ from fewshift.evaluation.scores import calibration
 from fewshift.findings import listed, quoted
 from fewshift.jobs.job import Job
 from fewshift.model.model import Model
-from fewshift.report import plots, verdict
+from fewshift.report import plots
 from fewshift.report.pages import Confusion, write_page
 from fewshift.report.shift import Shift
-from fewshift.report.text import METRIC_NAMES, Json, findings_in
+from fewshift.report.text import METRIC_NAMES, Json
 from fewshift.training.outcome import Outcome
 
 # These keep the page of a wide table, or of many classes, small.
@@ -42,23 +42,15 @@ def write_run_page(
     """
     outcome = subject if isinstance(subject, Outcome) else None
     model = subject.model if isinstance(subject, Outcome) else subject
-    notes, repeated_notes = verdict.new_and_repeated_notes(summary)
     return write_page(
         location,
         "run.html",
         summary=summary,
-        metric=job.metric,
-        headline=verdict.headline(summary),
-        alerts=findings_in(summary, "alert"),
-        cautions=verdict.cautions(summary),
-        grounds=verdict.grounds(summary),
-        steps=verdict.next_steps(summary, job.target),
+        job=job,
         outcome=outcome,
         scores=outcome and _scores(outcome),
         reliance=model and _reliance(model, shift.diagnosis if shift else None),
         shift=shift,
-        notes=notes,
-        repeated_notes=repeated_notes,
         facts={"Run": summary["run_id"]} | {role.title(): at for role, at in origins.items()},
     )
 
@@ -70,6 +62,7 @@ def _scores(outcome: Outcome) -> dict[str, Any]:
     estimates = {recipe.name: recipe.estimate for recipe in outcome.recipes if recipe.estimate}
     values = {name: np.nan_to_num(estimate.value) for name, estimate in estimates.items()}
     lows = [estimate.low for estimate in (outcome.estimate, *estimates.values())]
+    pictures = ((view.name, plots.representation(view)) for view in outcome.representations)
     return {
         "positive": None if positive is None else names[positive],
         "recipes": sorted(outcome.recipes, key=lambda recipe: -values.get(recipe.name, -1)),
@@ -79,10 +72,7 @@ def _scores(outcome: Outcome) -> dict[str, Any]:
         "calibration": plots.calibration(calibration(answers, positive)),
         "confusion": Confusion.of(answers.confusion, names),
         "learning_curve": curve and plots.learning_curve(curve.rows, curve.scores, metric),
-        "representations": {
-            view.name: plots.data_address(plots.representation(view))
-            for view in outcome.representations
-        },
+        "representations": {name: plots.data_address(png) for name, png in pictures},
         "class_legend": plots.class_legend(names),
     }
 

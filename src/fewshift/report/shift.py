@@ -17,7 +17,7 @@ from fewshift.findings import Finding, counted, near, texts
 from fewshift.methods.matrices import sample_values
 from fewshift.report.pages import page_location, write_page
 from fewshift.report.plots import SOURCE, STATES, TARGET, address, new_axes
-from fewshift.report.text import Block, Line, TextTable, joined
+from fewshift.report.text import Block, Json, Line, Text, TextTable, joined
 from fewshift.tables.dates import date_text, parse_times
 from fewshift.tables.inference import for_target, infer_schema
 from fewshift.tables.labels import encode_labels
@@ -67,20 +67,15 @@ class Shift:
 
     def listed(self) -> list[tuple[FeatureShift, float]]:
         """Return the worst features, each with its similarity."""
-        features, similarity = self.diagnosis.features, self._similarity
-        return [
-            (features[at], similarity[at]) for at in self.diagnosis.worst_first()[:_MOST_LISTED]
-        ]
+        pairs = list(zip(self.diagnosis.features, self._similarity, strict=True))
+        return [pairs[at] for at in self.diagnosis.worst_first()[:_MOST_LISTED]]
 
     def ranking(self) -> str:
         """Plot similarity from the most alike feature to the least."""
         axes = new_axes(9.6, 2.0, "features, from the most alike to the least", "similarity")
         order = np.argsort(-self._similarity, kind="stable")
-        heights, states, few = (
-            self._similarity[order],
-            self._states[order],
-            len(order) <= _MOST_STEMS,
-        )
+        heights, states = self._similarity[order], self._states[order]
+        few = len(order) <= _MOST_STEMS
         for state, colour in reversed(STATES.items()):
             at = np.flatnonzero(states == state)
             at = at[:: len(at) // _MOST_DOTS + 1]
@@ -114,36 +109,6 @@ class Shift:
         return scores / (np.median(scores[scores > 0]) if scores.any() else 1)
 
 
-@dataclass(frozen=True)
-class ShiftReport:
-    """What `fewshift shift` found, and where its page is."""
-
-    shift: Shift
-    notes: Sequence[Finding]
-    page: str
-
-    def to_dict(self) -> dict[str, Any]:
-        return {
-            **self.shift.diagnosis.to_dict(),
-            "classes": self.shift.classes,
-            "notes": texts(self.notes),
-            "findings": [note.to_dict() for note in self.notes],
-            "report": self.page,
-        }
-
-    def text(self) -> Iterator[Block]:
-        diagnosis, (headline, sentences) = self.shift.diagnosis, self.shift.verdict
-        yield from self.notes
-        yield Line(headline)
-        yield " ".join(sentences)
-        worst = [diagnosis.features[at] for at in diagnosis.worst_first()]
-        if rows := [(f.name, f.state, f.evidence) for f in worst if f.state != "stable"]:
-            yield TextTable(["feature", "state", "evidence"], rows[:_MOST_IN_A_TERMINAL])
-        if hidden := rows[_MOST_IN_A_TERMINAL:]:
-            yield f"  and {len(hidden)} more"
-        yield f"Report: {near(self.page)}"
-
-
 def report_shift(
     source: Location,
     target: Location,
@@ -151,13 +116,15 @@ def report_shift(
     options: ReadOptions,
     trust: Sequence[str],
     out: str,
-) -> ShiftReport:
-    """Read two tables, diagnose how they differ, and write the page."""
+) -> tuple[Json, Text]:
+    """Diagnose how two tables differ, write the page, and return the result and its text."""
     page = page_location(out)
     old, new = (read_table(location, options, roles) for location in (source, target))
     shift, notes = _diagnose(old, new, roles, trust)
     write_shift_page(page, shift, notes, {"Source": old.origin, "Target": new.origin})
-    return ShiftReport(shift, notes, page)
+    told = {"notes": texts(notes), "findings": [note.to_dict() for note in notes]}
+    result = {**shift.diagnosis.to_dict(), "classes": shift.classes, **told, "report": page}
+    return result, [*notes, *_shift_text(shift), f"Report: {near(page)}"]
 
 
 def write_shift_page(
@@ -201,6 +168,16 @@ def shift_verdict(
     if (rows := min(diagnosis.source_rows, diagnosis.target_rows)) < _FEW_ROWS:
         sentences.append(f"With {counted(rows, 'row')} on one side, only a large change can show.")
     return headline, tuple(sentences)
+
+
+def _shift_text(shift: Shift) -> Iterator[Block]:
+    headline, sentences = shift.verdict
+    yield from (Line(headline), " ".join(sentences))
+    worst = [shift.diagnosis.features[at] for at in shift.diagnosis.worst_first()]
+    if rows := [(f.name, f.state, f.evidence) for f in worst if f.state != "stable"]:
+        yield TextTable(["feature", "state", "evidence"], rows[:_MOST_IN_A_TERMINAL])
+    if hidden := rows[_MOST_IN_A_TERMINAL:]:
+        yield f"  and {len(hidden)} more"
 
 
 def _diagnose(

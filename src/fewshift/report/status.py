@@ -56,9 +56,8 @@ def status_of(store: Store, name: str, compare: Sequence[int] | None = None) -> 
     if run is None:
         state.require()
     champion, challenger = (state.aliases.get(alias) for alias in (CHAMPION, CHALLENGER))
-    pair = compare or (
-        [champion, challenger] if champion and challenger else [*state.versions][-2:]
-    )
+    rivals = [champion, challenger] if champion and challenger else [*state.versions][-2:]
+    pair = compare or rivals
     fallback = None if state.moved_outside else probation_fallback(state.history)
     checked = last_run(store, name, having="health")
     health = json.loads(checked.data.tags["health"]) if checked else None
@@ -83,7 +82,7 @@ def status_of(store: Store, name: str, compare: Sequence[int] | None = None) -> 
         "findings": [alert.to_dict() for alert in alerts],
         "last_scoring": scoring and _last_scoring(scoring),
         "served": scoring and _served(store, name),
-        "last_run": run and _started(run) | {"outcome": run.data.tags.get("outcome", "failed")},
+        "last_run": run and _ended(run, run.data.tags.get("outcome", "failed")),
         "versions": [_version(state, number) for number in state.versions],
         "history": [
             {key: value for key, value in vars(ruling).items() if key != "pending"}
@@ -140,33 +139,30 @@ def _training_alerts(
         advice = f"Name one with `fewshift promote {state.name} VERSION`."
         text = "The champion was removed."
         yield Finding("champion_removed", text, "alert", version=had, advice=advice)
-    if last and _failed(last):
-        yield Finding("run_failed", f"The last run failed. {_cause(last)}", "alert")
+    if last:
+        yield from _failure(last, "run_failed", "run")
 
 
 def _scoring_alerts(store: Store, name: str, last: StoredRun) -> Iterator[Finding]:
-    if _failed(last):
-        yield Finding("scoring_failed", f"The last scoring run failed. {_cause(last)}", "alert")
+    yield from _failure(last, "scoring_failed", "scoring run")
     # A run without new rows says nothing of an outage, so the alerts are of the last with some.
     if checked := last_run(store, scoring_experiment(name), having="alerts"):
         yield from (replace(alert, text=f"Scoring: {alert.text}") for alert in read_alerts(checked))
 
 
-def _failed(run: StoredRun) -> bool:
-    return run.info.status != "FINISHED"
+def _failure(last: StoredRun, code: str, what: str) -> Iterator[Finding]:
+    if last.info.status != "FINISHED":
+        cause = last.data.tags.get("error", "").partition("\n")[0]
+        yield Finding(code, f"The last {what} failed. {cause}", "alert")
 
 
-def _cause(run: StoredRun) -> str:
-    return run.data.tags.get("error", "").partition("\n")[0]
-
-
-def _started(run: StoredRun) -> dict[str, Any]:
-    return {"run_id": run.info.run_id, "time": time_text(run.info.start_time)}
+def _ended(run: StoredRun, outcome: str) -> dict[str, Any]:
+    return {"run_id": run.info.run_id, "time": time_text(run.info.start_time), "outcome": outcome}
 
 
 def _last_scoring(run: StoredRun) -> dict[str, Any]:
     counts = {key: int(run.data.metrics.get(key, 0)) for key in ("scored", "set_aside")}
-    return _started(run) | {"outcome": "failed" if _failed(run) else "scored"} | counts
+    return _ended(run, "scored" if run.info.status == "FINISHED" else "failed") | counts
 
 
 def _served(store: Store, name: str) -> dict[str, Any] | None:
@@ -248,15 +244,10 @@ def _versions_text(model: Json) -> Iterator[Block]:
         for past in model["history"]
         if past["by"] == "gate" and past["action"] != "rolled_back"
     }
-    rows = [
-        [
-            v["version"],
-            ", ".join(v["aliases"]),
-            v["time"],
-            _against_rival(v, tests.get(v["version"])),
-        ]
-        for v in shown
-    ]
+    rows = []
+    for version in shown:
+        scores = _against_rival(version, tests.get(version["version"]))
+        rows.append([version["version"], ", ".join(version["aliases"]), version["time"], scores])
     yield TextTable(["version", "aliases", "made", "against its rival, on the same rows"], rows)
     if hidden := len(versions) - len(shown):
         yield f"  and {counted(hidden, 'older version')}, which --json lists"

@@ -9,10 +9,9 @@ from fewshift.drift.diagnosis import ShiftDiagnosis
 from fewshift.findings import Finding, as_json, texts, without_nan
 from fewshift.gate.health import champion_segments
 from fewshift.registry.figures import read_figures
-from fewshift.registry.inputs import GateResult, ModelChecks, RunInputs
+from fewshift.registry.inputs import GateResult, RunInputs
 from fewshift.registry.links import comparison_link
 from fewshift.registry.runs import Run
-from fewshift.registry.state import Ruling
 from fewshift.registry.store import Store
 from fewshift.registry.versions import DERIVED_FROM, RegisteredVersion
 from fewshift.report.text import Json
@@ -32,13 +31,13 @@ class Trained:
 
 
 def summary_of(
-    run: Run, checks: ModelChecks, diagnosis: ShiftDiagnosis | None, result: Trained | str
+    run: Run, inputs: RunInputs, diagnosis: ShiftDiagnosis | None, result: Trained | str
 ) -> dict[str, Any]:
     """Sum a run up, as `train --json` does. ``result`` is the reason if nothing was trained.
 
     The paths of its pages are added by whoever writes them.
     """
-    inputs, trained = checks.inputs, result if isinstance(result, Trained) else None
+    trained = result if isinstance(result, Trained) else None
     state, target = inputs.state, inputs.dataset.target
     summary: dict[str, Any] = {
         "name": state.name,
@@ -64,20 +63,25 @@ def summary_of(
         "dropped": [],
         "evidence": {},
         "shift": diagnosis and _shift(diagnosis),
-        "health": checks.health and {"version": state.champion, **checks.health.to_dict()},
-        "degraded": checks.degraded(trained.gate if trained else None),
-        "incumbent": checks.incumbent_score,
-        "rollback": checks.rollback and _rollback(checks.rollback),
+        "health": inputs.health and {"version": state.champion, **inputs.health.to_dict()},
+        "degraded": inputs.degraded(trained.gate if trained else None),
+        "incumbent": inputs.incumbent_score,
+        "rollback": None,
         "card": None,
         "compare": None,
     }
+    if undone := inputs.rollback:
+        grounds = {"reason": undone.reason, "evidence": undone.evidence}
+        summary["rollback"] = {"from": undone.previous, "to": undone.version, **grounds}
     if trained:
         summary |= _new_version(run.store, trained)
     else:
         summary["segments"] = _standing_segments(run.store, inputs)
-    findings = list(_findings(checks, trained))
-    repeated = texts((finding for finding in findings if finding in inputs.last_findings), "note")
-    return without_nan(summary | as_json(findings) | {"repeated_notes": repeated})
+    summary |= as_json(_findings(inputs, trained))
+    # By their sentences, which are all that a run before 0.4.0 has kept.
+    told = set(texts(inputs.last_findings, "note"))
+    summary["repeated_notes"] = [note for note in summary["notes"] if note in told]
+    return without_nan(summary)
 
 
 def flags_nearly_all(figures: Json) -> bool:
@@ -86,13 +90,13 @@ def flags_nearly_all(figures: Json) -> bool:
     return not figures["decision"] and rate >= _NEARLY_ALL and precision <= 1 / 2
 
 
-def _findings(checks: ModelChecks, trained: Trained | None) -> Iterator[Finding]:
+def _findings(inputs: RunInputs, trained: Trained | None) -> Iterator[Finding]:
     """Yield all that a run has to tell, in the order in which each severity is shown."""
-    yield from checks.inputs.notes
-    yield from checks.findings(trained.gate if trained else None)
+    yield from inputs.notes
+    yield from inputs.findings(trained.gate if trained else None)
     if trained is None:
         return
-    yield from _lost_decision(checks.inputs, trained)
+    yield from _lost_decision(inputs, trained)
     if flags_nearly_all(figures := trained.version.figures):
         yield Finding(
             "flags_nearly_all",
@@ -171,13 +175,4 @@ def _shift(diagnosis: ShiftDiagnosis) -> dict[str, Any]:
         "overall": diagnosis.overall,
         "class_mix_changed": diagnosis.class_mix_changed,
         **{state: [f.name for f in worst if f.state == state] for state in ("moved", "broken")},
-    }
-
-
-def _rollback(ruling: Ruling) -> dict[str, Any]:
-    return {
-        "from": ruling.previous,
-        "to": ruling.version,
-        "reason": ruling.reason,
-        "evidence": ruling.evidence,
     }

@@ -287,12 +287,8 @@ def _recipes_table(summary: Json) -> TextTable:
 
 def _segments_table(segments: Sequence[Json]) -> TextTable:
     keys = ("score", "recall", "false_alarm_rate", "flag_rate")
-    rows = [
-        [
-            f"{s['column']} = {s['value']}"[:40],
-            f"{s['rows']:,}",
-            *(with_interval(s[k]) for k in keys),
-        ]
-        for s in segments
-    ]
+    rows = []
+    for segment in segments:
+        name = f"{segment['column']} = {segment['value']}"[:40]
+        rows.append([name, f"{segment['rows']:,}", *(with_interval(segment[key]) for key in keys)])
     return TextTable(["segment", "rows", "score", "recall", "false alarms", "flagged"], rows)
