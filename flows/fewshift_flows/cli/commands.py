@@ -301,7 +301,7 @@ def schedule(job_files: tuple[Path, ...], work_pool: str | None) -> None:
 @options.workspace_option
 def ui(mlflow_port: int | None, prefect_port: int | None) -> None:
     """Open MLflow's and Prefect's UIs on this workspace."""
-    from fewshift.registry.links import runs_link
+    from fewshift.registry.runs import runs_link
     from fewshift.registry.store import open_store
     from fewshift_flows.deploy import servers
 

@@ -12,7 +12,7 @@ from prefect.artifacts import create_image_artifact, create_markdown_artifact
 
 from fewshift.drift.diagnosis import ShiftDiagnosis
 from fewshift.findings import Finding, figure, texts
-from fewshift.registry import unchanged
+from fewshift.registry.context import repeat_run
 from fewshift.registry.figures import log_segments
 from fewshift.registry.inputs import RunInputs
 from fewshift.registry.life import log_check
@@ -80,7 +80,7 @@ def publish(
 def repeat(context: Context, last: StoredRun) -> dict[str, Any]:
     """Give a run that has nothing new at all the last one's summary."""
     _log.info("They are as the last run found them, so its findings stand")
-    summary = unchanged.repeat(context.run, last)
+    summary = repeat_run(context.run, last)
     _leave_summary(context, summary)
     return summary
 
@@ -123,7 +123,6 @@ def _log_summary(run: Run, summary: Json, outages: Sequence[Finding]) -> None:
     if health := summary["health"]:
         tags["health"] = {key: health[key] for key in ("version", "degraded", "message")}
     if outages:
-        run.log_alerts(outages)
         tags["outages"] = "\n".join(texts(outages))
     if summary["compare"]:
         note = run.store.client.get_run(run.id).data.tags.get(_DESCRIPTION, "")

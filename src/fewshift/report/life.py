@@ -17,7 +17,7 @@ from matplotlib.ticker import PercentFormatter
 from numpy.typing import NDArray
 
 from fewshift.findings import Finding, counted, near, quoted, texts
-from fewshift.registry.life import Check, ColumnShift, read_checks
+from fewshift.registry.life import Check, ColumnShift, checks_and_decisions
 from fewshift.registry.state import read_model_state
 from fewshift.registry.store import Store
 from fewshift.report.pages import write_page
@@ -86,8 +86,8 @@ def read_life(store: Store, name: str) -> Life:
     """Gather a model's runs and decisions, those of pruned versions too."""
     status = status_of(store, name)
     same = {key: status[key] for key in ("name", "champion", "pinned", "waiting", "served")}
-    checks = read_checks(store, read_model_state(store, name))
-    return Life(**same, alerts=findings_in(status), checks=checks, decisions=status["history"])
+    checks, decisions = checks_and_decisions(store, read_model_state(store, name))
+    return Life(**same, alerts=findings_in(status), checks=checks, decisions=decisions)
 
 
 def write_life_page(location: str | Path, life: Life) -> str:

@@ -13,13 +13,13 @@ from fewshift.gate.health import degraded_alert
 from fewshift.gate.policy import probation_fallback
 from fewshift.jobs.workspace import Workspace, checked_name
 from fewshift.registry.figures import load_with_figures
-from fewshift.registry.links import comparison_link
 from fewshift.registry.runs import (
     SERVED,
+    comparison_link,
     last_record,
     last_run,
-    read_alerts,
     scoring_experiment,
+    standing_alerts,
     time_text,
 )
 from fewshift.registry.state import CHALLENGER, CHAMPION, ModelState, model_names, read_model_state
@@ -64,7 +64,10 @@ def status_of(store: Store, name: str, compare: Sequence[int] | None = None) -> 
     health = health if health and health["version"] == champion else None
     scoring = last_run(store, scoring_experiment(name))
     figures, alerts = _champion_figures(store, state)
-    alerts += _training_alerts(state, health, checked, run)
+    if health and health["degraded"]:
+        alerts.append(degraded_alert(health["version"], health["message"]))
+    alerts += standing_alerts(store, checked) if checked else []
+    alerts += [*_removal(state), *_failure(run, "run_failed", "run")]
     alerts += _scoring_alerts(store, name, scoring) if scoring else []
     return {
         "name": name,
@@ -84,10 +87,7 @@ def status_of(store: Store, name: str, compare: Sequence[int] | None = None) -> 
         "served": scoring and _served(store, name),
         "last_run": run and _ended(run, run.data.tags.get("outcome", "failed")),
         "versions": [_version(state, number) for number in state.versions],
-        "history": [
-            {key: value for key, value in vars(ruling).items() if key != "pending"}
-            for ruling in state.history
-        ],
+        "history": [ruling.to_dict() for ruling in state.history],
     }
 
 
@@ -126,32 +126,24 @@ def _champion_figures(store: Store, state: ModelState) -> tuple[Json | None, lis
     return {key: figures.get(key) for key in keys}, []
 
 
-def _training_alerts(
-    state: ModelState, health: Json | None, checked: StoredRun | None, last: StoredRun | None
-) -> Iterator[Finding]:
-    """Yield what the last run, and the last that ``checked`` a champion, have left standing."""
-    if health and health["degraded"]:
-        yield degraded_alert(health["version"], health["message"])
-    if checked:
-        yield from read_alerts(checked)
+def _removal(state: ModelState) -> Iterator[Finding]:
     had = state.history[-1].champion if state.history else None
     if had is not None and CHAMPION not in state.aliases:
         advice = f"Name one with `fewshift promote {state.name} VERSION`."
         text = "The champion was removed."
         yield Finding("champion_removed", text, "alert", version=had, advice=advice)
-    if last:
-        yield from _failure(last, "run_failed", "run")
 
 
 def _scoring_alerts(store: Store, name: str, last: StoredRun) -> Iterator[Finding]:
     yield from _failure(last, "scoring_failed", "scoring run")
     # A run without new rows says nothing of an outage, so the alerts are of the last with some.
     if checked := last_run(store, scoring_experiment(name), having="alerts"):
-        yield from (replace(alert, text=f"Scoring: {alert.text}") for alert in read_alerts(checked))
+        for alert in standing_alerts(store, checked):
+            yield replace(alert, text=f"Scoring: {alert.text}")
 
 
-def _failure(last: StoredRun, code: str, what: str) -> Iterator[Finding]:
-    if last.info.status != "FINISHED":
+def _failure(last: StoredRun | None, code: str, what: str) -> Iterator[Finding]:
+    if last and last.info.status != "FINISHED":
         cause = last.data.tags.get("error", "").partition("\n")[0]
         yield Finding(code, f"The last {what} failed. {cause}", "alert")
 

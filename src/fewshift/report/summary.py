@@ -10,8 +10,7 @@ from fewshift.findings import Finding, as_json, texts, without_nan
 from fewshift.gate.health import champion_segments
 from fewshift.registry.figures import read_figures
 from fewshift.registry.inputs import GateResult, RunInputs
-from fewshift.registry.links import comparison_link
-from fewshift.registry.runs import Run
+from fewshift.registry.runs import Run, comparison_link
 from fewshift.registry.store import Store
 from fewshift.registry.versions import DERIVED_FROM, RegisteredVersion
 from fewshift.report.text import Json
