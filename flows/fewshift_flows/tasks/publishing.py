@@ -52,6 +52,7 @@ def publish(
         memory = inputs.gate_data.remember(inputs.previous.model, inputs.previous)
         log_arrivals(run, summary["version"], memory)
     log_check(run, inputs.champion, diagnosis, inputs.health, findings_in(summary))
+
     place = partial(context.workspace.report, context.job.name)
     if trained:
         summary["card"] = card = str(place(f"card-{trained.version.number}"))
@@ -63,13 +64,12 @@ def publish(
         origins = {role: table.origin for role, table in inputs.tables.by_role.items()}
         champion = inputs.champion.model if inputs.champion else None
         subject = trained.outcome if trained else champion
-        data, shift = inputs.dataset, None
-        if diagnosis is not None and data.target is not None:
-            shift = Shift(diagnosis, data.source.values, data.target.values, data.classes)
+        shift = _shift(inputs, diagnosis)
         page = write_run_page(report, summary, context.job, origins, shift, subject)
         if not repeated:
             run.log_text("report.html", page)
     summary["report"] = str(report)
+
     _log_summary(run, summary, inputs.lasting_outages(trained.gate if trained else None))
     _leave_summary(context, summary)
     announce_run(context.job, run, summary, repeated=repeated)
@@ -109,6 +109,13 @@ def leave_pictures(context: Context, outcome: Outcome) -> None:
         context.run.log_bytes(f"representations/{file}.png", picture)
         key = artifact_key(context.job, view.name)
         create_image_artifact(plots.data_address(picture), key, markdown(view.name))
+
+
+def _shift(inputs: RunInputs, diagnosis: ShiftDiagnosis | None) -> Shift | None:
+    data = inputs.dataset
+    if diagnosis is None or data.target is None:
+        return None
+    return Shift(diagnosis, data.source.values, data.target.values, data.classes)
 
 
 def _log_summary(run: Run, summary: Json, outages: Sequence[Finding]) -> None:
