@@ -95,7 +95,7 @@ def train(job_file: Path | None, *, force: bool, details: bool, **flags: Any) ->
 
 @click.command()
 @click.argument("job_file", type=options.JOB_FILE, metavar="JOB.yaml")
-@count_option("--periods N", "Cut the history into N parts.  [default: 10, or one a file]", 3)
+@count_option("--periods N", "Cut the history into N parts.  [default: 10, or one per file]", 3)
 @click.option(
     "--by",
     type=click.Choice(["time", "file"]),
