@@ -72,10 +72,6 @@ class RunInputs(Past, EncodedJob):
         return cls(**vars(past), **vars(encoded), digests=digests(job, encoded))
 
     @property
-    def inputs(self) -> "RunInputs":  # TEMP: use the object itself
-        return self
-
-    @property
     def same_inputs(self) -> bool:
         """Whether the data, the contract and the settings are those of the previous version."""
         return _has_digests(self.state, self.state.last_judged, self.digests, (INPUTS, SETTINGS))
@@ -143,9 +139,6 @@ class RunInputs(Past, EncodedJob):
         outages = self.health.outages if self.health else ()
         lasting = (o.finding for o in outages if o.matters and o.kind not in learned)
         return [replace(alert, version=self.state.champion) for alert in lasting]
-
-
-ModelChecks = RunInputs  # TEMP
 
 
 def load_past(store: Store, name: str) -> Past:
