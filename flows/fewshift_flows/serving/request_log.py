@@ -32,7 +32,7 @@ class RequestLog:
         self._folder, self._remote = absolute(location).rstrip("/"), is_url(location)
         self._file, self._size = "", 0
         self._contents: dict[str, bytearray] = {}
-        self._unsent: dict[str, None] = {}
+        self._last_sent = "", 0  # its name and size
         self._lock, self._uploading = threading.Lock(), threading.Lock()
         if not self._remote and Path(self._folder).is_file():
             raise InputError(f"--log {location} is a file. Name a folder.")
@@ -48,11 +48,9 @@ class RequestLog:
             self._size += len(lines)
             if self._remote:
                 self._contents.setdefault(self._file, bytearray()).extend(lines)
-                self._unsent[self._file] = None
                 while sum(map(len, self._contents.values())) > _MOST_WAITING_BYTES + self._size:
                     oldest = next(iter(self._contents))
                     self.lost_rows += self._contents.pop(oldest).count(b"\n")
-                    self._unsent.pop(oldest, None)
                 return
             try:
                 _append(Path(self._folder, self._file), lines)
@@ -68,22 +66,21 @@ class RequestLog:
     def upload(self) -> None:
         """Send the files that have grown to object storage."""
         with self._uploading:
-            for name in list(self._unsent):
+            for name in list(self._contents):
                 with self._lock:
                     content = bytes(self._contents.get(name, b""))
-                try:
-                    if content:
+                if content and (name, len(content)) != self._last_sent:
+                    try:
                         with whole_file(f"{self._folder}/{name}") as stream:
                             stream.write(content)
-                except Exception as error:
-                    self._report(error)
-                    return
+                    except Exception as error:
+                        self._report(error)
+                        return
+                    self._last_sent = name, len(content)
+                    self._report(None)
                 with self._lock:
-                    if len(self._contents.get(name, b"")) == len(content):
-                        self._unsent.pop(name, None)
-                    for done in self._contents.keys() - {*self._unsent, self._file}:
-                        del self._contents[done]
-                self._report(None)
+                    if name != self._file and self._contents.get(name) == content:
+                        del self._contents[name]
 
     def _report(self, error: Exception | None) -> None:
         problem = error and f"Requests cannot be logged. {explain(error)[0]}"
