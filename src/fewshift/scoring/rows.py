@@ -91,10 +91,6 @@ class KeyedRows(NamedTuple):
         ids = self.ids[kept].reset_index(drop=True)
         return KeyedRows(rows_at(self.table, kept), ids, self.keys[kept])
 
-    def without(self, answered: KeyCounts) -> "KeyedRows":
-        """Leave out the rows that have an answer. One without an id has none."""
-        return self.where((answered.count(self.keys) == 0) | (self.keys == 0))
-
 
 class SetAside(NamedTuple):
     """A row, or a whole file, that could not be read. ``id`` is None if that is unknown too."""

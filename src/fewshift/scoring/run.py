@@ -19,7 +19,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from fewshift.drift.outages import Outage
+from fewshift.drift.outages import Outage, find_outages
 from fewshift.errors import InputError, UnavailableError
 from fewshift.findings import Finding, counted, quoted
 from fewshift.jobs.ingest import unchanging, unfinished
@@ -140,8 +140,10 @@ class ScoringRun:
                     yield KeyedRows.of(self.job, table, self.ledger.met)
 
     def new(self, batches: Iterable[KeyedRows]) -> Iterator[KeyedRows]:
-        """Yield the rows that the output lacks."""
-        return (new for rows in batches if len((new := rows.without(self.answered)).keys))
+        """Yield the rows that the output lacks, as it does any row without an id."""
+        for rows in batches:
+            if (lacking := (self.answered.count(rows.keys) == 0) | (rows.keys == 0)).any():
+                yield rows.where(lacking)
 
     def admit(self, batches: Iterable[KeyedRows]) -> Iterator[KeyedRows]:
         """Yield the new rows that can be answered, each once."""
@@ -189,7 +191,7 @@ class ScoringRun:
         values = model.schema.encode(frame, model.needed).values
         time = None if _times(frame, self.job.time) is None else self.job.time
         in_runs = self.package.version.training.in_runs or ()
-        return model.monitor.outages(frame, values.__getitem__, time, in_runs=in_runs)
+        return find_outages(model.monitor, frame, values.__getitem__, time, in_runs=in_runs)
 
     def findings(self, broken: Collection[str] = ()) -> list[Finding]:
         """Warn of what was unusual. Nobody is advised to retrain on the ``broken`` columns."""
