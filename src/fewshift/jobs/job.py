@@ -10,6 +10,7 @@ from typing import Annotated, Any, Literal, Self
 from zoneinfo import ZoneInfo
 
 from pydantic import (
+    AfterValidator,
     BaseModel,
     BeforeValidator,
     ConfigDict,
@@ -17,7 +18,6 @@ from pydantic import (
     Field,
     PlainSerializer,
     Tag,
-    field_validator,
     model_validator,
 )
 
@@ -88,6 +88,30 @@ def _recipe(value: Any) -> Any:
     return value
 
 
+def _known_recipes(recipes: tuple[Any, ...]) -> None:
+    # A user's module is imported only by the run: this machine may merely deploy the job.
+    learners = (entry if isinstance(entry, str) else entry.get("classify") for entry in recipes)
+    read_asked([e for e, learner in zip(recipes, learners, strict=True) if ":" not in str(learner)])
+
+
+def _known_zone(name: str) -> None:
+    try:
+        ZoneInfo(name)
+    except (KeyError, ValueError, OSError):
+        raise ValueError("no such time zone; write one such as Europe/Paris") from None
+
+
+def _checked(check: Callable[[Any], object], advice: str | None = None) -> AfterValidator:
+    """Keep a value unless the check raises or, if there is ``advice`` to give, returns false."""
+
+    def validate(value: Any) -> Any:
+        if not check(value) and advice:
+            raise ValueError(advice)
+        return value
+
+    return AfterValidator(validate)
+
+
 class SqlTable(BaseModel, frozen=True, extra="forbid"):
     """A table to write to, in the database whose URL the variable ``url_env`` holds."""
 
@@ -108,6 +132,21 @@ Numbers = Annotated[dict[str, Any], BeforeValidator(_with_numbers)]
 Recipes = Annotated[
     tuple[Annotated[str | dict[str, Any], BeforeValidator(_recipe)], ...], BeforeValidator(_as_list)
 ]
+_ON_DISK = _checked(
+    lambda path: "://" not in path, "a contract is a file on disk, to be kept with the job"
+)
+_KNOWN_REASONS = _checked(
+    lambda names: names and set(names) <= {"change", "shift", "labels"},
+    "choose among change, shift and labels",
+)
+_NO_PASSWORD = _checked(
+    lambda uri: without_credentials(uri) == uri,
+    "the URI is logged, so keep its credentials in the environment",
+)
+_ADDRESS_OR_VARIABLE = _checked(
+    re.compile(r"https?://|\$\w+$").match,
+    "write an http(s) address, or $NAME of a variable that holds one",
+)
 
 
 class Schedule(BaseModel, frozen=True, extra="forbid"):
@@ -119,16 +158,7 @@ class Schedule(BaseModel, frozen=True, extra="forbid"):
 
     cron: str | None = None
     interval: Seconds | None = None
-    timezone: str = "UTC"
-
-    @field_validator("timezone")
-    @classmethod
-    def _known_zone(cls, value: str) -> str:
-        try:
-            ZoneInfo(value)
-        except (KeyError, ValueError, OSError):
-            raise ValueError("no such time zone; write one such as Europe/Paris") from None
-        return value
+    timezone: Annotated[str, _checked(_known_zone)] = "UTC"
 
     @model_validator(mode="after")
     def _one_kind(self) -> Self:
@@ -165,7 +195,7 @@ class Job(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
     format: int = FORMATS["job"]
-    name: str
+    name: Annotated[str, _checked(checked_name)]
     source: Location | None = None
     target: Location | None = None
     watch: Location | None = None
@@ -180,7 +210,7 @@ class Job(BaseModel):
     transfer: Location | None = None
     settle_seconds: float = Field(default=5, ge=0)
     read: ReadOptions = ReadOptions()
-    contract: str | None = None
+    contract: Annotated[str, _ON_DISK] | None = None
 
     label: str
     id: str | None = None
@@ -189,14 +219,14 @@ class Job(BaseModel):
     weight: str | None = None
     ignore: Names = ()
     trust: Names = ()
-    types: dict[str, str] = {}
+    types: Annotated[dict[str, str], _checked(lambda types: Roles(types=types))] = {}
     text_model: str | None = None
     segments: Names = ()
 
     metric: MetricName = "balanced_accuracy"
     positive: str | None = None
-    decision: Numbers | None = None
-    recipes: Recipes = ()
+    decision: Annotated[Numbers, _checked(DecisionRule.of)] | None = None
+    recipes: Annotated[Recipes, _checked(_known_recipes)] = ()
     budget: float | None = Field(default=None, gt=0)
     max_rows: int | None = Field(default=None, ge=1000)
     seed: int = Field(default=0, ge=0, lt=2**32)
@@ -205,10 +235,10 @@ class Job(BaseModel):
 
     schedule: Schedule | None = None
     score: Scoring | None = None
-    retrain_on: Names = ("change",)
+    retrain_on: Annotated[Names, _KNOWN_REASONS] = ("change",)
     promotion: Policy = Policy()
-    incumbent: str | None = None
-    webhook: str | None = None
+    incumbent: Annotated[str, _NO_PASSWORD] | None = None
+    webhook: Annotated[str, _ADDRESS_OR_VARIABLE] | None = None
     webhook_format: Literal["json", "slack", "teams", "google-chat"] = "json"
 
     # These two are no keys of the file. The first is for the run's record. The second is set when
@@ -220,62 +250,6 @@ class Job(BaseModel):
     @classmethod
     def _upgraded(cls, document: Any) -> Any:
         return upgrade("job", document) if isinstance(document, Mapping) else document
-
-    @field_validator("name")
-    @classmethod
-    def _plain_name(cls, value: str) -> str:
-        return checked_name(value)
-
-    @field_validator("types")
-    @classmethod
-    def _known_kinds(cls, value: dict[str, str]) -> dict[str, str]:
-        Roles(types=value)
-        return value
-
-    @field_validator("retrain_on")
-    @classmethod
-    def _known_reasons(cls, value: tuple[str, ...]) -> tuple[str, ...]:
-        if not value or set(value) - {"change", "shift", "labels"}:
-            raise ValueError("choose among change, shift and labels")
-        return value
-
-    @field_validator("recipes")
-    @classmethod
-    def _known_recipes(cls, value: tuple[Any, ...]) -> tuple[Any, ...]:
-        # A user's module is imported only by the run: this machine may merely deploy the job.
-        learners = (entry if isinstance(entry, str) else entry.get("classify") for entry in value)
-        read_asked(
-            [e for e, learner in zip(value, learners, strict=True) if ":" not in str(learner)]
-        )
-        return value
-
-    @field_validator("contract")
-    @classmethod
-    def _on_disk(cls, value: str | None) -> str | None:
-        if value is not None and "://" in value:
-            raise ValueError("a contract is a file on disk, to be kept with the job")
-        return value
-
-    @field_validator("decision")
-    @classmethod
-    def _known_decision(cls, value: dict[str, Any] | None) -> dict[str, Any] | None:
-        if value is not None:
-            DecisionRule.of(value)
-        return value
-
-    @field_validator("incumbent")
-    @classmethod
-    def _without_password(cls, value: str | None) -> str | None:
-        if value is not None and without_credentials(value) != value:
-            raise ValueError("the URI is logged, so keep its credentials in the environment")
-        return value
-
-    @field_validator("webhook")
-    @classmethod
-    def _address_or_variable(cls, value: str | None) -> str | None:
-        if value is not None and not re.match(r"https?://|\$\w+$", value):
-            raise ValueError("write an http(s) address, or $NAME of a variable that holds one")
-        return value
 
     @model_validator(mode="after")
     def _keys_fit_together(self) -> Self:

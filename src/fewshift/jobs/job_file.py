@@ -52,13 +52,22 @@ def load_job(path: Path | None, flags: Mapping[str, Any]) -> Job:
 
     A relative path is taken from the job file's folder, or for a flag from the current one.
     """
-    return _validated(path, flags).model_copy(update={"origin": origin_of(path)})
+    given = {key: value for key, value in flags.items() if value not in (None, ())}
+    written: dict[str, Any] = {}
+    if path is not None:  # which may be old, while flags never are
+        written = upgrade("job", _anchored(_read_yaml(path), path.resolve().parent), name=str(path))
+    written |= {"format": FORMATS["job"], "origin": origin_of(path)}
+    if "recipes" in given:
+        written.pop("recipes_as_written", None)
+    if isinstance(written.get("read", {}), dict):
+        given["read"] = written.get("read", {}) | given.get("read", {})
+    return _validated(written | _anchored(given, Path.cwd()), path)
 
 
 def read_options(base: ReadOptions, flags: Mapping[str, Any]) -> ReadOptions:
     """Return the options that a model or a contract came with, overridden by ``--read``."""
     outline = {"name": "x", "label": "x", "source": "x"}
-    return _validated(None, {**outline, "read": {**vars(base), **flags}}).read
+    return _validated({**outline, "read": {**vars(base), **flags}}).read
 
 
 def job_text(job: Job, folder: Path) -> str:
@@ -114,18 +123,9 @@ def _git(folder: Path, *arguments: str) -> str | None:
     return done.stdout.decode(errors="replace").strip()
 
 
-def _validated(path: Path | None, flags: Mapping[str, Any]) -> Job:
-    given = {key: value for key, value in flags.items() if value not in (None, ())}
-    written: dict[str, Any] = {}
-    if path is not None:  # which may be old, while flags never are
-        written = upgrade("job", _anchored(_read_yaml(path), path.resolve().parent), name=str(path))
-    written["format"] = FORMATS["job"]
-    if "recipes" in given:
-        written.pop("recipes_as_written", None)
-    if isinstance(written.get("read", {}), dict):
-        given["read"] = written.get("read", {}) | given.get("read", {})
+def _validated(settings: Mapping[str, Any], path: Path | None = None) -> Job:
     try:
-        return Job.model_validate(written | _anchored(given, Path.cwd()))
+        return Job.model_validate(settings)
     except ValidationError as error:
         where = f"{path}: " if path else ""
         raise InputError(where + " ".join(map(_explain, error.errors()))) from None
