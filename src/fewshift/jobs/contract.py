@@ -9,7 +9,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property, partial
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -41,7 +41,7 @@ _COUNTS = {
     "excess_gaps": ("warning", "No column has a greater share of gaps than its profile allows"),
     "unseen_categories": ("warning", "Categories are among those listed for their column"),
 }
-_COLUMN_KEYS = ("column", "column_A", "column_B")
+COLUMN_KEYS = ("column", "column_A", "column_B")
 _RULE_KEYS = {"type", "expectation_type", "kwargs", "severity", "description", "meta"}
 _IGNORED_KEYS = {"id", "notes", "rendered_content"}
 _NOTES = [
@@ -83,14 +83,7 @@ class Rule:
     def columns(self) -> list[str]:
         """The columns whose values it looks at."""
         several = () if "table" in self.type else self.kwargs.get("column_list", ())
-        return [str(n) for n in (*map(self.kwargs.get, _COLUMN_KEYS), *several) if n is not None]
-
-    def renamed(self, names: Mapping[str, Any]) -> Self:
-        """Return the rule with its columns as a table spells them."""
-        kwargs = {k: names[str(v)] if k in _COLUMN_KEYS else v for k, v in self.kwargs.items()}
-        if "column_list" in kwargs and self.columns:
-            kwargs["column_list"] = [names[str(name)] for name in kwargs["column_list"]]
-        return replace(self, kwargs=kwargs)
+        return [str(n) for n in (*map(self.kwargs.get, COLUMN_KEYS), *several) if n is not None]
 
     @property
     def lists_columns(self) -> bool:

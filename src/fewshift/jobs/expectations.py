@@ -14,7 +14,7 @@ import numpy as np
 import pandas as pd
 
 from fewshift.errors import InputError
-from fewshift.jobs.contract import Contract, Rule
+from fewshift.jobs.contract import COLUMN_KEYS, Contract, Rule
 from fewshift.tables.cells import class_key
 from fewshift.tables.labels import match_labels
 from fewshift.tables.names import match_column, name_key
@@ -155,31 +155,28 @@ def _for_cells(
         used = [match_column(frame, name) for rule in rules for name in rule.columns]
         cells = frame[list(dict.fromkeys(used))]
     cells = cells.reset_index(drop=True)
-    own = {name: match_column(cells, name) for rule in rules for name in rule.columns}
     numbers = {name_key(n): line for n, line in contract.profiles.items() if line.kind == "number"}
-    for name in set(own.values()):
+    for name in {match_column(cells, name) for rule in rules for name in rule.columns}:
         if contract.is_label(name):
             cells[name] = cells[name].mask(match_labels(cells[name], contract.classes) == -1)
         elif isinstance(cells[name].dtype, pd.SparseDtype):
             cells[name] = cells[name].sparse.to_dense()
         elif (line := numbers.get(name_key(name))) and (cells[name].dtype == object or line.unit):
             cells[name] = line.parse(cells[name]).values  # a word among them is reported once
-    return cells, [_with_moments(rule.renamed(own), cells) for rule in rules]
+    return cells, [_adapted(rule, cells) for rule in rules]
 
 
-def _with_moments(rule: Rule, cells: pd.DataFrame) -> Rule:
-    """Turn the bounds of a date column into datetimes, which pandas can compare with its cells."""
-    column = rule.kwargs.get("column")
-    if column is None or cells[column].dtype.kind != "M":
-        return rule
-    bounds = {
-        key: moment.tz_convert(None).to_pydatetime()
-        for key in ("min_value", "max_value")
-        if isinstance(text := rule.kwargs.get(key), str)
-        and (moment := pd.to_datetime(text, format="ISO8601", utc=True, errors="coerce"))
-        is not pd.NaT
-    }
-    return replace(rule, kwargs={**rule.kwargs, **bounds})
+def _adapted(rule: Rule, cells: pd.DataFrame) -> Rule:
+    """Spell a rule's columns as a table does, and a date's bounds so that pandas can compare them."""
+    kwargs = {k: match_column(cells, v) if k in COLUMN_KEYS else v for k, v in rule.kwargs.items()}
+    if "column_list" in kwargs and rule.columns:
+        kwargs["column_list"] = [match_column(cells, name) for name in kwargs["column_list"]]
+    is_date = kwargs.get("column") is not None and cells[kwargs["column"]].dtype.kind == "M"
+    for key in ("min_value", "max_value"):
+        if is_date and isinstance(text := kwargs.get(key), str):
+            moment = pd.to_datetime(text, format="ISO8601", utc=True, errors="coerce")
+            kwargs[key] = text if moment is pd.NaT else moment.tz_convert(None).to_pydatetime()
+    return replace(rule, kwargs=kwargs)
 
 
 def _sees_all_columns(rule: Rule) -> bool:

@@ -11,7 +11,6 @@ from typing import Any, Literal
 import numpy as np
 import pandas as pd
 
-from fewshift.errors import InputError
 from fewshift.findings import Finding, counted, listed, quoted
 from fewshift.jobs.contract import (
     ROW_COUNT,
@@ -124,10 +123,7 @@ def check_location(
     The table is read as the contract says, but for the keys in ``read``.
     """
     is_path = name.endswith(".json") and Path(name).is_file()
-    path = Path(name) if is_path else workspace.contract(checked_name(name))
-    if not path.exists():
-        raise InputError(f"There is no contract {path}. `fewshift init` or `train` drafts one.")
-    contract = load_contract(path)
+    contract = load_contract(name if is_path else workspace.contract(checked_name(name)))
     options = read_options(contract.options, read)
     roles = replace(contract.roles, types=contract.kinds)
     return check_table(contract, read_table(location, options, roles), role="target")
@@ -178,19 +174,16 @@ def failing_tables(contract: Contract, tables: Sequence[Table], role: Role) -> l
     """Return the validation of each table that fails a critical rule.
 
     Great Expectations takes about 20 ms a rule, whatever the number of rows. So the tables are
-    checked together wherever that cannot hide a fault, and only the suspects one by one.
+    checked together wherever that cannot hide a fault, and halved for as long as they fail.
     """
     critical = [rule for rule in contract.rules if rule.severity == "critical"]
-    if len(tables) > 2 and all(map(_holds_for_parts, critical)):
-        on_rows = replace(contract, rules=tuple(r for r in critical if not r.on_statistics))
-        on_statistics = [rule for rule in critical if rule.on_statistics and role != "labels"]
-        suspects = {
-            *_failing_together(on_rows, tables, role),
-            *_failing_statistics(contract, on_statistics, tables),
-        }
-        tables = [table for table in tables if table in suspects or not len(table.frame)]
-    checked = (check_table(contract, table, role=role) for table in tables)
-    return [validation for validation in checked if not validation.passed]
+    if len(tables) <= 2 or not all(map(_holds_for_parts, critical)):
+        checked = (check_table(contract, table, role=role) for table in tables)
+        return [validation for validation in checked if not validation.passed]
+    if _pass_together(contract, critical, tables, role):
+        return []
+    halves = tables[: len(tables) // 2], tables[len(tables) // 2 :]
+    return [found for half in halves for found in failing_tables(contract, half, role)]
 
 
 def _applies(rule: Rule, contract: Contract, frame: pd.DataFrame, role: Role) -> bool:
@@ -353,25 +346,16 @@ def _holds_for_parts(rule: Rule) -> bool:
     return rule.only_needs_columns or (by_cell and rule.kwargs.get("mostly", 1) == 1)
 
 
-def _failing_together(contract: Contract, tables: Sequence[Table], role: Role) -> list[Table]:
-    """Halve the tables for as long as they fail together, and return those that are left."""
-    if len(tables) <= 2:
-        return list(tables)
-    if check_table(contract, combine(tables), role=role).passed:
-        return []
-    halves = tables[: len(tables) // 2], tables[len(tables) // 2 :]
-    return [table for half in halves for table in _failing_together(contract, half, role)]
-
-
-def _failing_statistics(
-    contract: Contract, rules: Sequence[Rule], tables: Sequence[Table]
-) -> list[Table]:
-    """Count each table's cells apart, since one may hold codes where the others hold words."""
-    if not (contract.profiles and rules):
-        return []
-    counts = [column_statistics(table.frame, contract.profiles) for table in tables]
-    owners = np.repeat(np.arange(len(tables)), list(map(len, counts)))
-    failures = run_rules(contract, rules, pd.DataFrame(), pd.concat(counts, ignore_index=True))
-    if any(len(failure.rows) != failure.count for failure in failures):
-        return list(tables)
-    return [tables[owners[row]] for failure in failures for row in failure.rows]
+def _pass_together(
+    contract: Contract, rules: Sequence[Rule], tables: Sequence[Table], role: Role
+) -> bool:
+    if not all(len(table.frame) for table in tables):
+        return False
+    on_rows = replace(contract, rules=tuple(rule for rule in rules if not rule.on_statistics))
+    on_statistics = [rule for rule in rules if rule.on_statistics and role != "labels"]
+    if on_statistics and contract.profiles:
+        # Each table's cells are counted apart, since one may hold codes where the others hold words.
+        counts = [column_statistics(table.frame, contract.profiles) for table in tables]
+        if run_rules(contract, on_statistics, pd.DataFrame(), pd.concat(counts, ignore_index=True)):
+            return False
+    return check_table(on_rows, combine(tables), role=role).passed
