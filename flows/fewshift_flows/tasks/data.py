@@ -2,8 +2,6 @@
 
 import logging
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
 
 from fewshift.drift.diagnosis import ShiftDiagnosis
 from fewshift.formats import FORMATS, upgrade
@@ -40,8 +38,7 @@ def ingest(context: Context) -> Ingested:
 def validate(context: Context, ingested: Ingested) -> Tables:
     job, run = context.job, context.run
     _log.info("Validating them against the contract")
-    with _screening(context) as screening:
-        tables = admit(job, context.contract, ingested, screening)
+    tables = _admit(context, ingested)
     for role, table in tables.by_role.items():
         run.log_lineage(role, table)
     results = check_tables(job, tables)
@@ -52,15 +49,14 @@ def validate(context: Context, ingested: Ingested) -> Tables:
     return validated(job, tables, results)
 
 
-@contextmanager
-def _screening(context: Context) -> Iterator[Screening]:
+def _admit(context: Context, ingested: Ingested) -> Tables:
     """Start from the last run's verdicts on watched files, and leave this run's for the next."""
     store, job = context.store, context.job
     last = last_run(store, job.name, having=_SCREENING) if job.watch else None
     earlier = read_json(store, last.info.run_id, _SCREENING) if last else {}
     screening = Screening(upgrade("screening", earlier).get("files", {}))
     try:
-        yield screening
+        return admit(job, context.contract, ingested, screening)
     finally:
         if files := screening.verdicts():
             context.run.log_json(_SCREENING, {"format": FORMATS["screening"], "files": files})

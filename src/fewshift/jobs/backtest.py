@@ -267,8 +267,7 @@ def fit_baselines(job: Job, tables: Tables, model: Model) -> dict[str, Baseline]
         ),
         LogisticRegression(max_iter=1000),
     )
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", ConvergenceWarning)
+    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
         linear.fit(values, codes, logisticregression__sample_weight=weights)
     fitted = {"lightgbm": trees, "logistic": linear}
     return {name: Baseline(dataset.schema, dataset.classes, fitted[name], costs) for name in fitted}
@@ -298,11 +297,8 @@ def score_period(
         own = model.predict_encoded(model.schema.encode(frame, model.needed).values)
         return Answers(truth, own.recoded(codes_among(model.classes, classes), size), weights)
 
-    given, metric = (
-        {name: answers(model) for name, model in models.items()},
-        Metric(job.metric, code),
-    )
-    some = next(iter(given.values()))
+    given = {name: answers(model) for name, model in models.items()}
+    metric, some = Metric(job.metric, code), next(iter(given.values()))
     figures |= {"chance": metric.chance(some), "scores": {n: metric(a) for n, a in given.items()}}
     if newest.costs is not None:
         costs = recoded_costs(newest.costs, codes_among(newest.classes, classes), size)
@@ -318,7 +314,7 @@ def _runs(
     """Train at the end of each period but the last. The pool and the transfer table stay whole."""
     run = None
     for number, sides in enumerate(rounds_of(periods, job, budget), 1):
-        tables, name = history.with_sides(sides), periods[number - 1].name
+        tables, name = history.with_sides(sides, joined_by=None), periods[number - 1].name
         _log.info("Training %s of %s, on %s", number, len(periods) - 1, name)
         try:
             run = replay_run(job, tables, run)

@@ -13,8 +13,9 @@ from fewshift.gate.data import GateData, gate_data
 from fewshift.gate.version import Version
 from fewshift.jobs.job import Job
 from fewshift.jobs.label_bias import find_label_bias
-from fewshift.jobs.rows import Tables, source_schema
-from fewshift.tables.labels import match_labels
+from fewshift.jobs.rows import Tables
+from fewshift.tables.inference import with_label_notes
+from fewshift.tables.labels import encode_labels, match_labels
 from fewshift.tables.names import find_column, match_column
 from fewshift.tables.table import Table, combine
 from fewshift.training.dataset import Dataset, build_dataset
@@ -69,17 +70,18 @@ def encode_job(
 
 def encode_tables(job: Job, tables: Tables) -> Dataset:
     """Encode the tables by the kinds of the source's columns."""
-    source, roles = tables.source, tables.roles
     tables.require_roles()
+    source = tables.source.frame
+    codes = encode_labels(source[match_column(source, job.label)]).codes[0]
     pool, transfer_labels = _pool(job, tables)
     return build_dataset(
-        source.frame,
+        source,
         None if tables.target is None else tables.target.frame,
-        roles,
+        tables.roles,
         pool=pool,
         transfer_labels=transfer_labels,
         trust=job.trust,
-        schema=source_schema(source, roles),
+        schema=with_label_notes(tables.source_schema(), source, tables.roles, codes),
     )
 
 

@@ -2,7 +2,7 @@
 
 import hashlib
 import time
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -11,13 +11,12 @@ from typing import Self
 
 import numpy as np
 import psutil
-from numpy.typing import NDArray
 
 from fewshift.errors import InputError, UnavailableError
 from fewshift.findings import Finding
 from fewshift.jobs.job import Job
 from fewshift.jobs.late_labels import with_label_column
-from fewshift.jobs.sampling import Contents, LabelIndex, sample_files
+from fewshift.jobs.sampling import Contents, LabelIndex, or_fault, sample_files
 from fewshift.tables.names import answer_columns, match_column
 from fewshift.tables.options import ReadOptions, SqlQuery, TableTooLarge
 from fewshift.tables.read import Location, MapParts, map_here, read_table
@@ -61,15 +60,6 @@ class Ingested:
         given = outline, self.digests, self.unreadable, self.notes
         return hashlib.sha256(repr(given).encode()).hexdigest()[:32]
 
-    def without(self, files: Collection[str], notes: Sequence[Finding]) -> Self:
-        """Leave out some of the watched files, and add the notes that say so."""
-        return replace(
-            self,
-            watch=[table for table in self.watch if table.origin not in files],
-            labels=[table for table in self.labels if table.origin not in files],
-            notes=(*self.notes, *notes),
-        )
-
 
 def ingest(job: Job, map_parts: MapParts = map_here) -> Ingested:
     """Read a job's tables. Nothing is judged here, and nothing is written."""
@@ -81,10 +71,11 @@ def ingest(job: Job, map_parts: MapParts = map_here) -> Ingested:
     source, target = (reader.table(at, keep_newest=windowed) for at in (job.source, job.target))
     pool, transfer = reader.table(job.pool), reader.table(job.transfer)
     watch, labels = reader.growing(job.watch, whole=False), reader.labels
-    if reader.labels_met:  # some table is a sample, so the rows of all need weights
+    if reader.has_sampled:  # then the rows of all tables need weights
         source, target = source and _weighted(source), target and _weighted(target)
         watch = list(map(_weighted, watch))
-        labels = reader.labels_for([table for table in (source, target, *watch) if table])
+        if (index := reader.label_index) is not None:
+            labels = index.for_kept_rows(labels, [t for t in (source, target, *watch) if t])
     about_files = reader.digests, reader.unreadable, tuple(reader.notes)
     return Ingested(source, target, pool, transfer, watch, labels, *about_files)
 
@@ -117,7 +108,7 @@ class _Reader:
         self.job, self.map_parts = job, map_parts
         self.bounded = replace(job.read, max_gigabytes=min(job.read.max_gigabytes, WHOLE_GIGABYTES))
         self.labels: list[Table] = []
-        self.labels_met: list[NDArray] = []  # for each sample, the labels that had a row
+        self.has_sampled = False
         self.digests: dict[str, str] = {}
         self.unreadable: dict[str, InputError] = {}
         self.notes: list[Finding] = []
@@ -145,19 +136,6 @@ class _Reader:
                 return []
         table = self.table(location, whole=whole, keep_newest=True)
         return [] if table is None else [table]
-
-    def labels_for(self, kept: Sequence[Table]) -> list[Table]:
-        """Drop the labels of rows that a sample left out, which would seem to have no row."""
-        if (index := self._label_index) is None:
-            return self.labels
-        left_out = np.zeros(len(index.keys) + 1, bool)  # the last is for rows without a late label
-        left_out[np.concatenate(self.labels_met)] = True
-        for table in kept:
-            left_out[index.find(table.frame)] = False
-        masks = [~left_out[index.find(table.frame)] for table in self.labels]
-        for mask in masks:
-            mask[:1] |= not mask.any()  # or the contract would take it for an empty file
-        return [table.take(mask) for table, mask in zip(self.labels, masks, strict=True)]
 
     def _bounded(self, location: Location, *, keep_newest: bool) -> Table | None:
         """Read a small table, or sample a large one. None if all of a large one's rows fit."""
@@ -210,13 +188,11 @@ class _Reader:
         return contents
 
     def _file(self, folder: str, file: File, options: ReadOptions) -> Table | InputError:
-        try:
+        def read() -> Table:
             with unchanging([file]):
                 return self._read(file, options, folder)
-        except UnavailableError:
-            raise
-        except InputError as error:
-            return error
+
+        return or_fault(read)
 
     def _read(self, location: Location, options: ReadOptions, within: str | None = None) -> Table:
         return _without_answers(read_table(location, options, self.job.roles, within=within))
@@ -224,19 +200,19 @@ class _Reader:
     def _sample(
         self, location: Location, files: Sequence[Location], *, keep_newest: bool
     ) -> Contents:
-        sample = sample_files(
-            self.job, location, files, self._label_index, self.map_parts, keep_newest=keep_newest
+        contents, note = sample_files(
+            self.job, location, files, self.label_index, self.map_parts, keep_newest=keep_newest
         )
-        if sample.note is not None:
-            self.labels_met.append(sample.labels_met)
-            self.notes.append(sample.note)
+        if note is not None:
+            self.has_sampled = True
+            self.notes.append(note)
         return {
             origin: _without_answers(content) if isinstance(content, Table) else content
-            for origin, content in sample.contents.items()
+            for origin, content in contents.items()
         }
 
     @cached_property
-    def _label_index(self) -> LabelIndex | None:
+    def label_index(self) -> LabelIndex | None:
         usable = [t for t in self.labels if match_column(t.frame, self.job.label) is not None]
         return LabelIndex.of(combine(usable), self.job.roles) if usable else None
 

@@ -109,21 +109,22 @@ def join_labels(
     return joined[::-1], notes
 
 
-def fair_labels(job: Job, rows: Table, day: float | None = None) -> FairLabels:
-    """Apply a job's label keys to all its rows, whose late labels are joined.
+def fair_labels(job: Job, rows: Table, *, replayed: bool = False) -> FairLabels:
+    """Apply a job's label keys to its rows, whose late labels are joined, as of their newest time.
 
-    ``day`` is a past day in seconds since 1970, on which later labels did not exist. The default is
-    the rows' newest time; a label that is dated later is then known to exist, and waits.
+    A label that is dated later waits. If that day is ``replayed``, the label does not exist yet.
     """
     name = match_column(rows.frame, job.label)
     cells = np.full(len(rows.frame), None) if name is None else rows.frame[name].to_numpy(object)
+    if not job.has_label_keys:
+        return FairLabels(cells, np.ones(len(cells), bool), 0, None)
     times = row_times(job, rows)
     if job.label_delay is None and job.label_time is None:
         raise InputError(
             "`default_label` needs `label_delay`, the age at which a row without a label takes "
             "it, or `label_time`, from which that age is measured."
         )
-    today = today_of(times) if day is None else day
+    today = today_of(times)
     # A row without a time counts as the oldest, but its age cannot earn it a default label.
     ages = np.nan_to_num(today - times, nan=np.inf)
     labels = encode_labels(cells)
@@ -131,9 +132,10 @@ def fair_labels(job: Job, rows: Table, day: float | None = None) -> FairLabels:
     delay, drawn, sentences = job.label_delay, np.zeros(len(cells), bool), []
     if job.label_time is not None and given.any():
         known = _label_times(job, rows, times, given)
-        codes = np.where(known >= today + DAY, -1, codes)
-        given = given if day is None else codes >= 0
-        if delays := _measure(rows, codes, known - times, ages, len(labels.classes)):
+        tomorrow = (today // DAY + 1) * DAY if replayed else today + DAY
+        codes = np.where(known >= tomorrow, -1, codes)
+        given = codes >= 0 if replayed else given
+        if delays := _Delays.measure(rows, codes, known - times, ages, len(labels.classes)):
             if delay is None:
                 share = _COMPLETE if job.default_label is None else _BEFORE_DEFAULT
                 delay = max(delays.ages_with(share).values())
@@ -222,6 +224,12 @@ def row_times(job: Job, rows: Table) -> NDArray:
     return times
 
 
+def stands_for(rows: Table) -> NDArray:
+    """Return how many rows each one stands for, which is 1 unless the table is a sample."""
+    weights = sampling_weights(rows.frame)
+    return np.ones(len(rows.frame)) if weights is None else weights
+
+
 def today_of(times: NDArray) -> float:
     """Return the newest time, but for a few that lie in the future."""
     known = times[np.isfinite(times)]
@@ -240,15 +248,22 @@ class _Delays:
     arrived: NDArray
 
     @classmethod
-    def measure(cls, codes: NDArray, waits: NDArray, classes: int, rows: NDArray) -> Self:
+    def measure(
+        cls, rows: Table, codes: NDArray, delays: NDArray, row_ages: NDArray, classes: int
+    ) -> Self | None:
         """Estimate the curves by Aalen and Johansen's cumulative incidence of competing risks.
 
-        ``waits`` is the delay of a row that has a label, and the age of one that is open (code −1).
-        Each stands for so many ``rows``.
+        A row that has a label has waited for its delay, and one that is open (code −1) for its age.
+        None if no label has a delay.
         """
-        ages, step = np.unique(waits, return_inverse=True)
-        waiting = np.cumsum(np.bincount(step, rows)[::-1])[::-1]
-        events = np.stack([np.bincount(step, rows * (codes == code)) for code in range(classes)])
+        waits = np.where(codes >= 0, delays.clip(0, row_ages), row_ages)
+        dated = np.isfinite(waits) & (row_ages >= 0)
+        codes, weights = codes[dated], stands_for(rows)[dated]
+        if not np.any(codes >= 0):
+            return None
+        ages, step = np.unique(waits[dated], return_inverse=True)
+        waiting = np.cumsum(np.bincount(step, weights)[::-1])[::-1]
+        events = np.stack([np.bincount(step, weights * (codes == c)) for c in range(classes)])
         hazards = events / waiting
         still_open = np.cumprod(1 - hazards.sum(axis=0))
         incidence = np.cumsum(hazards * np.append(1, still_open[:-1]), axis=1)
@@ -296,19 +311,6 @@ def _yet_to_come(ages: NDArray, hazards: NDArray, events: NDArray) -> NDArray:
     tail = ages >= (1 - _TAIL) * ages[-1]
     mix = events[:, tail].sum(axis=1)
     return (1 - np.exp(-hazards[:, tail].sum() / _TAIL)) * mix / max(mix.sum(), 1)
-
-
-def _measure(
-    rows: Table, codes: NDArray, delays: NDArray, ages: NDArray, classes: int
-) -> _Delays | None:
-    """Measure the classes' delays, unless no label has one."""
-    waits = np.where(codes >= 0, delays.clip(0, ages), ages)
-    dated = np.isfinite(waits) & (ages >= 0)
-    if not np.any(codes[dated] >= 0):
-        return None
-    weights = sampling_weights(rows.frame)
-    weights = np.ones(len(codes)) if weights is None else weights
-    return _Delays.measure(codes[dated], waits[dated], classes, weights[dated])
 
 
 def _label_times(job: Job, rows: Table, times: NDArray, labelled: NDArray) -> NDArray:

@@ -15,8 +15,8 @@ from fewshift.jobs.ingest import ingest
 from fewshift.jobs.job import Job
 from fewshift.jobs.job_file import job_text
 from fewshift.jobs.label_bias import find_label_bias
-from fewshift.jobs.late_labels import is_dated
-from fewshift.jobs.rows import Tables, admit, source_schema, with_late_labels
+from fewshift.jobs.late_labels import is_dated, join_labels
+from fewshift.jobs.rows import Tables, admit
 from fewshift.jobs.workspace import Workspace
 from fewshift.tables.dates import has_dates, parse_times
 from fewshift.tables.labels import encode_labels
@@ -54,7 +54,7 @@ def initialise(job: Job, workspace: Workspace) -> NewJob:
     so_far = job.model_copy(update=dict.fromkeys(("target", "pool", "transfer")))
     tables = admit(so_far, contract, ingest(so_far))
     tables.require_roles()
-    schema, advice = source_schema(tables.source, tables.roles), label_advice(job, tables)
+    schema, advice = tables.source_schema(), label_advice(job, tables)
     path.write_text(job_text(job, workspace.root), encoding="utf-8")
     return NewJob(path, contract, drafted, schema, advice, tables.notes)
 
@@ -66,7 +66,7 @@ def label_advice(job: Job, tables: Tables) -> Advice:
         return {}
     if tables.labels is not None:  # one of whose own columns may be their dates
         extra = [name for name in tables.labels.frame if match_column(rows.frame, name) is None]
-        (rows,), _ = with_late_labels(job, replace(tables, source=rows, target=None), extra)
+        (rows,), _ = join_labels([rows], tables.labels, job.roles, tables.joined_by, extra)
         roles = replace(roles, ignore=(*roles.ignore, *extra))
     frame = rows.frame
     times = parse_times(frame[match_column(frame, job.time)], rows.locate)

@@ -10,10 +10,10 @@ from numpy.typing import NDArray
 
 from fewshift.errors import InputError
 from fewshift.findings import counted
-from fewshift.jobs.ingest import Ingested, ingest
+from fewshift.jobs.ingest import ingest
 from fewshift.jobs.job import Job
-from fewshift.jobs.late_labels import relabelled, row_times, today_of
-from fewshift.jobs.rows import END_OF_TIME, Screening, Tables, assemble, existing_contract
+from fewshift.jobs.late_labels import fair_labels, relabelled
+from fewshift.jobs.rows import Screening, Tables, existing_contract, join_tables
 from fewshift.tables.dates import date_text, has_dates, parse_times
 from fewshift.tables.labels import encode_labels
 from fewshift.tables.names import Roles, find_column, match_column
@@ -68,12 +68,12 @@ def read_history(job: Job, contract_path: Path) -> Tables:
     """
     contract = existing_contract(job, contract_path)
     ingested = Screening(stops=False).screen(job, ingest(job), contract)
-    tables = assemble(job, ingested, contract, day=END_OF_TIME, split=False)
+    tables = join_tables(job, ingested, contract, split=False)
     rows = tables.source
     tables.require_roles()
     if contract is None:  # a first run also refuses to ignore or retype a column that is not there
         job.roles.resolve(rows.frame, rows.origin)
-    return replace(tables, source=_without_copies(job, rows), labels=None, complete=None)
+    return replace(tables, source=_without_copies(job, rows), labels=None)
 
 
 def cut_into_periods(
@@ -126,7 +126,7 @@ def from_first_labels(periods: Sequence[Period], job: Job) -> Sequence[Period]:
         return periods
     for count in range(1, len(periods) - _FEWEST_PERIODS + 2):
         rows = combine([period.rows for period in periods[:count]])
-        codes = _codes(_labels_by_then(job, rows))
+        codes = _codes(fair_labels(job, rows, replayed=True).labels)
         if np.sum(np.bincount(codes[codes >= 0]) >= _FEWEST_TO_START) >= 2:
             return [Period(periods[0].first, periods[count - 1].last, rows), *periods[count:]]
     raise InputError(
@@ -152,7 +152,7 @@ def rounds_of(periods: Sequence[Period], job: Job, budget: LabelBudget) -> Itera
             chosen[-1] = np.isin(np.arange(len(drawn)), picked) | (budget.labels is None)
         rows, period = combine(seen), np.repeat(np.arange(number + 1), list(map(len, chosen)))
         come = np.concatenate(chosen) & (period <= max(number - budget.delay, 0))
-        labels = np.where(come, _labels_by_then(job, rows), np.array(None))
+        labels = np.where(come, fair_labels(job, rows, replayed=True).labels, np.array(None))
         rows, older = relabelled(rows, job.label, labels), period < max(number, 1)
         source = rows.take(older & (_codes(labels) >= 0))
         if not len(source.frame):
@@ -163,7 +163,7 @@ def rounds_of(periods: Sequence[Period], job: Job, budget: LabelBudget) -> Itera
 def with_final_labels(periods: Sequence[Period], job: Job) -> list[Table]:
     """Return each period's rows with the labels that are a fair sample today, to score models on."""
     rows = [period.rows for period in periods]
-    labels = _labels(job, assemble(job, Ingested.of(combine(rows)), split=False).source)
+    labels = fair_labels(job, combine(rows)).labels
     parts = np.split(labels, np.cumsum([len(table.frame) for table in rows])[:-1])
     return [relabelled(table, job.label, part) for table, part in zip(rows, parts, strict=True)]
 
@@ -194,12 +194,6 @@ def _ends(
     dated = has_dates(history.frame[match_column(history.frame, time)])
     spell = date_text if dated else "{:.10g}".format
     return spell(np.nanmin(times)), spell(np.nanmax(times))
-
-
-def _labels_by_then(job: Job, rows: Table) -> NDArray:
-    """Return the labels that counted on the day of the newest of these rows."""
-    day = today_of(row_times(job, rows)) if job.has_label_keys else None
-    return _labels(job, assemble(job, Ingested.of(rows), day=day, split=False).source)
 
 
 def _labels(job: Job, rows: Table) -> NDArray:

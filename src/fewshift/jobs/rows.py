@@ -2,7 +2,6 @@
 
 import hashlib
 import logging
-import math
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -24,6 +23,7 @@ from fewshift.jobs.late_labels import (
     relabelled,
     require_fair_source,
     row_times,
+    stands_for,
     today_of,
     with_label_column,
 )
@@ -36,12 +36,10 @@ from fewshift.tables.names import Roles, find_column, match_column, name_key
 from fewshift.tables.schema import Schema
 from fewshift.tables.storage import file_stamp
 from fewshift.tables.table import Table, combine
-from fewshift.tables.weights import STANDS_FOR, sampling_weights
-from fewshift.training.dataset import build_dataset
+from fewshift.tables.weights import STANDS_FOR
+from fewshift.training.dataset import checked_classes
 from fewshift.training.plan import positive_code
 
-# The day on which every label that the job has counts, for a caller that replays earlier days.
-END_OF_TIME = math.inf
 # The target's share of a watched table when the job has no target_rows.
 _NEWEST_SHARE = 0.2
 
@@ -54,7 +52,8 @@ class Tables:
 
     ``roles`` are the job's, with the ``contract``'s kinds and without its retired columns. Under
     the job's label keys, ``held_back`` counts the labels that are no fair sample yet, and
-    ``complete`` marks the rows of both sides that are old enough to have theirs.
+    ``complete`` marks the rows of both sides that are old enough to have theirs. ``joined_by`` is
+    the source's schema, if it was needed to join labels that have no id.
     """
 
     source: Table
@@ -67,6 +66,7 @@ class Tables:
     notes: tuple[Finding, ...] = ()
     held_back: int = 0
     complete: NDArray | None = None
+    joined_by: Schema | None = None
 
     @property
     def by_role(self) -> dict[str, Table]:
@@ -80,21 +80,44 @@ class Tables:
         """Refuse a source that lacks the column of a role, of which a contract may say nothing."""
         replace(self.roles, ignore=(), types={}).resolve(self.source.frame, self.source.origin)
 
-    def with_sides(self, sides: Sequence[Table]) -> Self:
-        return replace(self, source=sides[0], target=sides[1] if len(sides) > 1 else None)
+    def source_schema(self) -> Schema:
+        """Return the kinds of the source's columns. An error names the file and the line."""
+        if self.joined_by is None:
+            return infer_schema(self.source.frame, self.roles, None, self.source.locate)
+        # Joining may have added the labels' dates, which are reserved too.
+        return replace(self.joined_by, reserved=self.roles.reserved)
+
+    def with_sides(self, sides: Sequence[Table], **changes: Any) -> Self:
+        target = sides[1] if len(sides) > 1 else None
+        return replace(self, source=sides[0], target=target, **changes)
 
 
 def assemble(
-    job: Job,
-    ingested: Ingested,
-    contract: Contract | None = None,
-    *,
-    day: float | None = None,
-    split: bool = True,
+    job: Job, ingested: Ingested, contract: Contract | None = None, *, split: bool = True
 ) -> Tables:
-    """Return a job's tables with the labels that count on a day, by default its newest row's.
+    """Return a job's tables with the labels that count on the day of its newest row."""
+    tables = join_tables(job, ingested, contract, split=split)
+    count, older = sum(len(table.frame) for table in tables.sides), len(tables.source.frame)
+    if not job.has_label_keys or not count:
+        return replace(tables, complete=np.ones(count, bool))
+    columns = job.label, job.id, job.time, job.label_time, STANDS_FOR
+    rows = combine([_narrowed(table, columns) for table in tables.sides], tables.source.origin)
+    fair = fair_labels(job, rows)
+    if split:
+        require_fair_source(job, rows, older, fair)
+    parts = zip(tables.sides, np.split(fair.labels, [older]), strict=False)
+    return tables.with_sides(
+        [relabelled(table, job.label, part) for table, part in parts],
+        notes=tables.notes if fair.note is None else (*tables.notes, fair.note),
+        held_back=fair.held_back,
+        complete=fair.complete,
+    )
 
-    ``day`` is in seconds since 1970. Without ``split``, all rows are the source, in the order read.
+
+def join_tables(job: Job, ingested: Ingested, contract: Contract | None, *, split: bool) -> Tables:
+    """Return a job's tables with every label that it has.
+
+    Without ``split``, all rows are the source, in the order read.
     """
     source, target = _sides(job, ingested) if split else (_whole(job, ingested), None)
     if source is None:
@@ -105,14 +128,14 @@ def assemble(
     tables = Tables(source, target, labels, ingested.pool, ingested.transfer, contract=contract)
     notes = [*ingested.notes, *(n for table in tables.by_role.values() for n in table.notes)]
     if labels is not None:
-        sides, found = with_late_labels(job, tables, [job.label_time] if job.label_time else [])
-        tables, notes = tables.with_sides(sides), notes + found
+        schema, extra = None, [job.label_time] if job.label_time else []
+        if job.id is None:
+            with suppress(InputError):  # the rows are faulty, as their check or encoding will say
+                schema = infer_schema(source.frame, _roles(job, contract, source))
+        sides, found = join_labels(tables.sides, labels, job.roles, schema, extra)
+        tables, notes = tables.with_sides(sides, joined_by=schema), notes + found
     roles = _roles(job, contract, tables.source)
-    tables = replace(tables, roles=roles, notes=tuple(dict.fromkeys(notes)))
-    count = sum(len(table.frame) for table in tables.sides)
-    if job.has_label_keys and count and day != END_OF_TIME:
-        return _with_fair_labels(job, tables, day, needs_source=split)
-    return replace(tables, complete=np.ones(count, bool))
+    return replace(tables, roles=roles, notes=tuple(dict.fromkeys(notes)))
 
 
 @dataclass
@@ -143,14 +166,14 @@ class Screening:
                         parse_times(table.frame[time], table.locate)
                 except InputError as error:
                     errors[table.origin] = error
-        ingested = self.refuse(replace(ingested, unreadable={}), errors)
+        ingested = self.refuse(ingested, errors)
         return ingested if contract is None else self._by_contract(job, ingested, contract)
 
     def refuse(
         self, ingested: Ingested, errors: Mapping[str, FewshiftError], rules: str | None = None
     ) -> Ingested:
         """Leave out some files, each for its error."""
-        notes = []
+        notes = list(ingested.notes)
         for file, error in errors.items():
             digest = ingested.digests[file]
             self._reached[digest] = {"file": file, "rules": rules, "problem": str(error)}
@@ -159,7 +182,9 @@ class Screening:
             else:
                 text = f"{file} is skipped until it changes. {str(error).splitlines()[0]}"
                 notes.append(Finding("skipped_file", text, file=file))
-        return ingested.without(errors, notes)
+        watch = [table for table in ingested.watch if table.origin not in errors]
+        labels = [table for table in ingested.labels if table.origin not in errors]
+        return replace(ingested, watch=watch, labels=labels, unreadable={}, notes=tuple(notes))
 
     def verdicts(self) -> dict[str, dict[str, Any]]:
         """Return what the next run should know. A refusal counts once ``report`` has told of it."""
@@ -253,44 +278,6 @@ def validated(job: Job, tables: Tables, results: dict[str, Validation]) -> Table
     return replace(tables, notes=(*tables.notes, *notes))
 
 
-def source_schema(source: Table, roles: Roles) -> Schema:
-    """Infer the columns' kinds. An error names the file and the line."""
-    label = match_column(source.frame, roles.label)
-    codes = None if label is None else encode_labels(source.frame[label]).codes[0]
-    return infer_schema(source.frame, roles, codes, source.locate)
-
-
-def with_late_labels(
-    job: Job, tables: Tables, extra: Sequence[str]
-) -> tuple[list[Table], list[Finding]]:
-    """Return the source and the target with their late labels, and those labels' ``extra`` columns."""
-    assert tables.labels is not None
-    schema = None
-    if job.id is None:
-        with suppress(InputError):  # the rows are faulty, as their check or their encoding will say
-            schema = source_schema(tables.source, _roles(job, tables.contract, tables.source))
-    return join_labels(tables.sides, tables.labels, job.roles, schema, extra)
-
-
-def _with_fair_labels(job: Job, tables: Tables, day: float | None, *, needs_source: bool) -> Tables:
-    """Apply the label keys to the source and the target together."""
-    columns, older = (
-        (job.label, job.id, job.time, job.label_time, STANDS_FOR),
-        len(tables.source.frame),
-    )
-    rows = combine([_narrowed(table, columns) for table in tables.sides], tables.source.origin)
-    fair = fair_labels(job, rows, day)
-    if needs_source:
-        require_fair_source(job, rows, older, fair)
-    parts = zip(tables.sides, np.split(fair.labels, [older]), strict=False)
-    return replace(
-        tables.with_sides([relabelled(table, job.label, part) for table, part in parts]),
-        notes=tables.notes if fair.note is None else (*tables.notes, fair.note),
-        held_back=fair.held_back,
-        complete=fair.complete,
-    )
-
-
 def _roles(job: Job, contract: Contract | None, source: Table) -> Roles:
     """Return the roles to train with. The labels' dates are no feature."""
     dates = match_column(source.frame, job.label_time)
@@ -304,14 +291,14 @@ def _draft(job: Job, path: Path, tables: Tables) -> Contract:
     if not len(source.frame):
         raise ContractError(f"{source.origin} has no rows.")
     roles = tables.roles.resolve(source.frame, source.origin)
-    schema, labels = source_schema(source, roles), encode_labels(source.frame[roles.label])
+    schema, labels = tables.source_schema(), encode_labels(source.frame[roles.label])
     if job.default_label is None and len(labels.classes) == 1 and (labels.codes[0] < 0).any():
         raise InputError(
             f"The labels of {source.origin} have only one class, {quoted(labels.classes[0])}. If a "
             "row that never gets a label is of the other, name that class as `default_label`, and "
             "give `time` and `label_delay`, the age by which a label would have come."
         )
-    classes = build_dataset(source.frame, None, roles, schema=schema).classes
+    classes = checked_classes(source.frame, roles)
     if job.positive is not None:
         positive_code(job.positive, classes)
     contract = draft_contract(path, job.name, source, schema, roles, classes, job.read)
@@ -359,8 +346,7 @@ def _sides(job: Job, ingested: Ingested) -> tuple[Table | None, Table | None]:
 
 def _target_size(job: Job, whole: Table, order: NDArray) -> int:
     """Count the newest rows that are the target. With both keys, the rows bound the window."""
-    weights = sampling_weights(whole.frame)
-    weights = np.ones(len(order)) if weights is None else weights[order[::-1]]
+    weights = stands_for(whole)[order[::-1]]
     wanted = job.target_rows or round(weights.sum() * (1 if job.target_window else _NEWEST_SHARE))
     count = int(np.searchsorted(np.cumsum(weights), wanted + 0.5))
     if job.target_window is None:

@@ -7,10 +7,11 @@ among a billion numbers has a form of its own, so the contract finds it, with it
 """
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import PurePath
-from typing import Self
+from typing import Self, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -42,6 +43,7 @@ _MOST_FORMS = 200
 _LINES_IN_A_FILE = 2.0**34
 _UNLABELLED = ""
 
+T = TypeVar("T")
 # Each file's rows, or the reason why it has none.
 Contents = dict[str, Table | InputError]
 # For each kind of cell in a column, a rank and the draw of a row. The least of them is kept.
@@ -52,7 +54,8 @@ _Examples = dict[tuple[str, str], tuple[float, int]]
 class LabelIndex:
     """The labels that come in a table of their own, by the sorted ``keys`` of their rows.
 
-    A key is a row's id or, without one, its values in the columns of ``schema``.
+    A key is a row's id or, without one, its values in the columns of ``schema``. Sampling marks
+    in ``met`` the labels whose rows it has come across, whether it kept them or not.
     """
 
     keys: NDArray
@@ -60,6 +63,7 @@ class LabelIndex:
     classes: tuple[str, ...]
     id: str | None
     schema: Schema | None
+    met: NDArray
 
     @classmethod
     def of(cls, labels: Table, roles: Roles) -> Self:
@@ -68,7 +72,8 @@ class LabelIndex:
         codes, classes = _classes(labels.frame, roles.label)
         known = np.flatnonzero((codes >= 0) & (keys != 0))[::-1]  # the last label of a row counts
         keys, first = np.unique(keys[known], return_index=True)
-        return cls(keys, codes[known[first]].astype(np.int32), classes, roles.id, schema)
+        codes, met = codes[known[first]].astype(np.int32), np.zeros(len(keys), bool)
+        return cls(keys, codes, classes, roles.id, schema, met)
 
     def find(self, frame: pd.DataFrame) -> NDArray:
         """Return each row's position among the keys, or −1."""
@@ -78,18 +83,15 @@ class LabelIndex:
         at = np.searchsorted(self.keys, keys).clip(max=len(self.keys) - 1)
         return np.where(self.keys[at] == keys, at, -1)
 
-
-@dataclass(frozen=True)
-class Sample:
-    """The kept rows of each file that has any, and a ``note`` that says which those are.
-
-    ``labels_met`` are the positions, in the index, of the labels that had a row. If every row fits
-    there is no note, and ``contents`` has only the errors.
-    """
-
-    contents: Contents
-    labels_met: NDArray
-    note: Finding | None = None
+    def for_kept_rows(self, labels: Sequence[Table], kept: Sequence[Table]) -> list[Table]:
+        """Drop the labels of rows that a sample left out, which would seem to have no row."""
+        left_out = np.append(self.met, False)  # the last is for rows without a late label
+        for table in kept:
+            left_out[self.find(table.frame)] = False
+        masks = [~left_out[self.find(table.frame)] for table in labels]
+        for mask in masks:
+            mask[:1] |= not mask.any()  # or the contract would take it for an empty file
+        return [table.take(mask) for table, mask in zip(labels, masks, strict=True)]
 
 
 def sample_files(
@@ -100,10 +102,11 @@ def sample_files(
     map_parts: MapParts,
     *,
     keep_newest: bool,
-) -> Sample:
-    """Sample the ``files`` of a location as one table, which may also be a query.
+) -> tuple[Contents, Finding | None]:
+    """Sample the ``files`` of a location as one table, and return a note on which rows are kept.
 
-    ``keep_newest`` is for a table whose newest rows will be the target.
+    If every row fits there is no note, and the contents are only the errors. ``keep_newest`` is for
+    a table whose newest rows will be the target.
     """
     parts = parts_of(location, [], files)
     order = {file: n for n, file in enumerate(dict.fromkeys(part.origin for part in parts))}
@@ -117,13 +120,14 @@ def sample_files(
         else:
             census.update(found.counts, found.newest, found.examples.items())
     if census.counts.total() <= size:
-        return Sample(contents, np.zeros(0, int))
+        return contents, None
 
     design, readable = _Design.of(census, size), [p for p in parts if p.origin not in contents]
-    pieces, met = dict[str, list[Table]](), np.zeros(len(labels.keys) if labels else 0, bool)
+    pieces = dict[str, list[Table]]()
     for part, drawn in zip(readable, map_parts(_draw, (scan, design), readable), strict=True):
-        table, positions = drawn
-        met[positions] = True
+        table, met = drawn
+        if labels is not None:
+            labels.met[met] = True
         if table is not None:
             pieces.setdefault(part.origin, []).append(table)
     rows = 0
@@ -131,7 +135,17 @@ def sample_files(
         table = _joined(pieces.pop(origin))
         contents[origin], rows = replace(table, digest=digest(table.frame)), rows + len(table.frame)
     name = location if isinstance(location, str) else "The query"
-    return Sample(contents, np.flatnonzero(met), _note(name, census, design, rows))
+    return contents, _note(name, census, design, rows)
+
+
+def or_fault(read: Callable[[], T]) -> T | InputError:
+    """Return what is read, or what is wrong with the file. A store that is down stops the run."""
+    try:
+        return read()
+    except UnavailableError:
+        raise
+    except InputError as error:
+        return error
 
 
 @dataclass(frozen=True)
@@ -162,7 +176,7 @@ class _Scan:
 
     def tables(self, part: Part, notes: list[Finding]) -> Iterator[Table]:
         stream = stream_tables(part, self.options, self.roles, None, notes)
-        return (table for table in stream if len(table.frame))
+        yield from (table for table in stream if len(table.frame))
 
     def describe(self, table: Table) -> _Batch:
         frame, lines = table.frame, np.asarray(table.places)[:, 1]
@@ -247,37 +261,32 @@ class _Design:
 def _size(rows: int, scan: _Scan, parts: Sequence[Part]) -> int:
     """Return ``rows``, or fewer if they would pass the job's limit in gigabytes."""
     for part in parts:
-        try:
-            for table in scan.tables(part, []):
-                if any(isinstance(kind, pd.SparseDtype) for kind in table.frame.dtypes):
-                    return np.iinfo(np.int32).max  # svmlight is read whole, or refused
-                row_bytes = table.frame.memory_usage(deep=True).sum() / len(table.frame)
-                return max(1, min(rows, int(scan.options.max_gigabytes * 1e9 / row_bytes)))
-        except UnavailableError:
-            raise
-        except InputError:  # the census will report it
-            continue
+        table = or_fault(partial(next, scan.tables(part, []), None))
+        if isinstance(table, Table):  # the census will report a fault
+            if any(isinstance(kind, pd.SparseDtype) for kind in table.frame.dtypes):
+                return np.iinfo(np.int32).max  # svmlight is read whole, or refused
+            row_bytes = table.frame.memory_usage(deep=True).sum() / len(table.frame)
+            return max(1, min(rows, int(scan.options.max_gigabytes * 1e9 / row_bytes)))
     return rows
 
 
 def _count(scan: _Scan, part: Part) -> _Census | InputError:
-    """Take the census of one part: the first pass."""
+    """Take the census of one part: the first pass. A watched folder goes on without a bad file."""
+    return or_fault(lambda: _census(scan, part))
+
+
+def _census(scan: _Scan, part: Part) -> _Census:
     census, roles = _Census(scan.most_newest), scan.roles
     unique = {name_key(name) for name in (roles.id, roles.group, *roles.ignore) if name}
-    try:
-        for batch in map(scan.describe, scan.tables(part, [])):
-            counts = Counter[str]()
-            for key, count in zip(batch.classes, np.bincount(batch.codes).tolist(), strict=False):
-                counts[key] += count  # a class may be both the rows' own and a late label's
-            examples = (
-                (name_key(name), _examples(cells, batch.draws, is_unique=name_key(name) in unique))
-                for name, cells in batch.table.frame.items()
-            )
-            census.update(counts, batch.recency, examples)
-    except UnavailableError:
-        raise
-    except InputError as error:  # a watched folder goes on without the file
-        return error
+    for batch in map(scan.describe, scan.tables(part, [])):
+        counts = Counter[str]()
+        for key, count in zip(batch.classes, np.bincount(batch.codes).tolist(), strict=False):
+            counts[key] += count  # a class may be both the rows' own and a late label's
+        examples = (
+            (name_key(name), _examples(cells, batch.draws, is_unique=name_key(name) in unique))
+            for name, cells in batch.table.frame.items()
+        )
+        census.update(counts, batch.recency, examples)
     return census
 
 

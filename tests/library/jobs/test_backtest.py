@@ -78,6 +78,26 @@ def test_a_round_has_only_the_labels_that_have_come(delay, source, target):
         assert newest.frame["day"].max() < following.name
 
 
+@pytest.mark.parametrize("hour", [0, 23])
+@pytest.mark.parametrize("keys", [{}, {"label_delay": "1d"}, {"default_label": "well"}])
+def test_no_round_depends_on_a_label_from_after_its_day(tmp_path, keys, hour):
+    rows = month(1, 1200)
+    day = pd.Timestamp("2024-01-01") + pd.to_timedelta(np.arange(1200) // 40 * 24 + hour, "h")
+    known = day + pd.to_timedelta(np.random.default_rng(0).integers(0, 40, 1200), "h")
+
+    def third_round(labels):
+        rows.assign(day=day, known=known, y=labels).to_csv(tmp_path / "all.csv", index=False)
+        source = str(tmp_path / "all.csv")
+        job, tables = history(tmp_path, source=source, time="day", label_time="known", **keys)
+        periods = cut_into_periods(tables.source, tables.roles, 6)[0]
+        sides = list(rounds_of(periods, job, LabelBudget()))[2]
+        return pd.concat(side.frame for side in sides)
+
+    seen = third_round(rows["y"])
+    assert str(seen["day"].max().date()) == "2024-01-15" and seen["y"].count() > 400
+    pd.testing.assert_frame_equal(third_round(rows["y"].where(known < "2024-01-16")), seen)
+
+
 def test_a_serving_logs_own_answers_are_not_history(tmp_path):
     rows = month(1).assign(fewshift_log=1, prediction="ill", probability_ill=0.9, model_version=1)
     rows.to_json(tmp_path / "log.jsonl", orient="records", lines=True)

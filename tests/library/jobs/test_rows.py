@@ -10,10 +10,13 @@ import pytest
 from fewshift.errors import ContractError, InputError, UnavailableError
 from fewshift.jobs import validation
 from fewshift.jobs.contract import load_contract
+from fewshift.jobs.encoding import encode_job, encode_tables
 from fewshift.jobs.ingest import Ingested, ingest, unchanging, unfinished
 from fewshift.jobs.job import Job
 from fewshift.jobs.rows import Screening, admit, assemble, check_tables, validated
 from fewshift.jobs.validation import check_table, failing_tables
+from fewshift.tables.inference import infer_schema
+from fewshift.tables.schema import Schema
 from fewshift.tables.table import Table
 from fewshift.tables.write import write_table
 
@@ -55,6 +58,61 @@ def test_without_an_id_late_labels_reach_an_unlabelled_source(tmp_path):
     watched = job(watch=str(tmp_path / "in"), labels=str(tmp_path / "labels"))
     tables = admit(watched, tmp_path / "m.json", ingest(watched))
     assert tables.source.frame["y"].tolist() == rows(1)["y"].tolist()
+
+
+@pytest.mark.parametrize(
+    ("changes", "keys", "cause"),
+    [
+        ({"y": "ill"}, {}, "one class only"),
+        ({"y": None}, {}, "No source row has a label"),
+        ({"y": np.arange(30) / 7}, {}, "measurement"),
+        ({"w": 0}, {"weight": "w"}, "Every row weight"),
+        ({"w": [1, 0] * 15}, {"weight": "w"}, "one class only"),
+        ({"t": "soon"}, {"time": "t"}, "soon"),
+        ({"x": ["oops", *range(29)]}, {"types": {"x": "number"}}, "oops"),
+        ({}, {"types": {"ward": "date"}}, "ward"),
+        ({}, {"positive": "sick"}, "sick"),
+    ],
+)
+def test_a_source_that_cannot_be_trained_on_leaves_no_contract(tmp_path, changes, keys, cause):
+    source = Ingested.of(Table.of(rows(1).assign(**changes)))
+    with pytest.raises(InputError, match=cause):
+        admit(job(source="s", **keys), tmp_path / "m.json", source)
+    assert not (tmp_path / "m.json").exists()
+
+
+def test_a_first_run_encodes_each_table_once(tmp_path, monkeypatch):
+    sizes, encode = [], Schema.encode
+
+    def counted(schema, frame, *more):
+        sizes.append(len(frame))
+        return encode(schema, frame, *more)
+
+    monkeypatch.setattr(Schema, "encode", counted)
+    given, target = job(source="s"), rows(2, 40)
+    sides = Table.of(rows(1, 2500)), Table.of(target.drop(columns="y"))
+    tables = admit(given, tmp_path / "m.json", Ingested(*sides, labels=[Table.of(target.head(9))]))
+    tables = validated(given, tables, check_tables(given, tables))
+    dataset = encode_job(given, tables, previous=None, champion=None, now=0.0).dataset
+    # The first is the sample in which a column that gives the label away would show.
+    assert sizes == [2000, 2500, 40] and dataset.target.trainable.sum() == 9
+
+
+def test_late_labels_without_an_id_share_the_runs_one_schema(tmp_path, monkeypatch):
+    day = pd.date_range("2024-01-01", periods=200)
+    frame = rows(1, 200).assign(day=day, leak=lambda frame: frame["y"] + "!")
+    ingested = Ingested.of(Table.of(frame.drop(columns="y")), Table.of(frame.assign(known=day)))
+    given = job(source="s", time="day", label_time="known")
+    admit(given, tmp_path / "m.json", ingested)
+    calls = []
+    monkeypatch.setattr(
+        "fewshift.jobs.rows.infer_schema", lambda *given: calls.append(1) or infer_schema(*given)
+    )
+    tables = admit(given, tmp_path / "m.json", ingested)
+    dataset = encode_tables(given, tables)
+    anew = infer_schema(tables.source.frame, tables.roles, dataset.source.codes)
+    assert len(calls) == 1 and dataset.schema == anew
+    assert dataset.schema.notes == anew.notes and anew.notes[-1].columns == ("leak",)
 
 
 def test_a_broken_target_is_the_contracts_to_refuse_whatever_the_labels(tmp_path, contract):
@@ -101,7 +159,7 @@ def test_many_files_get_the_verdicts_that_each_would_get_alone(contract):
     assert found == [check_table(load_contract(contract), tables[n], role="target") for n in faults]
 
 
-def test_sound_files_arevalidationed_at_once(contract, monkeypatch):
+def test_sound_files_are_checked_at_once(contract, monkeypatch):
     calls, run = [], validation.run_rules
     monkeypatch.setattr(validation, "run_rules", lambda *given: calls.append(1) or run(*given))
     tables = [Table.of(rows(n), f"{n}.csv") for n in range(20)]
