@@ -79,8 +79,8 @@ class RequestLog:
                     self._last_sent = name, len(content)
                     self._report(None)
                 with self._lock:
-                    if name != self._file and self._contents.get(name) == content:
-                        del self._contents[name]
+                    if name != self._file and len(self._contents.get(name, b"")) == len(content):
+                        self._contents.pop(name, None)
 
     def _report(self, error: Exception | None) -> None:
         problem = error and f"Requests cannot be logged. {explain(error)[0]}"
