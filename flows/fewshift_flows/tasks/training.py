@@ -16,9 +16,8 @@ from fewshift.registry.figures import (
     version_metrics,
 )
 from fewshift.registry.inputs import RunInputs
-from fewshift.registry.registration import left_unjudged, register_version
 from fewshift.registry.runs import Run
-from fewshift.registry.versions import Package, RegisteredVersion
+from fewshift.registry.versions import Package, RegisteredVersion, left_unjudged, register_version
 from fewshift.training.outcome import Outcome
 from fewshift.training.plan import Plan
 from fewshift.training.train import Runner, Work
@@ -67,7 +66,7 @@ def register(context: Context, inputs: RunInputs, outcome: Outcome) -> Registere
         tags = {"scored_on": outcome.rests_on, **({"forecast": "true"} if outcome.forecast else {})}
         context.confirm_lock()
         number = register_version(run, job.name, package, sample, tags | inputs.digests, metrics)
-    return RegisteredVersion(number, run.id, package, figures)
+    return RegisteredVersion(number, package, figures)
 
 
 class _InPrefect(Runner):

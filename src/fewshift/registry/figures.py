@@ -215,12 +215,12 @@ def log_figures(run: Run, figures: Mapping[str, Any], kept: KeptAnswers) -> None
 
 def load_with_figures(store: Store, state: ModelState, number: int) -> RegisteredVersion:
     """Load a version and its figures. Those that its run lacks come from the version itself."""
-    package, run_id = load_version(store, state.name, number), state.run_of(number)
-    figures, training = read_figures(store, run_id), package.version.training
+    package = load_version(store, state.name, number)
+    figures, training = read_figures(store, state.run_of(number)), package.version.training
     known = {"label": package.roles.label, "positive": training.positive, "decision": None}
     score = {"metric": training.metric, **vars(training.estimate), "chance": training.chance}
     figures = known | figures | {"score": figures.get("score") or without_nan(score)}
-    return RegisteredVersion(number, run_id, package, figures)
+    return RegisteredVersion(number, package, figures)
 
 
 def read_figures(store: Store, run_id: str) -> dict[str, Any]:

@@ -23,11 +23,8 @@ from fewshift.registry.state import (
     read_model_state,
 )
 from fewshift.registry.store import RefusedError, Store, needing
-from fewshift.registry.versions import load_version
+from fewshift.registry.versions import OUTCOME, REASON, load_version
 
-# Tags for people, which fewshift never reads. MLflow lists tags as they were first written, or
-# sorted with capitals first, so either way these come before the digests.
-OUTCOME, REASON = "Outcome", "Reason"
 _OUTCOMES = {"promoted": "promoted", "held": "held", "rolled_back": "restored", "moved": "promoted"}
 
 _log = logging.getLogger(__name__)
@@ -193,14 +190,12 @@ def promote(store: Store, name: str, version: int | None, reason: str | None = N
     load_version(store, name, version)
     with deciding(store, name) as session:
         last = session.state.last_ruling(version)
-        if last is None or not last.awaits:
-            return session.record(
-                "promoted", version, current_user(), reason or "Promoted by hand."
-            )
-        evidence = {"approved": True}
-        if last.evidence.get("probation") and session.state.aliases.get(CHAMPION):
-            evidence["probation"] = True
-        reason = reason or "Approved, with no reason given."
+        evidence, default = {}, "Promoted by hand."
+        if last is not None and last.awaits:
+            evidence, default = {"approved": True}, "Approved, with no reason given."
+            if last.evidence.get("probation") and CHAMPION in session.state.aliases:
+                evidence["probation"] = True
+        reason = reason or default
         return session.record("promoted", version, current_user(), reason, evidence=evidence)
 
 

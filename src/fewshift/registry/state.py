@@ -5,10 +5,10 @@ packed with others onto a version that stays.
 """
 
 import json
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import asdict, dataclass, field, fields, replace
 from functools import cached_property, partial
-from typing import Any, Literal, Self
+from typing import Any, Literal, Self, TypeVar
 
 from mlflow.entities.model_registry import ModelVersion, RegisteredModel
 from mlflow.exceptions import MlflowException
@@ -33,6 +33,7 @@ _LARGEST_VERSION = 2**31 - 1
 PAGE_SIZE = 1000
 
 Action = Literal["promoted", "held", "rolled_back", "unpinned", "moved"]
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -185,7 +186,7 @@ def read_model_state(store: Store, name: str) -> ModelState:
 
     A model without fewshift's tag counts as its own if every version is, as after a copy.
     """
-    if (model := _registered_model(store, name)) is None:
+    if (model := _get(store.client.get_registered_model, name)) is None:
         return ModelState(name, {}, {}, ())
     found = pages(partial(store.client.search_model_versions, f"name = '{name}'", PAGE_SIZE))
     versions = {int(v.version): v for v in sorted(found, key=lambda v: int(v.version))}
@@ -205,7 +206,7 @@ def read_model_state(store: Store, name: str) -> ModelState:
 
 def read_champion(store: Store, name: str) -> int | None:
     """Return where the champion alias points just now, without reading any version."""
-    model = _registered_model(store, name)
+    model = _get(store.client.get_registered_model, name)
     return int(model.aliases[CHAMPION]) if model and CHAMPION in model.aliases else None
 
 
@@ -226,13 +227,9 @@ def find_version(store: Store, name: str, wanted: str | int) -> ModelVersion:
         if found := _by_alias(store, name, wanted):
             return found
         raise InputError(f"{name} has no {wanted}. `fewshift status {name}` says why.")
-    try:
-        if 1 <= wanted <= _LARGEST_VERSION:
-            with needing("READ", "registered model", name, unless_absent=True):
-                return store.client.get_model_version(name, str(wanted))
-    except MlflowException as error:
-        if not is_missing(error):
-            raise
+    is_possible = 1 <= wanted <= _LARGEST_VERSION
+    if is_possible and (found := _get(store.client.get_model_version, name, str(wanted))):
+        return found
     _by_alias(store, name, CHAMPION)  # the one cheap call that tells whether the model exists
     raise _no_such_version(name, wanted)
 
@@ -259,7 +256,7 @@ def resolve(store: Store, name: str, wanted: str | int | None) -> int:
 def claim_name(store: Store, name: str) -> None:
     """Refuse a name whose registered model is someone else's, or that this user may not edit."""
     try:
-        model = _registered_model(store, name)
+        model = _get(store.client.get_registered_model, name)
     except RefusedError:
         # Under NO_PERMISSIONS, only creating a model tells a new name from a hidden one.
         with needing("EDIT", "registered model", name):
@@ -319,11 +316,11 @@ def packed_tags(decisions: dict[str, str]) -> Iterator[tuple[str, str]]:
         yield f"{_PACKED}{first}-{last}", json.dumps(batch)
 
 
-def _registered_model(store: Store, name: str) -> RegisteredModel | None:
-    """Return the model, or None if MLflow says that there is no such model."""
+def _get(getter: Callable[..., T], name: str, *which: str) -> T | None:
+    """Ask MLflow for a model or one of its versions. Return None if it says that there is none."""
     try:
         with needing("READ", "registered model", name, unless_absent=True):
-            return store.client.get_registered_model(name)
+            return getter(name, *which)
     except MlflowException as error:
         if is_missing(error):
             return None
@@ -337,14 +334,14 @@ def _has_mark(model: RegisteredModel) -> bool:
 def _by_alias(store: Store, name: str, alias: str) -> ModelVersion | None:
     """Return None if the model lacks the alias, and raise if there is no such model."""
     try:
-        with needing("READ", "registered model", name, unless_absent=True):
-            return store.client.get_model_version_by_alias(name, alias)
+        found = _get(store.client.get_model_version_by_alias, name, alias)
     except MlflowException as error:
-        if is_missing(error):
-            raise _no_such_model(name) from None
-        if error.error_code != "INVALID_PARAMETER_VALUE":
-            raise
-    return None
+        if error.error_code == "INVALID_PARAMETER_VALUE":
+            return None
+        raise
+    if found is None:
+        raise _no_such_model(name)
+    return found
 
 
 def _no_such_model(name: str) -> InputError:

@@ -1,10 +1,16 @@
-"""A version as a folder in MLflow's model format, with fewshift's own data under ``data/``."""
+"""Loading a version, and registering one once its stored model has been seen to work.
+
+A version is a folder in MLflow's model format, with fewshift's own data under ``data/``.
+"""
 
 import io
 import json
+import math
 import shutil
 import tempfile
 import zipfile
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass
 from datetime import date
 from functools import cache
@@ -14,16 +20,22 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from mlflow.entities import LoggedModelOutput, Metric
+from mlflow.entities import Run as StoredRun
 
 import fewshift
 from fewshift.errors import FewshiftError
+from fewshift.evaluation.metrics import SCORES
 from fewshift.evaluation.scores import Estimate
-from fewshift.findings import without_nan
+from fewshift.findings import figure, quoted, without_nan
 from fewshift.formats import FORMATS
 from fewshift.gate.version import Memory, TrainingRecord, Version
 from fewshift.model.model import Model
 from fewshift.model.storage import DATA, read_predictor, save_model
+from fewshift.pyfunc import answer
 from fewshift.redaction import without_credentials
+from fewshift.registry.runs import Run, milliseconds_now
+from fewshift.registry.state import ModelState, claim_name, create_model
 from fewshift.registry.store import Store, needing
 from fewshift.tables.column import Column
 from fewshift.tables.names import Roles
@@ -31,6 +43,9 @@ from fewshift.tables.options import ReadOptions
 from fewshift.tables.schema import Schema
 
 DERIVED_FROM = "fewshift.derived_from"
+# Tags for people, which fewshift never reads. MLflow lists tags as they were first written, or
+# sorted with capitals first, so either way these come before the digests.
+OUTCOME, REASON = "Outcome", "Reason"
 _LOADER = "fewshift_model_loader"
 _NEEDED_TO_PREDICT = (
     "mlflow", "babel", "cloudpickle", "lightgbm", "numba", "numpy", "pandas", "pyarrow",
@@ -61,7 +76,6 @@ class RegisteredVersion:
     """A version with its figures, as its run has just made them or as they are read back."""
 
     number: int
-    run_id: str
     package: Package
     figures: dict[str, Any]
 
@@ -95,7 +109,139 @@ def read_package(folder: Path) -> Package:
     return Package(version, predictor.roles, predictor.options)
 
 
-def write_package(package: Package, folder: Path, run_id: str, model_id: str) -> None:
+def register_version(
+    run: Run,
+    name: str,
+    package: Package,
+    sample: pd.DataFrame,
+    tags: Mapping[str, str],
+    metrics: Mapping[str, float],
+) -> int:
+    """Store a model with its run, read it back, try it on ``sample``, and only then register it.
+
+    The version's files are the run's ``model/``. The logged model has a copy of its own, because
+    MLflow chooses where that lies, and either address must load without the other.
+    """
+    client, inputs = run.store.client, _described_inputs(package.model.schema)
+    stored = client.get_run(run.id)
+    source = f"{stored.info.artifact_uri}/model"
+    with (
+        tempfile.TemporaryDirectory() as scratch,
+        _logged_model(run.store, stored, name, inputs) as model_id,
+    ):
+        folder = Path(scratch) / "model"
+        _write_package(package, folder, run.id, model_id)
+        client.log_artifacts(run.id, str(folder), "model")
+        _check_answers(run.store, source, package.model, sample)
+        client.log_model_artifacts(model_id, str(folder))
+        client.log_batch(run.id, _linked_metrics(stored, model_id, metrics))
+    create_model(run.store, name)
+    claim_name(run.store, name)  # someone may have taken the name during the fit
+    tags = {**_score_tags(package.version.training), "input_columns": inputs, **tags}
+    number = int(
+        client.create_model_version(name, source, run.id, tags | {"model_id": model_id}).version
+    )
+    # As MLflow's own registration does.
+    versions = json.dumps([{"name": name, "version": number}])
+    client.set_logged_model_tags(model_id, {"mlflow.modelVersions": versions})
+    return number
+
+
+def left_unjudged(
+    store: Store, state: ModelState, digests: Mapping[str, str], model: Model, sample: pd.DataFrame
+) -> int | None:
+    """Find this very model among the versions, where a run was cut off before the gate ruled."""
+    newest = max(state.versions, default=None)
+    if newest is None or state.last_ruling(newest) is not None:
+        return None
+    tags = state.versions[newest].tags
+    if digests.items() <= tags.items() and DERIVED_FROM not in tags:
+        with suppress(FewshiftError, OSError):  # a budget or an upgrade can give another model
+            source = store.client.get_model_version_download_uri(state.name, str(newest))
+            _check_answers(store, source, model, sample)
+            return newest
+    return None
+
+
+def input_example(schema: Schema) -> pd.DataFrame:
+    """Make up rows from the columns' kinds and the categories' names alone.
+
+    The example travels wherever the model goes, so no number or date in it comes from the data.
+    """
+    return pd.DataFrame(
+        [[_example_cell(column, row) for column in schema.columns] for row in range(_EXAMPLE_ROWS)],
+        columns=list(schema.names),
+    )
+
+
+@contextmanager
+def _logged_model(store: Store, run: StoredRun, name: str, inputs: str) -> Iterator[str]:
+    """Yield the id of a new logged model, which ends ready, or failed if the block raises."""
+    model_id = store.client.create_logged_model(
+        run.info.experiment_id,
+        name.replace(".", "-"),  # MLflow allows no dot in it
+        run.info.run_id,
+        params={**run.data.params, "input_columns": inputs},
+        tags={key: text for key, text in run.data.tags.items() if key.startswith("mlflow.source.")},
+        model_type="classifier",
+    ).model_id
+    try:
+        store.client.log_outputs(run.info.run_id, [LoggedModelOutput(model_id, step=0)])
+        yield model_id
+    except BaseException:
+        with suppress(Exception):
+            store.client.finalize_logged_model(model_id, "FAILED")
+        raise
+    store.client.finalize_logged_model(model_id, "READY")
+
+
+def _linked_metrics(run: StoredRun, model_id: str, metrics: Mapping[str, float]) -> list[Metric]:
+    """Tie the scores among a run's metrics to its model, and each to the dataset that gave it."""
+    datasets = run.inputs.dataset_inputs if run.inputs else []
+    digests = {used.dataset.name: used.dataset.digest for used in datasets}
+    tables = dict.fromkeys((*SCORES, "score"), run.data.params.get("scored_on"))
+    tables["source_score"] = "source"
+    linked, now = [], milliseconds_now()
+    for key, value in metrics.items():
+        links = {}
+        if key in tables and math.isfinite(value):  # a logged model would show a NaN as 0
+            links["model_id"] = model_id
+            if (table := tables[key]) in digests:
+                links |= {"dataset_name": table, "dataset_digest": digests[table]}
+        linked.append(Metric(key, float(value), now, 0, **links))
+    return linked
+
+
+def _score_tags(training: TrainingRecord) -> dict[str, str]:
+    """Return a new version's tags for people, and then those for programs."""
+    found = training.estimate
+    scores = (
+        f"{figure(found.value)} {training.metric} ({figure(found.low)} to {figure(found.high)})"
+    )
+    if training.positive is not None:
+        scores += f" for class {quoted(training.positive)}"
+    chance = "" if training.chance is None else f", {figure(training.chance)} by chance"
+    rarest = "" if found.rarest_rows is None else f", {found.rarest_rows:,} of the rarest class"
+    return {
+        OUTCOME: "undecided",
+        REASON: "The gate has not ruled on it.",
+        "Scores": f"{scores}{chance}, on {found.rows:,} rows{rarest}",
+        "metric": training.metric,
+        "score": f"{found.value:.6f}",
+        **({} if training.chance is None else {"score_by_chance": f"{training.chance:.6f}"}),
+    }
+
+
+def _check_answers(store: Store, source: str, model: Model, sample: pd.DataFrame) -> None:
+    with store.fetched(source) as folder:
+        stored = answer(read_package(folder).model, sample).table
+    expected = answer(model, sample).table
+    probabilities = stored.iloc[:, 1:].to_numpy(), expected.iloc[:, 1:].to_numpy()
+    if not (stored["prediction"].equals(expected["prediction"]) and np.allclose(*probabilities)):
+        raise FewshiftError("The stored model answers differently, so it was not registered.")
+
+
+def _write_package(package: Package, folder: Path, run_id: str, model_id: str) -> None:
     """Write a version's folder, which names its run and its logged model.
 
     The input columns are in the example and the metadata, not in the signature: with any input
@@ -128,23 +274,12 @@ def write_package(package: Package, folder: Path, run_id: str, model_id: str) ->
             pip_requirements=[f"{name}=={metadata.version(name)}" for name in needed],
             metadata={
                 "fewshift": fewshift.__version__,
-                "input_columns": described_inputs(model.schema),
+                "input_columns": _described_inputs(model.schema),
             },
         )
 
 
-def input_example(schema: Schema) -> pd.DataFrame:
-    """Make up rows from the columns' kinds and the categories' names alone.
-
-    The example travels wherever the model goes, so no number or date in it comes from the data.
-    """
-    return pd.DataFrame(
-        [[_example_cell(column, row) for column in schema.columns] for row in range(_EXAMPLE_ROWS)],
-        columns=list(schema.names),
-    )
-
-
-def described_inputs(schema: Schema) -> str:
+def _described_inputs(schema: Schema) -> str:
     """List the input columns with their kinds, in a line."""
     named = [f"{column.name} ({column.kind})" for column in schema.columns[:_MOST_LISTED_COLUMNS]]
     more = len(schema.columns) - len(named)

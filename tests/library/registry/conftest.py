@@ -9,11 +9,10 @@ import pytest
 from fewshift.gate.policy import Verdict
 from fewshift.registry.locks import hold_lock
 from fewshift.registry.promotion import deciding
-from fewshift.registry.registration import register_version
 from fewshift.registry.runs import parent_run
 from fewshift.registry.state import claim_name
 from fewshift.registry.store import open_store
-from fewshift.registry.versions import read_package
+from fewshift.registry.versions import read_package, register_version
 
 STORED = Path(__file__).parents[2] / "flows" / "stored" / "format-1"
 
