@@ -148,7 +148,7 @@ def why_not_retrain(job: Job, inputs: RunInputs, diagnosis: ShiftDiagnosis | Non
         return None
     try:
         found = {
-            "labels": any(mask.any() for mask in inputs.gate_data.unused(inputs.previous)),
+            "labels": bool(inputs.gate_data.unused(inputs.previous).any()),
             "shift": bool(changed_features(inputs.gate_data, inputs.previous, diagnosis)),
         }
     except InputError:  # its columns have changed

@@ -111,10 +111,6 @@ def checks_and_decisions(
     return _brought_up_to_date(store, state, _read_archive(store, _archive_run(store, state.name)))
 
 
-def read_checks(store: Store, state: ModelState) -> list[Check]:  # TEMP: use checks_and_decisions
-    return checks_and_decisions(store, state)[0]
-
-
 def archive_life(store: Store, state: ModelState) -> None:
     """Keep the life in a run that pruning leaves, also as metrics with steps. Hold the run lock."""
     client, experiment_id = store.client, store.experiment_id(state.name)

@@ -122,9 +122,6 @@ class Run:
         self.store.client.log_inputs(self.id, [DatasetInput(dataset, [context])])
         self.log(tags={f"{role}.origin": table.origin, f"{role}.digest": table.digest})
 
-    def log_alerts(self, alerts: object) -> None:  # TEMP: delete the call
-        pass
-
     def child(self, name: str) -> "Run":
         """Start the run of one recipe."""
         tags = {PARENT: self.id, KIND: "recipe"}
@@ -254,12 +251,6 @@ def standing_alerts(store: Store, run: StoredRun) -> list[Finding]:
         next((f for f in safe if str(f).startswith(text)), Finding("stored", text, "alert"))
         for text in listed
     ]
-
-
-def read_alerts(run: StoredRun) -> list[Finding]:  # TEMP: use standing_alerts(store, run)
-    tags = run.data.tags
-    listed = [*tags.get("outages", "").splitlines(), *json.loads(tags.get("alerts", "[]"))]
-    return [Finding("stored", text, "alert") for text in listed]
 
 
 def log_record(run: Run, record: str, content: Mapping[str, Any]) -> None:

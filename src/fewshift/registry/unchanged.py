@@ -6,10 +6,6 @@ from fewshift.registry import context
 from fewshift.registry.context import why_not_retrain  # noqa: F401  # TEMP
 
 
-def repeat(run: Any, last: Any) -> Any:  # TEMP: use registry.context.repeat_run
-    return context.repeat_run(run, last)
-
-
 def same_as_last(  # TEMP: use registry.context.same_as_last(context, ingested, state)
     run: Any, job: Any, contract: Any, ingested: Any, state: Any
 ) -> Any:

@@ -1,3 +1,0 @@
-"""TEMP."""
-
-from fewshift.registry.runs import comparison_link, runs_link  # noqa: F401  # TEMP
