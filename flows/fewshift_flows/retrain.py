@@ -8,7 +8,7 @@ import fewshift_flows.tasks  # noqa: F401
 # isort: split
 from prefect import flow
 
-from fewshift.registry.unchanged import same_as_last, why_not_retrain
+from fewshift.registry.context import same_as_last, why_not_retrain
 from fewshift.report.summary import Trained
 from fewshift_flows.parameters import job_from
 from fewshift_flows.tasks import data, promotion, publishing, training
@@ -32,16 +32,15 @@ def retrain(
         past = data.recall(context)
         ingested = data.ingest(context)
         measure_production(context, past)
-        given = context.run, settings, context.contract, ingested, past.state
-        if not force and (last := same_as_last(*given)):
+        if not force and (last := same_as_last(context, ingested, past.state)):
             return publishing.repeat(context, last)
         tables = data.validate(context, ingested)
         inputs = data.encode(context, tables, past)
         diagnosis = data.diagnose(context, inputs)
-        inputs, checks = promotion.check_models(context, inputs, diagnosis)
+        inputs = promotion.check_champion(context, inputs, diagnosis)
         if not force and (reason := why_not_retrain(settings, inputs, diagnosis)):
-            return publishing.publish(context, checks, diagnosis, reason)
+            return publishing.publish(context, inputs, diagnosis, reason)
         outcome = training.train(context, inputs, diagnosis)
         version = training.register(context, inputs, outcome)
-        result = promotion.run_gate(context, checks, outcome, version.number, force=force)
-        return publishing.publish(context, checks, diagnosis, Trained(outcome, version, result))
+        result = promotion.run_gate(context, inputs, outcome, version.number, force=force)
+        return publishing.publish(context, inputs, diagnosis, Trained(outcome, version, result))

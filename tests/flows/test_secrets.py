@@ -59,7 +59,7 @@ def test_a_stages_failure_leaves_no_password_in_prefect_or_mlflow(
     password = "s3cret-word"
     away = mlflow.MlflowClient(f"http://ann:{password}@127.0.0.1:{free_port()}")
     monkeypatch.setenv("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "0")
-    monkeypatch.setattr("fewshift_flows.tasks.data.ingest_ingest", lambda job: away.get_run("a"))
+    monkeypatch.setattr("fewshift.jobs.ingest.ingest", lambda job: away.get_run("a"))
     assert password not in desk.run("train", desk.job(name="leaky", source="s"), status=1).output
 
     (run,) = desk.store.client.search_runs([desk.store.experiment_id("leaky")])

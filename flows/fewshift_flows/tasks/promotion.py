@@ -43,13 +43,6 @@ def check_champion(
     return inputs
 
 
-def check_models(  # TEMP: use inputs = check_champion(context, inputs, diagnosis)
-    context: Context, inputs: RunInputs, diagnosis: ShiftDiagnosis | None
-) -> tuple[RunInputs, RunInputs]:
-    inputs = check_champion(context, inputs, diagnosis)
-    return inputs, inputs
-
-
 @stage("gate")
 def run_gate(
     context: Context, inputs: RunInputs, outcome: Outcome, version: int, *, force: bool

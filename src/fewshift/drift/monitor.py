@@ -105,13 +105,6 @@ class Monitor:
         answers = self._answers(predictions)
         return BatchStats(answers=answers, expected=self.profile.answers).findings()
 
-    def outages(
-        self, *given: Any, **options: Any
-    ) -> tuple[Any, ...]:  # TEMP: use find_outages(monitor, ...)
-        from fewshift.drift.outages import find_outages
-
-        return find_outages(self, *given, **options)
-
     def _answers(self, predictions: Predictions) -> AnswerProfile:
         expected = self.profile.answers
         return AnswerProfile.of(predictions, expected.classes, expected.positive)

@@ -3,6 +3,7 @@ import json
 import pandas as pd
 import pytest
 
+from fewshift.drift.outages import find_outages
 from fewshift.jobs.contract import draft_contract, load_contract
 from fewshift.jobs.validation import check_table
 from fewshift.tables.inference import infer_schema
@@ -60,5 +61,5 @@ def test_an_outage_in_the_newest_texts_is_found(reviews, adapted, cells, kinds):
     rows = pd.DataFrame({"review": [*reviews(300, "phones", seed=5).review, *cells]})
     model = adapted._model
     values = model.schema.encode(rows).values
-    outages = model.monitor.outages(rows, values.__getitem__, in_order=True)
+    outages = find_outages(model.monitor, rows, values.__getitem__, in_order=True)
     assert [outage.kind for outage in outages] == kinds
