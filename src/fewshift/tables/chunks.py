@@ -19,23 +19,24 @@ from scipy import sparse
 
 from fewshift.errors import InputError
 from fewshift.findings import Finding
+from fewshift.tables.cells import setting
 from fewshift.tables.column import Column
 from fewshift.tables.names import Roles, name_key
-from fewshift.tables.options import ReadOptions
+from fewshift.tables.options import ReadOptions, TableTooLarge
 from fewshift.tables.schema import Schema
 
 # The roles whose cells are keys, and so keep their text.
 KEYS = ("label", "id", "group")
 _CHUNK_CELLS = 500_000
+_MOST_COLUMNS = 100_000
 _TYPED = {str, bool, datetime.date, datetime.datetime, datetime.timedelta}
 
 
 class UnreadableRow(NamedTuple):
-    """A line that was left out: where it stands, why, and its text under the key "line"."""
+    """A line that was left out: where it stands, and why."""
 
     place: str
     reason: str
-    cells: dict[str, str | None]
 
 
 @dataclass(frozen=True)
@@ -85,16 +86,26 @@ class Request:
     def fault(self, line: int, message: str) -> InputError:
         return InputError(f"Line {line:,} of {self.origin} {message}")
 
-    def reject(self, line: int, error: InputError, text: str) -> None:
+    def reject(self, line: int, error: InputError) -> None:
         """Leave a line out if the caller collects unreadable rows, and else raise its error."""
         if self.unreadable is None:
             raise error from None
-        place = f"line {line:,} of {self.origin}"
-        self.unreadable.append(UnreadableRow(place, str(error), {"line": text}))
+        self.unreadable.append(UnreadableRow(f"line {line:,} of {self.origin}", str(error)))
 
     def check_size(self, size: float) -> None:
-        if self.whole:
-            self.options.check_size(self.origin, size)
+        """Refuse to read a table whole that would take more bytes than the limit."""
+        if self.whole and size > (limit := self.options.max_gigabytes) * 1e9:
+            raise TableTooLarge(
+                f"{self.origin} would take {size / 1e9:,.3g} GB or more in memory, and the limit is "
+                f"{limit:g} GB. Take a sample of its rows or, with the memory for it, "
+                f"{setting('max_gigabytes')}."
+            )
+
+    def check_width(self, width: int) -> None:
+        if width > _MOST_COLUMNS:
+            raise InputError(
+                f"{self.origin} has {width:,} columns, and the limit is {_MOST_COLUMNS:,}."
+            )
 
     @cached_property
     def _kinds(self) -> dict[str, str]:

@@ -23,21 +23,11 @@ from pyarrow import csv as arrow_csv
 
 from fewshift.errors import InputError
 from fewshift.findings import counted, quoted
+from fewshift.tables import layout
 from fewshift.tables.cell_types import GAP_ARRAY, INTEGER
 from fewshift.tables.cells import GAPS, setting
 from fewshift.tables.chunks import Chunk, Request
-from fewshift.tables.files import blocks, line_count
-from fewshift.tables.layout import (
-    HEAD_ROWS,
-    HEADER_ROWS,
-    UNNAMED,
-    column_names,
-    find_header,
-    header_names,
-    known_names,
-    value_share,
-)
-from fewshift.tables.options import LONGEST_LINE, check_width
+from fewshift.tables.files import LONGEST_LINE, blocks, line_count
 
 _Record = tuple[int, int, list[str]]
 _Parsed = tuple[pa.Table, np.ndarray]
@@ -55,8 +45,6 @@ def read_delimited(raw: IO[bytes], request: Request) -> Iterator[Chunk]:
     """Yield a chunk for each block of lines. A file that is read whole is parsed on several threads."""
     stream = blocks(raw, request, quoted=True)
     lines, block = next(stream, (range(0), b""))
-    if not block.strip():
-        raise InputError(f"{request.origin} is empty.")
     dialect = _sniff(block, request)
     ends = [0, *(end.end() for end in islice(re.finditer(rb"\r\n?|\n", block), dialect.lines))]
     stream = chain([(lines[dialect.lines :], block[ends[-1] :])], stream)
@@ -83,26 +71,26 @@ class _Dialect:
 
 def _sniff(block: bytes, request: Request) -> _Dialect:
     """Work out from its first lines how a file is written."""
-    count = HEAD_ROWS + (request.options.header or 0)
-    size = min(len(block), max(200_000, 8 * block.find(b"\n"), 2_000 * (count - HEAD_ROWS)))
+    count = layout.HEAD_ROWS + (request.options.header or 0)
+    size = min(len(block), max(200_000, 8 * block.find(b"\n"), 2_000 * (count - layout.HEAD_ROWS)))
     ends = re.compile(rb"[\r\n]|$")
     end = next(ends.finditer(block, size)).end()
     text = block[:end].decode()
     delimiter = request.options.delimiter
     if said := re.match(r'"?sep=(.)"?\1*(?=[\r\n])', text):
         delimiter, text = delimiter or said[1], text[said.end() :]
-    check_width(request.origin, max(map(text.partition("\n")[0].partition("\r")[0].count, ",;\t")))
+    request.check_width(max(map(text.partition("\n")[0].partition("\r")[0].count, ",;\t")))
     delimiter = delimiter or max(",\t;| ", key=lambda mark: _fit(text, mark, request))
     head = _head(text, delimiter, count, request) or list(_records(text, delimiter, request))
     rows = [row for _, _, row in head]
-    index, cells = header_names(rows, [first for first, _, _ in head], request)
+    index, cells = layout.header_names(rows, [first for first, _, _ in head], request)
     body = rows[index + 1 :]
     if body and _has_row_names(text, delimiter, len(cells), body):
         cells = ["", *cells]
         request.note(
             "row_names", "each row has one cell more than the header: the first is the row's name."
         )
-    names = column_names(cells, request.origin)
+    names = layout.column_names(cells, request)
     if len(names) == 1 and re.search(r"[ :^~].*[ :^~]", cells[0]):
         request.note(
             "one_column", "it is read as one column (`read.delimiter` says what divides the cells)."
@@ -130,25 +118,26 @@ def _fit(text: str, delimiter: str, request: Request) -> tuple:
         # One column, whose cells may have a decimal comma.
         first, *rest = text[:2_000].strip().splitlines() or [""]
         alone = not re.search(r"[,;\t|]", first) and not re.search(r"[;\t|]|,.*,", "\n".join(rest))
-        return (known_names([first], request), alone and not value_share([first]), 0.5 * alone, 0)
-    rows = [row for _, _, row in _head(text, delimiter, HEADER_ROWS, request)]
+        named = alone and not layout.value_share([first])
+        return (layout.known_names([first], request.known), named, 0.5 * alone, 0)
+    rows = [row for _, _, row in _head(text, delimiter, layout.HEADER_ROWS, request)]
     if not rows:
         return ()
-    index = find_header(rows, request)
+    index = layout.find_header(rows, request.known)
     header, body = rows[index], rows[index + 1 :]
     width, count = Counter(len(row) for row in body or rows).most_common(1)[0]
-    values = sum(map(value_share, body[-5:])) / max(1, len(body[-5:]))
-    named = value_share(header) <= 0.5
+    values = sum(map(layout.value_share, body[-5:])) / max(1, len(body[-5:]))
+    known, named = layout.known_names(header, request.known), layout.value_share(header) <= 0.5
     if delimiter == " " and not re.search("[,;|\t]", text):
         aligned = count == len(body) > 1 and width - len(header) in (0, text.startswith('"'))
         if aligned and (width > 2 or request.options.header == 0):
-            return (known_names(header, request), True, 0.75)
+            return (known, True, 0.75)
     if delimiter == " " and (values <= 0.5 or len(header) != width or re.search("[;|]", text)):
         return ()
     even = 0.0 if width == 1 else 1 + (len(header) == width) + (count >= 0.8 * len(body))
     if delimiter == " ":
         even = min(even, 0.75)
-    return (known_names(header, request), named and width > 1, even, values, -index, width)
+    return (known, named and width > 1, even, values, -index, width)
 
 
 def _plain_numbers(
@@ -187,7 +176,9 @@ def _chunk(lines: range, block: bytes, dialect: _Dialect, request: Request) -> C
     cells, numbers = parsed or _by_python(lines, block, dialect, request)
     # Files that were joined end to end have their headers between them.
     if len(dialect.names) > 1 and set(cells.schema.types) == {pa.string()}:
-        repeats = _rows_of(cells, lambda name: [name, ""] if UNNAMED.fullmatch(name) else [name])
+        repeats = _rows_of(
+            cells, lambda name: [name, ""] if layout.UNNAMED.fullmatch(name) else [name]
+        )
         if repeats.any():
             request.note("headers_skipped", "lines that repeat the header are skipped.")
             cells, numbers = cells.filter(~repeats), numbers[~repeats]
@@ -237,8 +228,7 @@ def _by_python(lines: range, block: bytes, dialect: _Dialect, request: Request) 
     )
     for line, _, row in found:
         if len(row) != width and (len(row) < dialect.least or any(map(str.strip, row[width:]))):
-            error = request.fault(line, _ragged(row, dialect))
-            request.reject(line, error, dialect.delimiter.join(row))
+            request.reject(line, request.fault(line, _ragged(row, dialect)))
         else:
             cells += row[:width] + [""] * (width - len(row))
             numbers.append(line)

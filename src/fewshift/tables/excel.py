@@ -8,7 +8,6 @@ import re
 import warnings
 import zipfile
 from collections.abc import Iterator
-from dataclasses import replace
 from datetime import timedelta
 from itertools import chain, islice, zip_longest
 from typing import IO, Any
@@ -22,7 +21,7 @@ from fewshift.tables.cells import setting
 from fewshift.tables.chunks import Chunk, Request, chunk_rows, from_values
 from fewshift.tables.files import DAMAGE
 from fewshift.tables.layout import HEAD_ROWS, column_names, find_header, header_names, known_names
-from fewshift.tables.names import Roles, match_names, name_key
+from fewshift.tables.names import match_names, name_key
 from fewshift.tables.numbers import SECONDS
 
 _Numbered = Iterator[tuple[int, list[Any]]]
@@ -70,8 +69,8 @@ def _sheet(raw: IO[bytes], sheets: list[Any], request: Request) -> Any:
     }
     if not heads:
         raise InputError(f"{request.origin} is empty.")
-    unbiased = replace(request, roles=Roles(), schema=None)
-    headers = {title: head[find_header(head, unbiased)] for title, head in heads.items()}
+    # Found without the known names, or a data dictionary's row of one would be its header.
+    headers = {title: head[find_header(head, set())] for title, head in heads.items()}
     ranks = {
         title: _rank(head, headers[title], [*headers.values()], request)
         for title, head in heads.items()
@@ -97,8 +96,8 @@ def _rank(
         for names in ({*map(name_key, other)} - {""} for other in headers if other is not header)
         for column in zip_longest(*head)
     )
-    anywhere = max(known_names(row, request) for row in head)
-    return is_table, known_names(header, request), not describes, anywhere
+    anywhere = max(known_names(row, request.known) for row in head)
+    return is_table, known_names(header, request.known), not describes, anywhere
 
 
 def _rows(raw: IO[bytes], sheet: Any) -> _Numbered:
@@ -144,7 +143,7 @@ def _chunks(rows: _Numbered, request: Request) -> Iterator[Chunk]:
     width = max((len(row) for _, row in head), default=0)
     text = [_text(row) + [""] * (width - len(row)) for _, row in head]
     index, cells = header_names(text, [number for number, _ in head], request)
-    names, rows = column_names(cells, request.origin), chain(head[index + 1 :], rows)
+    names, rows = column_names(cells, request), chain(head[index + 1 :], rows)
     in_days: dict[str, bool] = {}
     while (some := list(islice(rows, chunk_rows(width)))) or not in_days:
         if wide := next((row[-1] for _, row in some if len(row) > width), None):

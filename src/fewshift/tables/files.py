@@ -16,10 +16,9 @@ from fsspec.compression import compr
 from fewshift.errors import InputError
 from fewshift.tables.cells import setting
 from fewshift.tables.chunks import Request
-from fewshift.tables.options import LONGEST_LINE
 from fewshift.tables.storage import named_format
 
-BLOCK = 4_000_000
+BLOCK, LONGEST_LINE = 4_000_000, 32_000_000
 _PIECE = 2**20
 DAMAGE = (EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile, OSError)
 _ZIP_METHODS = (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED, zipfile.ZIP_BZIP2, zipfile.ZIP_LZMA)

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence, Set
 from dataclasses import replace
 from functools import lru_cache
 from itertools import pairwise
@@ -17,10 +17,10 @@ from fewshift.findings import listed
 from fewshift.tables.cell_types import INTEGER, CellTypes, all_match
 from fewshift.tables.cells import GAPS, LOOSE_GAPS, as_text, setting
 from fewshift.tables.chunks import Chunk, Request
-from fewshift.tables.frames import positional_names
+from fewshift.tables.frames import positional_names, sparse_frame
 from fewshift.tables.names import name_key
 from fewshift.tables.numbers import parse_numbers
-from fewshift.tables.options import check_width
+from fewshift.tables.table import Table
 
 # The rows that are read to find the header and the types, and those of them that may be the header.
 HEAD_ROWS, HEADER_ROWS = 200, 60
@@ -43,14 +43,14 @@ def header_names(rows: _Grid, numbers: Sequence[int], request: Request) -> tuple
         return -1, positional_names(len(rows[0]))
     if line is not None and line not in numbers:
         raise InputError(f"`read.header` is {line}, but {origin} has nothing on that line.")
-    index = find_header(rows, request) if line is None else list(numbers).index(line)
+    index = find_header(rows, request.known) if line is None else list(numbers).index(line)
     names = [cell.strip().lstrip("\ufeff") for cell in rows[index]]
     if names[0].startswith("# ") and name_key(names[0]) not in request.known:
         names[0] = names[0][2:]  # as numpy.savetxt writes it
     counting = [name for name in names if name.isdigit()]
     numeric = (
         value_share([name for name in names if name not in GAPS]) > 0.5
-        and not known_names(names, request)
+        and not known_names(names, request.known)
         and counting != [str(position) for position in range(max(2, len(counting)))]
         and not _are_steady(names)
     )
@@ -70,11 +70,11 @@ def header_names(rows: _Grid, numbers: Sequence[int], request: Request) -> tuple
     return index, names
 
 
-def find_header(rows: _Grid, request: Request) -> int:
+def find_header(rows: _Grid, known: Set[str]) -> int:
     """The position of the header among rows that are not blank.
 
     It is the first row that fills most of the table's width, unless a later one, still above the
-    data, is fuller or has more of the names that the job and the model expect.
+    data, is fuller or has more of the ``known`` name keys.
     """
     filled = [len(row) - [*map(str.strip, row)].count("") for row in rows[:HEADER_ROWS]]
     body = sorted(filled[len(filled) // 2 :])
@@ -94,29 +94,31 @@ def find_header(rows: _Grid, request: Request) -> int:
             best = index
         elif filled[index] >= usual:
             break
-    most = known_names(rows[best], request)
-    for index, row in enumerate(rows[: best + 20] if request.known else ()):
-        hits = known_names(row, request)
+    most = known_names(rows[best], known)
+    for index, row in enumerate(rows[: best + 20] if known else ()):
+        hits = known_names(row, known)
         # "Label:,diagnosis" in a preamble is not the header.
         if (
             hits > most
             and filled[min(index, HEADER_ROWS - 1)] > usual / 2
-            and _is_header(rows, index, request)
+            and _is_header(rows, index, known)
         ):
             best, most = index, hits
     return best
 
 
-def column_names(cells: Sequence[object], origin: str) -> list[str]:
+def column_names(cells: Sequence[object], request: Request) -> list[str]:
     """Trimmed, distinct names. A blank one is named as pandas names it."""
-    check_width(origin, len(cells))
+    request.check_width(len(cells))
     names = [str(cell).strip() or f"Unnamed: {position}" for position, cell in enumerate(cells)]
     names = [re.sub(r"^'(?=[=+\-@])", "", name.encode(errors="replace").decode()) for name in names]
     for position, name in enumerate(names):
         if UNNAMED.fullmatch(name) and not str(cells[position]).strip() and names.count(name) > 1:
             names[position] += ".1"
     if twice := [name for name, count in Counter(names).items() if count > 1]:
-        raise InputError(f"{origin} has more than one column named {listed(twice)}. Rename one.")
+        raise InputError(
+            f"{request.origin} has more than one column named {listed(twice)}. Rename one."
+        )
     return names
 
 
@@ -126,70 +128,76 @@ def value_share(row: Sequence[str]) -> float:
     return sum(bool(_VALUE.fullmatch(cell)) for cell in cells) / max(1, len(cells))
 
 
-def known_names(row: Sequence[str], request: Request) -> int:
+def known_names(row: Sequence[str], known: Set[str]) -> int:
     """How many of the names that the job and the model expect stand in a row."""
-    return len(request.known.intersection(map(_key, row))) if request.known else 0
+    return len(known & {*map(_key, row)}) if known else 0
 
 
-class FileFrames:
-    """Makes typed frames of one file's chunks, less a saved index, empty columns and totals."""
+def tidy_tables(chunks: Iterable[Chunk], request: Request) -> Iterator[Table]:
+    """Yield one file's chunks as typed tables, less a saved index, empty columns and totals."""
 
-    def __init__(self, request: Request, first: Chunk) -> None:
-        self.types, self._request = CellTypes(request, first.delimiter), request
-        self._sums = pd.Series(dtype=float)  # of a stream's earlier chunks
-        self._indices = {
-            name
-            for name, text in self._unnamed(first.cells).items()
-            if name.startswith("Unnamed: 0") and len(text.unique()) == len(first.cells)
-            if all_match(text, INTEGER)
-        }
-        if self._indices:
-            request.note(
-                "index_skipped", "the unnamed first column is a saved index, and is skipped."
-            )
+    def typed(chunk: Chunk) -> pd.DataFrame:
+        unnamed = _unnamed(chunk.cells, request)
+        idle = [name for name, text in unnamed.items() if name in index or not text]
+        return types.frame(replace(chunk, cells=chunk.cells.drop_columns(idle)))
 
-    def frame(self, chunk: Chunk) -> pd.DataFrame:
-        """The chunk's rows, less a last one that is called a total and also adds up."""
-        if self._ends_with_total(chunk):
-            frame = self._typed(replace(chunk, cells=chunk.cells[:-1], numbers=chunk.numbers[:-1]))
-            if self._adds_up(frame, chunk.cells):
-                where = f"{chunk.unit} {chunk.numbers[-1]:,}"
-                self._request.note("totals_skipped", f"{where} holds the totals, and is skipped.")
-                return frame
-        frame = self._typed(chunk)
-        if not self._request.whole:
-            self._sums = self._sums_with(frame)
-        return frame
+    sums = pd.Series(dtype=float)  # of a stream's earlier chunks
+    for count, chunk in enumerate(chunks):
+        if count == 0:
+            types, index = CellTypes(request, chunk.delimiter), _saved_index(chunk.cells, request)
+        # A last row is left out if it is called a total and also adds up.
+        frame = None
+        if len(chunk.cells) > (0 if len(sums) else 2) and _ends_with_total(chunk):
+            frame = typed(replace(chunk, cells=chunk.cells[:-1], numbers=chunk.numbers[:-1]))
+        if frame is not None and _adds_up(_plus(sums, frame), chunk.cells):
+            where = f"{chunk.unit} {chunk.numbers[-1]:,}"
+            request.note("totals_skipped", f"{where} holds the totals, and is skipped.")
+        else:
+            frame = typed(chunk)
+        if not request.whole:
+            sums = _plus(sums, frame)
+        if chunk.matrix is not None:
+            frame = pd.concat([frame, sparse_frame(chunk.matrix)], axis=1)
+        yield Table.numbered(frame, request.origin, chunk.unit, chunk.numbers[: len(frame)])
+    types.note_gaps()
 
-    def _typed(self, chunk: Chunk) -> pd.DataFrame:
-        unnamed = self._unnamed(chunk.cells).items()
-        idle = [name for name, text in unnamed if name in self._indices or not text]
-        return self.types.frame(replace(chunk, cells=chunk.cells.drop_columns(idle)))
 
-    def _unnamed(self, cells: pa.Table) -> dict[str, Any]:
-        """The filled cells of each column that has no name, unless the job or the model knows it."""
-        names = [name for name in cells.column_names if UNNAMED.fullmatch(name)]
-        names = [name for name in names if name_key(name) not in self._request.known]
-        return {name: as_text(cells[name].to_pandas()).drop_null() for name in names}
+def _unnamed(cells: pa.Table, request: Request) -> dict[str, Any]:
+    """The filled cells of each column that has no name, unless the job or the model knows it."""
+    names = [name for name in cells.column_names if UNNAMED.fullmatch(name)]
+    names = [name for name in names if name_key(name) not in request.known]
+    return {name: as_text(cells[name].to_pandas()).drop_null() for name in names}
 
-    def _ends_with_total(self, chunk: Chunk) -> bool:
-        cells = chunk.cells
-        if chunk.matrix is not None or len(cells) <= (0 if len(self._sums) else 2):
-            return False
-        first = cells.select(range(min(3, cells.num_columns))).columns
-        return any(_TOTAL.fullmatch(str(column[-1].as_py())) for column in first)
 
-    def _adds_up(self, frame: pd.DataFrame, cells: pa.Table) -> bool:
-        """Whether the last of the ``cells`` is, in any column, the sum of the rows before it."""
-        sums = self._sums_with(frame)
-        sums = sums[(sums != 0) & sums.index.isin(cells.column_names)]
-        last = pd.Series([cells[name][-1].as_py() for name in sums.index], dtype=object)
-        readings = [parse_numbers(last, mark)[0] for mark in ".,"]
-        return bool(np.isclose(readings, sums, _TOTAL_TOLERANCE, 0).any())
+def _saved_index(cells: pa.Table, request: Request) -> set[str]:
+    """The unnamed first columns that hold another whole number in each row."""
+    names = {
+        name
+        for name, text in _unnamed(cells, request).items()
+        if name.startswith("Unnamed: 0") and len(text.unique()) == len(cells)
+        if all_match(text, INTEGER)
+    }
+    if names:
+        request.note("index_skipped", "the unnamed first column is a saved index, and is skipped.")
+    return names
 
-    def _sums_with(self, frame: pd.DataFrame) -> pd.Series:
-        with np.errstate(invalid="ignore", over="ignore"):
-            return self._sums.add(frame.select_dtypes("number").sum().astype(float), fill_value=0)
+
+def _ends_with_total(chunk: Chunk) -> bool:
+    first = chunk.cells.select(range(min(3, chunk.cells.num_columns))).columns
+    return chunk.matrix is None and any(_TOTAL.fullmatch(str(c[-1].as_py())) for c in first)
+
+
+def _adds_up(sums: pd.Series, cells: pa.Table) -> bool:
+    """Whether the last of the ``cells`` is, in any column, the sum of the rows before it."""
+    sums = sums[(sums != 0) & sums.index.isin(cells.column_names)]
+    last = pd.Series([cells[name][-1].as_py() for name in sums.index], dtype=object)
+    readings = [parse_numbers(last, mark)[0] for mark in ".,"]
+    return bool(np.isclose(readings, sums, _TOTAL_TOLERANCE, 0).any())
+
+
+def _plus(sums: pd.Series, frame: pd.DataFrame) -> pd.Series:
+    with np.errstate(invalid="ignore", over="ignore"):
+        return sums.add(frame.select_dtypes("number").sum().astype(float), fill_value=0)
 
 
 @lru_cache(2**12)
@@ -197,10 +205,10 @@ def _key(cell: str) -> str:
     return name_key(cell.lstrip("#"))
 
 
-def _is_header(rows: _Grid, index: int, request: Request) -> bool:
+def _is_header(rows: _Grid, index: int, known: Set[str]) -> bool:
     """Whether a row names the columns, and is not data that holds a name, as "y" for yes."""
     row = rows[index]
-    hits = [cell for cell in row if _key(cell) in request.known]
+    hits = [cell for cell in row if _key(cell) in known]
     body = [other for other in rows[:HEADER_ROWS] if other is not row and len(other) == len(row)]
     recurs = any(cell in other for cell in hits[:3] for other in body if all(other))
     return len(hits) > 2 or not (recurs or value_share(row) > 0.25)
@@ -233,7 +241,7 @@ def _like_the_rest(row: Sequence[str], body: _Grid, request: Request) -> bool:
     words = [(cell, column) for cell, column in columns if not _VALUE.fullmatch(cell)]
     recurring = sum(cell in column for cell, column in words)
     return (
-        recurring > known_names(row, request)
+        recurring > known_names(row, request.known)
         and len(words) - recurring < len(columns) / 2
         and not any(value_share(column) > 0.5 and cell not in column for cell, column in words)
     )

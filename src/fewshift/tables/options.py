@@ -1,15 +1,17 @@
-"""What the user can say about a source, and the limits on what is read."""
+"""What the user can say about a source."""
 
 import codecs
 import re
 from dataclasses import dataclass
 
 from fewshift.errors import InputError
-from fewshift.tables.cells import setting
 
-_FORMATS = ("csv", "parquet", "excel", "jsonl", "svmlight")
-_MOST_COLUMNS = 100_000
-LONGEST_LINE = 32_000_000
+_CHOICES = {
+    "format": ("csv", "parquet", "excel", "jsonl", "svmlight"),
+    "decimal": (".", ","),
+    "thousands": (",", ".", " ", "'"),
+    "date_order": ("dmy", "mdy", "ymd"),
+}
 
 
 class TableTooLarge(InputError):
@@ -49,13 +51,7 @@ class ReadOptions:
             self._refuse("not_missing", "words that are not listed as `missing`")
         if self.delimiter in ("tab", "\\t"):
             object.__setattr__(self, "delimiter", "\t")
-        allowed = {
-            "format": _FORMATS,
-            "decimal": (".", ","),
-            "thousands": (",", ".", " ", "'"),
-            "date_order": ("dmy", "mdy", "ymd"),
-        }
-        for key, values in allowed.items():
+        for key, values in _CHOICES.items():
             if getattr(self, key) not in (None, *values):
                 self._refuse(key, f"one of {', '.join(map(repr, values))}")
         if self.delimiter is not None and not re.fullmatch(r"[\t\x01\x1f -!#-~]", self.delimiter):
@@ -79,21 +75,6 @@ class ReadOptions:
     def decimal_mark(self) -> str | None:
         """The decimal mark as given, or as the thousands mark implies."""
         return self.decimal or {",": ".", ".": ","}.get(self.thousands or "")
-
-    def check_size(self, origin: str, size: float) -> None:
-        """Refuse a table that would take more bytes than the limit."""
-        if size > self.max_gigabytes * 1e9:
-            raise TableTooLarge(
-                f"{origin} would take {size / 1e9:,.3g} GB or more in memory, and the limit is "
-                f"{self.max_gigabytes:g} GB. Take a sample of its rows or, with the memory for "
-                f"it, {setting('max_gigabytes')}."
-            )
-
-
-def check_width(origin: str, width: int) -> None:
-    """Refuse a table of more columns than the limit."""
-    if width > _MOST_COLUMNS:
-        raise InputError(f"{origin} has {width:,} columns, and the limit is {_MOST_COLUMNS:,}.")
 
 
 @dataclass(frozen=True)

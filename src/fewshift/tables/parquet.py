@@ -1,11 +1,10 @@
 """Parquet files, with what pandas has noted in them about its own types and index."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
-from itertools import accumulate
-from typing import IO, Any
+from itertools import accumulate, pairwise
+from typing import IO
 
 import numpy as np
 import pandas as pd
@@ -13,65 +12,56 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import parquet
 
-from fewshift.errors import InputError
+from fewshift.errors import InputError, UnavailableError
 from fewshift.tables.chunks import Chunk, Request, chunk_rows, from_values
 from fewshift.tables.frames import cells_at
 from fewshift.tables.layout import column_names
-from fewshift.tables.options import check_width
+from fewshift.tables.storage import named_format, open_ranges
 
 # Buffered, or a whole row group would be held at once. In nanoseconds, the year 9999 overflows.
 _OPTIONS = {"pre_buffer": False, "buffer_size": 1 << 16, "coerce_int96_timestamp_unit": "us"}
 
 
-@dataclass(frozen=True)
-class RowGroups:
-    """Some row groups of a Parquet file, and the number of rows before them.
-
-    >>> RowGroups("claims.parquet", range(2, 4), 200_000).file
-    'claims.parquet'
-    """
-
-    file: str
-    groups: range
-    first_row: int
-
-
-def split_parquet(raw: IO[bytes], name: str, rows: int) -> list[RowGroups]:
-    """A file in runs of whole row groups, each but the last with at least so many rows."""
-    facts, parts = parquet.read_metadata(raw), []
-    start = first_row = done = 0
-    for end in range(1, facts.num_row_groups + 1):
-        done += facts.row_group(end - 1).num_rows
-        if done - first_row >= rows or end == facts.num_row_groups:
-            parts.append(RowGroups(name, range(start, end), first_row))
-            start, first_row = end, done
-    return parts
-
-
-def read_parquet(
-    raw: IO[bytes], request: Request, part: RowGroups | None = None
-) -> Iterator[Chunk]:
-    """Yield the rows of a file, or of a ``part`` of it."""
+def read_parquet(raw: IO[bytes], request: Request, groups: range | None = None) -> Iterator[Chunk]:
+    """Yield the rows of a file, or of some of its row ``groups``."""
     try:
         file = parquet.ParquetFile(raw, **_OPTIONS)
-        check_width(request.origin, file.metadata.num_columns)
-        for size in accumulate(parquet_sizes(raw)) if request.whole and not part else ():
+        facts, noted = file.metadata, file.schema_arrow.pandas_metadata or {}
+        request.check_width(facts.num_columns)
+        for size in accumulate(parquet_sizes(raw)) if request.whole and not groups else ():
             request.check_size(size)
-        noted, done = file.schema_arrow.pandas_metadata or {}, part.first_row if part else 0
-        rows = chunk_rows(file.metadata.num_columns) * (8 if request.whole else 4)
-        for batch in file.iter_batches(rows, part and part.groups, use_threads=request.whole):
-            cells = _as_in_pandas(pa.Table.from_batches([batch]), noted, done, file, request)
+        groups = groups or range(facts.num_row_groups)
+        done, end = (sum(_row_counts(facts)[:group]) for group in (groups.start, groups.stop))
+        rows = chunk_rows(facts.num_columns) * (8 if request.whole else 4)
+        batches = file.iter_batches(rows, groups, use_threads=request.whole)
+        for batch in batches if end > done else [file.schema_arrow.empty_table()]:
+            cells = _as_in_pandas(pa.table(batch), noted, done, facts.num_rows, request)
             yield _chunk(cells, done, request)
             done += len(batch)
-        if not done:
-            cells = _as_in_pandas(file.schema_arrow.empty_table(), noted, 0, file, request)
-            yield _chunk(cells, 0, request)
     except (MemoryError, ConnectionError, PermissionError, TimeoutError):  # not the file's fault
         raise
     except (pa.ArrowException, OSError) as error:
         raise InputError(
             f"{request.origin} is cut off or not a Parquet file: {str(error).splitlines()[0]}"
         ) from None
+
+
+def split_location(file: str, rows: int = 500_000) -> Sequence[range | None]:
+    """Cut a Parquet file into runs of row groups of at least so many rows. None is a whole file."""
+    counts, starts, held = [], [0], 0
+    try:
+        if named_format(file) == "parquet":
+            with open_ranges(file) as raw, suppress(pa.ArrowInvalid):
+                counts = _row_counts(parquet.read_metadata(raw))
+    except UnavailableError:
+        raise
+    except InputError:  # reading it as one part explains a damaged file
+        pass
+    for end, count in enumerate(counts[:-1], 1):
+        if (held := held + count) >= rows:
+            starts.append(end)
+            held = 0
+    return [range(*ends) for ends in pairwise([*starts, len(counts)])] if starts[1:] else [None]
 
 
 def parquet_sizes(raw: IO[bytes]) -> Iterator[int]:
@@ -105,13 +95,19 @@ def read_frame(frame: pd.DataFrame, request: Request) -> Iterator[Chunk]:
         yield _chunk(pa.table(columns, names=list(map(str, frame))), done, request)
 
 
+def _row_counts(facts: parquet.FileMetaData) -> list[int]:
+    return [facts.row_group(group).num_rows for group in range(facts.num_row_groups)]
+
+
 def _as_arrow(cells: pd.Series) -> pa.Array:
     with suppress(pa.ArrowException, OverflowError, UnicodeError):
         return pa.array(cells, from_pandas=True)
     return from_values(cells.astype(object).mask(cells.isna(), None).tolist())
 
 
-def _as_in_pandas(cells: pa.Table, noted: dict, done: int, file: Any, request: Request) -> pa.Table:
+def _as_in_pandas(
+    cells: pa.Table, noted: dict, done: int, total: int, request: Request
+) -> pa.Table:
     """With periods as dates, codes as categories, and a named index that is stored as a range."""
     for facts in noted.get("columns", ()):
         name, kind = facts.get("field_name"), str(facts.get("numpy_type"))
@@ -131,7 +127,7 @@ def _as_in_pandas(cells: pa.Table, noted: dict, done: int, file: Any, request: R
     for index in noted.get("index_columns", ()):
         if isinstance(index, dict) and index["name"] not in (None, *cells.column_names):
             labels = range(index["start"], index["stop"], index["step"])
-            if len(labels) == file.metadata.num_rows:  # or the note is about some other rows
+            if len(labels) == total:  # or the note is about some other rows
                 labels = labels[done : done + len(cells)]
                 cells = cells.append_column(str(index["name"]), pa.array(labels, pa.int64()))
     return cells
@@ -141,6 +137,6 @@ def _chunk(cells: pa.Table, done: int, request: Request) -> Chunk:
     numbers = np.arange(done + 1, done + len(cells) + 1)
     while any(pa.types.is_struct(kind) for kind in cells.schema.types):
         cells = cells.flatten()
-    names = column_names(cells.column_names, request.origin)
+    names = column_names(cells.column_names, request)
     kept = [i for i, name in enumerate(names) if not re.fullmatch(r"__index_level_\d+__", name)]
     return Chunk(cells.rename_columns(names).select(kept).replace_schema_metadata(), numbers, "row")

@@ -12,36 +12,22 @@ from urllib.parse import unquote
 import pandas as pd
 import pyarrow as pa
 
-from fewshift.errors import InputError, UnavailableError
+from fewshift.errors import InputError
 from fewshift.findings import Finding
+from fewshift.tables import storage
 from fewshift.tables.cells import setting
 from fewshift.tables.chunks import Chunk, Request, UnreadableRow, join
 from fewshift.tables.delimited import read_delimited
 from fewshift.tables.excel import read_excel
 from fewshift.tables.files import DAMAGE, find_format, pieces
-from fewshift.tables.frames import as_frame, sparse_frame
-from fewshift.tables.layout import FileFrames
+from fewshift.tables.frames import as_frame
+from fewshift.tables.layout import tidy_tables
 from fewshift.tables.names import Roles, name_key
 from fewshift.tables.options import ReadOptions, SqlQuery
-from fewshift.tables.parquet import (
-    RowGroups,
-    parquet_sizes,
-    read_frame,
-    read_parquet,
-    split_parquet,
-)
+from fewshift.tables.parquet import parquet_sizes, read_frame, read_parquet, split_location
 from fewshift.tables.records import read_json, read_svmlight
 from fewshift.tables.schema import Schema
 from fewshift.tables.sql import read_sql
-from fewshift.tables.storage import (
-    PATTERN,
-    file_stamp,
-    is_url,
-    list_files,
-    named_format,
-    open_file,
-    open_ranges,
-)
 from fewshift.tables.table import Table, combine, digest
 
 _READERS: dict[str, Any] = {
@@ -55,18 +41,22 @@ _READERS: dict[str, Any] = {
 
 @dataclass(frozen=True)
 class Part:
-    """A file or some of its row groups, by a path that holds in any folder; or else a whole query.
+    """A file or some of its row ``groups``; or else a query, a data frame or a file's content.
 
-    ``origin`` names it as the user would. ``size`` is the file's, or None where there is no file.
-    ``within`` is the folder or pattern below which folders such as region=north/ are columns.
+    ``origin`` names it as the user would. ``within`` is the folder or pattern below which folders
+    such as region=north/ are columns. `parts_of` gives it its ``number`` and its file's ``size``.
     """
 
-    number: int
     location: Any
-    file: str
     origin: str
+    within: str | Path | None = None
+    groups: range | None = None
+    number: int = 0
     size: int | None = None
-    within: str | None = None
+
+    @property
+    def file(self) -> Any:  # TEMP: use location
+        return self.location
 
 
 Location = str | Path | SqlQuery
@@ -89,17 +79,18 @@ def read_table(
     contract to report. A model's ``schema`` settles the kinds of its columns. ``within`` is the
     folder that a single file was found in, whose subfolders such as region=north give columns.
     """
-    request = Request(_origin(location), options or ReadOptions(), roles or Roles(), schema)
-    tables: list[Table] = []
-    size = 0
-    for source, own, partitions in _sources(location, request, within):
-        tables += _tables(source, replace(own, notes=[]), partitions)
-        if len(tables) > 1:  # a single file has been measured while it was read
-            size += sum(table.frame.memory_usage().sum() for table in tables[-1 if size else 0 :])
-            request.check_size(size)
-    with _memory_for(request):
-        table = combine(tables, request.origin)
-    return replace(table, notes=(*request.notes, *table.notes))
+    notes: list[Finding] = []
+    parts = _parts(location, notes, within)
+    origin = str(location) if isinstance(location, str | Path) else parts[0].origin
+    request = Request(origin, options or ReadOptions(), roles or Roles(), schema)
+    tables, size = [], 0
+    for part in parts:
+        tables.append(_whole(part, request))
+        if len(parts) > 1:  # a single file has been measured while it was read
+            request.check_size(size := size + tables[-1].frame.memory_usage().sum())
+    with _explained(request):
+        table = combine(tables, origin)
+    return replace(table, notes=(*notes, *table.notes))
 
 
 def read_bytes(
@@ -116,7 +107,7 @@ def read_bytes(
     if isinstance(data, str):
         data, options = data.encode(errors="replace"), replace(options, encoding=None)
     request = Request(origin, options, roles or Roles(), schema, keep_blank=keep_blank_rows)
-    return next(_tables(bytes(data), request, {}))
+    return _whole(Part(bytes(data), origin), request)
 
 
 def stream_tables(
@@ -133,17 +124,10 @@ def stream_tables(
     Given a list as ``unreadable``, a broken line goes there and is no error. What the reader
     notes goes to ``notes``. A word among numbers stays, for `Schema.encode` to refuse.
     """
-    request = Request(
-        _origin(location),
-        options or ReadOptions(),
-        roles or Roles(),
-        schema,
-        [] if notes is None else notes,
-        whole=False,
-        unreadable=unreadable,
-    )
-    for found in _sources(location, request, within):
-        yield from _tables(*found)
+    notes = [] if notes is None else notes
+    given = options or ReadOptions(), roles or Roles(), schema, notes
+    for part in _parts(location, notes, within):
+        yield from _tables(part, Request(part.origin, *given, whole=False, unreadable=unreadable))
 
 
 def unpacked_size(data: bytes, most: int) -> int:
@@ -158,30 +142,16 @@ def unpacked_size(data: bytes, most: int) -> int:
 
 
 def parts_of(location: Any, notes: list[Finding], files: Sequence[Any] | None = None) -> list[Part]:
-    """Cut a location, or some of its ``files``, in the order of the rows."""
-    if not isinstance(location, str):
-        return [Part(0, location, "the query", _origin(location))]
+    """Cut a location, or some of its ``files``, into parts that can be read from any folder."""
     parts: list[Part] = []
-    for named in _listed(location, notes) if files is None else files:
-        stamp = file_stamp(file := _anchored(named))
-        size = stamp.size if stamp else None
-        for piece in split_location(file) if stamp else [file]:
-            parts.append(Part(len(parts), piece, file, str(named), size, _anchored(location)))
+    for part in _parts(location, notes, files=files):
+        if part.within is None:
+            return [part]
+        stamp = storage.file_stamp(file := _anchored(part.location))
+        within, size = _anchored(part.within), stamp.size if stamp else None
+        for groups in split_location(file) if stamp else [None]:
+            parts.append(Part(file, part.origin, within, groups, len(parts), size))
     return parts
-
-
-def split_location(file: str, rows: int = 500_000) -> Sequence[str | RowGroups]:
-    """Return a Parquet file as runs of row groups of at least so many rows, and any other whole."""
-    groups = []
-    if named_format(file) == "parquet":
-        try:
-            with open_ranges(file) as raw, suppress(pa.ArrowInvalid):
-                groups = split_parquet(raw, file, rows)
-        except UnavailableError:
-            raise
-        except InputError:  # reading it as one part explains a damaged file
-            pass
-    return groups if len(groups) > 1 else [file]
 
 
 def map_here(work: Callable[[Any, Part], Any], shared: Any, parts: Sequence[Part]) -> Iterator[Any]:
@@ -189,105 +159,84 @@ def map_here(work: Callable[[Any, Part], Any], shared: Any, parts: Sequence[Part
     return (work(shared, part) for part in parts)
 
 
-def _origin(location: _Source) -> str:
-    if isinstance(location, str | Path):
-        return str(location)
-    if isinstance(location, SqlQuery):
-        return f"the query on ${location.url_env}"
-    return location.origin if isinstance(location, Part) else "the data frame"
-
-
 def _anchored(location: str | Path) -> str:
     """Make a path absolute without following its links, which may leave the folder."""
-    return str(location if is_url(location) else Path(location).expanduser().absolute())
+    return str(location if storage.is_url(location) else Path(location).expanduser().absolute())
 
 
-def _listed(location: str | Path, notes: list[Finding]) -> list[Any]:
-    if not (files := list_files(location, notes)):
+def _parts(
+    location: _Source, notes: list[Finding], within: Any = None, files: Sequence[Any] | None = None
+) -> list[Part]:
+    """A part for each of a location's files, or the one part that any other source is."""
+    if isinstance(location, Part):
+        return [location]
+    if isinstance(location, SqlQuery):
+        return [Part(location, f"the query on ${location.url_env}")]
+    if not isinstance(location, str | Path):
+        return [Part(as_frame(location), "the data frame")]
+    if files is None and not (files := storage.list_files(location, notes)):
         raise InputError(f"There is no table in {location}.")
-    return files
+    return [Part(file, str(file), within or location) for file in files]
 
 
-def _sources(
-    location: Any, request: Request, within: Any
-) -> Iterator[tuple[Any, Request, dict[str, str | None]]]:
-    """Yield each file, query or frame with its own request, and the columns that its folders give."""
-    if isinstance(location, Part) and location.within is None:
-        location = location.location
-    if isinstance(location, str | Path):
-        for file in _listed(location, request.notes):
-            yield (
-                file,
-                replace(request, origin=str(file)),
-                _partitions(file, within or location, request),
-            )
-    elif isinstance(location, Part):
-        yield location.location, request, _partitions(location.file, location.within, request)
+def _whole(part: Part, request: Request) -> Table:
+    """All of a part's rows, with their digest and the notes on them."""
+    request = replace(request, origin=part.origin, notes=[])
+    (table,) = _tables(part, request)
+    with _explained(request):
+        return replace(table, digest=digest(table.frame), notes=tuple(request.notes))
+
+
+def _tables(part: Part, request: Request) -> Iterator[Table]:
+    """Yield a table for each chunk. A whole read is a stream of one chunk, and so typed at once."""
+    with _explained(request):
+        chunks = _chunks(part, request)
+        for_typing = [join(chunks, request)] if request.whole else chunks
+        yield from tidy_tables((_with_folders(c, part, request) for c in for_typing), request)
+
+
+def _chunks(part: Part, request: Request) -> Iterator[Chunk]:
+    source = part.location
+    if isinstance(source, SqlQuery):
+        yield from read_sql(source, request)
+    elif isinstance(source, pd.DataFrame):
+        yield from read_frame(source, request)
+    elif part.groups:
+        with storage.open_ranges(source) as raw:
+            yield from read_parquet(raw, request, part.groups)
     else:
-        yield location if isinstance(location, SqlQuery) else as_frame(location), request, {}
+        with io.BytesIO(source) if isinstance(source, bytes) else storage.open_file(source) as raw:
+            yield from _READERS[find_format(raw, request)](raw, request)
 
 
-def _partitions(file: str | Path, within: Any, request: Request) -> dict[str, str | None]:
-    """The columns that a file's folders give, as region=north/ does.
+def _with_folders(chunk: Chunk, part: Part, request: Request) -> Chunk:
+    """A chunk with the columns that its file's folders give, as region=north/ does.
 
     They are those below ``within``, and higher ones that the job or the model names.
     """
-    fixed = takewhile(lambda part: not PATTERN.search(part), Path(within).expanduser().parts)
-    depth = len(list(fixed))
-    found = {}
-    for level, folder in enumerate(Path(file).parts[:-1]):
+    if part.within is None:
+        return chunk
+    given = Path(part.within).expanduser().parts
+    depth = len(list(takewhile(lambda folder: not storage.PATTERN.search(folder), given)))
+    found, cells = {}, chunk.cells
+    for level, folder in enumerate(Path(part.location).parts[:-1]):
         name, sign, value = map(unquote, folder.partition("="))
         if name and sign and (level >= depth or request.kind(name)):
             found[name] = None if value == "__HIVE_DEFAULT_PARTITION__" else value
-    return found
+    for name, cell in found.items():
+        if name_key(name) not in map(name_key, cells.column_names):
+            cells = cells.append_column(name, pa.repeat(pa.scalar(cell, pa.string()), len(cells)))
+    return replace(chunk, cells=cells)
 
 
-def _tables(source: Any, request: Request, partitions: dict[str, str | None]) -> Iterator[Table]:
-    """One table for each chunk of a stream, or else one of all the rows, with its digest."""
-    frames = None
-    with _memory_for(request):
-        chunks = _chunks(source, request)
-        for chunk in [join(chunks, request)] if request.whole else chunks:
-            for name, value in partitions.items():
-                if name_key(name) not in map(name_key, (cells := chunk.cells).column_names):
-                    column = pa.repeat(pa.scalar(value, pa.string()), len(cells))
-                    chunk = replace(chunk, cells=cells.append_column(name, column))
-            frames = frames or FileFrames(request, chunk)
-            frame = frames.frame(chunk)
-            if chunk.matrix is not None:
-                frame = pd.concat([frame, sparse_frame(chunk.matrix)], axis=1)
-            numbers = chunk.numbers[: len(frame)]
-            table = Table(frame, "", request.origin).numbered(chunk.unit, numbers)
-            if not request.whole:
-                yield table
-        if frames:
-            frames.types.note_gaps()
-        if request.whole:
-            yield replace(table, digest=digest(frame), notes=tuple(request.notes))
-
-
-def _chunks(source: Any, request: Request) -> Iterator[Chunk]:
+@contextmanager
+def _explained(request: Request) -> Iterator[None]:
     try:
-        if isinstance(source, SqlQuery):
-            yield from read_sql(source, request)
-        elif isinstance(source, pd.DataFrame):
-            yield from read_frame(source, request)
-        elif isinstance(source, RowGroups):
-            with open_ranges(source.file) as raw:
-                yield from read_parquet(raw, request, source)
-        else:
-            with io.BytesIO(source) if isinstance(source, bytes) else open_file(source) as raw:
-                yield from _READERS[find_format(raw, request)](raw, request)
+        yield
     except DAMAGE as error:
         raise InputError(
             f"{request.origin} is cut off or damaged ({error}). Copy it again."
         ) from None
-
-
-@contextmanager
-def _memory_for(request: Request) -> Iterator[None]:
-    try:
-        yield
     except MemoryError:
         raise InputError(
             f"The memory ran out while reading {request.origin}, below the limit of "

@@ -4,7 +4,7 @@ import io
 import json
 import re
 from bisect import bisect_left
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import IO, Any
@@ -18,7 +18,6 @@ from fewshift.tables.chunks import Chunk, Request, from_values
 from fewshift.tables.files import blocks
 from fewshift.tables.layout import column_names
 from fewshift.tables.names import name_key
-from fewshift.tables.options import check_width
 from fewshift.tables.schema import Schema
 
 # Unknown keys become columns too, so that an error can offer them as the misspelling that they are.
@@ -39,7 +38,7 @@ def read_json(raw: IO[bytes], request: Request) -> Iterator[Chunk]:
             break
     for numbers, rows, unit in _objects(raw, request):
         keys.update(dict.fromkeys(key for row in rows for key in row))
-        names = column_names(list(keys), request.origin)
+        names = column_names(list(keys), request)
         columns = [from_values([row.get(key) for row in rows]) for key in keys]
         yield Chunk(pa.table(columns, names=names), np.array(numbers, np.int64), unit)
     if not keys:
@@ -56,11 +55,15 @@ def read_svmlight(raw: IO[bytes], request: Request) -> Iterator[Chunk]:
         empty = False
         parts = [_SVMLIGHT.fullmatch(text) for _, text in lines]
         labels, groups, pairs = zip(*(part.groups() for part in parts if part), strict=True)
-        try:
-            matrix = _matrix(pairs)
-        except (ValueError, OverflowError):
-            raise _first_fault(lines, pairs, request) from None
-        check_width(request.origin, matrix.shape[1] - 1)
+        if (matrix := _matrix(pairs)) is None:
+            first = bisect_left(range(len(pairs)), 1, key=lambda n: _matrix(pairs[: n + 1]) is None)
+            number, text = lines[first]
+            raise request.fault(
+                number,
+                "is not a label and index:value pairs with rising indices: "
+                f"{quoted(text.decode())}. The file may be cut off.",
+            )
+        request.check_width(matrix.shape[1] - 1)
         columns = {request.roles.label or "label": [label and label.decode() for label in labels]}
         if any(groups):
             columns["qid"] = [group and group.decode() for group in groups]
@@ -108,8 +111,7 @@ class Flattener:
         flat = []
         for record in records:
             if not record.keys() <= self._known.keys():
-                opened = _flattened(record, self._holds_columns) if self._members else record
-                record = self._respelled(opened)
+                record = self._flat(record, "", {})
             flat.append(record if isinstance(record, dict) else dict(record))
             if not record.keys() <= seen.keys():
                 seen.update(dict.fromkeys(record))
@@ -124,28 +126,18 @@ class Flattener:
             del seen[key]
         return Flattened(flat, list(seen), left_out)
 
-    def _holds_columns(self, name: Any) -> bool:
-        return name not in self._known and name_key(name) in self._members
-
-    def _respelled(self, record: Mapping[Any, Any]) -> dict[Any, Any]:
-        """Return a record with its keys as the model spells them, where that is not in doubt."""
-        respelled: dict[Any, Any] = {}
+    def _flat(self, record: Mapping[Any, Any], outer: str, flat: dict) -> dict:
+        """Add a record's members to ``flat``, as the model spells them where that is not in doubt."""
         for key, value in record.items():
-            own = () if key in self._known else self._spellings.get(name_key(key), ())
-            respelled[own[0] if len(own) == 1 and own[0] not in respelled else key] = value
-        return respelled
-
-
-def _flattened(record: Mapping[Any, Any], opens: Callable[[Any], bool]) -> dict[Any, Any]:
-    """Name the members of a record's objects "outer.inner", in those objects that it ``opens``."""
-    flat, pending = {}, list(record.items())[::-1]
-    while pending:  # not by recursion, which an object could nest too deep for
-        name, value = pending.pop()
-        if isinstance(value, Mapping) and opens(name):
-            pending += [(f"{name}.{key}", member) for key, member in value.items()][::-1]
-        else:
-            flat[name] = value
-    return flat
+            name = f"{outer}{key}" if outer else key
+            if name in self._known:
+                flat[name] = value
+            elif isinstance(value, Mapping) and name_key(name) in self._members:
+                self._flat(value, f"{name}.", flat)
+            else:
+                own = self._spellings.get(name_key(name), ())
+                flat[own[0] if len(own) == 1 and own[0] not in flat else name] = value
+        return flat
 
 
 def _lines(raw: IO[bytes], request: Request) -> Iterator[_Lines]:
@@ -168,7 +160,7 @@ def _objects(raw: IO[bytes], request: Request) -> Iterator[tuple[Any, list[dict]
                 try:
                     found[n] = _row(_load(text, [n], request), f"Line {n:,}", request)
                 except InputError as error:
-                    request.reject(n, error, text.decode())
+                    request.reject(n, error)
             yield list(found), list(found.values()), "line"
 
 
@@ -185,33 +177,28 @@ def _load(text: bytes, numbers: list[int], request: Request) -> Any:
 
 
 def _row(item: Any, where: str, request: Request) -> dict[str, Any]:
-    """A file's item as a flat record."""
+    """A file's item as a record whose nested members are named "outer.inner"."""
     if not isinstance(item, dict):
         raise InputError(
             f"{where} of {request.origin} is {quoted(json.dumps(item))}, not an object of columns."
         )
-    return _flattened(item, lambda _: True) if dict in set(map(type, item.values())) else item
+    if dict not in set(map(type, item.values())):
+        return item
+    flat, pending = {}, list(item.items())[::-1]
+    while pending:  # not by recursion, which an object could nest too deep for
+        name, value = pending.pop()
+        if isinstance(value, dict):
+            pending += [(f"{name}.{key}", member) for key, member in value.items()][::-1]
+        else:
+            flat[name] = value
+    return flat
 
 
 def _matrix(pairs: tuple[bytes, ...]) -> Any:
+    """Lines of index:value pairs as a sparse matrix, or None if one of them is faulty."""
     from sklearn.datasets import load_svmlight_file
 
     text = b"".join(b"0 " + line + b"\n" for line in pairs)
-    return load_svmlight_file(io.BytesIO(text), zero_based=True)[0]
-
-
-def _is_faulty(pairs: tuple[bytes, ...]) -> bool:
     with suppress(ValueError, OverflowError):
-        return _matrix(pairs) is None
-    return True
-
-
-def _first_fault(lines: _Lines, pairs: tuple[bytes, ...], request: Request) -> InputError:
-    number, text = lines[
-        bisect_left(range(len(pairs)), 1, key=lambda n: _is_faulty(pairs[: n + 1]))
-    ]
-    return request.fault(
-        number,
-        f"is not a label and index:value pairs with rising indices: {quoted(text.decode())}. The "
-        "file may be cut off.",
-    )
+        return load_svmlight_file(io.BytesIO(text), zero_based=True)[0]
+    return None

@@ -45,7 +45,7 @@ def read_sql(query: SqlQuery, request: Request) -> Iterator[Chunk]:
         if connection.dialect.driver == "psycopg":
             _read_infinity_as_gap(connection.connection.driver_connection, request)
         result = connection.exec_driver_sql(query.query.strip().rstrip(";"))
-        names, done = column_names(list(result.keys()), request.origin), 0
+        names, done = column_names(list(result.keys()), request), 0
         while (rows := result.fetchmany(chunk_rows(len(names)))) or not done:
             columns = [from_values(column[1:]) for column in zip(names, *rows, strict=True)]
             yield Chunk(pa.table(columns, names=names), np.arange(len(rows)) + done + 1, "row")

@@ -44,7 +44,13 @@ class Table:
     origin: str
     notes: tuple[Finding, ...] = ()
     files: tuple[File, ...] = ()
-    places: np.ndarray | None = field(default=None, repr=False)
+    places: np.ndarray = field(default_factory=lambda: np.zeros((0, 2), int), repr=False)
+
+    def __post_init__(self) -> None:
+        if not self.files or len(self.places) != len(self.frame):  # then the rows count from 1
+            own = self.numbered(self.frame, self.origin, "row", np.arange(len(self.frame)) + 1)
+            object.__setattr__(self, "files", own.files)
+            object.__setattr__(self, "places", own.places)
 
     @classmethod
     def of(cls, frame: pd.DataFrame, origin: str = "the table") -> "Table":
@@ -52,37 +58,31 @@ class Table:
         frame = frame.reset_index(drop=True)
         return cls(frame, digest(frame), origin)
 
+    @classmethod
+    def numbered(cls, frame: pd.DataFrame, origin: str, unit: str, numbers: np.ndarray) -> "Table":
+        """Rows of one file with their line or row numbers there, and as yet without a digest."""
+        file = File(origin, unit, frozenset(map(name_key, frame.columns.tolist())))
+        return cls(
+            frame, "", origin, (), (file,), np.column_stack([np.zeros_like(numbers), numbers])
+        )
+
     def locate(self, position: int) -> Place:
         """A row as its owner finds it, such as "line 7 of scans.csv"."""
-        table = self._placed
-        index, number = table.places[position]
-        file = table.files[index]
+        index, number = self.places[position]
+        file = self.files[index]
         place = Place(f"{file.unit} {number:,} of {file.origin}")
         place.file = file.origin
         return place
 
-    def numbered(self, unit: str, numbers: np.ndarray) -> "Table":
-        """This table as one file, in which the rows have these numbers."""
-        file = File(self.origin, unit, frozenset(map(name_key, self.frame.columns.tolist())))
-        places = np.column_stack([np.zeros_like(numbers), numbers])
-        return replace(self, files=(file,), places=places)
-
-    @property
-    def _placed(self) -> Any:
-        """This table with a place for every row."""
-        if self.places is not None and len(self.places) == len(self.frame):
-            return self
-        return self.numbered("row", np.arange(len(self.frame)) + 1)
-
     def take(self, rows: Any) -> "Table":
         """The rows at these positions, or where this mask is true."""
-        positions, table = np.arange(len(self.frame))[rows], self._placed
+        positions = np.arange(len(self.frame))[rows]
         frame = self.frame.iloc[positions].reset_index(drop=True)
-        return replace(table, frame=frame, digest=digest(frame), places=table.places[positions])
+        return replace(self, frame=frame, digest=digest(frame), places=self.places[positions])
 
     def files_lacking(self, names: Sequence[str]) -> dict[str, list[str]]:
         """For each of these columns that only some of the rows' files have, the other files."""
-        if self.places is None or len(self.files) < 2:
+        if len(self.files) < 2:
             return {}
         files = [self.files[index] for index in np.unique(self.places[:, 0])]
         lacking = {
@@ -93,8 +93,8 @@ class Table:
 
     def rows_from(self, origins: Sequence[str]) -> int:
         """How many of the rows come from these files."""
-        indices = [index for index, file in enumerate(self._placed.files) if file.origin in origins]
-        return int(np.isin(self._placed.places[:, 0], indices).sum())
+        indices = [index for index, file in enumerate(self.files) if file.origin in origins]
+        return int(np.isin(self.places[:, 0], indices).sum())
 
 
 def digest(frame: pd.DataFrame) -> str:
@@ -147,7 +147,7 @@ def combine(
     frame.attrs = _common_attrs([table.frame.attrs for table in tables])
     files: list[File] = []
     places = []
-    for table in (table._placed for table in tables):
+    for table in tables:
         places.append(table.places + np.array([len(files), 0]))
         files += table.files
     return Table(

@@ -47,7 +47,7 @@ def test_a_plain_body_unpacks_to_itself():
 
 
 def test_running_out_of_memory_names_the_file_and_the_key(batches, read, tmp_path, monkeypatch):
-    monkeypatch.setattr("fewshift.tables.read.FileFrames", lambda *_: np.empty(2**60, np.uint8))
+    monkeypatch.setattr("fewshift.tables.layout.CellTypes", lambda *_: np.empty(2**60, np.uint8))
     message = r"memory ran out while reading .*t\.csv.*max_gigabytes"
     with pytest.raises(InputError, match=message):
         read("a,y\n1,u\n")

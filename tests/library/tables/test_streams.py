@@ -61,8 +61,8 @@ def test_broken_lines_are_left_out_with_their_reasons(tmp_path, name, text):
     schema, left = infer_schema(FRAME, Roles(label="y")), []
     (table,) = stream_tables(path, schema=schema, unreadable=left)
     assert table.frame.a.tolist() == [1.5, "soon", 3.5]
-    ((place, reason, cells),) = left
-    assert (place, cells["line"]) == (f"line 3 of {path}", text.splitlines()[2])
+    ((place, reason),) = left
+    assert place == f"line 3 of {path}"
     assert reason.startswith("Line 3 of")
 
 
