@@ -2,9 +2,12 @@
 
 import calendar
 import re
+import unicodedata
 import warnings
 from collections import Counter
+from collections.abc import Iterable
 from dataclasses import replace
+from functools import cache
 
 import numpy as np
 import pandas as pd
@@ -23,8 +26,7 @@ from fewshift.tables.column import (
     Sample,
     thinned,
 )
-from fewshift.tables.locales import LOCAL_DATE, date_language, local_dates
-from fewshift.tables.numbers import Number, parse_numbers
+from fewshift.tables.numbers import Number, main_locales, parse_numbers
 
 DAY = 86_400.0
 _HOUR = 3_600
@@ -55,10 +57,22 @@ _FIELDS = (
 )
 # An abbreviation such as CST stands for several time zones.
 _NAMED_ZONE = re.compile(r":\d\d(?:\.\d+)?(?: ?[AaPp][Mm])? ?(?![AP]M|UTC|GMT)[A-Z]{2,5}$")
-_FORMAT_SAMPLE = 200
+_FORMAT_SAMPLE, _LANGUAGE_SAMPLE = 200, 24
 # Stands before a locale's name in place of a format.
 _IN_LANGUAGE = "language:"
 _ORDERS = {"dmy": "day first", "mdy": "month first", "ymd": "year first"}
+
+_WORDS = re.compile(r"[^\s\d.,/:()'’\u060c\u200e\u200f-]+")
+_LOCAL_CLOCK = re.compile(
+    r"(\d{1,2}) ?[:時时시] ?(\d\d?) ?[分분]?(?::? ?(\d\d?(?:\.\d+)?)[秒초]?)?"
+)
+# "At", as in "à", "um" and "a las", which Babel does not have.
+_BEFORE_CLOCK = r"(?: [a-zà-žа-я]{1,4}\.?){1,2} +:"
+# A day and a year around other text, or a year first, and then perhaps a time of day.
+_LOCAL_DATE = (
+    r"^\D*(\d\d?\D\D+(\d\d?\D+)?\d{4}|\d\d?[-/. ]\D+[-/. ]\d\d|\d{4}\D+(\d\d?\D+)?\d\d?)"
+    r"(\D+\d\d? ?[:時时시][\d\D]*|\D*)$"
+)
 
 
 class Date(Column):
@@ -150,7 +164,7 @@ def parse_dates(
         lambda rest: _formatted(rest.where(rest.str.match(_YEAR_FIRST)), "ISO8601"),
         lambda rest: _any_spelling(rest.where(date_like(rest)), order),
         lambda rest: _counted_dates(parse_numbers(rest)[0]),
-        lambda rest: _formatted(local_dates(rest, _language_of(rest, date_like(rest))), "ISO8601"),
+        lambda rest: _formatted(rest, name) if (name := _language_format(rest)) else np.nan,
     ]
     seconds = _formatted(text, format) if format else np.full(len(text), np.nan)
     for way in ways:
@@ -266,9 +280,8 @@ def date_format(series: pd.Series, order: str | None = None) -> str | None:
     text = pd.Series(as_text(series).drop_null()[:_FORMAT_SAMPLE], dtype="str")
     if not len(text):
         return None
-    some = thinned(series, _FORMAT_SAMPLE)
-    if language := _language_of(some, date_like(some)):
-        return _IN_LANGUAGE + language
+    if language := _language_format(thinned(series, _FORMAT_SAMPLE)):
+        return language
     with warnings.catch_warnings(action="ignore", category=UserWarning):
         format = guess_datetime_format(
             text[0], dayfirst=order == "dmy" and not text[0][:4].isdigit()
@@ -295,26 +308,17 @@ def _proven_order(series: pd.Series) -> tuple[str | None, np.ndarray]:
 def _dates_among(series: pd.Series) -> int:
     """How many cells have the shape of a date, in numbers or with the month in any one language."""
     shaped = date_like(series)
-    count = shaped.sum()
-    if language := _language_of(series, shaped):
-        cells = pd.Series(as_text(series[~shaped]), dtype="str").value_counts()
-        count += cells[local_dates(cells.index.to_series(), language).notna()].sum()
-    return int(count)
-
-
-def _language_of(series: pd.Series, shaped: np.ndarray) -> str | None:
-    """The language of the dates that are not ``shaped`` as pandas reads them, if they are many."""
-    text = as_text(series)
-    local = matches(text, LOCAL_DATE) & ~shaped
-    local &= matches(text, r"\pL")
-    # German and Dutch share most of their short months with English.
-    enough = local.any() and (local | shaped).sum() > (len(text) - text.null_count) / 2
-    return date_language(pd.Series(text.filter(local), dtype="str")) if enough else None
+    if not (language := _language_format(series)):
+        return int(shaped.sum())
+    others = Counter(as_text(series[~shaped]).drop_null().to_pylist())
+    as_iso = _language(language).as_iso
+    return int(shaped.sum()) + sum(count for cell, count in others.items() if as_iso(cell))
 
 
 def _formatted(text: pd.Series, format: str) -> np.ndarray:
     if format.startswith(_IN_LANGUAGE):
-        text, format = local_dates(text, format.removeprefix(_IN_LANGUAGE)), "ISO8601"
+        iso = text.map(_language(format).as_iso, na_action="ignore")
+        return _formatted(iso.astype("str"), "ISO8601")
     return _seconds(pd.to_datetime(text, format=format, utc=True, errors="coerce"))
 
 
@@ -356,3 +360,82 @@ def _counted_dates(numbers: np.ndarray) -> np.ndarray:
         days = pd.Series(numbers[compact].astype(np.int64).astype(str))
         seconds[compact] = _seconds(pd.to_datetime(days, format="%Y%m%d", errors="coerce"))
     return seconds
+
+
+def _language_format(series: pd.Series) -> str | None:
+    """The language of the dates that pandas cannot read, if they are many and read only one way.
+
+    >>> _language_format(pd.Series(["18 sierpnia 2024", "2 listopada 2024"]))
+    'language:pl_PL'
+    """
+    text = as_text(series)
+    if not (local := matches(text, _LOCAL_DATE) & matches(text, r"\pL")).any():
+        return None
+    shaped = date_like(series)
+    cells = text.filter(local & ~shaped).unique()[:_LANGUAGE_SAMPLE].to_pylist()
+    # German and Dutch share most of their short months with English, so both shapes count.
+    if not cells or (local | shaped).sum() <= (len(text) - text.null_count) / 2:
+        return None
+    formats = (_IN_LANGUAGE + name for name in main_locales())
+    found = {format: tuple(map(_language(format).as_iso, cells)) for format in formats}
+    best = min(found, key=lambda format: found[format].count(None))
+    unread = found[best].count(None)
+    readings = {dates for dates in found.values() if dates.count(None) == unread}
+    return best if len(readings) == 1 and unread < len(cells) / 2 else None
+
+
+class _Language:
+    """The months' numbers by name, the hours that a.m. and p.m. add, and all other words of a date."""
+
+    def __init__(self, format: str) -> None:
+        from babel import Locale
+
+        locale = Locale.parse(format.removeprefix(_IN_LANGUAGE))
+        self.months, days = (
+            {
+                _plain(word).rstrip("."): n
+                for use in names.values()
+                for size in ("abbreviated", "wide")
+                for n, word in use[size].items()
+            }
+            for names in (locale.months, locale.days)
+        )
+        periods = locale.day_periods["format"]["abbreviated"]
+        self.halves = {_plain(periods[half]): hours for half, hours in (("pm", 12), ("am", 0))}
+        patterns = [*locale.date_formats.values(), *locale.datetime_formats.values()]
+        literals = [re.sub(r"'([^']*)'|[A-Za-z{}]", r" \1 ", str(pattern)) for pattern in patterns]
+        words = _WORDS.findall(_plain(" ".join([*days, *self.halves, *literals])))
+        self.fillers = re.compile(f"{_BEFORE_CLOCK}|{_any_of(words)}")
+        self.month = re.compile(rf"(?:(?<!\d)0?|(?=\D))({_any_of(self.months)})(?!(?<=\d)\d)")
+
+    def as_iso(self, cell: str) -> str | None:
+        """A date of this language, with or without a time of day, in ISO 8601."""
+        text = re.sub(r"\d", lambda digit: str(int(digit[0])), _plain(cell))
+        if clock := _LOCAL_CLOCK.search(text):
+            text = text.replace(clock[0], " : ")
+        # Each is tried, since a weekday may hold a month's name, as "mardi" does.
+        for month in self.month.finditer(text):
+            rest = f"{text[: month.start()]} {text[month.end() :]}"
+            numbers = re.findall(r"\d+", rest)
+            is_dated = sorted(map(len, numbers)) in ([1, 2], [2, 2], [1, 4], [2, 4])
+            if is_dated and not _WORDS.search(self.fillers.sub("", rest)):
+                day, year = numbers[::-1] if len(numbers[0]) == 4 else numbers
+                year = ("20" if year < "69" else "19") + year if len(year) == 2 else year
+                hour, minute, second = clock.groups("0") if clock else "000"
+                for word, added in self.halves.items():
+                    if re.search(rf"(?<![a-z]){re.escape(word)} *:|: *{re.escape(word)}", rest):
+                        hour = str(int(hour) % 12 + added)
+                time = f"{hour:0>2}:{minute:0>2}:{second:0>2}"
+                return f"{year}-{self.months[month[1]]:02}-{day:0>2} {time}"
+        return None
+
+
+_language = cache(_Language)
+
+
+def _any_of(words: Iterable[str]) -> str:
+    return "|".join(map(re.escape, sorted(words, key=len, reverse=True)))
+
+
+def _plain(text: str) -> str:
+    return " ".join(unicodedata.normalize("NFKC", text).casefold().split())
