@@ -17,6 +17,7 @@ from fewshift.tables.cells import (
     TRUTHS,
     category_key,
     class_key,
+    distinct,
     json_cells,
     loose_key,
     map_cells,
@@ -233,7 +234,7 @@ def _count_levels(
     cells: pd.Series, not_missing: Collection[str]
 ) -> tuple[Counter, dict[str, str], bool]:
     """Return each level's rows and commonest spelling by its key, and whether any were merged."""
-    groups = spellings(cells, lambda value: category_key(value, not_missing))
+    groups = spellings(*distinct(cells), lambda value: category_key(value, not_missing))
     groups.pop(None, None)
     rows, spelling, merged = Counter[str](), {}, False
     for key, group in groups.items():

@@ -163,16 +163,15 @@ def map_cells(
 
 
 def spellings(
-    cells: pd.Series, key_of: Callable[[Any], str | None]
+    codes: np.ndarray, values: list[Any], key_of: Callable[[Any], str | None]
 ) -> dict[Any, list[tuple[Any, int]]]:
-    """Group the values and their numbers of rows by `loose_key`, the commonest and tidiest first.
+    """Group `distinct` values and their rows by `loose_key`, the commonest and tidiest first.
 
     Those that have no key are under None.
 
-    >>> spellings(pd.Series(["OK ", "ok", "?"]), category_key)
+    >>> spellings(*distinct(pd.Series(["OK ", "ok", "?"])), category_key)
     {None: [('?', 1)], 'ok': [('ok', 1), ('OK ', 1)]}
     """
-    codes, values = distinct(cells)
     counts, texts = np.bincount(codes[codes >= 0]).tolist(), list(map(str, values))
     ranks = [(-n, text != text.strip(), text) for n, text in zip(counts, texts, strict=True)]
     groups: dict[Any, list[tuple[Any, int]]] = {}

@@ -95,13 +95,9 @@ class Column:
         return CellError(self._fault(cells.iloc[[first]], place, int(wrong.sum()) - 1), place)
 
     @property
-    def feature_names(self) -> tuple[str, ...]:
-        return (self.name,)
-
-    @property
-    def parts(self) -> tuple["Column", ...]:
-        """The column as columns of the same name that are each one number, or one category."""
-        return (self,)
+    def parts(self) -> dict[str, "Column"]:
+        """Each feature by its name, as a column of this name that is one number or one category."""
+        return {self.name: self}
 
     @property
     def description(self) -> str:

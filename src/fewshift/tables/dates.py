@@ -32,7 +32,6 @@ DAY = 86_400.0
 _HOUR = 3_600
 # The seconds in each cycle. The year is the Gregorian mean, which keeps to the calendar within 2 days.
 _CYCLES = {"hour": DAY, "weekday": 7 * DAY, "season": 365.2425 * DAY}
-_WAVES = ("sine", "cosine")
 # In fewer turns, a cycle cannot be told from a drift.
 _LEAST_TURNS = 1.5
 # Local midnights fall on two hours of UTC, one in summer and one in winter.
@@ -120,14 +119,13 @@ class Date(Column):
         return Features(np.column_stack(waves if self.runs_on else [time, *waves]), wrong)
 
     @property
-    def feature_names(self) -> tuple[str, ...]:
-        waves = [f"{self.name} ({c}, {wave})" for c in self.cycles for wave in _WAVES]
-        return tuple(waves if self.runs_on else [self.name, *waves])
-
-    @property
-    def parts(self) -> tuple[Column, ...]:
-        waves = [Number(self.name, cycles=(cycle,)) for cycle in self.cycles for _ in _WAVES]
-        return tuple(waves if self.runs_on else [replace(self, cycles=()), *waves])
+    def parts(self) -> dict[str, Column]:
+        waves: dict[str, Column] = {
+            f"{self.name} ({cycle}, {wave})": Number(self.name, cycles=(cycle,))
+            for cycle in self.cycles
+            for wave in ("sine", "cosine")
+        }
+        return waves if self.runs_on else {self.name: replace(self, cycles=()), **waves}
 
     @property
     def description(self) -> str:

@@ -19,9 +19,11 @@ from fewshift.tables.cells import (
     canonical,
     category_key,
     class_key,
+    distinct,
     loose_key,
     map_cells,
     spellings,
+    spread,
 )
 
 
@@ -45,15 +47,15 @@ def encode_labels(*columns: Any) -> Labels:
     Spellings with the same `loose_key` are one class, which takes its commonest spelling in the
     first column that has it. A column that is None gives no codes.
     """
-    tables = [_as_series(column) for column in columns]
+    tables = [distinct(_as_series(column)) for column in columns]
     # "None" is always a class (no disease, no fault). "NA" may be one (North America), but as R
     # writes a gap, it stands among numbers or only in the table that lacks labels.
-    first = spellings(tables[0], partial(category_key, not_missing=("None", "NA"))).keys() - {None}
+    first = spellings(*tables[0], partial(category_key, not_missing=("None", "NA"))).keys() - {None}
     na_is_class = "na" in first and not all(map(_is_number, first - {"na"}))
     key_of = partial(category_key, not_missing=("None", "NA") if na_is_class else ("None",))
     groups: dict[Any, list[tuple[Any, int]]] = defaultdict(list)
-    for cells in tables:
-        for key, group in spellings(cells, key_of).items():
+    for table in tables:
+        for key, group in spellings(*table, key_of).items():
             groups[key] += group
     gaps = [(word.strip(), rows) for word, rows in groups.pop(None, ()) if word.strip()]
     chosen = [(key, _plain(group[0][0])) for key, group in groups.items()]
@@ -72,7 +74,7 @@ def encode_labels(*columns: Any) -> Labels:
     def code(value: Any) -> int:
         return -1 if (key := key_of(value)) is None else code_of[loose_key(key)]
 
-    codes = (map_cells(cells, code, -1, np.int64) for cells in tables)
+    codes = (spread(own, list(map(code, values)), -1, np.int64) for own, values in tables)
     return Labels(tuple(classes.values()), tuple(codes), tuple(notes))
 
 

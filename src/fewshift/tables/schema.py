@@ -130,17 +130,17 @@ class Schema:
 
     @cached_property
     def feature_names(self) -> tuple[str, ...]:
-        return tuple(name for column in self.columns for name in column.feature_names)
+        return tuple(name for column in self.columns for name in column.parts)
 
     @cached_property
     def feature_columns(self) -> tuple[Column, ...]:
         """The input column behind each feature, or its part."""
-        return tuple(part for column in self.columns for part in column.parts)
+        return tuple(part for column in self.columns for part in column.parts.values())
 
     @cached_property
     def starts(self) -> np.ndarray:
         """Where each column's features start, and last their number."""
-        return np.cumsum([0, *(len(column.feature_names) for column in self.columns)])
+        return np.cumsum([0, *(len(column.parts) for column in self.columns)])
 
     @cached_property
     def parts(self) -> tuple[np.ndarray, np.ndarray]:
@@ -371,7 +371,7 @@ class _Matched(NamedTuple):
     sparse: np.ndarray
     other: np.ndarray
 
-    def cells(self, index: int) -> pd.Series:
+    def cells(self, index: int | np.integer) -> pd.Series:
         return cells_at(self.rows, self.positions[index])
 
 

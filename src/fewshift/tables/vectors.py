@@ -62,12 +62,9 @@ class Vector(Column):
         return Features(vectors, ~fits & ~np.isnan(lengths))
 
     @property
-    def feature_names(self) -> tuple[str, ...]:
-        return tuple(f"{self.name}[{place}]" for place in range(self.length))
-
-    @property
-    def parts(self) -> tuple[Column, ...]:
-        return (Number(self.name),) * self.length
+    def parts(self) -> dict[str, Column]:
+        names = (f"{self.name}[{place}]" for place in range(self.length))
+        return dict.fromkeys(names, Number(self.name))
 
     @property
     def description(self) -> str:

@@ -9,7 +9,7 @@ from scipy import sparse
 
 from fewshift.errors import InputError
 from fewshift.tables.frames import sparse_frame
-from fewshift.tables.inference import infer_schema
+from fewshift.tables.inference import infer_schema, with_label_notes
 from fewshift.tables.names import Roles, find_column
 from fewshift.tables.schema import CellCounts, Schema
 
@@ -141,6 +141,7 @@ def test_a_column_that_gives_the_label_away(positives):
     )
     (note,) = infer_schema(leaky, labels=labels).notes
     assert (note.code, note.columns) == ("label_leak", ("refund", "outcome"))
+    assert with_label_notes(infer_schema(leaky), leaky, Roles(), labels).notes == (note,)
 
 
 def test_what_differs_at_prediction_is_counted(frame):
