@@ -5,7 +5,6 @@ is a pure function from document to document. It describes the past, so it uses 
 classes and constants.
 """
 
-import json
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -32,7 +31,6 @@ FORMATS = {
     "life": 1,
     "model": 4,
     "record": 1,
-    "run_tags": 1,
     "schema": 3,
     "scored_rows": 1,
     "screening": 1,
@@ -184,24 +182,11 @@ def _complete_check(check: Document) -> Document:
 def _summary_with_findings(summary: Document) -> Document:
     """Make a finding of each sentence in a summary from before 0.4.0."""
     findings = [
-        _stored_finding(text, severity)
+        {"code": "stored", "text": text, "severity": severity}
         for severity in ("alert", "warning", "note")
         for text in summary.get(f"{severity}s", ())
     ]
     return {"findings": findings} | summary
-
-
-def _tags_with_findings(tags: Document) -> Document:
-    """Give each outage and alert of a run from before 0.4.0 a tag with its finding."""
-    if any(key.startswith("fewshift.alert.") for key in tags):
-        return tags
-    texts = [*tags.get("outages", "").splitlines(), *json.loads(tags.get("alerts", "[]"))]
-    findings = (json.dumps(_stored_finding(text, "alert")) for text in texts)
-    return tags | {f"fewshift.alert.{n:02d}": finding for n, finding in enumerate(findings)}
-
-
-def _stored_finding(text: str, severity: str) -> Document:
-    return {"code": "stored", "text": text, "severity": severity}
 
 
 # Schemas and models. A model's document is its model.json, with its ``arrays`` and, where the card
@@ -395,7 +380,6 @@ _UPGRADES: dict[str, list[tuple[int, Callable[[Document], Document]]]] = {
     "estimator": [(1, _complete_estimator)],
     "job": [(1, _respell_job)],
     "model": [(3, _upgrade_first_model), (3, _join_profiles)],
-    "run_tags": [(1, _tags_with_findings)],
     "schema": [(3, _code_categories)],
     "summary": [(1, _summary_with_findings)],
 }

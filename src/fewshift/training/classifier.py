@@ -15,7 +15,6 @@ from sklearn.utils.validation import check_is_fitted, column_or_1d
 
 from fewshift.errors import InputError
 from fewshift.evaluation.answers import Predictions
-from fewshift.evaluation.scores import Estimate
 from fewshift.formats import upgrade
 from fewshift.methods.estimator import exported
 from fewshift.model.decision import DecisionRule
@@ -240,8 +239,8 @@ class FewShiftClassifier(ClassifierMixin, BaseEstimator):
         self.recipes_ = [
             {
                 "name": score.name,
-                "source": _value(score.source),
-                "target": _value(score.target),
+                "source": score.source and score.source.value,
+                "target": score.target and score.target.value,
                 "weight": score.weight,
                 "seconds": score.seconds,
                 "problem": score.error or score.skipped,
@@ -279,10 +278,6 @@ class FewShiftClassifier(ClassifierMixin, BaseEstimator):
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = tags.input_tags.allow_nan = tags.input_tags.string = True
         return tags
-
-
-def _value(score: Estimate | None) -> float | None:
-    return None if score is None else score.value
 
 
 def _table(X: Any) -> Any:

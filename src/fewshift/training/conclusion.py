@@ -48,17 +48,9 @@ _RIDGE = 1e-3  # keeps the weights small enough for single precision
 _CURVE_ROWS, _CURVE_CELLS, _PICTURED_ROWS = 8000, 1_000_000, 600
 
 
+@one_blas_thread()
 def conclude(fits: Fits, forecast: Forecast | None = None, *, for_report: bool = False) -> Outcome:
     """Choose the blend, and score that way of choosing."""
-    with one_blas_thread():
-        outcome = _outcome(fits, forecast)
-        if not for_report:
-            return outcome
-        curve = _learning_curve(fits.plan, outcome.recipes) if fits.plan.in_time else None
-        return replace(outcome, learning_curve=curve, representations=_representation_views(fits))
-
-
-def _outcome(fits: Fits, forecast: Forecast | None) -> Outcome:
     plan, dataset, metric = fits.plan, fits.plan.dataset, fits.plan.metric
     notes = [*dataset.notes, *plan.strategy.notes]
     if fits.usable() == [BASELINE] and list(plan.candidates) != [BASELINE]:
@@ -99,6 +91,8 @@ def _outcome(fits: Fits, forecast: Forecast | None) -> Outcome:
         forecast=forecast is not None,
         too_few=not is_enough(plan, scored.truth),
         diagnosis=plan.diagnosis,
+        learning_curve=_learning_curve(plan, recipes) if for_report and plan.in_time else None,
+        representations=_representation_views(fits) if for_report else (),
     )
 
 

@@ -128,39 +128,39 @@ class Fits:
         return count > 2 and self._count(recipe, 2) == count * (count - 1) // 2
 
 
+@one_blas_thread()
 def learn_representations(plan: Plan, unit: Unit) -> Representations:
     """Learn the representations of one of ``plan.representation_units``, inside the folds.
 
     One that fails is left out. ``fit_unit`` then meets the same failure, and records it.
     """
     learned = {}
-    with one_blas_thread():
-        for recipe, held_out, view, _ in _fits_of(plan, unit):
-            start = time.perf_counter()
-            try:
-                step = recipe.representation(view)
-            except Exception:
-                continue
-            learned[recipe.name, held_out] = step, time.perf_counter() - start
+    for recipe, held_out, view, _ in _fits_of(plan, unit):
+        start = time.perf_counter()
+        try:
+            step = recipe.representation(view)
+        except Exception:
+            continue
+        learned[recipe.name, held_out] = step, time.perf_counter() - start
     return learned
 
 
+@one_blas_thread()
 def fit_unit(plan: Plan, unit: Unit, representations: Representations | None = None) -> list[Fit]:
     """Fit a unit's recipes, and any representation that is not given.
 
     A failure is recorded, and a fit that the budget does not allow is left out.
     """
     fits = []
-    with one_blas_thread():
-        for recipe, held_out, view, seen in _fits_of(plan, unit):
-            step, seconds = (representations or {}).get((recipe.name, held_out), (None, 0.0))
-            start = time.perf_counter() - seconds
-            try:
-                fitted = recipe.fit(view, step) if len(seen) > 1 else view.fitted((Constant(),))
-                fit = _answered(plan, recipe.name, held_out, fitted, seen)
-            except Exception as error:
-                fit = Fit(recipe.name, held_out, error=f"{type(error).__name__}: {error}")
-            fits.append(replace(fit, seconds=time.perf_counter() - start))
+    for recipe, held_out, view, seen in _fits_of(plan, unit):
+        step, seconds = (representations or {}).get((recipe.name, held_out), (None, 0.0))
+        start = time.perf_counter() - seconds
+        try:
+            fitted = recipe.fit(view, step) if len(seen) > 1 else view.fitted((Constant(),))
+            fit = _answered(plan, recipe.name, held_out, fitted, seen)
+        except Exception as error:
+            fit = Fit(recipe.name, held_out, error=f"{type(error).__name__}: {error}")
+        fits.append(replace(fit, seconds=time.perf_counter() - start))
     return fits
 
 

@@ -14,7 +14,11 @@ from fewshift.model.steps import (
     Softmax,
     StepPath,
 )
-from fewshift.training.view import FitRows, balanced_weights
+from fewshift.training.scaling import KERNEL_ROWS, numeric, principal
+from fewshift.training.view import FitRows, Fitted, View, balanced_weights
+
+# The principal axes that a wider table is reduced to, where the cost is their square or cube.
+_LDA_AXES, _QDA_AXES, _KERNEL_AXES = 512, 64, 256
 
 
 def one_hot(codes: NDArray, n_classes: int) -> NDArray:
@@ -57,11 +61,21 @@ def overlap(rows: NDArray, codes: NDArray, n_classes: int, *, balanced: bool = F
     return float(np.average(wrong, weights=balanced_weights(codes) if balanced else None))
 
 
-def quadratic(given: FitRows, n_classes: int) -> StepPath:
+def lda(view: View) -> Fitted:
+    """Fit a linear discriminant, shrunk the more the fewer rows it has for its columns."""
+    view = principal(numeric(view), _LDA_AXES)
+    rows = view.labelled
+    shrinkage = float(np.clip(2 * len(view.levels) / len(rows), 0.02, 0.9))
+    mass = balanced_mass(rows.codes, view.given.n_classes, rows.weights)
+    return view.fitted((discriminant(rows.values, mass, shrinkage), Softmax(0.5)))
+
+
+def qda(view: View) -> Fitted:
     """Fit heavy-tailed QDA. A small class borrows its shape from the others (Friedman 1989)."""
-    rows, codes = given.values, given.codes
-    width = rows.shape[1]
-    members = [given.take(np.flatnonzero(codes == code)) for code in range(n_classes)]
+    view = principal(numeric(view), _QDA_AXES)
+    rows = view.labelled
+    width = len(view.levels)
+    members = [rows.take(np.flatnonzero(rows.codes == c)) for c in range(view.given.n_classes)]
     means = np.array([np.average(m.values, axis=0, weights=m.weights) for m in members], float)
     shapes = [np.atleast_2d(np.cov(m.values.T, aweights=m.weights, bias=True)) for m in members]
     pooled = np.mean(shapes, axis=0)
@@ -72,21 +86,28 @@ def quadratic(given: FitRows, n_classes: int) -> StepPath:
         root = np.linalg.cholesky((1 - borrowed) * shape + borrowed * pooled + sphere)
         whiteners.append(np.linalg.inv(root).T)
     bias = np.array([np.log(np.diag(whitener)).sum() for whitener in whiteners])
-    return Quadratic(means, np.array(whiteners), bias, 8.0), Softmax(0.5)
+    return view.fitted((Quadratic(means, np.array(whiteners), bias, 8.0), Softmax(0.5)))
 
 
-def kernel_ridge(given: FitRows, n_classes: int, gamma: float, noise: float) -> StepPath:
-    """Fit Gaussian kernel ridge; ``gamma`` is relative to the mean squared distance."""
-    rows = given.values
-    kernel = Kernel(rows, gamma / mean_square_distance(rows))
-    return _read_out(kernel, _coefficients(kernel(rows), given, n_classes, noise))
+def kernel_ridge(view: View, gamma: float, noise: float, *, target_only: bool = False) -> Fitted:
+    """Fit Gaussian kernel ridge; ``gamma`` is relative to the mean squared distance.
+
+    ``target_only`` fits the target's labels alone if it has any, in case the rule changed.
+    """
+    view = _for_kernels(view)
+    known = np.flatnonzero(view.target.codes >= 0)
+    rows = view.target.take(known) if target_only and len(known) else view.labelled
+    kernel = Kernel(rows.values, gamma / mean_square_distance(rows.values))
+    return view.fitted(_ridge_steps(kernel, rows, view.given.n_classes, noise))
 
 
-def focused_kernel(given: FitRows, n_classes: int, noise: float) -> StepPath:
+def focused_kernel(view: View, noise: float) -> Fitted:
     """Fit Laplace kernel ridge, and again after stretching the directions in which it changes most.
 
     One round of a recursive feature machine (Radhakrishnan et al. 2022).
     """
+    view = _for_kernels(view)
+    given, n_classes = view.labelled, view.given.n_classes
     rows, codes = given.values, given.codes
     first = Kernel(rows, mean_square_distance(rows) ** -0.5, pointed=True)
     distances = np.sqrt(squared_distances(rows, rows) + LAPLACE_FLOOR / first.gamma**2)
@@ -104,14 +125,20 @@ def focused_kernel(given: FitRows, n_classes: int, noise: float) -> StepPath:
     stretch = Linear((axes * np.sqrt(sizes.clip(0) + 1e-6)).astype(np.float32), 0 * rows[0])
     rows = stretch(rows)
     kernel = Kernel(rows, mean_square_distance(rows) ** -0.5, pointed=True)
-    return stretch, *_read_out(kernel, _coefficients(kernel(rows), given, n_classes, noise))
+    return view.fitted((stretch, *_ridge_steps(kernel, given, n_classes, noise)))
 
 
-def neighbours(given: FitRows, n_classes: int, count: int) -> StepPath:
+def neighbours(view: View, count: int) -> Fitted:
     """Fit a vote of the nearest rows, in which rare classes count for more."""
-    rows, codes = given.values, given.codes
-    votes = one_hot(codes, n_classes) * np.sqrt(balanced_weights(codes, given.weights))[:, None]
-    return (Neighbours(rows.astype(np.float32), votes.astype(np.float32), min(count, len(rows))),)
+    view = _for_kernels(view)
+    rows = view.labelled
+    weights = np.sqrt(balanced_weights(rows.codes, rows.weights))[:, None]
+    votes = (one_hot(rows.codes, view.given.n_classes) * weights).astype(np.float32)
+    return view.fitted((Neighbours(rows.values.astype(np.float32), votes, min(count, len(rows))),))
+
+
+def _for_kernels(view: View) -> View:
+    return numeric(view, KERNEL_ROWS).once(principal, _KERNEL_AXES)
 
 
 def _coefficients(gram: NDArray, given: FitRows, n_classes: int, noise: float) -> NDArray:
@@ -122,6 +149,8 @@ def _coefficients(gram: NDArray, given: FitRows, n_classes: int, noise: float) -
     return linalg.cho_solve(factor, wanted, check_finite=False)
 
 
-def _read_out(kernel: Kernel, coefficients: NDArray) -> StepPath:
-    sharpness = 3 + 2 * float(np.log(coefficients.shape[1] / 2))
+def _ridge_steps(kernel: Kernel, given: FitRows, n_classes: int, noise: float) -> StepPath:
+    """Return the steps of kernel ridge on the kernel's anchors, which have the ``given`` labels."""
+    coefficients = _coefficients(kernel(kernel.anchors), given, n_classes, noise)
+    sharpness = 3 + 2 * float(np.log(n_classes / 2))
     return kernel, Linear(coefficients, coefficients.sum(axis=0)), Softmax(sharpness)

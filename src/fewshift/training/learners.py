@@ -17,28 +17,17 @@ from fewshift.methods.boosting import (
 )
 from fewshift.methods.metric_learning import ImbalancedMetricLearner
 from fewshift.methods.som import PrototypeEncoder
-from fewshift.model.steps import (
-    Affine,
-    Beside,
-    Fill,
-    Foreign,
-    Native,
-    Softmax,
-    Step,
-    StepPath,
-    follow,
-)
+from fewshift.model.steps import Affine, Beside, Fill, Foreign, Native, Step, follow
 from fewshift.training.kernels import (
-    balanced_mass,
-    discriminant,
     focused_kernel,
     kernel_ridge,
+    lda,
     mean_square_distance,
     neighbours,
-    quadratic,
+    qda,
 )
 from fewshift.training.linear import additive
-from fewshift.training.scaling import KERNEL_ROWS, affordable, as_numbers, numeric, principal
+from fewshift.training.scaling import affordable, as_numbers, numeric, principal
 from fewshift.training.self_training import self_trained_discriminant, self_trained_kernel
 from fewshift.training.trees import boosted_trees, forest, plain_trees
 from fewshift.training.view import Fitted, View, stratified_rows
@@ -47,9 +36,8 @@ from fewshift.training.words import words
 # The most weight that labelled target rows get in the learners for mixed tables, and in those that
 # put the target first.
 _TARGET_SHARE, _TARGET_FIRST = 0.2, 0.6
-# The principal axes that a wider table is reduced to, where the cost is their square or cube.
-_LDA_AXES, _QDA_AXES, _KERNEL_AXES, _REPRESENTED_AXES = 512, 64, 256, 128
-_REPRESENTATION_ROWS, _POOL_CELLS = 20_000, 10_000_000
+# The principal axes and the rows that a representation is learned from, and the pool's cells.
+_REPRESENTED_AXES, _REPRESENTATION_ROWS, _POOL_CELLS = 128, 20_000, 10_000_000
 
 FitView = Callable[[View], Fitted]
 
@@ -101,32 +89,6 @@ def learn_representation(view: View, kind: str, most: int) -> Step:
     return Beside((evened,) if kind == "iml" else ((), evened))
 
 
-def _discriminant(view: View) -> Fitted:
-    view = principal(numeric(view), _LDA_AXES)
-    rows = view.labelled
-    shrinkage = float(np.clip(2 * len(view.levels) / len(rows), 0.02, 0.9))
-    mass = balanced_mass(rows.codes, view.given.n_classes, rows.weights)
-    return view.fitted((discriminant(rows.values, mass, shrinkage), Softmax(0.5)))
-
-
-def _quadratic(view: View) -> Fitted:
-    view = principal(numeric(view), _QDA_AXES)
-    return view.fitted(quadratic(view.labelled, view.given.n_classes))
-
-
-def _on_kernel_rows(view: View, learner: Callable[..., StepPath], **settings: float) -> Fitted:
-    view = numeric(view, KERNEL_ROWS).once(principal, _KERNEL_AXES)
-    return view.fitted(learner(view.labelled, view.given.n_classes, **settings))
-
-
-def _target_kernel(view: View) -> Fitted:
-    """Fit the target's labels alone, in case the rule changed; the source's if it has none."""
-    view = numeric(view, KERNEL_ROWS).once(principal, _KERNEL_AXES)
-    known = np.flatnonzero(view.target.codes >= 0)
-    rows = view.target.take(known) if len(known) else view.labelled
-    return view.fitted(kernel_ridge(rows, view.given.n_classes, 0.7, 0.5))
-
-
 def _booster(view: View, kind: type) -> Fitted:
     view = numeric(view)
     rows, seed = view.labelled, view.given.seed
@@ -137,7 +99,8 @@ def _booster(view: View, kind: type) -> Fitted:
 def _own_classifier(view: View, estimator: Any) -> Fitted:
     """Fit a user's classifier. Categories become numbers, and gaps the mean if it takes none."""
     view = as_numbers(view)
-    view = view if _takes_gaps(estimator) else _filled(view)
+    if not (hasattr(estimator, "__sklearn_tags__") and get_tags(estimator).input_tags.allow_nan):
+        view = _filled(view)
     model = clone(estimator)
     parameters = model.get_params()
     unseeded = [k for k, v in parameters.items() if k.endswith("random_state") and v is None]
@@ -160,10 +123,6 @@ def _filled(view: View) -> View:
     known = ~np.isnan(rows)
     means = np.where(known, rows, 0).sum(axis=0, dtype=float) / np.maximum(known.sum(axis=0), 1)
     return view.then(Fill(means.astype(np.float32)))
-
-
-def _takes_gaps(estimator: Any) -> bool:
-    return hasattr(estimator, "__sklearn_tags__") and get_tags(estimator).input_tags.allow_nan
 
 
 def _metric(view: View) -> Any:
@@ -201,8 +160,7 @@ def _fourier(view: View) -> Any:
 
 
 _lines, _curves = partial(additive, curved=False), partial(additive, curved=True)
-_kernel_ridge = partial(_on_kernel_rows, learner=kernel_ridge)
-_wide_kernel = partial(_kernel_ridge, gamma=1.0, noise=0.5)
+_wide_kernel = partial(kernel_ridge, gamma=1.0, noise=0.5)
 _regression = partial(Learner, reads_labels_only=True, quick=True)
 _ensemble = partial(_regression, shares_work=False)
 _target_first = partial(Learner, takes_few_labels=True)
@@ -213,17 +171,17 @@ LEARNERS: dict[str, Learner] = {
     "additive": _regression(partial(_curves, penalty=20.0, target_share=_TARGET_SHARE)),
     "target-linear": _target_first(partial(_lines, penalty=100.0, target_share=_TARGET_FIRST)),
     "target-forest": _target_first(partial(forest, target_share=_TARGET_FIRST)),
-    "lda": Learner(_discriminant, self_trained_discriminant),
-    "qda": Learner(_quadratic),
+    "lda": Learner(lda, self_trained_discriminant),
+    "qda": Learner(qda),
     "lightgbm": Learner(plain_trees, shares_work=False),
     "trees": _ensemble(partial(boosted_trees, target_share=_TARGET_SHARE)),
     "target-trees": _target_first(partial(boosted_trees, target_share=0.9)),
     "forest": _ensemble(partial(forest, target_share=_TARGET_SHARE)),
     "kernel": Learner(_wide_kernel, partial(self_trained_kernel, smooth=False), quick=True),
-    "narrow-kernel": Learner(partial(_kernel_ridge, gamma=4.0, noise=0.3)),
-    "focused-kernel": Learner(partial(_on_kernel_rows, learner=focused_kernel, noise=0.3)),
-    "target-kernel": _target_first(_target_kernel),
-    "neighbours": Learner(partial(_on_kernel_rows, learner=neighbours, count=5)),
+    "narrow-kernel": Learner(partial(kernel_ridge, gamma=4.0, noise=0.3)),
+    "focused-kernel": Learner(partial(focused_kernel, noise=0.3)),
+    "target-kernel": _target_first(partial(kernel_ridge, gamma=0.7, noise=0.5, target_only=True)),
+    "neighbours": Learner(partial(neighbours, count=5)),
     "fourier-boost": Learner(partial(_booster, kind=FourierBoostClassifier)),
     "landmark-boost": Learner(partial(_booster, kind=LandmarkBoostClassifier)),
     "graph": Learner(

@@ -51,6 +51,7 @@ _PENALTY, _CURVED_PENALTY = 30.0, 100.0
 _CLEAR_GAIN = 1.64
 
 
+@one_blas_thread()
 def rehearsed(draft: Plan, held_out: HeldOutFolds) -> Strategy:
     """Return the strategy of the fit without these folds. It reads none of their labels."""
     settings, folds, whole = draft.settings, draft.folds, draft.dataset
@@ -61,22 +62,21 @@ def rehearsed(draft: Plan, held_out: HeldOutFolds) -> Strategy:
     )
     if not dataset.source.trainable.any():  # the source is one group
         return draft.strategy
-    with one_blas_thread():
-        diagnosis, drift = draft.diagnosis, draft.drift
-        # The learner of words reads no diagnosis, which then only bears on the target's answers.
-        only_words = is_all_words(whole) and not settings.recipes
-        in_time = draft.in_time
-        if held_out and diagnosis is not None and in_time and (draft.nested or not only_words):
-            diagnosis = measure_shift(dataset, settings.seed, settings.trust, diagnosis.scores)
-            drift = read_drift(dataset, diagnosis, settings.trust)
-        traits = traits_of(dataset, drift, settings.seed)
-        strategy = strategy_of(whole, diagnosis, settings, drift, default_portfolio().case(traits))
-        # A fit without two folds enters no blend of its own, so it needs no shares.
-        if len(held_out) < 2 and in_time and traits.features_changed and not only_words:
-            own = replace(draft, dataset=dataset, strategies={(): strategy})
-            strategy = _with_rehearsed_shares(own, traits)
-        if (half_life := _best_half_life(dataset, settings.seed)) is None:
-            return strategy
+    diagnosis, drift = draft.diagnosis, draft.drift
+    # The learner of words reads no diagnosis, which then only bears on the target's answers.
+    only_words = is_all_words(whole) and not settings.recipes
+    in_time = draft.in_time
+    if held_out and diagnosis is not None and in_time and (draft.nested or not only_words):
+        diagnosis = measure_shift(dataset, settings.seed, settings.trust, diagnosis.scores)
+        drift = read_drift(dataset, diagnosis, settings.trust)
+    traits = traits_of(dataset, drift, settings.seed)
+    strategy = strategy_of(whole, diagnosis, settings, drift, default_portfolio().case(traits))
+    # A fit without two folds enters no blend of its own, so it needs no shares.
+    if len(held_out) < 2 and in_time and traits.features_changed and not only_words:
+        own = replace(draft, dataset=dataset, strategies={(): strategy})
+        strategy = _with_rehearsed_shares(own, traits)
+    if (half_life := _best_half_life(dataset, settings.seed)) is None:
+        return strategy
     note = Finding(
         "recency", "Recent rows count for more, since that forecast the latest ones better."
     )

@@ -9,21 +9,8 @@ from scipy import sparse
 
 from fewshift.drift.units import GROSS_FACTOR, Scale, differ_by, is_new_unit
 from fewshift.methods.matrices import principal_axes
-from fewshift.model.steps import (
-    Affine,
-    Beside,
-    Clip,
-    Columns,
-    Linear,
-    Lookup,
-    Matrix,
-    Rescale,
-    Root,
-    SparseRoot,
-    UnitRows,
-    dense,
-    stack_rows,
-)
+from fewshift.model import steps
+from fewshift.model.steps import Affine, Matrix, dense, stack_rows
 from fewshift.training.view import View, is_wide_sparse, single, stratified_rows, subsample
 
 Scaling = Literal["source", "shared", "per-domain", "profile"]
@@ -73,7 +60,7 @@ def repaired(view: View, extent: Extent) -> View:
         )
     if np.all(gain == 1) and not offset.any():
         return view
-    step = Rescale(gain, offset)
+    step = steps.Rescale(gain, offset)
     return replace(
         view, target=replace(target, values=step(target.values)), path=(*view.path, step)
     )
@@ -111,7 +98,7 @@ def scaled(view: View, scaling: Scaling) -> View:
     sample = dense(view.source.values[:: 1 + len(view.source) // 2000])
     if scaling == "source" and (clip := _outlier_bounds(sample)):
         view, sample = view.then(clip), clip(sample)
-    view = view.then(Root(_origins(sample)))
+    view = view.then(steps.Root(_origins(sample)))
     weights = view.source.weights
     if scaling != "source":
         weights = _mix_weights(view.source.codes, view.given.mix)
@@ -140,7 +127,8 @@ def as_numbers(view: View, *, rates: bool = False) -> View:
         if rates or counts[common].sum() < _ENOUGH_COVERED * len(codes):
             parts.append(_rates(codes, counts, rows.codes))
         tables.append(np.hstack(parts, dtype=np.float32))
-    view_after = view.then(Beside(((Columns(numbers),), (Lookup(categories, tuple(tables)),))))
+    paths = (steps.Columns(numbers),), (steps.Lookup(categories, tuple(tables)),)
+    view_after = view.then(steps.Beside(paths))
     width = view_after.source.values.shape[1]
     trusted = np.pad(view.trusted[numbers], (0, width - len(numbers)), constant_values=True)
     return replace(view_after, levels=np.zeros(width, int), trusted=trusted)
@@ -149,7 +137,7 @@ def as_numbers(view: View, *, rates: bool = False) -> View:
 def compact(view: View, *, unit_rows: bool = False) -> View:
     """Reduce a scaled view to its leading principal axes, if it is wide."""
     if unit_rows and len(view.levels) >= _FEWEST_FOR_UNIT_ROWS:
-        view = view.then(UnitRows())
+        view = view.then(steps.UnitRows())
     return principal(view, _AXES)
 
 
@@ -160,7 +148,7 @@ def principal(view: View, count: int) -> View:
         return view
     mean = rows.mean(axis=0)
     axes = _leading_axes(view, rows, mean, count)
-    return view.then(Linear(axes, -mean @ axes))
+    return view.then(steps.Linear(axes, -mean @ axes))
 
 
 def sparse_rows(view: View) -> View:
@@ -171,7 +159,7 @@ def sparse_rows(view: View) -> View:
     size = np.bincount(rows.indices, abs(np.nan_to_num(rows.data)), width) / np.maximum(filled, 1)
     rarity = np.log((1 + rows.shape[0]) / (1 + filled)) + 1
     gain = np.divide(rarity**2, size, out=np.zeros(width), where=size > 0)
-    return view.then(SparseRoot(gain.astype(np.float32)))
+    return view.then(steps.SparseRoot(gain.astype(np.float32)))
 
 
 def like_columns(view: View) -> int:
@@ -251,7 +239,7 @@ def _standardisers(view: View, scaling: Scaling, weights: NDArray) -> tuple[Affi
     return (_standardiser(rows, source.mean + share * gap, variance),)
 
 
-def _outlier_bounds(rows: NDArray) -> Clip | None:
+def _outlier_bounds(rows: NDArray) -> steps.Clip | None:
     """Bound each column at twice its usual range beyond it, so that a wild value sets no scale."""
     ordered = np.sort(rows, axis=0)
     last = np.maximum(np.isfinite(ordered).sum(axis=0) - 1, 0)
@@ -259,7 +247,7 @@ def _outlier_bounds(rows: NDArray) -> Clip | None:
     low, high = ordered[edge, every], ordered[last - edge, every]
     reach = np.where(high > low, 2 * (high - low), np.inf)
     bounds = np.nan_to_num(low) - reach, np.nan_to_num(high) + reach
-    return Clip(*bounds) if np.isfinite(reach).any() else None
+    return steps.Clip(*bounds) if np.isfinite(reach).any() else None
 
 
 def _two_valued(rows: NDArray) -> NDArray:
@@ -279,7 +267,7 @@ def _sparse_axes(view: View, scaling: Scaling) -> View:
     rows = stack_rows([view.source.values, view.target.values])
     axes = _leading_axes(view, rows, np.zeros(rows.shape[1], np.float32), _AXES)
     count = axes.shape[1]
-    view = view.then(Linear(axes, np.zeros(count, np.float32)))
+    view = view.then(steps.Linear(axes, np.zeros(count, np.float32)))
     weights = _mix_weights(view.source.codes, view.given.mix)
     source = _moments(view.source.values, weights)
     scale = np.full(count, 1 / np.sqrt(source.variance.mean() + 1e-30), np.float32)
@@ -347,4 +335,4 @@ def _profiles(view: View, weights: NDArray) -> View:
     # Centring first fills the gaps; the second step puts the origin back.
     view = view.then(Affine(single(moments.mean), single(scale), 100.0))
     view = view.then(Affine(single(-moments.mean * scale), np.ones(len(size), np.float32)))
-    return view.then(UnitRows())
+    return view.then(steps.UnitRows())
