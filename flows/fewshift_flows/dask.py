@@ -332,10 +332,10 @@ def _workers_die() -> FewshiftError:
 
 
 def _on_worker(payload: Payload, part: Part) -> Any:
-    stamp = file_stamp(part.file)
+    stamp = file_stamp(part.location)
     if stamp is None or stamp.size != part.size:
         raise InputError(
-            f"A Dask worker does not see the same {part.file} as this machine. Mount the folder at "
+            f"A Dask worker does not see the same {part.location} as this machine. Mount the folder at "
             "the same path on every worker, and let its files be written in full first."
         )
     work, shared = payload.content

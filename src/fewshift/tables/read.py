@@ -54,10 +54,6 @@ class Part:
     number: int = 0
     size: int | None = None
 
-    @property
-    def file(self) -> Any:  # TEMP: use location
-        return self.location
-
 
 Location = str | Path | SqlQuery
 _Source: TypeAlias = Location | Part | pd.DataFrame
