@@ -77,8 +77,10 @@ def is_readable(kind: str, number: object) -> bool:
 _RECIPES_BEFORE_0_4: dict[str, Any] = {
     "random-trees": "trees",
     "smooth-kernel": {"adapt": "units", "classify": "kernel"},
+    "shared-graph": "domain-graph",  # the nearest: no slot chooses the scaling
     "selected-graph": {"keep": 0.5, "adapt": "self-training", "classify": "graph"},
     "iml-graph": {"adapt": "self-training", "represent": "iml", "classify": "graph"},
+    "iml": {"adapt": "repair", "represent": "iml", "classify": "neighbours"},
     "landmark-features": {"adapt": "repair", "represent": "landmarks", "classify": "logistic"},
     "transport-selection": {"keep": 0.5, "adapt": "repair", "classify": "kernel"},
 }
@@ -168,7 +170,7 @@ def _complete_claims(claims: Document) -> Document:
     if claims.get("in_runs") is not None:
         return claims
     coarse = (name for name, values in quantiles.items() if len(np.unique(values)) < 30)
-    return claims | {"in_runs": tuple(coarse)}
+    return claims | {"in_runs": (), "maybe_in_runs": tuple(coarse)}
 
 
 # What runs leave in MLflow

@@ -18,6 +18,8 @@ OLD_RECIPES = {
     "smooth-kernel": (None, "units", "none", "kernel"),
     "selected-graph": (0.5, "self-training", "none", "graph"),
     "iml-graph": (None, "self-training", "iml", "graph"),
+    "shared-graph": (None, "self-training", "none", "graph"),
+    "iml": (None, "repair", "iml", "neighbours"),
     "landmark-features": (None, "repair", "landmarks", "logistic"),
     "transport-selection": (0.5, "repair", "none", "kernel"),
 }
@@ -35,11 +37,6 @@ def test_an_old_recipe_name_is_read_only_in_an_old_job(name):
     assert (recipe.keep, recipe.adapt, recipe.represent, recipe.classify) == OLD_RECIPES[name]
     with pytest.raises(InputError, match="No recipe is called"):
         read_asked(upgrade("job", {"format": FORMATS["job"], "recipes": name})["recipes"])
-
-
-def test_old_names_that_no_slots_can_spell_are_still_recipes():
-    graph, iml = read_asked(upgrade("job", {"recipes": ["shared-graph", "iml"]})["recipes"]).recipes
-    assert (graph.scaling, iml.most_rows) == ("shared", 5000)
 
 
 def test_an_upgraded_job_remembers_its_recipes_as_written():
@@ -61,14 +58,16 @@ def test_a_pickled_estimator_with_old_recipe_names_can_be_cloned_and_fitted(tabl
 
 def test_columns_in_runs_are_guessed_only_where_they_were_not_recorded():
     quantiles = {"quantiles": {"month": np.arange(100) // 10, "age": np.arange(100)}}
-    assert upgrade("claims", quantiles) == {"in_runs": ("month",)}
+    guessed = {"in_runs": (), "maybe_in_runs": ("month",)}
+    assert upgrade("claims", quantiles) == guessed
     assert upgrade("claims", quantiles | {"in_runs": ()}) == {"in_runs": ()}
-    assert upgrade("claims", quantiles | {"in_runs": None}) == {"in_runs": ("month",)}
+    assert upgrade("claims", quantiles | {"in_runs": None}) == guessed
 
 
 def test_a_stored_version_without_columns_in_runs_is_read_with_its_coarse_ones():
     folder = Path(__file__).parents[1] / "flows" / "stored" / "format-1" / "model"
-    assert "colour" in read_predictor(folder).claims["in_runs"]
+    claims = read_predictor(folder).claims
+    assert "colour" in claims["maybe_in_runs"] and not claims["in_runs"]
 
 
 @pytest.mark.parametrize(

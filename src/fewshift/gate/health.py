@@ -152,7 +152,7 @@ def newest_outages(data: GateData, version: Version) -> tuple[Outage, ...]:
         table.read_by(model).encoded,
         data.roles.time,
         in_order=data.streamed,
-        in_runs=version.training.in_runs,
+        in_runs=version.training.may_stay_constant,
     )
 
 

@@ -31,7 +31,8 @@ class TrainingRecord:
     """What a version scored out of fold when it was trained, and the features broken by then.
 
     ``chance`` is a constant prediction's score on the rows of ``estimate``, if that is known.
-    ``in_runs`` are the columns whose values come in runs over time.
+    ``in_runs`` are the columns whose values come in runs over time. ``maybe_in_runs`` are those
+    of which that is only a guess: it spares them an outage, and never excuses their moving.
     """
 
     metric: str
@@ -41,6 +42,12 @@ class TrainingRecord:
     broken: tuple[str, ...]
     chance: float | None = None
     in_runs: tuple[str, ...] = ()
+    maybe_in_runs: tuple[str, ...] = ()
+
+    @property
+    def may_stay_constant(self) -> tuple[str, ...]:
+        """The columns in which one value for a whole batch is nothing new."""
+        return self.in_runs + self.maybe_in_runs
 
 
 @dataclass(frozen=True)

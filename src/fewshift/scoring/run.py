@@ -134,7 +134,7 @@ class ScoringRun:
     def read(self, sources: Iterable[Any]) -> Iterator[KeyedRows]:
         """Yield all rows of some sources. A broken line or a folder's damaged file is set aside."""
         for source in sources:
-            file = source.file if isinstance(source, Part) else source
+            file = source.location if isinstance(source, Part) else source
             with unchanging([file] if isinstance(file, str | Path) else []):
                 for table in self._tables(source):
                     yield KeyedRows.of(self.job, table, self.ledger.met)
@@ -190,7 +190,7 @@ class ScoringRun:
         model, frame = self.package.model, self.newest.frame
         values = model.schema.encode(frame, model.needed).values
         time = None if _times(frame, self.job.time) is None else self.job.time
-        in_runs = self.package.version.training.in_runs or ()
+        in_runs = self.package.version.training.may_stay_constant
         return find_outages(model.monitor, frame, values.__getitem__, time, in_runs=in_runs)
 
     def findings(self, broken: Collection[str] = ()) -> list[Finding]:
