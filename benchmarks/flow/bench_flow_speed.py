@@ -17,7 +17,7 @@ from sklearn.datasets import make_classification
 
 # It imports Prefect alone, and our settings, which turn telemetry off.
 EMPTY_FLOW = """
-from fewshift_flows.quiet import quieten_libraries
+from fewshift_flows.settings import quieten_libraries
 quieten_libraries()
 import prefect
 prefect.flow(lambda: None, name="empty")()

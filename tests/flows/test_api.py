@@ -90,7 +90,7 @@ def test_faults_are_raised_as_fewshifts_own_errors(tmp_path):
     with pytest.raises(InputError, match="cannot hold a set"):
         fewshift_flows.train({"name": "m", "source": {1}, "label": "y"}, tmp_path)
     with pytest.raises(InputError, match="at least 3"):
-        fewshift_flows.backtest("job.yaml", periods=1)
+        fewshift_flows.backtest({"name": "m", "source": "s.csv", "label": "y"}, tmp_path, periods=1)
 
 
 def test_backtest_and_evaluate_take_data_frames_and_queries(trained, monkeypatch):

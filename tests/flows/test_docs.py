@@ -8,7 +8,7 @@ import click
 import pytest
 import yaml
 
-from fewshift.jobs.job import Job
+from fewshift.jobs.job import INTERNAL_KEYS, Job
 from fewshift.jobs.job_file import load_job
 from fewshift_flows.cli import cli
 
@@ -67,7 +67,7 @@ def test_job_examples_load(page, tmp_path):
 
 def test_every_job_key_and_command_is_documented():
     job, commands = ((ROOT / "docs" / name).read_text() for name in ("job.md", "commands.md"))
-    assert not [key for key in set(Job.model_fields) - {"origin"} if f"| `{key}` |" not in job]
+    assert not [key for key in set(Job.model_fields) - INTERNAL_KEYS if f"| `{key}` |" not in job]
     assert not [name for name in cli.commands if not re.search(rf"`(fewshift )?{name}\b", commands)]
     flags = [p.opts[0] for p in cli.commands["train"].params if isinstance(p, click.Option)]
     assert not [flag for flag in flags if f"`{flag}" not in commands]

@@ -73,6 +73,7 @@ def score_segments(
 
     The `RATES` are about the metric's positive class. A figure that the rows cannot give is None.
 
+    >>> from fewshift.evaluation.answers import Predictions
     >>> answers = Answers(np.array([0, 1, 0, 1]), Predictions.certain(np.array([0, 1, 1, 1]), 2))
     >>> sites = {"site": [("a", [0, 1]), ("b", [2, 3])]}
     >>> [s["flag_rate"]["value"] for s in score_segments(sites, answers, Metric(positive=1))]

@@ -286,16 +286,17 @@ def test_mlflow_goes_away_while_a_model_is_being_stored(stack, colleague, until)
 RIVAL = """
 import os, sys
 from pathlib import Path
-from fewshift import registry
 from fewshift.errors import FewshiftError
+from fewshift.registry.promotion import deciding
+from fewshift.registry.store import open_store
 
-store = registry.open_store(Path.cwd())
+store = open_store(Path.cwd())
 print("ready", flush=True)
 for line in sys.stdin:
     holds = line.strip() == "hold"
     os.environ["FEWSHIFT_LEASE_SECONDS"] = sys.argv[1] if holds else "60"
     if holds:
-        with registry.deciding(store, "m") as session:
+        with deciding(store, "m") as session:
             print("holding", flush=True)
             input()
             try:
@@ -304,7 +305,7 @@ for line in sys.stdin:
                 print(error, flush=True)
     else:
         for version in (1, 2, 1):
-            with registry.deciding(store, "m") as session:
+            with deciding(store, "m") as session:
                 session.record("promoted", version, "rival", line.strip())
         print("done", flush=True)
 """
