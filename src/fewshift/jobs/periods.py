@@ -76,6 +76,13 @@ def read_history(job: Job, contract_path: Path) -> Tables:
     return replace(tables, source=_without_copies(job, rows), labels=None)
 
 
+def check_cut(count: int | None, by: str | None) -> None:
+    """Refuse a way to cut that suits no history, before a long one is read."""
+    _require_at_least("periods", count, _FEWEST_PERIODS)
+    if by not in (None, "time", "file"):
+        raise InputError(f"by is {by!r}. Give 'time' or 'file'.")
+
+
 def cut_into_periods(
     history: Table, roles: Roles, count: int | None = None, by: str | None = None
 ) -> tuple[list[Period], str]:
@@ -83,10 +90,7 @@ def cut_into_periods(
 
     Rows of one time, or of one file, stay together, so there may be fewer periods.
     """
-    _require_at_least("periods", count, _FEWEST_PERIODS)
-    if by not in (None, "time", "file"):
-        raise InputError(f"by is {by!r}. Give 'time' or 'file'.")
-    files = np.zeros(len(history.frame), int) if history.places is None else history.places[:, 0]
+    files = history.places[:, 0]
     if by == "time" and roles.time is None:
         raise InputError("The job has no `time` column to go by. Name one, or use --by file.")
     by = by or ("time" if roles.time else "file" if np.any(files) else "row")

@@ -11,7 +11,7 @@ from mlflow.entities import Metric
 
 from fewshift.jobs.backtest import MODELS, backtest
 from fewshift.jobs.job import Job
-from fewshift.jobs.periods import LabelBudget, cut_into_periods, read_history
+from fewshift.jobs.periods import LabelBudget, check_cut, cut_into_periods, read_history
 from fewshift.jobs.workspace import Workspace
 from fewshift.registry.runs import parent_run
 from fewshift.registry.store import open_store
@@ -33,6 +33,7 @@ def run_backtest(
 
     The run has an experiment of its own, so it is never taken for a run of the job.
     """
+    check_cut(periods, by)
     history = read_history(job, job.contract_path(workspace))
     parts, by = cut_into_periods(history.source, history.roles, periods, by)
     # Opened first, so that a store that is down does not cost the whole replay.
