@@ -13,8 +13,6 @@ import pyarrow as pa
 from benchmarks.measure import peak_gigabytes, seconds
 from pyarrow import csv
 
-from fewshift.jobs.contract import draft_contract
-from fewshift.jobs.validation import check_table
 from fewshift.tables.inference import infer_schema
 from fewshift.tables.names import Roles
 from fewshift.tables.read import read_table, stream_tables
@@ -84,6 +82,10 @@ def encoding() -> pd.DataFrame:
 
 
 def validating(folder: Path) -> pd.DataFrame:
+    # Here, so that their libraries are not counted in the memory of streaming.
+    from fewshift.jobs.contract import draft_contract
+    from fewshift.jobs.validation import check_table
+
     times = {}
     for columns in (30, 4_096):
         frame, path = sample(1_000, columns), folder / f"{columns}.json"

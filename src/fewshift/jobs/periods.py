@@ -191,7 +191,7 @@ def _ends(
     if by == "row":
         return f"rows {rows[0] + 1:,}", f"{rows[-1] + 1:,}"
     if by == "file":
-        first, last = (history.files[n] for n in np.asarray(history.places)[rows[[0, -1]], 0])
+        first, last = (history.files[n] for n in history.places[rows[[0, -1]], 0])
         return PurePath(first.origin).name, PurePath(last.origin).name
     if np.isnan(times).all():
         return "no time", "no time"

@@ -179,7 +179,7 @@ class _Scan:
         yield from (table for table in stream if len(table.frame))
 
     def describe(self, table: Table) -> _Batch:
-        frame, lines = table.frame, np.asarray(table.places)[:, 1]
+        frame, lines = table.frame, table.places[:, 1]
         codes, classes = _classes(frame, self.roles.label)
         met = np.zeros(0, int)
         if self.labels is not None:
@@ -299,7 +299,7 @@ def _draw(shared: tuple[_Scan, _Design], part: Part) -> tuple[Table | None, NDAr
         met.append(batch.labels_met)
         if len(rows := np.flatnonzero(weights)):
             frame = table.frame.iloc[rows].assign(**{STANDS_FOR: weights[rows]})
-            kept.append(replace(table, frame=frame, places=np.asarray(table.places)[rows]))
+            kept.append(replace(table, frame=frame, places=table.places[rows]))
     return replace(_joined(kept), notes=tuple(notes)) if kept else None, np.concatenate(met)
 
 
@@ -350,7 +350,7 @@ def _joined(pieces: list[Table]) -> Table:
     table = combine(pieces, pieces[0].origin)
     file = replace(table.files[0], keys=frozenset().union(*(file.keys for file in table.files)))
     notes = tuple(dict.fromkeys(note for piece in pieces for note in piece.notes))
-    frame, places = table.frame.reset_index(drop=True), np.asarray(table.places) * [0, 1]
+    frame, places = table.frame.reset_index(drop=True), table.places * [0, 1]
     return replace(table, frame=frame, files=(file,), places=places, notes=notes)
 
 

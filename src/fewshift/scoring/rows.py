@@ -183,5 +183,5 @@ class Ledger:
 
 def rows_at(table: Table, rows: NDArray) -> Table:
     """Take rows without the digest that `Table.take` computes."""
-    places = None if table.places is None else table.places[rows]
+    places = table.places[rows]
     return replace(table, frame=table.frame.iloc[rows].reset_index(drop=True), places=places)
