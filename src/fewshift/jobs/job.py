@@ -139,6 +139,10 @@ _KNOWN_REASONS = _checked(
     lambda names: names and set(names) <= {"change", "shift", "labels"},
     "choose among change, shift and labels",
 )
+_PLAIN_NAME = _checked(
+    re.compile(r"\w[\w-]*").fullmatch,
+    "the name begins each feature's name, so write it with letters, digits, _ and -",
+)
 _NO_PASSWORD = _checked(
     lambda uri: without_credentials(uri) == uri,
     "the URI is logged, so keep its credentials in the environment",
@@ -168,12 +172,26 @@ class Schedule(BaseModel, frozen=True, extra="forbid"):
 
 
 class Scoring(BaseModel, frozen=True, extra="forbid"):
-    """Which rows `fewshift score` answers, where it adds the answers, and when."""
+    """Which rows `fewshift score` answers, where it adds the answers, and when.
+
+    ``audit`` is the share of unflagged rows that is marked for review at random.
+    """
 
     input: Location | None = None
     output: Output
     reasons: int = Field(default=0, ge=0)
+    audit: float = Field(default=0, ge=0, le=1)
     schedule: Schedule | None = None
+
+
+class EventTable(BaseModel, frozen=True, extra="forbid", allow_inf_nan=False):
+    """A table of dated events, which belong to the job's rows by the column ``key``."""
+
+    table: Location
+    key: str = Field(min_length=1)
+    time: str = Field(min_length=1)
+    lag: Delay = 0
+    ignore: Names = ()
 
 
 class JobOrigin(BaseModel, frozen=True):
@@ -208,6 +226,7 @@ class Job(BaseModel):
     default_label: str | None = None
     pool: Location | None = None
     transfer: Location | None = None
+    events: dict[Annotated[str, _PLAIN_NAME], EventTable] = {}
     settle_seconds: float = Field(default=5, ge=0)
     read: ReadOptions = ReadOptions()
     contract: Annotated[str, _ON_DISK] | None = None
@@ -257,8 +276,8 @@ class Job(BaseModel):
             raise ValueError("watch finds its own target, so leave target out")
         if self.watch is None and self.source is None:
             raise ValueError("name the labelled rows with --source, or the key source or watch")
-        for key in ("label_delay", "label_time", "default_label", "target_window"):
-            if getattr(self, key) is not None and self.time is None:
+        for key in ("label_delay", "label_time", "default_label", "target_window", "events"):
+            if getattr(self, key) not in (None, {}) and self.time is None:
                 raise ValueError(f"the key {key} needs time, the column that dates each row")
         return self
 
@@ -287,6 +306,10 @@ class Job(BaseModel):
         update = changed(self, *LOCATION_KEYS, "incumbent", "text_model")
         if self.score is not None:
             update["score"] = self.score.model_copy(update=changed(self.score, "input", "output"))
+        update["events"] = {
+            name: entry.model_copy(update=changed(entry, "table"))
+            for name, entry in self.events.items()
+        }
         return self.model_copy(update=update)
 
     def contract_path(self, workspace: Workspace) -> Path:
@@ -300,6 +323,8 @@ class Job(BaseModel):
         settings = self.model_dump(mode="json", exclude=_NOT_SETTINGS, exclude_defaults=True)
         if written := settings.pop("recipes_as_written", None):
             settings["recipes"] = written
+        for entry in settings.get("events", {}).values():
+            del entry["table"]
         return hashlib.sha256(json.dumps(settings, sort_keys=True).encode()).hexdigest()
 
     def shown(self) -> dict[str, Any]:

@@ -18,6 +18,7 @@ from fewshift.gate.policy import Policy
 from fewshift.jobs.job import (
     INTERNAL_KEYS,
     LOCATION_KEYS,
+    EventTable,
     Job,
     JobOrigin,
     Schedule,
@@ -32,6 +33,7 @@ _GIT_SECONDS = 10
 _SECTIONS = {
     "": Job,
     "read": ReadOptions,
+    "events.*": EventTable,
     "promotion": Policy,
     "schedule": Schedule,
     "score": Scoring,
@@ -174,6 +176,11 @@ def _anchored(
             anchored[key] = os.path.normpath(folder / Path(value).expanduser())
     if isinstance(scoring := settings.get("score"), Mapping):
         anchored["score"] = _anchored(scoring, folder, ("input", "output"))
+    if isinstance(events := settings.get("events"), Mapping):
+        anchored["events"] = {
+            name: _anchored(entry, folder, ("table",)) if isinstance(entry, Mapping) else entry
+            for name, entry in events.items()
+        }
     # An encoder that is no folder is a name on Hugging Face.
     if isinstance(encoder := settings.get("text_model"), str):
         local = folder / Path(encoder).expanduser()
@@ -193,10 +200,11 @@ def _is_remote(key: str, location: str) -> bool:
 
 def _explain(error: Any) -> str:
     """Turn one of pydantic's errors into a sentence that names the key."""
-    place = [str(part) for part in error["loc"] if part not in ("path", "sql")]
+    place = [str(part) for part in error["loc"] if part not in ("path", "sql", "[key]")]
     key = ".".join(place)
     if error["type"] in ("extra_forbidden", "unexpected_keyword_argument"):
-        known = _keys_of(_SECTIONS.get(".".join(place[:-1]), SqlQuery))
+        section = re.sub(r"^events\.[^.]*", "events.*", ".".join(place[:-1]))
+        known = _keys_of(_SECTIONS.get(section, SqlQuery))
         close = difflib.get_close_matches(place[-1], known, 1)
         hint = f"Did you mean {close[0]!r}?" if close else f"The keys are {', '.join(known)}."
         return f"Unknown job key {key!r}. {hint}"

@@ -73,6 +73,16 @@ def test_late_labels_scoring_and_an_encoder_are_read_and_written_back(tmp_path):
     assert load(tmp_path, START + "text_model: Xenova/model").text_model == "Xenova/model"
 
 
+def test_events_are_read_and_written_back_and_only_their_place_is_no_setting(tmp_path):
+    text = START + "time: t\nevents: {orders: {table: o.csv, key: who, time: at, lag: 1d}}"
+    job = load(tmp_path, text)
+    assert (job.events["orders"].table, job.events["orders"].lag) == (f"{tmp_path}/o.csv", 86400)
+    written = job_text(job, tmp_path)
+    assert str(tmp_path) not in written and load(tmp_path, written) == job
+    moved, slower = (load(tmp_path, text.replace(*to)) for to in [("o.csv", "p"), ("1d", "2d")])
+    assert moved.settings_digest() == job.settings_digest() != slower.settings_digest()
+
+
 def test_a_written_job_reads_back_equal(tmp_path):
     job = load(tmp_path, START + "positive: 'null'\nschedule: {interval: 6h}\nrecipe: lightgbm")
     assert job.schedule.interval == 21600
@@ -98,6 +108,11 @@ def test_a_written_job_reads_back_equal(tmp_path):
         (START + "label_delay: 9d", "label_delay needs time"),
         (START + "time: t\nlabel_delay: soon", "a number with a unit"),
         (START + "score: {output: {url_env: DB, tabel: t}}", "Did you mean 'table'?"),
+        (START + "score: {output: o, audit: 5}", "score.audit is '5'"),
+        (START + "events: {o: {table: o, key: k, time: t}}", "events needs time"),
+        (START + "time: t\nevents: {o: {table: o, time: t}}", "No events.o.key"),
+        (START + "time: t\nevents: {o: {table: o, key: k, time: t, lags: 1}}", "mean 'lag'?"),
+        (START + "time: t\nevents: {a.b: {table: o, key: k, time: t}}", "letters, digits"),
         (START + "format: 9", "Upgrade fewshift"),
         (START + "watch: in\ntarget: t", "leave target out"),
         ("name: ../m\nsource: s\nlabel: y", "may have only letters"),
