@@ -7,7 +7,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path, PurePath
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import psutil
@@ -47,6 +47,7 @@ class Ingested:
     digests: Mapping[str, str] = field(default_factory=dict)
     unreadable: Mapping[str, InputError] = field(default_factory=dict)
     notes: tuple[Finding, ...] = ()
+    events: Mapping[str, Any] = field(default_factory=dict)
 
     @classmethod
     def of(cls, rows: Table, labels: Table | None = None) -> Self:
