@@ -15,7 +15,9 @@ class Finding:
 
     ``code`` names the kind, in snake case. An alert needs someone, a warning may, and a note says
     what was unusual. ``columns``, ``file`` and ``version`` are what it concerns, and ``rows`` is
-    how many rows, of which ``examples`` name some. ``advice`` says what to do.
+    how many rows, of which ``examples`` name some. One that names a version stops standing when that
+    is no longer in use. An alert's ``text`` says what happened and what it costs, and its ``advice``
+    what to do.
 
     >>> print(Finding("gaps", "Column 'age' is empty.", columns=("age",), advice="Fill it."))
     Column 'age' is empty. Fill it.
@@ -33,6 +35,15 @@ class Finding:
 
     def __str__(self) -> str:
         return f"{self.text} {self.advice}" if self.advice else self.text
+
+    @property
+    def subject(self) -> tuple[object, ...]:
+        """What it is about, whatever its figures. Releases before 0.4 stored only the sentence."""
+        return (self.text,) if self.code == "stored" else (self.code, self.columns, self.file)
+
+    @property
+    def is_outage(self) -> bool:
+        return self.code.startswith("outage_")
 
     def to_dict(self) -> dict[str, Any]:
         """Return it as an entry of a JSON object's ``findings``."""

@@ -11,7 +11,7 @@ from mlflow.entities import Run as StoredRun
 from prefect.artifacts import create_image_artifact, create_markdown_artifact
 
 from fewshift.drift.diagnosis import ShiftDiagnosis
-from fewshift.findings import Finding, figure, texts
+from fewshift.findings import figure, texts
 from fewshift.registry.context import repeat_run
 from fewshift.registry.figures import log_segments
 from fewshift.registry.inputs import RunInputs
@@ -70,7 +70,7 @@ def publish(
             run.log_text("report.html", page)
     summary["report"] = str(report)
 
-    _log_summary(run, summary, inputs.lasting_outages(trained.gate if trained else None))
+    _log_summary(run, summary)
     _leave_summary(context, summary)
     announce_run(context.job, run, summary, repeated=repeated)
     return summary
@@ -118,7 +118,7 @@ def _shift(inputs: RunInputs, diagnosis: ShiftDiagnosis | None) -> Shift | None:
     return Shift(diagnosis, data.source.values, data.target.values, data.classes)
 
 
-def _log_summary(run: Run, summary: Json, outages: Sequence[Finding]) -> None:
+def _log_summary(run: Run, summary: Json) -> None:
     run.log_json(SUMMARY, summary)
     log_segments(run, summary["segments"])
     outcome = summary["outcome"]
@@ -129,7 +129,7 @@ def _log_summary(run: Run, summary: Json, outages: Sequence[Finding]) -> None:
         tags["headline"] = verdict.score_text(summary)
     if health := summary["health"]:
         tags["health"] = {key: health[key] for key in ("version", "degraded", "message")}
-    if outages:
+    if outages := [f for f in findings_in(summary, "alert") if f.is_outage]:
         tags["outages"] = "\n".join(texts(outages))
     if summary["compare"]:
         note = run.store.client.get_run(run.id).data.tags.get(_DESCRIPTION, "")

@@ -91,9 +91,9 @@ def log_check(
         return
     columns = _important_columns(champion.model, diagnosis) if diagnosis else []
     figures = dict(vars(health))
-    # The stage that checks the champion has logged the score itself.
     if score := figures.pop("score"):
-        figures |= {"score_low": score.low, "score_high": score.high, "scored_rows": score.rows}
+        figures |= {"score": score.value, "score_low": score.low, "score_high": score.high}
+        figures["scored_rows"] = score.rows
     positive = champion.training.positive
     check = {
         "format": FORMATS["check"],

@@ -233,24 +233,15 @@ def read_summary(store: Store, run_id: str) -> dict[str, Any] | None:
 
 
 def last_findings(store: Store, name: str) -> tuple[Finding, ...]:
-    """Return what the job's last run told its user."""
-    run = last_run(store, name, having="outcome")
-    return _findings(store, run) if run else ()
+    """Return what the job's last retraining run that came to a verdict told its user."""
+    return findings_of(store, last_run(store, name, having="reason"))
 
 
-def standing_alerts(store: Store, run: StoredRun) -> list[Finding]:
-    """Return the alerts that a run left standing.
-
-    Its tags list their sentences, cut to fit, and its summary has the findings, unless it is gone.
-    """
-    tags = run.data.tags
-    listed = [*tags.get("outages", "").splitlines(), *json.loads(tags.get("alerts", "[]"))]
-    findings = _findings(store, run) if listed else ()
-    safe = [replace(finding, text=without_secrets(finding.text)) for finding in findings]
-    return [
-        next((f for f in safe if str(f).startswith(text)), Finding("stored", text, "alert"))
-        for text in listed
-    ]
+def findings_of(store: Store, run: StoredRun | None) -> tuple[Finding, ...]:
+    """Return the findings in a run's summary, without secrets."""
+    summary = run and read_summary(store, run.info.run_id)
+    findings = map(Finding.from_dict, summary["findings"] if summary else ())
+    return tuple(replace(found, text=without_secrets(found.text)) for found in findings)
 
 
 def log_record(run: Run, record: str, content: Mapping[str, Any]) -> None:
@@ -336,11 +327,6 @@ def _ui_address(store: Store) -> str:
     """Return the address at which people open this store."""
     server = store.shown_uri if store.uri.startswith("http") else None
     return (os.environ.get("FEWSHIFT_MLFLOW_UI_URL") or server or _LOCAL_UI).rstrip("/")
-
-
-def _findings(store: Store, run: StoredRun) -> tuple[Finding, ...]:
-    summary = read_summary(store, run.info.run_id)
-    return tuple(map(Finding.from_dict, summary["findings"])) if summary else ()
 
 
 def _dataset_schema(table: Table) -> str:

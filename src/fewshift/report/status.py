@@ -2,34 +2,35 @@
 
 import json
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from typing import Any
 
 from mlflow.entities import Run as StoredRun
 
 from fewshift.errors import FewshiftError, InputError
 from fewshift.findings import Finding, counted, figure, texts, without_nan
-from fewshift.gate.health import degraded_alert
 from fewshift.gate.policy import probation_fallback
 from fewshift.jobs.workspace import Workspace, checked_name
 from fewshift.registry.figures import load_with_figures
 from fewshift.registry.runs import (
     SERVED,
     comparison_link,
+    findings_of,
     last_record,
     last_run,
     scoring_experiment,
-    standing_alerts,
     time_text,
 )
 from fewshift.registry.state import CHALLENGER, CHAMPION, ModelState, model_names, read_model_state
 from fewshift.registry.store import Store, has_store, open_store
 from fewshift.registry.versions import DERIVED_FROM
+from fewshift.report.alerts import standing_alerts
 from fewshift.report.served import served_sentences, served_tables
 from fewshift.report.text import Block, Json, Line, TextTable, amount, findings_in
 from fewshift.report.verdict import decision_sentence, score_text
 
 _MOST_SHOWN = 10  # versions, periods and decisions; --json has all
+# So many later rows would show an outage again, so one that they do not show has ended.
+_ROWS_THAT_CLEAR = 100
 
 
 def status(
@@ -63,12 +64,12 @@ def status_of(store: Store, name: str, compare: Sequence[int] | None = None) -> 
     health = json.loads(checked.data.tags["health"]) if checked else None
     health = health if health and health["version"] == champion else None
     scoring = last_run(store, scoring_experiment(name))
-    figures, alerts = _champion_figures(store, state)
-    if health and health["degraded"]:
-        alerts.append(degraded_alert(health["version"], health["message"]))
-    alerts += standing_alerts(store, checked) if checked else []
-    alerts += [*_removal(state), *_failure(run, "run_failed", "run")]
-    alerts += _scoring_alerts(store, name, scoring) if scoring else []
+    served = scoring and _served(store, name)
+    figures, unloadable = _champion_figures(store, state)
+    trained, scored = _found_by_runs(store, name)
+    failures = [*unloadable, *_removal(state)] or _failures(run, scoring)
+    found = failures, trained, scored, findings_in(served or {})
+    alerts = standing_alerts(found, (champion, state.waiting))
     return {
         "name": name,
         "champion": champion,
@@ -79,12 +80,12 @@ def status_of(store: Store, name: str, compare: Sequence[int] | None = None) -> 
         "compare": comparison_link(store, state, pair) if len(pair) == 2 else None,
         "pinned": state.pinned,
         "probation": champion and fallback and {"falls_back_to": fallback},
-        "degraded": bool(health and health["degraded"]),
+        "degraded": bool(health and health["degraded"] and trained),
         "health": health,
         "alerts": texts(alerts),
         "findings": [alert.to_dict() for alert in alerts],
         "last_scoring": scoring and _last_scoring(scoring),
-        "served": scoring and _served(store, name),
+        "served": served,
         "last_run": run and _ended(run, run.data.tags.get("outcome", "failed")),
         "versions": [_version(state, number) for number in state.versions],
         "history": [ruling.to_dict() for ruling in state.history],
@@ -130,22 +131,39 @@ def _removal(state: ModelState) -> Iterator[Finding]:
     had = state.history[-1].champion if state.history else None
     if had is not None and CHAMPION not in state.aliases:
         advice = f"Name one with `fewshift promote {state.name} VERSION`."
-        text = "The champion was removed."
+        text = "The champion was removed, so no row can be answered."
         yield Finding("champion_removed", text, "alert", version=had, advice=advice)
 
 
-def _scoring_alerts(store: Store, name: str, last: StoredRun) -> Iterator[Finding]:
-    yield from _failure(last, "scoring_failed", "scoring run")
-    # A run without new rows says nothing of an outage, so the alerts are of the last with some.
-    if checked := last_run(store, scoring_experiment(name), having="alerts"):
-        for alert in standing_alerts(store, checked):
-            yield replace(alert, text=f"Scoring: {alert.text}")
+def _found_by_runs(store: Store, name: str) -> tuple[list[Finding], list[Finding]]:
+    """Return the alerts of the last retraining run, and of the last scoring run that had rows."""
+    training = last_run(store, name, having="reason")
+    scoring = last_run(store, scoring_experiment(name), having="alerts")
+    trained, scored = (list(findings_of(store, run)) for run in (training, scoring))
+    if (
+        training
+        and scoring
+        and scoring.info.start_time > training.info.start_time
+        and scoring.data.metrics.get("scored", 0) >= _ROWS_THAT_CLEAR
+    ):
+        failing = {column for found in scored for column in found.columns if found.is_outage}
+        trained = [f for f in trained if not (f.is_outage and failing.isdisjoint(f.columns))]
+    return [found for found in trained if found.severity == "alert"], scored
 
 
-def _failure(last: StoredRun | None, code: str, what: str) -> Iterator[Finding]:
-    if last and last.info.status != "FINISHED":
-        cause = last.data.tags.get("error", "").partition("\n")[0]
-        yield Finding(code, f"The last {what} failed. {cause}", "alert")
+def _failures(training: StoredRun | None, scoring: StoredRun | None) -> list[Finding]:
+    """Alert if either flow's last run failed, and once if both did for the same cause."""
+    causes = {}
+    for run, code, what in (
+        (scoring, "scoring_failed", "The last scoring run failed, so new rows have no answer."),
+        (training, "run_failed", "The last run failed, so no model was checked or trained."),
+    ):
+        if run and run.info.status != "FINISHED":
+            cause = run.data.tags.get("error", "").partition("\n")[0]
+            what = "The last run failed, as did the last scoring run." if cause in causes else what
+            advice = "Mend that, and run it again."
+            causes[cause] = Finding(code, f"{what} {cause}", "alert", advice=advice)
+    return list(causes.values())
 
 
 def _ended(run: StoredRun, outcome: str) -> dict[str, Any]:
@@ -207,7 +225,7 @@ def _model_text(model: Json) -> Iterator[Block]:
         yield f"When trained: {score_text(figures)}"
         if decision := decision_sentence(figures):
             yield f"Decision: {decision}"
-    if model["health"] and not model["degraded"]:
+    if model["health"] and not model["health"]["degraded"]:
         yield f"Health: {model['health']['message']}"
     if probation := model["probation"]:
         fallback = probation["falls_back_to"]

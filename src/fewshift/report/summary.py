@@ -13,6 +13,7 @@ from fewshift.registry.inputs import GateResult, RunInputs
 from fewshift.registry.runs import Run, comparison_link
 from fewshift.registry.store import Store
 from fewshift.registry.versions import DERIVED_FROM, RegisteredVersion
+from fewshift.report.alerts import champion_findings, gate_findings, standing
 from fewshift.report.text import Json
 from fewshift.training.outcome import Outcome
 
@@ -63,7 +64,7 @@ def summary_of(
         "evidence": {},
         "shift": diagnosis and _shift(diagnosis),
         "health": inputs.health and {"version": state.champion, **inputs.health.to_dict()},
-        "degraded": inputs.degraded(trained.gate if trained else None),
+        "degraded": bool(inputs.health and inputs.health.degraded),
         "incumbent": inputs.incumbent_score,
         "rollback": None,
         "card": None,
@@ -74,12 +75,15 @@ def summary_of(
         summary["rollback"] = {"from": undone.previous, "to": undone.version, **grounds}
     if trained:
         summary |= _new_version(run.store, trained)
+        # One that has just been replaced is no danger.
+        summary["degraded"] &= summary["champion"] == state.champion
     else:
         summary["segments"] = _standing_segments(run.store, inputs)
-    summary |= as_json(_findings(inputs, trained))
-    # By their sentences, which are all that a run before 0.4.0 has kept.
-    told = set(texts(inputs.last_findings, "note"))
-    summary["repeated_notes"] = [note for note in summary["notes"] if note in told]
+    in_play = summary["champion"], trained and summary["version"], undone and undone.previous
+    findings = standing(_findings(inputs, trained), in_play)
+    told = {found.subject for found in inputs.last_findings}
+    summary |= as_json(findings)
+    summary["repeated_notes"] = texts((f for f in findings if f.subject in told), "note")
     return without_nan(summary)
 
 
@@ -91,8 +95,20 @@ def flags_nearly_all(figures: Json) -> bool:
 
 def _findings(inputs: RunInputs, trained: Trained | None) -> Iterator[Finding]:
     """Yield all that a run has to tell, in the order in which each severity is shown."""
+    number, champion = inputs.state.champion, inputs.champion
+    if trained:
+        yield from gate_findings(trained.gate.verdict, trained.version.number, number)
+        if trained.gate.promoted:
+            number, champion = trained.version.number, trained.version.package.version
+    elif inputs.same_inputs:
+        yield from _failed_before(inputs)
     yield from inputs.notes
-    yield from inputs.findings(trained.gate if trained else None)
+    if inputs.health and champion and number:
+        is_new = number != inputs.state.champion
+        yield from champion_findings(
+            inputs.gate_data, inputs.health, champion, number, is_new=is_new
+        )
+    yield from _incumbent_ahead(inputs)
     if trained is None:
         return
     yield from _lost_decision(inputs, trained)
@@ -106,6 +122,26 @@ def _findings(inputs: RunInputs, trained: Trained | None) -> Iterator[Finding]:
             advice="Give the job a `decision`, such as a `flag_rate` or `costs`.",
         )
     yield from trained.outcome.notes
+
+
+def _failed_before(inputs: RunInputs) -> Iterator[Finding]:
+    """Repeat the alert of a check that held the last version, since its cause is still there."""
+    held = (past for past in inputs.state.history if past.version == inputs.state.last_judged)
+    checks = {past.evidence.get("failed_check") for past in held}
+    return (f for f in inputs.last_findings if f.severity == "alert" and f.code in checks)
+
+
+def _incumbent_ahead(inputs: RunInputs) -> Iterator[Finding]:
+    if (score := inputs.incumbent_score) and score["ahead"] and inputs.state.champion:
+        yield Finding(
+            "incumbent_ahead",
+            f"The incumbent is clearly ahead of the champion: {score['metric']} "
+            f"{score['score']:.3f} against {score['champion_score']:.3f}, on "
+            f"{score['rows']:,} labelled target rows.",
+            "alert",
+            version=inputs.state.champion,
+            advice="Let the incumbent answer until a version beats it.",
+        )
 
 
 def _lost_decision(inputs: RunInputs, trained: Trained) -> Iterator[Finding]:

@@ -53,7 +53,7 @@ Json = Mapping[str, Any]
 
 def findings_in(result: Json, *severities: Severity) -> list[Finding]:
     """Return a result's findings of some severities, or of all."""
-    found = map(Finding.from_dict, result["findings"])
+    found = map(Finding.from_dict, result.get("findings", ()))
     return [finding for finding in found if not severities or finding.severity in severities]
 
 

@@ -20,8 +20,7 @@ from fewshift.report.text import (
     with_interval,
 )
 
-# The code of the alert that is the gate's own reason.
-REASON_ALERT = "verdict"
+REASON_ALERT = "verdict"  # TEMP
 # With fewer rows, of a class or in all, a segment is too uncertain to be called the weakest.
 _FEWEST_OF_A_CLASS, _FEWEST_OF_MANY_CLASSES = 10, 50
 # The verdict should fit a screen. --details and the report have every note.
@@ -51,8 +50,8 @@ def run_text(summary: Json, target: object, *, details: bool = False) -> Iterato
 def short_run_text(summary: Json) -> Iterator[Block]:
     """Yield only what was decided, why, and what is wrong."""
     yield _headline_line(summary)
-    if reason := _reason(summary):
-        yield reason
+    if why := reason(summary):
+        yield why
     yield from _problems(summary)
 
 
@@ -70,11 +69,18 @@ def headline(summary: Json) -> str:
     return f"Version {version} is held as the challenger; {staying}."
 
 
+def reason(summary: Json) -> str:
+    """Return the reason for the outcome, unless that is a failed check which an alert tells."""
+    failed = summary["evidence"].get("failed_check")
+    is_told = any(alert.code == failed for alert in findings_in(summary, "alert"))
+    return "" if is_told else summary["reason"]
+
+
 def grounds(summary: Json) -> list[tuple[str, str]]:
     """Return labelled sentences on why it was decided, and on what evidence."""
     health = None if summary["score"] or summary["degraded"] else summary["health"]
     sentences = {
-        "Why": _reason(summary),
+        "Why": reason(summary),
         "Score": score_sentence(summary),
         "Evidence": evidence_sentence(summary),
         "Decision": decision_sentence(summary),
@@ -182,12 +188,6 @@ def weakest_first(segments: Sequence[Json]) -> list[Json]:
         return unsure, -segment["rows"] if unsure else segment["score"]["value"]
 
     return sorted(segments, key=order)
-
-
-def _reason(summary: Json) -> str:
-    """Return the reason for the outcome, unless it is shown as an alert."""
-    is_alert = any(alert.code == REASON_ALERT for alert in findings_in(summary, "alert"))
-    return "" if is_alert else summary["reason"]
 
 
 def _is_shortfall(finding: Finding) -> bool:

@@ -14,10 +14,8 @@ from fewshift.registry.runs import (
     Run,
     last_findings,
     last_record,
-    last_run,
     parent_run,
     read_json,
-    standing_alerts,
 )
 from fewshift.registry.state import find_version
 from fewshift.registry.store import local_path, open_store
@@ -41,24 +39,22 @@ def test_a_copied_workspace_has_its_own_files_even_in_the_same_process(store, wo
     assert [read_json(s, run.id, "file.json")["score"] for s in (store, copy)] == [None, 1]
 
 
-@pytest.mark.parametrize("tag", ["outages", "alerts"])
-def test_standing_alerts_come_back_as_findings_without_secrets_however_long(store, tag):
+def test_findings_come_back_without_secrets_and_outlast_a_run_that_failed(store):
     outage = Finding("outage_gaps", "Column 'a' is empty.", "alert", ("a",), rows=9)
     wide = Finding("wide", "At https://ann:pw@host/. " * 900, "alert", ("name" * 50,) * 50)
-    passing = Finding("verdict", "It is held.", "alert")
-    listed = f"{outage}\n{wide}" if tag == "outages" else [str(outage), str(wide)[:475]]
     with parent_run(store, "m", "run") as run:
-        run.log(tags={tag: listed})
-        run.log_json(SUMMARY, as_json([passing, outage, wide]))
-    first, second = standing_alerts(store, last_run(store, "m"))
+        run.log(tags={"reason": "It is held."})
+        run.log_json(SUMMARY, as_json([outage, wide]))
+    with pytest.raises(KeyError), parent_run(store, "m", "failing"):
+        raise KeyError
+    first, second = last_findings(store, "m")
     assert first == outage
     assert second.code == "wide" and "pw" not in second.text
 
 
 def test_what_earlier_releases_stored_as_sentences_comes_back_as_findings(store):
     with parent_run(store, "m", "run") as run:
-        run.log(tags={"outcome": "held", "outages": "One.\nTwo."})
-    assert list(map(str, standing_alerts(store, last_run(store, "m")))) == ["One.", "Two."]
+        run.log(tags={"reason": "It is held."})
     assert last_findings(store, "m") == ()
     run.log_json(SUMMARY, {"notes": ["Three."], "warnings": [], "alerts": []})
     assert [(f.severity, str(f)) for f in last_findings(store, "m")] == [("note", "Three.")]

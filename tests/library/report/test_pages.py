@@ -44,6 +44,7 @@ SUMMARY = {
     "reason": "Run `fewshift suggest <name>` next.",
     "rows": {"target": 0, "target_labelled": 0},
     "segments": [],
+    "evidence": {},
     "repeated_notes": [],
 }
 

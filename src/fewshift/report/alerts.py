@@ -1,0 +1,170 @@
+"""What is wrong now, once: the alerts that a run, `status`, the pages and the webhook all tell.
+
+Findings are made where they are noticed, so one fault is found several times: by the health check,
+the gate, the contract and the scoring flow. `standing` makes one alert of them, by their fields.
+"""
+
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from fewshift.findings import Finding, listed, quoted
+
+if TYPE_CHECKING:
+    from fewshift.drift.outages import Outage
+    from fewshift.gate.data import GateData
+    from fewshift.gate.health import Health
+    from fewshift.gate.policy import Verdict
+    from fewshift.gate.version import Version
+
+# These say that the answers got worse, and not why. Beside a broken feed they are what it costs.
+_SYMPTOMS = ("degraded", "miscalibrated")
+# One feed that breaks takes many columns along. Beyond this many sentences, they are only named.
+_MOST_SENTENCES = 2
+# A new champion has learned these changes. Values that are lost are lost to it too.
+_LEARNED = ("units", "new_categories")
+
+
+def standing(
+    findings: Iterable[Finding], versions: Collection[int | None] | None = None
+) -> list[Finding]:
+    """Return the findings that stand, with one alert for each cause, and the alerts first.
+
+    An alert or warning that names a version stands only if that is one of ``versions``. Alerts that
+    share a code or a column have one cause. A warning that an alert accounts for is left out.
+
+    >>> empty = Finding("outage_gaps", "'age' is empty.", "alert", ("age",), advice="Fill it.")
+    >>> worse = Finding("degraded", "The score fell.", "alert", ("age",), advice="Retrain.")
+    >>> print(*standing([worse, empty, Finding("cost", "It is dear.", "alert", version=1)], [2]))
+    'age' is empty. The score fell. Fill it.
+    """
+    kept = [
+        found
+        for found in dict.fromkeys(findings)
+        if versions is None or found.severity == "note" or found.version in (None, *versions)
+    ]
+    causes: list[list[Finding]] = []
+    for alert in sorted(_alerts(kept), key=lambda found: found.code in _SYMPTOMS):
+        cause = next((c for c in causes if any(_same_cause(alert, told) for told in c)), None)
+        if cause is None:
+            causes.append([alert])
+        elif alert.subject not in {told.subject for told in cause}:
+            cause.append(alert)
+    alerts = list(map(_as_one, causes))
+    warnings = [f for f in kept if f.severity == "warning" and not _accounted_for(f, alerts)]
+    return [*alerts, *warnings, *(found for found in kept if found.severity == "note")]
+
+
+def standing_alerts(
+    runs: Iterable[Iterable[Finding]], versions: Collection[int | None]
+) -> list[Finding]:
+    """Return the alerts that stand of those that several runs told. The first to tell one is kept."""
+    told: list[Finding] = []
+    for findings in runs:
+        told += [a for a in standing(_alerts(findings), versions) if not _accounted_for(a, told)]
+    return standing(told)
+
+
+def champion_findings(
+    data: "GateData", health: "Health", champion: "Version", number: int, *, is_new: bool
+) -> list[Finding]:
+    """Return what a run's health check means for the version that is champion after the run.
+
+    If that ``is_new``, the check was of its predecessor, and only the outages can still matter.
+    """
+    from fewshift.gate.health import unexpected_answers
+
+    if is_new:
+        found = list(_inherited(health.outages, champion, number))
+    else:
+        found = [outage.finding for outage in health.outages]
+        found += [_degraded(health, number)] if health.degraded else []
+        found += (
+            replace(unusual, text=f"Version {number}: {unusual.text}")
+            for unusual in unexpected_answers(data, champion)
+        )
+    return [replace(finding, version=number) for finding in found]
+
+
+def gate_findings(verdict: "Verdict", challenger: int, champion: int | None) -> list[Finding]:
+    """Return a verdict's alerts and warnings, each with its version. Its notes are in its reason."""
+    # A check fails for a fault of the data, which no change of champion mends.
+    versions = {verdict.evidence.get("failed_check"): None, "ignored_column": champion}
+    return [
+        replace(found, version=versions.get(found.code, challenger))
+        for found in verdict.findings
+        if found.severity != "note"
+    ]
+
+
+def _alerts(findings: Iterable[Finding]) -> list[Finding]:
+    return [found for found in findings if found.severity == "alert"]
+
+
+def _same_cause(alert: Finding, told: Finding) -> bool:
+    return (
+        alert.subject == told.subject
+        or (alert.code == told.code != "stored" and alert.file == told.file)
+        or not set(alert.columns).isdisjoint(told.columns)
+        or (alert.code in _SYMPTOMS and _spoils_answers(told))
+    )
+
+
+def _spoils_answers(alert: Finding) -> bool:
+    return alert.is_outage or alert.code in (*_SYMPTOMS, "stale_events")
+
+
+def _as_one(cause: Sequence[Finding]) -> Finding:
+    """Join the alerts of one cause: what happened, then what it costs, then what to do."""
+    faults = [found for found in cause if found.code not in _SYMPTOMS] or cause
+    told, others = faults[:_MOST_SENTENCES], faults[_MOST_SENTENCES:]
+    sentences = [found.text for found in told]
+    if more := [name for name in _columns(others) if name not in _columns(told)]:
+        sentences.append(f"Likewise {listed(more)}.")
+    sentences += [found.text for found in cause if found not in faults]
+    advice = " ".join(dict.fromkeys(filter(None, (found.advice for found in told))))
+    versions = {found.version for found in faults}
+    return replace(
+        cause[0],
+        text=" ".join(sentences),
+        columns=_columns(faults),
+        version=versions.pop() if len(versions) == 1 else None,
+        advice=advice or None,
+    )
+
+
+def _accounted_for(found: Finding, alerts: Sequence[Finding]) -> bool:
+    if found.code in ("unexpected_answers", "miscalibrated"):
+        return any(map(_spoils_answers, alerts))
+    return bool(found.columns) and set(found.columns) <= set(_columns(alerts))
+
+
+def _columns(findings: Iterable[Finding]) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(name for found in findings for name in found.columns))
+
+
+def _degraded(health: "Health", number: int) -> Finding:
+    """Sum up a failed health check, with its score, and without what its outages say themselves."""
+    failed = {outage.column for outage in health.outages if outage.matters}
+    own = [found for found in health.problems if not (found.columns and {*found.columns} <= failed)]
+    told = [found for found in health.findings if found in own or found.code == "score"]
+    text = " ".join([f"The champion, version {number}, is degraded.", *(f.text for f in told)])
+    advice = next((found.advice for found in own if found.advice), None)
+    return Finding("degraded", text, "alert", _columns(health.problems), advice=advice)
+
+
+def _inherited(outages: Sequence["Outage"], champion: "Version", number: int) -> Iterator[Finding]:
+    """Yield what a predecessor's outages mean for a new champion."""
+    lost = [outage for outage in outages if outage.kind not in _LEARNED]
+    for outage in lost:
+        if outage.column in champion.model.needed:
+            yield outage.finding
+        elif outage.matters:
+            yield Finding(
+                "column_given_up",
+                f"Version {number} does without the column {quoted(outage.column)}, which "
+                f"{outage.symptom}. It had {outage.reliance:.0%} of the last champion's importance.",
+                "warning",
+                (outage.column,),
+                advice="Once it is mended, the next version uses it again.",
+            )
