@@ -44,7 +44,8 @@ def standing(
         if versions is None or found.severity == "note" or found.version in (None, *versions)
     ]
     causes: list[list[Finding]] = []
-    for alert in sorted(_alerts(kept), key=lambda found: found.code in _SYMPTOMS):
+    # The first alert of a cause gives it its code.
+    for alert in sorted(_alerts(kept), key=lambda f: (f.code in _SYMPTOMS, not f.is_outage)):
         cause = next((c for c in causes if any(_same_cause(alert, told) for told in c)), None)
         if cause is None:
             causes.append([alert])
