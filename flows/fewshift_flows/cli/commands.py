@@ -213,7 +213,7 @@ def report(model: str, out: str | None) -> None:
 @_reason_option
 @common_options
 def promote(name: str, version: int | None, reason: str | None) -> None:
-    """Make a version the champion. Without VERSION, approve the one that waits."""
+    """Make a version the champion. Without VERSION, approve the only one that has waited."""
     from fewshift.registry import promotion
     from fewshift.report.card import write_card
 

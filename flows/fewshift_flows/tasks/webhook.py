@@ -105,7 +105,8 @@ def announce_rulings(job: Job, run: Run, own: tuple[str, Json] | None = None) ->
 
 def _news(name: str, ruling: Ruling) -> str:
     if ruling.awaits:
-        return f"Version {ruling.version} waits for approval: `fewshift promote {name}`."
+        command = f"fewshift promote {name} {ruling.version}"
+        return f"Version {ruling.version} waits for approval: `{command}`."
     if ruling.action == "rolled_back":
         return (
             f"Version {ruling.previous} was rolled back; version {ruling.champion} is the champion "

@@ -21,9 +21,10 @@ from fewshift.registry.state import (
     mark_announced,
     read_champion,
     read_model_state,
+    record_tag,
 )
 from fewshift.registry.store import RefusedError, Store, needing
-from fewshift.registry.versions import OUTCOME, REASON, load_version
+from fewshift.registry.versions import OUTCOME, load_version
 
 _OUTCOMES = {"promoted": "promoted", "held": "held", "rolled_back": "restored", "moved": "promoted"}
 
@@ -52,7 +53,8 @@ class Session:
         self._confirm()
         if verdict.look is not None and champion is not None:
             # Kept on the champion, so that deleting held versions gives no error rate back.
-            self._tag(champion, LOOKS, str(verdict.look))
+            tags = self.state.versions[champion].tags | {LOOKS: str(verdict.look)}
+            self._tag(champion, *record_tag(tags))
         self._store.client.update_model_version(self._name, str(version), verdict.reason)
         if verdict.promote:
             return self.record("promoted", version, "gate", verdict.reason, evidence=verdict.record)
@@ -144,7 +146,6 @@ class Session:
         for version, outcome in outcomes.items():
             if outcome is not None:
                 self._tag(version, OUTCOME, outcome)
-                self._tag(version, REASON, ruling.reason)
 
     def _remove_challenger(self) -> None:
         """Remove the alias. A user who may only edit the model is told, and goes on."""
@@ -182,11 +183,7 @@ def promote(store: Store, name: str, version: int | None, reason: str | None = N
     """
     state = read_model_state(store, name)
     state.require(version)
-    if (version := state.waiting if version is None else version) is None:
-        raise InputError(
-            f"No version of {name} waits for approval. To promote one anyway, name it: "
-            f"`fewshift promote {name} VERSION`."
-        )
+    version = _only_waiting(state) if version is None else version
     load_version(store, name, version)
     with deciding(store, name) as session:
         last = session.state.last_ruling(version)
@@ -220,6 +217,22 @@ def unpin(store: Store, name: str, reason: str | None = None) -> Ruling:
         if not session.state.pinned:
             return session.state.history[-1]
         return session.record("unpinned", champion, current_user(), reason or "Unpinned by hand.")
+
+
+def _only_waiting(state: ModelState) -> int:
+    """Return the version that waits, unless the person may have reviewed an earlier one."""
+    command = f"`fewshift promote {state.name} VERSION`"
+    if state.waiting is None:
+        raise InputError(
+            f"No version of {state.name} waits for approval. To promote one anyway, name it: "
+            f"{command}."
+        )
+    if state.superseded:
+        raise InputError(
+            f"Version {state.waiting} of {state.name} waits for approval, and has superseded version "
+            f"{state.superseded[-1]}. Name the one that you reviewed: {command}."
+        )
+    return state.waiting
 
 
 def current_user() -> str:

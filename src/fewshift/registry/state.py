@@ -24,6 +24,10 @@ LOOKS = "fewshift.looks"
 _ANNOUNCED = "fewshift.announced"
 _MADE_BY_FEWSHIFT = {"fewshift": "true"}
 _ON_EVERY_VERSION = "fewshift.inputs"
+# MLflow's registry shows every tag of a version, so those that only fewshift reads are stored as
+# one. The versions that this module returns have them apart, as releases before 0.4.0 stored them.
+_RECORD = "fewshift.record"
+_IN_RECORD = (_ON_EVERY_VERSION, "fewshift.labels", "fewshift.settings", "forecast", LOOKS)
 _DECISION, _PACKED = "fewshift.decision.", "fewshift.pruned."
 # MySQL's TEXT, the shortest column that MLflow keeps a version's tag in, holds 65,535 bytes.
 _LONGEST_TAG = 60_000
@@ -143,6 +147,19 @@ class ModelState:
         return last.version if last.version in self.versions else None
 
     @property
+    def superseded(self) -> list[int]:
+        """List the versions that waited for approval in vain before the one that waits now."""
+        waiting, passed_over = self.waiting, []
+        for ruling in self.history if waiting else ():
+            if ruling.version == waiting:
+                break
+            if ruling.awaits:
+                passed_over.append(ruling.version)
+            elif ruling.action in ("promoted", "moved"):
+                passed_over = [number for number in passed_over if number > ruling.version]
+        return passed_over
+
+    @property
     def earlier_champions(self) -> list[int]:
         """List the versions that rollbacks would restore, the next one last."""
         line: list[int] = []
@@ -189,7 +206,7 @@ def read_model_state(store: Store, name: str) -> ModelState:
     if (model := _get(store.client.get_registered_model, name)) is None:
         return ModelState(name, {}, {}, ())
     found = pages(partial(store.client.search_model_versions, f"name = '{name}'", PAGE_SIZE))
-    versions = {int(v.version): v for v in sorted(found, key=lambda v: int(v.version))}
+    versions = {int(v.version): _unfolded(v) for v in sorted(found, key=lambda v: int(v.version))}
     genuine = versions and all(_ON_EVERY_VERSION in version.tags for version in versions.values())
     if not (genuine or _has_mark(model)):
         raise InputError(
@@ -225,11 +242,11 @@ def find_version(store: Store, name: str, wanted: str | int) -> ModelVersion:
     """
     if isinstance(wanted, str):
         if found := _by_alias(store, name, wanted):
-            return found
+            return _unfolded(found)
         raise InputError(f"{name} has no {wanted}. `fewshift status {name}` says why.")
     is_possible = 1 <= wanted <= _LARGEST_VERSION
     if is_possible and (found := _get(store.client.get_model_version, name, str(wanted))):
-        return found
+        return _unfolded(found)
     _by_alias(store, name, CHAMPION)  # the one cheap call that tells whether the model exists
     raise _no_such_version(name, wanted)
 
@@ -287,6 +304,21 @@ def mark_announced(store: Store, name: str, number: int) -> None:
     store.client.set_registered_model_tag(name, _ANNOUNCED, str(number))
 
 
+def folded(tags: Mapping[str, str]) -> dict[str, str]:
+    """Return a version's tags as they are stored.
+
+    >>> folded({"metric": "f1", "forecast": "true"})
+    {'metric': 'f1', 'fewshift.record': '{"format": 1, "forecast": "true"}'}
+    """
+    return {key: tags[key] for key in tags if key not in _IN_RECORD} | dict([record_tag(tags)])
+
+
+def record_tag(tags: Mapping[str, str]) -> tuple[str, str]:
+    """Return the key and the text of the one tag that stands for several of these."""
+    record = {key: tags[key] for key in _IN_RECORD if key in tags}
+    return _RECORD, json.dumps({"format": FORMATS["record"], **record})
+
+
 def decision_tags(versions: Iterable[ModelVersion]) -> dict[str, str]:
     """Collect the decision tags that these versions carry, their own and the packed ones."""
     own: dict[str, str] = {}
@@ -314,6 +346,12 @@ def packed_tags(decisions: dict[str, str]) -> Iterator[tuple[str, str]]:
     for batch in batches:
         first, last = (key.removeprefix(_DECISION) for key in (min(batch), max(batch)))
         yield f"{_PACKED}{first}-{last}", json.dumps(batch)
+
+
+def _unfolded(version: ModelVersion) -> ModelVersion:
+    record = upgrade("record", json.loads(version.tags.get(_RECORD, "{}")), name="This version")
+    version.tags.update({key: record[key] for key in _IN_RECORD if key in record})
+    return version
 
 
 def _get(getter: Callable[..., T], name: str, *which: str) -> T | None:

@@ -15,6 +15,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from contextvars import copy_context
 from pathlib import Path
 from typing import IO, Any, NamedTuple
+from urllib.parse import unquote
 
 import fsspec
 
@@ -36,6 +37,9 @@ _FORMATS = {
     **dict.fromkeys((".svm", ".svmlight", ".libsvm"), "svmlight"),
 }
 PATTERN = re.compile(r"[*?[]")
+# The Python functions hand a data frame to a flow as a file, in a temporary folder that starts so.
+FRAMES_FOLDER = "fewshift-frames-"
+_FRAME = re.compile(rf"{FRAMES_FOLDER}\w+[/\\]([^/\\]+)\.parquet$")
 _PLAIN = (".txt", ".dat", ".data")
 _PASSED_OVER = re.compile(
     r"^[._~#]|(~|\.(tmp|temp|part|partial|crdownload|swp|bak|lock|crc))$", re.I
@@ -80,6 +84,16 @@ def is_url(location: object) -> bool:
 def absolute(location: str | Path) -> str:
     """One spelling for a location from any folder: a URL as it is, and a path resolved."""
     return str(location if is_url(location) else Path(location).expanduser().resolve())
+
+
+def origin_of(location: str | Path) -> str:
+    """A location as its user knows it.
+
+    >>> origin_of("rows.csv"), origin_of("/tmp/fewshift-frames-x1/source.parquet")
+    ('rows.csv', "the data frame 'source'")
+    """
+    frame = _FRAME.search(str(location))
+    return f"the data frame {unquote(frame[1])!r}" if frame else str(location)
 
 
 def named_format(path: str | Path) -> str | None:
@@ -191,6 +205,18 @@ def whole_file(location: str | Path) -> Iterator[IO[bytes]]:
             scratch.unlink(missing_ok=True)
 
 
+def move_file(source: str, target: str) -> None:
+    """Rename a file within one storage. The target appears whole, and only then the source goes."""
+    with storage(source, "write", lengthy=True) as (system, path):
+        if _EXTRAS.get(source.partition("://")[0]) != "azure":
+            system.mv(path, system._strip_protocol(target))
+            return
+        # Azure shows a copy before it is complete, and adlfs's `mv` does not wait for it.
+        with open_file(source) as content, whole_file(target) as stream:
+            shutil.copyfileobj(content, stream)
+        system.rm_file(path)
+
+
 @contextmanager
 def storage(
     location: str | Path, verb: str = "read", *, lengthy: bool = False
@@ -254,6 +280,8 @@ def _matching(pattern: str | Path, system: Any, path: str) -> list[Any]:
 
 
 def _absent(location: str | Path) -> InputError:
+    if _FRAME.search(str(location)):
+        return InputError(f"Only one call had {origin_of(location)}. Give that table again.")
     if is_url(location):
         hint = " End it with / if it is a folder that is still empty."
     else:

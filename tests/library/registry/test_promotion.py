@@ -128,10 +128,18 @@ def test_a_newer_version_supersedes_one_that_waits_and_approval_starts_probation
     left_waiting(store, add_version)
     assert store.client.get_model_version("m", 4).tags["Outcome"] == "superseded by 5"
     assert 5 not in prune(store, Workspace(workspace), "m", 0, 1, dry_run=True)["removed"]
-    ruling = promote(store, "m", None, "Read the card.")
+    with pytest.raises(InputError, match=r"Version 5 of m waits.* superseded version 4\. Name"):
+        promote(store, "m", None)
+    ruling = promote(store, "m", 5, "Read the card.")
     assert (ruling.version, ruling.by, ruling.reason) == (5, getpass.getuser(), "Read the card.")
     state = read_model_state(store, "m")
     assert (state.waiting, probation_fallback(state.history)) == (None, 3)
+
+    left_waiting(store, add_version)
+    assert read_model_state(store, "m").superseded == []
+    add_version(store, promote=False)  # between the two, nothing waits
+    left_waiting(store, add_version)
+    assert read_model_state(store, "m").superseded == [6]
 
 
 def test_probation_sends_a_champion_back_while_another_waits(store, add_version):

@@ -23,7 +23,7 @@ from pandas.testing import assert_frame_equal
 from fewshift.errors import InputError, UnavailableError
 from fewshift.tables import storage as _storage
 from fewshift.tables.read import read_table
-from fewshift.tables.storage import file_stamp, list_files
+from fewshift.tables.storage import file_stamp, list_files, move_file
 from fewshift.tables.write import write_table
 
 FRAME = pd.DataFrame({"a": [1.5, 2.5], "y": ["u", "v"]})
@@ -143,7 +143,7 @@ def test_a_file_on_a_web_server(tmp_path):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("form", ["az://{}", "abfss://{}@tester.dfs.core.windows.net"])
-def test_azure_in_either_form_of_address(azure, form):
+def test_azure_in_either_form_of_address(azure, form, monkeypatch):
     root = form.format(azure.removeprefix("az://"))
     assert list_files(f"{root}/in/") == []
     files = [f"{root}/in/site=north/{name}" for name in ("1.csv", "2.parquet")]
@@ -160,6 +160,11 @@ def test_azure_in_either_form_of_address(azure, form):
     with pytest.raises(InputError, match="does not exist") as caught:
         read_table(f"{root}/other.csv")
     assert not isinstance(caught.value, UnavailableError)
+
+    # Azurite copies at once, where Azure may take minutes. So no copy may be asked for at all.
+    monkeypatch.delattr("azure.storage.blob.aio.BlobClient.start_copy_from_url")
+    move_file(files[1], moved := f"{root}/out/2.parquet")
+    assert file_stamp(files[1]) is None and read_table(moved).frame.equals(FRAME)
 
 
 @pytest.mark.slow
