@@ -182,9 +182,21 @@ def _complete_check(check: Document) -> Document:
 
 
 def _summary_with_findings(summary: Document) -> Document:
-    """Make a finding of each sentence in a summary from before 0.4.0."""
+    """Make a finding of each sentence in a summary from before 0.4.0, with the version it is about.
+
+    A new champion has learned new units and categories, but lost values are lost to it too.
+    """
+    health = summary.get("health") or {}
+    outages = health.get("outages", ())
+    lost = [o["finding"] for o in outages if o["kind"] not in ("units", "new_categories")]
+
+    def version(text: str) -> int | None:
+        if any(sentence in text for sentence in lost):
+            return summary["champion"]
+        return health.get("version", summary.get("version"))
+
     findings = [
-        {"code": "stored", "text": text, "severity": severity}
+        {"code": "stored", "text": text, "severity": severity, "version": version(text)}
         for severity in ("alert", "warning", "note")
         for text in summary.get(f"{severity}s", ())
     ]

@@ -1,10 +1,11 @@
-"""Which row is this? The fingerprints of ids and of rows, and the random draws that follow them.
+"""Which row is this? The canonical id, the fingerprints of ids and rows, and the draws from them.
 
 Models, the gate's records and scoring's outputs store these numbers, so the arithmetic here must
 never change. Everywhere, 0 stands for no id.
 """
 
 from collections.abc import Iterable
+from decimal import Decimal
 from hashlib import blake2b
 from typing import Any
 
@@ -18,6 +19,15 @@ from fewshift.tables.column import Column
 from fewshift.tables.names import match_column, name_key
 from fewshift.tables.text import texts_of
 
+UUID = (
+    r"(?i)^(?:urn:uuid:)?\{?([0-9a-f]{8})-?([0-9a-f]{4})-?([0-9a-f]{4})-?([0-9a-f]{4})-?"
+    r"([0-9a-f]{12})\}?$"
+)
+_WHOLE = r"0|-?[1-9][0-9]{0,17}"
+# How pandas and R write a whole number that was a float. Without the sign, 1e5 may be hexadecimal.
+_AS_FLOAT = r"-?(?:(?:0|[1-9][0-9]*)\.0+|[1-9](?:\.[0-9]+)?[eE]\+[01]?[0-9])"
+# No job has this seed, so an audit is independent of the samples that training draws.
+_AUDIT_SEED = -20_011
 _CELLS_AT_ONCE = 2_000_000
 
 
@@ -53,23 +63,87 @@ def draws(keys: np.ndarray, seed: int) -> np.ndarray:
 def plain_ids(cells: pd.Series) -> pd.Series:
     """Ids as an output has them: whole numbers if they are typed so, and else text or a gap.
 
-    >>> plain_ids(pd.Series([7.0, None])).tolist(), plain_ids(pd.Series(["007", " "])).tolist()
-    ([7, <NA>], ['007', nan])
+    A whole number loses what a float added to it. All other text keeps its spelling.
+
+    >>> plain_ids(pd.Series([7.0, None])).tolist()
+    [7, <NA>]
+    >>> plain_ids(pd.Series(["007", "7.0", "1e+05", "1.10", " "])).tolist()
+    ['007', '7', '100000', '1.10', nan]
     """
     if cells.dtype.kind in "iuf":
         numbers = cells.dropna()
         if ((numbers % 1 == 0) & (numbers.abs() < 2**63)).all():
             return cells.astype("Int64")
     if not isinstance(cells.dtype, pd.StringDtype):
-        cells = cells.astype(object).map(_id_text, na_action="ignore").astype("str")
-    text = cells.str.strip()
+        cells = cells.astype(object).map(str, na_action="ignore")
+    text = cells.astype("str").str.strip()
+    if (floats := text.str.fullmatch(_AS_FLOAT)).any():
+        text[floats] = text[floats].map(_without_float)
     return text.mask(text == "")
 
 
-def id_keys(ids: pd.Series) -> np.ndarray:
-    """Hash `plain_ids` as an output's key tells them apart: 7 and "7" are one, "007" another."""
-    text = ids.astype("str").to_numpy(object, na_value="")
-    return np.where(ids.isna(), 0, pd.util.hash_array(text, categorize=False))
+def canonical_ids(cells: pd.Series) -> pd.Series:
+    """The one spelling of each id, as text or a gap. Two ids are the same if these are equal.
+
+    Leading zeros and case count, since two real ids may differ in no more, except in a UUID.
+
+    >>> canonical_ids(pd.Series([1000.0, "007", "Ab", "{0A1B2C3D00004000800000000000000F}"])).tolist()
+    ['1000', '007', 'Ab', '0a1b2c3d-0000-4000-8000-00000000000f']
+    """
+    text = plain_ids(cells).astype("str")
+    if (uuids := text.str.fullmatch(UUID)).any():
+        text[uuids] = text[uuids].str.lower().str.replace(UUID, r"\1-\2-\3-\4-\5", regex=True)
+    return text
+
+
+def id_keys(cells: pd.Series) -> np.ndarray:
+    """A uint64 for each of the `canonical_ids`, and 0 for a gap. It is the same in every run."""
+    ids = plain_ids(cells)
+    keys, others = np.zeros(len(ids), np.uint64), ids.notna().to_numpy()
+    # Most ids are numbers, for which no text need be made.
+    whole = ids.abs() < 10**18 if ids.dtype.kind == "i" else ids.str.fullmatch(_WHOLE)
+    whole = whole.to_numpy(bool, na_value=False)
+    numbers = pa.array(ids[whole]).cast(pa.int64()).to_numpy()
+    keys[whole], others = mix(numbers.view(np.uint64)), others & ~whole
+    if others.any():
+        texts = canonical_ids(ids[others]).to_numpy(object)
+        keys[others] = pd.util.hash_array(texts, categorize=False)
+    return keys
+
+
+def match_ids(wanted: pd.Series, known: pd.Series) -> tuple[np.ndarray, np.ndarray]:
+    """Return `id_keys` of both, by which to join two tables that different systems wrote.
+
+    Spreadsheets drop zeros and databases fold case. So a wanted id that is not known takes the key
+    of the one known id that differs in no more, unless that is wanted in its own spelling too.
+
+    >>> wanted, known = match_ids(pd.Series(["7", "8", "ab"]), pd.Series(["007", "08", "008", "AB"]))
+    >>> pd.Index(known).get_indexer(wanted).tolist()
+    [0, -1, 3]
+    """
+    keys, known_keys = id_keys(wanted), id_keys(known)
+    lost = (keys != 0) & ~pd.Index(keys).isin(known_keys)
+    if lost.any():
+        others = pd.Series(known_keys, _loose_keys(known)).drop_duplicates()
+        others = others[~others.index.duplicated(keep=False) & ~others.isin(keys)]
+        found = others.index.get_indexer(_loose_keys(wanted[lost]))
+        keys[np.flatnonzero(lost)[found >= 0]] = others.to_numpy()[found[found >= 0]]
+    return keys, known_keys
+
+
+def id_fingerprints(cells: pd.Series) -> np.ndarray:
+    """The `fingerprint_values` of the `canonical_ids`, which is how a version remembers rows.
+
+    Before 0.4.0 versions remembered those of the cells, which differ for a respelled UUID.
+    """
+    ids = plain_ids(cells)
+    has_uuids = ids.dtype.kind != "i" and ids.str.fullmatch(UUID).any()
+    return fingerprint_values(canonical_ids(ids) if has_uuids else cells)
+
+
+def audit_marks(ids: pd.Series, flagged: np.ndarray, share: float) -> np.ndarray:
+    """Mask the unflagged rows that are drawn for review. A larger share keeps a smaller one's."""
+    return (draws(id_keys(ids), _AUDIT_SEED) / 2.0**64 < share) & ~flagged
 
 
 def value_hashes(frame: pd.DataFrame, skip: Iterable[object] = ()) -> np.ndarray:
@@ -181,8 +255,14 @@ def _raw_words(cells: pd.Series) -> np.ndarray:
     return np.where(np.isnan(numbers), words, mix((numbers + 0.0).view(np.uint64)))
 
 
-def _id_text(value: object) -> str:
-    return str(value).removesuffix(".0") if isinstance(value, float) else str(value)
+def _without_float(text: str) -> str:
+    number = Decimal(text)
+    return str(int(number)) if number == int(number) else text
+
+
+def _loose_keys(cells: pd.Series) -> np.ndarray:
+    ids = plain_ids(cells)
+    return fingerprint_values(ids if ids.dtype.kind == "i" else canonical_ids(ids).str.lower())
 
 
 def _fits_int64(text: str) -> bool:
