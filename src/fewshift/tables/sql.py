@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -34,17 +35,28 @@ _PASSING = re.compile(
 _CODE_NAMES = ("sqlstate", "pgcode", "sqlite_errorname", "errno", "full_code")
 
 
+@dataclass(frozen=True)
+class Selection(SqlQuery):
+    """Some of a query's rows. ``statement`` is a SQLAlchemy select over it, with bound values."""
+
+    statement: Any = field(compare=False, repr=False)
+
+
 def read_sql(query: SqlQuery, request: Request) -> Iterator[Chunk]:
     """Run a query, read-only where the database can promise that, and yield its rows."""
     with database(query.url_env, request.origin) as connection:
-        connection.execution_options(stream_results=True, no_parameters=True)
+        is_text = not isinstance(query, Selection)
+        connection.execution_options(stream_results=True, no_parameters=is_text)
         if connection.dialect.name == "sqlite":
             connection.exec_driver_sql("PRAGMA query_only = ON")
         elif connection.dialect.name == "postgresql":
             connection.execution_options(postgresql_readonly=True)
         if connection.dialect.driver == "psycopg":
             _read_infinity_as_gap(connection.connection.driver_connection, request)
-        result = connection.exec_driver_sql(query.query.strip().rstrip(";"))
+        if isinstance(query, Selection):
+            result = connection.execute(query.statement)
+        else:
+            result = connection.exec_driver_sql(query.query.strip().rstrip(";"))
         names, done = column_names(list(result.keys()), request), 0
         while (rows := result.fetchmany(chunk_rows(len(names)))) or not done:
             columns = [from_values(column[1:]) for column in zip(names, *rows, strict=True)]
