@@ -10,12 +10,10 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
 from fewshift.errors import InputError
 from fewshift.jobs.contract import COLUMN_KEYS, Contract, Rule
-from fewshift.tables.cells import class_key
 from fewshift.tables.labels import match_labels
 from fewshift.tables.names import match_column, name_key
 from fewshift.tables.weights import sampling_weights
@@ -187,14 +185,13 @@ def _sees_all_columns(rule: Rule) -> bool:
 def _for_classes(
     contract: Contract, frame: pd.DataFrame, rules: list[Rule]
 ) -> tuple[pd.DataFrame, list[Rule]]:
-    """Spell labels and the rules' classes as keys, so that "1" and 1.0 are in a set that has 1."""
+    """Spell labels and the rules' classes as codes, so that "1" and 1.0 are in a set that has 1."""
     if not rules:
         return pd.DataFrame(), []
     classes = [value for rule in rules for value in rule.kwargs["value_set"]]
-    codes = match_labels(contract.labels(frame), classes)
-    keys = np.array([*map(class_key, classes), "", None], dtype=object)  # for codes -2 and -1
-    edits = [{"value_set": list(map(class_key, rule.kwargs["value_set"]))} for rule in rules]
-    return pd.DataFrame({"class": pd.array(keys[codes], dtype="str")}), [
+    codes = pd.Series(match_labels(contract.labels(frame), classes))
+    edits = [{"value_set": match_labels(r.kwargs["value_set"], classes).tolist()} for r in rules]
+    return pd.DataFrame({"class": codes.mask(codes == -1)}), [
         replace(rule, kwargs={**rule.kwargs, **edit, "column": "class"})
         for rule, edit in zip(rules, edits, strict=True)
     ]

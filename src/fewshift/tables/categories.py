@@ -15,22 +15,19 @@ from fewshift.tables.cells import (
     GAPS,
     LOOSE_GAPS,
     TRUTHS,
-    category_key,
     class_key,
     distinct,
+    is_gap,
     json_cells,
-    loose_key,
     map_cells,
-    spellings,
     strings,
 )
 from fewshift.tables.column import Column, Context, Features, Sample, thinned
+from fewshift.tables.spellings import LEARNABLE, Levels, are_codes, spellings, strict_key
 from fewshift.tables.text import code_points, is_unspaced, normalised
 
 # More levels than this are rather customers or products than kinds of them.
 FEW_LEVELS = 64
-# A level needs about this many rows to be learned.
-LEARNABLE = 5
 ID_NAME = re.compile(r"(?i:(^|[\W_])(id|uuid|guid)$|^id[\W_])|[a-z]I[dD]$")
 ROW_NAME = re.compile(r"(?i)^(index|idx|key|row|serial)([\W_]?(no|nr|number))?$|^unnamed: \d+$|^$")
 
@@ -84,7 +81,7 @@ class Boolean(Column):
 
 @dataclass(frozen=True)
 class Category(Column):
-    """One of some ``categories``, whatever its case. Nothing in ``not_missing`` is a gap.
+    """One of some ``categories``, as `Levels` finds it. Nothing in ``not_missing`` is a gap.
 
     Its feature is its position, or the number of categories if it is unseen or ``rare``. Where the
     levels are ``phrases``, their words are learned too.
@@ -173,17 +170,15 @@ class Category(Column):
         return f"category, {counted(len(self.categories), 'level')}{words}"
 
     @cached_property
-    def _position_by_key(self) -> dict[str, int]:
-        exact = dict.fromkeys(self.rare, len(self.categories))
-        exact |= {class_key(level): position for position, level in enumerate(self.categories)}
-        return {loose_key(key): position for key, position in exact.items()} | exact
+    def _levels(self) -> Levels:
+        rare = [(key, len(self.categories)) for key in self.rare]
+        return Levels([*rare, *((level, at) for at, level in enumerate(self.categories))])
 
     def _positions(self, cells: pd.Series) -> np.ndarray:
-        find = self._position_by_key.get
-
         def position(value: object) -> float:
-            key = category_key(value, self.not_missing)
-            return np.nan if key is None else find(key, find(loose_key(key), -1))
+            if is_gap(value, self.not_missing):
+                return np.nan
+            return -1 if (found := self._levels.find(value)) is None else found
 
         return map_cells(cells, position, np.nan)
 
@@ -234,7 +229,9 @@ def _count_levels(
     cells: pd.Series, not_missing: Collection[str]
 ) -> tuple[Counter, dict[str, str], bool]:
     """Return each level's rows and commonest spelling by its key, and whether any were merged."""
-    groups = spellings(*distinct(cells), lambda value: category_key(value, not_missing))
+    codes, values = distinct(cells)
+    if are_codes(groups := spellings(codes, values, not_missing)):
+        groups = spellings(codes, values, not_missing, strict_key)
     groups.pop(None, None)
     rows, spelling, merged = Counter[str](), {}, False
     for key, group in groups.items():

@@ -39,9 +39,6 @@ _LOOSE_GAP_ARRAY = pa.array(sorted(LOOSE_GAPS), pa.large_string())
 _BOOLEANS = {f"\ue000{truth}": truth for truth in (False, True)}
 _WHOLE = re.compile(r"([+-]?)0*([0-9]+?)(?:\.0*)?")
 _FRACTION = re.compile(r"[+-]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-][0-9]{1,3})?")
-# Not all of NFKC, which would also take m² for m2.
-_OTHER_WIDTH = re.compile("[\\uff01-\\uffee]+")
-_INVISIBLE = re.compile("[\\xad\\u200b\\u200e\\u200f\\u202a-\\u202e\\u2060\\ufeff]")
 _MOMENT = re.compile(r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d.*")
 
 
@@ -115,22 +112,13 @@ def class_key(value: Any) -> str:
     return canonical(value).casefold()
 
 
-def loose_key(key: str) -> str:
-    """A `class_key` without what typing or pasting adds: another width, and invisible marks.
-
-    >>> loose_key(class_key("ＳＴＡＹ\\u200b"))
-    'stay'
-    """
-    if key.isascii():
-        return key
-    narrowed = _OTHER_WIDTH.sub(lambda run: unicodedata.normalize("NFKC", run[0]), key)
-    return class_key(_INVISIBLE.sub("", narrowed))
-
-
 def category_key(value: Any, not_missing: Collection[str] = ()) -> str | None:
     """A cell's `class_key`, or None if it spells a gap."""
-    word = value.strip() if isinstance(value, str) else None
-    return None if word in GAPS and word not in not_missing else class_key(value)
+    return None if is_gap(value, not_missing) else class_key(value)
+
+
+def is_gap(value: Any, not_missing: Collection[str] = ()) -> bool:
+    return isinstance(value, str) and (word := value.strip()) in GAPS and word not in not_missing
 
 
 def distinct(cells: pd.Series) -> tuple[np.ndarray, list[Any]]:
@@ -160,25 +148,6 @@ def map_cells(
     """Apply a function once to each distinct value. A null cell gives ``gap``."""
     codes, values = distinct(cells)
     return spread(codes, list(map(function, values)), gap, dtype)
-
-
-def spellings(
-    codes: np.ndarray, values: list[Any], key_of: Callable[[Any], str | None]
-) -> dict[Any, list[tuple[Any, int]]]:
-    """Group `distinct` values and their rows by `loose_key`, the commonest and tidiest first.
-
-    Those that have no key are under None.
-
-    >>> spellings(*distinct(pd.Series(["OK ", "ok", "?"])), category_key)
-    {None: [('?', 1)], 'ok': [('ok', 1), ('OK ', 1)]}
-    """
-    counts, texts = np.bincount(codes[codes >= 0]).tolist(), list(map(str, values))
-    ranks = [(-n, text != text.strip(), text) for n, text in zip(counts, texts, strict=True)]
-    groups: dict[Any, list[tuple[Any, int]]] = {}
-    for at in sorted(range(len(values)), key=ranks.__getitem__):
-        key = key_of(values[at])
-        groups.setdefault(key and loose_key(key), []).append((values[at], counts[at]))
-    return groups
 
 
 def strings(cells: pd.Series, not_missing: Collection[str] = ()) -> np.ndarray:

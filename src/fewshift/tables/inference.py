@@ -12,7 +12,7 @@ from scipy import sparse
 
 from fewshift.errors import InputError
 from fewshift.findings import Finding, counted, listed, quoted, texts
-from fewshift.tables.categories import FEW_LEVELS, LEARNABLE, Category, may_name_rows
+from fewshift.tables.categories import FEW_LEVELS, Category, may_name_rows
 from fewshift.tables.cells import Locate, row_namer
 from fewshift.tables.column import Column, Context
 from fewshift.tables.dates import Date, cycle_features, cycles_in, parse_dates
@@ -22,6 +22,7 @@ from fewshift.tables.missing_codes import find_codes, plain_spans, spelled
 from fewshift.tables.names import Roles, match_column, match_names, name_key
 from fewshift.tables.numbers import Number, offsets, turned_to_codes, whole_number_role
 from fewshift.tables.schema import Schema
+from fewshift.tables.spellings import LEARNABLE
 
 # A date advances if the target's median is later than this share of the source.
 _MOST_OF_THE_SOURCE = 0.95

@@ -16,10 +16,13 @@ from fewshift.tables.kinds import KINDS
 
 # The columns in which `fewshift suggest` and a sample say how many rows each of theirs stands for.
 SUGGESTED, STANDS_FOR = "selection_weight", "fewshift_weight"
+# The inverse of each label's chance of being at hand, which a job adds to its rows.
+AT_HAND = "fewshift_label_weight"
 # Marks a row that `fewshift serve --log` wrote, and holds the format of the log.
 MARK = "fewshift_log"
 _ANSWER = re.compile(
-    rf"{MARK}|prediction|probability_.*|reason_\d+(_value|_effect)?|model_version|scored_at", re.S
+    rf"{MARK}|prediction|probability_.*|reason_\d+(_value|_effect)?|audit|model_version|scored_at",
+    re.S,
 )
 
 
@@ -28,7 +31,7 @@ class Roles:
     """The columns that are not features, and the kinds that the job forces on features.
 
     >>> Roles(label="churned", ignore=("name",), types={"postcode": "category"}).reserved
-    ('churned', 'name', 'selection_weight', 'fewshift_weight')
+    ('churned', 'name', 'selection_weight', 'fewshift_weight', 'fewshift_label_weight')
     """
 
     label: str | None = None
@@ -53,7 +56,7 @@ class Roles:
     def reserved(self) -> tuple[str, ...]:
         """Every name that is not a feature."""
         named = (self.label, self.id, self.group, self.time, self.weight, *self.ignore, SUGGESTED)
-        return (*(name for name in named if name is not None), STANDS_FOR)
+        return (*(name for name in named if name is not None), STANDS_FOR, AT_HAND)
 
     def resolve(self, frame: pd.DataFrame, origin: str = "the table") -> "Roles":
         """These roles as the frame spells them. A name that the frame lacks is an error."""
