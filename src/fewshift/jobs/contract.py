@@ -260,7 +260,7 @@ def draft_contract(
     defaults = asdict(ReadOptions())
     sections = {
         "format": FORMATS["contract"],
-        "roles": {key: name for key, name in asdict(roles).items() if name and key != "types"},
+        "roles": {k: name for k, name in asdict(replace(roles, types={}, keys=())).items() if name},
         "read": {k: v for k, v in asdict(options or ReadOptions()).items() if v != defaults[k]},
         "set_aside": dict(schema.set_aside),
         "columns": {} if schema.sparse else _profiles(table.frame, schema),

@@ -16,7 +16,16 @@ from fewshift.errors import InputError
 from fewshift.findings import counted, quoted
 from fewshift.tables.cells import GAPS, Locate, as_text, setting
 from fewshift.tables.chunks import KEYS, Chunk, Request, from_values
-from fewshift.tables.dates import as_moments, date_format, order_votes, parse_dates, unclear_date
+from fewshift.tables.dates import (
+    Date,
+    as_moments,
+    date_format,
+    last_year_of,
+    order_votes,
+    parse_dates,
+    unclear_date,
+    utc_offsets,
+)
 from fewshift.tables.kinds import converted_kind
 from fewshift.tables.numbers import decimal_votes, number_style, parse_numbers
 from fewshift.tables.vectors import lists_as_text
@@ -45,6 +54,8 @@ class CellTypes:
     def __init__(self, request: Request, delimiter: str | None) -> None:
         self._request, self._styles = request, _Styles(request, delimiter)
         self._formats: dict[str, str] = {}
+        self._last_years: dict[str, int | None] = {}
+        self._offsets: dict[str, tuple[int, ...]] = {}
         self._gap_words: Counter[tuple[str, str]] = Counter()
 
     def frame(self, chunk: Chunk) -> pd.DataFrame:
@@ -70,6 +81,7 @@ class CellTypes:
         attrs = {
             "styles": self._styles.summary(),
             "date_formats": dict(self._formats),
+            "utc_offsets": {name: found for name, found in self._offsets.items() if found},
             "durations": tuple(f.name for f in cells.schema if pa.types.is_duration(f.type)),
             "not_missing": request.options.not_missing,
         }
@@ -107,6 +119,8 @@ class CellTypes:
         if types.is_boolean(stored):
             return column.to_pandas().astype("boolean") if column.null_count else column
         if types.is_timestamp(stored) or types.is_date(stored):
+            if getattr(stored, "tz", None):
+                self._offsets[name] = utc_offsets(column.to_pandas())
             return column.cast(pa.timestamp("us"), safe=False)
         if types.is_duration(stored):
             return column.to_pandas().dt.total_seconds()
@@ -172,7 +186,12 @@ class CellTypes:
         kept = (
             column.format if column and order in (None, column.style) else self._formats.get(name)
         )
-        seconds, wrong = parse_dates(cells, order, kept)
+        if isinstance(column, Date):
+            self._last_years[name] = column.known_last_year
+        elif not self._last_years.get(name):
+            self._last_years[name] = last_year_of(cells, order, kept)
+        self._offsets[name] = utc_offsets(cells)
+        seconds, wrong = parse_dates(cells, order, kept, self._last_years[name])
         return pd.Series(as_moments(seconds)), wrong
 
     def _trimmed(self, column: Any) -> Any:

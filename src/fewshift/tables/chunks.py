@@ -77,9 +77,9 @@ class Request:
         unused = self.schema is not None and self.kind(name) is None
         return not unused and name_key(name) not in map(name_key, self.roles.ignore)
 
-    def note(self, code: str, text: str, *columns: str) -> None:
+    def note(self, code: str, text: str, *columns: str, **fields: Any) -> None:
         """Tell the user something about this source, once."""
-        note = Finding(code, f"{self.origin}: {text}", columns=columns, file=self.origin)
+        note = Finding(code, f"{self.origin}: {text}", columns=columns, file=self.origin, **fields)
         if note not in self.notes:
             self.notes.append(note)
 
@@ -114,6 +114,8 @@ class Request:
             name: role for role in ("time", *KEYS[::-1]) if (name := getattr(self.roles, role))
         }
         kinds |= {**self.roles.types, **roles}
+        settled = set(map(name_key, kinds))
+        kinds |= {name: "group" for name in self.roles.keys if name_key(name) not in settled}
         return {name_key(name): kind for name, kind in kinds.items()} | kinds
 
     @cached_property

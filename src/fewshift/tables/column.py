@@ -57,6 +57,7 @@ class Column:
     cycles: tuple[str, ...] = ()
     runs_on: bool = False
     length: int = 0
+    last_year: int | None = None
 
     kind: ClassVar[str]
     dtypes: ClassVar[str] = ""

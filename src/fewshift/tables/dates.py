@@ -1,13 +1,11 @@
 """Dates as people write them, without a guess between 01/02 and 02/01, and their cycles in UTC."""
 
 import calendar
+import datetime
 import re
-import unicodedata
 import warnings
 from collections import Counter
-from collections.abc import Iterable
 from dataclasses import replace
-from functools import cache
 
 import numpy as np
 import pandas as pd
@@ -26,7 +24,8 @@ from fewshift.tables.column import (
     Sample,
     thinned,
 )
-from fewshift.tables.numbers import Number, main_locales, parse_numbers
+from fewshift.tables.locales import Language, language, main_locales
+from fewshift.tables.numbers import Number, parse_numbers
 
 DAY = 86_400.0
 _HOUR = 3_600
@@ -56,17 +55,31 @@ _FIELDS = (
 )
 # An abbreviation such as CST stands for several time zones.
 _NAMED_ZONE = re.compile(r":\d\d(?:\.\d+)?(?: ?[AaPp][Mm])? ?(?![AP]M|UTC|GMT)[A-Z]{2,5}$")
+_TIME = r"\d:\d\d(?::\d\d(?:[.,]\d+)?)?(?: ?[AaPp][Mm])?"
+_USUAL_TIME = r"^[^\s:]+[ T]\d\d?:\d\d(:\d\d(\.\d+)?)?(Z|[-+]\d\d:\d\d)?$"
+# What programs write around a time of day, and its usual spelling, in the order of rewriting.
+_RESPELLINGS = {
+    r"[\x{a0}\x{202f}]|\s{2,}| at ": " ",
+    "−": "-",
+    # The year after the time, as C, Java and Ruby have it, and a web server's log.
+    rf"^(.*\pL.*) (\d?{_TIME}(?: [A-Z]{{1,5}})?(?: ?[-+][\d:]+)?) (\d{{4}})$": r"\1 \3 \2",
+    r"^\[?(\d\d?[-/]?\pL{3}[-/]?\d{2,4}):(\d\d:[^\]]*)\]?$": r"\1 \2",
+    # An offset says all. pandas would reverse the sign of GMT+8, and refuse a zone's name beside it.
+    rf"({_TIME}) ?\(?(?:GMT|UTC?)? ?([-+])(\d\d?):?(\d\d)?\)?(?: ?[\[(\pL].*)?$": r"\1\2 0\3:\4 00",
+    r"([-+]) 0?(\d\d):(?:(\d\d) 00| (00))$": r"\1\2:\3\4",
+    r"(Z|GMT|UTC) ?[\[(].*[\])]$": r"\1",
+}
+# What MySQL, SAP and others write for no date.
+_ZERO_DATE = r"^(0000([-/.]?00){2}|(00?[-/.]){2}(00){1,2})([ T][0:.]*(Z|[-+][\d:]+)?)?$"
+# Years ahead. Dates that fall due lie within the first, and follow the present in steps of at most
+# the last. Two-digit years between the first and the second show a column of the past, such as births.
+_DUE_WITHIN, _HALF_A_CENTURY, _STEP = 30, 50, 10
+# That of POSIX, by which 01/01/70 is the start of its clock.
+_USUAL_LAST_YEAR = 2068
 _FORMAT_SAMPLE, _LANGUAGE_SAMPLE = 200, 24
 # Stands before a locale's name in place of a format.
 _IN_LANGUAGE = "language:"
 _ORDERS = {"dmy": "day first", "mdy": "month first", "ymd": "year first"}
-
-_WORDS = re.compile(r"[^\s\d.,/:()'’\u060c\u200e\u200f-]+")
-_LOCAL_CLOCK = re.compile(
-    r"(\d{1,2}) ?[:時时시] ?(\d\d?) ?[分분]?(?::? ?(\d\d?(?:\.\d+)?)[秒초]?)?"
-)
-# "At", as in "à", "um" and "a las", which Babel does not have.
-_BEFORE_CLOCK = r"(?: [a-zà-žа-я]{1,4}\.?){1,2} +:"
 # A day and a year around other text, or a year first, and then perhaps a time of day.
 _LOCAL_DATE = (
     r"^\D*(\d\d?\D\D+(\d\d?\D+)?\d{4}|\d\d?[-/. ]\D+[-/. ]\d\d|\d{4}\D+(\d\d?\D+)?\d\d?)"
@@ -79,7 +92,8 @@ class Date(Column):
 
     ``style`` is the order of day and month, and ``format`` how training wrote dates. A date after
     ``latest`` counts as that moment, so that a model does not drift as the calendar runs on. A
-    column that only ``runs_on`` gives its cycles alone.
+    column that only ``runs_on`` gives its cycles alone. A year of two digits is one of the hundred
+    that end with ``last_year``.
     """
 
     kind = "date"
@@ -90,7 +104,7 @@ class Date(Column):
     def recognises(cls, sample: Sample) -> bool:
         if sample.word_share > NEARLY_ALL:
             return False
-        dates, filled = _dates_among(sample.cells), len(sample.text)
+        dates, filled = _dates_among(sample.cells), int((~matches(sample.text, _ZERO_DATE)).sum())
         return dates > filled / 2 and dates >= min(filled - 1, NEARLY_ALL * filled)
 
     @classmethod
@@ -100,17 +114,25 @@ class Date(Column):
         order = _proven_order(cells)[0] if is_text else None
         order = order or _order_of(format) or context.style(cls.kind)
         format = format or (date_format(cells, order) if is_text else None)
-        column = cls(name, style=order, format=format)
+        column = cls(name, style=order, format=format, last_year=last_year_of(cells, order, format))
         seconds = column._parse_all(cells, context.locate)
         if isinstance(varied := column._if_varied(seconds), str):
             return varied
         filled = seconds[np.isfinite(seconds)]
         some = np.sort(thinned(filled, MEDIAN_SAMPLE))
         offset, latest = float(some[len(some) // 2]), float(filled.max())
-        return replace(column, offset=offset, latest=latest, cycles=cycles_in(filled))
+        column = replace(column, offset=offset, latest=latest, cycles=cycles_in(filled))
+        return replace(column, last_year=_last_year_around(_years(filled)))
 
     def parse(self, cells: pd.Series) -> tuple[np.ndarray, np.ndarray]:
-        return parse_dates(cells, self.style, self.format)
+        return parse_dates(cells, self.style, self.format, self.known_last_year)
+
+    @property
+    def known_last_year(self) -> int:
+        """``last_year``, or without it what the median and the latest date of training suggest."""
+        latest = self.latest or self.offset
+        known = [2 * self.offset - latest, self.offset, latest]
+        return self.last_year or _last_year_around(_years(np.array(known)))
 
     def encode(self, cells: pd.Series) -> Features:
         seconds, wrong = self.parse(cells)
@@ -146,29 +168,44 @@ class Date(Column):
 
 
 def parse_dates(
-    series: pd.Series, order: str | None = None, format: str | None = None
+    series: pd.Series,
+    order: str | None = None,
+    format: str | None = None,
+    last_year: int | None = None,
 ) -> tuple[np.ndarray, np.ndarray]:
     """Seconds since 1970 in UTC, NaN for gaps, and a mask of the rows that are not dates.
 
     Each cell is read by itself: in ``format`` if it fits, else in any usual spelling. Without an
-    order, 01/02/2024 is not a date and 13/02/2024 is.
+    order, 01/02/2024 is not a date and 13/02/2024 is. Without a ``last_year`` for years of two
+    digits, it is `last_year_of` the cells.
     """
     if series.dtype.kind == "M":
         return _seconds(pd.to_datetime(series, utc=True)), np.zeros(len(series), bool)
-    codes, spellings = pd.factorize(pd.Series(as_text(series), dtype="str"))
-    # One cell with nanoseconds would put 9999-12-31 out of range for all.
-    text = pd.Series(spellings).str.replace(r"(:\d\d[.,]\d{6})\d+", r"\1", regex=True)
-    ways = [
-        lambda rest: _formatted(rest.where(rest.str.match(_YEAR_FIRST)), "ISO8601"),
-        lambda rest: _any_spelling(rest.where(date_like(rest)), order),
-        lambda rest: _counted_dates(parse_numbers(rest)[0]),
-        lambda rest: _formatted(rest, name) if (name := _language_format(rest)) else np.nan,
-    ]
-    seconds = _formatted(text, format) if format else np.full(len(text), np.nan)
-    for way in ways:
-        if (unread := np.isnan(seconds)).any():
-            seconds[unread] = way(text[unread])
+    codes, seconds, short = _distinct_dates(series, order, format)
+    if short.any():
+        years = _years(seconds[short])
+        centuries = ((last_year or _last_year_by_today(years)) - years) // 100
+        months = as_moments(seconds[short]).astype("M8[M]")
+        seconds[short] += ((months + 1_200 * centuries).astype("M8[s]") - months).astype(float)
     return spread(codes, seconds, np.nan), spread(codes, np.isnan(seconds), np.False_, bool)
+
+
+def last_year_of(series: pd.Series, order: str | None, format: str | None) -> int | None:
+    """The last of the hundred years that a column's two-digit years stand for, if it has any."""
+    if series.dtype.kind in "fiubmM" or _has_century(_date_text(series)).all():
+        return None
+    _, seconds, short = _distinct_dates(series, order, format)
+    return _last_year_by_today(_years(seconds[short])) if short.any() else None
+
+
+def utc_offsets(series: pd.Series) -> tuple[int, ...]:
+    """The offsets, in seconds, that a sample of some dates or their text has. Naive ones have none."""
+    some = thinned(series, MEDIAN_SAMPLE).dropna()
+    if some.dtype.kind == "M":
+        return tuple(sorted({int(t.utcoffset().total_seconds()) for t in some if t.tzinfo}))
+    zones = pc.extract_regex(_date_text(some), rf"{_TIME} ?(?P<zone>[-+]\d\d:\d\d|Z|GMT|UTC)$")
+    found = pc.struct_field(zones, "zone").drop_null().unique().to_pylist()
+    return tuple(sorted({_offset_seconds(zone) for zone in found}))
 
 
 def parse_times(series: pd.Series, locate: Locate | None = None) -> np.ndarray:
@@ -250,7 +287,7 @@ def cycle_features(seconds: np.ndarray, cycles: tuple[str, ...]) -> list[np.ndar
 def date_like(series: pd.Series) -> np.ndarray:
     """A mask of the cells that have the shape of a date."""
     pattern = f"(?i){_YEAR_FIRST}|{_YEAR_LAST}|{_IN_WORDS}"
-    return matches(as_text(series), pattern)
+    return matches(_date_text(series), pattern)
 
 
 def order_votes(text: pa.Array) -> tuple[Counter, np.ndarray]:
@@ -275,20 +312,85 @@ def unclear_date(name: object, value: object, place: str) -> str:
 
 def date_format(series: pd.Series, order: str | None = None) -> str | None:
     """The format that pandas finds in dates that are written as text, if most of them have it."""
-    text = pd.Series(as_text(series).drop_null()[:_FORMAT_SAMPLE], dtype="str")
+    text = pd.Series(_date_text(series).drop_null()[:_FORMAT_SAMPLE], dtype="str")
     if not len(text):
         return None
-    if language := _language_format(thinned(series, _FORMAT_SAMPLE)):
-        return language
+    if in_words := _language_format(thinned(series, _FORMAT_SAMPLE)):
+        return in_words
     with warnings.catch_warnings(action="ignore", category=UserWarning):
         format = guess_datetime_format(
             text[0], dayfirst=order == "dmy" and not text[0][:4].isdigit()
         )
     if format is None or "%Z" in format or _order_of(format) not in (None, order):
         return None
-    parsed, expected = _formatted(text, format), parse_dates(text, order)[0]
-    fits = ~np.isnan(parsed)
+    parsed, expected = parse_dates(text, order, format)[0], parse_dates(text, order)[0]
+    fits = ~np.isnan(_formatted(text, format))
     return format if fits.mean() > 0.5 and (parsed == expected)[fits].all() else None
+
+
+def _date_text(series: pd.Series) -> pa.Array:
+    """The cells as text in the usual spellings of a time, null where they spell no date."""
+    text = as_text(series)
+    text = pc.if_else(pc.match_substring_regex(text, _ZERO_DATE), None, text)
+    if (unusual := matches(text, ":") & ~matches(text, _USUAL_TIME)).any():
+        cells = text.filter(unusual)
+        for pattern, usual in _RESPELLINGS.items():
+            cells = pc.replace_substring_regex(cells, pattern, usual)
+        text = pc.replace_with_mask(text, unusual, cells)
+    return text
+
+
+def _distinct_dates(
+    series: pd.Series, order: str | None, format: str | None
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """A code for each row, each code's seconds, and a mask of those whose century is still open."""
+    codes, spellings = pd.factorize(pd.Series(_date_text(series), dtype="str"))
+    # One cell with nanoseconds would put 9999-12-31 out of range for all.
+    text = pd.Series(spellings).str.replace(r"(:\d\d[.,]\d{6})\d+", r"\1", regex=True)
+    ways = [
+        lambda rest: _formatted(rest.where(rest.str.match(_YEAR_FIRST)), "ISO8601"),
+        lambda rest: _any_spelling(rest.where(date_like(rest)), order),
+        lambda rest: _counted_dates(parse_numbers(rest)[0]),
+        lambda rest: _formatted(rest, name) if (name := _language_format(rest)) else np.nan,
+    ]
+    seconds = _formatted(text, format) if format else np.full(len(text), np.nan)
+    for way in ways:
+        if (unread := np.isnan(seconds)).any():
+            seconds[unread] = way(text[unread])
+    return codes, seconds, ~np.isnan(seconds) & ~_has_century(pa.array(text))
+
+
+def _has_century(text: pa.Array) -> np.ndarray:
+    """A mask of the cells that have four digits before any time of day, are a number, or are null."""
+    return matches(text.fill_null("0"), r"^[^:]*\p{Nd}{4}|^[-+]?[\d, ]+(\.\d*)?([eE].*)?$")
+
+
+def _years(seconds: np.ndarray) -> np.ndarray:
+    return as_moments(seconds).astype("M8[Y]").astype(int) + 1970
+
+
+def _last_year_by_today(years: np.ndarray) -> int:
+    """This year, or a later one if some years, known but for their century, run on from it."""
+    today, last = datetime.date.today().year, 0
+    ahead = np.unique((years - today) % 100).tolist()
+    if not any(_DUE_WITHIN < year <= _HALF_A_CENTURY for year in ahead):
+        for year in ahead:
+            last = year if year <= min(last + _STEP, _DUE_WITHIN) else last
+    return today + last
+
+
+def _last_year_around(years: np.ndarray) -> int:
+    """The last of the hundred years that have known ones in their middle, or end with them."""
+    years = years[(years > 1900) & (years < 2100)]  # the others stand for "never" and "always"
+    if not len(years):
+        return _USUAL_LAST_YEAR
+    middle = (years.min() + years.max()) // 2
+    return int(max(years.max(), min(middle + _HALF_A_CENTURY, _USUAL_LAST_YEAR)))
+
+
+def _offset_seconds(zone: str) -> int:
+    sign = -1 if zone[0] == "-" else 1
+    return 0 if zone.isalpha() else sign * (int(zone[1:3]) * _HOUR + int(zone[4:]) * 60)
 
 
 def _order_of(format: str | None) -> str | None:
@@ -306,10 +408,10 @@ def _proven_order(series: pd.Series) -> tuple[str | None, np.ndarray]:
 def _dates_among(series: pd.Series) -> int:
     """How many cells have the shape of a date, in numbers or with the month in any one language."""
     shaped = date_like(series)
-    if not (language := _language_format(series)):
+    if not (in_words := _language_format(series)):
         return int(shaped.sum())
     others = Counter(as_text(series[~shaped]).drop_null().to_pylist())
-    as_iso = _language(language).as_iso
+    as_iso = _language(in_words).as_iso
     return int(shaped.sum()) + sum(count for cell, count in others.items() if as_iso(cell))
 
 
@@ -329,7 +431,7 @@ def _any_spelling(text: pd.Series, order: str | None) -> np.ndarray:
     is_open = (first <= 12) & (second <= 12) & (first != second) & (fields["mark"] != ".")
     if order == "ymd":
         first, year = year, first
-    year += np.select([year > 99, year < 69], [0, 2000], 1900)
+    year += 2000 * (year < 100)
     day, month = first.where(~month_first, second), second.where(~month_first, first)
     parts = (part.astype("str").str.zfill(2) for part in (month, day))
     written = year.astype("str").str.cat(list(parts), sep="-") + fields["rest"]
@@ -360,6 +462,10 @@ def _counted_dates(numbers: np.ndarray) -> np.ndarray:
     return seconds
 
 
+def _language(format: str) -> Language:
+    return language(format.removeprefix(_IN_LANGUAGE))
+
+
 def _language_format(series: pd.Series) -> str | None:
     """The language of the dates that pandas cannot read, if they are many and read only one way.
 
@@ -380,60 +486,3 @@ def _language_format(series: pd.Series) -> str | None:
     unread = found[best].count(None)
     readings = {dates for dates in found.values() if dates.count(None) == unread}
     return best if len(readings) == 1 and unread < len(cells) / 2 else None
-
-
-class _Language:
-    """The months' numbers by name, the hours that a.m. and p.m. add, and all other words of a date."""
-
-    def __init__(self, format: str) -> None:
-        from babel import Locale
-
-        locale = Locale.parse(format.removeprefix(_IN_LANGUAGE))
-        self.months, days = (
-            {
-                _plain(word).rstrip("."): n
-                for use in names.values()
-                for size in ("abbreviated", "wide")
-                for n, word in use[size].items()
-            }
-            for names in (locale.months, locale.days)
-        )
-        periods = locale.day_periods["format"]["abbreviated"]
-        self.halves = {_plain(periods[half]): hours for half, hours in (("pm", 12), ("am", 0))}
-        patterns = [*locale.date_formats.values(), *locale.datetime_formats.values()]
-        literals = [re.sub(r"'([^']*)'|[A-Za-z{}]", r" \1 ", str(pattern)) for pattern in patterns]
-        words = _WORDS.findall(_plain(" ".join([*days, *self.halves, *literals])))
-        self.fillers = re.compile(f"{_BEFORE_CLOCK}|{_any_of(words)}")
-        self.month = re.compile(rf"(?:(?<!\d)0?|(?=\D))({_any_of(self.months)})(?!(?<=\d)\d)")
-
-    def as_iso(self, cell: str) -> str | None:
-        """A date of this language, with or without a time of day, in ISO 8601."""
-        text = re.sub(r"\d", lambda digit: str(int(digit[0])), _plain(cell))
-        if clock := _LOCAL_CLOCK.search(text):
-            text = text.replace(clock[0], " : ")
-        # Each is tried, since a weekday may hold a month's name, as "mardi" does.
-        for month in self.month.finditer(text):
-            rest = f"{text[: month.start()]} {text[month.end() :]}"
-            numbers = re.findall(r"\d+", rest)
-            is_dated = sorted(map(len, numbers)) in ([1, 2], [2, 2], [1, 4], [2, 4])
-            if is_dated and not _WORDS.search(self.fillers.sub("", rest)):
-                day, year = numbers[::-1] if len(numbers[0]) == 4 else numbers
-                year = ("20" if year < "69" else "19") + year if len(year) == 2 else year
-                hour, minute, second = clock.groups("0") if clock else "000"
-                for word, added in self.halves.items():
-                    if re.search(rf"(?<![a-z]){re.escape(word)} *:|: *{re.escape(word)}", rest):
-                        hour = str(int(hour) % 12 + added)
-                time = f"{hour:0>2}:{minute:0>2}:{second:0>2}"
-                return f"{year}-{self.months[month[1]]:02}-{day:0>2} {time}"
-        return None
-
-
-_language = cache(_Language)
-
-
-def _any_of(words: Iterable[str]) -> str:
-    return "|".join(map(re.escape, sorted(words, key=len, reverse=True)))
-
-
-def _plain(text: str) -> str:
-    return " ".join(unicodedata.normalize("NFKC", text).casefold().split())

@@ -27,7 +27,8 @@ from fewshift.tables import layout
 from fewshift.tables.cell_types import GAP_ARRAY, INTEGER
 from fewshift.tables.cells import GAPS, setting
 from fewshift.tables.chunks import Chunk, Request
-from fewshift.tables.files import LONGEST_LINE, blocks, line_count
+from fewshift.tables.files import blocks, line_count
+from fewshift.tables.limits import LONGEST_LINE
 
 _Record = tuple[int, int, list[str]]
 _Parsed = tuple[pa.Table, np.ndarray]
@@ -43,7 +44,7 @@ csv.field_size_limit(max(csv.field_size_limit(), LONGEST_LINE))
 
 def read_delimited(raw: IO[bytes], request: Request) -> Iterator[Chunk]:
     """Yield a chunk for each block of lines. A file that is read whole is parsed on several threads."""
-    stream = blocks(raw, request, quoted=True)
+    stream = blocks(raw, request, has_quotes=True)
     lines, block = next(stream, (range(0), b""))
     dialect = _sniff(block, request)
     ends = [0, *(end.end() for end in islice(re.finditer(rb"\r\n?|\n", block), dialect.lines))]

@@ -3,22 +3,23 @@
 import codecs
 import io
 import lzma
-import math
 import re
 import zipfile
 import zlib
-from collections.abc import Iterator
-from typing import IO, Any
+from collections.abc import Iterable, Iterator
+from typing import IO
 
 import numpy as np
 from fsspec.compression import compr
 
 from fewshift.errors import InputError
+from fewshift.findings import Finding, quoted
 from fewshift.tables.cells import setting
 from fewshift.tables.chunks import Request
+from fewshift.tables.limits import LONGEST_LINE
 from fewshift.tables.storage import named_format
 
-BLOCK, LONGEST_LINE = 4_000_000, 32_000_000
+BLOCK = 4_000_000
 _PIECE = 2**20
 DAMAGE = (EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile, OSError)
 _ZIP_METHODS = (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED, zipfile.ZIP_BZIP2, zipfile.ZIP_LZMA)
@@ -28,15 +29,11 @@ _LINES_IN_A_CELL = 1_000
 # What cannot be decoded becomes a zero byte, which no table holds, and is refused with its line.
 codecs.register_error("fewshift.zero", lambda error: ("\0", error.end))
 
-_WESTERN = "cp1252"
-_CODE_PAGES = [_WESTERN, "cp1250", "cp1254", "cp1251", "cp1253", "cp1255", "cp1256", "cp874"]
-_CODE_PAGES += ["cp932", "cp949", "gb18030", "cp950"]
-# The library's own limit on chaos. Western text is exempt, since it takes symbols such as ± for noise.
-_MOST_CHAOS = 0.2
-# The weights of the library's scores, and Western text's lead, which fades beyond some ten bytes.
-# Chosen to keep all Western text, on other draws of the files of `python -m benchmarks encodings`.
-_COHERENCE, _MULTIBYTE, _LEAD, _TELLING_BYTES = 0.3, 0.5, 0.02, 10
-_SAMPLE_CELLS, _SAMPLE_BYTES = 200, 200
+_UNICODE = ["utf-8", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-le", "utf-32-be"]
+_CODE_PAGES = ["cp1252", "cp1250", "cp1254", "cp1251", "cp1253", "cp1255", "cp1256", "cp874"]
+_CODE_PAGES += ["cp932", "cp949", "gbk", "cp950"]
+# A cell with a word that is not ASCII. Numbers and lone signs such as £ tell of no language.
+_HAS_WORD = re.compile(rb"[@-\xff][\x80-\xff]|[\x80-\xff][@-\xff]")
 
 
 def find_format(raw: IO[bytes], request: Request) -> str:
@@ -67,16 +64,16 @@ def find_format(raw: IO[bytes], request: Request) -> str:
 
 
 def blocks(
-    raw: IO[bytes], request: Request, *, quoted: bool = False
+    raw: IO[bytes], request: Request, *, has_quotes: bool = False
 ) -> Iterator[tuple[range, bytes]]:
-    """Line numbers and text of blocks that end with a line, outside quotes if ``quoted``."""
+    """Line numbers and text of blocks that end with a line, outside quotes if it ``has_quotes``."""
     encoding = _encoding_of(_first_pass(raw, request), request)
     text = io.TextIOWrapper(_unpacked(raw, request.origin), encoding, "fewshift.zero", newline="")
     text.close = lambda: None  # type: ignore[method-assign]  # the file is the caller's
     line, size = 1, BLOCK
     while start := text.read(size):
         parts = [start, text.readline(LONGEST_LINE)]
-        quotes = sum(part.count('"') for part in parts if quoted and '"' in part)
+        quotes = sum(part.count('"') for part in parts if has_quotes and '"' in part)
         while quotes % 2 and 0 < len(parts[-1]) < LONGEST_LINE and len(parts) < _LINES_IN_A_CELL:
             parts.append(text.readline(LONGEST_LINE))
             quotes += parts[-1].count('"')
@@ -135,7 +132,7 @@ def _first_pass(raw: IO[bytes], request: Request) -> bytes:
     """The first piece that is not plain ASCII. A file over the limit is refused unread."""
     size, telling = 0.0, b""
     for piece in pieces(raw, request.origin):
-        if not telling and (not piece.isascii() or (not size and 0 in piece[:2])):
+        if not telling and (not piece.isascii() or (not size and 0 in piece[:100])):
             telling = piece
         if telling and not request.whole:
             break
@@ -147,42 +144,42 @@ def _first_pass(raw: IO[bytes], request: Request) -> bytes:
 
 
 def _encoding_of(piece: bytes, request: Request) -> str:
-    """Choose a file's encoding by its first piece that is not plain ASCII, if it has one."""
+    """Return the encoding of a file's first piece that is not plain ASCII, if it has one.
+
+    It is Unicode, or else the job's, or else a code page of Windows.
+    """
     given = request.options.encoding
     if not piece:
-        return given or "utf_8"
-    from charset_normalizer import from_bytes
+        return given or "utf-8"
+    import chardet
 
-    if piece.startswith((b"\xff\xfe", b"\xfe\xff")) or 0 in piece[:2]:
-        sample, names = piece[:16], ["utf_32", "utf_16", "utf_16_le" if piece[0] else "utf_16_be"]
-    else:  # only the cells that tell, since the library takes a table's numbers for noise
-        cells = dict.fromkeys(c for c in re.split(rb'[\r\n,;\t"]', piece) if not c.isascii())
-        sample = b" ".join(list(cells)[:_SAMPLE_CELLS]) + b" "
-        names = ["utf_8", *([] if given else _CODE_PAGES)]
-    telling = max(1, len(re.findall(rb"[\x80-\xff]", sample)))
-    sample *= math.ceil(_SAMPLE_BYTES / len(sample)) if "utf_8" in names else 1
-    matches = from_bytes(sample, 1, len(sample), math.inf, names, preemptive_behaviour=False)
-    levels = (c.categories for c in request.schema.columns) if request.schema else ()
-    known = {w.casefold() for words in (request.known, *levels) for w in words if not w.isascii()}
-
-    def rank(match: Any) -> tuple:
-        name = min(match.could_be_from_charset, key=names.index)
-        lead = (_LEAD + (_TELLING_BYTES / telling) ** 2) * (name == _WESTERN)
-        score = match.chaos - _COHERENCE * match.coherence - _MULTIBYTE * match.multi_byte_usage
-        # A model reads text as it was trained to, whatever a few rows suggest.
-        text = str(match).casefold()
-        familiar = sum(word in text for word in known)
-        likely = familiar or name == _WESTERN or (match.chaos < _MOST_CHAOS and telling > 1)
-        if name not in _CODE_PAGES:
-            return 0, 0, 0, names.index(name), name, ""
-        return 1 if likely else 2, -familiar, score - lead, names.index(name), name, str(match)
-
-    grade, *_, name, text = min(map(rank, matches), default=(2, "", ""))
-    if grade == 1:
-        word = max(text.split(" "), key=lambda word: len(word.encode()) - len(word))[:30]
-        request.note(
-            "encoding_guessed",
-            f"not UTF-8, so read as {name}, in which it has {word!r}. If that is garbled, name its "
-            "encoding as `read.encoding`, such as cp1250 for Polish or cp1254 for Turkish.",
+    pages = [] if given else _code_pages(request)
+    cells = dict.fromkeys(filter(_HAS_WORD.search, re.split(rb'[\r\n,;\t"|\x01\x1f]', piece)))
+    found = chardet.detect(
+        piece if 0 in piece[:100] else b"".join(cell + b" " for cell in cells),
+        include_encodings=[*_UNICODE, *pages],
+        compat_names=False,
+        no_match_encoding=None,
+        empty_input_encoding=pages[0] if pages else None,
+    )["encoding"]
+    if found and not found.startswith("utf"):
+        word = next(iter(cells), piece.translate(None, bytes(range(128)))[:1])
+        text = (
+            f"not UTF-8, so read as {found}, in which it has {quoted(word.decode(found, 'replace'))}. "
+            "If that is garbled, name its encoding as `read.encoding`."
         )
-    return name if grade < 2 else given or "utf_8"
+        request.note("encoding_guessed", text, examples=(found,))
+    return found or given or "utf-8"
+
+
+def _code_pages(request: Request) -> list[str]:
+    """Return those that can spell a model's names and levels, so that it reads as it was trained."""
+    columns = request.schema.columns if request.schema else ()
+    words = "".join(word for column in columns for word in (column.name, *column.categories))
+    fitting = [page for page in _CODE_PAGES if words.encode(page, "replace").decode(page) == words]
+    return fitting or _CODE_PAGES
+
+
+def guessed_encoding(findings: Iterable[Finding]) -> str | None:
+    """Return the first code page that a reader says it has guessed, if any."""
+    return next((f.examples[0] for f in findings if f.code == "encoding_guessed"), None)

@@ -74,7 +74,7 @@ def infer_schema(
     set_aside = tuple((names[at], why) for at, why in found.items() if isinstance(why, str))
     codes = ((column.name, code) for column in columns for code in column.missing)
     notes = [*context.notes, *_code_notes(codes), *_set_aside_notes(set_aside)]
-    if not columns:
+    if not columns and not roles.keys:
         why = " ".join([*texts(notes), "`types` in the job file keeps a column."]) if notes else ""
         raise InputError(
             f"No column is left to learn from, with {counted(len(frame), 'sample')}. {why}"
@@ -89,7 +89,7 @@ def infer_schema(
 
 def with_label_notes(schema: Schema, frame: pd.DataFrame, roles: Roles, labels: Any) -> Schema:
     """Add notes on columns that give the ``labels`` away, and on cycles of time that they follow."""
-    if schema.sparse:
+    if schema.sparse or not schema.columns:
         return schema
     codes, time = np.asarray(labels), match_column(frame, roles.time)
     notes = [*schema.notes, *_leak_notes(schema, frame, codes)]

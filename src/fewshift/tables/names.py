@@ -21,7 +21,8 @@ AT_HAND = "fewshift_label_weight"
 # Marks a row that `fewshift serve --log` wrote, and holds the format of the log.
 MARK = "fewshift_log"
 _ANSWER = re.compile(
-    rf"{MARK}|prediction|probability_.*|reason_\d+(_value|_effect)?|audit|model_version|scored_at",
+    rf"{MARK}|prediction|probability_.*|reason_\d+(_value|_effect)?|model_version|scored_at"
+    "|audit(_share)?",
     re.S,
 )
 
@@ -29,6 +30,8 @@ _ANSWER = re.compile(
 @dataclass(frozen=True)
 class Roles:
     """The columns that are not features, and the kinds that the job forces on features.
+
+    ``keys`` join the rows to tables of events, and may also be features.
 
     >>> Roles(label="churned", ignore=("name",), types={"postcode": "category"}).reserved
     ('churned', 'name', 'selection_weight', 'fewshift_weight', 'fewshift_label_weight')
@@ -41,10 +44,12 @@ class Roles:
     ignore: tuple[str, ...] = ()
     types: Mapping[str, str] = field(default_factory=dict, hash=False)
     weight: str | None = None
+    keys: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         ignore = (self.ignore,) if isinstance(self.ignore, str) else tuple(self.ignore or ())
         object.__setattr__(self, "ignore", ignore)
+        object.__setattr__(self, "keys", tuple(self.keys))
         object.__setattr__(self, "types", dict(self.types or {}))
         for name, kind in self.types.items():
             if kind not in KINDS:

@@ -3,7 +3,6 @@
 import re
 import unicodedata
 from collections import Counter
-from contextlib import suppress
 from dataclasses import replace
 from decimal import Decimal
 from functools import cache
@@ -26,6 +25,7 @@ from fewshift.tables.column import (
     Sample,
     thinned,
 )
+from fewshift.tables.locales import is_currency
 from fewshift.tables.missing_codes import far_codes, find_codes, spelled
 
 SECONDS = "seconds"
@@ -304,22 +304,6 @@ def turned_to_codes(cells: pd.Series) -> bool:
     return bool(several and _are_codes(numbers, cells[wrong]))
 
 
-@cache
-def main_locales() -> dict[str, Any]:
-    """Each country's main locale by its name, from Babel's copy of Unicode CLDR.
-
-    Loading their data takes about a second, so only cells of the right shape lead here.
-    """
-    from babel.core import Locale, UnknownLocaleError, get_global
-
-    names = {"en", "zh"}
-    for tag in filter(re.compile("und_[A-Z]{2}").fullmatch, get_global("likely_subtags")):
-        with suppress(UnknownLocaleError):
-            names.add(str(Locale.parse(tag)))
-    # Of those that read a column alike, a schema stores the first, so the order is fixed.
-    return {name: Locale.parse(name) for name in sorted(sorted(names), key=len)}
-
-
 def _are_codes(numbers: np.ndarray, words: pd.Series) -> bool:
     """Whether the words among numbers are codes like V10, and the numbers no measurements."""
     numbers, spellings = numbers[~np.isnan(numbers)], words.astype(str).str.strip()
@@ -456,21 +440,9 @@ def _common_unit(text: pa.Array) -> str | None:
     first = matches(text, _UNIT_FIRST).mean() > 0.5
     unit = str(units.mode()[0])
     is_code = len(unit) == 1 and not matches(text, r"[\pZ,]").any()  # R10.84
-    if first and (is_code or len(unit) > _LONGEST_SIGN or not _is_currency(unit)):
+    if first and (is_code or len(unit) > _LONGEST_SIGN or not is_currency(unit)):
         return None
     return unit
-
-
-@cache
-def _is_currency(text: str) -> bool:
-    """Whether text is an ISO code such as EUR, or a country's own sign such as Rp or zł."""
-    from babel import numbers
-
-    return numbers.is_currency(text) or any(
-        text.rstrip(".") == numbers.get_currency_symbol(code, locale).rstrip(".")
-        for locale in main_locales().values()
-        for code in numbers.get_territory_currencies(locale.territory or "US")
-    )
 
 
 def _without_unit(cells: pd.Series, unit: str | None) -> pd.Series:

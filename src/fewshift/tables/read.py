@@ -77,7 +77,7 @@ def read_table(
     """
     notes: list[Finding] = []
     parts = _parts(location, notes, within)
-    origin = str(location) if isinstance(location, str | Path) else parts[0].origin
+    origin = storage.origin_of(location) if isinstance(location, str | Path) else parts[0].origin
     request = Request(origin, options or ReadOptions(), roles or Roles(), schema)
     tables, size = [], 0
     for part in parts:
@@ -172,7 +172,7 @@ def _parts(
         return [Part(as_frame(location), "the data frame")]
     if files is None and not (files := storage.list_files(location, notes)):
         raise InputError(f"There is no table in {location}.")
-    return [Part(file, str(file), within or location) for file in files]
+    return [Part(file, storage.origin_of(file), within or location) for file in files]
 
 
 def _whole(part: Part, request: Request) -> Table:

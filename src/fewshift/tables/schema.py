@@ -36,7 +36,7 @@ class CellCounts:
 
     ``extra`` and ``moved`` are columns, and ``examples`` holds a few of the unseen categories.
     ``codes`` counts the codes for "missing" by column and code, and ``restyled`` the numbers whose
-    decimal mark is not that of training.
+    decimal mark is not that of training. ``findings`` are what else the encoding noticed.
 
     >>> (CellCounts(5, gaps={"age": 1}) + CellCounts(5, gaps={"age": 2})).gaps
     Counter({'age': 3})
@@ -51,6 +51,7 @@ class CellCounts:
     examples: dict[str, tuple[str, ...]] = field(default_factory=dict)
     codes: Counter[tuple[str, str]] = field(default_factory=Counter)
     restyled: Counter[str] = field(default_factory=Counter)
+    findings: tuple[Finding, ...] = ()
 
     def __add__(self, other: "CellCounts") -> "CellCounts":
         return CellCounts(
@@ -66,6 +67,7 @@ class CellCounts:
             },
             Counter(self.codes) + Counter(other.codes),
             Counter(self.restyled) + Counter(other.restyled),
+            _union(self.findings, other.findings),
         )
 
 
@@ -127,6 +129,11 @@ class Schema:
     def names(self) -> tuple[str, ...]:
         """The names of the feature columns."""
         return tuple(column.name for column in self.columns)
+
+    @property
+    def derived(self) -> frozenset[str]:
+        """The names of the columns that a subclass computes, and that no table has."""
+        return frozenset()
 
     @cached_property
     def feature_names(self) -> tuple[str, ...]:
@@ -231,7 +238,7 @@ class Schema:
         """
         table, salts = self._match(rows, needed), name_salts(self.names)
         # A date that only runs on may say when a row was exported, and so differ for the same row.
-        lasting = table.needed & [not column.runs_on for column in self.columns]
+        lasting = table.needed & np.array([not column.runs_on for column in self.columns], bool)
         used = lasting if lasting.any() else table.needed
         plain, sparse = table.plain & used, table.sparse & used
         matrix = sparse_columns(table.rows, table.positions[sparse])
@@ -249,7 +256,8 @@ class Schema:
     @cached_property
     def _limits(self) -> np.ndarray:
         """For each column, the range in which a number is just that. It may be empty."""
-        return np.array([(0, 0) if c.missing or c.ticked else limits(c.span) for c in self.columns])
+        found = [(0, 0) if c.missing or c.ticked else limits(c.span) for c in self.columns]
+        return np.reshape(found, (-1, 2))
 
     @cached_property
     def _is_number(self) -> np.ndarray:
@@ -389,5 +397,5 @@ def _column_from_dict(entry: Mapping[str, Any]) -> Column:
     return KINDS[given.pop("kind")](**given)
 
 
-def _union(first: tuple[str, ...], second: tuple[str, ...]) -> tuple[str, ...]:
+def _union(first: tuple, second: tuple) -> tuple:
     return tuple(dict.fromkeys(first + second))

@@ -190,6 +190,9 @@ def _common_attrs(attrs: list[dict]) -> dict:
         # A file without thousands does not contradict one with them.
         agreed = [n for n in seen if len(seen[n]) == 1 or seen[n] == {"1.234,5", "1234,5"}]
         common[key] = {name: min(seen[name]) for name in agreed}
+    offsets = common["utc_offsets"] = {}
+    for name, found in (pair for noted in attrs for pair in noted.get("utc_offsets", {}).items()):
+        offsets[name] = tuple(sorted({*offsets.get(name, ()), *found}))
     return {key: value for key, value in common.items() if value}
 
 

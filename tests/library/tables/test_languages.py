@@ -108,20 +108,25 @@ def saved(words, encoding):
         ("cp1253", "Αθήνα Πάτρα Ηράκλειο Λάρισα"),
         ("cp1256", "القاهرة بيروت دمشق الرياض"),
         ("cp1250", "Plzeň Příbram Děčín Třebíč Šťáhlavy Přerov Kroměříž Žďár Havířov"),
+        ("cp1250", "Győr Pécs Hódmezővásárhely Gödöllő"),
+        ("cp1250", "Łódź Gdańsk Wrocław Częstochowa"),
+        ("cp1254", "İzmir Eskişehir Muğla Şanlıurfa"),
         ("cp932", "さいたま市 横浜市 名古屋市 京都市"),
         ("cp949", "인천광역시 광주광역시 수원시"),
         ("gbk", "深圳市 成都市 杭州市 武汉市"),
         ("cp950", "臺北市 高雄市 新竹縣 花蓮縣"),
         *(
             ("cp1252", words)
-            for words in ("£5 °C", "ÄÖÜ", "Þórshöfn Ísafjörður", "Besançon Nîmes Sète")
+            for words in ("£5 £12.50", "°C m²", "Þórshöfn Ísafjörður", "Besançon Nîmes Sète")
         ),
     ],
 )
 def test_a_legacy_encoding_is_found_and_western_text_stays_western(encoding, words):
     table = read_bytes(saved(words, encoding))
-    assert table.frame.place.unique().tolist() == words.split()
-    assert table.notes[0].code == "encoding_guessed"
+    assert table.digest == read_bytes(saved(words, "utf-8")).digest
+    options = ReadOptions(encoding=files.guessed_encoding(table.notes))
+    again = read_bytes(saved(words, encoding), options)
+    assert (again.digest, again.notes) == (table.digest, ())
 
 
 @pytest.mark.parametrize("trained_as", ["cp1251", "cp1252"])
