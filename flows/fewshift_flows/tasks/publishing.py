@@ -47,7 +47,7 @@ def publish(
     trained = result if isinstance(result, Trained) else None
     # Its version, its report and its messages are then those of an earlier run.
     repeated = trained is None and inputs.same_inputs and inputs.rollback is None
-    summary = summary_of(run, inputs, diagnosis, result)
+    summary = summary_of(run, context.job, inputs, diagnosis, result)
     if trained is None and inputs.previous is not None and not inputs.same_inputs:
         memory = inputs.gate_data.remember(inputs.previous.model, inputs.previous)
         log_arrivals(run, summary["version"], memory)
@@ -65,7 +65,8 @@ def publish(
         champion = inputs.champion.model if inputs.champion else None
         subject = trained.outcome if trained else champion
         shift = _shift(inputs, diagnosis)
-        page = write_run_page(report, summary, context.job, origins, shift, subject)
+        claims = inputs.champion.training if inputs.champion else None
+        page = write_run_page(report, summary, context.job, origins, shift, subject, claims)
         if not repeated:
             run.log_text("report.html", page)
     summary["report"] = str(report)

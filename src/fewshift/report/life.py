@@ -1,14 +1,13 @@
 """A model's life so far: what each run found of the champion, and each decision, on one page."""
 
 import math
-import re
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import asdict, dataclass
 from datetime import UTC, datetime
 from itertools import groupby
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -21,14 +20,14 @@ from fewshift.registry.life import Check, ColumnShift, checks_and_decisions
 from fewshift.registry.state import read_model_state
 from fewshift.registry.store import Store
 from fewshift.report.pages import write_page
-from fewshift.report.plots import GREEN, OTHER, SOURCE, STATES, TARGET, address, new_axes
+from fewshift.report.plots import GREEN, OTHER, PURPLE, SOURCE, STATES, TARGET, address, new_axes
 from fewshift.report.served import served_sentences, served_tables
 from fewshift.report.status import action_of, status_of
 from fewshift.report.text import METRIC_NAMES, Block, Json, Line, findings_in
 
-_MOST_COLUMNS = 9  # three lines of three plots
+_MOST_COLUMNS = 8  # with the overall shift, three lines of three plots
 _MOST_SERVED_ROWS = 30  # every period, and a month of nightly versions
-_MOST_PERIOD_TICKS = 4  # as many names of periods as fit under a third of the page
+_MOST_PERIOD_TICKS = 4  # as many names of periods as fit under a plot
 _MOST_DOTS = 80  # with more runs, dots would hide the line
 _MINUTE = 1 / 1440  # in days, which are Matplotlib's unit of time
 _RED, _GREY = STATES["broken"], STATES["stable"]
@@ -39,8 +38,13 @@ _MARKS = {
     "promoted": ("^", GREEN),
     "rolled_back": ("v", _RED),
 }
-# A quoted name, whose digits count, or else a number.
-_NAME_OR_NUMBER = re.compile(r"""('[^']*'|"[^"]*")|\d+(?:[.,]\d+)*""")
+_SIZE = 4.7, 2.5  # half a page, which a phone shows whole
+_RATES = {
+    "flag_rate": (TARGET, "flagged"),
+    "labelled_rate": (GREEN, "labelled rate"),
+    "mean_probability": (SOURCE, "mean probability"),
+}
+_MARKS_IN_WORDS = "▲ promoted, | held, ▼ rolled back"
 
 
 @dataclass(frozen=True)
@@ -90,47 +94,45 @@ def read_life(store: Store, name: str) -> Life:
     return Life(**same, alerts=findings_in(status), checks=checks, decisions=decisions)
 
 
+class _Figure(NamedTuple):
+    """A plot over time, with the colour and text of each entry of its legend."""
+
+    title: str
+    image: str
+    legend: Sequence[tuple[str, str]]
+    caption: str = ""
+
+
 def write_life_page(location: str | Path, life: Life) -> str:
     """Write the page, and return it."""
-    checks, timeline = life.checks, _Timeline(life)
-    scored, flagging, costed, shifted = (
-        [check for check in checks if getattr(check, key) is not None]
-        for key in ("score", "flag_rate", "cost", "shift")
-    )
-    by_score, by_class = defaultdict(list), defaultdict(list)
-    for check in scored:
-        by_score[_score_name(check)].append(check)
-    for check in flagging:
-        by_class[check.positive].append(check)
+    checks, served, timeline = life.checks, life.served, _Timeline(life)
+    as_served, by_run = _served_figures(served) if served else {}, timeline.figures(checks)
+    # What production really did says more than a run's check, where both have a figure.
+    figures = [*as_served.get("score", ()), *by_run["score"], *as_served.get("recall", ())]
+    figures += [plot for key in ("rates", "cost") for plot in as_served.get(key) or by_run[key]]
+    shifted = [check for check in checks if check.shift is not None]
     return write_page(
         location,
         "life.html",
         life=life,
-        served=life.served and _served_section(life.served),
-        latest=scored[-1] if scored else None,
+        figures=figures,
+        sentences=served and served_sentences(served),
+        tables=served and served_tables(served, _MOST_SERVED_ROWS),
+        latest=next((check for check in reversed(checks) if check.score is not None), None),
         score_name=_score_name,
         action_of=action_of,
         counts=Counter(decision["action"] for decision in life.decisions),
-        scores=[(name, timeline.scores(some)) for name, some in by_score.items()],
-        rates=[(positive, timeline.rates(some)) for positive, some in by_class.items()],
-        costs=costed and timeline.costs(costed),
         overall=shifted and timeline.overall_shift(shifted),
         columns=[(*series[-1], timeline.column_shift(series)) for series in _column_series(checks)],
         groups=_grouped(life.decisions),
-        degraded=_folded(
-            (c.time, f"Version {c.champion}: {c.health}") for c in checks if c.degraded
-        ),
-        failures=_folded((check.time, check.error) for check in checks if check.error),
-        notes=_folded((check.time, note) for check in checks for note in check.notes),
+        degraded=_spells(checks, lambda check: check.degraded and check.champion),
+        failures=_spells(checks, lambda check: check.error),
+        notes=next((check.notes for check in reversed(checks) if not check.error), ()),
     )
 
 
-def _metric_name(check: Check) -> str:
-    return METRIC_NAMES.get(check.metric or "", check.metric or "score")
-
-
 def _score_name(check: Check) -> str:
-    name = _metric_name(check)
+    name = METRIC_NAMES.get(check.metric or "", check.metric or "score")
     return name if check.positive is None else f"{name} for class {quoted(check.positive)}"
 
 
@@ -152,58 +154,64 @@ def _grouped(decisions: Sequence[Json]) -> list[list[Json]]:
     return groups
 
 
-def _folded(messages: Iterable[tuple[str, str]]) -> list[tuple[str, list[str]]]:
-    """Merge dated messages that differ only in their figures, and put the most recent first.
-
-    Each comes back in its latest wording, with its times. Past runs have kept these as sentences
-    without codes, so the wording is all that can tell which belong together.
-    """
-    folded: dict[str, tuple[str, list[str]]] = {}
-    for time, text in messages:
-        pattern = _NAME_OR_NUMBER.sub(lambda found: found[1] or "#", text)
-        _, times = folded.pop(pattern, (text, []))
-        folded[pattern] = text, times if time in times else [*times, time]
-    return list(reversed(folded.values()))
+def _spells(checks: Sequence[Check], state: Callable[[Check], object]) -> list[list[Check]]:
+    """Return each stretch of runs in a row that were in the same true ``state``, newest first."""
+    return [list(runs) for found, runs in groupby(checks, state) if found][::-1]
 
 
-def _served_section(served: dict[str, Any]) -> dict[str, Any]:
-    """Return the sentences, tables and titled plots of the section "As served"."""
+def _served_figures(served: Json) -> dict[str, list[_Figure]]:
+    """Plot production's answers by period, under the kinds of figure that two periods have."""
     periods = [entry for entry in served["periods"] if entry["period"] != "(empty)"]
-    scores = [entry["score"] and entry["score"]["value"] for entry in periods]
-    series = {
-        METRIC_NAMES[served["metric"]]: (scores, "chance"),
-        "cost a row": ([entry["cost"] for entry in periods], "constant_cost"),
-        "flagged": ([entry["flag_rate"] for entry in periods], None),
+    metric, chance = METRIC_NAMES[served["metric"]], (_GREY, "chance")
+    kinds = {
+        "score": (metric, {"chance": chance, "score": (SOURCE, "score, with its 90% interval")}),
+        "recall": (
+            "precision and recall",
+            {"precision": (PURPLE, "precision"), "recall": (GREEN, "recall")},
+        ),
+        "rates": ("probabilities beside the labels", _RATES),
+        "cost": (
+            "cost per row",
+            {"constant_cost": (_GREY, "the best single answer"), "cost": (SOURCE, "the model")},
+        ),
     }
-    return {
-        "sentences": served_sentences(served),
-        "tables": served_tables(served, _MOST_SERVED_ROWS),
-        "plots": [
-            (title, _by_period(periods, np.array(values, float), baseline))
-            for title, (values, baseline) in series.items()
-            if sum(value is not None for value in values) > 1
-        ],
-    }
+    figures = {}
+    for kind, (title, lines) in kinds.items():
+        series = {key: np.array([_with_ends(entry, key) for entry in periods]) for key in lines}
+        known = {key: ys for key, ys in series.items() if len(ys) and np.isfinite(ys).sum(0)[0] > 1}
+        if known:
+            complete = np.array([entry["complete"] for entry in periods])
+            axes = new_axes(*_SIZE)
+            for key, values in known.items():
+                _by_period(axes, values, lines[key][0], complete | (key == "flag_rate"))
+            ticks = np.arange(0, len(periods), math.ceil(len(periods) / _MOST_PERIOD_TICKS))
+            axes.set_xticks(ticks, [periods[at]["period"] for at in ticks])
+            axes.set(xlim=(-0.5, len(periods) - 0.5), ylim=(0, None))
+            if kind in ("recall", "rates"):
+                axes.yaxis.set_major_formatter(PercentFormatter(1))
+            legend = [lines[key] for key in reversed(known)]
+            caption = "" if complete.all() else "○ labels are still coming"
+            figures[kind] = [_Figure(f"As served: {title}", address(axes), legend, caption)]
+    return figures
 
 
-def _by_period(periods: Sequence[Json], values: NDArray, baseline: str | None) -> str:
-    """Plot a figure beside the periods' key ``baseline``, or else a share that needs no labels."""
-    axes, places = new_axes(3.4, 2.2), np.arange(len(periods))
-    if baseline is None:
-        axes.yaxis.set_major_formatter(PercentFormatter(1))
-        axes.plot(places, values, "-o", color=TARGET, markersize=4)
-    else:
-        axes.plot(
-            places, np.array([entry[baseline] for entry in periods], float), "--", color=_GREY
-        )
-        axes.plot(places, values, "-o", color=SOURCE, markersize=4)
-        # A dot is hollow while it may still change with late labels.
-        hollow = [not entry["complete"] for entry in periods]
-        axes.plot(places[hollow], values[hollow], "o", color=SOURCE, markersize=5, mfc="white")
-    ticks = places[:: math.ceil(len(places) / _MOST_PERIOD_TICKS)]
-    axes.set_xticks(ticks, [periods[at]["period"] for at in ticks])
-    axes.set(xlim=(-0.5, len(places) - 0.5), ylim=(0, 1.15 * axes.get_ylim()[1]))
-    return address(axes)
+def _with_ends(entry: Json, key: str) -> NDArray:
+    """Return a period's figure and the ends of its interval, with NaN for what is not known."""
+    found, ends = entry.get(key), entry.get(f"{key}_interval")
+    if isinstance(found, dict):
+        found, ends = found["value"], found
+    return np.array([found, *((ends or {}).get(end) for end in ("low", "high"))], float)
+
+
+def _by_period(axes: Axes, values: NDArray, colour: str, final: NDArray) -> None:
+    """Draw a series with its intervals. A dot is hollow while late labels may still move it."""
+    places, (value, low, high) = np.arange(len(values)), values.T
+    if colour == _GREY:
+        axes.plot(places, value, "--", color=colour)
+        return
+    axes.vlines(places, low, high, color=colour, alpha=0.25, linewidth=4)
+    axes.plot(places, value, "-o", color=colour, markersize=4)
+    axes.plot(places[~final], value[~final], "o", color=colour, markersize=5, mfc="white")
 
 
 class _Timeline:
@@ -217,10 +225,25 @@ class _Timeline:
         margin = 0.02 * max(last - first, _MINUTE)
         self._span = (first - margin, last + margin)
 
-    def scores(self, checks: Sequence[Check]) -> str:
+    def figures(self, checks: Sequence[Check]) -> dict[str, list[_Figure]]:
+        """Plot what the runs found of the champion, by the kind of figure."""
+        by_score, by_class = defaultdict(list), defaultdict(list)
+        for check in checks:
+            if check.score is not None:
+                by_score[_score_name(check)].append(check)
+            if check.flag_rate is not None:
+                by_class[check.positive].append(check)
+        costed = [check for check in checks if check.cost is not None]
+        return {
+            "score": [self._scores(name, some) for name, some in by_score.items()],
+            "rates": [self._rates(positive, some) for positive, some in by_class.items()],
+            "cost": [self._costs(costed)] if costed else [],
+        }
+
+    def _scores(self, name: str, checks: Sequence[Check]) -> _Figure:
         """Plot the score with its interval, what the champion claimed, and chance."""
-        colours = {"chance": _GREY, "expected": TARGET, "score": SOURCE}
-        axes = self._series(checks, _metric_name(checks[0]), colours)
+        axes = self._series(checks, {"chance": _GREY, "expected": TARGET, "score": SOURCE})
+        legend = [(SOURCE, "score"), (TARGET, "when trained"), (_GREY, "chance")]
         days = _days(check.time for check in checks)
         low, high = _values(checks, "score_low"), _values(checks, "score_high")
         if len(checks) <= _MOST_DOTS:
@@ -229,6 +252,8 @@ class _Timeline:
             axes.fill_between(days, low, high, color=SOURCE, alpha=0.18, linewidth=0)
         score, degraded = _values(checks, "score"), [check.degraded for check in checks]
         axes.plot(days[degraded], score[degraded], "o", color=_RED, markersize=5)
+        legend += [(_RED, "degraded")] * any(degraded)
+        caption = _MARKS_IN_WORDS
         # A run that rolls back goes on to check the restored version. This marks the score
         # of the one that was sent back.
         for decision in self._decisions:
@@ -236,29 +261,29 @@ class _Timeline:
             if "champion" in figures and figures.get("metric") == checks[0].metric:
                 sent_back = np.array([figures["champion"]], dtype=float)
                 axes.plot(_days([decision["time"]]), sent_back, "X", color=_RED, markersize=7)
-        return address(axes)
+                caption = f"{_MARKS_IN_WORDS}, ✖ failed probation"
+        return _Figure(f"At each run: {name} on new labels", address(axes), legend, caption)
 
-    def rates(self, checks: Sequence[Check]) -> str:
-        """Plot the flag rate and the mean probability against the labelled rate."""
-        colours = {"labelled_rate": GREEN, "flag_rate": TARGET, "mean_probability": SOURCE}
-        axes = self._series(checks, "share of rows", colours)
+    def _rates(self, positive: str | None, checks: Sequence[Check]) -> _Figure:
+        axes = self._series(checks, {key: colour for key, (colour, _) in _RATES.items()})
         axes.set_ylim(bottom=0)
         axes.yaxis.set_major_formatter(PercentFormatter(1))
-        return address(axes)
+        title = f"At each run: the rate of class {quoted(positive)}"
+        return _Figure(title, address(axes), list(_RATES.values())[::-1])
 
-    def costs(self, checks: Sequence[Check]) -> str:
-        axes = self._series(checks, "cost for each row", {"cost": SOURCE})
+    def _costs(self, checks: Sequence[Check]) -> _Figure:
+        axes = self._series(checks, {"cost": SOURCE})
         axes.set_ylim(bottom=0)
-        return address(axes)
+        return _Figure("At each run: cost per row on new labels", address(axes), ())
 
     def overall_shift(self, checks: Sequence[Check]) -> str:
-        axes = self._series(checks, "overall shift", {"shift": SOURCE}, height=1.9)
-        axes.set(ylim=(-0.04, 1.04), yticks=(0, 0.5, 1))
+        axes = self._series(checks, {"shift": SOURCE}, size=(3.3, 1.6))
+        axes.set(ylim=(-0.06, 1.06), yticks=(0, 0.5, 1))
         return address(axes)
 
     def column_shift(self, series: Sequence[tuple[Check, ColumnShift]]) -> str:
         """Plot one column's distance, coloured by its state."""
-        axes = self._over_time(new_axes(3.3, 1.6), most_ticks=5)
+        axes = self._over_time(new_axes(3.3, 1.6))
         days = _days([check.time for check, _ in series])
         distances = np.array([column.distance for _, column in series], dtype=float)
         axes.plot(days, distances, color=OTHER, linewidth=1)
@@ -271,10 +296,10 @@ class _Timeline:
         return address(axes)
 
     def _series(
-        self, checks: Sequence[Check], label: str, colours: dict[str, str], height: float = 2.7
+        self, checks: Sequence[Check], colours: dict[str, str], size: tuple[float, float] = _SIZE
     ) -> Axes:
-        """Start a plot as wide as the page, with a line for each field in ``colours``."""
-        axes = self._over_time(new_axes(9.6, height, up=label), most_ticks=10)
+        """Start a plot with a line for each field in ``colours``."""
+        axes = self._over_time(new_axes(*size))
         for action, (marker, colour) in _MARKS.items():
             days = _days([entry["time"] for entry in self._decisions if entry["action"] == action])
             axes.plot(
@@ -291,8 +316,8 @@ class _Timeline:
             _line(axes, days, _values(checks, key), colour, _DASHES.get(key, "-"))
         return axes
 
-    def _over_time(self, axes: Axes, most_ticks: int) -> Axes:
-        locator = AutoDateLocator(UTC, minticks=2, maxticks=most_ticks)
+    def _over_time(self, axes: Axes) -> Axes:
+        locator = AutoDateLocator(UTC, minticks=2, maxticks=6)
         axes.xaxis.set_major_locator(locator)
         axes.xaxis.set_major_formatter(ConciseDateFormatter(locator, UTC, show_offset=False))
         axes.set_xlim(self._span)

@@ -1,9 +1,9 @@
-"""A run's report: the verdict, and folded below it the scores, the columns, the shift and the notes."""
+"""A run's report: the verdict beside the scores and the columns that moved, and the rest folded."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -11,7 +11,8 @@ from fewshift.drift.diagnosis import ShiftDiagnosis
 from fewshift.drift.features import FeatureShift
 from fewshift.evaluation.metrics import Metric
 from fewshift.evaluation.scores import calibration
-from fewshift.findings import listed, quoted
+from fewshift.findings import counted, listed, quoted
+from fewshift.gate.version import TrainingRecord
 from fewshift.jobs.job import Job
 from fewshift.model.model import Model
 from fewshift.report import plots
@@ -22,6 +23,8 @@ from fewshift.training.outcome import Outcome
 
 # These keep the page of a wide table, or of many classes, small.
 _MOST_LISTED, _MOST_NAMED, _MOST_CLASSES = 200, 12, 12
+# As many columns as fit on the first screen, below the scores.
+_MOST_LEADING = 5
 # The columns that matter are the most important ones, which between them have this share, and
 # any other that has this much alone.
 _TOGETHER, _ALONE = 0.8, 0.05
@@ -34,11 +37,12 @@ def write_run_page(
     origins: Mapping[str, str],
     shift: Shift | None,
     subject: Outcome | Model | None,
+    champion: TrainingRecord | None = None,
 ) -> str:
     """Write a run's report, and return it.
 
     ``subject`` is the run's training or, without one, the champion. ``origins`` has the place of
-    each table, by its role.
+    each table, by its role. ``champion`` is what the run's champion claimed when it was trained.
     """
     outcome = subject if isinstance(subject, Outcome) else None
     model = subject.model if isinstance(subject, Outcome) else subject
@@ -49,10 +53,74 @@ def write_run_page(
         job=job,
         outcome=outcome,
         scores=outcome and _scores(outcome),
-        reliance=model and _reliance(model, shift.diagnosis if shift else None),
+        comparison=_comparison(summary, champion),
+        reliance=model and _reliance(model, shift.diagnosis if shift else None, summary),
         shift=shift,
         facts={"Run": summary["run_id"]} | {role.title(): at for role, at in origins.items()},
     )
+
+
+class _Score(NamedTuple):
+    name: str
+    kind: str
+    value: float
+    low: float
+    high: float
+
+
+class _Group(NamedTuple):
+    """Scores on the same rows, which alone can be compared."""
+
+    title: str
+    chance: float | None
+    scores: list[_Score]
+
+
+def _comparison(summary: Json, champion: TrainingRecord | None) -> dict[str, Any] | None:
+    """Return the groups of scores for the first screen, and the ends of their one axis."""
+    if not (groups := [group for group in _groups(summary, champion) if group.scores]):
+        return None
+    drawn = [end for group in groups for score in group.scores for end in score[2:]]
+    drawn += [group.chance for group in groups if group.chance is not None]
+    ends = np.floor(20 * min(drawn) - 0.2) / 20, np.ceil(20 * max(drawn) + 0.2) / 20
+    return {"groups": groups, "ends": np.clip(ends, 0, 1)}
+
+
+def _groups(summary: Json, champion: TrainingRecord | None) -> Iterator[_Group]:
+    gate, own, health = summary["evidence"], summary["score"], summary["health"]
+    new = f"Version {summary['version']}, new"
+    old = f"Version {health['version']}, champion" if health else "The champion"
+    if health and health["version"] != summary["champion"]:
+        old = f"Version {health['version']}, replaced"
+    paired = [*_score(old, "champion", gate), *_score("The incumbent", "incumbent", gate)]
+    if own:
+        scores = [*_score(new, "challenger", own, "value")]
+        if paired and (gate["rows"], gate["challenger"]) == (own["rows"], own["value"]):
+            scores, paired, champion = [*scores, *paired], [], None
+        scores += _score(f"Baseline: {own.get('baseline_name')}", "baseline", own)
+        rows = counted(own["rows"], f"{own['rests_on']} row")
+        rows = f"the latest {rows}" if own["forecast"] else f"{rows}, out of fold"
+        yield _Group(f"{METRIC_NAMES[own['metric']]} on {rows}", own["chance"], scores)
+    if paired:
+        title = f"{METRIC_NAMES[gate['metric']]} on the gate's {counted(gate['rows'], 'row')}"
+        yield _Group(title, gate["chance"], [*_score(new, "challenger", gate), *paired])
+    elif champion:
+        name = METRIC_NAMES[champion.metric]
+        if now := health and health["score"]:
+            title = f"{name} on {counted(now['rows'], 'new label')}"
+            yield _Group(title, health["chance"], _score(old, "champion", now, "value"))
+        if not (now and own):
+            then = _score(old, "champion", vars(champion.estimate), "value")
+            yield _Group(f"{name} when it was trained, on other rows", champion.chance, then)
+
+
+def _score(name: str, kind: str, figures: Json, key: str | None = None) -> list[_Score]:
+    """Read a score and its interval, under the key ``kind`` or ``value``, if the figures have it."""
+    value, start = figures.get(key or kind), "" if key else f"{kind}_"
+    if value is None or np.isnan(value):
+        return []
+    ends = np.array([figures.get(f"{start}{end}") for end in ("low", "high")], float)
+    return [_Score(name, kind, value, *np.nan_to_num(ends, nan=value))]
 
 
 def _scores(outcome: Outcome) -> dict[str, Any]:
@@ -82,27 +150,29 @@ class _Column:
     """A column's share of the importance, and its diagnosis if there is one."""
 
     name: str
+    title: str
     importance: float
     matters: bool
     shift: FeatureShift | None
+    undone: bool
 
     @property
     def shifted(self) -> bool:
         return self.shift is not None and self.shift.state != "stable"
 
 
-def _reliance(model: Model, diagnosis: ShiftDiagnosis | None) -> dict[str, Any]:
+def _reliance(model: Model, diagnosis: ShiftDiagnosis | None, summary: Json) -> dict[str, Any]:
     """Set what a model relies on against the shift. ``count`` columns have any effect."""
     shifts = {feature.name: feature for feature in diagnosis.features} if diagnosis else {}
+    undone = {name for change in summary.get("undone", ()) for name in change["columns"]}
     columns, before = [], 0.0
     for at in np.argsort(-model.importances, kind="stable"):
         name, share = model.schema.names[at], model.importances[at]
         matters = share >= _ALONE or (share > 0 and before < _TOGETHER)
-        columns.append(_Column(name, share, matters, shifts.get(name)))
+        columns.append(_Column(name, name, share, matters, shifts.get(name), name in undone))
         before += share
     used = [column for column in columns if column.importance > 0]
     shifted = [column for column in columns if column.shifted]
-    alarming = [column for column in shifted if column.matters]
     minor = {
         "of little importance": [c.name for c in shifted if c.importance > 0 and not c.matters],
         "not used": [c.name for c in shifted if not c.importance],
@@ -119,30 +189,18 @@ def _reliance(model: Model, diagnosis: ShiftDiagnosis | None) -> dict[str, Any]:
         for label, words in zip(model.classes[:_MOST_CLASSES], use.words, strict=False)
         if words
     ]
-    if alarming:
-        headline = _shifted_sentence(*alarming)
-    elif used:
-        headline = f"The model relies most on {listed([c.name for c in used if c.matters][:3])}."
-        headline += " No column that matters has shifted." if shifted else ""
-    else:
-        headline = "No column changes the model's answer."
+    leading = [*shifted, *(column for column in used if not column.shifted)][:_MOST_LEADING]
+    headline = "No column has moved" if diagnosis else "What the model relies on most"
+    if shifted:
+        share = sum(column.importance for column in shifted)
+        headline = (
+            f"{counted(len(shifted), 'column')} moved or broke, with {share:.0%} of the importance"
+        )
     return {
         "columns": used[:_MOST_LISTED],
         "count": len(used),
+        "widest": used[0].importance if used else 1,
+        "leading": leading,
         "headline": headline,
-        "alarming": bool(alarming),
         "footnotes": footnotes,
     }
-
-
-def _shifted_sentence(first: _Column, *others: _Column) -> str:
-    assert first.shift is not None
-    verb = "is broken" if first.shift.state == "broken" else "moved"
-    text = (
-        f"{quoted(first.name)} has {first.importance:.0%} of the model's importance, and it "
-        f"{verb}. {first.shift.evidence}"
-    )
-    if others:
-        share, names = sum(c.importance for c in others), listed(c.name for c in others)
-        text += f" Also shifted, with {share:.0%} of the importance: {names}."
-    return text

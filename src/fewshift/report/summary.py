@@ -8,6 +8,7 @@ from typing import Any
 from fewshift.drift.diagnosis import ShiftDiagnosis
 from fewshift.findings import Finding, as_json, texts, without_nan
 from fewshift.gate.health import champion_segments
+from fewshift.jobs.job import Job
 from fewshift.registry.figures import read_figures
 from fewshift.registry.inputs import GateResult, RunInputs
 from fewshift.registry.runs import Run, comparison_link
@@ -15,6 +16,7 @@ from fewshift.registry.store import Store
 from fewshift.registry.versions import DERIVED_FROM, RegisteredVersion
 from fewshift.report.alerts import champion_findings, gate_findings, standing
 from fewshift.report.text import Json
+from fewshift.tables.names import SUGGESTED
 from fewshift.training.outcome import Outcome
 
 # A decision that flags this share of the rows is little different from flagging them all.
@@ -31,7 +33,7 @@ class Trained:
 
 
 def summary_of(
-    run: Run, inputs: RunInputs, diagnosis: ShiftDiagnosis | None, result: Trained | str
+    run: Run, job: Job, inputs: RunInputs, diagnosis: ShiftDiagnosis | None, result: Trained | str
 ) -> dict[str, Any]:
     """Sum a run up, as `train --json` does. ``result`` is the reason if nothing was trained.
 
@@ -53,6 +55,7 @@ def summary_of(
             "target": 0 if target is None else len(target),
             "target_labelled": 0 if target is None else int((target.codes >= 0).sum()),
         },
+        "labels_arrive": bool(_labels_arrive(job, inputs)),
         "label": inputs.gate_data.roles.label,
         "positive": inputs.champion and inputs.champion.training.positive,
         "score": None,
@@ -61,6 +64,8 @@ def summary_of(
         "decision": None,
         "recipes": [],
         "dropped": [],
+        "undone": [],
+        "history": None,
         "evidence": {},
         "shift": diagnosis and _shift(diagnosis),
         "health": inputs.health and {"version": state.champion, **inputs.health.to_dict()},
@@ -122,6 +127,19 @@ def _findings(inputs: RunInputs, trained: Trained | None) -> Iterator[Finding]:
             advice="Give the job a `decision`, such as a `flag_rate` or `costs`.",
         )
     yield from trained.outcome.notes
+
+
+def _labels_arrive(job: Job, inputs: RunInputs) -> bool:
+    """Tell whether labels come by themselves, so that nobody need pick rows to label."""
+    if job.has_label_keys:
+        return True
+    if any(SUGGESTED in table.frame for table in inputs.tables.sides):
+        return False
+    if job.watch is None or job.labels is not None:
+        return job.labels is not None
+    # A watched location may have had labels only in its first rows.
+    health = inputs.health
+    return health is None or health.score is not None or inputs.gate_data.newest.labelled.any()
 
 
 def _failed_before(inputs: RunInputs) -> Iterator[Finding]:

@@ -25,6 +25,8 @@ REASON_ALERT = "verdict"  # TEMP
 _FEWEST_OF_A_CLASS, _FEWEST_OF_MANY_CLASSES = 10, 50
 # The verdict should fit a screen. --details and the report have every note.
 _MOST_NOTES = 2
+# Notes that are a caution, or a line of the verdict.
+_TOLD_ELSEWHERE = ("decision_shortfall", "move_undone")
 
 
 def run_text(summary: Json, target: object, *, details: bool = False) -> Iterator[Block]:
@@ -38,11 +40,12 @@ def run_text(summary: Json, target: object, *, details: bool = False) -> Iterato
     yield _headline_line(summary)
     yield from (_labelled(*line) for line in grounds(summary))
     yield from _problems(summary)
-    shown = [] if details else new_and_repeated_notes(summary)[0][:_MOST_NOTES]
+    new, repeated = new_and_repeated_notes(summary)
+    shown = [] if details else new[:_MOST_NOTES]
     yield from (_labelled("Note", str(note)) for note in shown)
     yield _labelled("Next", "  # ".join(next_steps(summary, target)[0]))
     pages = " and ".join(near(summary[key]) for key in ("report", "card") if summary[key])
-    if not details and (more := len(summary["notes"]) - len(shown)):
+    if not details and (more := len(new) + len(repeated) - len(shown)):
         pages += f"; {counted(more, 'more note')} with --details"
     yield _labelled("Report", pages)
 
@@ -84,6 +87,7 @@ def grounds(summary: Json) -> list[tuple[str, str]]:
         "Score": score_sentence(summary),
         "Evidence": evidence_sentence(summary),
         "Decision": decision_sentence(summary),
+        "Undone": undone_sentence(summary),
         "Health": health["message"] if health else "",
         "Segments": _segments_sentence(summary),
         "Incumbent": _incumbent_sentence(summary["incumbent"]),
@@ -94,12 +98,13 @@ def grounds(summary: Json) -> list[tuple[str, str]]:
 
 def cautions(summary: Json) -> list[Finding]:
     """Return what is wrong but no alert: the warnings, and a decision that misses its aim."""
-    return [*findings_in(summary, "warning"), *filter(_is_shortfall, findings_in(summary, "note"))]
+    missed = (note for note in findings_in(summary, "note") if note.code == "decision_shortfall")
+    return [*findings_in(summary, "warning"), *missed]
 
 
 def new_and_repeated_notes(summary: Json) -> tuple[list[Finding], list[Finding]]:
-    """Split the notes that are no caution into the new ones and those that the last run had too."""
-    notes = [note for note in findings_in(summary, "note") if not _is_shortfall(note)]
+    """Split the other notes into the new ones and those that the last run had too."""
+    notes = [note for note in findings_in(summary, "note") if note.code not in _TOLD_ELSEWHERE]
     repeated = [note for note in notes if str(note) in summary["repeated_notes"]]
     return [note for note in notes if note not in repeated], repeated
 
@@ -115,8 +120,8 @@ def next_steps(summary: Json, target: object) -> list[tuple[str, str]]:
     if summary["waiting"]:
         approve = f'fewshift promote {name} {summary["waiting"]} --reason "WHY"'
         steps.append((approve, "approves it"))
-    unlabelled = counts["target"] > counts["target_labelled"]
-    if unlabelled and (held or summary["degraded"] or not counts["target_labelled"]):
+    to_label = counts["target"] > counts["target_labelled"] and not summary["labels_arrive"]
+    if to_label and (held or summary["degraded"] or not counts["target_labelled"]):
         suggest = f"fewshift suggest {name} {rows} --count 50 --out to_label.csv"
         steps.append((suggest, "picks rows to label"))
     if summary["champion"] is not None and not summary["degraded"]:
@@ -139,7 +144,8 @@ def score_sentence(figures: Json) -> str:
     if score["value"] is None:
         return f"These rows give no {name}."
     value, low, high = (figure(score[key]) for key in ("value", "low", "high"))
-    rivals = {"by chance": score.get("chance"), "for plain LightGBM": score.get("baseline")}
+    baseline = f"for {score.get('baseline_name', 'plain LightGBM')}"  # as before 0.4
+    rivals = {"by chance": score.get("chance"), baseline: score.get("baseline")}
     beside = " and ".join(f"{figure(v)} {who}" for who, v in rivals.items() if v is not None)
     against = f", against {beside}" if beside else ""
     return f"{value} {name} (90% interval {low} to {high}){against}."
@@ -177,7 +183,20 @@ def decision_sentence(figures: Json) -> str:
         parts.append(f"a cost of {amount(found['cost'])} a row")
     if (constant := found.get("constant_cost")) is not None:
         parts[-1] += f" against {amount(constant)} for the cheapest constant answer"
-    return f"{rule}: {', '.join(parts)}." if parts else f"{rule}."
+    text = f"{rule}: {', '.join(parts)}." if parts else f"{rule}."
+    mistakes = [
+        f"{mistake['share']:.0%} of {quoted(mistake['truth'])} rows {quoted(mistake['answer'])}"
+        for mistake in found.get("mistakes", ())
+    ]
+    if not mistakes:
+        return text
+    advice = "" if asked else " `decision: {costs: ...}` weighs such mistakes."
+    return f"{text} It calls {', '.join(mistakes)}.{advice}"
+
+
+def undone_sentence(figures: Json) -> str:
+    """Say which changes of the target's columns the model undoes, and on what evidence."""
+    return " ".join(change["text"] for change in figures.get("undone", ()))
 
 
 def weakest_first(segments: Sequence[Json]) -> list[Json]:
@@ -188,10 +207,6 @@ def weakest_first(segments: Sequence[Json]) -> list[Json]:
         return unsure, -segment["rows"] if unsure else segment["score"]["value"]
 
     return sorted(segments, key=order)
-
-
-def _is_shortfall(finding: Finding) -> bool:
-    return finding.code == "decision_shortfall"
 
 
 def _aim(asked: Json | None) -> str:

@@ -28,8 +28,8 @@ def decision(number, action, version, champion, previous=None, reason="Because."
     }
 
 
-def page(checks=(), decisions=(), champion=1):
-    life = Life("m", champion, False, (), tuple(checks), tuple(decisions))
+def page(checks=(), decisions=(), champion=1, served=None):
+    life = Life("m", champion, False, (), tuple(checks), tuple(decisions), served=served)
     with tempfile.TemporaryDirectory() as folder:
         return write_life_page(f"{folder}/life.html", life)
 
@@ -59,14 +59,27 @@ def test_holds_in_a_row_are_folded_and_none_is_lost():
     assert all(f"Reason {n}." in text for n in range(2, 42))
 
 
-def test_notes_that_differ_only_in_their_figures_stand_once():
+def test_a_degraded_stretch_stands_once_in_its_latest_words():
     checks = [
-        Check(day(n), str(n), "held", notes=(f"{n + 1} rows lack 'x1'.", "9 rows lack 'x2'."))
-        for n in range(30)
+        Check(day(n), str(n), "held", 1, degraded=n != 30, health=f"It fell by {n}.")
+        for n in range(32)
     ]
-    text = text_of(page(checks), "notes")
-    assert text.count("lack") == 2
-    assert "30 rows lack &#39;x1&#39;. 30 runs, 2026-03-01 00:00 to 2026-03-30 00:00" in text
+    text = text_of(page(checks), "degraded")
+    assert text.count("It fell") == 2
+    assert "It fell by 29. 30 runs, 2026-03-01 00:00 to 2026-03-30 00:00" in text
+
+
+def test_the_page_leads_with_what_was_served_and_draws_no_figure_that_labels_cannot_tell():
+    entry = dict.fromkeys(("score", "chance", "recall", "cost", "constant_cost"))
+    entry |= {"rows": 90, "labelled": 9, "positive_rows": 5, "complete": True, "flag_rate": 0.1}
+    periods = [entry | {"period": f"2026-0{n}", "precision": n / 10} for n in (1, 2, 3)]
+    served = {"measured_at": day(0), "metric": "f1", "by": "day", "notes": [], "versions": []}
+    served |= {"overall": periods[0], "periods": periods}
+    header = page(served=served).partition("</header>")[0]
+    assert re.findall("</i>([^<]*)", header) == ["precision", "flagged"]
+    for period in periods:
+        period["score"] = {"value": 0.5, "low": 0.4, "high": 0.6}
+    assert re.search("<h3>(.*?)<", page(served=served))[1] == "As served: F1"
 
 
 def test_scores_of_two_metrics_are_not_drawn_as_one_line():
@@ -74,7 +87,7 @@ def test_scores_of_two_metrics_are_not_drawn_as_one_line():
         Check(day(n), str(n), "held", 1, metric, score=0.8, chance=0.5)
         for n, metric in enumerate(["f1", "f1", "roc_auc"])
     ]
-    assert re.findall('alt="(.*) over time"', page(checks)) == ["F1", "ROC AUC"]
+    assert re.findall("<h3>At each run: (.*) on new labels", page(checks)) == ["F1", "ROC AUC"]
 
 
 def test_a_life_without_runs_or_labels_says_what_is_missing():
@@ -87,7 +100,7 @@ def test_the_users_text_stays_text_and_nothing_is_fetched():
     figures = {"score": 0.7, "flag_rate": 0.1, "shift": 0.2, "cost": 1.5, "columns": (column,)}
     check = Check(day(0), "a", "held", 1, "f1", HOSTILE, **figures, error=HOSTILE, notes=(HOSTILE,))
     html = page([check], [decision(1, "promoted", 1, 1, reason=HOSTILE)])
-    assert "<script" not in html and html.count("&lt;script&gt;") == 7
+    assert "<script" not in html and html.count("&lt;script&gt;") == 8
     assert html.count("<img") == html.count('src="data:image/svg+xml') == 5
 
 

@@ -45,6 +45,7 @@ SUMMARY = {
     "rows": {"target": 0, "target_labelled": 0},
     "segments": [],
     "evidence": {},
+    "labels_arrive": False,
     "repeated_notes": [],
 }
 
@@ -209,22 +210,32 @@ def test_a_browser_shows_the_page_offline_and_in_a_sandboxed_frame(page, tmp_pat
         )
 
 
-@pytest.mark.parametrize(
-    ("importances", "headline", "footnote"),
-    [
-        ([0.7, 0.28, 0.02, 0], "'x0' has 70% of the model's importance, and it moved.", "'x2'"),
-        ([0.02, 0.98, 0, 0], "relies most on 'x1'. No column that matters has shifted.", "'x0'"),
-    ],
-)
-def test_a_shift_is_the_headline_only_in_a_column_that_matters(importances, headline, footnote):
+def test_the_first_screen_has_the_columns_that_moved_with_their_importance():
     source, target = np.random.default_rng(0).normal(size=(2, 300, 4))
     schema = SimpleNamespace(names=("x0", "x1", "x2", "x3"))
-    champion = SimpleNamespace(schema=schema, importances=np.array(importances), word_uses=())
+    importances = np.array([0.28, 0.7, 0.02, 0])
+    champion = SimpleNamespace(schema=schema, importances=importances, word_uses=(), described=str)
     shift = shift_of(source, target + np.array([1, 0, 5, 9]))
-    verdict, rest = html.unescape(run_page(shift, champion)).split("</header>")
-    assert headline in (verdict if "moved" in headline else rest)
-    assert f"of little importance: {footnote}." in rest
-    assert re.search(r"not used: [^.]*'x3'", rest)
+    page = run_page(shift, champion, undone=[{"columns": ["x2"], "text": "A new unit."}])
+    first = " ".join(re.sub("<[^>]*>", " ", page.split("<header")[1].split("</header>")[0]).split())
+    assert "3 columns moved or broke, with 30% of the importance" in first
+    assert re.search(r"x0 moved 28% .* x2 undone 2% .* x3 \w+ not used .* x1 70% ", first)
+    assert "Undone A new unit." in first
+
+
+@pytest.mark.parametrize(("gate_rows", "groups"), [(90, 1), (40, 2)])
+def test_only_scores_of_the_same_rows_are_drawn_together(gate_rows, groups):
+    score = {"metric": "f1", "value": 0.8, "low": 0.7, "high": 0.9, "rows": 90, "chance": 0.2}
+    score |= {"rests_on": "target", "forecast": False, "baseline_name": "LightGBM"}
+    score |= {"baseline": 0.6, "baseline_low": 0.55, "baseline_high": 0.75}
+    gate = {"metric": "f1", "rows": gate_rows, "chance": 0.2, "challenger": 0.8}
+    gate |= {"champion": 0.5, "champion_low": 0.35, "champion_high": 0.55}
+    page = run_page(score=score, evidence=gate, positive=None)
+    picture = page.partition('id="comparison"')[2].partition("</figure>")[0]
+    assert picture.count("<h3>") == groups
+    # The axis runs from 0.15 to 0.95.
+    spans = dict(re.findall(r'interval (\w+)".*?"span" x1="(.*?)%"', picture, re.S)[::-1])
+    assert spans == {"challenger": "68.8", "champion": "25.0", "baseline": "50.0"}
 
 
 def test_notes_of_the_run_before_are_folded():

@@ -57,11 +57,20 @@ def test_a_degraded_champion_is_not_offered_for_predictions():
         "champion": 1,
         "waiting": None,
         "degraded": True,
+        "labels_arrive": False,
     }
     summary["rows"] = {"target": 100, "target_labelled": 20}
     commands = [command for command, _ in verdict.next_steps(summary, "new rows.csv")]
     assert commands[0].startswith("fewshift suggest m 'new rows.csv'")
     assert not any("predict" in command for command in commands)
+    assert "suggest" not in str(verdict.next_steps(summary | {"labels_arrive": True}, "rows.csv"))
+
+
+def test_a_decision_among_many_classes_says_what_it_costs():
+    mistakes = [{"truth": "harmless", "answer": "incident", "share": 0.38, "rows": 0.3}]
+    flagging = dict.fromkeys(GIVES) | {"mistakes": mistakes}
+    figures = {"positive": None, "decision": None, "score": SCORE, "flagging": flagging}
+    assert "It calls 38% of 'harmless' rows 'incident'." in verdict.decision_sentence(figures)
 
 
 def test_a_missed_aim_is_a_caution_and_a_note_of_the_last_run_is_not_new():
