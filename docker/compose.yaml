@@ -26,11 +26,16 @@ x-health: &health
 # Fails unless the address that follows it answers with success.
 x-get: &get import sys, urllib.request; urllib.request.urlopen(sys.argv[1], timeout=8)
 
-x-data: &data
-  type: bind
-  source: ${FEWSHIFT_DATA:?set it in docker/.env}
-  target: /workspace/data
-  read_only: true
+# Whatever works on a job sees the same files and variables: Dask's workers read and write too.
+x-jobs: &jobs
+  # The variables that job files name: database URLs, storage's credentials and webhooks.
+  env_file: [{path: jobs.env, required: false}]
+  volumes:
+    - workspace:/workspace
+    - type: bind
+      source: ${FEWSHIFT_DATA:?set it in docker/.env}
+      target: /workspace/data
+      read_only: true
 
 services:
   postgres:
@@ -151,7 +156,7 @@ services:
       test: [CMD, python, -c, *get, "http://prefect:4200/api/ready"]
 
   worker:
-    <<: *service
+    <<: [*service, *jobs]
     command:
       - prefect
       - worker
@@ -160,8 +165,6 @@ services:
       - --type=process
       - --install-policy=never
       - --with-healthcheck
-    # The variables that job files name: database URLs and webhooks.
-    env_file: [{path: jobs.env, required: false}]
     environment:
       <<: *no-telemetry
       FEWSHIFT_WORKSPACE: /workspace
@@ -173,7 +176,6 @@ services:
       PREFECT_WORKER_QUERY_SECONDS: "5"
       PREFECT_WORKER_WEBSERVER_HOST: 127.0.0.1
       PREFECT_WORKER_WEBSERVER_PORT: "8080"
-    volumes: [workspace:/workspace, *data]
     depends_on:
       mlflow: {condition: service_healthy}
       prefect: {condition: service_healthy}
@@ -206,7 +208,7 @@ services:
       test: [CMD, python, -c, *get, "http://127.0.0.1:8787/health"]
 
   dask-worker:
-    <<: *service
+    <<: [*service, *jobs]
     profiles: [dask]
     command:
       - dask
@@ -218,7 +220,6 @@ services:
       - --no-dashboard
       - --dashboard-address=127.0.0.1:8790
     environment: *no-telemetry
-    volumes: [*data]
     deploy:
       replicas: ${FEWSHIFT_DASK_WORKERS:-2}
     depends_on:

@@ -167,7 +167,8 @@ class Stack:
             if mount["type"] == "volume":
                 self.volume(mount["source"]).mkdir(parents=True, exist_ok=True)
             elif (target := self._translated(name, mount["target"])) != mount["target"]:
-                Path(target).symlink_to(mount["source"])
+                with suppress(FileExistsError):  # another service has the same two mounts
+                    Path(target).symlink_to(mount["source"])
 
     def _home(self, name):
         return self.root / "homes" / name

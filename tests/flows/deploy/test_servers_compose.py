@@ -28,6 +28,14 @@ def test_dask_starts_only_under_its_profile(tmp_path):
     assert everything - usual == {"dask-scheduler", "dask-worker"}
 
 
+def test_dasks_workers_have_the_files_and_variables_of_the_flows_worker(tmp_path):
+    (tmp_path / "jobs.env").write_text("AWS_PROFILE=team\n")
+    services = config(tmp_path, "--profile", "dask")["services"]
+    flows, dask = services["worker"], services["dask-worker"]
+    assert dask["volumes"] == flows["volumes"] and len(dask["volumes"]) == 2
+    assert dask["environment"]["AWS_PROFILE"] == flows["environment"]["AWS_PROFILE"] == "team"
+
+
 def test_ports_are_on_loopback_and_state_is_in_named_volumes(tmp_path):
     compose = config(tmp_path, "--profile", "dask")
     services = compose["services"]
