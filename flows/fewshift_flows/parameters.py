@@ -18,7 +18,14 @@ TRACKING = "MLFLOW_TRACKING_URI"
 
 
 def parameters_of(job: Job, workspace: Workspace) -> dict[str, Any]:
-    """Return the parameters that both flows take."""
+    """Return the parameters that both flows take.
+
+    Prefect stores them, and a webhook's address is often its password. So that goes into this
+    process's environment, which a scheduler's runs inherit.
+    """
+    if job.webhook and not job.webhook.startswith("$"):
+        os.environ[variable := _webhook_variable(job)] = job.webhook
+        job = job.model_copy(update={"webhook": f"${variable}"})
     return {"job": job.model_dump(mode="json"), "workspace": str(workspace.root)}
 
 
@@ -37,8 +44,15 @@ def job_from(
     job: dict[str, Any], workspace: str, deployed: dict[str, str] | None
 ) -> tuple[Job, Workspace]:
     """Return the job and the workspace that a flow's parameters name."""
-    found = Job.model_validate(job), Workspace(Path(workspace))
-    return found if deployed is None else _on_worker(*found, deployed)
+    given, folder = Job.model_validate(job), Workspace(Path(workspace))
+    if given.webhook == f"${(variable := _webhook_variable(given))}":
+        given = given.model_copy(update={"webhook": os.environ.get(variable, given.webhook)})
+    return (given, folder) if deployed is None else _on_worker(given, folder, deployed)
+
+
+def _webhook_variable(job: Job) -> str:
+    """Name a variable for each job, with an ending by which its value is hidden in logs."""
+    return f"FEWSHIFT_WEBHOOK_{hashlib.sha256(job.name.encode()).hexdigest()[:12].upper()}_SECRET"
 
 
 def _on_worker(job: Job, origin: Workspace, deployed: dict[str, str]) -> tuple[Job, Workspace]:

@@ -74,6 +74,11 @@ def deploy(jobs: list[Job], workspace: Workspace, pool: str) -> list[Deployed]:
             "to run the schedules here."
         )
     for job in jobs:
+        if job.webhook and not job.webhook.startswith("$"):
+            raise InputError(
+                f"The job {job.name} has a webhook's address, which Prefect would store for all to "
+                "read. Write `webhook: $FEWSHIFT_WEBHOOK`, and set that variable on the workers."
+            )
         check_cron(job)
     parameters = {job.name: for_workers(_sound_contract(job, workspace)) for job in jobs}
     _ensure_pool(pool)

@@ -16,7 +16,7 @@ from fewshift.redaction import without_secrets
 from fewshift.registry.runs import Run
 from fewshift.registry.state import Ruling, mark_announced, read_model_state
 from fewshift.report.text import Json, findings_in
-from fewshift.report.verdict import REASON_ALERT, headline
+from fewshift.report.verdict import headline, reason
 
 # Seconds before each try: enough for a restart or a rate limit, without holding the run up.
 _DELAYS = (0, 1, 4)
@@ -66,19 +66,20 @@ def notify(job: Job, event: str, text: str, details: Json) -> bool:
 
 def announce_run(job: Job, run: Run, summary: Json, *, repeated: bool) -> None:
     """Post a run's verdict with its alerts. A ``repeated`` run, on the same inputs, has no news."""
-    alerts = findings_in(summary, "alert")
-    # The gate's own alert is the verdict's reason, and a rollback has had its own message.
-    others = texts(alert for alert in alerts if alert.code not in (REASON_ALERT, "rolled_back"))
+    # A rollback has had its own message.
+    alerts = texts(alert for alert in findings_in(summary, "alert") if alert.code != "rolled_back")
     if summary["outcome"] != "unchanged":
         parts = [headline(summary)]
         if summary["awaiting_approval"]:
             parts.append(f"`fewshift promote {job.name} {summary['version']}` approves it.")
-        parts += [summary["reason"], *([] if summary["degraded"] else others)]
+        parts += (
+            [summary["reason"]] if summary["degraded"] else filter(None, [reason(summary), *alerts])
+        )
         announce_rulings(job, run, (" ".join(parts), summary))
-    elif others and not (repeated or summary["degraded"]):
-        notify(job, "alert", " ".join(others), summary)
+    elif alerts and not (repeated or summary["degraded"]):
+        notify(job, "alert", " ".join(alerts), summary)
     if summary["degraded"] and not repeated:
-        notify(job, "degraded", " ".join(texts(alerts)), summary)
+        notify(job, "degraded", " ".join(alerts), summary)
 
 
 def announce_rulings(job: Job, run: Run, own: tuple[str, Json] | None = None) -> None:

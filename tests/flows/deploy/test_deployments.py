@@ -1,5 +1,6 @@
 """Saving a job's deployment again and again, on the tests' Prefect server."""
 
+import os
 import uuid
 from datetime import UTC, datetime, timedelta
 
@@ -9,6 +10,8 @@ from fewshift.errors import InputError
 from fewshift.jobs.job import Job
 from fewshift.jobs.workspace import Workspace
 from fewshift_flows.deploy.deployments import check_cron, save_deployments
+from fewshift_flows.deploy.schedules import deploy
+from fewshift_flows.parameters import job_from
 
 WEEKLY = {"interval": "7d", "timezone": "Europe/Paris"}
 LONG_AGO = datetime(2020, 1, 6, 12, tzinfo=UTC)
@@ -127,6 +130,20 @@ def test_each_flow_is_deployed_while_it_has_a_schedule(deployment):
     assert deployment.stored["schedules"] == []
     stored = deployment.api.get(f"deployments/name/fewshift-score/{deployment.name}").json()
     assert stored["schedules"][0]["schedule"]["interval"] == 300
+
+
+def test_a_webhooks_address_reaches_the_run_but_not_prefect(deployment, monkeypatch):
+    monkeypatch.setattr(os, "environ", os.environ.copy())
+    secret = job(deployment.name, **WEEKLY).model_copy(
+        update={"webhook": "http://127.0.0.1:9/hush"}
+    )
+    save_deployments(secret, deployment.workspace)
+    assert "hush" not in str(deployment.stored)
+    assert job_from(**deployment.stored["parameters"], deployed=None)[0] == secret
+    # As earlier releases stored it.
+    assert job_from(secret.model_dump(mode="json"), ".", None)[0] == secret
+    with pytest.raises(InputError, match="set that variable on the workers"):
+        deploy([secret], deployment.workspace, "pool")
 
 
 def test_missed_times_become_one_run_of_the_job_as_it_is_now(deployment):
