@@ -261,12 +261,18 @@ def unpin(name: str, reason: str | None) -> None:
     "--rollbacks N", "Keep champions for N rollbacks in a row.  [default: 1]", 1, default=1
 )
 @click.option("--dry-run", is_flag=True, help="Show the plan, and remove nothing.")
+@click.option(
+    "--claim-files",
+    is_flag=True,
+    help="No copy of this MLflow database uses its files, so delete older ones too.",
+)
 @common_options
-def prune(name: str, keep: int, rollbacks: int, *, dry_run: bool) -> None:
+def prune(name: str, keep: int, rollbacks: int, **flags: bool) -> None:
     """Remove old versions, with their runs and reports."""
     from fewshift.registry.pruning import prune
 
-    plan = prune(_store(name), current_workspace(), name, keep, rollbacks, dry_run=dry_run)
+    plan = prune(_store(name), current_workspace(), name, keep, rollbacks, **flags)
+    warn(*findings_in(plan, "warning"))
     respond(plan, prune_text(plan))
 
 
@@ -301,8 +307,8 @@ def schedule(job_files: tuple[Path, ...], work_pool: str | None) -> None:
 @options.workspace_option
 def ui(mlflow_port: int | None, prefect_port: int | None) -> None:
     """Open MLflow's and Prefect's UIs on this workspace."""
-    from fewshift.registry.runs import runs_link
     from fewshift.registry.store import open_store
+    from fewshift.registry.view import runs_link
     from fewshift_flows.deploy import servers
 
     def port(given: int | None, usual: int) -> int:

@@ -26,6 +26,7 @@ from fewshift.jobs.job import INTERNAL_KEYS, Job
 from fewshift.jobs.workspace import Workspace
 from fewshift.redaction import without_secrets
 from fewshift.registry.inputs import RunInputs
+from fewshift.registry.ownership import own_from
 from fewshift.registry.runs import (
     SUMMARY,
     Run,
@@ -72,7 +73,8 @@ def log_settings(run: Run, job: Job) -> None:
 
 
 def log_provenance(run: Run, job: Job) -> None:
-    """Record the job as run, the installed libraries, and where the job came from."""
+    """Record which store has the run, the job as run, the libraries, and where the job came from."""
+    own_from(run.store, job.name, run.store.client.get_run(run.id).info.start_time)
     _log_job(run, job)
     pins, unpublished = _installed()
     python = f"{platform.python_implementation()} {platform.python_version()}"

@@ -5,7 +5,7 @@ import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
@@ -13,10 +13,12 @@ from typing import Any, TypeVar
 from mlflow.entities import LoggedModel, RunInfo, ViewType
 from mlflow.exceptions import MlflowException
 
+from fewshift.findings import Finding, as_json, counted
 from fewshift.gate.policy import end_of_probation, last_comparison, probation_fallback
 from fewshift.jobs.workspace import Workspace
 from fewshift.registry.life import archive_life
 from fewshift.registry.locks import hold_lock
+from fewshift.registry.ownership import own_from, owned_since
 from fewshift.registry.promotion import deciding
 from fewshift.registry.runs import (
     ARRIVALS,
@@ -25,8 +27,8 @@ from fewshift.registry.runs import (
     SET_ASIDE,
     files_at,
     last_run,
+    milliseconds_now,
     runs_of_kind,
-    scoring_experiment,
 )
 from fewshift.registry.state import (
     PAGE_SIZE,
@@ -35,7 +37,17 @@ from fewshift.registry.state import (
     packed_tags,
     read_model_state,
 )
-from fewshift.registry.store import DATABASE, Store, local_path, needing, pages, require_own_files
+from fewshift.registry.store import (
+    DATABASE,
+    RefusedError,
+    Store,
+    hidden_scoring,
+    local_path,
+    needing,
+    pages,
+    require_own_files,
+    scoring_experiment,
+)
 
 # Later runs and `status` read the newest run that has each of these tags.
 _READ_LATER = (ARRIVALS, "health", "outcome", "watched_files.json", SERVED, SET_ASIDE)
@@ -67,6 +79,7 @@ class _Plan:
     kept: dict[int, str]
     runs: list[_OldRun]
     reports: list[Path]
+    findings: list[Finding]
 
     @property
     def versions(self) -> list[int]:
@@ -89,22 +102,34 @@ class _Plan:
             "reports": len(self.reports),
             "files_left": [],
             "bytes": None if None in folders else size,
+            **as_json(self.findings),
         }
 
 
 def prune(
-    store: Store, workspace: Workspace, name: str, keep: int, rollbacks: int, *, dry_run: bool
+    store: Store,
+    workspace: Workspace,
+    name: str,
+    keep: int,
+    rollbacks: int,
+    *,
+    dry_run: bool,
+    claim_files: bool = False,
 ) -> dict[str, Any]:
     """Remove what is older than the newest ``keep`` versions and not needed, and say what went.
 
-    A dry run writes nothing, and does not wait for a run that is going.
+    Only files that this database wrote are deleted. With ``claim_files``, all so far count as its
+    own. A dry run writes nothing, and does not wait for a run that is going.
     """
     state = read_model_state(store, name)
     state.require()
     if dry_run:
-        return _plan(store, workspace, state, keep, rollbacks).to_dict() | {"dry_run": True}
+        since = 0 if claim_files else owned_since(store, name)
+        return _plan(store, workspace, state, keep, rollbacks, since).to_dict() | {"dry_run": True}
     with hold_lock(store, name, "run") as confirm, deciding(store, name) as session:
-        plan = _plan(store, workspace, session.state, keep, rollbacks)
+        own_from(store, name, 0 if claim_files else milliseconds_now())
+        plan = _plan(store, workspace, session.state, keep, rollbacks, owned_since(store, name))
+        plan = _permitted(store, plan)
         result = plan.to_dict()
         experiment = store.client.get_experiment(store.experiment_id(name))
         with needing("MANAGE", "experiment", name):
@@ -125,9 +150,12 @@ def prune(
 
 
 def _plan(
-    store: Store, workspace: Workspace, state: ModelState, keep: int, rollbacks: int
+    store: Store, workspace: Workspace, state: ModelState, keep: int, rollbacks: int, since: float
 ) -> _Plan:
-    """Choose the versions that nothing needs, their runs, and runs older than the newest ``keep``."""
+    """Choose the versions that nothing needs, their runs, and runs older than the newest ``keep``.
+
+    Runs from before ``since`` stay whole: `mlflow gc` would delete the files of a deleted run.
+    """
     newest = list(state.versions)[::-1][:keep]
     # Another model's copy of a version shares its files.
     search = partial(store.client.search_model_versions, f"name != '{state.name}'", PAGE_SIZE)
@@ -147,7 +175,33 @@ def _plan(
         for run in _unread_runs(store, name, locked=name == state.name)
         if run.info.run_id not in spared and run.info.start_time < before
     ]
-    return _Plan(state, kept, runs, _old_reports(store, workspace, state, kept))
+    own = [run for run in runs if run.info.start_time >= since]
+    reports = _old_reports(store, workspace, state, kept)
+    reports = [report for report in reports if 1000 * report.stat().st_mtime >= since]
+    findings = list(filter(None, [hidden_scoring(store, state.name)]))
+    if inherited := len(runs) - len(own):
+        text = (
+            f"The files of {counted(inherited, 'run')} stay: they are older than this database's "
+            f"first use at {store.shown_uri}, so another copy of it may need them."
+        )
+        advice = "If no other MLflow database uses them, prune once with --claim-files."
+        findings.append(Finding("inherited_files", text, "warning", advice=advice))
+    return _Plan(state, kept, own, reports, findings)
+
+
+def _permitted(store: Store, plan: _Plan) -> _Plan:
+    """Leave the scoring runs alone if this user may not delete them. Their experiment is apart."""
+    name, experiment = plan.state.name, store.experiment_id(plan.state.name)
+    scoring = [run for run in plan.runs if run.info.experiment_id != experiment]
+    try:
+        if scoring and store.folder is None:
+            with needing("MANAGE", "experiment", scoring_experiment(name)):
+                store.client.restore_run(scoring[0].info.run_id)  # which is not deleted
+    except RefusedError as refusal:
+        left = Finding("scoring_kept", "The scoring runs stay.", "warning", advice=str(refusal))
+        runs = [run for run in plan.runs if run.info.experiment_id == experiment]
+        return replace(plan, runs=runs, findings=[*plan.findings, left])
+    return plan
 
 
 def _needed(state: ModelState, rollbacks: int) -> dict[int, str]:
@@ -180,7 +234,7 @@ def _needed(state: ModelState, rollbacks: int) -> dict[int, str]:
 
 def _unread_runs(store: Store, name: str, *, locked: bool) -> list[_OldRun]:
     """List an experiment's runs, but for those that later ones read or that may still be going."""
-    if (experiment := store.client.get_experiment_by_name(name)) is None:
+    if (experiment := store.find_experiment(name)) is None:
         return []
     # On a server, the runs that were pruned before stay among the deleted ones until `mlflow gc`.
     view = ViewType.ACTIVE_ONLY if store.folder is None else ViewType.ALL

@@ -4,15 +4,18 @@ MLflow stores absolute paths, so a copy of a database still names the original's
 moved workspace corrects them, and nothing is written or deleted in another store's folder.
 """
 
+import hashlib
 import logging
 import os
+import re
 import shutil
+import socket
 import sqlite3
 import tempfile
 import time
 import uuid
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -28,13 +31,21 @@ from alembic.config import Config
 from alembic.script import ScriptDirectory
 from filelock import FileLock
 from mlflow import MlflowClient
+from mlflow.entities import Experiment
 from mlflow.exceptions import MlflowException
+from mlflow.utils.credentials import get_default_host_creds
+from mlflow.utils.rest_utils import http_request
 from sqlalchemy import make_url
 
 from fewshift.errors import FewshiftError, InputError
+from fewshift.findings import Finding
 from fewshift.redaction import without_credentials
 
 DATABASE = "mlflow.db"
+# Left to itself, MLflow's UI opens in its mode for generative AI.
+MODEL_TRAINING = "workflowType=machine_learning"
+_SCORING, _OWNER = " scoring", "fewshift.owner"
+_THIS_MACHINE = re.compile(r"(?<=://)(localhost|127\.0\.0\.1|\[::1\]|0\.0\.0\.0|(?=/))")
 _ARTIFACTS = "/mlruns/artifacts/"
 _STORED_PATHS = (
     ("experiments", "artifact_location"),
@@ -67,14 +78,28 @@ class Store:
     def shown_uri(self) -> str:
         return without_credentials(self.uri)
 
+    @property
+    def address(self) -> str:
+        """Digest where the store is reached. A file or a port on loopback counts with its machine."""
+        uri = _sqlite_uri(file) if (file := _database_named(self.uri)) else self.shown_uri
+        place = _THIS_MACHINE.sub(socket.gethostname(), uri.rstrip("/"), 1).partition("://")[2]
+        return hashlib.sha256(place.encode()).hexdigest()[:16]
+
+    def find_experiment(self, name: str) -> Experiment | None:
+        """Return None if there is none, or if it has scoring runs that this user may not read."""
+        try:
+            return self.read_experiment(name)
+        except RefusedError:
+            if name.endswith(_SCORING):
+                return None
+            raise
+
     def experiment_id(self, name: str) -> str:
         """Return the job's experiment, which is made on first use."""
         experiment = self.client.get_experiment_by_name(name)
         if experiment is None:
-            location = (self.folder / "artifacts" / name).as_uri() if self.folder else None
-            kind = {"mlflow.experimentKind": "custom_model_development"}
             try:
-                return self.client.create_experiment(name, location, kind)
+                return self._create_experiment(name)
             except MlflowException:
                 # Another process may have been quicker.
                 if (experiment := self.client.get_experiment_by_name(name)) is None:
@@ -98,6 +123,42 @@ class Store:
                     location, dst_path=scratch, tracking_uri=self.uri
                 )
             )
+
+    def read_experiment(self, name: str) -> Experiment | None:
+        with needing("READ", "experiment", name):
+            return self.client.get_experiment_by_name(name)
+
+    def _create_experiment(self, name: str) -> str:
+        """Create an experiment. A job's owner may manage its scoring's, whoever scores first."""
+        location = (self.folder / "artifacts" / name).as_uri() if self.folder else None
+        login = get_default_host_creds(self.uri) if self.uri.startswith("http") else None
+        tags = {"mlflow.experimentKind": "custom_model_development"}
+        if login is None or not login.username:
+            return self.client.create_experiment(name, location, tags)
+        made = self.client.create_experiment(name, location, tags | {_OWNER: login.username})
+        with suppress(RefusedError):  # `hidden_scoring` then tells the owner
+            job = self.read_experiment(name.removesuffix(_SCORING))
+            if job and (owner := job.tags.get(_OWNER, login.username)) != login.username:
+                grant = {"username": owner, "resource_type": "experiment", "resource_id": made}
+                # MLflow's client for this cannot be imported without the server's own packages.
+                path = "/api/3.0/mlflow/users/permissions/grant"
+                http_request(login, path, "POST", json=grant | {"permission": "MANAGE"})
+        return made
+
+
+def scoring_experiment(name: str) -> str:
+    """Name the experiment for a job's many scoring runs. No job has a space in its name."""
+    return name + _SCORING
+
+
+def hidden_scoring(store: Store, name: str) -> Finding | None:
+    """Warn if the job has scoring runs that this user may not read."""
+    try:
+        store.read_experiment(scoring_experiment(name))
+    except RefusedError as refusal:
+        text = "The scoring runs and their alerts are left out."
+        return Finding("scoring_hidden", text, "warning", advice=str(refusal))
+    return None
 
 
 def has_store(workspace: Path) -> bool:
@@ -132,15 +193,20 @@ def open_store(workspace: Path, *, create: bool = False) -> Store:
 
 def require_own_files(store: Store, experiment_id: str, locations: Iterable[str]) -> None:
     """Refuse locations in the ``artifacts`` folder beside a database that is not the opened one."""
-    paths = (path.resolve() for location in locations if (path := local_path(location)))
-    folders = {up.parent for path in paths for up in path.parents if up.name == "artifacts"}
-    for database in (folder / DATABASE for folder in sorted(folders)):
-        if database.is_file() and not _is_opened(store, experiment_id, database):
+    for database in databases_beside(locations):
+        if not _is_opened(store, experiment_id, database):
             raise InputError(
                 f"The MLflow store {store.shown_uri} names files in {database.parent}, which belong "
                 "to the store there, so nothing was written or removed. To work on a copy, copy the "
                 "whole folder as `mlruns`, and run `fewshift status` beside it once."
             )
+
+
+def databases_beside(locations: Iterable[str]) -> list[Path]:
+    """List the workspaces' databases in whose ``artifacts`` folder some locations lie."""
+    paths = (path.resolve() for location in locations if (path := local_path(location)))
+    folders = {up.parent for path in paths for up in path.parents if up.name == "artifacts"}
+    return [folder / DATABASE for folder in sorted(folders) if (folder / DATABASE).is_file()]
 
 
 @contextmanager

@@ -8,6 +8,7 @@ import pytest
 
 from fewshift.gate.policy import Verdict
 from fewshift.registry.locks import hold_lock
+from fewshift.registry.ownership import own_from
 from fewshift.registry.promotion import deciding
 from fewshift.registry.runs import parent_run
 from fewshift.registry.state import claim_name
@@ -55,6 +56,7 @@ def add_version(rows):
     def add(store, name="m", promote=True, **verdict):
         claim_name(store, name)
         with hold_lock(store, name, "run"), parent_run(store, name, "run") as run:
+            own_from(store, name, store.client.get_run(run.id).info.start_time)
             run.child("recipe").end()
             version = register_version(run, name, package, sample, {"fewshift.inputs": "same"}, {})
             with deciding(store, name) as session:

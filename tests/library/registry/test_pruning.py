@@ -10,9 +10,10 @@ from mlflow.store.artifact.local_artifact_repo import LocalArtifactRepository
 from fewshift.errors import InputError
 from fewshift.jobs.workspace import Workspace
 from fewshift.registry.life import checks_and_decisions
+from fewshift.registry.ownership import own_from
 from fewshift.registry.promotion import promote, rollback
 from fewshift.registry.pruning import prune
-from fewshift.registry.runs import last_run, parent_run
+from fewshift.registry.runs import last_run, parent_run, runs_of_kind
 from fewshift.registry.state import packed_tags, read_model_state
 from fewshift.registry.store import open_store
 from fewshift.registry.versions import load_version
@@ -150,6 +151,49 @@ def test_a_copy_of_the_database_alone_neither_deletes_nor_writes(
     assert len(read_model_state(opened, "m").versions) == 8
 
 
+@pytest.mark.parametrize("address", ["staging.db", "production.db"])
+def test_a_restored_copy_deletes_only_what_it_wrote_to_a_shared_bucket(
+    tmp_path, empty_store, add_version, monkeypatch, address
+):
+    """The copy has an address of its own, or takes that of an original which has gone on."""
+
+    def opened(name):
+        monkeypatch.setenv("MLFLOW_TRACKING_URI", f"sqlite:///{tmp_path / name}")
+        return open_store(tmp_path)
+
+    def pruning(store, **flags):
+        return prune(store, Workspace(tmp_path), "m", 1, 1, **{"dry_run": False} | flags)
+
+    def models():
+        return set((tmp_path / "bucket").rglob("MLmodel"))
+
+    shutil.copy(empty_store / "mlruns" / "mlflow.db", tmp_path / "production.db")
+    original = opened("production.db")
+    original.client.create_experiment("m", (tmp_path / "bucket").as_uri())
+    add_version(original, promote=False)
+    backup = (tmp_path / "production.db").read_bytes()
+    add_version(original, promote=False)
+    theirs = models()
+
+    (tmp_path / address).write_bytes(backup)
+    copy = opened(address)
+    for _ in range(2):
+        add_version(copy, promote=False)
+    plan = pruning(copy, dry_run=True)
+    assert pruning(copy) == plan | {"dry_run": False}
+    assert (plan["removed"], plan["runs"], len(models() - theirs)) == ([1, 2], 1, 2)
+    assert theirs < models() and "--claim-files" in plan["warnings"][0]
+    # `mlflow gc` would delete the files of a deleted run.
+    assert len(runs_of_kind(copy, "m", "flow")) == 2
+
+    last = (
+        pruning(copy, claim_files=True)
+        if copy.uri == original.uri
+        else pruning(opened("production.db"))
+    )
+    assert (last["runs"], last["warnings"], len(theirs & models())) == (1, [], 2)
+
+
 @pytest.mark.parametrize("refusal", [NotImplementedError(), MlflowException("Not implemented yet")])
 def test_files_that_a_store_cannot_delete_are_not_reported_as_freed(
     workspace, monkeypatch, refusal
@@ -180,6 +224,7 @@ def test_files_in_azure_blob_storage_are_deleted(azure, store, add_version):
     container = azure.removeprefix("az://")
     # The connection string sends every call to Azurite.
     store.client.create_experiment("blob", f"wasbs://{container}@tester.blob.core.windows.net/runs")
+    own_from(store, "blob", 0)
     with parent_run(store, "blob", "without files"):
         pass
     for _ in range(2):

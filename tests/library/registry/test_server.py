@@ -19,8 +19,9 @@ from fewshift.errors import InputError
 from fewshift.jobs.workspace import Workspace
 from fewshift.registry.locks import hold_lock
 from fewshift.registry.pruning import prune
+from fewshift.registry.runs import parent_run
 from fewshift.registry.state import find_version
-from fewshift.registry.store import open_store
+from fewshift.registry.store import hidden_scoring, open_store, scoring_experiment
 from fewshift.registry.versions import load_version
 from fewshift.report.status import status_of
 
@@ -137,6 +138,37 @@ def test_each_missing_permission_is_named_until_a_colleague_can_train(team, add_
         assert [decision["version"] for decision in status_of(store, "m")["history"]] == [1, 2, 3]
 
 
+def test_a_worker_that_scores_first_locks_nobody_out(team, add_version):
+    def score(store, name):
+        for _ in range(2):
+            with parent_run(store, scoring_experiment(name), "scoring") as run:
+                run.log_text("answers.txt", "")
+
+    def pruned(store, name):
+        return prune(store, Workspace(team.root), name, 0, 1, dry_run=False)
+
+    with team.login("owner") as store:
+        for name in ("new", "old"):
+            add_version(store, name)
+            team.grant("colleague", "READ", "experiment", store.experiment_id(name))
+        store.client.delete_experiment_tag(store.experiment_id("old"), "fewshift.owner")
+    with team.login("colleague") as store:
+        score(store, "new")
+        score(store, "old")
+        hidden = store.experiment_id("old scoring")
+    with team.login("owner") as store:
+        assert status_of(store, "new")["last_scoring"] and hidden_scoring(store, "new") is None
+        assert (pruned(store, "new")["runs"], pruned(store, "new")["warnings"]) == (1, [])
+
+        assert status_of(store, "old")["last_scoring"] is None
+        assert (
+            "READ permission on the experiment 'old scoring'" in pruned(store, "old")["warnings"][0]
+        )
+        team.grant("owner", "READ", "experiment", hidden)
+        plan = pruned(store, "old")
+        assert plan["runs"] == 0 and "lacks the MANAGE" in plan["warnings"][0]
+
+
 def test_through_a_server_only_its_own_stores_files_are_pruned(team, add_version, workspace):
     for _ in range(3):
         add_version(team.direct, "own", promote=False)
@@ -166,7 +198,7 @@ def test_one_store_has_one_lock_however_it_is_reached(team, direct_first):
         waiting.result(120)
     client = team.direct.client
     assert not client.search_experiments(ViewType.DELETED_ONLY)
-    assert list(client.get_experiment_by_name("shared").tags) == ["mlflow.experimentKind"]
+    assert not [key for key in client.get_experiment_by_name("shared").tags if "lock" in key]
 
 
 def test_a_killed_direct_holder_costs_the_next_no_wait(store):
