@@ -15,7 +15,7 @@ from fewshift import FewShiftClassifier
 from fewshift.errors import InputError
 from fewshift.tables.read import read_table
 from fewshift_flows import api
-from fewshift_flows.api import Handover, calls
+from fewshift_flows.api import calls
 
 SCRIPT = """
 import json, logging, os, signal, sys
@@ -111,7 +111,7 @@ def test_backtest_and_evaluate_take_data_frames_and_queries(trained, monkeypatch
 
 def test_a_data_frame_keeps_its_values(tmp_path):
     frame = pd.DataFrame({"code": ["007", None], "level": pd.Categorical([1, 2]), 3: [1.5, "x"]})
-    path = Handover(tmp_path).plain({"source": frame.rename_axis("n")})["source"]
+    path = api._plain({"source": frame.rename_axis("n")}, tmp_path)["source"]
     expected = frame.rename(columns=str).astype({"3": "str"}).reset_index(names="n")
     found = read_table(path).frame
     assert found["level"].dtype == "category" and found.to_csv() == expected.to_csv()

@@ -7,12 +7,12 @@ each function works in a child process, and the caller's process is left as it w
 import os
 import sys
 import tempfile
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
+from urllib.parse import quote
 
-from fewshift.errors import FewshiftError, InputError
+from fewshift.errors import InputError
 from fewshift.jobs.workspace import Workspace
 from fewshift_flows.api.isolation import call_isolated
 
@@ -107,9 +107,11 @@ def _job(job: GivenJob) -> Any:
 def _call(
     function: str, workspace: Folder, env: Mapping[str, str] | None = None, /, **arguments: Any
 ) -> dict[str, Any]:
-    with _handover() as tables:
-        given = function, Workspace.at(workspace), tables.plain(arguments)
-        return tables.renamed(call_isolated(f"{_CALLS}:as_json", given, env))
+    from fewshift.tables.storage import FRAMES_FOLDER
+
+    with tempfile.TemporaryDirectory(prefix=FRAMES_FOLDER) as folder:
+        given = function, Workspace.at(workspace), _plain(arguments, Path(folder))
+        return call_isolated(f"{_CALLS}:as_json", given, env)
 
 
 def _calling_flow() -> tuple[str | None, dict[str, str]]:
@@ -126,71 +128,49 @@ def _calling_flow() -> tuple[str | None, dict[str, str]]:
     return flow_run.id, settings | {"PREFECT_API_URL": str(context.client.api_url).rstrip("/")}
 
 
-class Handover:
-    """Spells arguments as a job file would. A flow takes no data frame, so each gets a file."""
-
-    def __init__(self, folder: Path) -> None:
-        self._folder = folder
-        self._names: dict[str, str] = {}
-
-    def plain(self, value: Any, key: str = "") -> Any:
-        if isinstance(value, Mapping):
-            return {str(name): self.plain(item, name) for name, item in value.items()}
-        if isinstance(value, list | tuple):
-            return [self.plain(item) for item in value]
-        if isinstance(value, os.PathLike):
-            return os.fspath(value)
-        if getattr(value, "shape", None) == ():  # a NumPy scalar
-            value = value.item()
-        if key in ("positive", "default_label") and value is not None:
-            return str(value)
-        if value is None or isinstance(value, str | int | float):
-            return value
-        if key in _TABLE_KEYS and hasattr(value, "columns"):
-            return self._saved(value, key)
-        raise InputError(
-            f"A job cannot hold a {type(value).__name__}. A table is a data frame, a path or a "
-            "query, and an estimator is named as module:attribute."
-        )
-
-    def _saved(self, table: Any, key: str) -> str:
-        import pyarrow as pa
-
-        from fewshift.tables.frames import as_frame
-
-        frame, path = as_frame(table).rename(columns=str), self._folder / f"{key}.parquet"
-        if frame.columns.has_duplicates:
-            twice = frame.columns[frame.columns.duplicated()][0]
-            raise InputError(f"The data frame {key!r} has two columns named {twice!r}.")
-        named = [name for name in frame.index.names if name is not None and name not in frame]
-        frame = frame.reset_index(named) if named else frame
-        for name in frame.columns[frame.dtypes == "object"]:
-            try:
-                pa.array(frame[name], from_pandas=True)
-            except (pa.ArrowException, OverflowError):  # as in a CSV file, a mixed column is text
-                frame[name] = frame[name].astype("str")
-        frame.to_parquet(path, index=False)
-        os.utime(path, (0, 0))  # it is complete, so no run need wait for it to settle
-        self._names[str(path)] = f"the data frame {key!r}"
-        return str(path)
-
-    def renamed(self, result: Any) -> Any:
-        """Speak of the data frames, and not of their files, in all the text of a result."""
-        if isinstance(result, dict):
-            return {key: self.renamed(value) for key, value in result.items()}
-        if isinstance(result, list | tuple):
-            return [self.renamed(value) for value in result]
-        for path, name in self._names.items() if isinstance(result, str) else ():
-            result = result.replace(path, name)
-        return result
+def _plain(value: Any, folder: Path, name: str = "") -> Any:
+    """Spell an argument as a job file would. ``name`` is its key, such as ``score.input``."""
+    key = name.rpartition(".")[2]
+    if isinstance(value, Mapping):
+        start = "" if name in ("", "job") else f"{name}."
+        return {
+            str(inner): _plain(item, folder, f"{start}{inner}") for inner, item in value.items()
+        }
+    if isinstance(value, list | tuple):
+        return [_plain(item, folder) for item in value]
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    if getattr(value, "shape", None) == ():  # a NumPy scalar
+        value = value.item()
+    if key in ("positive", "default_label") and value is not None:
+        return str(value)
+    if value is None or isinstance(value, str | int | float):
+        return value
+    if hasattr(value, "columns") and (key in _TABLE_KEYS or name.startswith("events.")):
+        return _saved(value, folder, name)
+    raise InputError(
+        f"A job cannot hold a {type(value).__name__}. A table is a data frame, a path or a query, "
+        "and an estimator is named as module:attribute."
+    )
 
 
-@contextmanager
-def _handover() -> Iterator[Handover]:
-    with tempfile.TemporaryDirectory(prefix="fewshift-") as folder:
-        tables = Handover(Path(folder))
+def _saved(table: Any, folder: Path, key: str) -> str:
+    """Write a data frame, which a flow cannot take, where `origin_of` names it by its key."""
+    import pyarrow as pa
+
+    from fewshift.tables.frames import as_frame
+
+    frame, path = as_frame(table).rename(columns=str), folder / f"{quote(key, safe='')}.parquet"
+    if frame.columns.has_duplicates:
+        twice = frame.columns[frame.columns.duplicated()][0]
+        raise InputError(f"The data frame {key!r} has two columns named {twice!r}.")
+    named = [name for name in frame.index.names if name is not None and name not in frame]
+    frame = frame.reset_index(named) if named else frame
+    for name in frame.columns[frame.dtypes == "object"]:
         try:
-            yield tables
-        except FewshiftError as error:
-            error.args = tuple(tables.renamed(error.args))
-            raise
+            pa.array(frame[name], from_pandas=True)
+        except (pa.ArrowException, OverflowError):  # as in a CSV file, a mixed column is text
+            frame[name] = frame[name].astype("str")
+    frame.to_parquet(path, index=False)
+    os.utime(path, (0, 0))  # it is complete, so no run need wait for it to settle
+    return str(path)
