@@ -69,7 +69,7 @@ def cohens_h(before: NDArray, after: NDArray) -> NDArray:
     return 2 * (np.arcsin(np.sqrt(after.clip(0, 1))) - np.arcsin(np.sqrt(before.clip(0, 1))))
 
 
-def divergence(seen: NDArray, expected: NDArray | float) -> NDArray:
+def divergence(seen: NDArray | float, expected: NDArray | float) -> NDArray:
     """Return the log-likelihood ratio, per row, of a share that was seen against one expected."""
     return rel_entr(seen, expected) + rel_entr(1 - seen, 1 - expected)
 

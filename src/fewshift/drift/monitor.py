@@ -4,6 +4,7 @@ A `Monitor` measures encoded rows against a model's profile. Its `BatchStats` ad
 are streamed get the findings of the whole table. `CHECKS` turns them into findings.
 """
 
+from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -13,6 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import expit
 
+from fewshift.drift.histograms import divergence
 from fewshift.drift.periods import cyclic
 from fewshift.drift.profile import AnswerProfile, Profile
 from fewshift.drift.units import duration_unit
@@ -26,6 +28,11 @@ from fewshift.tables.schema import CellCounts, Encoded, Schema
 # Masks the texts that have hardly a word that the model knows, with their usual share.
 UnknownWords = tuple[Callable[[Sequence[str]], NDArray], float]
 
+# Columns with a smaller share of a model's importance change few decisions when they fail or move.
+LEAST_RELIANCE = 0.05
+# Gaps or unseen categories are a warning once they fill this much more of the rows than they did in
+# the profile, with this log-likelihood ratio, which chance gives to one batch in a thousand.
+_LEAST_EXCESS, _LEAST_EVIDENCE = 0.1, 5.0
 # An outlier lies this many widths of the known range beyond its ends. After 300 training rows, a
 # fresh log-normal value does about once in 5,000, and a normal one never.
 _OUTLIER_WIDTHS = 3
@@ -39,7 +46,8 @@ class BatchStats:
     """What was measured in some rows. Those of batches add up, starting from ``BatchStats()``.
 
     ``outliers`` has, by column, their number and a sentence about one. ``far`` maps each feature
-    that is far from the profile to its column.
+    that is far from the profile to its column, and ``reliance`` has those columns' shares of the
+    importance. ``usual_gaps`` and ``usual_unseen`` are shares of the profile's rows, by column.
     """
 
     counts: CellCounts = field(default_factory=CellCounts)
@@ -47,18 +55,22 @@ class BatchStats:
     far: Mapping[str, str] = field(default_factory=dict)
     answers: AnswerProfile = field(default_factory=AnswerProfile)
     expected: AnswerProfile = field(default_factory=AnswerProfile)
+    reliance: Mapping[str, float] = field(default_factory=dict)
+    usual_gaps: Mapping[str, float] = field(default_factory=dict)
+    usual_unseen: Mapping[str, float] = field(default_factory=dict)
 
     def __add__(self, other: "BatchStats") -> "BatchStats":
         outliers = dict(self.outliers)
         for name, (count, example) in other.outliers.items():
             earlier, example = outliers.get(name, (0, example))
             outliers[name] = earlier + count, example
-        return BatchStats(
-            self.counts + other.counts,
-            outliers,
-            {**self.far, **other.far},
-            self.answers + other.answers,
-            self.expected if self.rows else other.expected,
+        return replace(
+            self if self.rows else other,  # for what comes from the profile
+            counts=self.counts + other.counts,
+            outliers=outliers,
+            far={**self.far, **other.far},
+            answers=self.answers + other.answers,
+            reliance={**self.reliance, **other.reliance},
         )
 
     @property
@@ -70,10 +82,23 @@ class BatchStats:
         return int(self.answers.answered[code]) if self.rows else 0
 
     def findings(self, broken: Collection[str] = ()) -> list[Finding]:
-        """Run every check. Nobody is advised to retrain on the ``broken`` columns."""
-        far = {feature: column for feature, column in self.far.items() if column not in broken}
-        stats = self if len(far) == len(self.far) else replace(self, far=far)
-        return [finding for check in CHECKS for finding in check(stats)]
+        """Run every check. A column that is ``broken``, or has many gaps, gets no more warnings."""
+        cells = list(_cell_warnings(self._without(broken)))
+        told = {name for found in cells if found.severity == "warning" for name in found.columns}
+        others = self._without({*broken, *told})
+        return [*cells, *(finding for check in CHECKS for finding in check(others))]
+
+    def _without(self, columns: Collection[str]) -> "BatchStats":
+        def others(by_column: Mapping[str, Any]) -> dict[str, Any]:
+            return {name: value for name, value in by_column.items() if name not in columns}
+
+        gaps, unseen = Counter(others(self.counts.gaps)), Counter(others(self.counts.unseen))
+        return replace(
+            self,
+            counts=replace(self.counts, gaps=gaps, unseen=unseen),
+            outliers=others(self.outliers),
+            far={feature: name for feature, name in self.far.items() if name not in columns},
+        )
 
 
 @dataclass(frozen=True, eq=False)
@@ -81,7 +106,8 @@ class Monitor:
     """Checks encoded rows against a profile, in the features that a model ``relies_on``.
 
     ``importances`` returns each column's share of the model's effects. It is slow, so it is called
-    only once an outage is found. ``unknown_words`` has an entry for each text feature.
+    only once a column is found broken or far.
+    ``unknown_words`` has an entry for each text feature.
     """
 
     schema: Schema
@@ -93,8 +119,18 @@ class Monitor:
     def check(self, encoded: Encoded, predictions: Predictions) -> BatchStats:
         """Measure a batch and the model's answers to it."""
         outliers, far = self._outliers(encoded.values), self._far(encoded.values)
-        answers = self._answers(predictions)
-        return BatchStats(encoded.counts, outliers, far, answers, self.profile.answers)
+        answers, expected = self._answers(predictions), self.profile.answers
+        reliance = {name: self.reliance(name) for name in far.values()}
+        return BatchStats(encoded.counts, outliers, far, answers, expected, reliance, *self._usual)
+
+    def reliance(self, column: str) -> float:
+        """Return a column's share of the model's importance."""
+        return float(self.importances()[self.schema.names.index(column)])
+
+    @cached_property
+    def watched_columns(self) -> NDArray:
+        """The positions of the columns that are checked."""
+        return np.flatnonzero(np.logical_or.reduceat(self._watched, self.schema.starts[:-1]))
 
     def far_features(self, values: Any) -> tuple[str, ...]:
         """Name the features in which encoded rows are far from the profile, furthest first."""
@@ -110,8 +146,22 @@ class Monitor:
         return AnswerProfile.of(predictions, expected.classes, expected.positive)
 
     @cached_property
+    def _watched(self) -> NDArray[np.bool_]:
+        return self.relies_on
+
+    @cached_property
     def _compared(self) -> NDArray[np.bool_]:
-        return self.relies_on & ~cyclic(self.schema.feature_columns)
+        return self._watched & ~cyclic(self.schema.feature_columns)
+
+    @cached_property
+    def _usual(self) -> tuple[dict[str, float], dict[str, float]]:
+        """The shares of gaps and of unseen categories that new rows may have, by column."""
+        profile, columns = self.profile, self.schema.feature_columns
+        # One row more, since the profile cannot see what is rarer than that.
+        shares = profile.shares + 1 / (profile.rows + 1)
+        gaps = {columns[j].name: float(shares[-1, j]) for j in self.schema.starts[:-1]}
+        levels = zip(profile.coded, profile.singletons, strict=True)
+        return gaps, {columns[j].name: float(shares[0, j]) + once for j, once in levels}
 
     def _far(self, values: Any) -> dict[str, str]:
         """Map the far features to their columns. Later dates do not count: all new rows have them."""
@@ -155,12 +205,14 @@ class Monitor:
 def cell_findings(counts: CellCounts, severity: Severity = "note") -> list[Finding]:
     """Say what was unusual in rows that could still be encoded. This needs no profile.
 
+    ``severity`` is that of the cells that may have been misread.
+
     >>> print(*cell_findings(CellCounts(5, gaps={"age": 1}) + CellCounts(5, gaps={"age": 2})))
     3 gaps in 1 column: 'age'.
     """
     findings = []
 
-    def add(code: str, columns: Iterable[str], text: str) -> None:
+    def add(code: str, columns: Iterable[str], text: str, severity: Severity = "note") -> None:
         findings.append(Finding(code, text, severity, tuple(dict.fromkeys(columns))))
 
     if extra := counts.extra:
@@ -171,7 +223,8 @@ def cell_findings(counts: CellCounts, severity: Severity = "note") -> list[Findi
         add("reordered_columns", moved, text)
     if infinite := counts.infinite:
         cells = counted(sum(infinite.values()), "infinite or huge value")
-        add("infinite_values", infinite, f"{cells} taken as missing, in {listed(infinite)}.")
+        text = f"{cells} taken as missing, in {listed(infinite)}."
+        add("infinite_values", infinite, text, severity)
     if empty := [name for name, count in counts.gaps.items() if count == counts.rows]:
         text = f"{counted(len(empty), 'column')} with no value at all: {listed(empty)}."
         add("empty_columns", empty, text)
@@ -179,7 +232,7 @@ def cell_findings(counts: CellCounts, severity: Severity = "note") -> list[Findi
         cells = counted(sum(gaps.values()), "gap")
         add("gaps", gaps, f"{cells} in {counted(len(gaps), 'column')}: {listed(gaps)}.")
     if unseen := counts.unseen:
-        shown = [f"{listed(new)} in {name!r}" for name, new in counts.examples.items()]
+        shown = [f"{listed(counts.examples[name])} in {name!r}" for name in unseen]
         cells = counted(sum(unseen.values()), "cell")
         text = f"Unseen categories in {cells}: {'; '.join(shown[:_MOST_NAMED])}."
         add("unseen_categories", unseen, text)
@@ -194,12 +247,32 @@ def cell_findings(counts: CellCounts, severity: Severity = "note") -> list[Findi
             f"The decimal mark differs from that of training in {cells} of {listed(restyled)}. "
             "Cells that fit either mark, such as 1,234, are read as in training."
         )
-        add("decimal_mark", restyled, text)
+        add("decimal_mark", restyled, text, severity)
     return findings
 
 
-def _check_cells(stats: BatchStats) -> Iterable[Finding]:
-    return cell_findings(stats.counts, "warning")
+def _cell_warnings(stats: BatchStats) -> Iterator[Finding]:
+    """Yield the cells' findings. Gaps and unseen categories warn where they are many, and new."""
+    counts, gaps = stats.counts, Counter(stats.counts.gaps)
+    for (name, _), count in counts.codes.items():
+        gaps[name] += count
+    many_gaps = _more_than_usual(gaps, counts.rows, stats.usual_gaps)
+    many = dict.fromkeys(("gaps", "empty_columns", "missing_codes"), many_gaps)
+    many["unseen_categories"] = _more_than_usual(counts.unseen, counts.rows, stats.usual_unseen)
+    for finding in cell_findings(counts, "warning"):
+        if named := tuple(c for c in finding.columns if c in many.get(finding.code, ())):
+            advice = f"That is far more than in training for {listed(named)}."
+            finding = replace(finding, severity="warning", columns=named, advice=advice)
+        yield finding
+
+
+def _more_than_usual(cells: Mapping[str, int], rows: int, usual: Mapping[str, float]) -> set[str]:
+    shares = ((name, count / rows, usual.get(name, 0.0)) for name, count in cells.items())
+    return {
+        name
+        for name, share, before in shares
+        if share >= before + _LEAST_EXCESS and rows * divergence(share, before) >= _LEAST_EVIDENCE
+    }
 
 
 def _check_outliers(stats: BatchStats) -> Iterator[Finding]:
@@ -235,7 +308,11 @@ def _check_far(stats: BatchStats) -> Iterator[Finding]:
             f"{counted(len(stats.far), 'feature')}: {listed(stats.far)}."
         )
         columns = tuple(dict.fromkeys(stats.far.values()))
-        yield Finding("far_rows", text, "warning", columns, advice="Retrain with them as target.")
+        if sum(stats.reliance[name] for name in columns) < LEAST_RELIANCE:
+            yield Finding("far_rows", f"{text} It hardly relies on them.", "note", columns)
+        else:
+            advice = "Retrain with them as target."
+            yield Finding("far_rows", text, "warning", columns, advice=advice)
 
 
 def _check_answers(stats: BatchStats) -> Iterator[Finding]:
@@ -262,7 +339,6 @@ def _check_answers(stats: BatchStats) -> Iterator[Finding]:
 
 # In the order in which a user reads them.
 CHECKS: tuple[Callable[[BatchStats], Iterable[Finding]], ...] = (
-    _check_cells,
     _check_outliers,
     _check_far,
     _check_answers,

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from scipy import sparse
 
 from fewshift.drift.histograms import divergence
-from fewshift.drift.monitor import Monitor, UnknownWords
+from fewshift.drift.monitor import LEAST_RELIANCE, Monitor, UnknownWords
 from fewshift.drift.units import differ_by
 from fewshift.findings import Finding, counted, listed, quoted
 from fewshift.tables.column import Column
@@ -38,8 +38,8 @@ _AFFECTED = {"gaps": 0.4, "new_categories": 0.4, "stuck": 0.97, "units": 0.65, "
 # The least factor that is taken for a unit: pounds for kilograms are 2.2. A column that follows
 # the seasons moves further by itself.
 _LEAST_FACTOR, _LEAST_SEASONAL_FACTOR = 1.9, 9.0
-# Columns with a smaller share of the importance change few decisions when they fail.
-_LEAST_RELIANCE = 0.05
+# With a smaller share of the importance, a column's outage is only a note.
+_NEGLIGIBLE_RELIANCE = 0.01
 
 
 @dataclass(frozen=True)
@@ -55,18 +55,19 @@ class Outage:
     symptom: str
     rows: int
     since: str | None
-    reliance: float
+    reliance: float = 0.0
     matters: bool = False
 
     @property
     def finding(self) -> Finding:
         start = f"Since {self.since}, the" if self.since else "The"
-        share = f"{self.reliance:.0%}" if self.reliance >= 0.01 else "under 1%"
+        counts = self.reliance >= _NEGLIGIBLE_RELIANCE
+        share = f"{self.reliance:.0%}" if counts else "under 1%"
         return Finding(
             f"outage_{self.kind}",
             f"{start} column {quoted(self.column)} {self.symptom}. It has {share} of the "
             "champion's feature importance.",
-            "alert" if self.matters else "warning",
+            "alert" if self.matters else "warning" if counts else "note",
             columns=(self.column,),
             rows=self.rows,
             advice="Check where the column comes from.",
@@ -85,16 +86,17 @@ def find_outages(
     *,
     in_order: bool = False,
     in_runs: Collection[str] = (),
+    seasonal: Collection[str] = (),
 ) -> tuple[Outage, ...]:
     """Find the outages in the newest of some raw rows, the most important first.
 
     ``encoded`` returns the encoded rows at some positions of the frame. ``time`` names the column
     that orders the rows. Without it they are tested as one batch, unless they are ``in_order`` of
-    arrival. ``in_runs`` is what `columns_in_runs` found in training. Raises InputError if a time
-    cannot be read.
+    arrival. ``in_runs`` and ``seasonal`` are what `calendar_columns` found in training. Raises
+    InputError if a time cannot be read.
     """
     schema, profile = monitor.schema, monitor.profile
-    read = np.flatnonzero(np.logical_or.reduceat(monitor.relies_on, schema.starts[:-1]))
+    read = monitor.watched_columns
     # The cells of a wide sparse table, which has a density, are mostly empty by design.
     if len(frame) < _FEWEST_ROWS or not len(read) or profile.density is not None:
         return ()
@@ -121,7 +123,8 @@ def find_outages(
             usual=profile.quantiles[:, index],
             new_levels=singletons.get(feature, 0.0),
             unknown_words=monitor.unknown_words.get(feature),
-            in_runs=schema.names[index] in in_runs,
+            in_runs=column.name in in_runs,
+            seasonal=column.name in in_runs or column.name in seasonal,
         )
         # Every batch has its own place in the calendar, so a date's cycles can only go empty.
         kinds: Iterable[OutageKind] = ["gaps"] if column.runs_on else _CHECKS
@@ -129,13 +132,19 @@ def find_outages(
             if found := _CHECKS[kind](recent):
                 symptom, rows = found
                 since = _spelled_time(frame, time, times[rows - 1])
-                reliance = float(monitor.importances()[index])
-                outages.append(Outage(column.name, kind, symptom, rows, since, reliance))
+                outages.append(Outage(column.name, kind, symptom, rows, since))
                 break
-    small = sum(outage.reliance for outage in outages if outage.reliance < _LEAST_RELIANCE)
+    return weighed(outages, monitor)
+
+
+def weighed(outages: Iterable[Outage], monitor: Monitor) -> tuple[Outage, ...]:
+    """Return the outages in the columns that a model reads, by their importance to that model."""
+    read = {monitor.schema.names[index] for index in monitor.watched_columns}
+    found = [replace(o, reliance=monitor.reliance(o.column)) for o in outages if o.column in read]
+    small = sum(outage.reliance for outage in found if outage.reliance < LEAST_RELIANCE)
     return tuple(
-        replace(outage, matters=max(outage.reliance, small) >= _LEAST_RELIANCE)
-        for outage in sorted(outages, key=lambda outage: -outage.reliance)
+        replace(outage, matters=max(outage.reliance, small) >= LEAST_RELIANCE)
+        for outage in sorted(found, key=lambda outage: -outage.reliance)
     )
 
 
@@ -162,6 +171,7 @@ class _RecentColumn:
     new_levels: float
     unknown_words: UnknownWords | None
     in_runs: bool
+    seasonal: bool
 
     @cached_property
     def raw(self) -> pd.Series:
@@ -213,13 +223,15 @@ def _stuck(recent: _RecentColumn) -> _Found:
     commonest = first[counts.argmax()]
     value, raw = recent.cells[commonest], recent.raw.iloc[commonest]
     odd, usual = recent.raw.eq(raw).to_numpy(bool, na_value=False), recent.usual == value
+    if recent.seasonal and usual.sum() > 1:
+        return None  # it may rest for a while at a value that it often has, such as its floor
     if np.isnan(value) or not (rows := recent.stretch("stuck", odd, usual)):
         return None
     return f"is stuck at {quoted(raw)} in {_share(odd[:rows], usual)}", rows
 
 
 def _units(recent: _RecentColumn) -> _Found:
-    column, in_runs = recent.column, recent.in_runs
+    column, seasonal = recent.column, recent.seasonal
     if column.kind != "number":
         return None
     sizes, usual = (
@@ -236,9 +248,9 @@ def _units(recent: _RecentColumn) -> _Found:
         if not (count := nonzero.stretch("units", odd, before)):
             continue
         now = float(np.median(sizes[:count]))
-        if in_runs and usual.min() <= now <= usual.max():
+        if seasonal and usual.min() <= now <= usual.max():
             continue
-        if differ_by(now, middle, _LEAST_SEASONAL_FACTOR if in_runs else _LEAST_FACTOR):
+        if differ_by(now, middle, _LEAST_SEASONAL_FACTOR if seasonal else _LEAST_FACTOR):
             rows = int(recent.lengths[np.argmax(ends >= count)])
             factor, way = (now / middle, "larger") if now > middle else (middle / now, "smaller")
             how = f"about {factor:,.{int(factor < 10)}f} times {way} than usual"

@@ -1,23 +1,32 @@
 """Columns that follow the calendar, so that a later table differs in them without any fault.
 
-The schema knows a date's cycles. Other columns, such as a monthly index, show it by how much
-neighbouring rows agree beyond chance. A little agreement is enough to hold back an alarm. It takes
-much to change what a model learns, and such a column is called periodic.
+The schema knows a date's cycles. Other columns show it by how much neighbouring rows agree beyond
+chance. A monthly rate is *in runs*: its neighbours are equal. A temperature is *seasonal*: they are
+close. A little agreement is enough to hold back an alarm. It takes much to change what a model
+learns, and a column in such long runs is called *periodic*.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Self
 
 import numpy as np
-import pandas as pd
 from numpy.typing import NDArray
+from scipy.stats import rankdata
 
 from fewshift.methods.matrices import Matrix, float_rows
 from fewshift.tables.column import Column
 from fewshift.tables.schema import Schema
 
-_RUNS_AGREEMENT, _PERIODIC_AGREEMENT = 0.2, 0.75
+# The share of the disagreement between random rows that neighbours must lack.
+_SOME_AGREEMENT, _PERIODIC_AGREEMENT = 0.2, 0.75
+_SURE = 3  # standard errors, so that a small table does not excuse columns by luck
 _MOST_PAIRS, _MOST_CELLS = 2000, 500_000  # of neighbouring rows, to bound the time
 _FEWEST_CHANGES = 20  # that rows in a random order would show, for their absence to mean anything
+# Shuffled rows show a monthly rate by a target of about this many values or fewer, which at most
+# this share of the source's rows have.
+_FEW_VALUES, _MOST_SHARED = 6, 0.5
 _LONGEST_STAY = 3  # at one value, in units of the source's longest period
 _FEWEST_TOGETHER = 3  # two constant columns may only be copies of one that failed
 
@@ -27,16 +36,31 @@ def cyclic(features: Sequence[Column]) -> NDArray[np.bool_]:
     return np.array([bool(feature.cycles) for feature in features], bool)
 
 
-def columns_in_runs(schema: Schema, tables: Sequence[Matrix]) -> tuple[str, ...]:
-    """Name the columns whose values come in runs, in encoded tables that are in order of time.
+def calendar_columns(
+    schema: Schema, tables: Sequence[Matrix]
+) -> tuple[tuple[str, ...], tuple[str, ...]]:
+    """Name the columns in runs, and the seasonal ones, of encoded tables that are in order of time.
 
-    One value for a whole batch is nothing new in those.
+    One value for a whole batch is nothing new in the first. The second, which include them, move
+    far by themselves. One step, within a table or between two, is drift, and shows neither.
     """
     if schema.sparse:
-        return ()
-    rows = np.vstack([t if isinstance(t, np.ndarray) else t.toarray() for t in tables])
-    firsts = zip(schema.names, schema.starts, strict=False)
-    return tuple(name for name, feature in firsts if _comes_in_runs(rows[:, feature]))
+        return (), ()
+    firsts = [table[:, schema.starts[:-1]] for table in tables]
+    samples = [_Neighbours.of(table, np.arange(table.shape[0])) for table in firsts]
+    changes, by_chance = sum(pairs.changes(pairs.no_step) for pairs in samples)
+    in_runs = by_chance - changes > np.maximum(_SOME_AGREEMENT * by_chance, _SURE * by_chance**0.5)
+    in_runs |= np.all([pairs.is_periodic | pairs.is_constant for pairs in samples], axis=0)
+    if len(samples) > 1:
+        in_runs |= np.fromiter(_have_moved_on(samples[0].rows, samples[-1].rows), bool)
+    gaps, by_chance = sum(pairs.rank_gaps(pairs.no_step) for pairs in samples)
+    least = max(_SOME_AGREEMENT, _SURE / np.sqrt(sum(len(pairs.rows) for pairs in samples) / 2))
+    names, seasonal = np.array(schema.names, object), in_runs | (gaps < (1 - least) * by_chance)
+    return tuple(names[in_runs]), tuple(names[seasonal])
+
+
+def columns_in_runs(schema: Schema, tables: Sequence[Matrix]) -> tuple[str, ...]:  # TEMP
+    return calendar_columns(schema, tables)[1]
 
 
 def periodic_columns(
@@ -50,7 +74,7 @@ def periodic_columns(
     timed = source_times is not None and np.isfinite(source_times).sum() > 1
     clock = np.asarray(source_times if timed else np.arange(source.shape[0]), float)
     order = np.argsort(clock, kind="stable")[: np.isfinite(clock).sum()]
-    periodic = _rarely_changing(source, order)
+    periodic = _Neighbours.of(source, order).is_periodic
     length = float(target_rows)
     if timed:
         known = np.empty(0) if target_times is None else target_times[np.isfinite(target_times)]
@@ -85,26 +109,69 @@ def constant_together(source: NDArray, target: NDArray) -> NDArray[np.bool_]:
     return together
 
 
-def _comes_in_runs(cells: NDArray) -> bool:
-    """Say whether neighbouring cells agree beyond chance, in their values or their ranks."""
-    known = cells[~np.isnan(cells)]
-    shares = np.unique(known, return_counts=True)[1] / len(known)
-    if len(shares) < 2:
-        return True
-    in_value = 1 - np.mean(known[1:] != known[:-1]) / (1 - shares @ shares)
-    ranks = pd.Series(known).rank().to_numpy() - (len(known) + 1) / 2
-    in_rank = ranks[1:] @ ranks[:-1] / (ranks @ ranks)
-    # Beyond three standard errors, so that a small table does not excuse columns by luck.
-    return max(in_value, in_rank) > max(_RUNS_AGREEMENT, 3 / np.sqrt(len(known)))
+@dataclass(frozen=True)
+class _Neighbours:
+    """A sample of ``rows`` in order of time, and the row that ``follows`` each in its table.
+
+    Every measure sets those pairs beside pairs of strangers, which agree only by chance.
+    """
+
+    rows: NDArray
+    follows: NDArray
+
+    @classmethod
+    def of(cls, table: Matrix, order: NDArray) -> Self:
+        pairs = min(len(order) - 1, _MOST_PAIRS, max(200, _MOST_CELLS // table.shape[1]))
+        places = np.linspace(0, len(order) - 2, pairs).astype(np.intp)
+        return cls(float_rows(table, order[places]), float_rows(table, order[places + 1]))
+
+    @property
+    def is_periodic(self) -> NDArray[np.bool_]:
+        changes, by_chance = self.changes()
+        return (by_chance >= _FEWEST_CHANGES) & (changes <= (1 - _PERIODIC_AGREEMENT) * by_chance)
+
+    @property
+    def is_constant(self) -> NDArray[np.bool_]:
+        return ~self.changes().any(axis=0)
+
+    @cached_property
+    def no_step(self) -> NDArray[np.bool_]:
+        """Mask the strangers that lie on the same side of their column's likeliest step."""
+        count = len(self.rows)
+        before = np.arange(1, count + 1)[:, None]
+        sums = np.nancumsum(self._ranks[0], axis=0)
+        steps = (sums**2 / (before * (count + 1 - before))).argmax(axis=0) if count else 0
+        is_early = np.broadcast_to(before <= steps + 1, self.rows.shape)
+        return is_early == is_early[self._strangers]
+
+    def changes(self, among: NDArray | bool = True) -> NDArray:
+        """Count the unequal neighbours, and the unequal strangers, of each column."""
+        others = self.follows, self.follows[self._strangers]
+        return np.array([(((self.rows < o) | (self.rows > o)) & among).sum(axis=0) for o in others])
+
+    def rank_gaps(self, among: NDArray) -> NDArray:
+        """Add up the squared gaps in rank between neighbours, and between strangers."""
+        rows, follows = self._ranks
+        others = follows, follows[self._strangers]
+        return np.array([np.nansum((rows - other) ** 2 * among, axis=0) for other in others])
+
+    @cached_property
+    def _strangers(self) -> NDArray:
+        return np.random.default_rng(0).permutation(len(self.rows))
+
+    @cached_property
+    def _ranks(self) -> list[NDArray]:
+        """The ranks of both halves of the pairs, from −½ to ½."""
+        both = np.vstack([self.rows, self.follows])
+        ranks = rankdata(both, axis=0, nan_policy="omit") / (np.sum(~np.isnan(both), axis=0) + 1)
+        return np.split(ranks - 0.5, 2)
 
 
-def _rarely_changing(source: Matrix, order: NDArray) -> NDArray[np.bool_]:
-    """Mask the columns whose neighbouring cells nearly always agree, from a sample of pairs."""
-    pairs = min(len(order) - 1, _MOST_PAIRS, max(200, _MOST_CELLS // source.shape[1]))
-    places = np.linspace(0, len(order) - 2, pairs).astype(np.intp)
-    first, second = float_rows(source, order[places]), float_rows(source, order[places + 1])
-    shuffled = second[np.random.default_rng(0).permutation(pairs)]
-    changes, by_chance = (
-        ((first < other) | (first > other)).sum(axis=0) for other in (second, shuffled)
-    )
-    return (by_chance >= _FEWEST_CHANGES) & (changes <= (1 - _PERIODIC_AGREEMENT) * by_chance)
+def _have_moved_on(source: NDArray, target: NDArray) -> Iterator[bool]:
+    """Tell for each column whether the target has a few values, which the source seldom has."""
+    for old, new in zip(source.T, target.T, strict=True):
+        values, counts = np.unique(new[~np.isnan(new)], return_counts=True)
+        is_few = (
+            counts.sum() >= _FEWEST_CHANGES and _FEW_VALUES * counts @ counts >= counts.sum() ** 2
+        )
+        yield is_few and np.isin(old, values).mean() <= _MOST_SHARED

@@ -146,6 +146,7 @@ class ReplayedRun:
     data: GateData
     outcome: Outcome
     version: Version
+    notes: Sequence[Finding]
 
 
 def replay_run(
@@ -159,7 +160,7 @@ def replay_run(
     job = job.model_copy(update={"recent_rows": None})  # which names rows of another source
     encoded = encode_job(job, tables, previous=earlier, champion=earlier, now=_START + done * DAY)
     data, outcome = encoded.gate_data, fit(encoded.dataset, encoded.settings)
-    return ReplayedRun(done + 1, data, outcome, new_version(outcome, data, earlier))
+    return ReplayedRun(done + 1, data, outcome, new_version(outcome, data, earlier), encoded.notes)
 
 
 @dataclass(frozen=True)
@@ -169,8 +170,15 @@ class ReplayedDecision:
     action: str
     version: int
     previous: int | None
-    reason: str
-    evidence: dict[str, Any]
+    verdict: Verdict
+
+    @property
+    def reason(self) -> str:
+        return self.verdict.reason
+
+    @property
+    def evidence(self) -> dict[str, Any]:
+        return self.verdict.record
 
 
 class GateReplay:
@@ -213,7 +221,7 @@ class GateReplay:
 
     def _record(self, action: str, run: ReplayedRun, verdict: Verdict) -> None:
         numbers = run.number, self.champion.number
-        self.history.append(ReplayedDecision(action, *numbers, verdict.reason, verdict.record))
+        self.history.append(ReplayedDecision(action, *numbers, verdict))
         if action != "held":
             self.predecessor, self.champion = self.champion, run
 

@@ -36,6 +36,7 @@ from fewshift.training.outcome import Outcome
 
 # Enough to know a flag rate within a point.
 MOST_ANSWERED_ROWS = 10_000
+_MOST_MISTAKES = 3  # as many as a sentence can hold
 _ANSWERS, _FIGURES = "held-out.npz", "figures.json"
 _TABLES = ("scored", "source", "target", "own")
 
@@ -92,6 +93,11 @@ def version_figures(inputs: RunInputs, outcome: Outcome, kept: KeptAnswers) -> d
         "score": score,
         "metrics": outcome.metrics,
         "dropped": list(outcome.dropped),
+        "undone": [
+            {"columns": list(note.columns), "text": note.text}
+            for note in outcome.notes
+            if note.code == "move_undone"
+        ],
         **decision_figures(outcome.model, outcome.metric, kept, outcome.rests_on),
     }
     return without_nan(figures)
@@ -108,6 +114,7 @@ def decision_figures(
         "constant_cost": None
         if model.costs is None
         else Metric("cost", costs=model.costs).chance(answers),
+        "mistakes": _commonest_mistakes(answers, model.classes),
     }
     decision = fitted and {
         "asked": model.decision,
@@ -268,6 +275,29 @@ def _score_metrics(score: Mapping[str, Any], scorecard: Mapping[str, Any]) -> di
     metrics |= {key: score.get(field) for field, key in keys.items()}
     metrics["scored_rows"] = score.get("rows", 0)
     return {key: math.nan if value is None else value for key, value in metrics.items()}
+
+
+def _commonest_mistakes(answers: Answers, classes: Sequence[Any]) -> list[dict[str, Any]]:
+    """List what a decision among many classes gets wrong, where two have recall and precision.
+
+    ``share`` is of the rows of the true class, and ``rows`` a share of all.
+    """
+    if (size := len(classes)) <= 2:
+        return []
+    cells = np.bincount(answers.truth * size + answers.codes, answers.weights, size**2)
+    cells = cells.reshape(size, size) / cells.sum()
+    wrong = cells * (1 - np.eye(size))
+    largest = np.argsort(-wrong, axis=None, kind="stable")[:_MOST_MISTAKES]
+    return [
+        {
+            "truth": classes[truth],
+            "answer": classes[answer],
+            "share": float(wrong[truth, answer] / cells[truth].sum()),
+            "rows": float(wrong[truth, answer]),
+        }
+        for truth, answer in zip(*np.divmod(largest, size), strict=True)
+        if wrong[truth, answer]
+    ]
 
 
 def _undecided(probabilities: NDArray) -> Predictions:

@@ -103,6 +103,36 @@ def test_only_columns_that_are_read_and_not_broken_count_as_far(rows, check):
     assert codes(stats, broken=["a"])["far_rows"] == ("b",)
 
 
+def test_a_far_column_that_hardly_counts_is_a_note(rows):
+    schema = infer_schema(rows)
+    profile = Profile.of(schema, schema.encode(rows).values)
+    monitor = Monitor(schema, profile, np.ones(3, bool), lambda: np.array([0.01, 0.5, 0.49]))
+    for column, severity in (("a", "note"), ("b", "warning")):
+        moved = schema.encode(rows.assign(**{column: rows[column] + 2}))
+        (finding,) = monitor.check(moved, predicted(np.zeros(600))).findings()
+        assert (finding.code, finding.severity) == ("far_rows", severity)
+
+
+def test_gaps_and_unseen_categories_warn_once_and_only_if_many_and_new():
+    rng = np.random.default_rng(0)
+    size = np.where(rng.random(600) < 0.3, np.nan, rng.normal(size=600))
+    rows = pd.DataFrame({"size": size, "town": rng.choice(["Ely", "Rye", "Wem"], 600)})
+    schema = infer_schema(rows)
+    profile = Profile.of(schema, schema.encode(rows).values)
+    monitor = Monitor(schema, profile, np.ones(2, bool), lambda: np.full(2, 0.5))
+
+    def warned(count, *broken):
+        batch = rows.assign(extra=1)
+        batch.loc[: count - 1, ["size", "town"]] = np.nan, "Bath"
+        findings = monitor.check(schema.encode(batch), predicted(np.zeros(600))).findings(broken)
+        assert "unseen_categories" in [finding.code for finding in findings]
+        return {f.code: f.columns for f in findings if f.severity == "warning"}
+
+    assert warned(20) == {}
+    assert warned(400) == {"gaps": ("size",), "unseen_categories": ("town",)}
+    assert warned(400, "size") == {"unseen_categories": ("town",)}
+
+
 def test_one_outlier_warns_unless_it_is_among_thousands_of_rows(rows, check):
     odd = check(rows[:1].assign(a=500.0, unread=500.0))
     assert codes(odd) == {"outliers": ("a",)}

@@ -3,8 +3,8 @@ import pandas as pd
 import pytest
 
 from fewshift.drift.monitor import Monitor
-from fewshift.drift.outages import find_outages
-from fewshift.drift.periods import columns_in_runs
+from fewshift.drift.outages import find_outages, weighed
+from fewshift.drift.periods import calendar_columns
 from fewshift.drift.profile import Profile
 from fewshift.tables.inference import infer_schema
 
@@ -22,16 +22,26 @@ def daily(count, seed, start):
     )
 
 
-def finder(training, importances, unread=()):
+def monitor_of(tables, importances, unread=()):
+    """Returns the monitor of a model that was trained on these tables, and their encoded rows."""
+    schema = infer_schema(tables[0])
+    values = [schema.encode(table).values for table in tables]
+    read = ~np.isin(schema.feature_names, unread)
+    return Monitor(schema, Profile.of(schema, values[-1]), read, lambda: importances), values
+
+
+def finder(source, importances, unread=(), target=None):
     """Returns a function that finds outages, for a model that was trained on these rows."""
-    schema = infer_schema(training)
-    values, read = schema.encode(training).values, ~np.isin(schema.feature_names, unread)
-    monitor = Monitor(schema, Profile.of(schema, values), read, lambda: importances)
-    in_runs = columns_in_runs(schema, [values])
+    monitor, values = monitor_of(
+        [source] if target is None else [source, target], importances, unread
+    )
+    in_runs, seasonal = calendar_columns(monitor.schema, values)
 
     def find(rows, time=None, **options):
-        encoded = schema.encode(rows).values
-        return find_outages(monitor, rows, encoded.__getitem__, time, in_runs=in_runs, **options)
+        encoded = monitor.schema.encode(rows).values.__getitem__
+        return find_outages(
+            monitor, rows, encoded, time, in_runs=in_runs, seasonal=seasonal, **options
+        )
 
     return find
 
@@ -91,9 +101,52 @@ def test_an_outage_has_the_documented_keys(find, later):
 
 def test_sound_rows_raise_nothing_though_a_monthly_rate_stands_still(training, find):
     schema = infer_schema(training)
-    assert columns_in_runs(schema, [schema.encode(training).values]) == ("rate",)
+    assert calendar_columns(schema, [schema.encode(training).values]) == (("rate",), ("rate",))
     for seed in range(2, 22):
         assert find(daily(200, seed, "2024-04-01"), "day") == ()
+
+
+@pytest.mark.parametrize(
+    "level",
+    [
+        lambda row: 100 + 60 * (row >= 900),
+        lambda row: 100 + 60 * (row >= 400),
+        lambda row: 100 + 40 * (row >= 400) + 40 * (row >= 900) + 30 * (row >= 1200),
+        lambda row: 100 + row / 25,
+    ],
+    ids=["between the tables", "within the source", "three steps", "a trend"],
+)
+def test_a_column_that_drifted_can_still_break(level):
+    rng, row = np.random.default_rng(0), np.arange(1900)
+    region = np.where(rng.random(1900) < np.where(row < 900, 0.9, 0.2), "north", "south")
+    rows = pd.DataFrame({"amount": rng.normal(level(row), 20).round(), "region": region})
+    find, new = finder(rows[:900], [0.5, 0.5], target=rows[900:1400]), rows[1400:]
+    assert find(new) == ()
+    spoilt = {"amount": 150}, {"amount": 2.2 * new["amount"]}, {"region": "west"}
+    kinds = [outage.kind for change in spoilt for outage in find(new.assign(**change))]
+    assert kinds == ["stuck", "units", "new_categories"]
+
+
+def test_a_seasonal_column_may_double_but_not_stick():
+    row = np.arange(2000)
+    heat = 20 + 15 * np.sin(row / 100) + np.random.default_rng(0).normal(size=2000)
+    rows = pd.DataFrame({"heat": heat})
+    find = finder(rows[:1000], [1.0], target=rows[1000:1200])
+    assert find(rows[1350:1450]) == ()
+    assert find(rows[:100].assign(heat=12.3))[0].kind == "stuck"
+
+
+@pytest.mark.parametrize("target_days", [20, 80])
+def test_a_monthly_rate_is_known_in_shuffled_tables(training, target_days):
+    target = daily(10 * target_days, 1, "2024-04-01").drop(columns="day")
+    source, target = (table.sample(frac=1, random_state=0) for table in (training, target))
+    assert finder(source, [0.25] * 4, target=target)(daily(200, 2, "2024-07-01")) == ()
+
+
+def test_outages_are_weighed_anew_for_another_model(training, find, later):
+    found = find(later.assign(a=np.nan, price=np.nan))
+    (outage,) = weighed(found, monitor_of([training], [0, 0.005, 0.995, 0], ["a"])[0])
+    assert (outage.column, outage.finding.severity) == ("price", "note")
 
 
 def test_an_outage_that_has_ended_is_no_news(find, later):
