@@ -147,7 +147,10 @@ class Monitor:
 
     @cached_property
     def _watched(self) -> NDArray[np.bool_]:
-        return self.relies_on
+        """The features that are read, less history: new customers are no fault, and its feed has
+        checks of its own."""
+        derived = [column.name in self.schema.derived for column in self.schema.feature_columns]
+        return self.relies_on & ~np.array(derived)
 
     @cached_property
     def _compared(self) -> NDArray[np.bool_]:
@@ -248,7 +251,7 @@ def cell_findings(counts: CellCounts, severity: Severity = "note") -> list[Findi
             "Cells that fit either mark, such as 1,234, are read as in training."
         )
         add("decimal_mark", restyled, text, severity)
-    return findings
+    return [*findings, *counts.findings]
 
 
 def _cell_warnings(stats: BatchStats) -> Iterator[Finding]:

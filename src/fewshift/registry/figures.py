@@ -32,6 +32,7 @@ from fewshift.registry.store import Store
 from fewshift.registry.versions import RegisteredVersion, load_version
 from fewshift.tables.dates import has_dates
 from fewshift.tables.names import find_column, match_column
+from fewshift.training.interval import widened
 from fewshift.training.outcome import Outcome
 
 # Enough to know a flag rate within a point.
@@ -75,7 +76,8 @@ def answers_to_keep(inputs: RunInputs, outcome: Outcome, segments: Sequence[str]
 
 def version_figures(inputs: RunInputs, outcome: Outcome, kept: KeptAnswers) -> dict[str, Any]:
     """Describe a new model, under the keys of a run's summary."""
-    baseline = outcome.baseline.estimate
+    # Widened as the model's score is, since they are shown side by side.
+    baseline = outcome.baseline.estimate and widened(outcome.baseline.estimate, outcome.periods)
     score = {
         "metric": outcome.metric.name,
         **asdict(outcome.estimate),
@@ -84,6 +86,9 @@ def version_figures(inputs: RunInputs, outcome: Outcome, kept: KeptAnswers) -> d
         "rests_on": outcome.rests_on,
         "forecast": outcome.forecast,
         "baseline": baseline and baseline.value,
+        "baseline_low": baseline and baseline.low,
+        "baseline_high": baseline and baseline.high,
+        "baseline_name": outcome.baseline_name,
         "chance": outcome.chance,
     }
     figures = {

@@ -23,6 +23,7 @@ from fewshift.training.blending import choose, cross_fitted, probe_probabilities
 from fewshift.training.fitting import Fits, answers_of, first_view
 from fewshift.training.folds import Side
 from fewshift.training.forecast import evidence_notes, is_enough, table_to_score
+from fewshift.training.interval import period_scores, widened
 from fewshift.training.outcome import (
     CrossFitted,
     Forecast,
@@ -68,6 +69,7 @@ def conclude(fits: Fits, forecast: Forecast | None = None, *, for_report: bool =
         model = replace(model, blend=replace(model.blend, decision=decision))
     notes += evidence_notes(plan, rests_on, scored.truth)
     estimates = {side: score(answered[side], metric, _DRAWS) for side in {rests_on, Side.SOURCE}}
+    periods = period_scores(dataset, out_of_fold, metric)
     shares = dict(zip((m.recipe for m in model.members), model.blend.shares.tolist(), strict=True))
     recipes = tuple(_recipe_score(fits, r, shares, rests_on, forecast) for r in plan.recipes)
     evidence = out_of_fold[Side.SOURCE]
@@ -79,7 +81,9 @@ def conclude(fits: Fits, forecast: Forecast | None = None, *, for_report: bool =
         model=model,
         metric=metric,
         recipes=recipes,
-        estimate=estimates[rests_on],
+        estimate=widened(estimates[rests_on], periods),
+        measured=estimates[rests_on],
+        periods=periods,
         rests_on=_TABLES[rests_on],
         source_estimate=estimates[Side.SOURCE],
         source_chance=metric.chance(answered[Side.SOURCE]),

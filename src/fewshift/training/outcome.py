@@ -114,6 +114,10 @@ class Outcome:
     ones answered them, and otherwise out of fold. ``estimate.rarest_rows`` of them are of
     ``rarest_class``; with ``too_few`` the score cannot be told, and a note says so.
 
+    Its interval allows for the next period's move. ``measured`` is the same score with the interval
+    of those rows alone, like each recipe's, which is the one for comparing on them. ``periods`` are
+    the scores from which the move is learned.
+
     ``source_estimate`` and ``source_chance`` are on source rows, for the gate's checks.
     """
 
@@ -121,6 +125,8 @@ class Outcome:
     metric: Metric
     recipes: tuple[RecipeScore, ...]
     estimate: Estimate
+    measured: Estimate
+    periods: tuple[Estimate, ...]
     rests_on: Literal["target", "source"]
     source_estimate: Estimate
     source_chance: float
@@ -138,6 +144,10 @@ class Outcome:
     @property
     def baseline(self) -> RecipeScore:
         return next(recipe for recipe in self.recipes if recipe.name == BASELINE)
+
+    @property
+    def baseline_name(self) -> str:
+        return "LightGBM" if self.baseline.name == BASELINE else "logistic regression"
 
     @property
     def chance(self) -> float:
