@@ -144,7 +144,7 @@ class _Neighbours:
         is_early = np.broadcast_to(before <= steps + 1, self.rows.shape)
         return is_early == is_early[self._strangers]
 
-    def changes(self, among: NDArray | bool = True) -> NDArray:
+    def changes(self, among: NDArray | np.bool_ = np.True_) -> NDArray:
         """Count the unequal neighbours, and the unequal strangers, of each column."""
         others = self.follows, self.follows[self._strangers]
         return np.array([(((self.rows < o) | (self.rows > o)) & among).sum(axis=0) for o in others])
