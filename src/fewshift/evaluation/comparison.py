@@ -6,8 +6,9 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+import pandas as pd
 from numpy.typing import NDArray
-from scipy.special import ndtr
+from scipy.special import logit, ndtr
 from scipy.stats import rankdata
 
 from fewshift.evaluation.answers import Answers, Predictions, effective_rows
@@ -33,6 +34,21 @@ class Margin:
     @property
     def z(self) -> float:
         return self.value / max(self.error, _ROUNDING)
+
+
+@dataclass(frozen=True)
+class CalibrationGap:
+    """A class's mean probability, its share of the same rows, and their gap in standard errors."""
+
+    code: int
+    mean: float
+    rate: float
+    z: float
+
+    @property
+    def odds_ratio(self) -> float:
+        """How many times the greater odds are the lesser."""
+        return float(np.exp(np.ptp(logit(np.clip([self.mean, self.rate], 1e-4, 1 - 1e-4)))))
 
 
 @dataclass(frozen=True)
@@ -188,6 +204,19 @@ def mean_of(values: NDArray, answers: Answers) -> Margin:
     return Margin(mean, math.sqrt(by_unit @ by_unit * len(by_unit) / (len(by_unit) - 1)))
 
 
+def calibration_gap(answers: Answers, code: int | None) -> CalibrationGap:
+    """Set a class's mean probability beside its rate, or with None that of the class furthest off."""
+    shares, rates = answers.weights / answers.weights.sum(), answers.class_rates
+    means = shares @ answers.probabilities
+    code = int(np.abs(means - rates).argmax()) if code is None else code
+    chances, mean = answers.probabilities[:, code], float(means[code])
+    gap = mean_of(chances - (answers.truth == code), answers)
+    # A few rare labels can agree by luck, so the model's own variance is a floor.
+    floor = max(shares**2 @ (chances * (1 - chances)), mean * (1 - mean) / len(answers))
+    z = Margin(abs(gap.value), max(gap.error, math.sqrt(floor))).z
+    return CalibrationGap(code, mean, float(rates[code]), z)
+
+
 def ranking_skill(answers: Answers) -> Margin:
     """Measure a model's ROC AUC above one half, with the standard error of shuffled labels.
 
@@ -203,6 +232,26 @@ def ranking_skill(answers: Answers) -> Margin:
     # The last class's AUC is all but settled by the others'.
     precision = sum(precisions) * (len(skills) - 1) / len(skills)
     return Margin(float(np.average(skills, weights=precisions)), precision**-0.5)
+
+
+def lead_within(strata: NDArray, marked: NDArray, scores: NDArray) -> Margin:
+    """Measure the ROC AUC above one half of scores for the marked rows, among rows of one stratum.
+
+    >>> round(lead_within(np.arange(8) // 4, np.arange(8) % 4 > 1, np.arange(8.0)).value, 3)
+    0.5
+    """
+    ranks = pd.Series(scores, dtype=float).groupby(strata).rank(pct=True)
+    rows = pd.DataFrame({"marked": marked, "rank": ranks}, dtype=float)
+    centred = rows - rows.groupby(strata).transform("mean")
+    squares = (centred**2).groupby(strata)
+    spread = max(float(np.sum(centred["marked"] ** 2)), _ROUNDING)
+    variance = (squares.sum().prod(axis=1) / squares.size()).sum()
+    return Margin(float(centred.prod(axis=1).sum()) / spread, math.sqrt(variance) / spread)
+
+
+def quantile_bins(values: NDArray, count: int) -> NDArray:
+    """Number the values by which of so many equal shares they fall in. Gaps are the lowest."""
+    return (rankdata(np.nan_to_num(values, nan=-np.inf)) * count / (len(values) + 1)).astype(int)
 
 
 def expected_ranking_skill(answers: Answers) -> float:

@@ -12,19 +12,18 @@ from typing import Any, Self
 
 import lightgbm
 import numpy as np
-import pandas as pd
 from numpy.typing import NDArray
 from scipy import sparse
 from scipy.special import rel_entr
 
+from fewshift.evaluation.comparison import lead_within, quantile_bins
 from fewshift.findings import Finding, counted, quoted
 from fewshift.gate.data import LabelBias
 from fewshift.jobs.job import Job
 from fewshift.jobs.late_labels import is_dated
 from fewshift.tables.dates import DAY, date_text
-from fewshift.tables.names import match_column
 from fewshift.tables.table import Table
-from fewshift.tables.weights import SUGGESTED, suggested_weights
+from fewshift.tables.weights import is_suggested
 from fewshift.training.dataset import Dataset
 
 # The shares of the rows that are tried as the young ones.
@@ -54,7 +53,7 @@ def find_label_bias(
     if not all(is_dated(job, side) for side in sides):
         return None
     # Suggested rows are biased on purpose, and have weights that say so.
-    suggested = np.concatenate([_is_suggested(side) for side in sides])
+    suggested = np.concatenate([is_suggested(side.frame) for side in sides])
     times = np.concatenate([np.asarray(table.times, float) for table in tables])
     codes = np.concatenate([table.codes for table in tables])
     weights = np.concatenate([table.row_weights for table in tables])
@@ -88,6 +87,13 @@ def find_label_bias(
     )
     finding = Finding("lopsided_labels", text, "alert", (job.label,), advice=advice)
     return LabelBias(finding, delay, today - delay * DAY)
+
+
+def quick_scores(values: Any, marked: NDArray, others: Any) -> NDArray:
+    """Score how much some ``others`` look like the marked rows, by a few small trees."""
+    return np.asarray(
+        lightgbm.train(_TREES, lightgbm.Dataset(values, marked), _ROUNDS).predict(others)
+    )
 
 
 @dataclass(frozen=True)
@@ -133,18 +139,6 @@ def _resemblance(shortfall: _Shortfall, values: Any, times: NDArray, codes: NDAr
         rng.permutation(np.flatnonzero(mask))[:_MODEL_ROWS]
         for mask in (is_young, ~is_young & (codes >= 0))
     )
-    examples = lightgbm.Dataset(values[old], codes[old] == shortfall.code)
-    trees = lightgbm.train(_TREES, examples, _ROUNDS)
-    rows = pd.DataFrame({"open": codes[young] < 0, "score": trees.predict(values[young])})
-    stretch = pd.Series(times[young]).rank(pct=True).mul(_STRETCHES).astype(int)
-    rows["score"] = rows["score"].groupby(stretch).rank(pct=True)
-    centred = rows.astype(float) - rows.groupby(stretch).transform("mean")
-    variance = (centred**2).groupby(stretch).sum().prod(axis=1) / stretch.value_counts()
-    return float(centred.prod(axis=1).sum() / max(math.sqrt(variance.sum()), 1e-9))
-
-
-def _is_suggested(table: Table) -> NDArray:
-    none = np.zeros(len(table.frame), bool)
-    if (name := match_column(table.frame, SUGGESTED)) is None:
-        return none
-    return ~np.isnan(suggested_weights(table.frame[name], none, table.locate))
+    scores = quick_scores(values[old], codes[old] == shortfall.code, values[young])
+    stretches = quantile_bins(times[young], _STRETCHES)
+    return lead_within(stretches, codes[young] < 0, scores).z

@@ -1,7 +1,7 @@
-"""Labels that come late: joining them to their rows, and keeping those that are a fair sample.
+"""Labels that come late: joining them to their rows, and weighting them into a fair sample.
 
-Labels that would overstate their class are held back, as if they had not come yet. What is left is
-a fair sample at every age, so no later stage needs to know of delays.
+A label counts by the inverse of the share of its class that has come at its row's age. Where that
+is unknown or tiny it is held back, as if it had not come. No later stage needs to know of delays.
 """
 
 import time
@@ -16,14 +16,13 @@ from numpy.typing import NDArray
 from fewshift.errors import InputError
 from fewshift.findings import Finding, counted, quoted
 from fewshift.jobs.job import Job, duration_text
-from fewshift.tables.cells import class_key
 from fewshift.tables.dates import DAY, date_text, has_dates, parse_times
-from fewshift.tables.labels import encode_labels
-from fewshift.tables.names import SUGGESTED, Roles, find_column, match_column
-from fewshift.tables.row_ids import fingerprint_values
+from fewshift.tables.labels import encode_labels, match_labels
+from fewshift.tables.names import AT_HAND, SUGGESTED, Roles, find_column, match_column
+from fewshift.tables.row_ids import match_ids, plain_ids
 from fewshift.tables.schema import Schema
 from fewshift.tables.table import Table, combine
-from fewshift.tables.weights import sampling_weights
+from fewshift.tables.weights import at_hand, sampling_weights
 
 # Rows are complete at the age at which every class has this share of its labels.
 _COMPLETE = 0.95
@@ -39,6 +38,12 @@ _TAIL = 0.25
 _FEWEST_LABELS = 5
 # Up to this share of rows, dates in the future are slips or placeholders, and do not move today.
 _MISDATED = 0.01
+# So is a label's date that lies this long after all but a few of the others.
+_STRAY_SECONDS = 30 * DAY
+# A date without a time of day is taken as midnight in UTC. That day ends this much later in the west.
+_LATEST_END_OF_DAY = 1.5 * DAY
+# With this share of labels that find no row, their ids are not those of the rows.
+_ALMOST_ALL = 0.9
 # Numbers in this range are seconds since 1970: the years 1973 to 2286.
 _UNIX_SECONDS = (1e8, 1e10)
 
@@ -48,22 +53,30 @@ class FairLabels:
     """The ``labels`` that may be learned from and scored on, with None for every other row.
 
     Rows are ``complete`` when they are old enough that nearly all their labels have come.
-    ``held_back`` counts the labels left out, and ``note`` says what was done.
+    ``weights`` are 1 for those, and less for the younger labels of a class that comes sooner than
+    the others. ``held_back`` counts the labels left out, and ``note`` says what was done.
     """
 
     labels: NDArray
+    weights: NDArray
     complete: NDArray
     held_back: int
     note: Finding | None
 
 
 def join_labels(
-    sides: Sequence[Table], late: Table, roles: Roles, schema: Schema | None, extra: Sequence[str]
+    sides: Sequence[Table],
+    late: Table,
+    roles: Roles,
+    schema: Schema | None,
+    extra: Sequence[str],
+    dated_by: str | None = None,
 ) -> tuple[list[Table], list[Finding]]:
     """Give the rows of some tables their ``late`` labels, with weights and any ``extra`` columns.
 
     Rows are found by their id. Without one, a file of labels must repeat the values of the
-    ``schema``'s columns, as `fewshift suggest` writes them.
+    ``schema``'s columns, as `fewshift suggest` writes them. Of two labels for one row, the later in
+    the column ``dated_by`` counts, and else the last.
     """
     sides, label = sides[::-1], str(roles.label)  # among equal rows, the newest table's come first
     if (keys := _join_keys(late, sides, roles, schema)) is None:
@@ -71,18 +84,23 @@ def join_labels(
     given = late.frame[find_column(late.frame, label, late.origin)]
     own = [table.frame.get(match_column(table.frame, label)) for table in sides]
     given_codes, *own_codes = encode_labels(given, *own).codes
-    labels = pd.DataFrame({"key": keys[0], "new": given_codes}).reset_index(names="line")
-    labels = labels[(labels["new"] >= 0) & (labels["key"] != 0)]
+    labels = pd.DataFrame({"key": keys[0], "new": given_codes, "new_at": dates_in(late, dated_by)})
+    labels = labels[(labels["new"] >= 0) & (labels["key"] != 0)].reset_index(names="line")
     rows = pd.concat(
-        pd.DataFrame({"key": keys[1 + side], "side": side, "old": codes if len(codes) else -1})
+        pd.DataFrame(
+            {"key": keys[1 + side], "side": side, "old": codes if len(codes) else -1}
+            | {"old_at": dates_in(sides[side], dated_by)}
+        )
         for side, codes in enumerate(own_codes)
     ).reset_index(names="row")
+    open_rows = int(np.sum(rows["old"] < 0))
     rows = rows[rows["key"].isin(labels["key"])]
 
     # Only a key that names one row can correct a label. Otherwise it fills the gaps.
     shared = rows["key"].duplicated(keep=False)
     alone, gaps = rows[~shared], rows[shared & (rows["old"] < 0)]
-    latest = labels.drop_duplicates("key", keep="last")
+    latest = labels.sort_values("new_at", kind="stable", na_position="first")
+    latest = latest.drop_duplicates("key", keep="last")
     if roles.id is None:
         # Equal values are not one row, so each label goes to one of them.
         in_turn = (part.assign(turn=part.groupby("key").cumcount()) for part in (gaps, labels))
@@ -90,6 +108,7 @@ def join_labels(
     else:
         _refuse_ambiguous(gaps, sides, roles, late)
         pairs = pd.concat([alone, gaps]).merge(latest)
+    pairs = pairs[(pairs["old"] < 0) | ~(pairs["old_at"] > pairs["new_at"])]
     joined = [
         _filled(table, late, pairs[pairs["side"] == side], (label, SUGGESTED, *extra))
         for side, table in enumerate(sides)
@@ -102,7 +121,14 @@ def join_labels(
     if unmatched := labels["line"][~labels["key"].isin(rows["key"])].tolist():
         count, first = len(unmatched), late.locate(unmatched[0])
         text = f"No row was found for {counted(count, 'label')}, the first in {first}."
-        notes.append(Finding("unmatched_labels", text, file=late.origin, rows=count))
+        found = Finding("unmatched_labels", text, file=late.origin, rows=count)
+        # Labels may reach further back than the rows do, but then most rows still get theirs.
+        if count >= _ALMOST_ALL * len(labels) and 2 * len(pairs) < open_rows:
+            text += f" That leaves {len(labels) - count:,} to learn from and to test on."
+            key = "the same values" if roles.id is None else f"{quoted(roles.id)} alike"
+            advice = f"Check that the labels and the rows spell {key}, and cover the same days."
+            found = replace(found, text=text, severity="alert", advice=advice)
+        notes.append(found)
     if count := int(((pairs["old"] >= 0) & (pairs["old"] != pairs["new"])).sum()):
         text = f"{late.origin} replaces the label of {counted(count, 'row')}."
         notes.append(Finding("replaced_labels", text, file=late.origin, rows=count))
@@ -110,41 +136,47 @@ def join_labels(
 
 
 def fair_labels(job: Job, rows: Table, *, replayed: bool = False) -> FairLabels:
-    """Apply a job's label keys to its rows, whose late labels are joined, as of their newest time.
+    """Apply a job's label keys to its rows, whose late labels are joined.
 
-    A label that is dated later waits. If that day is ``replayed``, the label does not exist yet.
+    Today is the newest date of a row or a label. In a day that is ``replayed`` it is the newest
+    row's, and a label that is dated later does not exist yet.
     """
     name = match_column(rows.frame, job.label)
     cells = np.full(len(rows.frame), None) if name is None else rows.frame[name].to_numpy(object)
     if not job.has_label_keys:
-        return FairLabels(cells, np.ones(len(cells), bool), 0, None)
+        return FairLabels(cells, np.ones(len(cells)), np.ones(len(cells), bool), 0, None)
     times = row_times(job, rows)
     if job.label_delay is None and job.label_time is None:
         raise InputError(
             "`default_label` needs `label_delay`, the age at which a row without a label takes "
             "it, or `label_time`, from which that age is measured."
         )
-    today = today_of(times)
-    # A row without a time counts as the oldest, but its age cannot earn it a default label.
-    ages = np.nan_to_num(today - times, nan=np.inf)
-    labels = encode_labels(cells)
+    today, labels = today_of(times), encode_labels(cells)
     codes, given = labels.codes[0], labels.codes[0] >= 0
-    delay, drawn, sentences = job.label_delay, np.zeros(len(cells), bool), []
+    known = np.full(len(cells), np.nan)
     if job.label_time is not None and given.any():
         known = _label_times(job, rows, times, given)
-        tomorrow = (today // DAY + 1) * DAY if replayed else today + DAY
-        codes = np.where(known >= tomorrow, -1, codes)
-        given = codes >= 0 if replayed else given
-        if delays := _Delays.measure(rows, codes, known - times, ages, len(labels.classes)):
-            if delay is None:
-                share = _COMPLETE if job.default_label is None else _BEFORE_DEFAULT
-                delay = max(delays.ages_with(share).values())
-            if job.default_label is None:
-                drawn = _draws(job, rows, times) < delays.chances_to_keep(codes, ages)
-            sentences.append(delays.describe(labels.classes, delay))
+        if replayed:
+            given &= ~(known >= (today // DAY + 1) * DAY)
+            codes = np.where(given, codes, -1)
+        else:
+            # A date in the future is a plan or a placeholder, unless the rows' own lie there too.
+            codes = np.where((known > time.time() + DAY) & (today < time.time() + DAY), -1, codes)
+            today = max(today, _newest_label(known[codes >= 0]))
+    # A row without a time counts as the oldest, but its age cannot earn it a default label.
+    ages = np.nan_to_num(today - times, nan=np.inf)
+    delay, weights, sentences = job.label_delay, np.zeros(len(cells)), []
+    if delays := _Delays.measure(rows, codes, known - times, ages, len(labels.classes)):
+        if delay is None:
+            share = _COMPLETE if job.default_label is None else _BEFORE_DEFAULT
+            delay = max(delays.ages_with(share).values())
+        if job.default_label is None:
+            weights = delays.weights(codes, ages)
+        sentences.append(delays.describe(labels.classes, delay))
 
     complete = ages >= (np.inf if delay is None else delay)
-    kept = (drawn | complete) & (codes >= 0)
+    weights[complete] = 1
+    kept = (weights > 0) & (codes >= 0)
     fair = np.where(kept, cells, np.array(None))
     if held_back := int(np.sum(given & ~kept)):
         sentences.append(
@@ -159,7 +191,9 @@ def fair_labels(job: Job, rows: Table, *, replayed: bool = False) -> FairLabels:
             f"count as {quoted(job.default_label)}."
         )
     note = Finding("late_labels", " ".join(sentences), columns=(job.label,), rows=held_back)
-    return FairLabels(fair, complete, held_back, note if sentences else None)
+    return FairLabels(
+        fair, np.where(kept, weights, 1), complete, held_back, note if sentences else None
+    )
 
 
 def require_fair_source(job: Job, rows: Table, count: int, fair: FairLabels) -> None:
@@ -196,11 +230,18 @@ def with_label_column(job: Job, labels: Table) -> Table:
     return replace(labels, frame=labels.frame.assign(**{job.label: positive}))
 
 
-def relabelled(table: Table, label: str, labels: NDArray) -> Table:
-    """Return a table with other labels, in the same order."""
-    frame = table.frame.copy(deep=False)
-    frame[match_column(frame, label) or label] = pd.Series(labels, frame.index, object)
-    return replace(table, frame=frame)
+def relabelled(
+    tables: Sequence[Table], label: str, labels: NDArray, weights: NDArray
+) -> list[Table]:
+    """Give the rows of some tables other labels, in order, and one more factor in their weights."""
+    found, start = [], 0
+    for table in tables:
+        frame, own = table.frame.copy(deep=False), slice(start, start := start + len(table.frame))
+        frame[match_column(frame, label) or label] = pd.Series(labels[own], frame.index, object)
+        if np.any(weights != 1):
+            frame[AT_HAND] = weights[own] * at_hand(frame)
+        found.append(replace(table, frame=frame))
+    return found
 
 
 def is_dated(job: Job, rows: Table) -> bool:
@@ -228,6 +269,13 @@ def stands_for(rows: Table) -> NDArray:
     """Return how many rows each one stands for, which is 1 unless the table is a sample."""
     weights = sampling_weights(rows.frame)
     return np.ones(len(rows.frame)) if weights is None else weights
+
+
+def dates_in(table: Table, name: str | None) -> NDArray:
+    """Return the times in a column, with NaN for a gap or if the table has no such column."""
+    if (own := match_column(table.frame, name)) is None:
+        return np.full(len(table.frame), np.nan)
+    return parse_times(table.frame[own], table.locate)
 
 
 def today_of(times: NDArray) -> float:
@@ -283,8 +331,11 @@ class _Delays:
         ages = np.where(reached.any(axis=1), self.ages[reached.argmax(axis=1)], np.inf)
         return {int(code): ages[code] for code in np.flatnonzero(~np.isnan(self.arrived[:, 0]))}
 
-    def chances_to_keep(self, codes: NDArray, ages: NDArray) -> NDArray:
-        """Return the chance to keep each label, so that every class has the slowest one's share."""
+    def weights(self, codes: NDArray, ages: NDArray) -> NDArray:
+        """Return the inverse of each label's chance to have come, in units of the slowest class's.
+
+        The unit keeps an age with few labels from counting as much as one that has them all.
+        """
         arrived = self.at(ages)
         slowest, own = np.nanmin(arrived, axis=0), arrived[codes, np.arange(len(codes))]
         shares = np.where(own > 0, slowest / np.where(own > 0, own, 1), 1)
@@ -320,11 +371,12 @@ def _label_times(job: Job, rows: Table, times: NDArray, labelled: NDArray) -> ND
             f"`label_time` names the column {quoted(job.label_time)}, which is neither in "
             f"{rows.origin} nor in the job's `labels`. If those are a query, select it too."
         )
-    known = np.where(labelled, parse_times(rows.frame[name], rows.locate), np.nan)
+    known = np.where(labelled, dates_in(rows, name), np.nan)
     if np.isnan(known).all():
         raise InputError(f"No label has a date in {quoted(name)}, the job's `label_time`.")
     # A label dated by its day alone may seem to come before a row of that day.
-    if (early := known <= times - DAY).any():
+    slack = _LATEST_END_OF_DAY if np.any(times % DAY > 0) else DAY
+    if (early := known <= times - slack).any():
         first = int(early.argmax())
         raise InputError(
             f"The label of {rows.locate(first)} is dated {date_text(known[first])} in "
@@ -335,25 +387,19 @@ def _label_times(job: Job, rows: Table, times: NDArray, labelled: NDArray) -> ND
     return known
 
 
-def _draws(job: Job, rows: Table, times: NDArray) -> NDArray:
-    """Give each row a number from 0 to 1 that it has in every run, so that a kept label stays.
-
-    Stored versions hold a digest of the kept labels, so other draws would retrain their jobs.
-    """
-    if (name := match_column(rows.frame, job.id)) is not None:
-        keys = pd.DataFrame({"id": fingerprint_values(rows.frame[name])})
-    else:
-        keys = pd.DataFrame({"time": times, "turn": pd.Series(times).groupby(times).cumcount()})
-    return pd.util.hash_pandas_object(keys, index=False).to_numpy() / 2.0**64
+def _newest_label(known: NDArray) -> float:
+    """Return the newest of the labels' dates, but for a few strays."""
+    newest = np.sort(known[np.isfinite(known)])[-_FEWEST_LABELS:]
+    return float(newest[newest <= newest[:1] + _STRAY_SECONDS].max(initial=-np.inf))
 
 
 def _spelled_like(default: str, classes: tuple[Any, ...]) -> Any:
     """Spell the default label, which a job keeps as text, as the other labels are spelled."""
     others = {bool: (False, True), int: (), float: ()}
     kind = type(classes[0]) if classes else str
-    for label in (*classes, *others.get(kind, ())):
-        if class_key(label) == class_key(default):
-            return label
+    known = tuple(dict.fromkeys((*classes, *others.get(kind, ()))))
+    if (code := match_labels([default], known)[0]) >= 0:
+        return known[code]
     return kind(default) if kind in (int, float) and default.lstrip("-").isdecimal() else default
 
 
@@ -372,16 +418,20 @@ def _join_keys(
     Their check or their encoding then says what is wrong.
     """
     if roles.id is not None:
-        ids = (t.frame[find_column(t.frame, roles.id, t.origin)] for t in (late, *sides))
-        return list(map(fingerprint_values, ids))
+        wanted, *own = (t.frame[find_column(t.frame, roles.id, t.origin)] for t in (late, *sides))
+        plain = [plain_ids(cells) for cells in own]
+        if len({cells.dtype for cells in plain}) > 1:
+            plain = [cells.astype("str") for cells in plain]
+        keys, known = match_ids(wanted, pd.concat(plain, ignore_index=True))
+        return [keys, *np.split(known, np.cumsum(list(map(len, own)))[:-1])]
     if schema is None:
         return None
     try:
-        keys = [schema.fingerprints(table.frame) for table in sides]
+        prints = [schema.fingerprints(table.frame) for table in sides]
     except InputError:
         return None
     try:
-        return [schema.fingerprints(late.frame), *keys]
+        return [schema.fingerprints(late.frame), *prints]
     except InputError as error:
         raise InputError(
             f"The labels in {late.origin} cannot be matched to rows. Give the job an id "

@@ -12,12 +12,12 @@ from fewshift.errors import InputError
 from fewshift.findings import counted
 from fewshift.jobs.ingest import ingest
 from fewshift.jobs.job import Job
-from fewshift.jobs.late_labels import fair_labels, relabelled
+from fewshift.jobs.late_labels import dates_in, fair_labels, relabelled
 from fewshift.jobs.rows import Screening, Tables, existing_contract, join_tables
 from fewshift.tables.dates import date_text, has_dates, parse_times
 from fewshift.tables.labels import encode_labels
 from fewshift.tables.names import Roles, find_column, match_column
-from fewshift.tables.row_ids import column_fingerprints, value_hashes
+from fewshift.tables.row_ids import id_keys, value_hashes
 from fewshift.tables.table import Table, combine
 from fewshift.tables.weights import STANDS_FOR
 
@@ -156,8 +156,12 @@ def rounds_of(periods: Sequence[Period], job: Job, budget: LabelBudget) -> Itera
             chosen[-1] = np.isin(np.arange(len(drawn)), picked) | (budget.labels is None)
         rows, period = combine(seen), np.repeat(np.arange(number + 1), list(map(len, chosen)))
         come = np.concatenate(chosen) & (period <= max(number - budget.delay, 0))
-        labels = np.where(come, fair_labels(job, rows, replayed=True).labels, np.array(None))
-        rows, older = relabelled(rows, job.label, labels), period < max(number, 1)
+        fair = fair_labels(job, rows, replayed=True)
+        labels = np.where(come, fair.labels, np.array(None))
+        (rows,), older = (
+            relabelled([rows], job.label, labels, fair.weights),
+            period < max(number, 1),
+        )
         source = rows.take(older & (_codes(labels) >= 0))
         if not len(source.frame):
             raise InputError(f"The first period, {periods[0].name}, has no label to start from.")
@@ -167,19 +171,18 @@ def rounds_of(periods: Sequence[Period], job: Job, budget: LabelBudget) -> Itera
 def with_final_labels(periods: Sequence[Period], job: Job) -> list[Table]:
     """Return each period's rows with the labels that are a fair sample today, to score models on."""
     rows = [period.rows for period in periods]
-    labels = fair_labels(job, combine(rows)).labels
-    parts = np.split(labels, np.cumsum([len(table.frame) for table in rows])[:-1])
-    return [relabelled(table, job.label, part) for table, part in zip(rows, parts, strict=True)]
+    fair = fair_labels(job, combine(rows))
+    return relabelled(rows, job.label, fair.labels, fair.weights)
 
 
 def _without_copies(job: Job, rows: Table) -> Table:
-    """Keep one copy of a row that stands in several exports, a labelled one if there is any."""
+    """Keep one copy of a row that stands in several exports, the one with the latest label."""
     if job.id is None or len(rows.files) < 2:
         return rows
-    ids = column_fingerprints(rows.frame, job.id)
+    ids = id_keys(rows.frame[find_column(rows.frame, job.id, rows.origin)])
     # An export that numbers its rows anew repeats ids but not values.
-    cells = value_hashes(rows.frame, skip=(job.label, STANDS_FOR))
-    order = np.argsort(pd.isna(_labels(job, rows)), kind="stable")
+    cells = value_hashes(rows.frame, skip=(job.id, job.label, job.label_time, STANDS_FOR))
+    order = np.lexsort((-dates_in(rows, job.label_time), pd.isna(_labels(job, rows))))
     repeated = pd.DataFrame({"id": ids, "cells": cells}).iloc[order].duplicated().sort_index()
     return rows.take(~(repeated.to_numpy() & (ids != 0)))
 

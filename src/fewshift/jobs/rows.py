@@ -53,7 +53,8 @@ class Tables:
     ``roles`` are the job's, with the ``contract``'s kinds and without its retired columns. Under
     the job's label keys, ``held_back`` counts the labels that are no fair sample yet, and
     ``complete`` marks the rows of both sides that are old enough to have theirs. ``joined_by`` is
-    the source's schema, if it was needed to join labels that have no id.
+    the source's schema, if it was needed to join labels that have no id. ``leak`` tells of columns
+    that change after the answer.
     """
 
     source: Table
@@ -67,6 +68,8 @@ class Tables:
     held_back: int = 0
     complete: NDArray | None = None
     joined_by: Schema | None = None
+    leak: Finding | None = None
+    events: Mapping[str, Any] = field(default_factory=dict)
 
     @property
     def by_role(self) -> dict[str, Table]:
@@ -87,6 +90,10 @@ class Tables:
         # Joining may have added the labels' dates, which are reserved too.
         return replace(self.joined_by, reserved=self.roles.reserved)
 
+    def columns(self, *names: str | None) -> Table:
+        """Return the rows of both sides as one table, with those of some columns that they have."""
+        return combine([_narrowed(table, names) for table in self.sides], self.source.origin)
+
     def with_sides(self, sides: Sequence[Table], **changes: Any) -> Self:
         target = sides[1] if len(sides) > 1 else None
         return replace(self, source=sides[0], target=target, **changes)
@@ -95,19 +102,17 @@ class Tables:
 def assemble(
     job: Job, ingested: Ingested, contract: Contract | None = None, *, split: bool = True
 ) -> Tables:
-    """Return a job's tables with the labels that count on the day of its newest row."""
+    """Return a job's tables with the labels that count, as of its newest row or label."""
     tables = join_tables(job, ingested, contract, split=split)
     count, older = sum(len(table.frame) for table in tables.sides), len(tables.source.frame)
     if not job.has_label_keys or not count:
         return replace(tables, complete=np.ones(count, bool))
-    columns = job.label, job.id, job.time, job.label_time, STANDS_FOR
-    rows = combine([_narrowed(table, columns) for table in tables.sides], tables.source.origin)
+    rows = tables.columns(job.label, job.time, job.label_time, STANDS_FOR)
     fair = fair_labels(job, rows)
     if split:
         require_fair_source(job, rows, older, fair)
-    parts = zip(tables.sides, np.split(fair.labels, [older]), strict=False)
     return tables.with_sides(
-        [relabelled(table, job.label, part) for table, part in parts],
+        relabelled(tables.sides, job.label, fair.labels, fair.weights),
         notes=tables.notes if fair.note is None else (*tables.notes, fair.note),
         held_back=fair.held_back,
         complete=fair.complete,
@@ -126,13 +131,14 @@ def join_tables(job: Job, ingested: Ingested, contract: Contract | None, *, spli
     late = [with_label_column(job, table) for table in ingested.labels]
     labels = combine(late, job.labels if isinstance(job.labels, str) else None) if late else None
     tables = Tables(source, target, labels, ingested.pool, ingested.transfer, contract=contract)
+    tables = replace(tables, events=ingested.events)
     notes = [*ingested.notes, *(n for table in tables.by_role.values() for n in table.notes)]
     if labels is not None:
         schema, extra = None, [job.label_time] if job.label_time else []
         if job.id is None:
             with suppress(InputError):  # the rows are faulty, as their check or encoding will say
                 schema = infer_schema(source.frame, _roles(job, contract, source))
-        sides, found = join_labels(tables.sides, labels, job.roles, schema, extra)
+        sides, found = join_labels(tables.sides, labels, job.roles, schema, extra, job.label_time)
         tables, notes = tables.with_sides(sides, joined_by=schema), notes + found
     roles = _roles(job, contract, tables.source)
     return replace(tables, roles=roles, notes=tuple(dict.fromkeys(notes)))

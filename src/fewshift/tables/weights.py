@@ -1,4 +1,8 @@
-"""How much each label counts: by the user's weights, its chance of being suggested, and sampling."""
+"""How much each label counts: the user's weight, times the inverse of its chance of being at hand.
+
+A label is at hand if its row was sampled, if it was sought, by `suggest` or by a review, and if it
+has come by now. Each of these leaves its factor in a column of the rows, and they are read here.
+"""
 
 from collections.abc import Callable
 from typing import Any
@@ -9,7 +13,7 @@ from numpy.typing import NDArray
 
 from fewshift.errors import InputError
 from fewshift.findings import counted, quoted
-from fewshift.tables.names import STANDS_FOR, SUGGESTED, match_column
+from fewshift.tables.names import AT_HAND, STANDS_FOR, SUGGESTED, match_column
 from fewshift.tables.numbers import parse_numbers
 
 
@@ -29,9 +33,27 @@ def label_weights(
     weights = np.ones(len(frame)) if weights is None else weights
     if (name := match_column(frame, column)) is not None:
         weights = weights * user_weights(frame[name], labelled, locate)
+    selection = selection_weights(frame, labelled, locate)
+    return weights if selection is None else weights * selection
+
+
+def selection_weights(
+    frame: pd.DataFrame, labelled: NDArray, locate: Callable[[int], str]
+) -> NDArray | None:
+    """Return the weights that undo which of a table's rows got a label, or None if all are equal.
+
+    Labelled rows have a mean of 1, and the others 1.
+
+    >>> frame = pd.DataFrame({"selection_weight": [1, 3, 8], "fewshift_label_weight": [1, 1, 0]})
+    >>> selection_weights(frame, np.array([True, True, False]), str).tolist()
+    [0.5, 1.5, 1.0]
+    """
+    weights = at_hand(frame)
     if (name := match_column(frame, SUGGESTED)) is not None:
         weights = weights * np.nan_to_num(suggested_weights(frame[name], labelled, locate), nan=1)
-    return weights
+    if not labelled.any() or np.ptp(weights[labelled]) == 0:
+        return None
+    return np.where(labelled, weights / weights[labelled].mean(), 1.0)
 
 
 def user_weights(given: Any, labelled: NDArray, locate: Callable[[int], str]) -> NDArray:
@@ -43,15 +65,26 @@ def user_weights(given: Any, labelled: NDArray, locate: Callable[[int], str]) ->
 
 
 def suggested_weights(given: Any, labelled: NDArray, locate: Callable[[int], str]) -> NDArray:
-    """Read the weights of suggested rows, scaled to a mean of 1. Other rows have NaN.
+    """Read the weights of labelled suggested rows, scaled to a mean of 1. Other rows have NaN.
 
     Those count as average ones, since nothing is known of their chance.
     """
     cells, weights = _numbers(given, labelled)
-    known = np.isfinite(weights) & (weights > 0)
+    known = labelled & np.isfinite(weights) & (weights > 0)
     advice = "Leave it as `fewshift suggest` wrote it, a number above 0, or empty."
     _refuse(labelled & cells.notna().to_numpy() & ~known, cells, locate, advice)
     return np.where(known, weights / (weights[known].mean() if known.any() else 1), np.nan)
+
+
+def at_hand(frame: pd.DataFrame) -> NDArray:
+    """Return the factor that delays and reviews have put in each label's weight."""
+    return frame[AT_HAND].fillna(1).to_numpy(float) if AT_HAND in frame else np.ones(len(frame))
+
+
+def is_suggested(frame: pd.DataFrame) -> NDArray:
+    """Mask the rows that `fewshift suggest` chose."""
+    name = match_column(frame, SUGGESTED)
+    return np.zeros(len(frame), bool) if name is None else parse_numbers(frame[name])[0] > 0
 
 
 def sampling_weights(frame: pd.DataFrame) -> NDArray | None:

@@ -9,6 +9,7 @@ from fewshift.jobs.new_job import initialise
 from fewshift.jobs.rows import assemble
 from fewshift.jobs.workspace import Workspace
 from fewshift.tables.table import Table
+from fewshift.tables.weights import label_weights
 
 TODAY = pd.Timestamp("2024-12-31")
 
@@ -45,18 +46,50 @@ def test_labels_of_rows_younger_than_the_delay_wait():
 def test_measured_delays_leave_a_fair_sample_of_the_young_rows_too(slow, never):
     rows, labels, age, _ = warehouse(slow, never)
     found = fair(rows, labels, label_time="known")
-    young = found.source.frame["y"][age < 130].dropna()
+    young = found.source.frame[age < 130].dropna(subset="y")
+    rate = np.average(
+        young["y"], weights=label_weights(young, None, np.ones(len(young), bool), str)
+    )
     assert abs(labels["y"][age[labels.index] < 130].mean() - 0.2) > 0.1
-    assert len(young) > 1000 and young.mean() == pytest.approx(0.2, abs=0.025)
+    assert len(young) > 1000 and rate == pytest.approx(0.2, abs=0.025)
     assert found.complete[age >= 150].all() and not found.complete[age < 135].any()
 
 
-def test_a_label_that_was_kept_stays_when_the_rows_are_reordered():
-    rows, labels, *_ = warehouse()
-    first, second = (
-        fair(r, labels, label_time="known").source.frame["y"] for r in (rows, rows[::-1])
-    )
-    assert first.tolist() == second[::-1].tolist()
+def test_today_is_the_newest_labels_date_once_intake_has_ended():
+    rows, *_, truth = warehouse(count=1000, days=100)
+    wait = np.where(truth == 1, np.arange(1000) % 300 + 1, 365)
+    labels = rows[["id"]].assign(y=truth, known=rows["day"] + pd.to_timedelta(wait, "D"))
+    found = fair(rows, labels, label_time="known")
+    assert found.complete.all() and found.source.frame["y"].tolist() == truth.tolist()
+
+
+@pytest.mark.parametrize("stray", ["2025-12-24", "2199-12-31"])
+def test_one_misdated_label_does_not_move_today(stray):
+    rows, labels, *_ = warehouse(count=2000)
+    expected = fair(rows, labels, label_time="known").complete
+    labels.loc[labels.index[-1], "known"] = pd.Timestamp(stray)
+    assert np.mean(fair(rows, labels, label_time="known").complete == expected) > 0.99
+
+
+@pytest.mark.parametrize("zone", ["Pacific/Pago_Pago", "America/Los_Angeles", "Pacific/Auckland"])
+def test_a_label_may_be_dated_by_the_local_day_of_its_row(zone):
+    at = pd.Series(pd.date_range("2024-03-01", periods=96, freq="h", tz=zone))
+    rows = pd.DataFrame({"id": range(96), "day": at})
+    labels = rows[["id"]].assign(y=rows["id"] % 2, known=at.dt.strftime("%F"))
+    assert fair(rows, labels, label_time="known").source.frame["y"].notna().all()
+    with pytest.raises(InputError, match="before the row itself"):
+        early = (at - pd.Timedelta(days=2)).dt.strftime("%F")
+        fair(rows, labels.assign(known=early), label_time="known")
+
+
+@pytest.mark.parametrize("step", [1, -1])
+def test_of_two_labels_the_one_with_the_later_date_counts(step):
+    own = {"y": [None, "own", "own"], "known": [None, "2024-01-09", "2024-01-02"]}
+    rows = pd.DataFrame({"id": [1, 2, 3], "day": "2024-01-01", **own})
+    known = ["2024-01-05", "2024-01-03", None, "2024-01-05", "2024-01-05"]
+    labels = pd.DataFrame({"id": [1, 1, 1, 2, 3], "y": list("baabb"), "known": known})
+    found = fair(rows, labels[::step], label_time="known", label_delay="0d")
+    assert found.source.frame["y"].tolist() == ["b", "own", "b"]
 
 
 @pytest.mark.parametrize("keys", [{"label_delay": "150d"}, {"label_time": "known"}])
@@ -118,6 +151,17 @@ def test_the_later_label_corrects_and_one_without_a_row_is_counted():
         ("unmatched_labels", 1),
         ("replaced_labels", 1),
     ]
+
+
+def test_uuids_join_in_any_case_and_labels_that_find_no_row_are_an_alert():
+    ids = [f"{n:08x}-abcd-4000-8000-00000000000f" for n in range(4)]
+    rows = {"id": ids[:2], "x": [1, 2], "y": ["a", "b"]}, {"id": ids[2:], "x": [3, 4]}
+    joined = join(*rows, {"id": [ids[3].upper(), ids[2].upper()], "y": ["a", "b"]})
+    assert (column(joined.target), joined.notes) == (["b", "a"], ())
+    (alert,) = join(*rows, {"id": ["claim 3", "claim 4"], "y": ["a", "b"]}).notes
+    assert (alert.code, alert.severity) == ("unmatched_labels", "alert")
+    (note,) = join(*rows, {"id": [*ids[2:], *map(str, range(98))], "y": "a"}).notes
+    assert note.severity == "note"
 
 
 def test_ids_that_restart_in_each_file_leave_old_labels_alone():
