@@ -16,6 +16,8 @@ _DRAWS = 400
 _CELLS_AT_ONCE = 2_000_000
 # Draws are made on about this many rows, which stand for the others, and of each kind on enough.
 _RESAMPLED_ROWS, _LEAST_OF_A_KIND = 6_000, 100
+# Rows that weigh this many times as much as others are a thin sample of their kind.
+_HEAVY = 3.0
 
 
 @dataclass(frozen=True)
@@ -131,13 +133,14 @@ def bootstrap(
     parts = [answers.take(rows) for answers in models]
     weights, units = parts[0].weights / models[0].weights.mean(), parts[0].units
     padded = [_with_prior_rows(part) for part in parts]
-    added = len(padded[0]) - len(rows)
+    prior_weights, prior_counts = _prior_sizes(models[0], padded[0].take(np.s_[len(rows) :]))
     has_prior = [prior and not (m.is_loss and m.reads_probabilities) for m in metrics]
 
     def drawn(model: int, block: NDArray) -> list[NDArray]:
         longer = block
         if any(has_prior):
-            longer = np.hstack([block, rng.gamma(1 / added, size=(len(block), added))])
+            made_up = rng.gamma(prior_counts, size=(len(block), len(prior_counts)))
+            longer = np.hstack([block, made_up * prior_weights])
         return [
             metric.under(padded[model], longer) if pads else metric.under(parts[model], block)
             for metric, pads in zip(metrics, has_prior, strict=True)
@@ -169,8 +172,24 @@ def weightings(
 def _with_prior_rows(answers: Answers) -> Answers:
     """Add a right and a wrong answer for each class that the rows have."""
     present, size = np.unique(answers.truth), answers.predictions.n_classes
-    called = Predictions.certain(np.concatenate([present, (present + 1) % size]), size)
+    wrong = np.roll(present, -1) if len(present) > 1 else (present + 1) % size
+    called = Predictions.certain(np.concatenate([present, wrong]), size)
     return answers.extended(np.tile(present, 2), called, np.zeros(2 * len(present)))
+
+
+def _prior_sizes(answers: Answers, added: Answers) -> tuple[NDArray, NDArray]:
+    """Return the weight of each made-up row, and how much of a row it is.
+
+    It weighs as much as the rows that it resembles, or else as those with its answer. Where those
+    stand for many, as audited rows do, one that was not seen counts as in Jeffreys' interval.
+    """
+    scaled, weights = answers.weights / answers.weights.mean(), np.ones(len(added))
+    for at, (truth, code) in enumerate(zip(added.truth, added.codes, strict=True)):
+        called = (answers.codes == code) & (scaled > 0)
+        alike = called & (answers.truth == truth)
+        if called.any():
+            weights[at] = scaled[alike if alike.any() else called].mean()
+    return weights, np.where(weights > _HEAVY * weights.min(), 0.5, 1 / len(added))
 
 
 def _resampled_rows(models: Sequence[Answers], rng: np.random.Generator) -> tuple[NDArray, NDArray]:

@@ -12,8 +12,9 @@ from fewshift.evaluation.answers import Answers, rarest_class
 from fewshift.evaluation.metrics import Metric
 from fewshift.evaluation.scores import Interval, score, share
 from fewshift.findings import Finding, counted, quoted
-from fewshift.tables.cells import class_key
+from fewshift.tables.cells import class_key, distinct
 from fewshift.tables.dates import date_like, parse_times
+from fewshift.tables.spellings import are_codes, spellings, strict_key
 
 _FREQUENCIES = {"day": "D", "week": "W", "month": "M", "quarter": "Q", "year": "Y"}
 # As many values and periods as a table in a terminal shows well. Other numbers become quintiles.
@@ -120,7 +121,8 @@ def _numbers(cells: pd.Series) -> tuple[NDArray, list[str]]:
 def _values(cells: pd.Series, most: int) -> tuple[NDArray, list[str]]:
     """Give each category a segment, however it is spelled, and pool those beyond the largest."""
     text = cells.astype("str")
-    keys = text.map({value: class_key(value) for value in text.dropna().unique()})
+    key_of = strict_key if are_codes(spellings(*distinct(text))) else class_key
+    keys = text.map({value: key_of(value) for value in text.dropna().unique()})
     sizes = keys.value_counts()
     shown = sorted(sizes.index if len(sizes) <= most else sizes.index[: most - 1])
     codes = pd.Index(shown).get_indexer(keys)
