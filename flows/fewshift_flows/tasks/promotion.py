@@ -35,8 +35,6 @@ def check_champion(
         inputs = _after_probation(context, inputs)
     if inputs.champion is not None:
         health = check_health(inputs.gate_data, inputs.champion, diagnosis)
-        if health.score is not None:
-            context.run.log(metrics={"champion_score": health.score.value})
         inputs = replace(inputs, health=health)
     if context.job.incumbent is not None:
         inputs = _with_incumbent(context, inputs, context.job.incumbent)
@@ -74,7 +72,9 @@ def _after_probation(context: Context, inputs: RunInputs) -> RunInputs:
         package = load_version(context.store, job.name, earlier)
     except FewshiftError as error:
         text = f"Probation cannot test version {number}. {error}"
-        return inputs.noting(Finding("probation_untested", text, "alert", version=number))
+        advice = "Until it can, watch the champion's score: nothing will roll it back by itself."
+        untested = Finding("probation_untested", text, "alert", version=number, advice=advice)
+        return inputs.noting(untested)
     if (verdict := review_probation(inputs.gate_data, inputs.champion, package.version)) is None:
         return inputs
     with deciding(context.store, job.name) as session:
@@ -84,7 +84,10 @@ def _after_probation(context: Context, inputs: RunInputs) -> RunInputs:
         rollback = session.send_back(earlier, verdict)
     announce_rulings(job, context.run)
     text = f"Rolled back to version {earlier}. {rollback.reason}"
-    alert = Finding("rolled_back", text, "alert", version=number)
+    # One whose probabilities alone were worse has done no harm that is left for anyone to mend.
+    harmed = verdict.evidence["gain"] > job.promotion.tolerance
+    advice = f"Check the answers that version {number} gave, and what it was trained on."
+    alert = Finding("rolled_back", text, "alert" if harmed else "warning", advice=advice)
     return replace(inputs, state=session.state, package=package, rollback=rollback).noting(alert)
 
 
@@ -100,7 +103,10 @@ def _with_incumbent(context: Context, inputs: RunInputs, uri: str) -> RunInputs:
     except InputError as error:
         if inputs.champion is None:
             raise
-        inputs = inputs.noting(Finding("incumbent_failed", str(error), "alert"))
+        advice = (
+            "The champion is not compared with it. Mend it, or take `incumbent` out of the job."
+        )
+        inputs = inputs.noting(Finding("incumbent_failed", str(error), "alert", advice=advice))
     score = score_incumbent(data, incumbent, inputs.champion, metric)
     if score["score"] is not None:
         context.run.log(metrics={"incumbent_score": score["score"]})

@@ -172,7 +172,8 @@ class GateData:
 
     Answers come in the codes of ``classes``, with one more for any class that only a model has.
     ``streamed`` is true of a watched folder or table. Models answer as if the ``hidden`` columns
-    were empty.
+    were empty. ``leak`` tells of columns that hold what came after the answer, and so flatter any
+    model that reads them.
     """
 
     tables: tuple[GateTable, ...]
@@ -188,6 +189,7 @@ class GateData:
     bias: LabelBias | None
     segments: tuple[str, ...]
     hidden: tuple[str, ...] = ()
+    leak: Finding | None = None
 
     @property
     def source(self) -> GateTable:
@@ -387,6 +389,7 @@ def gate_data(
     window_days: float,
     now: float,
     bias: LabelBias | None = None,
+    leak: Finding | None = None,
     segments: Sequence[str] = (),
 ) -> GateData:
     """Find the recent rows. ``previous`` is the newest version, which remembers earlier targets.
@@ -428,6 +431,7 @@ def gate_data(
         capacity=_capacity(labels, start, window),
         bias=bias,
         segments=tuple(segments),
+        leak=leak,
     )
 
 

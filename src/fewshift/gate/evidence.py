@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from fewshift.evaluation.answers import Answers, Predictions, rare_rows
 from fewshift.evaluation.comparison import Comparison, compare
 from fewshift.evaluation.metrics import Metric
+from fewshift.evaluation.scores import score
 from fewshift.gate.data import GateData
 from fewshift.gate.policy import FEWEST_ROWS
 from fewshift.gate.version import Version
@@ -94,7 +95,8 @@ class Evidence:
         figures = {"rows": len(self), "metric": metric.name, "rare_rows": self.rare_rows}
         figures["chance"] = metric.chance(self.champion)
         for model, answers in ((self.rival, self.champion), ("challenger", self.challenger)):
-            figures[model] = metric(answers)
+            own = score(answers, metric)
+            figures |= {model: own.value, f"{model}_low": own.low, f"{model}_high": own.high}
             for loss in ("brier",) if metric.costs is None else ("brier", "cost"):
                 figures[f"{model}_{loss}"] = replace(metric, name=loss)(answers)
         return figures

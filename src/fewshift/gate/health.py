@@ -1,25 +1,25 @@
 """Whether the champion still works: its score on new labels, its answers, and its features."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 import numpy as np
-from scipy.special import logit
 
 from fewshift.drift.diagnosis import ShiftDiagnosis
 from fewshift.drift.outages import Outage, find_outages
 from fewshift.errors import InputError
 from fewshift.evaluation.answers import Answers, Predictions, rare_rows
-from fewshift.evaluation.comparison import mean_of
+from fewshift.evaluation.comparison import calibration_gap, mean_of
 from fewshift.evaluation.metrics import Metric
 from fewshift.evaluation.scores import Estimate, score
 from fewshift.evaluation.segments import MOST_IN_A_JOB, score_segments, split_rows
-from fewshift.findings import Finding, counted, listed, quoted, texts
+from fewshift.findings import Finding, Severity, counted, listed, quoted, texts
 from fewshift.gate.data import GateData, subsample
 from fewshift.gate.evidence import rare_in_words, why_untestable
 from fewshift.gate.policy import FEWEST_ROWS
+from fewshift.gate.rules import CHECK_THE_JOIN, DOUBTED
 from fewshift.gate.version import TrainingRecord, Version
 from fewshift.tables.names import find_column
 
@@ -30,14 +30,18 @@ _FEWEST_RARE_ROWS = 5
 # Widens two 90% intervals, so that a sound champion raises about one false alarm in a hundred.
 _CAUTION = 1.4
 # Labels clear a champion whose features changed when they show no drop, or rule out one of this size.
+# Where they are too few for that, only a greater drop, or a broken feature, is an alert.
 _HARMLESS_DROP = 0.1
-# A mean probability is far from a class's rate at this gap or, for a rare class, this odds ratio,
-# and then only at this many standard errors.
+# A mean probability is far from a class's rate at this gap or, given `FEWEST_ROWS` of a rare class,
+# at this odds ratio, and then only at this many standard errors.
 _FAR_GAP, _FAR_ODDS, _SURE_Z = 0.15, 3.0, 3.0
 # Enough to know a flag rate within a point.
 _MOST_ANSWERED_ROWS = 10_000
 # A column with this many categories names rows or customers, and pooling cannot make it segments.
 _TOO_MANY_CATEGORIES = 1000
+# The findings that rest on the new labels.
+_BY_LABELS = ("score", "cost", "miscalibrated", "dearer_than_constant")
+_REPLACE_IT = "Give the job labels of recent rows, so that a new version can replace it."
 
 
 @dataclass(frozen=True)
@@ -77,6 +81,26 @@ class Health:
     def message(self) -> str:
         return " ".join(texts(self.findings))
 
+    def given(self, evidence: Mapping[str, Any]) -> tuple["Health", Finding | None]:
+        """Take out what rests on labels that decide nothing, by the gate's ``evidence`` on them.
+
+        If they had made the champion look degraded, also return an alert about those labels.
+        """
+        if evidence.get("failed_check") != DOUBTED:
+            return self, None
+        kept = tuple(finding for finding in self.findings if finding.code not in _BY_LABELS)
+        kept += (Finding("doubted_labels", "The newest labels are in doubt, so it has no score."),)
+        health = replace(
+            self, findings=kept, score=None, chance=None, labelled_rate=None, cost=None
+        )
+        if health.problems == self.problems:
+            return health, None
+        text = (
+            "Neither the champion nor a new version predicts the newest labels. They may have been "
+            "joined to the wrong rows, so they decide nothing."
+        )
+        return health, Finding(DOUBTED, text, "alert", advice=CHECK_THE_JOIN)
+
     def to_dict(self) -> dict[str, Any]:
         """Return it as the ``health`` of a run's summary."""
         figures = {key: value for key, value in vars(self).items() if key != "findings"}
@@ -93,16 +117,22 @@ def check_health(data: GateData, champion: Version, diagnosis: ShiftDiagnosis | 
         outages = newest_outages(data, champion)
         answers, shows_change = _new_labels(data, champion, changed)
     except InputError as error:
-        return Health((Finding("unreadable", f"It cannot score the new rows. {error}", "alert"),))
+        text = f"It cannot score the new rows. {error}"
+        advice = "Mend the rows, or promote a version that reads them as they are now."
+        return Health((Finding("unreadable", text, "alert", advice=advice),))
     training, metric = champion.training, data.metric_of(champion)
     figures = _figures(answers, newest, metric)
-    found, is_cleared = list[Finding | None](), False
+    found = list[Finding | None]()
+    of_change: Severity = "alert"
     if answers is not None and "score" in figures:
-        scored, holds = _beside_training(answers, figures["score"], metric, training)
+        scored, drop, holds = _beside_training(answers, figures["score"], metric, training)
         found.append(scored)
         # A column that comes in runs, such as a monthly rate, moves every time.
         always_move = set(changed) <= set(training.in_runs)
-        is_cleared = holds is not None and (always_move or (holds and shows_change))
+        if holds is not None and (always_move or (holds and shows_change)):
+            of_change = "note"
+        elif shows_change and drop <= _HARMLESS_DROP and not _broken(champion, diagnosis):
+            of_change = "warning"
     if "cost" in figures:
         found.append(Finding("cost", f"Its decisions cost {figures['cost']:,.3f} per row."))
     if answers is not None:
@@ -114,7 +144,8 @@ def check_health(data: GateData, champion: Version, diagnosis: ShiftDiagnosis | 
     if changed:
         features = counted(len(changed), "feature")
         text = f"{features} that it relies on moved or broke: {listed(changed)}."
-        found.append(Finding("changed_features", text, "note" if is_cleared else "alert", changed))
+        advice = None if of_change == "note" else f"Check where they come from. {_REPLACE_IT}"
+        found.append(Finding("changed_features", text, of_change, changed, advice=advice))
     if "score" not in figures:
         found.append(Finding("too_few_labels", "There are too few new labels to score it."))
     return Health(
@@ -137,10 +168,8 @@ def changed_features(
     data: GateData, version: Version, diagnosis: ShiftDiagnosis | None
 ) -> tuple[str, ...]:
     """Name the features that a version relies on and that broke or moved since it was trained."""
-    relied = set(version.model.features) - set(version.training.broken)
-    features = diagnosis.features if diagnosis else ()
-    broken = [f.name for f in features if f.state == "broken" and f.name in relied]
-    return tuple(dict.fromkeys([*broken, *data.newest.far_features(version.model)]))
+    far = data.newest.far_features(version.model)
+    return tuple(dict.fromkeys([*_broken(version, diagnosis), *far]))
 
 
 def newest_outages(data: GateData, version: Version) -> tuple[Outage, ...]:
@@ -204,6 +233,12 @@ def champion_segments(data: GateData, champion: Version | None) -> list[dict[str
     return score_segments(parts, answers, data.metric_of(champion))
 
 
+def _broken(version: Version, diagnosis: ShiftDiagnosis | None) -> list[str]:
+    relied = set(version.model.features) - set(version.training.broken)
+    features = diagnosis.features if diagnosis else ()
+    return [f.name for f in features if f.state == "broken" and f.name in relied]
+
+
 def _new_labels(
     data: GateData, champion: Version, changed: tuple[str, ...]
 ) -> tuple[Answers | None, bool]:
@@ -238,10 +273,10 @@ def _figures(answers: Answers | None, newest: Predictions, metric: Metric) -> di
 
 def _beside_training(
     answers: Answers, now: Estimate, metric: Metric, training: TrainingRecord
-) -> tuple[Finding, bool | None]:
+) -> tuple[Finding, float, bool | None]:
     """Set the score beside that of training, where a sure drop is an alert.
 
-    Also say whether it rules a harmful drop out; None if there are too few rare rows to tell.
+    Also return the drop, and whether a harmful one is ruled out: None with too few rare rows.
     """
     then, chance = training.estimate, metric.chance(answers)
     rare = rare_rows(answers.truth, metric.positive)
@@ -251,41 +286,33 @@ def _beside_training(
         f"{now.rows:,} new labelled rows, {rare_in_words(rare, metric)}. Chance is {chance:.3f}. "
         f"When it was trained it had {then.value:.3f}{chance_then}."
     )
-    if rare < _FEWEST_RARE_ROWS:
-        return Finding("score", text, rows=now.rows), None
     expected = then.value
     # Such a score follows the base rate, so it is expected as far from chance to perfect as it was.
     follows_base_rate = training.metric in ("average_precision", "f1")
     if follows_base_rate and training.chance is not None and training.chance < 1:
         expected = chance + (1 - chance) * (then.value - training.chance) / (1 - training.chance)
-    drop = expected - now.value
+    found, drop = Finding("score", text, rows=now.rows), expected - now.value
+    if rare < _FEWEST_RARE_ROWS:
+        return found, drop, None
     doubt = _CAUTION * math.hypot(then.value - then.low, now.high - now.value)
-    found = Finding(
-        "score", text, "alert" if drop > max(doubt, _LEAST_DROP) else "note", rows=now.rows
-    )
-    return found, drop <= _LEAST_DROP or now.low >= expected - _HARMLESS_DROP
+    if drop > max(doubt, _LEAST_DROP):
+        found = replace(found, severity="alert", advice=_REPLACE_IT)
+    return found, drop, drop <= _LEAST_DROP or now.low >= expected - _HARMLESS_DROP
 
 
 def _far_from_labels(data: GateData, answers: Answers, metric: Metric) -> Finding | None:
     """Alert if a class's mean probability is far from its share of the same rows."""
-    probabilities, rates = answers.probabilities, answers.class_rates
-    if rates.max() == 1:  # labels that are all alike were picked, and give no rate
+    if answers.class_rates.max() == 1:  # labels that are all alike were picked, and give no rate
         return None
-    means = np.average(probabilities, axis=0, weights=answers.weights)
-    suspect = metric.positive if len(data.classes) == 2 else None
-    code = int(np.abs(means - rates)[:-1].argmax()) if suspect is None else suspect
-    gap = mean_of(probabilities[:, code] - (answers.truth == code), answers)
-    pair = np.clip([means[code], rates[code]], 1e-4, 1 - 1e-4)
-    # A few rare labels can agree by luck, so the model's own variance is a floor.
-    error = max(gap.error, math.sqrt(pair[0] * (1 - pair[0]) / len(answers)))
-    is_far = abs(gap.value) > _FAR_GAP or np.ptp(logit(pair)) > math.log(_FAR_ODDS)
-    if not is_far or abs(gap.value) < _SURE_Z * error:
+    gap = calibration_gap(answers, metric.positive if len(data.classes) == 2 else None)
+    by_odds = gap.odds_ratio > _FAR_ODDS and rare_rows(answers.truth) >= FEWEST_ROWS
+    if not (by_odds or abs(gap.mean - gap.rate) > _FAR_GAP) or gap.z < _SURE_Z:
         return None
     text = (
-        f"Its mean probability of {quoted(data.classes[code])} is {means[code]:.1%} on new "
-        f"labelled rows, of which {rates[code]:.1%} are of that class."
+        f"Its mean probability of {quoted(data.classes[gap.code])} is {gap.mean:.1%} on new "
+        f"labelled rows, of which {gap.rate:.1%} are of that class, so its threshold is misplaced."
     )
-    return Finding("miscalibrated", text, "alert", rows=len(answers))
+    return Finding("miscalibrated", text, "alert", rows=len(answers), advice=_REPLACE_IT)
 
 
 def _dearer_than_a_constant(answers: Answers, metric: Metric) -> Finding | None:
@@ -296,7 +323,7 @@ def _dearer_than_a_constant(answers: Answers, metric: Metric) -> Finding | None:
     if mean_of(excess, answers).z < _SURE_Z:
         return None
     text = f"Giving every row the same answer would cost {constants.min():,.3f}."
-    return Finding("dearer_than_constant", text, "alert")
+    return Finding("dearer_than_constant", text, "alert", advice=_REPLACE_IT)
 
 
 def _one_sided(data: GateData, newest: Predictions, metric: Metric) -> Finding | None:
@@ -305,6 +332,6 @@ def _one_sided(data: GateData, newest: Predictions, metric: Metric) -> Finding |
     code, rows = newest.codes[0], len(newest.codes)
     answer = quoted((*data.classes, "a class that no label has")[code])
     start = "It answers" if metric.positive in (None, code) else "It flags no row: it answers"
-    return Finding(
-        "one_class", f"{start} {answer} for all {rows:,} newest rows.", "alert", rows=rows
-    )
+    text = f"{start} {answer} for all {rows:,} newest rows."
+    advice = "Check the newest rows for a column that has changed, and the job's `decision`."
+    return Finding("one_class", text, "alert", rows=rows, advice=advice)

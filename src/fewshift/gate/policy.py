@@ -52,7 +52,7 @@ class Policy:
 class Verdict:
     """Whether to promote, why, and the figures behind it. ``look`` is set when one was spent.
 
-    ``findings`` are the failed checks and the alerts that the reason tells of.
+    ``findings`` are the failed check, which is the reason, and the alerts that go with the verdict.
 
     >>> Verdict(False, "It is not better.").adding("Label more rows.").reason
     'It is not better. Label more rows.'
@@ -75,7 +75,7 @@ class Verdict:
     @classmethod
     def failed(cls, check: Finding, figures: dict[str, Any]) -> "Verdict":
         """Hold a challenger for a failed check, which the evidence names by its code."""
-        return cls.held("", figures | {"failed_check": check.code}).reporting(check)
+        return cls.held(str(check), figures | {"failed_check": check.code}).reporting(check)
 
     def adding(self, sentence: str = "", **figures: Any) -> "Verdict":
         """Return the verdict with one more sentence, and with figures that it does not have yet."""
@@ -85,8 +85,7 @@ class Verdict:
     def reporting(self, *findings: Finding) -> "Verdict":
         """Return the verdict with more findings. The evidence records whether one is an alert."""
         verdict = replace(self, findings=(*self.findings, *findings))
-        figures = {"alert": True} if verdict.alert else {}
-        return verdict.adding(" ".join(map(str, findings)), **figures)
+        return verdict.adding(alert=True) if verdict.alert else verdict
 
     def awaiting(self) -> "Verdict":
         """Turn a promotion into a wait for approval.

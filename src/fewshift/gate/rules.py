@@ -13,12 +13,15 @@ from fewshift.evaluation.comparison import expected_ranking_skill, mean_of, rank
 from fewshift.evaluation.metrics import Metric
 from fewshift.evaluation.scores import Estimate
 from fewshift.evaluation.segments import MOST_IN_A_JOB, split_rows
-from fewshift.findings import Finding, counted, quoted
+from fewshift.findings import Finding, Severity, counted, quoted
 from fewshift.gate.evidence import Evidence
 from fewshift.gate.policy import FEWEST_ROWS, Policy, Verdict
 
 # In standard errors: leads that luck gives one time in ten, and one time in forty.
 SKILL_Z, CLEAR_Z = 1.28, 2.0
+# The failed check by which the gate says that the newest labels decide nothing.
+DOUBTED = "newest_labels"
+CHECK_THE_JOIN = "Check a few of these labels against their rows, and how the two are joined."
 FRESH_WOULD_PROMOTE = "With `promotion.rule: fresh` it would be promoted."
 
 # The standard errors between a score and the end of its 90% interval.
@@ -178,7 +181,8 @@ def judge_probation(evidence: Evidence) -> Verdict | None:
         # The rare rows make the variance, so they are the degrees of freedom.
         if max(leads) >= stdtrit(rows.rare_rows, _PROBATION_CONFIDENCE):
             reason = f"Later labels favour its predecessor: {rows.in_words(brier=True)}."
-            return Verdict.promoted(reason, rows.figures | {"probation": True})
+            figures = {"probation": True, "gain": rows.deciding.gain}
+            return Verdict.promoted(reason, rows.figures | figures)
     return None
 
 
@@ -197,7 +201,8 @@ def misjoined_labels(newest: Evidence) -> Finding | None:
     )
     # Holding a sound challenger costs a night, and a false alert costs trust, so that takes more.
     is_sure = best < SKILL_Z and shortfall >= _MISJOINED_Z * champion.error
-    return Finding("newest_labels", text, "alert" if is_sure else "note", rows=len(newest))
+    severity: Severity = "alert" if is_sure else "note"
+    return Finding(DOUBTED, text, severity, rows=len(newest), advice=CHECK_THE_JOIN)
 
 
 def guard_segments(verdict: Verdict, evidence: Evidence, policy: Policy) -> Verdict:

@@ -63,6 +63,8 @@ def decide(
             "lets the gate decide again."
         )
         return Verdict.held(reason, {})
+    if data.leak is not None:
+        return Verdict.failed(data.leak, {})
     if data.bias is not None:
         return Verdict.failed(data.bias.finding, {"label_delay": f"{data.bias.delay}d"})
     if champion is None:
@@ -82,7 +84,7 @@ def decide(
 
 def review_probation(data: GateData, champion: Version, predecessor: Version) -> Verdict | None:
     """Return the verdict that restores the predecessor, if later labels clearly favour it."""
-    if data.ignored(predecessor):  # it must not win its place back by such a column
+    if data.leak or data.ignored(predecessor):  # it must not win its place back by such a column
         return None
     try:
         return rules.judge_probation(probation_evidence(data, champion, predecessor))
@@ -133,7 +135,7 @@ class _Challenge:
             hidden,
             advice=None if verdict.promote else f"To replace it anyway, run {promote}.",
         )
-        return verdict.reporting(ignored).adding(ignored=list(hidden))
+        return verdict.reporting(ignored).adding(ignored.text, ignored=list(hidden))
 
     def _by_rule(self) -> Verdict:
         evidence, policy, hidden = self._evidence, self.policy, self.data.hidden
@@ -236,7 +238,7 @@ class _Challenge:
             f"The source's labels can no longer be predicted: {figures}. They may have been joined "
             "to the wrong rows."
         )
-        return Finding("old_labels", text, "alert")
+        return Finding("old_labels", text, "alert", advice=rules.CHECK_THE_JOIN)
 
     def _no_skill(self) -> Finding | None:
         """Object unless the challenger is better than a constant.
@@ -343,7 +345,8 @@ def _dearer_than_a_constant(outcome: Outcome) -> Finding | None:
         f"Its decisions cost more than {constant} would: {cost:,.3f} a row against "
         f"{constants.min():,.3f}, on the {len(rows):,} rows of its score."
     )
-    return Finding("dearer_than_constant", text, "alert")
+    advice = "Check the job's `decision.costs`. If they are right, it needs more labels or columns."
+    return Finding("dearer_than_constant", text, "alert", advice=advice)
 
 
 def _labels_left_out(data: GateData, champion: Version, kept: int) -> str:

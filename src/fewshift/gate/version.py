@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 
 from fewshift.evaluation.scores import Estimate
 from fewshift.model.model import Model
-from fewshift.tables.names import Roles
-from fewshift.tables.row_ids import column_fingerprints
+from fewshift.tables.names import Roles, match_column
+from fewshift.tables.row_ids import column_fingerprints, id_fingerprints
 
 # Below this share of distinct rows, equal values do not show that two ids are one row.
 _MOSTLY_DISTINCT = 0.9
@@ -52,11 +52,15 @@ class TrainingRecord:
 
 @dataclass(frozen=True)
 class Fingerprints:
-    """Each row's id, group and values as uint64. An id or a group that is missing is 0."""
+    """Each row's id, group and values as uint64. An id or a group that is missing is 0.
+
+    ``ids`` are canonical. Versions from before 0.4.0 remember the ``spelled_ids``.
+    """
 
     ids: NDArray
     groups: NDArray
     values: NDArray
+    spelled_ids: NDArray
 
     @classmethod
     def of(
@@ -68,20 +72,17 @@ class Fingerprints:
         """
         if values is None:
             values = model.schema.fingerprints(frame, model.needed)
-        return cls(
-            column_fingerprints(frame, roles.id), column_fingerprints(frame, roles.group), values
-        )
+        name, spelled = match_column(frame, roles.id), column_fingerprints(frame, roles.id)
+        ids = spelled if name is None else id_fingerprints(frame[name])
+        return cls(ids, column_fingerprints(frame, roles.group), values, spelled)
 
     @classmethod
     def joined(cls, parts: Sequence["Fingerprints"]) -> Self:
-        return cls(
-            np.concatenate([part.ids for part in parts]),
-            np.concatenate([part.groups for part in parts]),
-            np.concatenate([part.values for part in parts]),
-        )
+        fields = zip(*(vars(part).values() for part in parts), strict=True)
+        return cls(*map(np.concatenate, fields))
 
     def take(self, rows: NDArray) -> "Fingerprints":
-        return Fingerprints(self.ids[rows], self.groups[rows], self.values[rows])
+        return Fingerprints(*(field[rows] for field in vars(self).values()))
 
     @property
     def keys(self) -> NDArray:
@@ -121,7 +122,13 @@ class Memory:
     def used(self, rows: Fingerprints) -> NDArray:
         """Mask the rows whose label, or whose group's, the version learned from."""
         by_value = np.isin(rows.values, self.values) & self.known_by_values(rows)
-        return by_value | np.isin(rows.ids, self.ids) | np.isin(rows.groups, self.groups)
+        return (
+            by_value | self.has_ids(rows.ids, rows.spelled_ids) | np.isin(rows.groups, self.groups)
+        )
+
+    def has_ids(self, ids: NDArray, spelled: NDArray) -> NDArray:
+        """Mask the ids of the rows that the version learned from, given both their fingerprints."""
+        return np.isin(ids, self.ids) | np.isin(spelled, self.ids)
 
     def known_by_values(self, rows: Fingerprints) -> NDArray:
         """Mask the rows for which equal values mean the same row.
@@ -132,8 +139,10 @@ class Memory:
 
     def arrival(self, rows: Fingerprints) -> NDArray:
         """Return when each row first stood in production data; NaN if it is not remembered."""
-        keys = rows.keys
         if not len(self.keys):
-            return np.full(len(keys), np.nan)
+            return np.full(len(rows.ids), np.nan)
+        keys, other = rows.keys, np.flatnonzero(rows.spelled_ids != rows.ids)
+        other = other[np.isin(rows.spelled_ids[other], self.keys)]
+        keys[other] = rows.spelled_ids[other]
         place = np.searchsorted(self.keys, keys).clip(max=len(self.keys) - 1)
         return np.where(self.keys[place] == keys, self.arrived[place], np.nan)

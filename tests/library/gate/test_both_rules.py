@@ -169,7 +169,7 @@ def test_a_decision_that_costs_more_than_a_constant_is_an_alert():
     flags_all = replace(scored.predictions, codes=np.ones_like(scored.truth))
     outcome = replace(sound.outcome, scored=replace(scored, predictions=flags_all))
     verdict = replace(sound, outcome=outcome).against(None, FRESH)
-    assert verdict.alert.code == "dearer_than_constant" and "no row would: 0.940" in verdict.reason
+    assert verdict.alert.code == "dearer_than_constant" and "would: 0.940" in verdict.alert.text
 
 
 def test_a_verdict_on_a_handful_of_rare_rows_says_so():
