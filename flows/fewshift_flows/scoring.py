@@ -8,7 +8,7 @@ import fewshift_flows.tasks  # noqa: F401
 # isort: split
 from prefect import flow
 
-from fewshift.registry.runs import scoring_experiment
+from fewshift.registry.store import scoring_experiment
 from fewshift_flows.parameters import job_from
 from fewshift_flows.tasks import scoring
 from fewshift_flows.tasks.tracking import tracked

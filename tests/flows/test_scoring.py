@@ -9,7 +9,8 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 import pandas as pd
 import pytest
 
-from fewshift.registry.runs import last_run, scoring_experiment
+from fewshift.registry.runs import last_run
+from fewshift.registry.store import scoring_experiment
 
 
 @pytest.fixture
