@@ -124,9 +124,8 @@ class Warehouse:
 def has_outage(version: Version, rows: pd.DataFrame) -> bool:
     model = version.model
     values = model.schema.encode(rows, model.needed).values
-    found = find_outages(
-        model.monitor, rows, values.__getitem__, "date", in_runs=version.training.in_runs
-    )
+    known = {"in_runs": version.training.in_runs, "seasonal": version.training.seasonal}
+    found = find_outages(model.monitor, rows, values.__getitem__, "date", **known)
     return any(outage.matters for outage in found)
 
 

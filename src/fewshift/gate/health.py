@@ -128,7 +128,7 @@ def check_health(data: GateData, champion: Version, diagnosis: ShiftDiagnosis | 
         scored, drop, holds = _beside_training(answers, figures["score"], metric, training)
         found.append(scored)
         # A column that comes in runs, such as a monthly rate, moves every time.
-        always_move = set(changed) <= set(training.in_runs)
+        always_move = set(changed) <= set(training.seasonal)
         if holds is not None and (always_move or (holds and shows_change)):
             of_change = "note"
         elif shows_change and drop <= _HARMLESS_DROP and not _broken(champion, diagnosis):
@@ -181,7 +181,8 @@ def newest_outages(data: GateData, version: Version) -> tuple[Outage, ...]:
         table.read_by(model).encoded,
         data.roles.time,
         in_order=data.streamed,
-        in_runs=version.training.may_stay_constant,
+        in_runs=version.training.in_runs,
+        seasonal=version.training.seasonal,
     )
 
 
@@ -294,7 +295,8 @@ def _beside_training(
     found, drop = Finding("score", text, rows=now.rows), expected - now.value
     if rare < _FEWEST_RARE_ROWS:
         return found, drop, None
-    doubt = _CAUTION * math.hypot(then.value - then.low, now.high - now.value)
+    low = then.low if training.measured_low is None else training.measured_low
+    doubt = _CAUTION * math.hypot(then.value - low, now.high - now.value)
     if drop > max(doubt, _LEAST_DROP):
         found = replace(found, severity="alert", advice=_REPLACE_IT)
     return found, drop, drop <= _LEAST_DROP or now.low >= expected - _HARMLESS_DROP

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.stats import rankdata
 
-from fewshift.drift.periods import columns_in_runs
+from fewshift.drift.periods import calendar_columns
 from fewshift.errors import InputError
 from fewshift.evaluation.answers import Predictions
 from fewshift.evaluation.comparison import expected_ranking_skill, ranking_skill
@@ -36,6 +36,8 @@ _HARDER_SOURCE = 0.15
 def new_version(outcome: Outcome, data: GateData, previous: Version | None) -> Version:
     """Return a new model with all that later gates must know about it."""
     model, features = outcome.model, outcome.diagnosis.features if outcome.diagnosis else ()
+    latest = [table.read_by(model).encoded(table.latest) for table in data.tables]
+    in_runs, seasonal = calendar_columns(model.schema, latest)
     training = TrainingRecord(
         outcome.metric.name,
         outcome.positive,
@@ -43,7 +45,9 @@ def new_version(outcome: Outcome, data: GateData, previous: Version | None) -> V
         outcome.source_estimate.value,
         tuple(feature.name for feature in features if feature.state == "broken"),
         outcome.chance,
-        columns_in_runs(model.schema, [t.read_by(model).encoded(t.latest) for t in data.tables]),
+        in_runs,
+        seasonal,
+        outcome.measured.low,
     )
     return Version(model, data.remember(model, previous), training)
 
@@ -322,7 +326,7 @@ class _Challenge:
 
 def _beside_constants(outcome: Outcome) -> list[tuple[Estimate, float]]:
     """Pair the headline, and the source's score if that is another, with a constant's score."""
-    scores = [(outcome.estimate, outcome.chance)]
+    scores = [(outcome.measured, outcome.chance)]
     if outcome.rests_on == "target":
         scores.append((outcome.source_estimate, outcome.source_chance))
     return scores

@@ -31,8 +31,9 @@ class TrainingRecord:
     """What a version scored out of fold when it was trained, and the features broken by then.
 
     ``chance`` is a constant prediction's score on the rows of ``estimate``, if that is known.
-    ``in_runs`` are the columns whose values come in runs over time. ``maybe_in_runs`` are those
-    of which that is only a guess: it spares them an outage, and never excuses their moving.
+    ``measured_low`` is where its interval begins without the allowance for the next period.
+    In the columns ``in_runs`` one value for a whole batch is nothing new, and the ``seasonal`` ones
+    move far by themselves.
     """
 
     metric: str
@@ -42,11 +43,12 @@ class TrainingRecord:
     broken: tuple[str, ...]
     chance: float | None = None
     in_runs: tuple[str, ...] = ()
-    maybe_in_runs: tuple[str, ...] = ()
+    seasonal: tuple[str, ...] = ()
+    measured_low: float | None = None
+    maybe_in_runs: tuple[str, ...] = ()  # TEMP
 
     @property
-    def may_stay_constant(self) -> tuple[str, ...]:
-        """The columns in which one value for a whole batch is nothing new."""
+    def may_stay_constant(self) -> tuple[str, ...]:  # TEMP
         return self.in_runs + self.maybe_in_runs
 
 
