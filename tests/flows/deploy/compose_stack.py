@@ -188,6 +188,7 @@ class Stack:
         return subprocess.Popen(
             command,
             env={key: self._translated(name, value) for key, value in environment.items()}
+            | {key: os.environ[key] for key in os.environ.keys() & {"PYTHONPATH"}}
             | {"PATH": self._path, "HOME": str(self._home(name)), **variables},
             cwd=self._home(name),
             user=DATABASE_USER if name == "postgres" else None,

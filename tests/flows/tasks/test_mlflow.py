@@ -14,8 +14,8 @@ from mlflow.pyfunc.scoring_server import invocations
 
 from fewshift.evaluation.metrics import SCORES
 from fewshift.jobs.job_file import origin_of
-from fewshift.registry.runs import runs_link
 from fewshift.registry.versions import load_version
+from fewshift.registry.view import runs_link
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
@@ -32,10 +32,15 @@ def test_a_version_is_a_logged_model_with_its_metrics_and_datasets(trained, thir
     registered, run, logged = third
     assert (logged.status, logged.model_id) == ("READY", registered.tags["model_id"])
     assert json.loads(logged.tags["mlflow.modelVersions"]) == [{"name": "m", "version": 3}]
-    assert sorted(registered.tags)[:3] == ["Outcome", "Reason", "Scores"]
-    assert (registered.tags["Outcome"], registered.tags["Reason"]) == (
+    documented = {"metric", "score", "score_by_chance", "scored_on", "input_columns", "model_id"}
+    assert set(registered.tags) - documented == {
+        "Outcome",
+        "fewshift.record",
+        "fewshift.decision.00003",
+    }
+    assert (registered.tags["Outcome"], registered.description) == (
         "promoted",
-        registered.description,
+        run.data.tags["reason"],
     )
     digests = {used.dataset.name: used.dataset.digest for used in run.inputs.dataset_inputs}
     linked = {m.key: (m.dataset_name, m.dataset_digest) for m in logged.metrics}
@@ -46,7 +51,15 @@ def test_a_version_is_a_logged_model_with_its_metrics_and_datasets(trained, thir
     assert len(trained.store.client.get_metric_history(run.info.run_id, "score")) == 1
     assert logged.params["input_columns"] == ", ".join(f"{name} (number)" for name in "abcde")
     link = runs_link(trained.store, "http://127.0.0.1:5000")
-    assert f"/{run.info.experiment_id}/runs?workflowType=machine_learning&searchFilter=" in link
+    assert f"/{run.info.experiment_id}/runs?workflowType=machine_learning&" in link
+    tags = trained.store.client.get_experiment(run.info.experiment_id).tags
+    view = json.loads(tags[f"mlflow.sharedViewState.{link.partition('viewStateShareKey=')[2]}"])
+    shown = [
+        column.replace("`", "").split(".")
+        for column in json.loads(view["state"])["selectedColumns"]
+    ]
+    assert ["tags", "outcome"] in shown and ["metrics", "score"] in shown
+    assert all(key in getattr(run.data, kind) for kind, key in shown)
 
 
 def test_every_address_of_a_moved_version_answers_its_made_up_example(trained, third, monkeypatch):
