@@ -134,7 +134,9 @@ def archive_life(store: Store, state: ModelState) -> None:
     ]
     client.log_batch(run.id, points)
     # Two files take turns, so that a kill while one is written leaves the other in force.
-    file = "life-b.json" if stored.data.tags.get(_ARCHIVE) == "life-a.json" else "life-a.json"
+    turn = "b" if stored.data.tags.get(_ARCHIVE, "").endswith("-a.json") else "a"
+    # A restored copy of a server shares its files, and must not write over the original's.
+    file = f"life-{turn}.json" if store.folder else f"life-{store.address}-{turn}.json"
     life = {"checks": list(map(asdict, checks)), "decisions": decisions}
     run.log_json(file, {"format": FORMATS["life"], **life})
     run.log(tags={_ARCHIVE: file})

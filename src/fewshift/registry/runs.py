@@ -17,7 +17,7 @@ from datetime import UTC, datetime
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, Self
-from urllib.parse import quote, urlencode
+from urllib.parse import urlencode
 
 import mlflow.artifacts
 import numpy as np
@@ -33,8 +33,14 @@ from fewshift.findings import Finding, without_nan
 from fewshift.formats import FORMATS, is_readable, upgrade
 from fewshift.gate.version import Memory, Version
 from fewshift.redaction import without_secrets
-from fewshift.registry.state import ModelState, model_names
-from fewshift.registry.store import Store, needing, pages, require_own_files
+from fewshift.registry.state import ModelState
+from fewshift.registry.store import (
+    MODEL_TRAINING,
+    Store,
+    pages,
+    require_own_files,
+    scoring_experiment,
+)
 from fewshift.tables.table import Table
 
 PARENT, KIND = "mlflow.parentRunId", "fewshift.kind"
@@ -52,8 +58,6 @@ _LONGEST_KEY = 100
 _COLUMN_TYPES = {"b": "boolean", "i": "long", "u": "long", "f": "double", "M": "datetime"}
 # Where `fewshift ui` serves a workspace's own store.
 _LOCAL_UI = "http://127.0.0.1:5000"
-# Left to itself, MLflow's UI opens in its mode for generative AI.
-_MODEL_TRAINING = "workflowType=machine_learning"
 
 
 @dataclass(frozen=True)
@@ -74,7 +78,7 @@ class Run:
     @property
     def link(self) -> str:
         page = f"experiments/{self.experiment_id}/runs/{self.id}"
-        return f"{_ui_address(self.store)}/#/{page}?{_MODEL_TRAINING}"
+        return f"{_ui_address(self.store)}/#/{page}?{MODEL_TRAINING}"
 
     def log(
         self,
@@ -173,16 +177,9 @@ def close_abandoned(store: Store, name: str) -> list[dict[str, str]]:
     return parents
 
 
-def scoring_experiment(name: str) -> str:
-    """Name the experiment for a job's many scoring runs. No job has a space in its name."""
-    return f"{name} scoring"
-
-
 def last_run(store: Store, name: str, having: str | None = None) -> StoredRun | None:
     """Find the job's newest flow run that has ended, or the newest with the tag ``having``."""
-    with needing("READ", "experiment", name):
-        experiment = store.client.get_experiment_by_name(name)
-    if experiment is None:
+    if (experiment := store.find_experiment(name)) is None:
         return None
     wanted = f"tags.`{having}` LIKE '%'" if having else "attributes.status != 'RUNNING'"
     runs = store.client.search_runs(
@@ -198,7 +195,7 @@ def runs_of_kind(
     store: Store, name: str, kind: str, view: int = ViewType.ACTIVE_ONLY
 ) -> list[StoredRun]:
     """List an experiment's runs of one kind: flow, recipe, decide, backtest or life."""
-    if (experiment := store.client.get_experiment_by_name(name)) is None:
+    if (experiment := store.find_experiment(name)) is None:
         return []
     wanted = f"tags.`{KIND}` = '{kind}'"
     return list(pages(partial(store.client.search_runs, [experiment.experiment_id], wanted, view)))
@@ -277,21 +274,6 @@ def with_later_arrivals(store: Store, name: str, number: int, version: Version) 
     return replace(version, memory=memory)
 
 
-def runs_link(store: Store, address: str) -> str:
-    """Link to the trainings of the job that ran last, without their recipes; else to all jobs.
-
-    A store on a team's server is not asked: the latest job there may be anyone's.
-    """
-    names = [] if store.folder is None else model_names(store)
-    runs = [run.info for name in names if (run := last_run(store, name))]
-    newest = max(runs, key=lambda info: info.start_time, default=None)
-    page = f"{address.rstrip('/')}/#/experiments"
-    if newest is None:
-        return f"{page}?{_MODEL_TRAINING}"
-    trainings = quote(f"tags.`{KIND}` != 'recipe'")
-    return f"{page}/{newest.experiment_id}/runs?{_MODEL_TRAINING}&searchFilter={trainings}"
-
-
 def comparison_link(store: Store, state: ModelState, versions: Iterable[int]) -> str:
     """Link to a comparison of the runs that made some versions, and of no others."""
     runs = []
@@ -301,7 +283,7 @@ def comparison_link(store: Store, state: ModelState, versions: Iterable[int]) ->
     experiment = store.client.get_experiment_by_name(state.name)
     ids = {"runs": runs, "experiments": [experiment.experiment_id] if experiment else []}
     query = urlencode({key: json.dumps(ids[key], separators=(",", ":")) for key in ids}, safe=",")
-    return f"{_ui_address(store)}/#/compare-runs?{query}&{_MODEL_TRAINING}"
+    return f"{_ui_address(store)}/#/compare-runs?{query}&{MODEL_TRAINING}"
 
 
 def metric_key(name: str) -> str:

@@ -58,7 +58,7 @@ class Life:
     name: str
     champion: int | None
     pinned: bool
-    alerts: Sequence[Finding]
+    findings: Sequence[Finding]
     checks: Sequence[Check]
     decisions: Sequence[Json]
     waiting: int | None = None
@@ -76,12 +76,11 @@ class Life:
         return f"Version {self.champion} has been the champion since {since[:10]}"
 
     def to_dict(self) -> dict[str, Any]:
-        found = asdict(self)
-        return found | {"alerts": texts(self.alerts), "findings": found["alerts"]}
+        return asdict(self) | {"alerts": texts(self.findings, "alert")}
 
     def text(self, page: str) -> Iterator[Block]:
         yield Line(f"{self.headline}.")
-        yield from self.alerts
+        yield from self.findings
         runs, decisions = counted(len(self.checks), "run"), counted(len(self.decisions), "decision")
         yield f"The report of {runs} and {decisions} is in {near(page)}."
 
@@ -91,7 +90,7 @@ def read_life(store: Store, name: str) -> Life:
     status = status_of(store, name)
     same = {key: status[key] for key in ("name", "champion", "pinned", "waiting", "served")}
     checks, decisions = checks_and_decisions(store, read_model_state(store, name))
-    return Life(**same, alerts=findings_in(status), checks=checks, decisions=decisions)
+    return Life(**same, findings=findings_in(status), checks=checks, decisions=decisions)
 
 
 class _Figure(NamedTuple):

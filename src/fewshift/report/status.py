@@ -17,16 +17,15 @@ from fewshift.registry.runs import (
     findings_of,
     last_record,
     last_run,
-    scoring_experiment,
     time_text,
 )
 from fewshift.registry.state import CHALLENGER, CHAMPION, ModelState, model_names, read_model_state
-from fewshift.registry.store import Store, has_store, open_store
+from fewshift.registry.store import Store, has_store, hidden_scoring, open_store, scoring_experiment
 from fewshift.registry.versions import DERIVED_FROM
 from fewshift.report.alerts import standing_alerts
 from fewshift.report.served import served_sentences, served_tables
 from fewshift.report.text import Block, Json, Line, TextTable, amount, findings_in
-from fewshift.report.verdict import decision_sentence, score_text
+from fewshift.report.verdict import decision_sentence, score_text, undone_sentence
 
 _MOST_SHOWN = 10  # versions, periods and decisions; --json has all
 # So many later rows would show an outage again, so one that they do not show has ended.
@@ -70,6 +69,7 @@ def status_of(store: Store, name: str, compare: Sequence[int] | None = None) -> 
     failures = [*unloadable, *_removal(state)] or _failures(run, scoring)
     found = failures, trained, scored, findings_in(served or {})
     alerts = standing_alerts(found, (champion, state.waiting))
+    hidden = None if scoring else hidden_scoring(store, name)
     return {
         "name": name,
         "champion": champion,
@@ -83,7 +83,7 @@ def status_of(store: Store, name: str, compare: Sequence[int] | None = None) -> 
         "degraded": bool(health and health["degraded"] and trained),
         "health": health,
         "alerts": texts(alerts),
-        "findings": [alert.to_dict() for alert in alerts],
+        "findings": [finding.to_dict() for finding in filter(None, [*alerts, hidden])],
         "last_scoring": scoring and _last_scoring(scoring),
         "served": served,
         "last_run": run and _ended(run, run.data.tags.get("outcome", "failed")),
@@ -123,7 +123,7 @@ def _champion_figures(store: Store, state: ModelState) -> tuple[Json | None, lis
             f"{state.name}` or `fewshift promote {state.name} VERSION`.",
         )
         return None, [alert]
-    keys = ("label", "positive", "score", "flagging", "decision")
+    keys = ("label", "positive", "score", "flagging", "decision", "undone", "history")
     return {key: figures.get(key) for key in keys}, []
 
 
@@ -208,13 +208,15 @@ def _overview_text(models: Sequence[Json]) -> Iterator[Block]:
         rows.append([model["name"], _champion(model), challenger, len(model["versions"]), last])
     yield TextTable(["model", "champion", "challenger", "versions", "last run"], rows)
     for model in models:
-        yield from (Line(f"ALERT, {model['name']}: {a}", "alert") for a in findings_in(model))
+        alerts = findings_in(model, "alert")
+        yield from (Line(f"ALERT, {model['name']}: {alert}", "alert") for alert in alerts)
 
 
 def _model_text(model: Json) -> Iterator[Block]:
     name = model["name"]
     yield Line(f"{name}: champion {_champion(model)}")
-    yield from (Line(f"ALERT: {alert}", "alert") for alert in findings_in(model))
+    yield from (Line(f"ALERT: {alert}", "alert") for alert in findings_in(model, "alert"))
+    yield from findings_in(model, "warning")
     if waiting := model["waiting"]:
         yield Line(
             f"Version {waiting} waits for approval. `fewshift report {name}/{waiting}` writes its "
@@ -225,6 +227,8 @@ def _model_text(model: Json) -> Iterator[Block]:
         yield f"When trained: {score_text(figures)}"
         if decision := decision_sentence(figures):
             yield f"Decision: {decision}"
+        if undone := undone_sentence(figures):
+            yield f"Undone: {undone}"
     if model["health"] and not model["health"]["degraded"]:
         yield f"Health: {model['health']['message']}"
     if probation := model["probation"]:

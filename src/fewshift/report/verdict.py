@@ -20,7 +20,6 @@ from fewshift.report.text import (
     with_interval,
 )
 
-REASON_ALERT = "verdict"  # TEMP
 # With fewer rows, of a class or in all, a segment is too uncertain to be called the weakest.
 _FEWEST_OF_A_CLASS, _FEWEST_OF_MANY_CLASSES = 10, 50
 # The verdict should fit a screen. --details and the report have every note.
@@ -196,7 +195,7 @@ def decision_sentence(figures: Json) -> str:
 
 def undone_sentence(figures: Json) -> str:
     """Say which changes of the target's columns the model undoes, and on what evidence."""
-    return " ".join(change["text"] for change in figures.get("undone", ()))
+    return " ".join(change["text"] for change in figures.get("undone") or ())
 
 
 def weakest_first(segments: Sequence[Json]) -> list[Json]:
