@@ -21,7 +21,7 @@ from fewshift.report import plots, verdict
 from fewshift.report.card import write_card_page
 from fewshift.report.run_page import write_run_page
 from fewshift.report.shift import Shift
-from fewshift.report.summary import Trained, summary_of
+from fewshift.report.summary import Trained, summary_of, with_doubts
 from fewshift.report.text import Json, TextTable, findings_in, markdown
 from fewshift.training.outcome import KeptColumns, Outcome
 from fewshift_flows.tasks.stage import stage
@@ -43,7 +43,7 @@ def publish(
 
     ``result`` is the reason if nothing was trained.
     """
-    run, diagnosis = context.run, inputs.shown(diagnosis)
+    run, diagnosis, inputs = context.run, inputs.shown(diagnosis), with_doubts(inputs, result)
     trained = result if isinstance(result, Trained) else None
     # Its version, its report and its messages are then those of an earlier run.
     repeated = trained is None and inputs.same_inputs and inputs.rollback is None

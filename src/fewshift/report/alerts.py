@@ -6,16 +6,13 @@ the gate, the contract and the scoring flow. `standing` makes one alert of them,
 
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
+from fewshift.drift.outages import Outage, weighed
 from fewshift.findings import Finding, listed, quoted
-
-if TYPE_CHECKING:
-    from fewshift.drift.outages import Outage
-    from fewshift.gate.data import GateData
-    from fewshift.gate.health import Health
-    from fewshift.gate.policy import Verdict
-    from fewshift.gate.version import Version
+from fewshift.gate.data import GateData
+from fewshift.gate.health import Health, unexpected_answers
+from fewshift.gate.policy import Verdict
+from fewshift.gate.version import Version
 
 # These say that the answers got worse, and not why. Beside a broken feed they are what it costs.
 _SYMPTOMS = ("degraded", "miscalibrated")
@@ -67,27 +64,26 @@ def standing_alerts(
 
 
 def champion_findings(
-    data: "GateData", health: "Health", champion: "Version", number: int, *, is_new: bool
+    data: GateData, health: Health, champion: Version, number: int, *, is_new: bool
 ) -> list[Finding]:
     """Return what a run's health check means for the version that is champion after the run.
 
     If that ``is_new``, the check was of its predecessor, and only the outages can still matter.
     """
-    from fewshift.gate.health import unexpected_answers
-
     if is_new:
         found = list(_inherited(health.outages, champion, number))
     else:
         found = [outage.finding for outage in health.outages]
         found += [_degraded(health, number)] if health.degraded else []
+        doubts = [finding for finding in health.findings if finding.severity == "warning"]
         found += (
-            replace(unusual, text=f"Version {number}: {unusual.text}")
-            for unusual in unexpected_answers(data, champion)
+            replace(doubt, text=f"Version {number}: {doubt.text}")
+            for doubt in (*doubts, *unexpected_answers(data, champion))
         )
     return [replace(finding, version=number) for finding in found]
 
 
-def gate_findings(verdict: "Verdict", challenger: int, champion: int | None) -> list[Finding]:
+def gate_findings(verdict: Verdict, challenger: int, champion: int | None) -> list[Finding]:
     """Return a verdict's alerts and warnings, each with its version. Its notes are in its reason."""
     # A check fails for a fault of the data, which no change of champion mends.
     versions = {verdict.evidence.get("failed_check"): None, "ignored_column": champion}
@@ -144,7 +140,7 @@ def _columns(findings: Iterable[Finding]) -> tuple[str, ...]:
     return tuple(dict.fromkeys(name for found in findings for name in found.columns))
 
 
-def _degraded(health: "Health", number: int) -> Finding:
+def _degraded(health: Health, number: int) -> Finding:
     """Sum up a failed health check, with its score, and without what its outages say themselves."""
     failed = {outage.column for outage in health.outages if outage.matters}
     own = [found for found in health.problems if not (found.columns and {*found.columns} <= failed)]
@@ -154,13 +150,12 @@ def _degraded(health: "Health", number: int) -> Finding:
     return Finding("degraded", text, "alert", _columns(health.problems), advice=advice)
 
 
-def _inherited(outages: Sequence["Outage"], champion: "Version", number: int) -> Iterator[Finding]:
+def _inherited(outages: Sequence[Outage], champion: Version, number: int) -> Iterator[Finding]:
     """Yield what a predecessor's outages mean for a new champion."""
     lost = [outage for outage in outages if outage.kind not in _LEARNED]
+    yield from (outage.finding for outage in weighed(lost, champion.model.monitor))
     for outage in lost:
-        if outage.column in champion.model.needed:
-            yield outage.finding
-        elif outage.matters:
+        if outage.matters and outage.column not in champion.model.needed:
             yield Finding(
                 "column_given_up",
                 f"Version {number} does without the column {quoted(outage.column)}, which "

@@ -12,6 +12,7 @@ from fewshift.drift.features import FeatureShift
 from fewshift.evaluation.metrics import Metric
 from fewshift.evaluation.scores import calibration
 from fewshift.findings import counted, listed, quoted
+from fewshift.gate.rules import DOUBTED
 from fewshift.gate.version import TrainingRecord
 from fewshift.jobs.job import Job
 from fewshift.model.model import Model
@@ -93,6 +94,9 @@ def _groups(summary: Json, champion: TrainingRecord | None) -> Iterator[_Group]:
     if health and health["version"] != summary["champion"]:
         old = f"Version {health['version']}, replaced"
     paired = [*_score(old, "champion", gate), *_score("The incumbent", "incumbent", gate)]
+    doubt = ", with labels in doubt" if gate.get("failed_check") == DOUBTED else ""
+    if doubt:  # the champion's score on them says nothing of it
+        paired = []
     if own:
         scores = [*_score(new, "challenger", own, "value")]
         if paired and (gate["rows"], gate["challenger"]) == (own["rows"], own["value"]):
@@ -100,7 +104,7 @@ def _groups(summary: Json, champion: TrainingRecord | None) -> Iterator[_Group]:
         scores += _score(f"Baseline: {own.get('baseline_name')}", "baseline", own)
         rows = counted(own["rows"], f"{own['rests_on']} row")
         rows = f"the latest {rows}" if own["forecast"] else f"{rows}, out of fold"
-        yield _Group(f"{METRIC_NAMES[own['metric']]} on {rows}", own["chance"], scores)
+        yield _Group(f"{METRIC_NAMES[own['metric']]} on {rows}{doubt}", own["chance"], scores)
     if paired:
         title = f"{METRIC_NAMES[gate['metric']]} on the gate's {counted(gate['rows'], 'row')}"
         yield _Group(title, gate["chance"], [*_score(new, "challenger", gate), *paired])
@@ -129,7 +133,7 @@ def _scores(outcome: Outcome) -> dict[str, Any]:
     names, metric = list(map(str, outcome.model.classes)), METRIC_NAMES[outcome.metric.name]
     estimates = {recipe.name: recipe.estimate for recipe in outcome.recipes if recipe.estimate}
     values = {name: np.nan_to_num(estimate.value) for name, estimate in estimates.items()}
-    lows = [estimate.low for estimate in (outcome.estimate, *estimates.values())]
+    lows = [estimate.low for estimate in (outcome.measured, *estimates.values())]
     pictures = ((view.name, plots.representation(view)) for view in outcome.representations)
     return {
         "positive": None if positive is None else names[positive],

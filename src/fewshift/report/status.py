@@ -9,6 +9,7 @@ from mlflow.entities import Run as StoredRun
 from fewshift.errors import FewshiftError, InputError
 from fewshift.findings import Finding, counted, figure, texts, without_nan
 from fewshift.gate.policy import probation_fallback
+from fewshift.gate.rules import DOUBTED
 from fewshift.jobs.workspace import Workspace, checked_name
 from fewshift.registry.figures import load_with_figures
 from fewshift.registry.runs import (
@@ -277,6 +278,8 @@ def _against_rival(version: Json, test: Json | None) -> str:
     key = next((key for key in ("champion", "incumbent", "constant") if key in found), None)
     if test is None or key is None or "challenger" not in found:
         return "not compared"
+    if found.get("failed_check") == DOUBTED:
+        return "not compared: the labels were in doubt"
     rival = {"incumbent": "the incumbent", "constant": "a constant"}.get(key)
     metric = found.get("metric", version["metric"])
     text = f"{metric} {figure(found['challenger'])} against {figure(found[key])}"

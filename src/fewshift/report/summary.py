@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from fewshift.drift.diagnosis import ShiftDiagnosis
@@ -12,6 +12,7 @@ from fewshift.jobs.job import Job
 from fewshift.registry.figures import read_figures
 from fewshift.registry.inputs import GateResult, RunInputs
 from fewshift.registry.runs import Run, comparison_link
+from fewshift.registry.state import Ruling
 from fewshift.registry.store import Store
 from fewshift.registry.versions import DERIVED_FROM, RegisteredVersion
 from fewshift.report.alerts import champion_findings, gate_findings, standing
@@ -84,12 +85,24 @@ def summary_of(
         summary["degraded"] &= summary["champion"] == state.champion
     else:
         summary["segments"] = _standing_segments(run.store, inputs)
-    in_play = summary["champion"], trained and summary["version"], undone and undone.previous
-    findings = standing(_findings(inputs, trained), in_play)
+    found = list(_findings(inputs, trained))
+    # A version that faulty data spoiled is not in play: its own faults only follow from that.
+    failed = summary["evidence"].get("failed_check")
+    spoiled = any(f.code == failed and f.severity == "alert" for f in found)
+    findings = standing(found, [summary["champion"], *[summary["version"]] * (not spoiled)])
     told = {found.subject for found in inputs.last_findings}
     summary |= as_json(findings)
     summary["repeated_notes"] = texts((f for f in findings if f.subject in told), "note")
     return without_nan(summary)
+
+
+def with_doubts(inputs: RunInputs, result: Trained | str) -> RunInputs:
+    """Take out of the champion's health what rests on labels that the gate says decide nothing."""
+    if inputs.health is None:
+        return inputs
+    ruling = result.gate.ruling if isinstance(result, Trained) else _ruling_on_same(inputs)
+    health, alert = inputs.health.given(ruling.evidence if ruling else {})
+    return replace(inputs, health=health).noting(*filter(None, [alert]))
 
 
 def flags_nearly_all(figures: Json) -> bool:
@@ -105,8 +118,9 @@ def _findings(inputs: RunInputs, trained: Trained | None) -> Iterator[Finding]:
         yield from gate_findings(trained.gate.verdict, trained.version.number, number)
         if trained.gate.promoted:
             number, champion = trained.version.number, trained.version.package.version
-    elif inputs.same_inputs:
-        yield from _failed_before(inputs)
+    elif ruling := _ruling_on_same(inputs):  # what held that version is still there
+        failed = ruling.evidence.get("failed_check")
+        yield from (f for f in inputs.last_findings if f.code == failed and f.severity == "alert")
     yield from inputs.notes
     if inputs.health and champion and number:
         is_new = number != inputs.state.champion
@@ -142,11 +156,10 @@ def _labels_arrive(job: Job, inputs: RunInputs) -> bool:
     return health is None or health.score is not None or inputs.gate_data.newest.labelled.any()
 
 
-def _failed_before(inputs: RunInputs) -> Iterator[Finding]:
-    """Repeat the alert of a check that held the last version, since its cause is still there."""
-    held = (past for past in inputs.state.history if past.version == inputs.state.last_judged)
-    checks = {past.evidence.get("failed_check") for past in held}
-    return (f for f in inputs.last_findings if f.severity == "alert" and f.code in checks)
+def _ruling_on_same(inputs: RunInputs) -> Ruling | None:
+    """Return the gate's ruling on the last version, if that had the very inputs of this run."""
+    own = (past for past in inputs.state.history if past.version == inputs.state.last_judged)
+    return next(own, None) if inputs.same_inputs else None
 
 
 def _incumbent_ahead(inputs: RunInputs) -> Iterator[Finding]:
@@ -199,6 +212,7 @@ def _new_version(store: Store, trained: Trained) -> dict[str, Any]:
                 "name": recipe.name,
                 "score": recipe.estimate and recipe.estimate.value,
                 "weight": recipe.weight,
+                "baseline": recipe is trained.outcome.baseline,
                 "seconds": recipe.seconds,
                 "problem": recipe.error or recipe.skipped,
             }

@@ -4,7 +4,7 @@ Each function takes a run's summary, or a version's figures, which have the same
 """
 
 import shlex
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 
 from fewshift.findings import Finding, counted, figure, listed, near, quoted
 from fewshift.report.text import (
@@ -49,11 +49,10 @@ def run_text(summary: Json, target: object, *, details: bool = False) -> Iterato
     yield _labelled("Report", pages)
 
 
-def short_run_text(summary: Json) -> Iterator[Block]:
-    """Yield only what was decided, why, and what is wrong."""
+def short_run_text(summary: Json, labels: Collection[str]) -> Iterator[Block]:
+    """Yield only what was decided, the `grounds` that have some ``labels``, and what is wrong."""
     yield _headline_line(summary)
-    if why := reason(summary):
-        yield why
+    yield from (_labelled(label, text) for label, text in grounds(summary) if label in labels)
     yield from _problems(summary)
 
 
@@ -286,14 +285,11 @@ def _details(summary: Json) -> Iterator[Block]:
 
 
 def _recipes_table(summary: Json) -> TextTable:
-    # Not at the top, where it would load the learners for every command that states a score.
-    from fewshift.training.recipes import BASELINE
-
     score = summary["score"]
     rows = [["the model", figure(score["value"]), "", ""]]
     for recipe in sorted(summary["recipes"], key=lambda r: (-r["weight"], -(r["score"] or 0))):
         name, weight = recipe["name"], f"{recipe['weight']:.2f}"
-        remark = recipe["problem"] or ("the baseline" if name == BASELINE else "")
+        remark = recipe["problem"] or ("the baseline" if recipe["baseline"] else "")
         rows.append([name, figure(recipe["score"]), weight, remark[:100]])
     rows.append(["chance", figure(score["chance"]), "", "the same answer for every row"])
     return TextTable(["recipe", score["metric"], "weight", ""], rows)
