@@ -9,6 +9,7 @@ from fewshift.findings import Finding
 from fewshift.gate.health import check_health, check_segments
 from fewshift.gate.incumbent import Incumbent, rows_for_incumbent, score_incumbent
 from fewshift.gate.policy import probation_fallback
+from fewshift.gate.rules import rollback_finding
 from fewshift.gate.verdict import decide, review_probation
 from fewshift.redaction import without_credentials
 from fewshift.registry.incumbent import ask_incumbent
@@ -65,7 +66,12 @@ def _after_probation(context: Context, inputs: RunInputs) -> RunInputs:
     """Restore the champion's predecessor, if it is on probation and later labels say so."""
     job = context.job
     number, earlier = inputs.state.champion, probation_fallback(inputs.state.history)
-    if earlier is None or job.promotion.rule != "fresh" or inputs.champion is None:
+    if (
+        number is None
+        or earlier is None
+        or job.promotion.rule != "fresh"
+        or inputs.champion is None
+    ):
         return inputs
     try:
         inputs.state.require(earlier)
@@ -83,11 +89,7 @@ def _after_probation(context: Context, inputs: RunInputs) -> RunInputs:
         context.confirm_lock()
         rollback = session.send_back(earlier, verdict)
     announce_rulings(job, context.run)
-    text = f"Rolled back to version {earlier}. {rollback.reason}"
-    # One whose probabilities alone were worse has done no harm that is left for anyone to mend.
-    harmed = verdict.evidence["gain"] > job.promotion.tolerance
-    advice = f"Check the answers that version {number} gave, and what it was trained on."
-    alert = Finding("rolled_back", text, "alert" if harmed else "warning", advice=advice)
+    alert = rollback_finding(verdict, job.promotion, earlier, number)
     return replace(inputs, state=session.state, package=package, rollback=rollback).noting(alert)
 
 

@@ -1,7 +1,7 @@
 """Whether the champion still works: its score on new labels, its answers, and its features."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
@@ -40,7 +40,7 @@ _MOST_ANSWERED_ROWS = 10_000
 # A column with this many categories names rows or customers, and pooling cannot make it segments.
 _TOO_MANY_CATEGORIES = 1000
 # The findings that rest on the new labels.
-_BY_LABELS = ("score", "cost", "miscalibrated", "dearer_than_constant")
+_BY_LABELS = ("score", "likely_drop", "cost", "miscalibrated", "dearer_than_constant")
 _REPLACE_IT = "Give the job labels of recent rows, so that a new version can replace it."
 
 
@@ -131,8 +131,11 @@ def check_health(data: GateData, champion: Version, diagnosis: ShiftDiagnosis | 
         always_move = set(changed) <= set(training.seasonal)
         if holds is not None and (always_move or (holds and shows_change)):
             of_change = "note"
-        elif shows_change and drop <= _HARMLESS_DROP and not _broken(champion, diagnosis):
+        elif shows_change and not _broken(champion, diagnosis):
             of_change = "warning"
+            if changed and drop > _HARMLESS_DROP and scored.severity != "alert":
+                text = f"That seems {drop:.2f} lower since its features moved, on few labels."
+                found.append(Finding("likely_drop", text, "alert", changed, advice=_REPLACE_IT))
     if "cost" in figures:
         found.append(Finding("cost", f"Its decisions cost {figures['cost']:,.3f} per row."))
     if answers is not None:
@@ -156,12 +159,6 @@ def check_health(data: GateData, champion: Version, diagnosis: ShiftDiagnosis | 
         outages=outages,
         **figures,
     )
-
-
-def degraded_alert(version: int, message: str, columns: Sequence[str] = ()) -> Finding:
-    """Return the alert about a champion whose health check has said ``message``."""
-    text = f"The champion, version {version}, is degraded. {message}"
-    return Finding("degraded", text, "alert", tuple(columns), version=version)
 
 
 def changed_features(
@@ -337,3 +334,7 @@ def _one_sided(data: GateData, newest: Predictions, metric: Metric) -> Finding |
     text = f"{start} {answer} for all {rows:,} newest rows."
     advice = "Check the newest rows for a column that has changed, and the job's `decision`."
     return Finding("one_class", text, "alert", rows=rows, advice=advice)
+
+
+def degraded_alert(version: int, message: str, columns: Any = ()) -> Finding:  # TEMP
+    return Finding("degraded", message, "alert", tuple(columns), version=version)

@@ -186,6 +186,14 @@ def judge_probation(evidence: Evidence) -> Verdict | None:
     return None
 
 
+def rollback_finding(verdict: Verdict, policy: Policy, restored: int, sent_back: int) -> Finding:
+    """Tell of a rollback. If only the probabilities were worse, nothing is left for anyone to mend."""
+    text = f"Rolled back to version {restored}. {verdict.reason}"
+    advice = f"Check the answers that version {sent_back} gave, and what it was trained on."
+    harmed = verdict.evidence["gain"] > policy.tolerance
+    return Finding("rolled_back", text, "alert" if harmed else "warning", advice=advice)
+
+
 def misjoined_labels(newest: Evidence) -> Finding | None:
     """Object if neither model predicts the newest labels, though the champion clearly should."""
     champion, challenger = ranking_skill(newest.champion), ranking_skill(newest.challenger)
