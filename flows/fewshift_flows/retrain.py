@@ -11,7 +11,7 @@ from prefect import flow
 from fewshift.registry.context import same_as_last, why_not_retrain
 from fewshift.report.summary import Trained
 from fewshift_flows.parameters import job_from
-from fewshift_flows.tasks import data, promotion, publishing, training
+from fewshift_flows.tasks import data, events, promotion, publishing, training
 from fewshift_flows.tasks.scoring import measure_production
 from fewshift_flows.tasks.tracking import tracked
 from fewshift_flows.tasks.webhook import announce_rulings
@@ -35,7 +35,8 @@ def retrain(
         if not force and (last := same_as_last(context, ingested, past.state)):
             return publishing.repeat(context, last)
         tables = data.validate(context, ingested)
-        inputs = data.encode(context, tables, past)
+        schema = events.choose_history(context, tables, past)
+        inputs = data.encode(context, tables, past, schema)
         diagnosis = data.diagnose(context, inputs)
         inputs = promotion.check_champion(context, inputs, diagnosis)
         if not force and (reason := why_not_retrain(settings, inputs, diagnosis)):

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
         TransferComponentAdapter,
         TransportAdapter,
     )
+    from fewshift.methods.aggregator import EventAggregator
     from fewshift.methods.boosting import (
         FourierBoostClassifier,
         LandmarkBoostClassifier,
@@ -29,6 +30,7 @@ __version__ = "0.4.0"
 
 __all__ = [
     "CoralAdapter",
+    "EventAggregator",
     "FewShiftClassifier",
     "FourierBoostClassifier",
     "ImbalancedMetricLearner",
@@ -49,6 +51,7 @@ _MODULES = {
     "SubspaceAdapter": "methods.adapters",
     "TransferComponentAdapter": "methods.adapters",
     "TransportAdapter": "methods.adapters",
+    "EventAggregator": "methods.aggregator",
     "FourierBoostClassifier": "methods.boosting",
     "LandmarkBoostClassifier": "methods.boosting",
     "LandmarkKernelFeatures": "methods.boosting",

@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 
 from fewshift.drift.monitor import BatchStats
 from fewshift.errors import InputError
-from fewshift.findings import quoted, texts
+from fewshift.findings import listed, quoted, texts
 from fewshift.model.model import Model
 from fewshift.model.reasons import reasons_table
 from fewshift.model.storage import load_model
@@ -63,6 +63,14 @@ def answer(model: Model, rows: Any, locate: Locate | None = None, reasons: Any =
     return ScoredRows(columns, index, model.monitor.check(encoded, predictions))
 
 
+def reading_events(model: Model, places: Mapping[str, Any] | None) -> Model:
+    """Return the model that reads the events which a user names from other places."""
+    if unknown := [name for name in places or () if name not in model.feeds]:
+        known = f"Its events are {listed(model.feeds)}." if model.feeds else "It has none."
+        raise InputError(f"The model has no events named {listed(unknown)}. {known}")
+    return model.with_events(places or {})
+
+
 def load(folder: str) -> "_Pyfunc":
     """Return the object that ``mlflow.pyfunc.load_model`` wraps."""
     return _Pyfunc(load_model(Path(folder)))
@@ -81,6 +89,7 @@ class _Pyfunc:
         self.model, self._flatten = model, Flattener(model.schema)
 
     def predict(self, rows: Any, params: Mapping[str, Any] | None = None) -> Any:
+        self.model.refresh_events()
         scored = answer(self.model, self._table(rows), reasons=(params or {}).get("reasons"))
         if findings := scored.stats.findings():
             warnings.warn(" ".join(texts(findings)), stacklevel=2)

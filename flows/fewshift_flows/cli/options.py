@@ -14,7 +14,11 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 # Spelled out, because importing the library would make --help slow.
 METRICS = ("balanced_accuracy", "f1", "accuracy", "roc_auc", "average_precision")
-_PAIRS: dict[str | None, str] = {"read": "decimal=,", "decision": "recall=0.8"}
+_PAIRS: dict[str | None, str] = {
+    "read": "decimal=,",
+    "decision": "recall=0.8",
+    "events": "orders=orders.csv",
+}
 _QUERY = re.compile(r"(?is)(\s|\(|--[^\n]*\n|/\*.*?\*/)*(select|with|table|values)[\s*(]")
 
 
@@ -55,6 +59,28 @@ def _pairs(_ctx: click.Context, option: click.Parameter, values: tuple[str, ...]
             raise click.BadParameter(f"{text!r} is not KEY=VALUE, such as {_PAIRS[option.name]}")
         pairs[key] = [*pairs.get(key, ()), value] if key.endswith("missing") else value or None
     return pairs
+
+
+def _events(ctx: click.Context, option: click.Parameter, values: tuple[str, ...]) -> Any:
+    """Read each NAME=TABLE. In place of the table may stand its whole entry of a job file."""
+    events = {}
+    for name, text in _pairs(ctx, option, values).items():
+        if text is None:
+            raise click.BadParameter(f"{name}= names no table.")
+        if re.match(r"\{\s*(table|key|time|lag|ignore)\s*:", text):
+            import yaml
+
+            try:
+                events[name] = yaml.load(text, yaml.BaseLoader)
+            except yaml.YAMLError:
+                raise click.BadParameter(
+                    "write {table: TABLE, key: COLUMN, time: COLUMN}."
+                ) from None
+            if "table" not in events[name]:
+                raise click.BadParameter(f"{name} names no table.")
+        else:
+            events[name] = TABLE.convert(text, option, ctx)
+    return events or None
 
 
 def _decision(ctx: click.Context, option: click.Parameter, values: tuple[str, ...]) -> Any:
@@ -125,6 +151,13 @@ read_option = stacked(
         help="Settle an ambiguous file, such as decimal=, or date_order=dmy. Repeatable.",
     ),
 )
+events_option = click.option(
+    "--events",
+    multiple=True,
+    metavar="NAME=TABLE",
+    callback=_events,
+    help="A table of events to take each row's history from. Repeatable.",
+)
 column_options = stacked(
     click.option("--label", metavar="COLUMN", help="The column to predict."),
     click.option("--id", metavar="COLUMN", help="Names each row; joins labels that come later."),
@@ -144,6 +177,7 @@ data_options = stacked(
     table_option("--source", "Labelled rows: a file, a folder, a glob or a query."),
     table_option("--target", "Recent production rows, labelled or not."),
     table_option("--labels", "Labels that came later, such as suggested rows."),
+    events_option,
     column_options,
     click.option("--weight", metavar="COLUMN", help="How much each row counts."),
     click.option("--trust", metavar="COLUMN", multiple=True, help="Never drop it. Repeatable."),

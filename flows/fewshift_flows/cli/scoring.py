@@ -17,6 +17,7 @@ from fewshift_flows.cli.options import (
     TABLE,
     common_options,
     current_workspace,
+    events_option,
     read_option,
     stacked,
     workspace_option,
@@ -33,6 +34,7 @@ _model_and_files = stacked(
         help="The file or URL to write: .csv, .tsv, .parquet, .jsonl or .xlsx. For predict, also a "
         "FOLDER/ of Parquet parts.",
     ),
+    events_option,
     read_option,
 )
 
@@ -49,7 +51,13 @@ _model_and_files = stacked(
 @click.option("--dask", metavar="ADDRESS", help="Score files and row groups on Dask workers.")
 @common_options
 def predict(
-    model: str, file: Any, out: str, read: dict[str, Any], reasons: int, dask: str | None
+    model: str,
+    file: Any,
+    out: str,
+    read: dict[str, Any],
+    events: Any,
+    reasons: int,
+    dask: str | None,
 ) -> None:
     """Score a table, by default with the champion."""
     from fewshift.scoring.predictions import Scorer, write_predictions
@@ -60,7 +68,7 @@ def predict(
     name, wanted = model_reference(model)
     if isinstance(file, str) and absolute(out) in map(absolute, list_files(file)):
         raise InputError(f"--out {out} is one of the files to score. Name another.")
-    finder = VersionFinder(current_workspace().root, name, wanted)
+    finder = VersionFinder(current_workspace().root, name, wanted, _places(events))
     predictor = finder.load(version := finder.find())
     if read:
         from fewshift.jobs.job_file import read_options
@@ -80,9 +88,12 @@ def predict(
 )
 @click.option("--seed", type=click.IntRange(0), default=0, show_default=True)
 @common_options
-def suggest(model: str, file: Any, out: str, read: dict[str, Any], count: int, seed: int) -> None:
+def suggest(
+    model: str, file: Any, out: str, read: dict[str, Any], events: Any, count: int, seed: int
+) -> None:
     """Pick the rows most worth labelling, by default with the newest version."""
     from fewshift.jobs.job_file import read_options
+    from fewshift.pyfunc import reading_events
     from fewshift.registry.state import resolve
     from fewshift.registry.store import open_store
     from fewshift.registry.versions import load_version
@@ -95,6 +106,7 @@ def suggest(model: str, file: Any, out: str, read: dict[str, Any], count: int, s
     store = open_store(current_workspace().root)
     version = resolve(store, name, wanted)
     package = load_version(store, name, version)
+    package = package.with_events(reading_events(package.model, _places(events)).feeds)
     options = read_options(package.options, read)
     rows, findings = write_suggestions(package, file, options, out, count, seed)
     text = [
@@ -121,6 +133,7 @@ def suggest(model: str, file: Any, out: str, read: dict[str, Any], count: int, s
 @click.option("--positive", metavar="CLASS", help="The class that matters.  [default: the job's]")
 @click.option("--unseen-only", is_flag=True, help="Leave out rows that a version learned from.")
 @click.option("--out", metavar="FILE.html", help="[default: reports/NAME/evaluation.html]")
+@events_option
 @read_option
 @common_options
 def evaluate(models: tuple[str, ...], file: Any, **options: Any) -> None:
@@ -155,19 +168,44 @@ def score(job_file: Path, dask: str | None) -> None:
 @click.option("--port", type=click.IntRange(0, 65535), default=5001, show_default=True)
 @click.option("--wait", is_flag=True, help="With no champion yet, answer 503 until there is one.")
 @click.option("--log", metavar="LOCATION", help="Keep the rows and answers in this folder.")
+@click.option(
+    "--audit",
+    type=click.FloatRange(0, 1),
+    metavar="SHARE",
+    help="Mark this share of unflagged rows for review.  [default: the version's score.audit]",
+)
+@events_option
 @workspace_option
-def serve(model: str, host: str, port: int, log: str | None, *, wait: bool) -> None:
+def serve(
+    model: str,
+    host: str,
+    port: int,
+    log: str | None,
+    audit: float | None,
+    events: Any,
+    *,
+    wait: bool,
+) -> None:
     """Serve the champion over HTTP, on MLflow's scoring protocol."""
     from fewshift.scoring.versions import VersionFinder
     from fewshift_flows.serving.app import Follower, serve_model
     from fewshift_flows.serving.request_log import RequestLog
 
-    finder = VersionFinder(current_workspace().root, *model_reference(model))
-    follower = Follower(finder, logs=bool(log))
+    finder = VersionFinder(current_workspace().root, *model_reference(model), _places(events))
+    follower = Follower(finder, logs=bool(log), audit=audit)
     if not wait:
         follower.refresh()
     request_log = RequestLog(log) if log else None
     serve_model(follower, request_log, host, port, lambda url: show(f"POST {url}/invocations"))
+
+
+def _places(events: dict[str, Any] | None) -> dict[str, Any]:
+    """Return where --events says that a version's events are now."""
+    if not events:
+        return {}
+    from fewshift.jobs.job_file import event_places
+
+    return event_places(events)
 
 
 def _report(

@@ -12,6 +12,7 @@ import socket
 import threading
 from collections.abc import Callable, Coroutine
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from importlib.metadata import version
 from tempfile import SpooledTemporaryFile
@@ -36,8 +37,10 @@ from starlette.responses import JSONResponse, PlainTextResponse, Response
 from starlette.routing import Route
 
 from fewshift.errors import InputError
+from fewshift.events.schema import HistorySchema
 from fewshift.pyfunc import answer
 from fewshift.scoring.versions import VersionFinder
+from fewshift.tables.schema import Schema
 from fewshift.threads import one_blas_thread
 from fewshift_flows.failures import explain
 from fewshift_flows.serving.openapi import description
@@ -67,21 +70,30 @@ _log = logging.getLogger("fewshift")
 class Follower:
     """Keeps ``loaded`` at the wanted version. A new one replaces it only when it has answered a row."""
 
-    def __init__(self, finder: VersionFinder, *, logs: bool = False) -> None:
-        self.name, self._finder, self._logs = finder.name, finder, logs
+    def __init__(
+        self, finder: VersionFinder, *, logs: bool = False, audit: float | None = None
+    ) -> None:
+        self.name, self._finder, self._logs, self._audit = finder.name, finder, logs, audit
         self.loaded: LoadedVersion | None = None
         self.problem: str | None = None
         self._identity: tuple[int, int] | None = None
 
     def refresh(self) -> None:
-        """Load the wanted version, unless it is the loaded one."""
+        """Load the wanted version, unless it is the loaded one, and keep its events fresh."""
         found = self._finder.find()
         if (identity := (found.number, found.created)) != self._identity:
             predictor = self._finder.load(found)
+            if self._audit is not None:
+                predictor = replace(predictor, audit=self._audit)
+            for feed in predictor.model.feeds.values():
+                feed.holds = True
             loaded = LoadedVersion(self.name, found.number, predictor, logs=self._logs)
-            answer(loaded.model, pd.DataFrame(float("nan"), [0], list(loaded.model.schema.inputs)))
+            loaded.model.refresh_events()
+            answer(loaded.model, _trial_row(loaded.model.schema))
             self.loaded, self._identity = loaded, identity
             _log.info("Loaded version %s of %s.", found.number, self.name)
+        elif self.loaded is not None:
+            self.loaded.model.refresh_events()
 
     def follow(self, stop: threading.Event) -> None:
         """Refresh until stopped. Whatever goes wrong, the last good version keeps answering."""
@@ -243,6 +255,15 @@ async def _while_connected(request: Request, work: Coroutine[Any, Any, Reply]) -
     finally:
         working.cancel()
         hung_up.cancel()
+
+
+def _trial_row(schema: Schema) -> pd.DataFrame:
+    """Return a row of gaps. With events it has keys and a time, so that their loops are compiled."""
+    row = dict[str, Any].fromkeys(schema.inputs, float("nan"))
+    for history in schema.histories if isinstance(schema, HistorySchema) else ():
+        row[history.reading.key] = "1"
+        row[history.row_time.name] = "2000-01-01" if history.reading.is_dated else 0
+    return pd.DataFrame([row])
 
 
 def _error(status: int, message: str) -> Response:

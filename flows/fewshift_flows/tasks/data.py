@@ -6,10 +6,12 @@ import time
 from fewshift.drift.diagnosis import ShiftDiagnosis
 from fewshift.formats import FORMATS, upgrade
 from fewshift.jobs import ingest as ingestion
+from fewshift.jobs.history import check_events, events_contract
 from fewshift.jobs.ingest import Ingested
 from fewshift.jobs.rows import Screening, Tables, admit, check_tables, validated
 from fewshift.registry.inputs import Past, RunInputs, load_past
 from fewshift.registry.runs import last_run, read_json
+from fewshift.tables.schema import Schema
 from fewshift.training.shift import measure_shift
 from fewshift_flows.dask import on_dask
 from fewshift_flows.tasks.stage import stage
@@ -41,9 +43,14 @@ def validate(context: Context, ingested: Ingested) -> Tables:
     tables = _admit(context, ingested)
     for role, table in tables.by_role.items():
         run.log_lineage(role, table)
-    results = check_tables(job, tables)
+    for name, feed in tables.events.items():
+        run.log_lineage(f"events.{name}", feed.seen)
+    tables, of_events = check_events(job, context.contract, tables)
+    results = check_tables(job, tables) | of_events
     run.log_json("validation.json", {role: found.to_dict() for role, found in results.items()})
     run.log_file(context.contract, "contract.json")
+    for name in tables.events:
+        run.log_file(events_contract(context.contract, name), f"contract.events/{name}.json")
     passed = all(found.passed for found in results.values())
     run.log(tags={"validation": "passed" if passed else "failed"})
     return validated(job, tables, results)
@@ -64,8 +71,8 @@ def _admit(context: Context, ingested: Ingested) -> Tables:
 
 
 @stage("encode")
-def encode(context: Context, tables: Tables, past: Past) -> RunInputs:
-    return RunInputs.of(context.job, tables, past, time.time())
+def encode(context: Context, tables: Tables, past: Past, schema: Schema | None) -> RunInputs:
+    return RunInputs.of(context.job, tables, past, time.time(), schema)
 
 
 @stage("diagnose")

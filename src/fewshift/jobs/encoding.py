@@ -8,21 +8,26 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from fewshift.errors import InputError
+from fewshift.events.schema import FEED_CODES
 from fewshift.findings import Finding, counted
 from fewshift.gate.data import GateData, gate_data
 from fewshift.gate.version import Version
+from fewshift.jobs.history import training_schema
 from fewshift.jobs.job import Job
 from fewshift.jobs.label_bias import find_label_bias
 from fewshift.jobs.rows import Tables
 from fewshift.tables.inference import with_label_notes
 from fewshift.tables.labels import encode_labels, match_labels
 from fewshift.tables.names import find_column, match_column
+from fewshift.tables.schema import Schema
 from fewshift.tables.table import Table, combine
 from fewshift.training.dataset import Dataset, build_dataset
 from fewshift.training.plan import Settings
 
 # The tags under which a version keeps its digests.
 INPUTS, LABELS, SETTINGS = "fewshift.inputs", "fewshift.labels", "fewshift.settings"
+# The feeds are checked on one part in so many of the newest table, and on at least so many rows.
+_NEWEST_PART, _FEWEST_NEWEST = 20, 50
 
 
 @dataclass(frozen=True)
@@ -37,13 +42,20 @@ class EncodedJob:
 
 
 def encode_job(
-    job: Job, tables: Tables, *, previous: Version | None, champion: Version | None, now: float
+    job: Job,
+    tables: Tables,
+    *,
+    previous: Version | None,
+    champion: Version | None,
+    now: float,
+    schema: Schema | None = None,
 ) -> EncodedJob:
     """Encode the tables, and find the rows on which the gate will compare the models.
 
     ``previous`` is the newest version that the gate ruled on, which remembers when rows arrived.
+    ``schema`` is the `training_schema`, if the caller has it.
     """
-    dataset = encode_tables(job, tables)
+    dataset = encode_tables(job, tables, schema)
     data = gate_data(
         tables.sides,
         dataset,
@@ -68,21 +80,29 @@ def encode_job(
     return EncodedJob(tables, dataset, data, settings, (*notes, *dataset.notes))
 
 
-def encode_tables(job: Job, tables: Tables) -> Dataset:
+def encode_tables(job: Job, tables: Tables, schema: Schema | None = None) -> Dataset:
     """Encode the tables by the kinds of the source's columns."""
-    tables.require_roles()
+    schema = schema or training_schema(job, tables)
     source = tables.source.frame
     codes = encode_labels(source[match_column(source, job.label)]).codes[0]
     pool, transfer_labels = _pool(job, tables)
-    return build_dataset(
+    dataset = build_dataset(
         source,
         None if tables.target is None else tables.target.frame,
         tables.roles,
         pool=pool,
         transfer_labels=transfer_labels,
         trust=job.trust,
-        schema=with_label_notes(tables.source_schema(), source, tables.roles, codes),
+        schema=with_label_notes(schema, source, tables.roles, codes),
     )
+    if not schema.derived:
+        return dataset
+    # A feed that was stale once, among the older rows, needs nobody today.
+    times = np.nan_to_num(np.asarray(dataset.tables[-1].times), nan=-np.inf)
+    newest = np.argsort(times, kind="stable")[-max(len(times) // _NEWEST_PART, _FEWEST_NEWEST) :]
+    frame = tables.sides[len(dataset.tables) - 1].frame.iloc[newest]
+    notes = (note for note in dataset.notes if note.code not in FEED_CODES)
+    return replace(dataset, notes=(*notes, *dataset.schema.encode(frame).counts.findings))
 
 
 def digests(job: Job, encoded: EncodedJob) -> dict[str, str]:
@@ -97,11 +117,14 @@ def digests(job: Job, encoded: EncodedJob) -> dict[str, str]:
     ]
     # Late labels count by what they gave the rows, however their file was saved.
     read = replace(encoded.tables, labels=None).by_role
+    read |= {f"events.{name}": feed.seen for name, feed in encoded.tables.events.items()}
     inputs = hashlib.sha256(repr(encoded.dataset.classes).encode())
     inputs.update(" ".join(f"{role}={table.digest}" for role, table in read.items()).encode())
     for table in tables:
         inputs.update(table.codes.astype(np.int64).tobytes() + table.weights.round(4).tobytes())
     settings = job.settings_digest().encode() + (contract.content if contract else b"")
+    for feed in encoded.tables.events.values():  # what its contract has settled
+        settings += repr(feed.roles).encode()
     return {
         INPUTS: inputs.hexdigest()[:32],
         LABELS: hashlib.sha256(np.sort(np.concatenate(labelled)).tobytes()).hexdigest()[:32],

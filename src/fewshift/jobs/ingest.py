@@ -2,26 +2,29 @@
 
 import hashlib
 import time
+from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path, PurePath
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
+import pandas as pd
 import psutil
 
 from fewshift.errors import InputError, UnavailableError
+from fewshift.events.feed import Feed, naming
 from fewshift.findings import Finding
 from fewshift.jobs.job import Job
 from fewshift.jobs.late_labels import with_label_column
 from fewshift.jobs.sampling import Contents, LabelIndex, or_fault, sample_files
-from fewshift.tables.names import answer_columns, match_column
+from fewshift.tables.names import Roles, answer_columns, match_column
 from fewshift.tables.options import ReadOptions, SqlQuery, TableTooLarge
-from fewshift.tables.read import Location, MapParts, map_here, read_table
+from fewshift.tables.read import Location, MapParts, map_here, read_table, stream_tables
 from fewshift.tables.storage import Stamp, file_stamp, list_files, open_file
-from fewshift.tables.table import Table, combine
+from fewshift.tables.table import Table, combine, digest
 from fewshift.tables.weights import STANDS_FOR
 
 # A table up to this size is read whole, whatever its rows. It holds 1,000,000 rows of 50 numbers.
@@ -36,6 +39,7 @@ class Ingested:
 
     A watched job's folders are read file by file, so that one file can be refused alone. Each such
     file has its name and a hash of its bytes in ``digests``, and is a table or else ``unreadable``.
+    ``logs`` are the rows of `fewshift serve --log` with the answers that the tables have lost.
     """
 
     source: Table | None = None
@@ -47,7 +51,8 @@ class Ingested:
     digests: Mapping[str, str] = field(default_factory=dict)
     unreadable: Mapping[str, InputError] = field(default_factory=dict)
     notes: tuple[Finding, ...] = ()
-    events: Mapping[str, Any] = field(default_factory=dict)
+    events: Mapping[str, Feed] = field(default_factory=dict)
+    logs: Sequence[pd.DataFrame] = ()
 
     @classmethod
     def of(cls, rows: Table, labels: Table | None = None) -> Self:
@@ -56,7 +61,9 @@ class Ingested:
 
     def digest(self) -> str:
         """Hash all that was read, and all that was said of it."""
+        tables: tuple[Table | None, ...]
         tables = (self.source, self.target, self.pool, self.transfer, *self.watch, *self.labels)
+        tables += tuple(feed.seen for feed in self.events.values())
         outline = [table and (table.origin, table.digest, table.notes) for table in tables]
         given = outline, self.digests, self.unreadable, self.notes
         return hashlib.sha256(repr(given).encode()).hexdigest()[:32]
@@ -77,8 +84,11 @@ def ingest(job: Job, map_parts: MapParts = map_here) -> Ingested:
         watch = list(map(_weighted, watch))
         if (index := reader.label_index) is not None:
             labels = index.for_kept_rows(labels, [t for t in (source, target, *watch) if t])
+    events = reader.events()
     about_files = reader.digests, reader.unreadable, tuple(reader.notes)
-    return Ingested(source, target, pool, transfer, watch, labels, *about_files)
+    return Ingested(
+        source, target, pool, transfer, watch, labels, *about_files, events, reader.logs
+    )
 
 
 def unfinished(files: Sequence[File], quiet_seconds: float) -> set[File]:
@@ -113,6 +123,7 @@ class _Reader:
         self.digests: dict[str, str] = {}
         self.unreadable: dict[str, InputError] = {}
         self.notes: list[Finding] = []
+        self.logs: list[pd.DataFrame] = []
 
     def table(
         self, location: Location | None, *, whole: bool = False, keep_newest: bool = False
@@ -137,6 +148,37 @@ class _Reader:
                 return []
         table = self.table(location, whole=whole, keep_newest=True)
         return [] if table is None else [table]
+
+    def events(self) -> dict[str, Feed]:
+        """Read each table of events once, however many names it has. Events are never sampled."""
+        read: dict[tuple[Location, str], Feed] = {}
+        for name, entry in self.job.events.items():
+            if (entry.table, entry.time) not in read:
+                with naming(name):
+                    read[entry.table, entry.time] = self._feed(entry.table, entry.time)
+        return {name: read[entry.table, entry.time] for name, entry in self.job.events.items()}
+
+    def _feed(self, location: Location, time: str) -> Feed:
+        """Hold a small table. Of a large one keep the digest and the last rows, and read it again."""
+        entries = [entry for entry in self.job.events.values() if entry.table == location]
+        ignored = set.intersection(*(set(entry.ignore) for entry in entries))
+        roles = Roles(time=time, ignore=tuple(sorted(ignored)), keys=self.job.roles.keys)
+        files = [] if isinstance(location, SqlQuery) else list_files(location)
+        if busy := unfinished(files, self.job.settle_seconds):
+            raise _still_written(min(busy, key=str))
+        with suppress(TableTooLarge), unchanging(files):
+            table = read_table(location, self.bounded, roles)
+            return Feed(location, self.job.read, table, events=len(table.frame))
+        whole, count, last = hashlib.sha256(), 0, deque[Table](maxlen=2)
+        with unchanging(files):
+            for table in stream_tables(location, self.job.read, roles, notes=self.notes):
+                if len(table.frame):
+                    whole.update(digest(table.frame).encode())
+                    count += len(table.frame)
+                    last.append(table)
+        origin = location if isinstance(location, str) else last[0].origin
+        sample = replace(combine(last, origin), digest=whole.hexdigest()[:32])
+        return Feed(location, self.job.read, sample=sample, events=count)
 
     def _bounded(self, location: Location, *, keep_newest: bool) -> Table | None:
         """Read a small table, or sample a large one. None if all of a large one's rows fit."""
@@ -196,7 +238,7 @@ class _Reader:
         return or_fault(read)
 
     def _read(self, location: Location, options: ReadOptions, within: str | None = None) -> Table:
-        return _without_answers(read_table(location, options, self.job.roles, within=within))
+        return self._without_answers(read_table(location, options, self.job.roles, within=within))
 
     def _sample(
         self, location: Location, files: Sequence[Location], *, keep_newest: bool
@@ -208,9 +250,16 @@ class _Reader:
             self.has_sampled = True
             self.notes.append(note)
         return {
-            origin: _without_answers(content) if isinstance(content, Table) else content
+            origin: self._without_answers(content) if isinstance(content, Table) else content
             for origin, content in contents.items()
         }
+
+    def _without_answers(self, table: Table) -> Table:
+        """Drop a model's own answers from the rows that `fewshift serve --log` kept."""
+        if not (columns := answer_columns(table.frame.columns)):
+            return table
+        self.logs.append(table.frame)
+        return replace(table, frame=table.frame.drop(columns=columns))
 
     @cached_property
     def label_index(self) -> LabelIndex | None:
@@ -221,12 +270,6 @@ class _Reader:
 def _weighted(table: Table) -> Table:
     has_weights = STANDS_FOR in table.frame.columns
     return table if has_weights else replace(table, frame=table.frame.assign(**{STANDS_FOR: 1.0}))
-
-
-def _without_answers(table: Table) -> Table:
-    """Drop a model's own answers from the rows that `fewshift serve --log` kept."""
-    columns = answer_columns(table.frame.columns)
-    return replace(table, frame=table.frame.drop(columns=columns)) if columns else table
 
 
 def _digest(file: File) -> str:

@@ -22,6 +22,7 @@ from pydantic import (
 )
 
 from fewshift.evaluation.metrics import MetricName
+from fewshift.events.features import duration_text, in_seconds
 from fewshift.formats import FORMATS, upgrade
 from fewshift.gate.policy import Policy
 from fewshift.jobs.workspace import Workspace, checked_name
@@ -41,27 +42,8 @@ _NOT_SETTINGS = {
     *("format", "origin", "schedule", "score"),
     *("webhook", "webhook_format", "dask", "settle_seconds"),
 }
-_SECONDS = {"d": 86400, "h": 3600, "m": 60, "s": 1, "": 1}
 # Such as "1-40, 52".
 _ROW_RANGES = r"^([0-9]{1,12}(-[0-9]{1,12})?(, *[0-9]{1,12}(-[0-9]{1,12})?)*)?$"
-
-
-def duration_text(seconds: float) -> str:
-    """Write a duration as a job file does, in the largest unit that divides it.
-
-    >>> duration_text(7776000), duration_text(5400), duration_text(0.5)
-    ('90d', '90m', '0.5s')
-    """
-    unit = next((unit for unit, size in _SECONDS.items() if seconds % size == 0), "s")
-    return f"{seconds / _SECONDS[unit]:.15g}{unit}"
-
-
-def _in_seconds(value: Any) -> Any:
-    if not isinstance(value, str):
-        return value
-    if match := re.fullmatch(r"(\d+(?:\.\d+)?) *([smhd]?)", value):
-        return float(match[1]) * _SECONDS[match[2]]
-    raise ValueError("write seconds, or a number with a unit: 90s, 15m, 6h, 1d")
 
 
 def _as_list(value: Any) -> Any:
@@ -124,9 +106,9 @@ _PATH_OR_SQL = Discriminator(lambda value: "path" if isinstance(value, str) else
 _WITH_UNIT = PlainSerializer(duration_text, when_used="json")
 Location = Annotated[Annotated[str, Tag("path")] | Annotated[SqlQuery, Tag("sql")], _PATH_OR_SQL]
 Output = Annotated[Annotated[str, Tag("path")] | Annotated[SqlTable, Tag("sql")], _PATH_OR_SQL]
-Seconds = Annotated[float, BeforeValidator(_in_seconds), Field(gt=0)]
+Seconds = Annotated[float, BeforeValidator(in_seconds), Field(gt=0)]
 Duration = Annotated[Seconds, _WITH_UNIT]
-Delay = Annotated[float, BeforeValidator(_in_seconds), Field(ge=0), _WITH_UNIT]
+Delay = Annotated[float, BeforeValidator(in_seconds), Field(ge=0), _WITH_UNIT]
 Names = Annotated[tuple[str, ...], BeforeValidator(_as_list)]
 Numbers = Annotated[dict[str, Any], BeforeValidator(_with_numbers)]
 Recipes = Annotated[
@@ -174,13 +156,15 @@ class Schedule(BaseModel, frozen=True, extra="forbid"):
 class Scoring(BaseModel, frozen=True, extra="forbid"):
     """Which rows `fewshift score` answers, where it adds the answers, and when.
 
-    ``audit`` is the share of unflagged rows that is marked for review at random.
+    ``audit`` is the share of unflagged rows that is marked for review at random. ``takes_over`` names
+    the job whose output this one goes on with, as after a change of name.
     """
 
     input: Location | None = None
     output: Output
     reasons: int = Field(default=0, ge=0)
     audit: float = Field(default=0, ge=0, le=1)
+    takes_over: str | None = None
     schedule: Schedule | None = None
 
 
@@ -283,7 +267,8 @@ class Job(BaseModel):
 
     @property
     def roles(self) -> Roles:
-        return Roles(**self._values_for(Roles))
+        keys = tuple(dict.fromkeys(entry.key for entry in self.events.values()))
+        return Roles(**self._values_for(Roles), keys=keys)
 
     @property
     def has_label_keys(self) -> bool:

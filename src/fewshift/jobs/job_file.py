@@ -13,6 +13,7 @@ import yaml
 from pydantic import ValidationError
 
 from fewshift.errors import InputError
+from fewshift.events.drafting import drafted_entry
 from fewshift.formats import FORMATS, upgrade
 from fewshift.gate.policy import Policy
 from fewshift.jobs.job import (
@@ -30,6 +31,8 @@ from fewshift.tables.read import Location
 from fewshift.tables.storage import is_url
 
 _GIT_SECONDS = 10
+# The least that a job must have, around a key that is read by itself.
+_OUTLINE: dict[str, Any] = {"name": "x", "label": "x", "source": "x"}
 _SECTIONS = {
     "": Job,
     "read": ReadOptions,
@@ -55,6 +58,7 @@ def load_job(path: Path | None, flags: Mapping[str, Any]) -> Job:
     A relative path is taken from the job file's folder, or for a flag from the current one.
     """
     given = {key: value for key, value in flags.items() if value not in (None, ())}
+    given["events"] = event_entries(given.get("events", {}))
     written: dict[str, Any] = {}
     if path is not None:  # which may be old, while flags never are
         written = upgrade("job", _anchored(_read_yaml(path), path.resolve().parent), name=str(path))
@@ -63,13 +67,45 @@ def load_job(path: Path | None, flags: Mapping[str, Any]) -> Job:
         written.pop("recipes_as_written", None)
     if isinstance(written.get("read", {}), dict):
         given["read"] = written.get("read", {}) | given.get("read", {})
-    return _validated(written | _anchored(given, Path.cwd()), path)
+    given = _anchored(given, Path.cwd())
+    if not (events := given.pop("events", None)):
+        return _validated(written | given, path)
+    job = _validated(written | given, path)
+    entries = {name: entry.model_dump() for name, entry in job.events.items()}
+    for name, entry in events.items():
+        entries[name] = _drafted(job, name, entries.get(name, {}) | entry)
+    return _validated(written | given | {"events": entries}, path)
+
+
+def event_entries(events: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
+    """Return the flag ``events`` as entries of the job's key. A flag may name only the table."""
+
+    def entry(given: Any) -> dict[str, Any]:
+        whole = dict(given) if isinstance(given, Mapping) and "table" in given else {"table": given}
+        if isinstance(table := whole["table"], Mapping):
+            return whole | {"table": _validated(_OUTLINE | {"source": table}).source}
+        return whole | {"table": os.fspath(table) if isinstance(table, Path) else table}
+
+    return {name: entry(given) for name, given in events.items()}
+
+
+def event_places(events: Mapping[str, Any]) -> dict[str, Location]:
+    """Return the flag ``events`` of a command that uses a version, which can only move its tables."""
+    entries = event_entries(events)
+    if fixed := [key for entry in entries.values() for key in entry if key != "table"]:
+        raise InputError(f"A version keeps the {fixed[0]} of its events. Give --events NAME=TABLE.")
+    return {name: entry["table"] for name, entry in entries.items()}
+
+
+def _drafted(job: Job, name: str, entry: Mapping[str, Any]) -> dict[str, Any]:
+    rows = job.source or job.watch
+    assert rows is not None
+    return drafted_entry(name, entry, rows, job.roles, job.read)
 
 
 def read_options(base: ReadOptions, flags: Mapping[str, Any]) -> ReadOptions:
     """Return the options that a model or a contract came with, overridden by ``--read``."""
-    outline = {"name": "x", "label": "x", "source": "x"}
-    return _validated({**outline, "read": {**vars(base), **flags}}).read
+    return _validated({**_OUTLINE, "read": {**vars(base), **flags}}).read
 
 
 def job_text(job: Job, folder: Path) -> str:

@@ -11,14 +11,15 @@ from numpy.typing import NDArray
 
 from fewshift.errors import InputError
 from fewshift.findings import Finding, quoted
+from fewshift.jobs.history import checked_events, training_schema
 from fewshift.jobs.ingest import ingest
 from fewshift.jobs.job import Job
 from fewshift.jobs.job_file import job_text
 from fewshift.jobs.label_bias import find_label_bias
 from fewshift.jobs.late_labels import is_dated, join_labels
-from fewshift.jobs.rows import Tables, admit
+from fewshift.jobs.rows import Tables, admit, join_tables
 from fewshift.jobs.workspace import Workspace
-from fewshift.tables.dates import has_dates, parse_times
+from fewshift.tables.dates import DAY, has_dates, parse_times
 from fewshift.tables.labels import encode_labels
 from fewshift.tables.names import find_column, match_column
 from fewshift.tables.schema import Schema
@@ -27,6 +28,8 @@ from fewshift.training.dataset import build_dataset
 
 # The share of the labelled rows that a column of the labels' dates must date.
 _NEARLY_ALL = 0.95
+# A label that is dated by its day may seem this much older than its row.
+_DAY_AND_ZONE = 1.5 * DAY
 
 # For each key that a job lacks, a value and the reason.
 Advice = dict[str, tuple[str, Finding]]
@@ -52,41 +55,63 @@ def initialise(job: Job, workspace: Workspace) -> NewJob:
     drafted = not contract.exists()
     # These tables may come later.
     so_far = job.model_copy(update=dict.fromkeys(("target", "pool", "transfer")))
-    tables = admit(so_far, contract, ingest(so_far))
-    tables.require_roles()
-    schema, advice = tables.source_schema(), label_advice(job, tables)
+    ingested, notes = ingest(so_far), list[Finding]()
+    with suppress(InputError):  # admitting them explains what is wrong with the rows
+        if name := _label_dates(job, join_tables(so_far, ingested, None, split=False)):
+            job, so_far = (j.model_copy(update={"label_time": name}) for j in (job, so_far))
+            text = (
+                f"{quoted(name)} seems to say when each label became known: it is the `label_time`."
+            )
+            notes.append(Finding("label_dates", text, columns=(name,)))
+    tables = admit(so_far, contract, ingested)
+    tables = checked_events(job, contract, tables)
+    schema, advice = training_schema(job, tables), label_advice(job, tables)
+    for name, entry in job.events.items():
+        text = (
+            f"The events {quoted(name)} are joined by {quoted(entry.key)}, and known from "
+            f"{quoted(entry.time)} on. If they reach their table later, give them a `lag`."
+        )
+        notes.append(Finding("events_drafted", text, file=name))
+    notes += [note for note in schema.notes if note.severity != "note"]
     path.write_text(job_text(job, workspace.root), encoding="utf-8")
-    return NewJob(path, contract, drafted, schema, advice, tables.notes)
+    return NewJob(path, contract, drafted, tables.source_schema(), advice, (*tables.notes, *notes))
 
 
 def label_advice(job: Job, tables: Tables) -> Advice:
     """Return the label keys that a new job's rows call for."""
-    rows, roles = combine(tables.sides), tables.roles
+    rows = combine(tables.sides)
     if job.has_label_keys or not is_dated(job, rows):
         return {}
-    if tables.labels is not None:  # one of whose own columns may be their dates
-        extra = [name for name in tables.labels.frame if match_column(rows.frame, name) is None]
-        (rows,), _ = join_labels([rows], tables.labels, job.roles, tables.joined_by, extra)
-        roles = replace(roles, ignore=(*roles.ignore, *extra))
-    frame = rows.frame
-    times = parse_times(frame[match_column(frame, job.time)], rows.locate)
-    labelled = encode_labels(frame[find_column(frame, job.label, rows.origin)]).codes[0] >= 0
-    for name in frame.columns:
-        if _dates_the_labels(frame, name, times, labelled):
-            text = f"{quoted(name)} seems to say when each label became known."
-            return {"label_time": (name, Finding("label_dates", text, "warning", (name,)))}
-    bias = find_label_bias(job, [rows], build_dataset(frame, None, roles), time.time())
+    bias = find_label_bias(job, [rows], build_dataset(rows.frame, None, tables.roles), time.time())
     if bias is None:
         return {}
     reason = replace(bias.finding, severity="warning", advice=None)
     return {"label_delay": (f"{bias.delay}d", reason)}
 
 
+def _label_dates(job: Job, tables: Tables) -> str | None:
+    """Find the column that says when each label became known, unless the job has label keys."""
+    rows, extra = combine(tables.sides), []
+    if job.has_label_keys or not is_dated(job, rows):
+        return None
+    if tables.labels is not None:  # one of whose own columns may be their dates
+        extra = [name for name in tables.labels.frame if match_column(rows.frame, name) is None]
+        (rows,), _ = join_labels([rows], tables.labels, job.roles, tables.joined_by, extra)
+    frame = rows.frame
+    times = parse_times(frame[match_column(frame, job.time)], rows.locate)
+    labelled = encode_labels(frame[find_column(frame, job.label, rows.origin)]).codes[0] >= 0
+    # Where every row has a label, any later date looks like its own, unless it came with the label.
+    names = extra if labelled.all() else frame.columns
+    return next((str(n) for n in names if _dates_the_labels(frame, n, times, labelled)), None)
+
+
 def _dates_the_labels(frame: pd.DataFrame, name: str, times: NDArray, labelled: NDArray) -> bool:
     filled = frame[name].notna().to_numpy()
-    if labelled.all() or filled[~labelled].any() or filled[labelled].mean() < _NEARLY_ALL:
+    if not labelled.any() or filled[~labelled].any() or filled[labelled].mean() < _NEARLY_ALL:
         return False
     with suppress(InputError):  # it holds something other than dates
         if has_dates(frame[name]):
-            return bool(np.mean((parse_times(frame[name]) >= times)[filled]) >= _NEARLY_ALL)
+            return bool(
+                np.mean((parse_times(frame[name]) > times - _DAY_AND_ZONE)[filled]) >= _NEARLY_ALL
+            )
     return False

@@ -1,5 +1,6 @@
 """The fitted model: the whole path from a raw row to a label."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any, Self
@@ -11,6 +12,8 @@ from scipy import sparse
 from fewshift.drift.monitor import Monitor, cell_findings
 from fewshift.drift.profile import AnswerProfile, Profile
 from fewshift.evaluation.answers import Predictions
+from fewshift.events.feed import Feed
+from fewshift.events.schema import HistorySchema
 from fewshift.findings import Finding
 from fewshift.model.blend import Blend
 from fewshift.model.explainer import Explainer
@@ -79,6 +82,27 @@ class Model:
         answers = AnswerProfile.of(self.blend.decide(probabilities), self.classes, self.positive)
         return replace(self, profile=replace(self.profile, answers=answers))
 
+    def with_events(self, places: Mapping[str, Any]) -> Self:
+        """Return the model that reads some of its events from other feeds or locations, by name."""
+        if not (places and isinstance(self.schema, HistorySchema)):
+            return self
+        return replace(self, schema=self.schema.with_events(places))
+
+    @property
+    def feeds(self) -> Mapping[str, Feed]:
+        """Its tables of events, by name."""
+        return self.schema.feeds if isinstance(self.schema, HistorySchema) else {}
+
+    def refresh_events(self) -> None:
+        """Follow those of its tables of events that have changed since they were read."""
+        if isinstance(self.schema, HistorySchema):
+            self.schema.refresh()
+
+    def described(self, name: str) -> str:
+        """Say a history feature as a person would. Any other column is its name."""
+        schema = self.schema
+        return schema.descriptions.get(name, name) if isinstance(schema, HistorySchema) else name
+
     @cached_property
     def monitor(self) -> Monitor:
         """The checks of new rows against its profile."""
@@ -105,7 +129,7 @@ class Model:
 
     @cached_property
     def needed(self) -> frozenset[str]:
-        """The input columns that a table must have."""
+        """The columns that it reads. A table must have them, but for the schema's ``derived``."""
         columns = self.schema.feature_columns
         return frozenset(columns[i].name for i in np.flatnonzero(self.relies_on))
 

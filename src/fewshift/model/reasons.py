@@ -7,6 +7,7 @@ import pandas as pd
 from numpy.typing import NDArray
 from scipy import sparse
 
+from fewshift.events.schema import HistorySchema
 from fewshift.model.model import Model
 from fewshift.model.steps import Matrix
 from fewshift.tables.text import texts_of
@@ -53,6 +54,11 @@ def reasons_table(model: Model, rows: Any, values: Matrix, count: int) -> pd.Dat
         strongest = np.argsort(-np.abs(found), kind="stable")[:, :count]
         columns[span], effects[span] = needed[strongest], np.take_along_axis(found, strongest, 1)
     cells, table = _cells(model, rows, columns), {}
+    if isinstance(schema := model.schema, HistorySchema):
+        first = len(names) - len(schema.derived)
+        history = np.hstack(list(schema.unfilled(rows)))
+        for row, place in np.argwhere(columns >= first):
+            cells[row, place] = _history_text(history[row, columns[row, place] - first])
     for use in model.word_uses:
         texts, vocabulary = texts_of(values)[use.feature].strings, model.vocabularies[use.feature]
         for row, place in np.argwhere(model.schema.starts[columns] == use.feature):
@@ -90,6 +96,12 @@ def _text(cell: Any) -> str | None:
     if isinstance(cell, float | np.floating):
         return str(cell).removesuffix(".0")
     return str(cell).removesuffix(" 00:00:00") if isinstance(cell, pd.Timestamp) else str(cell)
+
+
+def _history_text(value: float) -> str:
+    if np.isnan(value):
+        return "no history"
+    return np.format_float_positional(value, 6, fractional=False, trim="-")
 
 
 def _index(rows: Any) -> pd.Index | None:

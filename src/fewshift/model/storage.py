@@ -17,6 +17,7 @@ from numpy.typing import NDArray
 import fewshift
 from fewshift.drift.profile import AnswerProfile, Profile
 from fewshift.errors import FewshiftError, InputError
+from fewshift.events.schema import read_schema
 from fewshift.formats import FORMATS, require_readable, upgrade
 from fewshift.model import steps
 from fewshift.model.blend import Blend, Decision
@@ -76,12 +77,16 @@ _TAG_OF = {kind: tag for tag, kind in TAGS.items()}
 
 @dataclass(frozen=True)
 class Predictor:
-    """A model, and how its job read files. ``claims`` are what its card says of its scores."""
+    """A model, and how its job read files. ``claims`` are what its card says of its scores.
+
+    ``audit`` is the job's share of unflagged rows that is marked for review.
+    """
 
     model: Model
     roles: Roles
     options: ReadOptions
     claims: Mapping[str, Any] = field(default_factory=dict)
+    audit: float = 0.0
 
 
 def read_predictor(folder: Path) -> Predictor:
@@ -90,7 +95,8 @@ def read_predictor(folder: Path) -> Predictor:
     model = load_model(folder / DATA, card["claims"]["positive"])
     quantiles = dict(zip(model.schema.names, model.profile.quantiles.T, strict=False))
     claims = upgrade("claims", card["claims"] | {"quantiles": quantiles})
-    return Predictor(model, Roles(**card["roles"]), ReadOptions(**card["read"]), claims)
+    roles, options = Roles(**card["roles"]), ReadOptions(**card["read"])
+    return Predictor(model, roles, options, claims, card.get("audit", 0.0))
 
 
 def save_model(model: Model, folder: str | Path) -> None:
@@ -218,7 +224,7 @@ class _Reader:
     def _build(self, entry: dict[str, Any]) -> Any:
         tag = entry["type"]
         if tag == "schema":
-            return Schema.from_dict(entry["schema"])
+            return read_schema(entry["schema"])
         if tag == "foreign":
             return steps.Foreign(_unpickled(self.read(entry["pickle"])), self.read(entry["shares"]))
         if tag == "estimator" and entry["class"] in fewshift.__all__:

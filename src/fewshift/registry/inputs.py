@@ -1,18 +1,21 @@
 """A run beside the registry: what earlier runs left, and what this one finds and decides."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 from fewshift.drift.diagnosis import ShiftDiagnosis, with_labels
 from fewshift.errors import FewshiftError
+from fewshift.events.feed import Feed
 from fewshift.findings import Finding
-from fewshift.gate.health import Health, degraded_alert, unexpected_answers
+from fewshift.gate.health import Health
 from fewshift.gate.incumbent import Incumbent
 from fewshift.gate.policy import GateState, Verdict, last_comparison, looks_spent
 from fewshift.gate.version import Version
 from fewshift.jobs.encoding import INPUTS, LABELS, SETTINGS, EncodedJob, digests, encode_job
+from fewshift.jobs.history import history_gain
 from fewshift.jobs.job import Job
 from fewshift.jobs.rows import Tables
 from fewshift.registry.promotion import deciding
@@ -20,9 +23,7 @@ from fewshift.registry.runs import last_findings, with_later_arrivals
 from fewshift.registry.state import ModelState, Ruling, read_model_state
 from fewshift.registry.store import Store
 from fewshift.registry.versions import Package, load_version
-
-# The code of the alert whose text is the verdict's reason.
-VERDICT = "verdict"
+from fewshift.tables.schema import Schema
 
 
 @dataclass(frozen=True)
@@ -37,6 +38,15 @@ class Past:
     @property
     def champion(self) -> Version | None:
         return None if self.package is None else self.package.version
+
+    def with_events(self, feeds: Mapping[str, Feed]) -> "Past":
+        """Have the versions read a run's events, wherever theirs were when they were trained."""
+        package, previous = self.package and self.package.with_events(feeds), self.previous
+        if previous is not None:
+            is_champion = self.package is not None and previous.model is self.package.model
+            model = package.model if package and is_champion else previous.model.with_events(feeds)
+            previous = replace(previous, model=model)
+        return replace(self, package=package, previous=previous)
 
 
 @dataclass(frozen=True)
@@ -67,8 +77,12 @@ class RunInputs(Past, EncodedJob):
     incumbent_score: dict[str, Any] | None = None
 
     @classmethod
-    def of(cls, job: Job, tables: Tables, past: Past, now: float) -> "RunInputs":
-        encoded = encode_job(job, tables, previous=past.previous, champion=past.champion, now=now)
+    def of(
+        cls, job: Job, tables: Tables, past: Past, now: float, schema: Schema | None = None
+    ) -> "RunInputs":
+        past = past.with_events(tables.events)
+        versions = {"previous": past.previous, "champion": past.champion}
+        encoded = encode_job(job, tables, **versions, now=now, schema=schema)
         return cls(**vars(past), **vars(encoded), digests=digests(job, encoded))
 
     @property
@@ -92,53 +106,10 @@ class RunInputs(Past, EncodedJob):
         """Add findings that stand whatever the gate decides."""
         return replace(self, notes=(*self.notes, *findings))
 
-    def degraded(self, result: GateResult | None) -> bool:
-        """Say whether the champion is degraded. One that has just been replaced is no danger."""
-        stays = result is None or result.ruling.champion == self.state.champion
-        return stays and self.health is not None and self.health.degraded
-
-    def findings(self, result: GateResult | None) -> list[Finding]:
-        """Return all that the checks and the gate have to tell. Without a version, give None."""
-        number, champion, score, found = (
-            self.state.champion,
-            self.champion,
-            self.incumbent_score,
-            [],
-        )
-        if result and (cause := result.verdict.alert):
-            reason, version = result.ruling.reason, result.ruling.version
-            found.append(Finding(VERDICT, reason, "alert", cause.columns, version=version))
-        if champion is None or number is None or self.health is None:
-            return found
-        promoted = result is not None and result.promoted
-        if score and score["ahead"] and not promoted:
-            text = (
-                f"The incumbent is clearly ahead of the champion: {score['metric']} "
-                f"{score['score']:.3f} against {score['champion_score']:.3f}, on "
-                f"{score['rows']:,} labelled target rows."
-            )
-            found.append(Finding("incumbent_ahead", text, "alert", version=number))
-        if self.degraded(result):
-            message = self.health.message
-            if result and result.ruling.evidence.get("failed_check") == "newest_labels":
-                message += " This score rests on those doubtful labels."
-            columns = (column for problem in self.health.problems for column in problem.columns)
-            found.append(degraded_alert(number, message, list(dict.fromkeys(columns))))
-        if not promoted:
-            found += (
-                replace(unusual, text=f"Version {number}: {unusual.text}", version=number)
-                for unusual in unexpected_answers(self.gate_data, champion)
-            )
-        # An outage harms a new champion as much as the one that it replaces.
-        return found + [replace(outage.finding, version=number) for outage in self.health.outages]
-
-    def lasting_outages(self, result: GateResult | None) -> list[Finding]:
-        """Return the alerts of the outages that still harm whichever version is champion now."""
-        # A new champion has learned the new units and categories, but lost values are lost to it too.
-        learned = ("units", "new_categories") if result and result.promoted else ()
-        outages = self.health.outages if self.health else ()
-        lasting = (o.finding for o in outages if o.matters and o.kind not in learned)
-        return [replace(alert, version=self.state.champion) for alert in lasting]
+    @cached_property
+    def history_gain(self) -> dict[str, Any] | None:
+        """What history adds over the flat table, if the job has events."""
+        return history_gain(self.dataset)
 
 
 def load_past(store: Store, name: str) -> Past:

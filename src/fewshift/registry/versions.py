@@ -11,7 +11,7 @@ import tempfile
 import zipfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from datetime import date
 from functools import cache
 from importlib import metadata
@@ -27,7 +27,8 @@ import fewshift
 from fewshift.errors import FewshiftError
 from fewshift.evaluation.metrics import SCORES
 from fewshift.evaluation.scores import Estimate
-from fewshift.findings import figure, quoted, without_nan
+from fewshift.events.schema import HistorySchema
+from fewshift.findings import without_nan
 from fewshift.formats import FORMATS
 from fewshift.gate.version import Memory, TrainingRecord, Version
 from fewshift.model.model import Model
@@ -35,17 +36,17 @@ from fewshift.model.storage import DATA, read_predictor, save_model
 from fewshift.pyfunc import answer
 from fewshift.redaction import without_credentials
 from fewshift.registry.runs import Run, milliseconds_now
-from fewshift.registry.state import ModelState, claim_name, create_model
+from fewshift.registry.state import ModelState, claim_name, create_model, folded
 from fewshift.registry.store import Store, needing
+from fewshift.tables.categories import Category
 from fewshift.tables.column import Column
 from fewshift.tables.names import Roles
 from fewshift.tables.options import ReadOptions
 from fewshift.tables.schema import Schema
 
 DERIVED_FROM = "fewshift.derived_from"
-# Tags for people, which fewshift never reads. MLflow lists tags as they were first written, or
-# sorted with capitals first, so either way these come before the digests.
-OUTCOME, REASON = "Outcome", "Reason"
+# A tag for people, which fewshift never reads.
+OUTCOME = "Outcome"
 _LOADER = "fewshift_model_loader"
 _NEEDED_TO_PREDICT = (
     "mlflow", "babel", "cloudpickle", "lightgbm", "numba", "numpy", "pandas", "pyarrow",
@@ -60,15 +61,20 @@ _MOST_LISTED_COLUMNS = 40
 
 @dataclass(frozen=True)
 class Package:
-    """A model, what the gate knows of it, and how its job read files."""
+    """A model, what the gate knows of it, and how its job read files and audited."""
 
     version: Version
     roles: Roles
     options: ReadOptions
+    audit: float = 0.0
 
     @property
     def model(self) -> Model:
         return self.version.model
+
+    def with_events(self, places: Mapping[str, Any]) -> "Package":
+        """Return it with a model that reads its events from other feeds or locations."""
+        return replace(self, version=replace(self.version, model=self.model.with_events(places)))
 
 
 @dataclass(frozen=True)
@@ -106,7 +112,7 @@ def read_package(folder: Path) -> Package:
     with (folder / DATA / "rows.npz").open("rb") as file, np.load(file) as arrays:
         memory = Memory(**{**arrays, "values_identify": bool(arrays["values_identify"])})
     version = Version(predictor.model, memory, TrainingRecord(**stored))
-    return Package(version, predictor.roles, predictor.options)
+    return Package(version, predictor.roles, predictor.options, predictor.audit)
 
 
 def register_version(
@@ -138,9 +144,8 @@ def register_version(
     create_model(run.store, name)
     claim_name(run.store, name)  # someone may have taken the name during the fit
     tags = {**_score_tags(package.version.training), "input_columns": inputs, **tags}
-    number = int(
-        client.create_model_version(name, source, run.id, tags | {"model_id": model_id}).version
-    )
+    tags = folded(tags | {"model_id": model_id})
+    number = int(client.create_model_version(name, source, run.id, tags).version)
     # As MLflow's own registration does.
     versions = json.dumps([{"name": name, "version": number}])
     client.set_logged_model_tags(model_id, {"mlflow.modelVersions": versions})
@@ -168,9 +173,10 @@ def input_example(schema: Schema) -> pd.DataFrame:
 
     The example travels wherever the model goes, so no number or date in it comes from the data.
     """
+    columns = _input_columns(schema)
     return pd.DataFrame(
-        [[_example_cell(column, row) for column in schema.columns] for row in range(_EXAMPLE_ROWS)],
-        columns=list(schema.names),
+        [[_example_cell(column, row) for column in columns] for row in range(_EXAMPLE_ROWS)],
+        columns=[column.name for column in columns],
     )
 
 
@@ -215,17 +221,8 @@ def _linked_metrics(run: StoredRun, model_id: str, metrics: Mapping[str, float])
 def _score_tags(training: TrainingRecord) -> dict[str, str]:
     """Return a new version's tags for people, and then those for programs."""
     found = training.estimate
-    scores = (
-        f"{figure(found.value)} {training.metric} ({figure(found.low)} to {figure(found.high)})"
-    )
-    if training.positive is not None:
-        scores += f" for class {quoted(training.positive)}"
-    chance = "" if training.chance is None else f", {figure(training.chance)} by chance"
-    rarest = "" if found.rarest_rows is None else f", {found.rarest_rows:,} of the rarest class"
     return {
         OUTCOME: "undecided",
-        REASON: "The gate has not ruled on it.",
-        "Scores": f"{scores}{chance}, on {found.rows:,} rows{rarest}",
         "metric": training.metric,
         "score": f"{found.value:.6f}",
         **({} if training.chance is None else {"score_by_chance": f"{training.chance:.6f}"}),
@@ -234,7 +231,7 @@ def _score_tags(training: TrainingRecord) -> dict[str, str]:
 
 def _check_answers(store: Store, source: str, model: Model, sample: pd.DataFrame) -> None:
     with store.fetched(source) as folder:
-        stored = answer(read_package(folder).model, sample).table
+        stored = answer(read_package(folder).model.with_events(model.feeds), sample).table
     expected = answer(model, sample).table
     probabilities = stored.iloc[:, 1:].to_numpy(), expected.iloc[:, 1:].to_numpy()
     if not (stored["prediction"].equals(expected["prediction"]) and np.allclose(*probabilities)):
@@ -281,9 +278,19 @@ def _write_package(package: Package, folder: Path, run_id: str, model_id: str) -
 
 def _described_inputs(schema: Schema) -> str:
     """List the input columns with their kinds, in a line."""
-    named = [f"{column.name} ({column.kind})" for column in schema.columns[:_MOST_LISTED_COLUMNS]]
-    more = len(schema.columns) - len(named)
+    columns = _input_columns(schema)
+    named = [f"{column.name} ({column.kind})" for column in columns[:_MOST_LISTED_COLUMNS]]
+    more = len(columns) - len(named)
     return ", ".join(named) + (f", and {more:,} more" if more else "")
+
+
+def _input_columns(schema: Schema) -> list[Column]:
+    """Return the columns that a caller sends: in place of history, the keys and the time."""
+    columns = {c.name: c for c in schema.columns if c.name not in schema.derived}
+    for history in schema.histories if isinstance(schema, HistorySchema) else ():
+        columns.setdefault(history.reading.key, Category(history.reading.key, categories=("1",)))
+        columns.setdefault(history.row_time.name, history.row_time)
+    return list(columns.values())
 
 
 def _example_cell(column: Column, row: int) -> Any:
@@ -306,6 +313,7 @@ def _write_data(package: Package, data: Path) -> None:
         "claims": asdict(package.version.training),
         "roles": {**vars(package.roles), "types": dict(package.roles.types)},
         "read": asdict(package.options),
+        "audit": package.audit,
     }
     (data / "card.json").write_text(json.dumps(without_nan(card), indent=1), encoding="utf-8")
     (data / "library.zip").write_bytes(_library())

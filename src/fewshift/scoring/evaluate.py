@@ -20,7 +20,7 @@ from fewshift.evaluation.segments import holds_dates, split_rows
 from fewshift.findings import Finding, as_json, counted, listed, quoted, without_nan
 from fewshift.gate.incumbent import decided_like
 from fewshift.gate.version import Fingerprints
-from fewshift.jobs.job_file import read_options
+from fewshift.jobs.job_file import event_places, read_options
 from fewshift.jobs.workspace import Workspace, model_reference
 from fewshift.redaction import without_credentials
 from fewshift.registry.incumbent import ask_incumbent
@@ -58,6 +58,7 @@ def evaluate(
     positive: Any = None,
     unseen_only: bool = False,
     read: Mapping[str, Any] | None = None,
+    events: Mapping[str, Any] | None = None,
     out: str | None = None,
 ) -> dict[str, Any]:
     """Score models on a table, compare each with the first, write the page, and return the JSON.
@@ -68,8 +69,11 @@ def evaluate(
     _check_options(models, by, period)
     page = None if out is None else page_location(out)
     store, findings = open_store(workspace.root), list[Finding]()
-    loaded = _load(store, models, findings)
+    places = event_places(events or {})
+    loaded = _load(store, models, places, findings)
     versions = [model for model in loaded if isinstance(model, _Version)]
+    if unknown := set(places).difference(*(version.package.model.feeds for version in versions)):
+        raise InputError(f"No model has events named {listed(sorted(unknown))}.")
     first = versions[0] if versions else None
 
     roles = first.package.roles if first else Roles()
@@ -188,7 +192,9 @@ def _check_options(models: Sequence[str], by: Sequence[str], period: str | None)
         raise InputError("--period needs --by, with a column of dates.")
 
 
-def _load(store: Store, models: Sequence[str], findings: list[Finding]) -> list[_Version | str]:
+def _load(
+    store: Store, models: Sequence[str], places: Mapping[str, Any], findings: list[Finding]
+) -> list[_Version | str]:
     """Load each version once. A model that fewshift did not make stays an address."""
 
     def load(text: str) -> _Version | str:
@@ -198,7 +204,7 @@ def _load(store: Store, models: Sequence[str], findings: list[Finding]) -> list[
         number = resolve(store, name, CHAMPION if wanted is None else wanted)
         if "fewshift.inputs" not in find_version(store, name, number).tags:
             return f"models:/{name}/{number}"
-        return _Version(name, number, load_version(store, name, number))
+        return _Version(name, number, load_version(store, name, number).with_events(places))
 
     found: dict[str, _Version | str] = {}
     for text in models:

@@ -25,9 +25,9 @@ def write_suggestions(
 ) -> tuple[int, list[Finding]]:
     """Write up to ``count`` rows of a table to be labelled. Return their number, and any warnings."""
     table = read_table(location, options, package.roles, package.model.schema)
-    picked = rows_to_label(package, table, count, seed)
+    picked, on_events = _picked(package, table, count, seed)
     rows = write_table(out, _as_written(picked, location, options, package.roles))
-    findings = [replace(note, severity="warning") for note in table.notes]
+    findings = [replace(note, severity="warning") for note in table.notes] + [*on_events]
     if rows < count:
         findings.append(Finding("few_unlabelled", f"Only {rows} rows lack a label.", "warning"))
     return rows, findings
@@ -35,8 +35,14 @@ def write_suggestions(
 
 def rows_to_label(package: Package, table: Table, count: int, seed: int = 0) -> pd.DataFrame:
     """Pick rows to label, with a weight and an empty label. They are whole, to match without an id."""
+    return _picked(package, table, count, seed)[0]
+
+
+def _picked(
+    package: Package, table: Table, count: int, seed: int
+) -> tuple[pd.DataFrame, tuple[Finding, ...]]:
     model, roles, frame = package.model, package.roles, table.frame
-    values = model.schema.encode(frame, model.needed, table.locate).values
+    encoded = model.schema.encode(frame, model.needed, table.locate)
     # Rows that the model has learned from were labelled in some other file, or share a group with
     # rows that were, and could not serve as evidence.
     open_rows = ~package.version.memory.used(Fingerprints.of(frame, roles, model))
@@ -48,13 +54,13 @@ def rows_to_label(package: Package, table: Table, count: int, seed: int = 0) -> 
             "If different rows have equal values, give the job an id that is unique across files."
         )
     candidates = np.flatnonzero(open_rows)
-    picked = suggest_rows(model, values[candidates], count, seed)
+    picked = suggest_rows(model, encoded.values[candidates], count, seed)
     order = np.argsort(picked.rows)
     rows = frame.iloc[candidates[picked.rows[order]]]
     rows = rows.drop(columns=[label, match_column(frame, SUGGESTED)], errors="ignore")
     weights = np.round(picked.weights[order] / picked.weights.mean(), 6)
     added = pd.DataFrame({SUGGESTED: weights, label or roles.label: None}, rows.index)
-    return pd.concat([rows, added], axis=1)
+    return pd.concat([rows, added], axis=1), encoded.counts.findings
 
 
 def _as_written(

@@ -5,8 +5,9 @@ Importing MLflow and opening its store costs several times what scoring a small 
 
 import os
 import sqlite3
+from collections.abc import Mapping
 from contextlib import closing, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -14,6 +15,8 @@ from urllib.parse import unquote
 
 from fewshift.errors import FewshiftError, InputError
 from fewshift.model.storage import Predictor, read_predictor
+from fewshift.pyfunc import reading_events
+from fewshift.tables.read import Location
 
 if TYPE_CHECKING:
     from fewshift.registry.store import Store
@@ -39,11 +42,15 @@ class FoundVersion:
 
 @dataclass
 class VersionFinder:
-    """Finds ``wanted``, an alias or a number, or by default the champion."""
+    """Finds ``wanted``, an alias or a number, or by default the champion.
+
+    ``events`` has the places of any tables of events that are not where the version remembers them.
+    """
 
     workspace: Path
     name: str
     wanted: str | int | None = None
+    events: Mapping[str, Location] = field(default_factory=dict)
 
     def find(self) -> FoundVersion:
         wanted = "champion" if self.wanted is None else self.wanted
@@ -59,13 +66,17 @@ class VersionFinder:
         return FoundVersion(int(stored.version), stored.creation_timestamp)
 
     def load(self, version: FoundVersion) -> Predictor:
+        predictor = self._read(version)
+        return replace(predictor, model=reading_events(predictor.model, self.events))
+
+    def _read(self, version: FoundVersion) -> Predictor:
         if version.folder is not None:
             with suppress(FewshiftError, OSError, LookupError, ValueError):  # explained below
                 return read_predictor(version.folder)
         from fewshift.registry.versions import load_version
 
         package = load_version(self._store, self.name, version.number)
-        return Predictor(package.model, package.roles, package.options)
+        return Predictor(package.model, package.roles, package.options, audit=package.audit)
 
     @cached_property
     def _store(self) -> "Store":

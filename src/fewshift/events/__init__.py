@@ -1,0 +1,1 @@
+"""Features from tables of events, as of each row's time."""
