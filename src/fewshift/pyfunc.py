@@ -91,8 +91,8 @@ class _Pyfunc:
     def predict(self, rows: Any, params: Mapping[str, Any] | None = None) -> Any:
         self.model.refresh_events()
         scored = answer(self.model, self._table(rows), reasons=(params or {}).get("reasons"))
-        if findings := scored.stats.findings():
-            warnings.warn(" ".join(texts(findings)), stacklevel=2)
+        if sentences := texts(scored.stats.findings(), "warning", "alert"):
+            warnings.warn(" ".join(sentences), stacklevel=2)
         return scored.table["prediction"].to_numpy() if _is_evaluated() else scored.table
 
     def _table(self, given: Any) -> Any:

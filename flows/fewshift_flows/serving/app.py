@@ -40,6 +40,7 @@ from fewshift.errors import InputError
 from fewshift.events.schema import HistorySchema
 from fewshift.pyfunc import answer
 from fewshift.scoring.versions import VersionFinder
+from fewshift.tables.limits import LARGEST_REQUEST
 from fewshift.tables.schema import Schema
 from fewshift.threads import one_blas_thread
 from fewshift_flows.failures import explain
@@ -47,7 +48,6 @@ from fewshift_flows.serving.openapi import description
 from fewshift_flows.serving.protocol import (
     CSV,
     JSON,
-    MOST_BYTES,
     PARQUET,
     SMALL_BYTES,
     LoadedVersion,
@@ -202,8 +202,8 @@ class Service(Starlette):
         # A large body waits for its turn in a file without a name, which no kill can leave behind.
         with SpooledTemporaryFile(SMALL_BYTES) as body:
             async for chunk in request.stream():
-                if body.tell() + len(chunk) > MOST_BYTES:
-                    raise TooLarge(f"The body is over {MOST_BYTES:,} bytes. Send fewer rows.")
+                if body.tell() + len(chunk) > LARGEST_REQUEST:
+                    raise TooLarge(f"The body is over {LARGEST_REQUEST:,} bytes. Send fewer rows.")
                 body.write(chunk)
             work = self._reply(loaded, body, media_type, request.query_params.get("reasons"))
             reply = await _while_connected(request, work)

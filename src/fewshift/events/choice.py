@@ -27,17 +27,20 @@ from fewshift.tables.schema import Schema
 from fewshift.tables.table import Table
 
 # The windows on offer, each three to seven times the last: from a second to ten years.
-_WINDOWS = (1, 5, 15, 60, 300, 900, 3600, 3 * 3600, *(n * DAY for n in (1, 7, 30, 90, 180, 365, 1095, 3650)))  # fmt: skip
+_WINDOWS = (
+    *(1, 5, 15, 60, 300, 900, 3600, 3 * 3600),
+    *(days * DAY for days in (1, 7, 30, 90, 180, 365, 1095, 3650)),
+)
 # For times that are plain numbers.
 _PLAIN_WINDOWS = tuple(float(f"{n}e{power}") for power in range(-3, 16) for n in (1, 3))
 _MOST_WINDOWS = 5
 # A window is too short if it is empty for nine rows in ten. One that holds thousands of a key's
 # events is too long: it hardly moves, and scoring would have to read them all.
-_LEAST_FILLED, _MOST_EVENTS = 0.1, 3000
+_LEAST_FILLED, _PLENTY, _FEW, _LEAST_GROWTH = 0.1, 500, 5, 0.05
 # The features of one table. Training time grows with them, and more gained nothing.
 MOST_FEATURES = 40
 # Two features whose ranks correlate so closely are one.
-_ALIKE = 0.95
+_ALIKE, _EQUAL = 0.95, 1 - 1e-9
 # The levels of a category that are summarised, which must have this share of its cells.
 _MOST_LEVELS, _LEAST_COVERED = 8, 0.25
 # Rows and events enough to choose by.
@@ -265,7 +268,7 @@ def _with_features(history: History, timeline: Timeline, rows: Rows) -> History:
     values = timeline.features(replace(history, features=offered), rows.keys, rows.times)
     values[~np.isfinite(values)] = np.nan
     fills = pd.DataFrame(values).median().fillna(0).to_numpy(copy=True)
-    chosen = _distinct(np.where(np.isnan(values), fills, values))
+    chosen = _distinct(np.where(np.isnan(values), fills, values), offered)
     history = replace(history, features=tuple(offered[at] for at in chosen))
     empty = np.zeros(1, np.uint64), rows.times[:1]
     nothing = timeline.features(history, *empty)[0]
@@ -290,10 +293,15 @@ def _windows(history: History, timeline: Timeline, rows: Rows) -> tuple[list[flo
     ends = rows.times - history.lag
     counts = timeline.counts(rows.keys, ends, [*ladder, np.inf])
     counts = counts[:-1, counts[-1] > 0] if counts[-1].any() else counts[:-1]
-    shortest = int(np.argmax(np.append((counts > 0).mean(axis=1)[:-1] >= _LEAST_FILLED, True)))
-    is_new = np.append(True, np.diff(counts.mean(axis=1)) > 0.05 * counts.mean(axis=1)[1:])
-    usable = (np.median(counts, axis=1) <= _MOST_EVENTS) & is_new
-    found = [ladder[shortest], *ladder[shortest + 1 :][usable[shortest + 1 :]]]
+    sizes, typical = counts.mean(axis=1), np.median(counts, axis=1)
+    before = np.append(0, typical[:-1])
+    usable = ((counts > 0).mean(axis=1) >= _LEAST_FILLED) & (before < _PLENTY)
+    usable &= (before < _FEW) | (ladder <= 365 * DAY) | (not history.reading.is_dated)
+    # Windows that hold the same events are one: the shortest, or a day for events that come daily.
+    usable &= np.diff(sizes, prepend=0) > _LEAST_GROWTH * sizes
+    found = ladder[usable].tolist() or [ladder[np.argmax(sizes)]]
+    if history.reading.is_dated and sizes[ladder == found[0]] == sizes[ladder == DAY]:
+        found[0] = max(found[0], DAY)
     age = np.quantile(ends - timeline.ticks[0], AGE_Q)
     covered = [window for window in found if window <= age] or found[:1]
     horizon = found[min(len(covered) - 1 + EXTRA, len(found) - 1)]
@@ -318,16 +326,17 @@ def _candidates(
         for rank, level in enumerate(column.categories or [None])
     ]
     subjects.sort(key=lambda subject: subject[0])
-    rounds = [("mean", horizon), ("last", horizon), ("last5", horizon)]
-    rounds += [("sum", longest), ("max", longest)]
-    rounds += [(s, w) for s in ("mean", "sum", "max") for w in reversed(windows)]
+    middle = windows[len(windows) // 2]
+    rounds = [("mean", horizon), ("last", horizon), ("mean", middle), ("sum", middle)]
+    rounds += [("max", middle), ("mean", windows[0]), ("last5", horizon), ("sum", longest)]
+    rounds += [(s, w) for w in (windows[0], *reversed(windows)) for s in ("mean", "max", "sum")]
     for statistic, window in dict.fromkeys(rounds):
         for _, name, level in subjects:
             if level is None or statistic != "max":
                 yield Feature(statistic, window, name, level)
 
 
-def _distinct(values: NDArray) -> list[int]:
+def _distinct(values: NDArray, offered: Sequence[Feature]) -> list[int]:
     """Return the first columns that vary, and that are unlike those before them."""
     chosen: list[int] = []
     ranks = np.zeros((len(values), MOST_FEATURES))
@@ -335,7 +344,7 @@ def _distinct(values: NDArray) -> list[int]:
         own = rankdata(values[:, at]) - (len(values) + 1) / 2
         if own.any() and len(chosen) < MOST_FEATURES:
             own /= np.linalg.norm(own)
-            if np.abs(own @ ranks).max() < _ALIKE:
+            if np.abs(own @ ranks).max() < (_ALIKE if offered[at].column else _EQUAL):
                 ranks[:, len(chosen)] = own
                 chosen.append(at)
     return chosen or [0]

@@ -213,7 +213,7 @@ def _feed_findings(history: History, rows: Rows, found: Summaries) -> Iterator[F
         advice = "Keep the older events in the table."
         yield Finding("events_cut_short", text, "alert", **about, advice=advice)
     elif history.known * len(ends) >= _EXPECTED_KNOWN and not history.has_any(found.features).any():
-        text = f"No row has a recent event in {quoted(name)}, where {history.known:.0%} had in training."
+        text = f"No row has a recent event in {quoted(name)}, and {history.known:.0%} usually have."
         advice = f"Unless all are new, check that both tables spell {quoted(reading.key)} alike."
         yield Finding("no_history", text, "warning", **about, advice=advice)
 

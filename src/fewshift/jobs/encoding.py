@@ -66,6 +66,7 @@ def encode_job(
         now=now,
         bias=find_label_bias(job, tables.sides, dataset, now),
         segments=job.segments,
+        leak=tables.leak,
     )
     if job.recent_rows is not None and previous is None:
         dataset = replace(dataset, recent=mask_of(job.recent_rows, len(dataset.source)))

@@ -4,6 +4,7 @@ import time
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -20,6 +21,7 @@ from fewshift.jobs.late_labels import is_dated, join_labels
 from fewshift.jobs.rows import Tables, admit, join_tables
 from fewshift.jobs.workspace import Workspace
 from fewshift.tables.dates import DAY, has_dates, parse_times
+from fewshift.tables.files import guessed_encoding
 from fewshift.tables.labels import encode_labels
 from fewshift.tables.names import find_column, match_column
 from fewshift.tables.schema import Schema
@@ -56,13 +58,19 @@ def initialise(job: Job, workspace: Workspace) -> NewJob:
     # These tables may come later.
     so_far = job.model_copy(update=dict.fromkeys(("target", "pool", "transfer")))
     ingested, notes = ingest(so_far), list[Finding]()
+    read = (ingested.source, *ingested.watch, *ingested.labels)
+    read += tuple(feed.seen for feed in ingested.events.values())
+    found: dict[str, Any] = {}
+    if encoding := guessed_encoding([note for table in read if table for note in table.notes]):
+        found["read"] = replace(job.read, encoding=encoding)
     with suppress(InputError):  # admitting them explains what is wrong with the rows
         if name := _label_dates(job, join_tables(so_far, ingested, None, split=False)):
-            job, so_far = (j.model_copy(update={"label_time": name}) for j in (job, so_far))
+            found["label_time"] = name
             text = (
                 f"{quoted(name)} seems to say when each label became known: it is the `label_time`."
             )
             notes.append(Finding("label_dates", text, columns=(name,)))
+    job, so_far = job.model_copy(update=found), so_far.model_copy(update=found)
     tables = admit(so_far, contract, ingested)
     tables = checked_events(job, contract, tables)
     schema, advice = training_schema(job, tables), label_advice(job, tables)

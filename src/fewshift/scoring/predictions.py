@@ -42,9 +42,8 @@ class Tally:
         self.stats += other.stats
 
     def findings(self, broken: Collection[str] = ()) -> list[Finding]:
-        """Warn of all that was unusual. Nobody is advised to retrain on the ``broken`` columns."""
-        notes = [replace(note, severity="warning") for note in self.notes]
-        return list(dict.fromkeys([*notes, *self.stats.findings(broken)]))
+        """Tell of all that was unusual. Nobody is advised to retrain on the ``broken`` columns."""
+        return list(dict.fromkeys([*self.notes, *self.stats.findings(broken)]))
 
 
 @dataclass(frozen=True)

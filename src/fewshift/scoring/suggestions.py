@@ -27,7 +27,7 @@ def write_suggestions(
     table = read_table(location, options, package.roles, package.model.schema)
     picked, on_events = _picked(package, table, count, seed)
     rows = write_table(out, _as_written(picked, location, options, package.roles))
-    findings = [replace(note, severity="warning") for note in table.notes] + [*on_events]
+    findings = [*table.notes, *on_events]
     if rows < count:
         findings.append(Finding("few_unlabelled", f"Only {rows} rows lack a label.", "warning"))
     return rows, findings
