@@ -11,8 +11,7 @@ from prefect import flow
 from fewshift.registry.context import same_as_last, why_not_retrain
 from fewshift.report.summary import Trained
 from fewshift_flows.parameters import job_from
-from fewshift_flows.tasks import data, events, promotion, publishing, training
-from fewshift_flows.tasks.scoring import measure_production
+from fewshift_flows.tasks import data, events, promotion, publishing, served, training
 from fewshift_flows.tasks.tracking import tracked
 from fewshift_flows.tasks.webhook import announce_rulings
 
@@ -31,10 +30,11 @@ def retrain(
         announce_rulings(settings, context.run)
         past = data.recall(context)
         ingested = data.ingest(context)
-        measure_production(context, past)
+        production = served.measure_production(context, past)
         if not force and (last := same_as_last(context, ingested, past.state)):
             return publishing.repeat(context, last)
         tables = data.validate(context, ingested)
+        tables = served.with_answers(context, past, ingested, tables, production)
         schema = events.choose_history(context, tables, past)
         inputs = data.encode(context, tables, past, schema)
         diagnosis = data.diagnose(context, inputs)
