@@ -59,10 +59,6 @@ def calendar_columns(
     return tuple(names[in_runs]), tuple(names[seasonal])
 
 
-def columns_in_runs(schema: Schema, tables: Sequence[Matrix]) -> tuple[str, ...]:  # TEMP
-    return calendar_columns(schema, tables)[1]
-
-
 def periodic_columns(
     source: Matrix, source_times: NDArray | None, target_times: NDArray | None, target_rows: int
 ) -> NDArray[np.bool_]:

@@ -98,6 +98,7 @@ def version_figures(inputs: RunInputs, outcome: Outcome, kept: KeptAnswers) -> d
         "score": score,
         "metrics": outcome.metrics,
         "dropped": list(outcome.dropped),
+        "history": inputs.history_gain,
         "undone": [
             {"columns": list(note.columns), "text": note.text}
             for note in outcome.notes

@@ -10,6 +10,7 @@ from matplotlib.ticker import MaxNLocator
 from mlflow.entities import Metric
 
 from fewshift.jobs.backtest import MODELS, backtest
+from fewshift.jobs.history import checked_events, events_contract
 from fewshift.jobs.job import Job
 from fewshift.jobs.periods import LabelBudget, check_cut, cut_into_periods, read_history
 from fewshift.jobs.workspace import Workspace
@@ -34,7 +35,9 @@ def run_backtest(
     The run has an experiment of its own, so it is never taken for a run of the job.
     """
     check_cut(periods, by)
-    history = read_history(job, job.contract_path(workspace))
+    history = read_history(job, contract := job.contract_path(workspace))
+    if all(events_contract(contract, name).exists() for name in job.events):  # it drafts none
+        history = checked_events(job, contract, history)
     parts, by = cut_into_periods(history.source, history.roles, periods, by)
     # Opened first, so that a store that is down does not cost the whole replay.
     store = open_store(workspace.root, create=True)

@@ -178,7 +178,7 @@ def test_labels_are_replayed_as_they_arrived_and_costs_are_scored(tmp_path):
     found = backtest(job, tables, *cut_into_periods(tables.source, tables.roles), LabelBudget())
     assert [(p["trained_on"], p["labels"], p["scored_rows"]) for p in found["periods"]] == [
         ("2024-04-15", 240, 120),
-        ("2024-05-15", 360, 0),
-        ("2024-06-15", 480, 0),
+        ("2024-05-15", 360, 120),
+        ("2024-06-15", 480, 120),
     ]
     assert 0.8 < found["mean"]["gated"] < 1 and found["other_rule"]["mean_cost"] < 0.5
