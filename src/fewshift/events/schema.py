@@ -81,6 +81,16 @@ class HistorySchema(Schema):
         keys = dict.fromkeys(history.reading.key for history in self.histories)
         return (*keys, self.histories[0].row_time.name)
 
+    def dated(self, rows: pd.DataFrame, now: str) -> pd.DataFrame:
+        """Give the rows that have no time that of ``now``, if times are dates."""
+        history = self.histories[0]
+        name = match_column(rows, history.row_time.name)
+        if not history.reading.is_dated or (name is not None and not rows[name].hasnans):
+            return rows
+        if name is None:
+            return rows.assign(**{history.row_time.name: now})
+        return rows.assign(**{name: rows[name].astype(object).fillna(now)})
+
     def with_events(self, places: Mapping[str, Any]) -> Self:
         """Return the schema that reads some of its tables from other feeds or locations."""
         return replace(self, feeds=feeds_at(self.feeds, places))

@@ -22,7 +22,7 @@ _MOST_CHARACTERS = 80  # of a text in which no word stands out
 def effects_table(model: Model, rows: Any) -> pd.DataFrame:
     """Return each input column's effect on each row, and ``base`` (``base_`` if that is taken)."""
     explanation = model.explain_encoded(model.schema.encode(rows, model.needed).values)
-    inputs, base = model.schema.inputs, "base"
+    inputs, base = _inputs(model), "base"
     while base in inputs:
         base += "_"
     cells = np.column_stack([by_input(model, explanation.effects), explanation.base])
@@ -30,9 +30,13 @@ def effects_table(model: Model, rows: Any) -> pd.DataFrame:
 
 
 def by_input(model: Model, figures: NDArray) -> NDArray:
-    """Spread figures for the schema's columns over all input columns; one set aside gets 0."""
-    spread = np.zeros((*figures.shape[:-1], len(model.schema.inputs)))
-    spread[..., pd.Index(model.schema.inputs).get_indexer(model.schema.names)] = figures
+    """Spread figures for the schema's columns over all input columns; one set aside gets 0.
+
+    Any history features follow the input columns.
+    """
+    inputs = _inputs(model)
+    spread = np.zeros((*figures.shape[:-1], len(inputs)))
+    spread[..., pd.Index(inputs).get_indexer(model.schema.names)] = figures
     return spread
 
 
@@ -72,6 +76,11 @@ def reasons_table(model: Model, rows: Any, values: Matrix, count: int) -> pd.Dat
     return pd.DataFrame(
         {key: pd.Series(column, _index(rows), column.dtype) for key, column in table.items()}
     )
+
+
+def _inputs(model: Model) -> tuple[str, ...]:
+    schema = model.schema
+    return (*schema.inputs, *(name for name in schema.names if name in schema.derived))
 
 
 def _cells(model: Model, rows: Any, columns: NDArray) -> NDArray:
