@@ -60,7 +60,7 @@ def clearly_worse(nights: pd.DataFrame) -> pd.DataFrame:
     counts = pd.DataFrame(
         {
             "nights": 1,
-            "alerts": nights["alert"],
+            "alerts": nights["alerts"].map(bool),
             "rollbacks": nights["rolled back"],
             "held": ~nights["promoted"],
             "clearly worse": worse,
@@ -82,6 +82,18 @@ def false_alarms(nights: pd.DataFrame) -> pd.DataFrame:
     table = counts.groupby(nights["family"]).sum()
     table.loc["all"] = table.sum()
     return table
+
+
+def noise(nights: pd.DataFrame) -> pd.DataFrame:
+    """Count the sound nights that tell their user anything more than a note, true or not."""
+    counts = nights[["alerts", "warnings"]].map(len)
+    codes = {
+        kind: nights[kind].map(set).explode().value_counts().rename("nights with {}".format)
+        for kind in counts
+    }
+    overall = {"nights": counts.count(), "nights with any": (counts > 0).sum()}
+    overall["on the median night"] = counts.median()
+    return pd.concat([pd.DataFrame(overall).T, pd.DataFrame(codes).fillna(0)])
 
 
 def fates(nights: pd.DataFrame) -> pd.DataFrame:
@@ -111,6 +123,7 @@ def tables(streams: Sequence[Stream]) -> dict[str, pd.DataFrame]:
     return {
         "AUC on the next part": sound,
         "What decided the sound nights": pd.crosstab(nights["check"], nights["promoted"]),
+        "Alerts and warnings on sound nights": noise(nights),
         "Alarms on sound nights": false_alarms(nights),
         "AUC with a quarter of the nights faulty": faulty,
         "Challengers under fresh": clearly_worse(fresh),

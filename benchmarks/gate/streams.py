@@ -17,10 +17,13 @@ from benchmarks.protocols import table_domain, table_families
 from lightgbm import LGBMClassifier
 
 import fewshift
+from fewshift.findings import Finding, texts
 from fewshift.gate.health import Health, check_health
+from fewshift.gate.rules import rollback_finding
 from fewshift.jobs.backtest import (
     Baseline,
     GateReplay,
+    ReplayedDecision,
     ReplayedRun,
     fit_baselines,
     replay_run,
@@ -30,6 +33,7 @@ from fewshift.jobs.job import Job
 from fewshift.jobs.periods import LabelBudget, cut_into_periods, rounds_of
 from fewshift.jobs.rows import Tables
 from fewshift.model.model import Model
+from fewshift.report.alerts import champion_findings, gate_findings, standing
 from fewshift.tables.table import Table
 from fewshift.training.dataset import Dataset
 from fewshift.training.outcome import Outcome
@@ -57,6 +61,20 @@ class CachedReplay(GateReplay):
 @cache
 def _health(today: ReplayedRun, champion: ReplayedRun) -> Health:
     return check_health(today.data, champion.version, today.outcome.diagnosis)
+
+
+def _told(
+    run: ReplayedRun,
+    ruling: ReplayedDecision,
+    health: Health,
+    champion: ReplayedRun,
+    others: Sequence[Finding],
+) -> list[Finding]:
+    """Return what a night's run tells its user. ``champion`` is the one that it leaves."""
+    found = [*gate_findings(ruling.verdict, run.number, ruling.previous), *run.notes, *others]
+    is_new = champion is run
+    found += champion_findings(run.data, health, champion.version, champion.number, is_new=is_new)
+    return standing([*found, *run.outcome.notes])
 
 
 def library_digest() -> str:
@@ -121,7 +139,18 @@ class Stream:
             challenger, incoming = self.version(night, fault), course.champion
             *undone, ruling = course.advance(challenger)
             rival = course.predecessor if ruling.action == "promoted" else course.champion
-            yield self._alarms(night, challenger, incoming, rival, course.champion) | {
+            health, doubt = _health(challenger, rival).given(ruling.evidence)
+            found = [
+                rollback_finding(back.verdict, course.policy, back.version, back.previous)
+                for back in undone
+            ]
+            told = _told(
+                challenger, ruling, health, course.champion, [*found, *filter(None, [doubt])]
+            )
+            yield self._alarms(night, health, incoming, rival, course.champion) | {
+                "alerts": [finding.code for finding in told if finding.severity == "alert"],
+                "warnings": [finding.code for finding in told if finding.severity == "warning"],
+                "told": " ".join(texts(told, "alert", "warning")),
                 "family": self.family,
                 "night": night,
                 "words": " ".join(said.reason for said in (*undone, ruling)),
@@ -141,16 +170,16 @@ class Stream:
     def _alarms(
         self,
         night: int,
-        challenger: ReplayedRun,
+        health: Health,
         incoming: ReplayedRun,
         rival: ReplayedRun,
         champion: ReplayedRun,
-    ) -> dict[str, bool | str]:
+    ) -> dict[str, bool]:
         """Say which alarms a night raises, and whether all the labels of its part bear them out.
 
         ``rival`` is the champion once probation has had its say.
         """
-        health, real = _health(challenger, rival), self.score(rival, night - 1)
+        real = self.score(rival, night - 1)
         degraded = health.degraded and champion is rival
         works = (
             0 < (health.flag_rate or 0) < 1
@@ -158,9 +187,6 @@ class Stream:
         )
         return {
             "outage": any(outage.matters for outage in health.outages),
-            "health": " ".join(
-                [health.message, *(str(outage.finding) for outage in health.outages)]
-            ),
             "degraded": degraded,
             "false degraded": degraded and works,
             "false rollback": rival is not incoming and real <= self.score(incoming, night - 1),
