@@ -43,7 +43,7 @@ class Finding:
 
     @property
     def is_outage(self) -> bool:
-        return self.code.startswith("outage_")
+        return self.code.startswith("outage_") or self.code == "stale_events"
 
     def to_dict(self) -> dict[str, Any]:
         """Return it as an entry of a JSON object's ``findings``."""

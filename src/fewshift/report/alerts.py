@@ -108,7 +108,7 @@ def _same_cause(alert: Finding, told: Finding) -> bool:
 
 
 def _spoils_answers(alert: Finding) -> bool:
-    return alert.is_outage or alert.code in (*_SYMPTOMS, "stale_events")
+    return alert.is_outage or alert.code in _SYMPTOMS
 
 
 def _as_one(cause: Sequence[Finding]) -> Finding:

@@ -90,7 +90,9 @@ def _unused_columns(package: Package, figures: Json) -> dict[str, str]:
     """Say of each column that the model does not read why, by the most telling reason."""
     model, roles = package.model, package.roles
     reasons = dict.fromkeys(roles.ignore, "ignored by the job")
-    reasons |= dict.fromkeys(sorted(set(model.schema.names) - model.needed), "not read")
+    reasons |= dict.fromkeys(
+        sorted(set(model.schema.names) - model.needed - set(model.schema.derived)), "not read"
+    )
     broken = [name for name in figures.get("dropped", ()) if name in reasons]
     reasons |= dict.fromkeys(broken, "broken in the target") | dict(model.schema.set_aside)
     for role in ("id", "group", "time", "weight"):

@@ -173,7 +173,9 @@ def _reliance(model: Model, diagnosis: ShiftDiagnosis | None, summary: Json) -> 
     for at in np.argsort(-model.importances, kind="stable"):
         name, share = model.schema.names[at], model.importances[at]
         matters = share >= _ALONE or (share > 0 and before < _TOGETHER)
-        columns.append(_Column(name, name, share, matters, shifts.get(name), name in undone))
+        columns.append(
+            _Column(name, model.described(name), share, matters, shifts.get(name), name in undone)
+        )
         before += share
     used = [column for column in columns if column.importance > 0]
     shifted = [column for column in columns if column.shifted]

@@ -26,7 +26,7 @@ from fewshift.registry.versions import DERIVED_FROM
 from fewshift.report.alerts import standing_alerts
 from fewshift.report.served import served_sentences, served_tables
 from fewshift.report.text import Block, Json, Line, TextTable, amount, findings_in
-from fewshift.report.verdict import decision_sentence, score_text, undone_sentence
+from fewshift.report.verdict import model_grounds, score_text
 
 _MOST_SHOWN = 10  # versions, periods and decisions; --json has all
 # So many later rows would show an outage again, so one that they do not show has ended.
@@ -226,10 +226,7 @@ def _model_text(model: Json) -> Iterator[Block]:
         )
     if figures := model["champion_figures"]:
         yield f"When trained: {score_text(figures)}"
-        if decision := decision_sentence(figures):
-            yield f"Decision: {decision}"
-        if undone := undone_sentence(figures):
-            yield f"Undone: {undone}"
+        yield from (f"{label}: {text}" for label, text in model_grounds(figures).items())
     if model["health"] and not model["health"]["degraded"]:
         yield f"Health: {model['health']['message']}"
     if probation := model["probation"]:

@@ -84,8 +84,7 @@ def grounds(summary: Json) -> list[tuple[str, str]]:
         "Why": reason(summary),
         "Score": score_sentence(summary),
         "Evidence": evidence_sentence(summary),
-        "Decision": decision_sentence(summary),
-        "Undone": undone_sentence(summary),
+        **model_grounds(summary),
         "Health": health["message"] if health else "",
         "Segments": _segments_sentence(summary),
         "Incumbent": _incumbent_sentence(summary["incumbent"]),
@@ -192,9 +191,14 @@ def decision_sentence(figures: Json) -> str:
     return f"{text} It calls {', '.join(mistakes)}.{advice}"
 
 
-def undone_sentence(figures: Json) -> str:
-    """Say which changes of the target's columns the model undoes, and on what evidence."""
-    return " ".join(change["text"] for change in figures.get("undone") or ())
+def model_grounds(figures: Json) -> dict[str, str]:
+    """Return labelled sentences on a version: its decision, what it undoes, and its history."""
+    sentences = {
+        "Decision": decision_sentence(figures),
+        "Undone": " ".join(change["text"] for change in figures.get("undone") or ()),
+        "History": _history_sentence(figures.get("history")),
+    }
+    return {label: text for label, text in sentences.items() if text}
 
 
 def weakest_first(segments: Sequence[Json]) -> list[Json]:
@@ -213,6 +217,17 @@ def _aim(asked: Json | None) -> str:
         missed, false_alarm = wanted["missed"], wanted["false_alarm"]
         return f", as a miss costs {missed:,g} and a false alarm {false_alarm:,g}"
     return "" if kind == "threshold" else f", for a {kind.replace('_', ' ')} of {100 * wanted:.4g}%"
+
+
+def _history_sentence(gain: Json | None) -> str:
+    if not gain:
+        return ""
+    return (
+        f"{counted(gain['features'], 'feature')} from {listed(gain['tables'])} take plain trees "
+        f"from {figure(gain['flat'])} to {figure(gain['with_history'])} "
+        f"{METRIC_NAMES[gain['metric']]} ({gain['low']:+.2f} to {gain['high']:+.2f}), on the "
+        f"latest {counted(gain['rows'], 'row')}."
+    )
 
 
 def _segments_sentence(summary: Json) -> str:
