@@ -10,7 +10,7 @@ from prefect import flow
 
 from fewshift.registry.store import scoring_experiment
 from fewshift_flows.parameters import job_from
-from fewshift_flows.tasks import scoring
+from fewshift_flows.tasks import events, scoring
 from fewshift_flows.tasks.tracking import tracked
 
 
@@ -25,12 +25,14 @@ def score(
         run = scoring.recall(context)
         if settings.dask is not None and isinstance(run.input, str):
             rows, answers = None, scoring.predict_on_dask(run)
+            late = events.history(context, run, None)
         else:
             rows = scoring.ingest(run)
-            answers = scoring.predict(run, scoring.validate(run, rows))
+            admitted = scoring.validate(run, rows)
+            late = events.history(context, run, admitted)
+            answers = scoring.predict(run, admitted)
         outages, violations = scoring.check_newest(context, run)
         # Before the write: after a kill, no later run would look at these rows again.
-        findings = scoring.raise_alerts(context, run, outages, violations)
-        scoring.write(context, run, answers)
-        scoring.measure_answers(context, run, rows)
-        return scoring.summarise(context, run, findings)
+        alarm = scoring.raise_alerts(context, run, outages, [*late, *violations])
+        scoring.write(context, run, answers, alarm)
+        return scoring.summarise(context, run, alarm, scoring.measure(context, run, rows))

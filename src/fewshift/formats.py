@@ -164,16 +164,17 @@ def _unlist_free_text(contract: Document) -> Document:
 
 
 def _complete_claims(claims: Document) -> Document:
-    """Count a column with under 30 distinct quantiles as one whose values may come in runs.
+    """Count a column with under 30 distinct quantiles as one whose values come in runs.
 
-    Before 0.3.0 that was not recorded. The reader adds the model's ``quantiles``, by column.
+    Before 0.3.0 that was not recorded, and 0.3.0 did not tell such columns from seasonal ones. The
+    reader adds the model's ``quantiles``, by column.
     """
     quantiles = claims["quantiles"]
     claims = {key: value for key, value in claims.items() if key != "quantiles"}
     if claims.get("in_runs") is not None:
-        return claims
+        return {"seasonal": claims["in_runs"]} | claims
     coarse = (name for name, values in quantiles.items() if len(np.unique(values)) < 30)
-    return claims | {"in_runs": (), "maybe_in_runs": tuple(coarse)}
+    return claims | {"in_runs": tuple(coarse), "seasonal": ()}
 
 
 # What runs leave in MLflow

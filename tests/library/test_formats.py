@@ -58,16 +58,18 @@ def test_a_pickled_estimator_with_old_recipe_names_can_be_cloned_and_fitted(tabl
 
 def test_columns_in_runs_are_guessed_only_where_they_were_not_recorded():
     quantiles = {"quantiles": {"month": np.arange(100) // 10, "age": np.arange(100)}}
-    guessed = {"in_runs": (), "maybe_in_runs": ("month",)}
+    guessed = {"in_runs": ("month",), "seasonal": ()}
     assert upgrade("claims", quantiles) == guessed
-    assert upgrade("claims", quantiles | {"in_runs": ()}) == {"in_runs": ()}
+    recorded = {"in_runs": ("age",), "seasonal": ("age",)}
+    assert upgrade("claims", quantiles | {"in_runs": ("age",)}) == recorded
+    assert upgrade("claims", quantiles | guessed) == guessed
     assert upgrade("claims", quantiles | {"in_runs": None}) == guessed
 
 
 def test_a_stored_version_without_columns_in_runs_is_read_with_its_coarse_ones():
     folder = Path(__file__).parents[1] / "flows" / "stored" / "format-1" / "model"
     claims = read_predictor(folder).claims
-    assert "colour" in claims["maybe_in_runs"] and not claims["in_runs"]
+    assert "colour" in claims["in_runs"] and not claims["seasonal"]
 
 
 @pytest.mark.parametrize(

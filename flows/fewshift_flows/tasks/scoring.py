@@ -1,35 +1,30 @@
-"""The stages of the scoring flow, and the stage of both flows that measures answers as served."""
+"""The stages of the scoring flow."""
 
 import logging
-from collections.abc import Iterable, Sequence
-from functools import cache
-from pathlib import Path
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
-
-import pandas as pd
 
 from fewshift.drift.outages import Outage
 from fewshift.errors import InputError
-from fewshift.findings import Finding, as_json, counted, near, texts
+from fewshift.findings import Finding, as_json, near, texts
 from fewshift.jobs.contract import load_contract
 from fewshift.jobs.validation import check_table
-from fewshift.registry.inputs import Past
-from fewshift.registry.runs import SERVED, SET_ASIDE, SUMMARY, last_record, log_record
-from fewshift.registry.state import CHAMPION, read_model_state, resolve
-from fewshift.registry.versions import Package, load_version
+from fewshift.registry.runs import SET_ASIDE, SUMMARY, last_record, log_record
+from fewshift.registry.state import CHAMPION, resolve
+from fewshift.registry.versions import load_version
+from fewshift.report.alerts import standing
 from fewshift.scoring.outputs import open_output
 from fewshift.scoring.rows import KeyedRows
 from fewshift.scoring.run import ScoringRun, Spool
-from fewshift.scoring.served import measure_served
-from fewshift.tables.write import write_table
+from fewshift.scoring.set_aside import SetAsideList
+from fewshift.scoring.shape import Batch
 from fewshift_flows.dask import on_dask
-from fewshift_flows.failures import explain
+from fewshift_flows.tasks import served
 from fewshift_flows.tasks.stage import stage
 from fewshift_flows.tasks.tracking import Context
 from fewshift_flows.tasks.webhook import notify
 
-# These keep the alerts within the 5,000 characters of a tag. summary.json has them whole.
-_MOST_ALERTS, _LONGEST_ALERT = 5, 480
 # Measuring holds every answer in memory. Beyond this many, it is left to the retraining flow.
 _MOST_MEASURED = 100_000
 
@@ -65,14 +60,14 @@ def validate(run: ScoringRun, rows: Spool[KeyedRows]) -> Spool[KeyedRows]:
 
 
 @stage("predict")
-def predict(run: ScoringRun, admitted: Spool[KeyedRows]) -> Spool[pd.DataFrame]:
+def predict(run: ScoringRun, admitted: Spool[KeyedRows]) -> Spool[Batch]:
     if admitted:
         _log.info("Answering them with version %s", run.version)
     return Spool(run.answer(admitted))
 
 
 @stage("predict on Dask", retry=True)
-def predict_on_dask(run: ScoringRun) -> Spool[pd.DataFrame]:
+def predict_on_dask(run: ScoringRun) -> Spool[Batch]:
     _log.info("Answering the new rows with version %s, on Dask", run.version)
     run.begin()
     with on_dask(str(run.job.dask)) as map_parts:
@@ -88,55 +83,70 @@ def check_newest(context: Context, run: ScoringRun) -> tuple[Sequence[Outage], l
         context.run.log_json("validation.json", validation.to_dict())
         for found in validation.violations:
             text = f"The new rows break the contract, so training on them will fail. {found.text}"
-            violations.append(Finding(found.code, text, "alert", found.columns, rows=found.rows))
+            advice = found.advice or f"Correct the rows, or edit {near(context.contract)}."
+            violations.append(replace(found, text=text, severity="alert", advice=advice))
     return run.outages(), violations
+
+
+@dataclass
+class Alarm:
+    """A run's findings so far, and the alerts that the webhook has been ``told``."""
+
+    context: Context
+    run: ScoringRun
+    outages: Sequence[Outage]
+    others: list[Finding]
+    listing: SetAsideList
+    findings: list[Finding] = field(default_factory=list)
+    told: set[str] = field(default_factory=set)
+
+    def raise_new(self) -> None:
+        run, outages = self.run, self.outages
+        found = [replace(outage.finding, version=run.version) for outage in outages]
+        found += [*self.others, *self.listing.write(run.ledger.set_aside)]
+        self.findings = standing([*found, *run.findings([outage.column for outage in outages])])
+        if alerts := [text for text in texts(self.findings, "alert") if text not in self.told]:
+            details: dict[str, Any] = {"run_id": self.context.run.id, "version": run.version}
+            details |= {"outages": [outage.to_dict() for outage in outages], "alerts": alerts}
+            notify(self.context.job, "scoring_alert", " ".join(alerts), details)
+            self.told.update(alerts)
 
 
 @stage("raise alerts")
 def raise_alerts(
-    context: Context, run: ScoringRun, outages: Sequence[Outage], violations: list[Finding]
-) -> list[Finding]:
+    context: Context, run: ScoringRun, outages: Sequence[Outage], others: list[Finding]
+) -> Alarm:
     """Gather the run's findings, and tell the webhook of its alerts."""
-    job, rows = context.job, [row.to_dict() for row in run.ledger.set_aside]
-    earlier = last_record(context.store, job.name, SET_ASIDE) or {"rows": []}
-    known = set(map(_mark, earlier["rows"]))
-    findings = [
-        *(outage.finding for outage in outages),
-        *violations,
-        *_list_set_aside(context, run, rows, known),
-        *run.findings(broken=[outage.column for outage in outages]),
-    ]
-    if alerts := texts(findings, "alert"):
-        details: dict[str, Any] = {"run_id": context.run.id, "version": run.version}
-        details |= {"outages": [outage.to_dict() for outage in outages], "alerts": alerts}
-        notify(job, "scoring_alert", " ".join(alerts), details)
-    if set(map(_mark, rows)) != known:
-        log_record(context.run, SET_ASIDE, {"rows": rows})
-    return findings
+    name = context.job.name
+    path = context.workspace.report(name, "set_aside").with_suffix(".csv")
+    listing = SetAsideList(path, last_record(context.store, name, SET_ASIDE) or {})
+    alarm = Alarm(context, run, outages, others, listing)
+    alarm.raise_new()
+    return alarm
 
 
 @stage("write", retry=True)
-def write(context: Context, run: ScoringRun, answers: Spool[pd.DataFrame]) -> None:
+def write(context: Context, run: ScoringRun, answers: Spool[Batch], alarm: Alarm) -> None:
+    """Add the answers. Only then is it known which rows a database refuses."""
     context.confirm_lock()
     run.write(answers)
+    alarm.raise_new()
+    if (record := alarm.listing.record(run.ledger.set_aside)) is not None:
+        log_record(context.run, SET_ASIDE, record)
 
 
-def measure_answers(context: Context, run: ScoringRun, rows: Spool[KeyedRows] | None) -> None:
-    """Measure after a scoring run, with the version and the ``rows`` that it has at hand."""
-    if 0 < len(run.answered) + run.scored <= _MOST_MEASURED:
-        _measure(context, run.version, run.package, rows if _keeps_input(run) else None)
-
-
-def measure_production(context: Context, past: Past) -> None:
-    """Measure before retraining, if the job scores and has a champion."""
-    if context.job.score and past.package and past.state.champion:
-        _measure(context, past.state.champion, past.package, None)
+def measure(context: Context, run: ScoringRun, rows: Spool[KeyedRows] | None) -> list[Finding]:
+    """Measure the answers with the version and the ``rows`` at hand. Return new alerts."""
+    if not 0 < run.output.count + run.scored <= _MOST_MEASURED:
+        return []
+    return served.measure(context, run.version, run.package, rows if _keeps_input(run) else None)
 
 
 @stage("summarise")
-def summarise(context: Context, run: ScoringRun, findings: list[Finding]) -> dict[str, Any]:
-    model, unreadable = run.package.model, run.ledger.unreadable
-    flagged = None if model.positive is None else run.scorer.tally.stats.answered(model.positive)
+def summarise(
+    context: Context, run: ScoringRun, alarm: Alarm, measured: list[Finding]
+) -> dict[str, Any]:
+    model, flagged, unreadable = run.package.model, run.flagged, len(run.ledger.set_aside)
     counts = {"scored": run.scored, "flagged": flagged, "set_aside": unreadable}
     summary: dict[str, Any] = {
         "name": context.job.name,
@@ -145,8 +155,8 @@ def summarise(context: Context, run: ScoringRun, findings: list[Finding]) -> dic
         **counts,
         "positive": None if model.positive is None else model.classes[model.positive],
         "output": str(run.output),
-        "set_aside_file": str(_set_aside_file(context)) if unreadable else None,
-        **as_json(findings),
+        "set_aside_file": str(alarm.listing.path) if unreadable else None,
+        **as_json(standing([*alarm.findings, *measured])),
     }
     metrics: dict[str, float] = {key: count for key, count in counts.items() if count is not None}
     if flagged is not None and run.scored:
@@ -154,7 +164,7 @@ def summarise(context: Context, run: ScoringRun, findings: list[Finding]) -> dic
     tags: dict[str, Any] = {"outcome": "scored", "model_version": run.version}
     alerts = summary["alerts"]
     if run.scored or alerts:  # a run without new rows says nothing of an outage
-        tags["alerts"] = [text[:_LONGEST_ALERT] for text in alerts[:_MOST_ALERTS]]
+        tags["alerts"] = len(alerts)
     context.run.log(metrics=metrics, tags=tags)
     context.run.log_json(SUMMARY, summary)
     return summary
@@ -162,55 +172,4 @@ def summarise(context: Context, run: ScoringRun, findings: list[Finding]) -> dic
 
 def _keeps_input(run: ScoringRun) -> bool:
     """Tell whether the rows that a run reads can serve for measuring, as far as is known yet."""
-    return run.reads_all and max(len(run.answered), len(run.ledger.met)) <= _MOST_MEASURED
-
-
-def _list_set_aside(
-    context: Context, run: ScoringRun, rows: list[dict[str, Any]], known: set[str]
-) -> list[Finding]:
-    """Write the rows that are set aside to their file. Only those not yet ``known`` are an alert."""
-    path, count = _set_aside_file(context), run.ledger.unreadable
-    if not rows:
-        path.unlink(missing_ok=True)
-        return []
-    write_table(path, pd.DataFrame(rows))
-    new = [row for row in rows if _mark(row) not in known]
-    text = (
-        f"Set aside {counted(count, 'row or file', 'rows or files')}, listed in {near(path)}. Each "
-        f"is scored once it is corrected. {(new or rows)[0]['reason']}"
-    )
-    return [Finding("set_aside", text, "alert" if new else "warning", file=str(path), rows=count)]
-
-
-def _set_aside_file(context: Context) -> Path:
-    return context.workspace.report(context.job.name, "set_aside").with_suffix(".csv")
-
-
-def _mark(row: dict[str, Any]) -> str:
-    return row["id"] or row["place"]
-
-
-@stage("measure production")
-def _measure(
-    context: Context, version: int, champion: Package, input_rows: Iterable[KeyedRows] | None
-) -> None:
-    job, store = context.job, context.store
-    state = cache(lambda: read_model_state(store, job.name))
-
-    def load(number: int) -> Package | None:
-        if number == version:
-            return champion
-        return load_version(store, job.name, number) if number in state().versions else None
-
-    try:
-        unlearned = (last_record(store, job.name, SERVED) or {}).get("unlearned", {})
-        served = measure_served(job, champion, load, unlearned, input_rows)
-    except Exception as error:  # neither flow's own work depends on it
-        _log.warning("Production's answers could not be scored. %s", explain(error)[0])
-        return
-    if served is not None:
-        log_record(context.run, SERVED, served)
-        overall = served["overall"]
-        figures = {"score": overall["score"] and overall["score"]["value"]}
-        figures |= {key: overall[key] for key in ("flag_rate", "cost", "labelled")}
-        context.run.log(metrics={f"served_{k}": v for k, v in figures.items() if v is not None})
+    return run.reads_all and max(run.output.count, len(run.ledger.met)) <= _MOST_MEASURED

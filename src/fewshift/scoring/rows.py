@@ -1,35 +1,36 @@
-"""Which rows of a job's input get an answer: each row once, and none that cannot be read.
+"""The one rule for rows: each has exactly one answer, or is set aside with its reason.
 
-A row is its id or, without one, its values and its turn among equal rows. `Ledger` decides the fate
-of every row that a run reads.
+A row is its canonical id, or else its ``row_key``. `Ledger` decides the fate of every row that the
+output lacks, or knows with other values.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from itertools import islice
-from typing import NamedTuple
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
 from fewshift.errors import InputError
-from fewshift.findings import Finding
+from fewshift.findings import quoted
 from fewshift.jobs.job import Job
 from fewshift.model.model import Model
+from fewshift.scoring.record import Cells
+from fewshift.scoring.shape import KeyType, key_column
 from fewshift.tables.column import Column
 from fewshift.tables.names import SUGGESTED, find_column
-from fewshift.tables.row_ids import id_keys, plain_ids, row_keys, value_hashes
+from fewshift.tables.row_ids import id_keys, mix, row_keys, value_hashes
 from fewshift.tables.table import Table
 
-# Without an id, the output has these two. A change to how keys are made needs another column name.
-ROW_KEY, ROW_ORIGIN = "row_key", "row_origin"
-# Beyond this many rows set aside, a column's format has changed, and more would say nothing new.
-_MOST_LISTED = 10_000
-
-
-def key_column(job: Job) -> str:
-    return job.id or ROW_KEY
+# What the output knows of a row: nothing, its answer, its answer to other values, or only its id.
+NEW, SAME, CHANGED, UNRECORDED = range(4)
+# The codes of a row whose id has an answer to other values, and of one that a database refused.
+REUSED, REFUSED = "reused_ids", "refused_rows"
+# Of a column's faulty cells in a batch, this many are explained at length, which is slow.
+_MOST_EXPLAINED = 100
+_LISTED = {"id": "str", "place": "str", "reason": "str", "code": "str", "digest": np.uint64}
 
 
 class KeyCounts:
@@ -69,116 +70,153 @@ class KeyCounts:
 
 
 class KeyedRows(NamedTuple):
-    """A table, its rows' ids or row keys, and the hashes of those, with 0 for a missing id."""
+    """A table, its rows' ids or row keys, and their `id_keys`, with 0 for a missing id.
+
+    Without an id, each row's ``row_origin`` ends in ``suffix``. Later steps add what the output
+    ``knows`` of each row and, with an id, its ``cells``.
+    """
 
     table: Table
     ids: pd.Series
     keys: NDArray
+    suffix: str = ""
+    knows: NDArray | None = None
+    cells: Cells | None = None
 
     @classmethod
-    def of(cls, job: Job, table: Table, met: KeyCounts) -> "KeyedRows":
-        """Identify a table's rows. Without an id, ``met`` counts the values of the rows so far."""
-        if job.id is not None:
-            ids = plain_ids(table.frame[find_column(table.frame, job.id, table.origin)])
-        else:
-            hashes = value_hashes(table.frame, skip=(job.label, job.label_time, SUGGESTED))
-            ids = row_keys(hashes, met.turns(hashes))
+    def by_id(cls, table: Table, name: str, key_type: KeyType) -> "KeyedRows":
+        ids = key_type.spelled(table.frame[find_column(table.frame, name, table.origin)])
         return cls(table, ids, id_keys(ids))
+
+    @classmethod
+    def by_turns(cls, table: Table, hashes: NDArray, turns: NDArray, suffix: str) -> "KeyedRows":
+        return cls(table, ids := row_keys(hashes, turns), id_keys(ids), suffix)
+
+    @classmethod
+    def of(cls, job: Job, table: Table, met: KeyCounts) -> "KeyedRows":  # TEMP
+        if job.id is not None:
+            return cls.by_id(table, job.id, KeyType())
+        return cls.by_turns(table, hashes := row_hashes(job, table), met.turns(hashes), "")
 
     def where(self, kept: NDArray) -> "KeyedRows":
         if kept.all():
             return self
-        ids = self.ids[kept].reset_index(drop=True)
-        return KeyedRows(rows_at(self.table, kept), ids, self.keys[kept])
+        return KeyedRows(
+            rows_at(self.table, kept),
+            self.ids[kept].reset_index(drop=True),
+            self.keys[kept],
+            self.suffix,
+            None if self.knows is None else self.knows[kept],
+            self.cells and self.cells.take(kept),
+        )
 
 
-class SetAside(NamedTuple):
-    """A row, or a whole file, that could not be read. ``id`` is None if that is unknown too."""
-
-    id: str | None
-    place: str
-    reason: Finding
-
-    def to_dict(self) -> dict[str, str | None]:
-        """Return it as a line of set_aside.csv."""
-        return {"id": self.id, "place": str(self.place), "reason": str(self.reason)}
+def row_hashes(job: Job, table: Table) -> NDArray:
+    """Hash the values that identify rows without an id."""
+    return value_hashes(table.frame, skip=(job.label, job.label_time, SUGGESTED))
 
 
 @dataclass
 class Ledger:
-    """The fate of a run's new rows: each is admitted, set aside, or ``repeated`` and passed over.
+    """The fate of a run's rows: each is admitted, set aside, or ``repeated`` and passed over.
 
-    ``met`` has the ids that were admitted or, without ids, the values of every row that was read.
+    ``met`` has the keys that were admitted, ``values`` each mixed with its row's digest, and
+    ``reread`` the keys of rows that were read just as they had been answered.
     """
 
     job: Job
     met: KeyCounts = field(default_factory=KeyCounts)
+    values: KeyCounts = field(default_factory=KeyCounts)
+    reread: KeyCounts = field(default_factory=KeyCounts)
     repeated: int = 0
-    _listed: list[SetAside] = field(default_factory=list)
-    _unlisted: int = 0
+    _aside: list[pd.DataFrame] = field(default_factory=list)
 
-    def admit(self, rows: KeyedRows, model: Model) -> KeyedRows:
-        """Return the rows to answer, and note why the others are not. A missing column is an error."""
-        rows = rows.where(self._readable(rows, model))
-        if self.job.id is None:
+    def admit(self, rows: KeyedRows, model: Model, key_type: KeyType) -> KeyedRows:
+        """Return the rows to answer or to record, and note why the others are not.
+
+        A missing column is an error.
+        """
+        sound = np.ones(len(rows.keys), bool)
+        for wrong, code, reasons in self._faults(rows, model, key_type):
+            at = np.flatnonzero(wrong & sound)
+            self._set_aside(rows, at, code, reasons(at) if callable(reasons) else reasons)
+            sound[at] = False
+        if (rows := rows.where(sound)).cells is None:  # then a row's key is its values
             return rows
-        first = self.met.turns(rows.keys) == 0
-        self.repeated += int((~first).sum())
+        digests = rows.cells.digests(Cells.compared(self.job, model))
+        is_open, values = np.not_equal(rows.knows, CHANGED), mix(rows.keys) + digests
+        first, is_copy = np.zeros((2, len(digests)), bool)
+        first[is_open] = self.met.turns(rows.keys[is_open]) == 0
+        self.values.add(values[first])
+        is_copy[~first] = self.values.count(values[~first]) > 0
+        self.repeated += int((is_copy & (rows.knows == NEW)).sum())
+        reused = np.flatnonzero(~first & ~is_copy)
+        reason = f"Its {quoted(self.job.id)} was answered for a row with other values."
+        self._set_aside(rows, reused, REUSED, reason, digests[reused])
         return rows.where(first)
 
-    def put_aside(self, rows: Iterable[SetAside], count: int) -> None:
-        """Note ``count`` rows or files, of which only as many are made as can be listed."""
-        listed = list(islice(rows, _MOST_LISTED - len(self._listed)))
-        self._listed += listed
-        self._unlisted += count - len(listed)
+    def put_aside(self, places: Sequence[str], code: str, reasons: object, **more: object) -> None:
+        """Note rows, or files, with a reason for all or for each."""
+        if len(places):
+            columns = {"id": None, "place": places, "reason": reasons, "code": code, "digest": 0}
+            self._aside.append(pd.DataFrame(columns | more).astype(_LISTED))
 
     @property
-    def set_aside(self) -> list[SetAside]:
-        """What could not be read, without the rows of which a later copy could."""
-        if self.job.id is None:
-            return self._listed
-        admitted = self.met.count(id_keys(pd.Series([row.id for row in self._listed], dtype="str")))
-        return [row for row, found in zip(self._listed, admitted, strict=True) if not found]
+    def set_aside(self) -> pd.DataFrame:
+        """What has no answer, without the faulty rows of which a sound copy has.
 
-    @property
-    def unreadable(self) -> int:
-        """How many rows and files are set aside, listed or not."""
-        return len(self.set_aside) + self._unlisted
+        Beside its ``id``, ``place`` and ``reason`` each has a ``code``, and a reused id the
+        ``digest`` of its values.
+        """
+        rows = pd.concat([pd.DataFrame(columns=list(_LISTED)).astype(_LISTED), *self._aside])
+        keys = id_keys(rows["id"])
+        has_copy = self.met.count(keys) + self.reread.count(keys) > 0
+        return rows[~(has_copy & (rows["code"] == "faulty_cell"))].reset_index(drop=True)
 
     def overlaps(self, other: "Ledger") -> bool:
         return any(self.met.count(keys).any() for keys in other.met.runs)
 
     def add(self, other: "Ledger") -> None:
         """Take in the ledger of later rows, which must not overlap these."""
-        for keys in other.met.runs:
-            self.met.add(keys)
+        for name in ("met", "values", "reread"):
+            for keys in getattr(other, name).runs:
+                getattr(self, name).add(keys)
         self.repeated += other.repeated
-        self.put_aside(other._listed, len(other._listed) + other._unlisted)
+        self._aside += other._aside
 
-    def _readable(self, rows: KeyedRows, model: Model) -> NDArray:
-        """Mask the rows that have an id and no stray word in a column that the model reads."""
-        table, ids, _ = rows
+    def _set_aside(
+        self, rows: KeyedRows, at: NDArray, code: str, reasons: object, digests: object = 0
+    ) -> None:
+        places, ids = [rows.table.locate(row) for row in at], rows.ids.array[at].astype("str")
+        self.put_aside(places, code, reasons, id=ids, digest=digests)
+
+    def _faults(
+        self, rows: KeyedRows, model: Model, key_type: KeyType
+    ) -> Iterator[tuple[NDArray, str, Any]]:
+        """Yield masks of rows without a usable id, or with a stray word where the model reads.
+
+        Each has its code, and its reason or a function that gives those of some rows.
+        """
+        table, name, is_new = rows.table, quoted(key_column(self.job)), np.equal(rows.knows, NEW)
         try:
-            model.schema.encode(table.frame.iloc[:0], model.needed)
+            model.schema.encode(table.frame.iloc[:0], model.needed if is_new.any() else ())
         except InputError as error:
             raise InputError(f"Nothing was scored. In {table.origin}: {error}") from None
-        faults: dict[int, tuple[Column, pd.Series] | None]
-        faults = dict.fromkeys(np.flatnonzero(ids.isna()).tolist())
+        yield rows.keys == 0, "no_id", f"The row has no {name}."
+        for misfits, holds in key_type.misfits(rows.ids):
+            reason = f"The output's column {name} takes {holds}. Change its type, or the id."
+            yield misfits.to_numpy(bool, na_value=False) & is_new, "unfit_id", reason
         for column, cells, wrong in model.schema.faulty_cells(table.frame, model.needed):
-            faults |= dict.fromkeys(np.flatnonzero(wrong).tolist(), (column, cells))
+            yield wrong, "faulty_cell", partial(_refusals, column, cells, table)
 
-        def set_aside(row: int) -> SetAside:
-            place = table.locate(row)
-            code, name, text = "no_id", str(self.job.id), f"The row has no {self.job.id!r}."
-            if fault := faults[row]:
-                column, cells = fault
-                refusal = column.refusal(cells.iloc[[row]], np.ones(1, bool), lambda _: place)
-                code, name, text = "faulty_cell", column.name, str(refusal)
-            reason = Finding(code, text, "alert", (name,), place.file)
-            return SetAside(None if pd.isna(ids[row]) else str(ids[row]), place, reason)
 
-        self.put_aside(map(set_aside, sorted(faults)), len(faults))
-        return ~np.isin(np.arange(len(ids)), list(faults))
+def _refusals(column: Column, cells: pd.Series, table: Table, rows: NDArray) -> list[str]:
+    def refusal(row: int) -> str:
+        return str(column.refusal(cells.iloc[[row]], np.ones(1, bool), lambda _: table.locate(row)))
+
+    others = cells.iloc[rows[_MOST_EXPLAINED:]]
+    brief = (f"Column {quoted(column.name)} cannot hold {quoted(cell)}." for cell in others)
+    return [*map(refusal, rows[:_MOST_EXPLAINED]), *brief]
 
 
 def rows_at(table: Table, rows: NDArray) -> Table:

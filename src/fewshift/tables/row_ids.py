@@ -124,11 +124,17 @@ def match_ids(wanted: pd.Series, known: pd.Series) -> tuple[np.ndarray, np.ndarr
     keys, known_keys = id_keys(wanted), id_keys(known)
     lost = (keys != 0) & ~pd.Index(keys).isin(known_keys)
     if lost.any():
-        others = pd.Series(known_keys, _loose_keys(known)).drop_duplicates()
+        others = pd.Series(known_keys, loose_id_keys(known)).drop_duplicates()
         others = others[~others.index.duplicated(keep=False) & ~others.isin(keys)]
-        found = others.index.get_indexer(_loose_keys(wanted[lost]))
+        found = others.index.get_indexer(loose_id_keys(wanted[lost]))
         keys[np.flatnonzero(lost)[found >= 0]] = others.to_numpy()[found[found >= 0]]
     return keys, known_keys
+
+
+def loose_id_keys(cells: pd.Series) -> np.ndarray:
+    """A uint64 that is equal for all ids that `match_ids` may join."""
+    ids = plain_ids(cells)
+    return fingerprint_values(ids if ids.dtype.kind == "i" else canonical_ids(ids).str.lower())
 
 
 def id_fingerprints(cells: pd.Series) -> np.ndarray:
@@ -163,6 +169,19 @@ def row_keys(hashes: np.ndarray, turns: np.ndarray) -> pd.Series:
     """The ``row_key`` of rows without an id, from `value_hashes` and each one's turn among equals."""
     keys = mix(hashes + turns.astype(np.uint64))
     return pd.Series([f"{key:016x}" for key in keys.tolist()], dtype="str")
+
+
+def row_key_sums(keys: pd.Series) -> np.ndarray:
+    """Undo `row_keys`: return the sum of each row's hash and its turn.
+
+    >>> row_key_sums(row_keys(np.uint64([40]), np.array([2]))).tolist()
+    [42]
+    """
+    words = np.frombuffer(bytes.fromhex("".join(keys)), ">u8").astype(np.uint64)
+    for shift, factor in ((31, 0x94D049BB133111EB), (27, 0xBF58476D1CE4E5B9), (30, 1)):
+        words = words ^ (words >> np.uint64(shift)) ^ (words >> np.uint64(2 * shift))
+        words = words * np.uint64(pow(factor, -1, 2**64))
+    return words - np.uint64(0x9E3779B97F4A7C15)
 
 
 def feature_hashes(values: Any) -> np.ndarray:
@@ -258,11 +277,6 @@ def _raw_words(cells: pd.Series) -> np.ndarray:
 def _without_float(text: str) -> str:
     number = Decimal(text)
     return str(int(number)) if number == int(number) else text
-
-
-def _loose_keys(cells: pd.Series) -> np.ndarray:
-    ids = plain_ids(cells)
-    return fingerprint_values(ids if ids.dtype.kind == "i" else canonical_ids(ids).str.lower())
 
 
 def _fits_int64(text: str) -> bool:

@@ -3,7 +3,7 @@
 import os
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -85,12 +85,30 @@ def database(url_env: str, what: str, *, create: bool = False) -> Iterator[Any]:
         except Exception as error:
             fault = getattr(error, "orig", None) or error
             passing = _is_passing(fault) or getattr(error, "connection_invalidated", False)
-            said = next((part.get("M") for part in fault.args if isinstance(part, dict)), fault)
-            said = _scrubbed(str(said).strip().partition("\n")[0], engine.url)
+            said = fault_text(error, connection)
             raise (UnavailableError if passing else InputError)(f"{what} failed: {said}") from None
     except InputError as refusal:
         refusal.__context__ = None  # `from None` only hides the driver's error
         raise
+
+
+def fault_text(error: Exception, connection: Any) -> str:
+    """Return the first line of what the driver said, without any part of the database's URL."""
+    fault, url = getattr(error, "orig", None) or error, connection.engine.url
+    said = next((part.get("M") for part in fault.args if isinstance(part, dict)), fault)
+    message = str(said).strip().partition("\n")[0]
+    if url.password:
+        message = message.replace(url.password, "***")
+    settings = [value for key, value in url.query.items() if key != "connect_timeout"]
+    for part in (url.username, url.host, *settings):
+        if isinstance(part, str) and part:
+            message = re.sub(rf"(?<!\w){re.escape(part)}(?!\w)", "***", message)
+    return message
+
+
+def backend_of(url_env: str) -> str:
+    """Return the kind of database whose URL is in a variable, such as "postgresql"."""
+    return _url(url_env).get_backend_name()
 
 
 def _is_passing(fault: BaseException) -> bool:
@@ -124,14 +142,28 @@ def _read_infinity_as_gap(connection: Any, request: Request) -> None:
         connection.adapters.register_loader(name, Finite)
 
 
-def _engine(variable: str, *, create: bool) -> Any:
+def _url(variable: str) -> Any:
     import sqlalchemy
 
     if not (address := os.environ.get(variable, "").strip()):
         raise InputError(f"The environment variable {variable} is not set. Put the URL in it.")
+    with suppress(sqlalchemy.exc.ArgumentError, ValueError):
+        return sqlalchemy.make_url(re.sub("^postgres:", "postgresql:", address))
+    raise _no_url(variable)
+
+
+def _no_url(variable: str) -> InputError:
+    return InputError(
+        f"${variable} does not hold a database URL such as postgresql://user:password@host/db "
+        "or sqlite:///file.db. Write an @ in the password as %40."
+    )
+
+
+def _engine(variable: str, *, create: bool) -> Any:
+    import sqlalchemy
+
+    url, backend = _url(variable), backend_of(variable)
     try:
-        url = sqlalchemy.make_url(re.sub("^postgres:", "postgresql:", address))
-        backend = url.get_backend_name()
         if backend == "postgresql" and "psycopg" in url.get_driver_name():
             url = url.set(query={"connect_timeout": "20", **url.query})
         engine = sqlalchemy.create_engine(url, poolclass=sqlalchemy.NullPool)
@@ -146,21 +178,8 @@ def _engine(variable: str, *, create: bool) -> Any:
             "before ://, and install its package, such as snowflake-sqlalchemy."
         ) from None
     except Exception:
-        raise InputError(
-            f"${variable} does not hold a database URL such as postgresql://user:password@host/db "
-            "or sqlite:///file.db. Write an @ in the password as %40."
-        ) from None
+        raise _no_url(variable) from None
     is_file = backend == "sqlite" and "uri" not in url.query
     if is_file and not create and not Path(url.database or "").is_file():
         raise InputError(f"The SQLite file named in ${variable} does not exist.")
     return engine
-
-
-def _scrubbed(message: str, url: Any) -> str:
-    if url.password:
-        message = message.replace(url.password, "***")
-    settings = [value for key, value in url.query.items() if key != "connect_timeout"]
-    for part in (url.username, url.host, *settings):
-        if isinstance(part, str) and part:
-            message = re.sub(rf"(?<!\w){re.escape(part)}(?!\w)", "***", message)
-    return message

@@ -1,4 +1,9 @@
+import os
+import shutil
+import socket
 import sqlite3
+import subprocess
+import time
 import uuid
 from contextlib import closing
 from dataclasses import dataclass, field
@@ -7,6 +12,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+import sqlalchemy
 
 from fewshift.gate.version import Fingerprints, Memory, TrainingRecord, Version
 from fewshift.jobs.job import Job
@@ -66,13 +72,14 @@ class Office:
             frame.to_sql(table, connection, if_exists="replace", index=False)
         return {"url_env": "CLAIMS", "query": f"select * from {table}"}
 
-    def job(self, reasons=0, **keys):
+    def job(self, reasons=0, audit=0, takes_over=None, **keys):
         keys = (
             {"name": "m", "label": "fraud", "id": "claim", "settle_seconds": 0} | self.keys | keys
         )
         output = keys.pop("output", str(self.root / "answers"))
         keys.setdefault("watch", {"url_env": "CLAIMS", "query": "select * from claims"})
-        return Job(**keys, score={"output": output, "reasons": reasons})
+        score = {"output": output, "reasons": reasons, "audit": audit, "takes_over": takes_over}
+        return Job(**keys, score=score)
 
     def begin(self, version=1, **keys):
         job = self.job(**keys)
@@ -89,6 +96,12 @@ class Office:
         run.write(answers)
         return run
 
+    def folder(self):
+        """Make the job watch a folder."""
+        (folder := self.root / "in").mkdir()
+        self.keys["watch"] = str(folder)
+        return folder
+
     def answers(self, **keys):
         frames = list(open_output(self.job(**keys)).read())
         return pd.concat(frames, ignore_index=True) if frames else pd.DataFrame()
@@ -100,23 +113,69 @@ def office(tmp_path, champion, monkeypatch):
     return Office(tmp_path, champion)
 
 
+@pytest.fixture(scope="session")
+def mysql_url(tmp_path_factory):
+    """The URL of a throwaway MySQL server on loopback, if `mysqld` is on the PATH."""
+    pymysql = pytest.importorskip("pymysql")
+    if not (program := shutil.which("mysqld")):
+        pytest.skip("MySQL's server is not installed")
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        port = probe.getsockname()[1]
+    folder = tmp_path_factory.mktemp("mysql")
+    command = [program, "--no-defaults", f"--datadir={folder}/data", f"--log-error={folder}/log"]
+    command += ["--user=root"] * (os.geteuid() == 0)
+    subprocess.run([*command, "--initialize-insecure"], check=True, timeout=120)
+    command += ["--bind-address=127.0.0.1", f"--port={port}", f"--socket={folder}/s", "--mysqlx=0"]
+    with subprocess.Popen([*command, "--default-time-zone=+09:00", "--skip-log-bin"]) as server:
+        try:
+            while server.poll() is None:
+                try:
+                    with pymysql.connect(host="127.0.0.1", port=port, user="root") as connection:
+                        connection.query("create database test")
+                    break
+                except pymysql.OperationalError:
+                    time.sleep(0.2)
+            yield f"mysql+pymysql://root@127.0.0.1:{port}/test"
+        finally:
+            server.kill()
+
+
+@pytest.fixture
+def connect(request, office, monkeypatch):
+    """Put a kind of database in $OUT, and return a function that runs statements there."""
+
+    def connect(kind):
+        url = f"sqlite:///{office.root / 'new.db'}"
+        url = url if kind == "sqlite" else request.getfixturevalue(f"{kind}_url")
+        monkeypatch.setenv("OUT", url)
+        engine = sqlalchemy.create_engine(url, poolclass=sqlalchemy.NullPool)
+
+        def execute(*statements):
+            with engine.begin() as connection:
+                *_, last = (connection.exec_driver_sql(text) for text in statements)
+                return last.fetchall() if last.returns_rows else None
+
+        return execute
+
+    return connect
+
+
 @pytest.fixture(
     params=[
         "disk",
         "sqlite",
         pytest.param("postgres", marks=pytest.mark.slow),
+        pytest.param("mysql", marks=pytest.mark.slow),
         pytest.param("s3", marks=pytest.mark.slow),
     ]
 )
-def any_office(request, office, monkeypatch):
+def any_office(request, office, connect):
     """An office for each kind of output. The table's name is one that needs quoting."""
     if request.param == "s3":
         office.keys["output"] = request.getfixturevalue("s3") + "/answers/"
     elif request.param != "disk":
-        url = f"sqlite:///{office.root / 'new.db'}"
-        if request.param == "postgres":
-            url = request.getfixturevalue("postgres_url")
-        monkeypatch.setenv("OUT", url)
+        connect(request.param)
         table = f'Order "{uuid.uuid4().hex[:8]}"; 5%s :x.y'
         office.keys["output"] = {"url_env": "OUT", "table": table}
     return office
