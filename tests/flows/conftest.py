@@ -8,6 +8,7 @@ import sys
 import tempfile
 import threading
 import time
+from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -31,6 +32,11 @@ for variable in ("MLFLOW_TRACKING_URI", "FEWSHIFT_WORKSPACE"):
     os.environ.pop(variable, None)
 
 PROCESS_SECONDS = 400
+# They cost CPU in every run, and no test on the shared server reads what they do.
+IDLE_SERVICES = (
+    "CANCELLATION_CLEANUP", "CLEANUP_RECONCILER", "DB_VACUUM", "EVENT_PERSISTER", "FOREMAN",
+    "LATE_RUNS", "PAUSE_EXPIRATIONS", "REPOSSESSOR", "TRIGGERS",
+)  # fmt: skip
 
 
 def table(rows=120, seed=0, drifted=False, first_id=0):
@@ -102,7 +108,12 @@ class Desk:
 
 @pytest.fixture(scope="session")
 def prefect(tmp_path_factory):
-    with prefect_server(Workspace(tmp_path_factory.mktemp("prefect")), PORT) as server:
+    with ExitStack() as stack:
+        with pytest.MonkeyPatch.context() as patch:
+            for service in IDLE_SERVICES:
+                patch.setenv(f"PREFECT_SERVER_SERVICES_{service}_ENABLED", "false")
+            workspace = Workspace(tmp_path_factory.mktemp("prefect"))
+            server = stack.enter_context(prefect_server(workspace, PORT))
         server.ready()
         yield server
         from prefect.events.worker import EventsWorker

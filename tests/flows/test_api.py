@@ -1,9 +1,10 @@
 """The Python functions, from a script, a running event loop and a user's own flow."""
 
 import asyncio
-import json
 import logging
 import os
+import pickle
+import pkgutil
 import subprocess
 import sys
 
@@ -15,10 +16,9 @@ from fewshift import FewShiftClassifier
 from fewshift.errors import InputError
 from fewshift.tables.read import read_table
 from fewshift_flows import api
-from fewshift_flows.api import calls
 
 SCRIPT = """
-import json, logging, os, signal, sys
+import logging, os, signal, sys
 
 def state():
     loggers = [logging.root, logging.getLogger("fewshift"), logging.getLogger("urllib3")]
@@ -28,16 +28,46 @@ def state():
 logging.basicConfig(level=logging.INFO)
 before = state()
 import fewshift_flows
-summary = fewshift_flows.status("m")
+from fewshift.errors import InputError
+try:
+    fewshift_flows.train({"name": "m", "source": "s.csv", "lable": "y"})
+except InputError as error:
+    print(error)
 assert state() == before
 assert not {"mlflow", "prefect"} & set(sys.modules)
-print(json.dumps(summary))
+"""
+# MLflow and Prefect read their settings when they are imported.
+WORKER = """
+import os, sys
+
+def stop(event, arguments):
+    if event == "import" and arguments[0].partition(".")[0] in ("mlflow", "prefect"):
+        print(os.environ.get("MLFLOW_LOGGING_LEVEL"), flush=True)
+        os._exit(0)
+
+sys.addaudithook(stop)
+__import__(sys.argv[1])
 """
 
 
-def test_a_script_gets_the_commands_json_and_keeps_its_own_settings(trained):
-    printed = subprocess.check_output([sys.executable, "-c", SCRIPT], cwd=trained.root, timeout=300)
-    assert json.loads(printed) == trained.json("status", "m")
+@pytest.fixture
+def no_child(monkeypatch):
+    """Pickle what a child would get and give. Its start takes seconds, and has tests of its own."""
+
+    def call(function, arguments, env=None):
+        result = pkgutil.resolve_name(function)(*pickle.loads(pickle.dumps(arguments)))
+        return pickle.loads(pickle.dumps(result))
+
+    monkeypatch.setattr(api, "call_isolated", call)
+
+
+def test_a_script_gets_fewshifts_own_errors_and_keeps_its_settings(tmp_path):
+    printed = subprocess.check_output([sys.executable, "-c", SCRIPT], cwd=tmp_path, timeout=300)
+    assert b"Did you mean 'label'" in printed
+
+
+def test_a_function_returns_its_commands_json(trained, no_child):
+    assert fewshift_flows.status("m", trained.root) == trained.json("status", "m")
 
 
 def test_in_a_users_flow_with_a_running_loop_it_is_a_subflow(trained, caplog, monkeypatch):
@@ -67,13 +97,14 @@ def test_in_a_users_flow_with_a_running_loop_it_is_a_subflow(trained, caplog, mo
     assert tags["prefect.flow_run_id"] == str(child.id)
 
 
-def test_a_worker_that_imports_only_the_flow_has_quiet_libraries():
-    code = "import fewshift_flows.retrain, logging; print(logging.getLogger('mlflow').level)"
+@pytest.mark.parametrize("flow", ["retrain", "scoring"])
+def test_a_worker_that_imports_only_the_flow_has_quiet_libraries(flow):
+    command = [sys.executable, "-c", WORKER, f"fewshift_flows.{flow}"]
     env = {key: value for key, value in os.environ.items() if not key.startswith("MLFLOW_")}
-    assert subprocess.check_output([sys.executable, "-c", code], env=env, timeout=120) == b"50\n"
+    assert subprocess.check_output(command, env=env, timeout=120) == b"CRITICAL\n"
 
 
-def test_a_loaded_version_answers_as_predict_does(trained):
+def test_a_loaded_version_answers_as_predict_does(trained, no_child):
     rows, out = trained.root / "target.csv", trained.root / "out.csv"
     trained.run("predict", "m", rows, "--out", out)
     model, expected = fewshift_flows.load("m", trained.root), pd.read_csv(out)
@@ -84,18 +115,14 @@ def test_a_loaded_version_answers_as_predict_does(trained):
     )
 
 
-def test_faults_are_raised_as_fewshifts_own_errors(tmp_path):
-    with pytest.raises(InputError, match="Did you mean 'label'"):
-        fewshift_flows.train({"name": "m", "source": "s.csv", "lable": "y"}, tmp_path)
+def test_faults_are_raised_as_fewshifts_own_errors(tmp_path, no_child):
     with pytest.raises(InputError, match="cannot hold a set"):
         fewshift_flows.train({"name": "m", "source": {1}, "label": "y"}, tmp_path)
     with pytest.raises(InputError, match="at least 3"):
         fewshift_flows.backtest({"name": "m", "source": "s.csv", "label": "y"}, tmp_path, periods=1)
 
 
-def test_backtest_and_evaluate_take_data_frames_and_queries(trained, monkeypatch):
-    # In this process, since the child's start is tested above.
-    monkeypatch.setattr(api, "call_isolated", lambda _, given, env: calls.as_json(*given))
+def test_backtest_and_evaluate_take_data_frames_and_queries(trained, no_child, monkeypatch):
     rows = trained.table(90, seed=7, drifted=True, first_id=5000)
     monkeypatch.setenv("DB", f"sqlite:///{trained.root / 'rows.db'}")
     rows.to_sql("rows", os.environ["DB"], index=False)

@@ -29,6 +29,7 @@ from fewshift_flows.dask import Payload, connect, on_dask, spread
 from fewshift_flows.settings import HOST
 
 distributed = pytest.importorskip("distributed")
+configuration = pytest.importorskip("dask.config")
 pytest.importorskip("prefect_dask")
 
 # A recipe that ends the first worker that fits it, and counts the threads that it was left.
@@ -65,7 +66,11 @@ def modules(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def cluster(modules):
-    with pytest.MonkeyPatch.context() as patch:
+    """Its workers are forks of a process that has imported all, so that a restart costs little."""
+    forked = {"distributed.worker.multiprocessing-method": "forkserver"}
+    with configuration.set(forked), pytest.MonkeyPatch.context() as patch:
+        preloaded = ["fewshift_flows.retrain", "distributed", "prefect_dask", "lightgbm"]
+        distributed.utils.get_mp_context().set_forkserver_preload(preloaded)
         patch.setattr(dask, "cores", lambda: 2)
         with connect("local", 2) as client:
             patch.undo()
