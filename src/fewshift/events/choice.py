@@ -5,6 +5,7 @@ No label is read, so the choice need not be made again inside each fold.
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -12,7 +13,8 @@ from numpy.typing import NDArray
 from scipy.stats import rankdata
 
 from fewshift.errors import InputError
-from fewshift.events.features import Feature, History, Reading, read_times
+from fewshift.events.checks import with_usual
+from fewshift.events.features import Feature, History, Reading, Statistic, read_times
 from fewshift.events.feed import Feed, Rows, event_cells, naming
 from fewshift.events.schema import HistorySchema
 from fewshift.events.timeline import Timeline
@@ -34,19 +36,31 @@ _WINDOWS = (
 # For times that are plain numbers.
 _PLAIN_WINDOWS = tuple(float(f"{n}e{power}") for power in range(-3, 16) for n in (1, 3))
 _MOST_WINDOWS = 5
-# A window is too short if it is empty for nine rows in ten. One that holds thousands of a key's
-# events is too long: it hardly moves, and scoring would have to read them all.
-_LEAST_FILLED, _PLENTY, _FEW, _LEAST_GROWTH = 0.1, 500, 5, 0.05
-# The features of one table. Training time grows with them, and more gained nothing.
-MOST_FEATURES = 40
-# Two features whose ranks correlate so closely are one.
-_ALIKE, _EQUAL = 0.95, 1 - 1e-9
+# A window is too short if it is empty for nine rows in ten. Only its count is offered then, down to
+# one row in a hundred, since a burst of events may be as rare as the class that it tells of.
+_LEAST_FILLED, _LEAST_COUNTED = 0.1, 0.01
+# No longer window follows one that holds plenty of a typical key's events, nor a year that holds a
+# few: it would hardly move, and scoring would have to read all its events.
+_PLENTY, _FEW = 500, 5
+# A window must hold this share of events more than the next shorter one.
+_LEAST_GROWTH = 0.05
+# Counts, sums and maxima are taken in windows that the table covers for this share of the rows.
+_COVERED = 0.75
+# The features of one table, more only for one of many columns. Training time grows with them, and on
+# tables of a few columns 80 scored no better than 24.
+_USUAL_FEATURES, _FOR_EACH_COLUMN, _MOST_FEATURES = 32, 3, 64
+# Summaries whose ranks correlate so closely over enough rows are one. Counts and times must be equal.
+_ALIKE, _ROWS_TO_COMPARE = 0.95, 100
+# A number runs on with the calendar if it has so many values, and their ranks follow time so closely.
+_MANY_VALUES, _IN_STEP = 100, 0.99
+# A table begins after this share of its ticks, so that a few mistyped dates do not count.
+_STRAY = 0.002
 # The levels of a category that are summarised, which must have this share of its cells.
 _MOST_LEVELS, _LEAST_COVERED = 8, 0.25
 # Rows and events enough to choose by.
-_SAMPLE_ROWS, _SAMPLE_EVENTS = 4000, 100_000
-# A feed is stale after this many times a silence that nearly all training rows stay within.
-_STALE_FACTOR, _NEARLY_ALL = 3, 0.98
+_SAMPLE_ROWS, _SAMPLE_EVENTS = 3000, 100_000
+# Whether events flow is noted each minute, or so many times in the rows' span of plain numbers.
+_TICKS = 10_000
 
 
 @dataclass(frozen=True)
@@ -105,31 +119,27 @@ def _chosen(
         text = f"No training row has an earlier event in {link.name!r}, so it gives no features."
         return None, [Finding("no_earlier_events", text, "warning", file=link.name)]
     reading = _with_days(reading, events, dates)
-    columns, notes = _columns(link, feed, events, reading), []
+    columns, notes = _columns(link, feed, events, reading), list[Finding]()
     rows = Rows(cells, reading.keys(cells), times)
     order = np.lexsort((rows.keys, rows.times))
-    rows = rows.take(
-        order[np.linspace(0, len(order) - 1, min(len(order), _SAMPLE_ROWS)).astype(int)]
-    )
+    rows = rows.take(thinned(order[::-1], _SAMPLE_ROWS))
     everything = (Feature("count", np.inf),)
     history = History(link.name, replace(reading, columns=columns), row_time, link.lag, everything)
     history = _with_features(history, feed.timeline_of(history, rows), rows)
-    used = {feature.column for feature in history.features}
-    if unused := [column.name for column in columns if column.name not in used]:
+    if unused := [column.name for column in columns if column not in history.reading.columns]:
         text = (
             f"{counted(len(unused), 'column')} of the events {link.name!r} gave no feature, since "
             f"others tell the same or came first: {listed(unused, 10)}."
         )
         notes.append(Finding("events_unused", text, file=link.name))
-    reading = replace(reading, columns=tuple(column for column in columns if column.name in used))
-    return replace(history, reading=reading), notes
+    return history, notes
 
 
 def _time_column(cells: pd.Series, table: Table) -> Column:
     kind = Date if has_dates(cells) else Number
-    found = kind.infer(
-        thinned(cells.dropna(), 1000), Context(cells.attrs, table.locate), forced=True
-    )
+    if cells.dtype.kind in "Miuf":
+        return kind(str(cells.name))
+    found = kind.infer(cells, Context(cells.attrs, table.locate), forced=True)
     styled = found if isinstance(found, Column) else kind("")
     return kind(str(cells.name), style=styled.style, format=styled.format)
 
@@ -139,8 +149,8 @@ def _sample(
 ) -> tuple[Reading, Table]:
     """Settle how keys and times are read, and return the newest raw events that the rows can see."""
     end = times.max() - link.lag
-    tick = 60.0 if isinstance(row_time, Date) else _PLAIN_WINDOWS[0]
-    tick = max(tick, 2.0 ** np.floor(np.log2(max(np.ptp(times), 1) / 1e6)))
+    span = np.ptp(times) or abs(end) or 1
+    tick = 60.0 if isinstance(row_time, Date) else float(2 ** np.floor(np.log2(span / _TICKS)))
     reading = Reading(link.key, replace(row_time, name=link.time), tick, ("zeros", "case"))
     wanted, kept, examples, matched = pd.Index(np.unique(reading.keys(cells))), None, [], False
     for table in feed.tables(reading):
@@ -232,9 +242,8 @@ def _columns(link: Link, feed: Feed, events: Table, reading: Reading) -> tuple[C
     """Return the numbers, booleans and categories among the events' columns."""
     frame, names = events.frame, events.frame.columns.tolist()
     left_out = match_names([link.key, link.time, *link.ignore, *feed.roles.ignore], names)
-    kinds = dict(
-        zip(match_names(list(feed.roles.types), names), feed.roles.types.values(), strict=True)
-    )
+    types = feed.roles.types
+    kinds = dict(zip(match_names(list(types), names), types.values(), strict=True))
     context, columns = Context(frame.attrs, lambda _: events.origin), []
     ages = pd.Series(read_times(reading.time, frame.iloc[:, left_out[1]]))
     for at in (at for at in range(len(names)) if at not in left_out):
@@ -255,108 +264,107 @@ def _columns(link: Link, feed: Feed, events: Table, reading: Reading) -> tuple[C
 def _runs_on(values: NDArray, times: pd.Series) -> bool:
     """Say whether a column grows with the calendar, as an invoice's number does."""
     known = ~np.isnan(values)
-    if len(np.unique(values[known])) < 100 or times[known].nunique() < 2:
+    if len(np.unique(values[known])) < _MANY_VALUES or times[known].nunique() < 2:
         return False
-    return bool(pd.Series(values).corr(times, method="spearman") > 0.99)
+    return bool(pd.Series(values).corr(times, method="spearman") > _IN_STEP)
 
 
 def _with_features(history: History, timeline: Timeline, rows: Rows) -> History:
     """Choose the windows, and then the features that tell something new about the rows."""
     ends = rows.times - history.lag
-    windows, horizon = _windows(history, timeline, rows)
-    offered = tuple(_candidates(history.reading.columns, windows, horizon))
-    values = timeline.features(replace(history, features=offered), rows.keys, rows.times)
-    values[~np.isfinite(values)] = np.nan
-    fills = pd.DataFrame(values).median().fillna(0).to_numpy(copy=True)
-    chosen = _distinct(np.where(np.isnan(values), fills, values), offered)
-    history = replace(history, features=tuple(offered[at] for at in chosen))
-    empty = np.zeros(1, np.uint64), rows.times[:1]
-    nothing = timeline.features(history, *empty)[0]
     ticks = timeline.ticks[timeline.ticks < ends.max()]
-    history = replace(
-        history, fills=tuple(np.where(np.isnan(nothing), fills[chosen], nothing).tolist())
-    )
-    return replace(
-        history,
-        began=float(ticks[0]),
-        stale_after=_stale_after(history, ticks, ends - timeline.newest(ends), windows[0]),
-        known=float(history.has_any(values[:, chosen]).mean()),
-    )
+    history = replace(history, began=float(ticks[int(_STRAY * len(ticks))]))
+    windows = _windows(history, timeline, rows)
+    offered = tuple(_candidates(history.reading.columns, windows))
+    # A last row, whose key no event has, shows which features have a value without history.
+    keys, times = np.append(rows.keys, np.uint64(0)), np.append(rows.times, rows.times[0])
+    found = timeline.features(replace(history, features=offered), keys, times)
+    values = pd.DataFrame(np.where(np.isfinite(found), found, np.nan)[:-1])
+    fills = np.where(np.isnan(found[-1]), values.median().fillna(0), found[-1])
+    chosen = _distinct(np.where(values.isna(), fills, values), offered)
+    features = tuple(offered[at] for at in chosen)
+    history = replace(history, features=features, fills=tuple(fills[chosen].tolist()))
+    used = {feature.column for feature in features}
+    columns = tuple(column for column in history.reading.columns if column.name in used)
+    history = replace(history, reading=replace(history.reading, columns=columns))
+    return with_usual(history, ends, timeline.summaries(history, rows.keys, rows.times), ticks)
 
 
-def _windows(history: History, timeline: Timeline, rows: Rows) -> tuple[list[float], float]:
-    """Return the windows for counts and sums, and the longer horizon for means and last values.
+class _Windows(NamedTuple):
+    """The windows on offer, shortest first.
 
-    A window that reaches back beyond the table's first event fills up as the calendar runs on.
+    One that reaches back beyond the table's first event fills up as the calendar runs on. So only
+    the ``covered`` ones have totals; the ``horizon`` has means, last values and rates.
     """
-    ladder = np.array(_WINDOWS if history.reading.is_dated else _PLAIN_WINDOWS, float)
-    ends = rows.times - history.lag
-    counts = timeline.counts(rows.keys, ends, [*ladder, np.inf])
-    counts = counts[:-1, counts[-1] > 0] if counts[-1].any() else counts[:-1]
-    sizes, typical = counts.mean(axis=1), np.median(counts, axis=1)
-    before = np.append(0, typical[:-1])
-    usable = ((counts > 0).mean(axis=1) >= _LEAST_FILLED) & (before < _PLENTY)
-    usable &= (before < _FEW) | (ladder <= 365 * DAY) | (not history.reading.is_dated)
-    # Windows that hold the same events are one: the shortest, or a day for events that come daily.
-    usable &= np.diff(sizes, prepend=0) > _LEAST_GROWTH * sizes
-    found = ladder[usable].tolist() or [ladder[np.argmax(sizes)]]
-    if history.reading.is_dated and sizes[ladder == found[0]] == sizes[ladder == DAY]:
-        found[0] = max(found[0], DAY)
-    age = np.quantile(ends - timeline.ticks[0], AGE_Q)
+
+    rarely_filled: list[float]
+    covered: list[float]
+    horizon: float
+
+
+def _windows(history: History, timeline: Timeline, rows: Rows) -> _Windows:
+    is_dated, ends = history.reading.is_dated, rows.times - history.lag
+    ladder = np.array(_WINDOWS if is_dated else _PLAIN_WINDOWS, float)
+    counts = timeline.counts(rows.keys, ends, ladder)
+    counts = counts[:, counts[-1] > 0] if counts[-1].any() else counts
+    sizes, filled = counts.mean(axis=1), (counts > 0).mean(axis=1)
+    before = np.append(0, np.median(counts, axis=1)[:-1])
+    usable = np.diff(sizes, prepend=0) > _LEAST_GROWTH * sizes
+    usable &= before < np.where(is_dated & (ladder > 365 * DAY), _FEW, _PLENTY)
+    if is_dated:  # of events that come once a day, a second may hold as many as the day
+        ladder = np.where(sizes == sizes[ladder == DAY], np.maximum(ladder, DAY), ladder)
+    rare = ladder[usable & (filled >= _LEAST_COUNTED) & (filled < _LEAST_FILLED)].tolist()
+    found = ladder[usable & (filled >= _LEAST_FILLED)].tolist() or [float(ladder[sizes.argmax()])]
+    age = np.quantile(ends - history.began, 1 - _COVERED)
     covered = [window for window in found if window <= age] or found[:1]
-    horizon = found[min(len(covered) - 1 + EXTRA, len(found) - 1)]
     spaced = np.unique(np.linspace(0, len(covered) - 1, _MOST_WINDOWS).round().astype(int))
-    return [float(covered[at]) for at in spaced], float(horizon)
+    return _Windows(rare[-2:], [covered[at] for at in spaced], found[-1])
 
 
-AGE_Q, EXTRA = 0.5, 1
+def _candidates(columns: tuple[Column, ...], windows: _Windows) -> Iterator[Feature]:
+    """Yield every feature on offer, those first that are most often of use.
 
-
-def _candidates(
-    columns: tuple[Column, ...], windows: list[float], horizon: float
-) -> Iterator[Feature]:
-    """Yield every feature on offer, those first that are most often of use."""
-    longest = windows[-1]
-    yield Feature("since_last", longest)
-    yield from (Feature("count", window) for window in reversed(windows))
-    yield Feature("since_first", longest)
-    subjects = [
-        (rank, column.name, level)
-        for column in columns
-        for rank, level in enumerate(column.categories or [None])
-    ]
-    subjects.sort(key=lambda subject: subject[0])
-    middle = windows[len(windows) // 2]
-    rounds = [("mean", horizon), ("last", horizon), ("mean", middle), ("sum", middle)]
-    rounds += [("max", middle), ("mean", windows[0]), ("last5", horizon), ("sum", longest)]
-    rounds += [(s, w) for w in (windows[0], *reversed(windows)) for s in ("mean", "max", "sum")]
-    for statistic, window in dict.fromkeys(rounds):
-        for _, name, level in subjects:
-            if level is None or statistic != "max":
-                yield Feature(statistic, window, name, level)
+    Each statistic goes round all columns before the next, so that the bound leaves out none of them.
+    """
+    rare, covered, horizon = windows
+    short, middle, long = covered[0], covered[len(covered) // 2], covered[-1]
+    rates: list[tuple[Statistic, float]] = [("rate", horizon)] if horizon > long else []
+    yield from (Feature("count", window) for window in (*rare, *covered))
+    yield Feature("since_last", horizon)
+    yield from (Feature(*rate) for rate in (*rates, ("since_first", long)))
+    rounds: list[tuple[Statistic, float]] = [("mean", horizon), ("last", horizon), *rates]
+    rounds += [("sum", middle), ("mean", middle), ("max", middle), ("mean", short)]
+    rounds += [("last5", horizon), ("sum", long)]
+    for window in (short, *reversed(covered)):
+        rounds += [("mean", window), ("max", window), ("sum", window)]
+    offers = []
+    for turn, (statistic, window) in enumerate(dict.fromkeys(rounds)):
+        for column in columns:
+            # A category's levels share its place in the rounds, so they come up less often.
+            pace = np.sqrt(max(len(column.categories), 1))
+            for rank, level in enumerate(column.categories or [None]):
+                if level is None or statistic != "max":
+                    offers.append(
+                        (turn * pace, rank, Feature(statistic, window, column.name, level))
+                    )
+    yield from (feature for *_, feature in sorted(offers, key=lambda offer: offer[:2]))
 
 
 def _distinct(values: NDArray, offered: Sequence[Feature]) -> list[int]:
-    """Return the first columns that vary, and that are unlike those before them."""
+    """Return the first features that vary, and that are unlike those before them."""
+    subjects = {(feature.column, feature.level) for feature in offered}
+    most = np.clip(_FOR_EACH_COLUMN * len(subjects), _USUAL_FEATURES, _MOST_FEATURES)
     chosen: list[int] = []
-    ranks = np.zeros((len(values), MOST_FEATURES))
-    for at in range(values.shape[1]):
+    ranks, seen = np.zeros((len(values), most)), set()
+    for at, feature in enumerate(offered):
+        if len(chosen) == most:
+            break
         own = rankdata(values[:, at]) - (len(values) + 1) / 2
-        if own.any() and len(chosen) < MOST_FEATURES:
+        if own.any() and (cells := values[:, at].tobytes()) not in seen:
             own /= np.linalg.norm(own)
-            if np.abs(own @ ranks).max() < (_ALIKE if offered[at].column else _EQUAL):
+            may_be_alike = feature.column and len(values) >= _ROWS_TO_COMPARE
+            if not (may_be_alike and np.abs(own @ ranks).max() >= _ALIKE):
                 ranks[:, len(chosen)] = own
                 chosen.append(at)
+                seen.add(cells)
     return chosen or [0]
-
-
-def _stale_after(history: History, ticks: NDArray, silences: NDArray, shortest: float) -> float:
-    """Return the silence beyond which a feed is stale, rounded up to a few of some unit."""
-    gaps = np.sort(np.diff(ticks, prepend=ticks[0]))
-    # Rows may come at a few moments only, so the pause in which a random moment falls counts too.
-    pause = gaps[np.searchsorted(np.cumsum(gaps), gaps.sum() / 2)]
-    usual = np.quantile(np.nan_to_num(silences), _NEARLY_ALL)
-    limit = max(_STALE_FACTOR * max(usual, pause, history.reading.tick), shortest / 10)
-    units = (DAY, 3600, 60) if history.reading.is_dated else (10 ** np.floor(np.log10(limit)),)
-    unit = next((unit for unit in units if limit >= unit), 60)
-    return float(np.ceil(limit / unit) * unit)

@@ -19,10 +19,34 @@ from fewshift.tables.dates import DAY, Date, date_text
 from fewshift.tables.row_ids import canonical_ids, id_keys, mix
 from fewshift.tables.schema import _column_from_dict, _column_to_dict
 
-Statistic = Literal["count", "since_last", "since_first", "last", "last5", "mean", "sum", "max"]
+Statistic = Literal[
+    "count", "rate", "since_last", "since_first", "last", "last5", "mean", "sum", "max"
+]
 
 _SECONDS = {"d": 86400, "h": 3600, "m": 60, "s": 1, "": 1}
 _UNITS = {"d": "day", "h": "hour", "m": "minute", "s": "second"}
+_EVENT_WORDS = {
+    "count": "number of {events} {window}",
+    "rate": "{events} per {unit} {window}",
+    "since_last": "{unit}s since last in {events}",
+    "since_first": "{unit}s since first in {events} {window}",
+}
+_NUMBER_WORDS = {
+    "last": "last {what} in {events}",
+    "last5": "mean {what} of the last 5 {events}",
+    "mean": "mean {what} of {events} {window}",
+    "sum": "total {what} of {events} {window}",
+    "rate": "{what} of {events} per {unit} {window}",
+    "max": "highest {what} of {events} {window}",
+}
+_FLAG_WORDS = {
+    "last": "last in {events} was {what}",
+    "last5": "share of the last 5 {events} with {what}",
+    "mean": "share of {events} with {what} {window}",
+    "sum": "number of {events} with {what} {window}",
+    "rate": "{events} with {what} per {unit} {window}",
+    "max": "any {events} with {what} {window}",
+}
 # An event that is dated by its day is known this long before the day ends. It is exact in binary.
 _INSTANT = 2.0**-10
 # For so few cells, pandas' parser of dates would take longer than the model does.
@@ -137,7 +161,8 @@ class History:
 
     A feature of no events has its value in ``fills``. The other fields say what was usual in
     training: events ``began`` then, a silence beyond ``stale_after`` did not occur, and the share
-    ``known`` of the rows had some history.
+    ``known`` of the rows had some history. ``usual`` has for each column its greatest share of gaps,
+    and its least and greatest median.
     """
 
     name: str
@@ -149,6 +174,7 @@ class History:
     began: float = 0.0
     stale_after: float = 0.0
     known: float = 0.0
+    usual: tuple[tuple[float, ...], ...] = ()
 
     @classmethod
     def from_dict(cls, stored: Mapping[str, Any]) -> Self:
@@ -164,6 +190,7 @@ class History:
             "row_time": _column_from_dict(stored["row_time"]),
             "features": tuple(Feature(**feature) for feature in stored["features"]),
             "fills": tuple(stored["fills"]),
+            "usual": tuple(map(tuple, stored["usual"])),
         }
         return cls(**{**stored, **fields})
 
@@ -203,32 +230,16 @@ class History:
         np.copyto(features, np.array(self.fills, np.float32), where=~np.isfinite(features))
         return features
 
-    def has_any(self, features: NDArray) -> NDArray:
-        """Mask the rows whose features, before they are filled, show any event."""
-        return (~np.isnan(features) & (features != np.array(self.fills, np.float32))).any(axis=1)
-
     def _described(self, feature: Feature) -> str:
         events, column, statistic = self.name.replace("_", " "), feature.column, feature.statistic
-        window = self.reading.span_text(feature.window)
+        window, unit = self.reading.span_text(feature.window), _UNITS.get(self.unit, "step")
         if self.reading.is_dated:
             window = counted(int(window[:-1]), _UNITS[window[-1]]).removeprefix("1 ")
-        if statistic.startswith("since"):
-            latest = f"the latest of the {events}"
-            which = f"the first of the {events} in the last {window}"
-            return f"{_UNITS.get(self.unit, 'time')}{'s' * bool(self.unit)} since " + (
-                latest if statistic == "since_last" else which
-            )
-        among = {"last": f"the latest of the {events}", "last5": f"the last 5 {events}"}.get(
-            statistic, f"{events} in the last {window}"
-        )
-        if not column:
-            return f"number of {among}"
-        if feature.level is not None:
-            verb = {"last": "whether", "sum": "number of"}.get(statistic, "share of")
-            has = "has" if statistic == "last" else "with"
-            return f"{verb} {among} {has} {column} {feature.level}"
-        verb = {"last": "", "sum": "total ", "max": "highest "}.get(statistic, "mean ")
-        return f"{verb}{column} of {among}"
+        is_flag = any(c.name == column and c.kind == "boolean" for c in self.reading.columns)
+        what = column if feature.level is None else f"{column} {feature.level}"
+        words = _FLAG_WORDS if is_flag or feature.level is not None else _NUMBER_WORDS
+        phrase = (words if column else _EVENT_WORDS)[statistic]
+        return phrase.format(events=events, what=what, unit=unit, window=f"in the last {window}")
 
     def _name(self, feature: Feature) -> str:
         words: dict[str, str] = {"last5": "mean_last5"}
@@ -239,6 +250,8 @@ class History:
         word = words.get(statistic, statistic)
         if statistic.startswith("since"):
             word = f"{_UNITS[self.unit]}s_{word}" if self.unit else f"time_{word}"
+        if statistic == "rate" and self.unit:
+            word = f"per_{_UNITS[self.unit]}"
         if statistic not in ("since_last", "last", "last5"):
             word += f"_{self.reading.span_text(feature.window)}"
         return ".".join(filter(None, (self.name, subject, word)))

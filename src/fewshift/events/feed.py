@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from fewshift.errors import InputError
 from fewshift.events import database
 from fewshift.events.features import History, Reading, read_times
-from fewshift.events.timeline import Events, Timeline
+from fewshift.events.timeline import Events, Summaries, Timeline
 from fewshift.tables.names import Roles, find_column
 from fewshift.tables.options import ReadOptions, SqlQuery
 from fewshift.tables.read import Location, MapParts, Part, map_here, stream_tables
@@ -45,14 +45,6 @@ class Rows(NamedTuple):
     @property
     def hashes(self) -> NDArray:
         return mix(self.keys ^ mix(self.times.view(np.uint64)))
-
-
-class Summaries(NamedTuple):
-    """Rows' features, the time of any key's last event before each, and that of the first of all."""
-
-    features: NDArray
-    newest: NDArray
-    first: float
 
 
 @dataclass(eq=False)
@@ -102,8 +94,8 @@ class Feed:
         if history in self._prepared:
             hashes, found = self._prepared[history]
             if ((at := hashes.get_indexer(rows.hashes)) >= 0).all():
-                return found._replace(features=found.features[at], newest=found.newest[at])
-        return _summarise(self.timeline(history, rows), history, rows)
+                return found.take(at)
+        return self._timeline(history, rows).summaries(history, rows.keys, rows.times)
 
     def prepare(self, history: History, rows: Rows, map_parts: MapParts | None = None) -> None:
         """Work out the features of all rows that will be asked about, in one reading.
@@ -116,11 +108,11 @@ class Feed:
         parts = [Part(rows.take(at), history.name, size=len(at)) for at in shares if len(at)]
         divide = map_parts if map_parts and len(parts) > 1 else map_here
         if done := list(divide(_summarise_part, (replace(self), history), parts)):
-            features, newest, firsts = zip(*done, strict=True)
-            found = Summaries(np.vstack(features), np.hstack(newest), firsts[0])
+            *by_row, firsts = zip(*done, strict=True)
+            found = Summaries._make([*map(np.concatenate, by_row), firsts[0]])
             self._prepared[history] = pd.Index(rows.hashes[np.hstack(shares)]), found
 
-    def timeline(self, history: History, rows: Rows) -> Timeline:
+    def _timeline(self, history: History, rows: Rows) -> Timeline:
         """Return sorted events, among which are all that the rows can see."""
         reading = history.reading
         if reading in self._whole:
@@ -250,12 +242,6 @@ def _events(history: History, table: Table, keys: NDArray, times: NDArray, at: N
     return Events(keys[at], times[at], values)
 
 
-def _summarise(timeline: Timeline, history: History, rows: Rows) -> Summaries:
-    features = timeline.features(history, rows.keys, rows.times)
-    first = timeline.ticks[0] if len(timeline.ticks) else np.inf
-    return Summaries(features, timeline.newest(rows.times - history.lag), first)
-
-
 def _summarise_part(shared: tuple[Feed, History], part: Part) -> Summaries:
-    feed, history = shared
-    return _summarise(feed.timeline_of(history, part.location), history, part.location)
+    (feed, history), rows = shared, part.location
+    return feed.timeline_of(history, rows).summaries(history, rows.keys, rows.times)

@@ -14,9 +14,10 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from fewshift.errors import InputError
+from fewshift.events.checks import feed_findings
 from fewshift.events.features import History, read_times
-from fewshift.events.feed import Feed, Rows, Summaries, feeds_at, naming
-from fewshift.findings import Finding, listed, quoted
+from fewshift.events.feed import Feed, Rows, feeds_at, naming
+from fewshift.findings import Finding, listed
 from fewshift.formats import FORMATS, upgrade
 from fewshift.redaction import without_secrets
 from fewshift.tables.cells import Locate
@@ -29,14 +30,6 @@ from fewshift.tables.read import MapParts
 from fewshift.tables.row_ids import mix
 from fewshift.tables.schema import Encoded, Schema
 from fewshift.tables.table import Table
-
-FEED_CODES = ("stale_events", "events_cut_short", "no_history")
-"""The codes of the findings on a feed, which encoding gives."""
-
-# Fewer late rows than this in a large batch are mistyped dates, and no sign of a stale feed.
-_FEWEST_STALE_ROWS = 10
-# Keys have changed their form if a batch in which so many rows should have history has none.
-_EXPECTED_KNOWN = 100
 
 
 @dataclass(frozen=True)
@@ -179,7 +172,7 @@ def features_of(history: History, feed: Feed, rows: Rows) -> tuple[NDArray, list
         return features, findings
     with naming(history.name):
         found = feed.summaries(history, rows)
-    return found.features, list(_feed_findings(history, rows, found))
+    return found.features, list(feed_findings(history, rows.times - history.lag, found))
 
 
 def _cells(rows: Any, name: str) -> pd.Series:
@@ -196,36 +189,6 @@ def _cells(rows: Any, name: str) -> pd.Series:
 def _complete(rows: Rows) -> NDArray:
     """Return the positions of the rows that have a key and a time. The others have no history."""
     return np.flatnonzero((rows.keys != 0) & ~np.isnan(rows.times))
-
-
-def _feed_findings(history: History, rows: Rows, found: Summaries) -> Iterator[Finding]:
-    """Check a feed against what was usual in training. No text depends on a batch's size."""
-    name, reading, ends = history.name, history.reading, rows.times - history.lag
-    about: dict[str, Any] = {"columns": (name,), "file": name}
-    stale = (ends - found.newest > history.stale_after) & np.isfinite(found.newest)
-    if np.isposinf(found.first):
-        text = f"The table of events {quoted(name)} is empty, so every row looks new."
-        yield Finding("stale_events", text, "alert", **about, advice="Check where it comes from.")
-    elif stale.sum() >= min(_FEWEST_STALE_ROWS, len(ends) / 2):
-        text = (
-            f"The events {quoted(name)} are stale: they stop at "
-            f"{reading.time_text(found.newest[stale].max())}, over "
-            f"{reading.span_text(history.stale_after)} before the rows, which is far longer than "
-            "usual. These rows' history lacks its newest part."
-        )
-        advice = "Check where they come from. If they always come this late, set their `lag`."
-        yield Finding("stale_events", text, "alert", **about, advice=advice)
-    elif found.first > max(history.began, ends.min() - history.horizon) + history.stale_after:
-        text = (
-            f"The events {quoted(name)} start at {reading.time_text(found.first)}, and the model "
-            f"looks back {reading.span_text(history.horizon)}. These rows' history is cut short."
-        )
-        advice = "Keep the older events in the table."
-        yield Finding("events_cut_short", text, "alert", **about, advice=advice)
-    elif history.known * len(ends) >= _EXPECTED_KNOWN and not history.has_any(found.features).any():
-        text = f"No row has a recent event in {quoted(name)}, and {history.known:.0%} usually have."
-        advice = f"Unless all are new, check that both tables spell {quoted(reading.key)} alike."
-        yield Finding("no_history", text, "warning", **about, advice=advice)
 
 
 def _feed_to_dict(feed: Feed) -> dict[str, Any]:

@@ -18,6 +18,8 @@ from fewshift.compiling import kernel
 from fewshift.events.features import Feature, History
 
 _LAST = {"last": 1, "last5": 5}
+# A rate is taken over at least this part of its window, or the table's first days would be all noise.
+_LEAST_PART = 0.1
 
 
 class Events(NamedTuple):
@@ -26,6 +28,23 @@ class Events(NamedTuple):
     keys: NDArray
     times: NDArray
     values: list[NDArray]
+
+
+class Summaries(NamedTuple):
+    """Rows' ``features``, with NaN where no event gives one, and what the feed's checks read.
+
+    For each row, ``latest`` has the values of its own last event, which was ``latest_at``, and
+    ``newest`` the time of any key's last one. ``first`` is that of the table's first.
+    """
+
+    features: NDArray
+    latest: NDArray
+    latest_at: NDArray
+    newest: NDArray
+    first: float
+
+    def take(self, rows: NDArray) -> "Summaries":
+        return Summaries(*(part[rows] for part in self[:4]), first=self.first)  # type: ignore[misc]
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,11 +87,21 @@ class Timeline:
         stop = _search(self.times, first, last, ends)
         return np.array([stop - _search(self.times, first, stop, ends - age) for age in ages])
 
-    def newest(self, ends: NDArray) -> NDArray:
-        """Return the table's last tick before each time, or NaN if there is none."""
-        before = np.searchsorted(self.ticks, ends) - 1
-        found = self.ticks[before] if len(self.ticks) else np.nan
-        return np.where(before >= 0, found, np.nan)
+    def summaries(self, history: History, keys: NDArray, times: NDArray) -> Summaries:
+        """Summarise the events that each row can see."""
+        ends, columns = times - history.lag, history.reading.columns
+        first, last = self._spans(keys)
+        stop = _search(self.times, first, last, ends)
+        some = stop > _search(self.times, first, stop, ends - history.horizon)
+        latest_at, newest = np.full((2, len(keys)), np.nan)
+        latest, at = np.zeros((len(keys), len(columns)), np.float32), stop[some] - 1
+        latest_at[some] = self.times[at]
+        for place, column in enumerate(columns):
+            latest[some, place] = self.values[column.name][at]
+        before = np.searchsorted(self.ticks, ends)
+        newest[before > 0] = self.ticks[before[before > 0] - 1]
+        features = self.features(history, keys, times)
+        return Summaries(features, latest, latest_at, newest, self.ticks[:1].min(initial=np.inf))
 
     def features(self, history: History, keys: NDArray, times: NDArray) -> NDArray:
         """Return rows' features as float32, with NaN where there is no event to take one from."""
@@ -95,15 +124,23 @@ class Timeline:
         def totals(window: float, events: int, column: str, level: int) -> NDArray:
             return _totals(self.values[column], level, *piece(window, events), stop)
 
+        def covered(window: float) -> NDArray:
+            """The part of a window since the table began, in the history's unit."""
+            return np.clip(ends - history.began, _LEAST_PART * window, window) / history.unit_length
+
         def statistic(feature: Feature, work: tuple[float, int, str, int]) -> NDArray:
             if feature.column:
                 total, count, most = totals(*work)
                 if feature.statistic == "max":
                     return np.where(count > 0, most, np.nan)
+                if feature.statistic == "rate":
+                    return total / covered(feature.window)
                 return total if feature.statistic == "sum" else total / count
             start = piece(*work[:2])[0]
             if feature.statistic == "count":
                 return stop - start
+            if feature.statistic == "rate":
+                return (stop - start) / covered(feature.window)
             ages = np.full(len(ends), feature.window if feature.statistic == "since_last" else 0.0)
             at, some = stop - 1 if feature.statistic == "since_last" else start, stop > start
             ages[some] = ends[some] - history.reading.dated_at(self.times[at[some]])
@@ -125,11 +162,9 @@ def _plan(history: History) -> list[tuple[tuple[float, int, str, int], int]]:
     """Pair each feature's position with its window, its last events, its column and its level."""
     levels = {column.name: column.categories for column in history.reading.columns}
     plan = []
-    for at, (statistic, window, column, level) in enumerate(
-        vars(feature).values() for feature in history.features
-    ):
-        code = -1 if level is None else levels[column].index(level)
-        plan.append(((window, _LAST.get(statistic, 0), column, code), at))
+    for at, feature in enumerate(history.features):
+        code = -1 if feature.level is None else levels[feature.column].index(feature.level)
+        plan.append(((feature.window, _LAST.get(feature.statistic, 0), feature.column, code), at))
     return sorted(plan)
 
 

@@ -8,7 +8,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from fewshift.errors import InputError
-from fewshift.events.schema import FEED_CODES
+from fewshift.events.checks import FEED_CODES
 from fewshift.findings import Finding, counted
 from fewshift.gate.data import GateData, gate_data
 from fewshift.gate.version import Version

@@ -19,7 +19,7 @@ from fewshift.events.choice import Link, with_history
 from fewshift.events.drafting import drafted_entry
 from fewshift.events.feed import Feed, naming
 from fewshift.events.schema import HistorySchema
-from fewshift.findings import Finding, counted, listed, quoted
+from fewshift.findings import Finding, quoted
 from fewshift.jobs.contract import draft_contract, load_contract
 from fewshift.jobs.job import EventTable, Job
 from fewshift.jobs.job_file import event_entries, load_job
@@ -166,16 +166,6 @@ def history_gain(dataset: Dataset, positive: int | None = None) -> dict[str, Any
         "features": len(schema.derived),
         "tables": {history.name: len(history.features) for history in schema.histories},
     }
-
-
-def gain_text(gain: Mapping[str, Any]) -> str:
-    """Say what `history_gain` found."""
-    return (
-        f"History from {listed(gain['tables'])} gives {counted(gain['features'], 'feature')}. They "
-        f"take plain trees from a ROC AUC of {gain['flat']:.3f} on the flat table to "
-        f"{gain['with_history']:.3f} ({gain['low']:+.3f} to {gain['high']:+.3f}), on the latest "
-        f"{counted(gain['rows'], 'labelled row')}."
-    )
 
 
 def _trees(values: Any, codes: Any, weights: Any, classes: int, coded: list[int]) -> Booster:

@@ -58,10 +58,10 @@ class EventAggregator(TransformerMixin, BaseEstimator):
     >>> import pandas as pd
     >>> days = pd.date_range("2024-01-01 09:00", periods=60, freq="D")
     >>> orders = pd.DataFrame({"customer": ["ann", "ann", "bob"] * 20, "at": days})
-    >>> rows = pd.DataFrame({"customer": ["ann", "bob", "eve"], "at": days[-3:]})
+    >>> rows = pd.DataFrame({"customer": ["ann", "bob", "eve"], "at": days[[-3, -1, -1]]})
     >>> added = EventAggregator(orders, key="customer", time="at").fit_transform(rows)
     >>> added["customer.days_since_last"].tolist()
-    [2.0, 2.0, 30.0]
+    [2.0, 3.0, 90.0]
     """
 
     def __init__(
