@@ -95,6 +95,7 @@ def _unused_columns(package: Package, figures: Json) -> dict[str, str]:
     )
     broken = [name for name in figures.get("dropped", ()) if name in reasons]
     reasons |= dict.fromkeys(broken, "broken in the target") | dict(model.schema.set_aside)
+    reasons |= {key: "the key of its events" for key in roles.keys if key not in model.needed}
     for role in ("id", "group", "time", "weight"):
         if (column := getattr(roles, role)) and column not in model.needed:
             reasons[column] = f"the {role}"

@@ -2,8 +2,8 @@
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import asdict, dataclass
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import asdict, dataclass, field, replace
 from datetime import UTC, datetime
 from itertools import groupby
 from pathlib import Path
@@ -19,6 +19,7 @@ from fewshift.findings import Finding, counted, near, quoted, texts
 from fewshift.registry.life import Check, ColumnShift, checks_and_decisions
 from fewshift.registry.state import read_model_state
 from fewshift.registry.store import Store
+from fewshift.registry.versions import load_version
 from fewshift.report.pages import write_page
 from fewshift.report.plots import GREEN, OTHER, PURPLE, SOURCE, STATES, TARGET, address, new_axes
 from fewshift.report.served import served_sentences, served_tables
@@ -49,7 +50,9 @@ _MARKS_IN_WORDS = "▲ promoted, | held, ▼ rolled back"
 
 @dataclass(frozen=True)
 class Life:
-    """Checks and decisions, oldest first. The other fields are as `fewshift status` has them.
+    """Checks and decisions, oldest first. ``described`` has the champion's columns in words.
+
+    The other fields are as `fewshift status` has them.
 
     >>> Life("churn", None, False, (), (), ()).headline
     'There is no champion'
@@ -63,6 +66,7 @@ class Life:
     decisions: Sequence[Json]
     waiting: int | None = None
     served: dict[str, Any] | None = None
+    described: Mapping[str, str] = field(default_factory=dict)
 
     @property
     def headline(self) -> str:
@@ -76,7 +80,8 @@ class Life:
         return f"Version {self.champion} has been the champion since {since[:10]}"
 
     def to_dict(self) -> dict[str, Any]:
-        return asdict(self) | {"alerts": texts(self.findings, "alert")}
+        shown = {key: value for key, value in asdict(self).items() if key != "described"}
+        return shown | {"alerts": texts(self.findings, "alert")}
 
     def text(self, page: str) -> Iterator[Block]:
         yield Line(f"{self.headline}.")
@@ -90,7 +95,11 @@ def read_life(store: Store, name: str) -> Life:
     status = status_of(store, name)
     same = {key: status[key] for key in ("name", "champion", "pinned", "waiting", "served")}
     checks, decisions = checks_and_decisions(store, read_model_state(store, name))
-    return Life(**same, findings=findings_in(status), checks=checks, decisions=decisions)
+    life = Life(**same, findings=findings_in(status), checks=checks, decisions=decisions)
+    if not (status["champion_figures"] or {}).get("history"):
+        return life
+    model = load_version(store, name, status["champion"]).model
+    return replace(life, described={column: model.described(column) for column in model.needed})
 
 
 class _Figure(NamedTuple):
@@ -107,8 +116,11 @@ def write_life_page(location: str | Path, life: Life) -> str:
     checks, served, timeline = life.checks, life.served, _Timeline(life)
     as_served, by_run = _served_figures(served) if served else {}, timeline.figures(checks)
     # What production really did says more than a run's check, where both have a figure.
-    figures = [*as_served.get("score", ()), *by_run["score"], *as_served.get("recall", ())]
-    figures += [plot for key in ("rates", "cost") for plot in as_served.get(key) or by_run[key]]
+    scored = [check for check in checks if check.score is not None]
+    figures = as_served.get("score", [])
+    figures += by_run["score"] if len(scored) > 1 or not figures else []
+    for kind in ("cost", "recall", "rates"):
+        figures += as_served.get(kind) or by_run.get(kind, [])
     shifted = [check for check in checks if check.shift is not None]
     return write_page(
         location,
@@ -117,7 +129,7 @@ def write_life_page(location: str | Path, life: Life) -> str:
         figures=figures,
         sentences=served and served_sentences(served),
         tables=served and served_tables(served, _MOST_SERVED_ROWS),
-        latest=next((check for check in reversed(checks) if check.score is not None), None),
+        latest=scored[-1] if scored else None,
         score_name=_score_name,
         action_of=action_of,
         counts=Counter(decision["action"] for decision in life.decisions),

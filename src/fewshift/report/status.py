@@ -70,6 +70,8 @@ def status_of(store: Store, name: str, compare: Sequence[int] | None = None) -> 
     failures = [*unloadable, *_removal(state)] or _failures(run, scoring)
     found = failures, trained, scored, findings_in(served or {})
     alerts = standing_alerts(found, (champion, state.waiting))
+    if served and any(alert.code == DOUBTED for alert in alerts):
+        served["notes"] = [*served["notes"], "These figures count labels that are in doubt."]
     hidden = None if scoring else hidden_scoring(store, name)
     return {
         "name": name,

@@ -4,9 +4,11 @@ import json
 import shutil
 import subprocess
 import sys
+from dataclasses import replace
 
 import pytest
 
+from fewshift.errors import InputError
 from fewshift.findings import Finding, as_json
 from fewshift.registry.runs import (
     SERVED,
@@ -19,6 +21,7 @@ from fewshift.registry.runs import (
 )
 from fewshift.registry.state import find_version
 from fewshift.registry.store import local_path, open_store
+from fewshift.report.status import status_of
 
 PREDICT_FROM_THE_ARCHIVE = """
 import sys
@@ -58,6 +61,31 @@ def test_what_earlier_releases_stored_as_sentences_comes_back_as_findings(store)
     assert last_findings(store, "m") == ()
     run.log_json(SUMMARY, {"notes": ["Three."], "warnings": [], "alerts": []})
     assert [(f.severity, str(f)) for f in last_findings(store, "m")] == [("note", "Three.")]
+
+
+def test_status_keeps_an_alert_until_its_version_or_its_cause_is_gone(store, add_version):
+    def tell(experiment, *findings, scored=0):
+        with parent_run(store, experiment, "run") as run:
+            run.log(metrics={"scored": scored}, tags={"reason": "", "alerts": "", "outcome": ""})
+            run.log_json(SUMMARY, as_json(findings))
+        return [(f["code"], f["text"]) for f in status_of(store, "m")["findings"]]
+
+    empty = Finding("outage_gaps", "Empty.", "alert", ("a",), version=add_version(store))
+    joined, again = Finding("old_labels", "Misjoined.", "alert"), replace(empty, text="Still.")
+    both, scoring = [("outage_gaps", "Empty."), ("old_labels", "Misjoined.")], "m scoring"
+    assert tell("m", empty, joined) == both
+    assert tell(scoring, again, scored=500) == both
+    assert tell(scoring, scored=3) == both  # too few rows to show an outage
+    assert tell(scoring, scored=500) == both[1:]
+    tell(scoring, again, scored=500)
+    add_version(store)
+    assert status_of(store, "m")["alerts"] == ["Misjoined."]
+    assert tell("m") == []
+    for experiment in ("m", scoring):
+        with pytest.raises(InputError), parent_run(store, experiment, "failing"):
+            raise InputError("The database is down.")
+    (failed,) = status_of(store, "m")["alerts"]
+    assert "scoring" in failed and "The database is down." in failed
 
 
 def test_a_later_releases_record_is_passed_over(store):
