@@ -1,185 +1,188 @@
-"""`fewshift demo`: five real runs of the flow, on measurements and a simulated second scanner.
+"""`fewshift demo`: four real runs of the retraining flow, and two of scoring, on a simulated shop."""
 
-The Wisconsin Diagnostic Breast Cancer set (Wolberg, Street and Mangasarian) ships with scikit-learn.
-"""
-
-from dataclasses import replace
-from functools import partial
-from itertools import count, product
+from itertools import count
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from lightgbm import LGBMClassifier
-from sklearn.base import clone
-from sklearn.datasets import load_breast_cancer
-from sklearn.linear_model import LogisticRegression
-from sklearn.metrics import balanced_accuracy_score
-from sklearn.model_selection import train_test_split
-from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import StandardScaler
+from scipy.special import expit
+from sklearn.metrics import average_precision_score
 
-from fewshift.errors import ContractError, FewshiftError
-from fewshift.findings import counted, figure, listed, near
+from fewshift import EventAggregator
+from fewshift.findings import counted, figure, near
 from fewshift.gate.policy import Policy
-from fewshift.jobs.job import Job, Scoring
+from fewshift.jobs.job import EventTable, Job, Scoring
 from fewshift.jobs.job_file import job_text
-from fewshift.jobs.validation import check_location
 from fewshift.jobs.workspace import Workspace
 from fewshift.pyfunc import answer
 from fewshift.registry.runs import last_run
 from fewshift.registry.store import Store, open_store
 from fewshift.registry.versions import load_version
-from fewshift.report.served import scoring_text, served_sentences
-from fewshift.report.status import status_of
-from fewshift.report.text import Line, TextTable
-from fewshift.report.verdict import short_run_text
-from fewshift.scoring.suggestions import rows_to_label
-from fewshift.tables.read import read_table
-from fewshift.training.classifier import FewShiftClassifier
-from fewshift_flows.cli.terminal import show
+from fewshift.report import verdict
+from fewshift.report.life import read_life, write_life_page
+from fewshift.report.text import Json, Line, TextTable, findings_in
+from fewshift_flows.cli.terminal import show, without_progress
 from fewshift_flows.deploy.local_run import flow_runner
 
-ID, LABEL = "scan", "diagnosis"
-# What the second scanner does to the measurements.
-LENGTH_FACTOR = 1.4
-SHUFFLED, MIRRORED, STUCK = "mean concavity", "worst concave points", "worst texture"
-# What a cron job would have put in production at each step.
-PEERS = {
-    "plain LightGBM": LGBMClassifier(class_weight="balanced", verbose=-1, n_jobs=1),
-    "logistic regression": make_pipeline(
-        StandardScaler(), LogisticRegression(class_weight="balanced", max_iter=1000)
-    ),
-}
-_LABELS, _REASONS = 40, 3  # a quarter of the new scans; a short table
-_STEPS = ("old scanner only", f"with the {_LABELS} labels", "after the bad join")
+ID, LABEL, TIME, KEY = "order", "fraud", "placed_at", "customer"
+NIGHTS = ("1. first", "2. in cents", "3. bad join", "4. mended")
+_ORDERS, _CUSTOMERS, _DAYS = 4800, 1500, 181  # January to June
+_START = pd.Timestamp("2025-01-01")
 
 
 def run_demo(workspace: Workspace) -> dict[str, Any]:
-    """Print the five acts as they run, and return what `demo --json` gives."""
-    show("Real breast-cancer measurements, and a second scanner that is simulated: it magnifies")
-    show(f"lengths and areas, and it breaks {listed([SHUFFLED, MIRRORED, STUCK])}.")
-    with flow_runner(workspace) as run:
+    """Print the four nights as they run, and return what `demo --json` gives."""
+    orders, logins = _simulated_shop()
+    month = orders[TIME].dt.month
+    in_cents = orders.assign(amount=(100 * orders["amount"]).round())
+    past, april, may, june = orders[month < 4], *(in_cents[month == m] for m in (4, 5, 6))
+    labelled = pd.concat([april, may])
+    misjoined = labelled.assign(**{LABEL: np.random.default_rng(0).permutation(labelled[LABEL])})
+    show(f"A simulated shop, where {past[LABEL].mean():.1%} of the orders are fraud.")
+    with flow_runner(workspace) as run, without_progress():
         from fewshift_flows.retrain import retrain
         from fewshift_flows.scoring import score
 
-        store, (old, new, unseen) = open_store(workspace.root, create=True), _make_scans()
-        _compile_kernels(old)  # on the core that is idle while Prefect starts
+        store = open_store(workspace.root, create=True)
         name = _unused_name(store, workspace)
         folder = workspace.root / "fewshift-demo" / name
-        folder.mkdir(parents=True)
+        (folder / "new").mkdir(parents=True)
 
         def save(frame: pd.DataFrame, file: str) -> str:
             frame.to_csv(folder / file, index=False)
             return str(folder / file)
 
-        def act(job: Job) -> dict[str, Any]:
+        def night(job: Job, *labels: str) -> dict[str, Any]:
             summary = run(retrain, job)
-            show(*short_run_text(summary))
+            show(*verdict.short_run_text(summary, labels))
             return summary
 
-        _title(f"1. Train on {len(old)} labelled scans from the old scanner")
-        source = save(old, "old_scanner.csv")
-        fresh = Policy(rule="fresh")
-        job = Job(name=name, source=source, label=LABEL, id=ID, settle_seconds=0, promotion=fresh)
-        first = act(job)
+        _title(f"1. Learn from {len(past):,} orders, and from each customer's logins before each")
+        job = _job(name, save(past, "orders.csv"), save(logins, "logins.csv"), folder)
+        runs = [night(job, "Score", "History")]
 
-        _title(f"2. The new scanner sends {len(new)} scans. Score them, and adapt without labels")
-        target = save(new.drop(columns=LABEL), "new_scanner.csv")
-        output = Scoring(output=str(folder / "predictions"))
-        job = job.model_copy(update={"target": target, "score": output})
-        scored = run(score, job)
-        show(scoring_text(scored))
-        if alerts := scored["alerts"]:
-            show(Line(f"{counted(len(alerts), 'alert')}. The first: {alerts[0]}", "error"))
-        show("Retraining on them:")
-        second = act(job)
-        moved, broken = second["shift"]["moved"], second["shift"]["broken"]
-        show(f"Distrusted and dropped: {listed(second['dropped'], 10) or 'nothing'}.")
-        show(f"Moved, and kept: {listed(moved, 3) or 'nothing'}.")
+        _title("2. In April, amounts start to come in cents. No new label has come yet")
+        save(april.drop(columns=LABEL), "new/april.csv")
+        job = job.model_copy(update={"target": str(folder / "new")})
+        scorings = [_shown_scoring(run(score, job), "April")]
+        runs.append(night(job, "Undone"))
+        save(may.drop(columns=LABEL), "new/may.csv")
+        scorings.append(_shown_scoring(run(score, job), "May"))
 
-        _title(f"3. Label the {_LABELS} scans that `fewshift suggest` picks, and train again")
-        package = load_version(store, name, second["version"])
-        picked = rows_to_label(package, read_table(target, roles=job.roles), _LABELS)
-        picked[LABEL] = new.set_index(ID)[LABEL][picked[ID]].to_numpy()
-        job = job.model_copy(update={"labels": save(picked, "labels.csv")})
-        third = act(job)
-        served = served_sentences(status_of(store, name)["served"])[0]
-        show(f"The labels also say how version 1 did in production. {served}")
-        (folder / "job.yaml").write_text(job_text(job, folder), encoding="utf-8")
+        _title("3. The labels come, but a bad join has given them to the wrong orders")
+        job = job.model_copy(update={"labels": save(misjoined[[ID, LABEL]], "labels.csv")})
+        runs.append(night(job))
 
-        others = new[~new[ID].isin(picked[ID])]
-        _title(f"4. A bad join gives the other {len(others)} scans each other's labels")
-        misjoined = others.assign(**{LABEL: np.random.default_rng(0).permutation(others[LABEL])})
-        late = save(pd.concat([picked, misjoined])[[ID, LABEL]], "misjoined_labels.csv")
-        fourth = act(job.model_copy(update={"labels": late}))
+        _title("4. The join is mended")
+        save(labelled[[ID, LABEL]], "labels.csv")
+        runs.append(night(job, "Why"))
 
-        _title("5. A corrupt batch arrives: a column is gone, and another holds words")
-        corrupt = new.drop(columns=[LABEL, "mean area"]).astype({"mean radius": object})
-        corrupt.loc[corrupt.index[::50], "mean radius"] = "sensor fault"
-        batch = save(corrupt, "corrupt.csv")
-        try:
-            run(retrain, job.model_copy(update={"target": batch}))
-        except ContractError:
-            # Without its warnings, which are about the shift that the story has told.
-            checked = check_location(workspace, name, batch, {})
-            failures = tuple(pair for pair in checked.failures if pair[1] in checked.violations)
-            show(str(replace(checked, failures=failures)))
-            show(f"Refused. The champion is still version {fourth['champion']}.")
-        else:
-            raise FewshiftError("The corrupt batch was not refused.")
+    (folder / "job.yaml").write_text(job_text(job, folder), encoding="utf-8")
+    life, page = read_life(store, name), workspace.report(name, "life")
+    write_life_page(page, life)
+    show(f"{counted(len(life.findings), 'alert')} standing.")
 
-    unlabelled_file = near(save(unseen.drop(columns=LABEL), "unseen.csv"))
-    labelled_file = near(save(unseen, "unseen_labelled.csv"))
-    runs = [first, second, third, fourth]
-    models = {made["version"]: load_version(store, name, made["version"]).model for made in runs}
-    answers = {number: answer(model, unseen).table for number, model in models.items()}
-    scores = _show_scores(unseen, [old, picked, misjoined], runs, answers)
-    _show_reasons(unseen, answer(models[fourth["champion"]], unseen, reasons=_REASONS).table)
-    show(f"\nReport: {near(third['report'])}\nNext:")
-    show(f"  fewshift predict {name} {unlabelled_file} --reasons 3 --out predictions.csv")
-    show(f"  fewshift evaluate {name}/1 {name}@champion {labelled_file}")
-    show(f"  fewshift report {name}\n  fewshift ui")
-    return {
-        "name": name,
-        "runs": runs,
-        "moved": moved,
-        "broken": broken,
-        "scores": scores,
-        "scoring": scored,
+    # Each night is tested on the rows as they came then: in euros, and later in cents.
+    tests = [orders[month == 6], june, june, june]
+    known = [past, past, pd.concat([past, misjoined]), pd.concat([past, labelled])]
+    models = {n: load_version(store, name, n).model for n in {made["champion"] for made in runs}}
+    history = EventAggregator(logins, KEY, "at", row_time=TIME).fit(past)
+    scores = {
+        "LightGBM in a cron job": list(map(_cron_job, known, tests)),
+        "the same, with history": [
+            _cron_job(*map(history.transform, pair)) for pair in zip(known, tests, strict=True)
+        ],
+        "fewshift's champion": [
+            average_precision_score(
+                test[LABEL], answer(models[made["champion"]], test).table["probability_1"]
+            )
+            for made, test in zip(runs, tests, strict=True)
+        ],
     }
+    _title(
+        f"Average precision on June's orders after each night ({june[LABEL].mean():.3f} by chance)"
+    )
+    show(TextTable(["", *NIGHTS], [[who, *map(figure, each)] for who, each in scores.items()]))
+    unseen = near(save(june.drop(columns=LABEL), "june.csv"))
+    show(f"\nOpen {near(page)} and {near(runs[-1]['report'])}, or try:")
+    show(f"  fewshift predict {name} {unseen} --reasons 3 --out predictions.csv")
+    show(f"  fewshift status {name}\n  fewshift ui")
+    return {"name": name, "runs": runs, "scorings": scorings, "scores": scores}
 
 
-def _make_scans() -> tuple[pd.DataFrame, pd.DataFrame, pd.DataFrame]:
-    """Return labelled scans: the old scanner's, the new one's, and more of those to score on."""
-    data = load_breast_cancer(as_frame=True)
-    scans = data.data.assign(**{LABEL: data.target_names[data.target]})
-    scans.insert(0, ID, [f"S{number:04d}" for number in range(len(scans))])
-    old, later = train_test_split(scans, train_size=220, stratify=scans[LABEL], random_state=0)
-    later = _on_new_scanner(later, np.random.default_rng(0))
-    new, unseen = train_test_split(later, test_size=0.5, stratify=later[LABEL], random_state=0)
-    return old, new, unseen
+def _simulated_shop() -> tuple[pd.DataFrame, pd.DataFrame]:
+    """Return orders and logins. Fraud is likelier for large orders, and soon after failed logins."""
+    rng = np.random.default_rng(0)
+    customers, days = (
+        rng.integers(_CUSTOMERS, size=_ORDERS),
+        np.sort(rng.uniform(0, _DAYS, _ORDERS)),
+    )
+    attacked = rng.random(_ORDERS) < 0.08
+    amount, items = rng.lognormal(4, 0.7, _ORDERS), 1 + rng.poisson(1.5, _ORDERS)
+    delivery = rng.choice(["standard", "express", "pickup"], _ORDERS, p=[0.6, 0.25, 0.15])
+    odds = -6 + 4.5 * attacked + 2.2 * (np.log(amount) - 4) + 1.2 * (delivery == "express")
+    orders = pd.DataFrame(
+        {
+            ID: [f"O{number:05d}" for number in range(_ORDERS)],
+            KEY: [f"C{number:04d}" for number in customers],
+            TIME: _moments(days),
+            "amount": amount.round(2),
+            "items": items,
+            "delivery": delivery,
+            LABEL: (rng.random(_ORDERS) < expit(odds)).astype(int),
+        }
+    )
+    usual = 12 * _CUSTOMERS
+    tries = np.repeat(np.flatnonzero(attacked), 1 + rng.poisson(2, attacked.sum()))
+    who = np.r_[rng.integers(_CUSTOMERS, size=usual), customers[tries]]
+    when = np.r_[rng.uniform(-_DAYS, _DAYS, usual), days[tries] - rng.uniform(0.01, 2, len(tries))]
+    failed = rng.random(len(who)) < np.r_[np.full(usual, 0.1), np.full(len(tries), 0.8)]
+    logins = {KEY: [f"C{number:04d}" for number in who], "at": _moments(when), "failed": failed}
+    return orders, pd.DataFrame(logins).sort_values("at", ignore_index=True)
 
 
-def _on_new_scanner(scans: pd.DataFrame, rng: np.random.Generator) -> pd.DataFrame:
-    """Magnify the lengths and areas, and break three measurements."""
-    scans = scans.copy()
-    for name in scans.columns:
-        if "radius" in name or "perimeter" in name:
-            scans[name] *= LENGTH_FACTOR
-        elif "area" in name:
-            scans[name] *= LENGTH_FACTOR**2
-    scans[SHUFFLED] = rng.permutation(scans[SHUFFLED].to_numpy())
-    scans[MIRRORED] = 2 * scans[MIRRORED].mean() - scans[MIRRORED]
-    scans[STUCK] = scans[STUCK].mean()
-    return scans.round(6)
+def _moments(days: np.ndarray) -> pd.DatetimeIndex:
+    return (_START + pd.to_timedelta(days, "D")).round("s")
 
 
-def _compile_kernels(scans: pd.DataFrame) -> None:
-    """Fit and use the recipes that have compiled loops. Numba keeps them for later runs."""
-    rows = scans.drop(columns=[ID, LABEL])
-    recipes = ["fourier-linear", "forest", "additive"]
-    FewShiftClassifier(recipes=recipes, random_state=0).fit(rows, scans[LABEL]).predict(rows)
+def _job(name: str, orders: str, logins: str, folder: Path) -> Job:
+    return Job(
+        name=name,
+        source=orders,
+        events={"logins": EventTable(table=logins, key=KEY, time="at")},
+        label=LABEL,
+        id=ID,
+        time=TIME,
+        ignore=(KEY,),
+        metric="average_precision",
+        decision={"costs": {"missed": 100, "false_alarm": 10}},
+        promotion=Policy(rule="fresh", without_labels="promote"),
+        score=Scoring(output=str(folder / "answers")),
+        settle_seconds=0,
+    )
+
+
+def _cron_job(known: pd.DataFrame, test: pd.DataFrame) -> float:
+    """Score a regularised LightGBM that has learned from every label so far."""
+
+    def features(rows: pd.DataFrame) -> pd.DataFrame:
+        kinds = pd.CategoricalDtype(known["delivery"].unique())
+        return rows.drop(columns=[ID, KEY, TIME, LABEL]).astype({"delivery": kinds})
+
+    trees = LGBMClassifier(num_leaves=6, learning_rate=0.05, reg_lambda=5, verbose=-1, n_jobs=1)
+    trees.fit(features(known), known[LABEL])
+    return average_precision_score(
+        test[LABEL], np.asarray(trees.predict_proba(features(test)))[:, 1]
+    )
+
+
+def _shown_scoring(summary: dict[str, Any], month: str) -> Json:
+    share = summary["flagged"] / summary["scored"]
+    show(f"Version {summary['version']} flags {share:.0%} of {month}'s orders.")
+    show(*(Line(f"ALERT: {alert}", "alert") for alert in findings_in(summary, "alert")))
+    return summary
 
 
 def _title(text: str) -> None:
@@ -196,35 +199,3 @@ def _unused_name(store: Store, workspace: Workspace) -> str:
         and not workspace.contract(name).exists()
         and not (workspace.root / "fewshift-demo" / name).exists()
     )
-
-
-def _show_scores(
-    unseen: pd.DataFrame, labelled: list[pd.DataFrame], runs: list[Any], answers: dict[int, Any]
-) -> dict[str, float]:
-    """Show what is in production after each step, and return the scores of all models.
-
-    ``labelled`` are the rows that each step adds, and ``answers`` each version's on ``unseen``.
-    """
-    score = partial(balanced_accuracy_score, unseen[LABEL])
-    features, scores = unseen.columns.drop([ID, LABEL]), {}
-    for (peer, learner), (done, step) in product(PEERS.items(), enumerate(_STEPS, 1)):
-        known = pd.concat(labelled[:done])
-        fitted = clone(learner).fit(known[features], known[LABEL])
-        scores[f"{peer}, {step}"] = score(fitted.predict(unseen[features]))
-    steps = (_STEPS[0], "adapted without labels", *_STEPS[1:])
-    versions = {number: score(table["prediction"]) for number, table in answers.items()}
-    rows = [[peer, *(figure(scores[f"{peer}, {step}"]) for step in _STEPS)] for peer in PEERS]
-    champions = [versions[run["champion"]] for run in (runs[0], *runs[2:])]
-    _title(f"In production: balanced accuracy on {len(unseen)} new scans that no model saw")
-    show(TextTable(["", *_STEPS], [*rows, ["fewshift's champion", *map(figure, champions)]]))
-    show(f"Version 2, adapted without any label, scores {figure(versions[2])}.")
-    named = zip(versions.items(), steps, strict=True)
-    return scores | {f"fewshift {version}, {step}": value for (version, value), step in named}
-
-
-def _show_reasons(unseen: pd.DataFrame, answers: pd.DataFrame) -> None:
-    row = answers.loc[answers["probability_malignant"].idxmax()]
-    _title(f"Why the champion calls scan {unseen.loc[row.name, ID]} {row['prediction']}")
-    reasons = [f"reason_{number + 1}" for number in range(_REASONS)]
-    lines = [[row[key], row[f"{key}_value"], f"{row[f'{key}_effect']:+.2f}"] for key in reasons]
-    show(TextTable(["measurement", "value", "log-odds"], lines))

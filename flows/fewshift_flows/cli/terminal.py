@@ -2,6 +2,8 @@
 
 import json
 import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import click
@@ -56,6 +58,16 @@ def show_progress() -> None:
     logger.setLevel(logging.INFO)
     logger.propagate = False
     logger.addHandler(_PROGRESS)
+
+
+@contextmanager
+def without_progress() -> Iterator[None]:
+    """Print only the logger's warnings. Prefect still stores all that it is told."""
+    _PROGRESS.setLevel(logging.WARNING)
+    try:
+        yield
+    finally:
+        _PROGRESS.setLevel(logging.NOTSET)
 
 
 def _aligned(table: TextTable) -> list[str | Line]:
