@@ -115,7 +115,7 @@ def table_domain(family: str, name: str, folder: str = "tables") -> tuple[pd.Dat
     X, y = load(f"{folder}/{family}/{name}")
     most = table_families(folder)[family].get("rows", 4000)
     rows = X.sample(most, random_state=0).sort_index().index if len(X) > most else X.index
-    dates = X.columns.intersection(["date", "label_date"] if folder == "more-tables" else [])
+    dates = X.columns.intersection(["date", "label_date"] if folder != "tables" else [])
     return X.loc[rows].drop(columns=dates), y.loc[rows]
 
 

@@ -3,23 +3,18 @@
 from pathlib import Path
 
 import pandas as pd
-from benchmarks.classifier.cached_fits import with_targets
-from benchmarks.classifier.trials import by_family, record, variants
+from benchmarks import protocols
+from benchmarks.classifier.trials import by_family, fitted, scores
 
-CONDITIONS = {"no target labels": False, "5 labels a class": True}
+CONDITIONS = {"no target labels": 0, "5 labels a class": 5}
 
 
-def run(
-    folder: Path, seed: int = 0, conditions: dict[str, bool] = CONDITIONS
-) -> dict[str, pd.DataFrame]:
-    """Fit only the candidates: the baseline beside them would take longer, and change nothing."""
-    tables, cache = {}, folder.parent / "cache"
-    for condition, labelled in conditions.items():
-        rows = pd.DataFrame(
-            record(task, *variant)
-            for task in with_targets(cache, "shift", seed, labelled=labelled)
-            for variant in variants(task)
-        )
-        rows.to_csv(folder / f"{condition}.csv", index=False)
-        tables[f"Balanced accuracy, {condition}"] = by_family(rows, "balanced_accuracy")
-    return tables
+def run(folder: Path, seed: int = 0) -> dict[str, pd.DataFrame]:
+    rows = pd.DataFrame(
+        {"model": condition, "family": split.family, "pair": split.name}
+        | scores(fitted(split, split.few_labels(labels)), split)
+        for condition, labels in CONDITIONS.items()
+        for split in protocols.shift(seed)
+    )
+    rows.to_csv(folder / "pairs.csv", index=False)
+    return {"Balanced accuracy": by_family(rows, "balanced_accuracy")}

@@ -3,40 +3,41 @@
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-import numpy as np
 import pandas as pd
 from benchmarks import protocols
-from benchmarks.classifier.cached_fits import Task, without_targets
-from benchmarks.classifier.trials import by_family, record, variants
+from benchmarks.classifier.trials import OURS, by_family
 from lightgbm import LGBMClassifier
+from sklearn.metrics import get_scorer
 from sklearn.svm import SVC
 
-from fewshift.evaluation.answers import Predictions
+from fewshift import FewShiftClassifier
+
+PROTOCOLS = {"f1": protocols.imbalanced, "accuracy": protocols.small_data}
 
 
-def trial(task: Task) -> Iterator[dict]:
+def trial(split: protocols.Split, metric: str) -> Iterator[dict]:
     """For F1 the peers weight the classes, and LightGBM has 5-row leaves."""
-    rare = task.settings.metric == "f1"
-    weights = "balanced" if rare else None
-    peers = {
+    weights, leaf = ("balanced", 5) if metric == "f1" else (None, 20)
+    models = {
+        OURS: FewShiftClassifier(metric=metric, pos_label=1),
         "LightGBM": LGBMClassifier(
-            class_weight=weights, min_child_samples=5 if rare else 20, verbose=-1, n_jobs=1
+            class_weight=weights, min_child_samples=leaf, verbose=-1, n_jobs=1
         ),
         "RBF SVM": SVC(class_weight=weights),
     }
-    for name, peer in peers.items():
-        codes = peer.fit(task.source.drop(columns="label"), task.source["label"]).predict(
-            task.X_test
+    for name, model in models.items():
+        score = get_scorer(metric)(
+            model.fit(split.X_train, split.y_train), split.X_test, split.y_test
         )
-        yield record(task, name, Predictions(codes, np.eye(2)[codes]))
-    yield from (record(task, *variant) for variant in variants(task))
+        yield {"metric": metric, "family": split.name, "model": name, "score": 100 * score}
 
 
 def run(folder: Path, seeds: Iterable[int] = protocols.REPORTING_SEEDS) -> dict[str, pd.DataFrame]:
-    tasks = without_targets(folder.parent / "cache", list(seeds))
-    rows = pd.DataFrame({"protocol": task.protocol, **row} for task in tasks for row in trial(task))
+    rows = pd.DataFrame(
+        row
+        for metric, splits in PROTOCOLS.items()
+        for split in splits(seeds)
+        for row in trial(split, metric)
+    )
     rows.to_csv(folder / "trials.csv", index=False)
-    return {
-        f"{protocol}: {figure}": by_family(rows[rows.protocol == protocol], figure).T
-        for protocol, figure in (("imbalanced", "f1"), ("small data", "accuracy"))
-    }
+    return {metric: by_family(rows[rows.metric == metric], "score").T for metric in PROTOCOLS}

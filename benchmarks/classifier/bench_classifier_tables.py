@@ -7,92 +7,64 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from benchmarks import peers
-from benchmarks.classifier.cached_fits import Task, with_targets
-from benchmarks.classifier.trials import OURS, by_family, record, variants
+from benchmarks import peers, protocols
+from benchmarks.classifier.trials import OURS, by_family, counts_unseen, fitted, scored, scores
+from benchmarks.protocols import ShiftSplit
 
-from fewshift import FewShiftClassifier
 from fewshift.evaluation.answers import Predictions
 from fewshift.threads import one_blas_thread
-from fewshift.training.portfolio import PUBLISHED
 
-CONDITIONS = {"no target labels": False, "100 target labels": True}
+PROTOCOLS = {"tables": protocols.tables, "more tables": protocols.more_tables}
+CONDITIONS = {"no target labels": 0, "100 target labels": 100}
 SIMPLE = ["logistic regression", "regularised LightGBM", peers.AVERAGE]
 
 
-def peer_answers(task: Task) -> Iterator[tuple[str, Predictions]]:
+def ours(split: ShiftSplit, labels: pd.Series) -> dict:
+    start = time.process_time()
+    model = fitted(split, labels)
+    return {"model": OURS, "seconds": time.process_time() - start} | scores(model, split)
+
+
+def others(split: ShiftSplit, labels: pd.Series) -> Iterator[dict]:
     """The peers pool whatever labels there are, and decide by probability over class share."""
-    pooled = pd.concat([task.source, task.target]).dropna(subset="label")
-    codes = pd.Index(task.plan.dataset.classes).get_indexer(pooled.pop("label"))
-    known, test = peers.with_categories(pooled, task.X_test)
-    shares = np.bincount(codes) / len(codes)
-    with one_blas_thread():
-        chances = {
-            k: make().fit(known, codes).predict_proba(test) for k, make in peers.PEERS.items()
-        }
+    X = pd.concat([split.X_source, split.X_target[labels.notna()]])
+    codes, classes = pd.factorize(pd.concat([split.y_source, labels.dropna()]), sort=True)
+    known, test = peers.with_categories(X, split.X_test)
+    shares, chances, seconds = np.bincount(codes) / len(codes), {}, {}
+    for name, make in peers.PEERS.items():
+        start = time.process_time()
+        model = make().fit(known, codes)
+        seconds[name], chances[name] = time.process_time() - start, model.predict_proba(test)
     for name, given in (chances | {peers.AVERAGE: peers.plain_average(chances)}).items():
         odds = given if name == peers.BALANCED_LIGHTGBM else given / shares
-        yield name, Predictions(odds.argmax(axis=1), given)
+        answers = Predictions(odds.argmax(axis=1), given)
+        card = scored(answers, list(classes), split.y_test, unseen=counts_unseen(split))
+        yield {"model": name, "seconds": seconds.get(name)} | card
 
 
-def trial(task: Task) -> Iterator[dict]:
-    rates = np.bincount(task.truth[task.truth >= 0]) / np.sum(task.truth >= 0)
-    source = task.plan.dataset.source.codes
-    others = task.stored(f"{task.labels}-peers", lambda: list(peer_answers(task)))
-    for name, predictions in [*variants(task), *others]:
-        off, beyond = np.nan, np.nan
-        if len(task.plan.dataset.classes) == 2:
-            off = 100 * abs(predictions.probabilities[:, 1].mean() - rates[1])
-            beyond = off - 100 * abs(source.mean() - rates[1])
-        yield record(task, name, predictions, rate_error=off, beyond_source=beyond)
+def trial(split: ShiftSplit, count: int) -> list[dict]:
+    labels, about = split.first_labels(count), {"family": split.family, "pair": split.name}
+    with one_blas_thread():
+        return [about | row for row in (ours(split, labels), *others(split, labels))]
 
 
 def summary(rows: pd.DataFrame) -> pd.DataFrame:
-    models = rows.groupby("model", sort=False)
+    figures = ["roc_auc", "balanced_accuracy", "log_loss", "seconds"]
+    means = rows.groupby("model", sort=False)[figures].mean()
     families = by_family(rows, "roc_auc").drop(columns="mean")
-    return (
-        models[["roc_auc", "balanced_accuracy", "log_loss", "rate_error"]]
-        .mean()
-        .assign(
-            worst_rate=models["rate_error"].max(),
-            worst_beyond_source=models["beyond_source"].max(),
-            worst_family=(families - families.loc[SIMPLE].max()).min(axis=1),
-        )
+    return means.assign(
+        times_lightgbm=means["seconds"] / means["seconds"][peers.BALANCED_LIGHTGBM],
+        worst_family=(families - families.loc[SIMPLE].max()).min(axis=1),
     )
-
-
-def fit_seconds(task: Task) -> dict[str, float]:
-    """Return the CPU time of a whole default fit, of its published methods, and of LightGBM."""
-    X, target = task.source.drop(columns="label"), task.target
-    assert target is not None
-    start = time.process_time()
-    model = FewShiftClassifier().fit(
-        X, task.source["label"], target.drop(columns="label"), target["label"]
-    )
-    ours, pooled = (
-        time.process_time() - start,
-        pd.concat([task.source, target]).dropna(subset="label"),
-    )
-    labels = pooled.pop("label").astype(str)
-    known, start = peers.with_categories(pooled, task.X_test)[0], time.process_time()
-    peers.PEERS[peers.BALANCED_LIGHTGBM]().fit(known, labels)
-    seconds = {recipe["name"]: recipe["seconds"] for recipe in model.recipes_}
-    published = sum(seconds.get(name, 0) for name in PUBLISHED) / sum(seconds.values())
-    return {OURS: ours, "LightGBM": time.process_time() - start, "published share": published}
 
 
 def run(folder: Path, seeds: Iterable[int] = (0, 1)) -> dict[str, pd.DataFrame]:
-    tables, cache, times = {}, folder.parent / "cache", {}
-    for protocol, (condition, labelled) in product(("tables", "more tables"), CONDITIONS.items()):
-        tasks = [
-            t for seed in seeds for t in with_targets(cache, protocol, seed, labelled=labelled)
-        ]
-        rows = pd.DataFrame([row for task in tasks for row in trial(task)])
-        rows.to_csv(folder / f"{protocol}, {condition}.csv", index=False)
-        tables[f"{protocol}, {condition}"] = summary(rows)
-        tables[f"ROC AUC, {protocol}, {condition}"] = (
-            by_family(rows, "roc_auc").loc[[OURS, *SIMPLE]].T
-        )
-        if protocol == "tables":  # the first pair of every other family
-            times[condition] = pd.DataFrame(map(fit_seconds, tasks[:30:4])).mean()
-    return tables | {"Seconds a fit": pd.DataFrame(times)}
+    tables = {}
+    trial(next(protocols.tables()), 100)  # loads the compiled code
+    for (protocol, splits), (condition, count) in product(PROTOCOLS.items(), CONDITIONS.items()):
+        title = f"{protocol}, {condition}"
+        rows = pd.DataFrame(row for seed in seeds for s in splits(seed) for row in trial(s, count))
+        rows.to_csv(folder / f"{title}.csv", index=False)
+        tables[title] = summary(rows)
+        tables[f"ROC AUC, {title}"] = by_family(rows, "roc_auc").loc[[OURS, *SIMPLE]].T
+    return tables

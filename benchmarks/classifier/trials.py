@@ -1,54 +1,58 @@
-"""The default model on a task, beside the same model without some of its choices."""
+"""Fitting the default model to a protocol's split, and scoring its answers."""
 
-import json
-from collections.abc import Iterator
-from functools import cache
-from pathlib import Path
+from typing import Any
 
+import numpy as np
 import pandas as pd
-from benchmarks.classifier.cached_fits import Task
+from benchmarks.protocols import ShiftSplit, table_families
+from numpy.typing import NDArray
 
-from fewshift.evaluation.answers import Predictions
-from fewshift.training.portfolio import PUBLISHED, Portfolio, default_portfolio
+from fewshift import FewShiftClassifier
+from fewshift.errors import InputError
+from fewshift.evaluation.answers import Answers, Predictions
+from fewshift.evaluation.metrics import scorecard
+from fewshift.tables.labels import match_labels
 
 OURS = "fewshift"
-Row = tuple[str, Predictions]
 
 
-@cache
-def stored_portfolios() -> dict[str, dict]:
-    return json.loads(Path(__file__).with_name("left-out.json").read_text())
+def fitted(split: ShiftSplit, labels: pd.Series | None = None, *, target: bool = True) -> Any:
+    """Return the default model of the source, and perhaps of the target with some ``labels``."""
+    if target:
+        return FewShiftClassifier().fit(split.X_source, split.y_source, split.X_target, labels)
+    model = FewShiftClassifier().fit(split.X_source, split.y_source)
+    try:
+        model.predict(split.X_test)
+    except InputError:  # codes with letters, in a column of which the source has only numbers
+        texts = split.X_source.select_dtypes(exclude=["number", "bool"])
+        model.fit(split.X_source.astype(dict.fromkeys(texts, "category")), split.y_source)
+    return model
 
 
-def portfolio_without(family: str | None) -> Portfolio:
-    """Return the portfolio that was derived without a family: the default, if it never saw it."""
-    stored = stored_portfolios().get(family or "")
-    return Portfolio.from_dict(stored) if stored else default_portfolio()
+def scores(model: Any, split: ShiftSplit) -> dict[str, float]:
+    """Score an estimator on the test rows."""
+    codes = match_labels(model.predict(split.X_test), model.classes_)
+    answers = Predictions(codes, model.predict_proba(split.X_test))
+    return scored(answers, model.classes_, split.y_test, unseen=counts_unseen(split))
 
 
-def variants(task: Task) -> Iterator[Row]:
-    """Yield the default model without the task's family, and each published method's part in it.
-
-    A method is shown alone, and by the blend that is chosen without it.
-    """
-    case = portfolio_without(task.family).case(task.traits)
-    yield OURS, task.predictions(case)
-    for name in (name for name in PUBLISHED if name in task.plan.candidates):
-        alone = task.answers([name])[0]
-        yield f"{name} alone", Predictions(alone.argmax(axis=1), alone)
-        yield f"without {name}", task.predictions(case, without=[name])
-
-
-def record(task: Task, model: str, predictions: Predictions, **more: float) -> dict:
-    scores = task.scores(predictions)
-    points = {
-        name: value * (1 if name in ("log_loss", "brier") else 100)
-        for name, value in scores.items()
-    }
-    return {"family": task.family, "task": task.name, "model": model, **points, **more}
+def scored(answers: Predictions, classes: Any, labels: Any, *, unseen: bool) -> dict[str, float]:
+    """Return scores in points, and the losses. With ``unseen``, a new class counts as missed."""
+    known: NDArray = match_labels(labels, classes)
+    new = pd.factorize(pd.Series(np.asarray(labels)).where(known < 0))[0]
+    chances = np.pad(answers.probabilities, ((0, 0), (0, (new.max() + 1) * unseen)))
+    truth, rows = np.where(known < 0, len(classes) + new, known), (known >= 0) | unseen
+    given = Answers(truth[rows], Predictions(answers.codes, chances).take(rows))
+    card = scorecard(given, 1 if len(classes) == 2 and rows.all() and new.max() < 0 else None)
+    return {k: v * (1 if k in ("log_loss", "brier") else 100) for k, v in card.items()}
 
 
 def by_family(rows: pd.DataFrame, figure: str) -> pd.DataFrame:
     """One row for each model, one column for each family, and their mean."""
     table = rows.pivot_table(figure, "model", "family", sort=False)
     return table.assign(mean=table.mean(axis=1))
+
+
+def counts_unseen(split: ShiftSplit) -> bool:
+    """Say whether the split's protocol scores the rows of a class that the model has not seen."""
+    return split.family not in table_families("more-tables")

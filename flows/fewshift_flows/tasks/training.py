@@ -28,7 +28,10 @@ from fewshift_flows.tasks.stage import stage
 
 T = TypeVar("T")
 
-_PROGRESS = {"rehearse": "Selecting the features and the recipes", "blend": "Choosing the blend"}
+_PROGRESS = {
+    "select features": "Selecting the features and the recipes",
+    "blend": "Choosing the blend",
+}
 # The stored model answers this many rows before it is registered.
 _TRIAL_ROWS = 50
 
@@ -36,7 +39,7 @@ _log = logging.getLogger("fewshift")
 
 
 def train(context: Context, inputs: RunInputs, diagnosis: ShiftDiagnosis | None) -> Outcome:
-    """Rehearse, select features, learn representations, train classifiers and blend them."""
+    """Select features, rehearse, learn representations, train classifiers and blend them."""
     with start_workers(context.job.dask) as workers:
         runner = _InPrefect(context, workers)
         return train_model(
@@ -51,7 +54,7 @@ def register(context: Context, inputs: RunInputs, outcome: Outcome) -> Registere
     _log.info("Registering the model")
     log_inherited(run, job, inputs)
     version = new_version(outcome, inputs.gate_data, inputs.previous)
-    package = Package(version, job.roles, job.read)
+    package = Package(version, job.roles, job.read, job.score.audit if job.score else 0.0)
     answers = answers_to_keep(inputs, outcome, job.segments)
     figures = version_figures(inputs, outcome, answers)
     metrics = version_metrics(figures) | {"source_score": outcome.source_estimate.value}

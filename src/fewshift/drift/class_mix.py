@@ -146,17 +146,29 @@ class MixEstimator:
 class MixEvidence:
     """What the features say of each class's share of the target, and how much that is worth.
 
-    ``errors`` are the standard errors of ``shares`` that sampling alone gives. A ``shift`` of the
-    features adds ``shift_penalty * shift`` times as much: it misleads a classifier as a small sample
-    would, however many rows there are. ``prior_scale`` is the change in a class's log-odds that is
-    expected before looking. ``python -m benchmarks class_mix`` chooses the two constants.
+    ``errors`` are the standard errors of ``shares`` that sampling alone gives them on ``rows`` rows.
+    A change of population misleads a classifier as well, however many rows there are, and the more
+    the less it can tell the classes apart. In deviations of its score, that change is thought to be
+    ``unseen_shift``, and ``shift_penalty`` more for each unit of the tables' ``separation``.
+    ``prior_scale`` is the change in a class's log-odds that is expected before looking.
+    ``python -m benchmarks class_mix`` chooses the three constants.
     """
 
     shares: tuple[float, ...]
     errors: tuple[float, ...]
-    shift: float
+    rows: float
+    separation: float
+    unseen_shift: float = 0.1
     shift_penalty: float = 0.2
     prior_scale: float = 0.7
+
+    def doubts(self, source_mix: NDArray) -> NDArray:
+        """Return the standard errors of ``shares`` by sampling and by a change of population."""
+        errors = np.maximum(self.errors, 1e-4)
+        variance = np.max([mix * (1 - mix) for mix in (source_mix, np.array(self.shares))], axis=0)
+        unexplained = (1 - variance / (self.rows * errors**2)).clip(0)
+        shift = self.unseen_shift * unexplained + self.shift_penalty * self.separation
+        return errors * np.hypot(1, shift * np.sqrt(self.rows))
 
     def widened(self, n_classes: int) -> "MixEvidence":
         """Return the same evidence, which says nothing of any further class."""
@@ -182,9 +194,8 @@ class MixPosterior:
         # The prior is a density over log-odds, so each point counts for its width in them.
         widths = _GRID * (1 - _GRID) / (inner - inner**2)
         log_density = _log_t(change / evidence.prior_scale) + np.log(widths)
-        estimated, errors = np.array(evidence.shares)[:, None], np.array(evidence.errors)[:, None]
-        errors = errors * np.hypot(1, evidence.shift_penalty * evidence.shift)
-        log_density += _log_t((shares - estimated) / np.maximum(errors, 1e-4))
+        estimated, errors = np.array(evidence.shares), evidence.doubts(source_mix)
+        log_density += _log_t((shares - estimated[:, None]) / errors[:, None])
         if labelled.any() and not labelled.all():
             log_density += _log_likelihood(shares, counts, labels, weights)
         density = np.exp(log_density - log_density.max(axis=1, keepdims=True))

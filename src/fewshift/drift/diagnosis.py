@@ -111,7 +111,6 @@ def diagnose_shift(
     target_times: NDArray | None = None,
     trusted: NDArray | None = None,
     new_levels: Mapping[str, Sequence[str]] | None = None,
-    scores: NDArray | None = None,
     seed: int = 0,
 ) -> ShiftDiagnosis:
     """Compare two float tables of shapes (n, d) and (m, d), dense with NaN for gaps or sparse.
@@ -124,8 +123,7 @@ def diagnose_shift(
     With the ``columns`` behind the features, the evidence is given in their own values, and
     categories are compared as such; ``new_levels`` gives examples of their unseen levels by name.
     The rows' times, or else their order, show which columns are constant within each period: those
-    are not stuck. A feature in the mask ``trusted`` is never broken. The transport ranking reads
-    no label, so an earlier diagnosis of the same tables can lend its ``scores``.
+    are not stuck. A feature in the mask ``trusted`` is never broken.
     """
     columns = columns or [Number(name) for name in feature_names]
     old_texts, new_texts = texts_of(source), texts_of(target)
@@ -144,7 +142,7 @@ def diagnose_shift(
         source, target = np.where(cycles, 0, source), np.where(cycles, 0, target)
 
     rng, levels = np.random.default_rng(seed), level_counts(columns)
-    scores = _transport_scores(source, target, levels, seed) if scores is None else scores
+    scores = _transport_scores(source, target, levels, seed)
     periodic = periodic_columns(source, *times, m)
     samples = Samples.draw(source, old_labels, target, new_labels, levels, periodic, rng)
     estimator = MixEstimator(samples, old_labels, new_labels)
@@ -168,8 +166,8 @@ def diagnose_shift(
     features = tuple(describe(j, column) for j, column in enumerate(columns))
     overall, sure = samples.separation(mix.shares, np.arange(d), rng)
     flagged = any(feature.state != "stable" for feature in features)
-    shift = overall * (1 / (1 / len(samples.source) + 1 / len(samples.target))) ** 0.5
-    evidence = MixEvidence(tuple(mix.shares.tolist()), tuple(mix.errors.tolist()), shift)
+    rows = 1 / (1 / len(samples.source) + 1 / len(samples.target))
+    evidence = MixEvidence(tuple(mix.shares.tolist()), tuple(mix.errors.tolist()), rows, overall)
     diagnosis = ShiftDiagnosis(
         features=features,
         features_changed=flagged or (sure and overall >= _LEAST_OVERALL),
@@ -202,7 +200,8 @@ def with_labels(
     before = np.pad(diagnosis.source_mix, (0, len(evidence.shares) - len(diagnosis.source_mix)))
     posterior = MixPosterior(before, evidence, labels, weights)
     mix, low, high = posterior.summary()
-    changed = diagnosis.class_mix_changed and bool(matters(before, mix).any())
+    beyond = (before < low) | (before > high)
+    changed = diagnosis.class_mix_changed and bool(np.any(beyond & matters(before, mix)))
     reliable = diagnosis.mix_is_reliable
     if labelled_rows := int(np.sum(labels >= 0)):
         changed = posterior.surely_changed(diagnosis.source_rows)

@@ -1,7 +1,8 @@
 """Choosing the blend, its calibration and its decisions from out-of-fold answers.
 
-The blend starts from the plan's shares. Source rows calibrate it, and move it as far as they are like
-the target's. It is then set to the target's class rates, and labelled target rows move it once more.
+The source's rows choose the shares and calibrate them, as they would with no target. A target then
+changes that blend only as far as it gives evidence: by its distance from the source, by its class mix,
+and by its labels.
 """
 
 from dataclasses import dataclass, replace
@@ -11,14 +12,13 @@ from numpy.typing import NDArray
 from scipy import optimize
 from scipy.special import log_softmax, softmax
 
-from fewshift.evaluation.answers import Answers, Predictions
+from fewshift.evaluation.answers import Answers, Predictions, effective_rows
 from fewshift.evaluation.metrics import Metric
 from fewshift.model.blend import Blend, votes
 from fewshift.model.decision import DecisionRule, fit_decision
 from fewshift.training.fitting import Fits, RecipeAnswers
 from fewshift.training.folds import Side
 from fewshift.training.plan import Plan
-from fewshift.training.recipes import BASELINE
 from fewshift.training.view import class_lift, stratified_rows
 
 _SMALLEST_SHARE = 0.02
@@ -28,13 +28,18 @@ _SMALL_MOVE = 0.1
 _STACKING_CELLS, _STACKING_ROWS = 40_000, 2000
 # Penalties on moving the weights' sum and the bias, in units of one row's log loss.
 _SOURCE_SUM, _SOURCE_BIAS, _TARGET_SUM = 0.5, 1.0, 8.0
-# With a target, a clear gain on the source moves the shares however few its rows are.
-_FULL_ROWS = 4000
+# What wins on the source may lean on what has since changed. Between these separations of the tables
+# the shares go back towards their priors: at most half way, and at most by this part of the source's
+# log loss, so that a clear winner stays one.
+_SEPARATIONS, _MOST_RETREAT, _RETREAT_COST = (0.25, 0.5), 0.5, 0.02
+_FIXED = 1e6  # a penalty that no rows outweigh
 # In the class mix that decisions expect, the estimate counts as this many of the target's rows.
 _MIX_ROWS = 30
 _SCALING_ROUNDS = 20
 # With fewer labels of some class, the threshold is set on source rows.
 _FEWEST_TO_DECIDE = 10
+
+_Stack = tuple[NDArray, NDArray]  # a blend's weights and bias
 
 
 @dataclass(frozen=True)
@@ -78,18 +83,15 @@ def choose(plan: Plan, answers: RecipeAnswers, held_out: int | None = None) -> C
     source, target = (_votes(plan, answers, side) for side in Side)
     shares = np.array([plan.candidates.get(name, 0.0) for name in answers.recipes]) + 1e-9
     mix = _source_mix(plan, held_out)
-    prior, penalty = (_as_shares(shares), np.log(source.mix)), plan.case.on_source
-    if plan.diagnosis is not None:
-        # What wins on the source may lean on what has since changed. So the further the tables lie
-        # apart, the larger the part of its log loss that the source must save to move the shares.
-        penalty *= min(1, len(source) / _FULL_ROWS)
-        penalty += plan.case.on_drift * max(plan.diagnosis.overall, 0) * source.loss(*prior)
-    weights, bias = fit_stacking(source, *prior, penalty, _SOURCE_SUM, _SOURCE_BIAS)
+    prior = _as_shares(shares), np.log(source.mix)
+    weights, bias = fit_stacking(source, *prior, plan.case.on_source, _SOURCE_SUM, _SOURCE_BIAS)
+    if plan.diagnosis is not None and plan.drift.features_changed:
+        weights, bias = _retreated(source, (weights, bias), prior, plan.diagnosis.overall)
     bias = bias - np.log(source.mix)  # now for equally common classes
     for_source = production = _with_offset(plan, source, weights, bias + np.log(mix), mix)
-    own = votes(answers.probe.astype(float))
     if plan.dataset.target is not None:
-        weights, bias, mix = _for_target(plan, weights, bias, mix, target, own)
+        own = votes(answers.probe.astype(float))
+        weights, bias, mix = _for_target(plan, weights, bias, mix, source, target, own)
         rows = target if target.counts.min() >= _FEWEST_TO_DECIDE else source
         production = _with_offset(plan, rows, weights, bias, mix)
     production = _with_decision(plan, answers, for_source, production)
@@ -99,14 +101,14 @@ def choose(plan: Plan, answers: RecipeAnswers, held_out: int | None = None) -> C
 def cross_fitted(fits: Fits, recipes: list[str] | None = None) -> Predictions:
     """Answer every scored row by the blend that is chosen without its fold.
 
-    It blends ``recipes``, or else the candidates of that fold's strategy.
+    It blends ``recipes``, or else the candidates.
     """
     scored, n_classes = fits.plan.scored_rows, len(fits.plan.dataset.classes)
     codes, probabilities = np.zeros(len(scored), np.intp), np.zeros((len(scored), n_classes))
+    names = recipes or fits.usable()
+    given = fits.answers(names).labelled
     for fold in np.unique(scored.fold).tolist():
-        names = recipes or fits.usable((fold,))
-        choice = choose(fits.plan.without((fold,)), fits.answers(names, fold), fold)
-        given = fits.answers(names).labelled
+        choice = choose(fits.plan, fits.answers(names, fold), fold)
         for side, blend in zip(Side, (choice.source, choice.production), strict=True):
             rows = (scored.fold == fold) & (scored.side == side)
             found = blend.predict(given[:, rows])
@@ -115,19 +117,16 @@ def cross_fitted(fits: Fits, recipes: list[str] | None = None) -> Predictions:
 
 
 def recipe_alone(fits: Fits, recipe: str) -> Predictions:
-    """Answer every scored row by one recipe, with the decisions that it would make by itself.
-
-    The baseline answers as plain LightGBM does, with its likeliest class.
-    """
+    """Answer every scored row by one recipe, with the decisions that it would make by itself."""
     plan = fits.plan
-    if recipe != BASELINE and (plan.metric.name == "f1" or plan.settings.decision):
+    if plan.metric.name == "f1" or plan.settings.decision:
         return cross_fitted(fits, [recipe])
     return as_predictions(plan, recipe, fits.answers([recipe]).labelled[0])
 
 
 def as_predictions(plan: Plan, recipe: str, answers: NDArray) -> Predictions:
     """Put the class shares, which recipes treat as equal, back into a recipe's answers."""
-    odds = answers if recipe == BASELINE else answers * plan.dataset.class_counts
+    odds = answers * _source_mix(plan, None)
     codes = (odds if plan.metric.name == "accuracy" else answers).argmax(axis=1)
     return Predictions(codes, odds / odds.sum(axis=1, keepdims=True))
 
@@ -199,6 +198,8 @@ def _votes(plan: Plan, answers: RecipeAnswers, side: Side) -> Votes:
     most = max(_STACKING_ROWS, _STACKING_CELLS // given.shape[2])
     some = stratified_rows(scored.truth, most, plan.settings.seed, among=rows)
     weights = scored.weights[some] * class_lift(scored.truth[rows], scored.truth[some])
+    if len(some):  # a few heavy rows are no more evidence than a few light ones
+        weights *= effective_rows(scored.weights[rows]) / scored.weights[rows].sum()
     return Votes(votes(given[:, some].astype(float)), scored.truth[some], weights)
 
 
@@ -211,34 +212,50 @@ def _source_mix(plan: Plan, held_out: int | None) -> NDArray:
     return counts / counts.sum()
 
 
+def _retreated(source: Votes, best: _Stack, prior: _Stack, separation: float) -> _Stack:
+    """Move the source's best blend back towards the prior shares, for a target that lies far off."""
+    if not len(source) or not (step := np.interp(separation, _SEPARATIONS, (0, _MOST_RETREAT))):
+        return best
+    level = fit_stacking(source, *prior, _FIXED, _SOURCE_SUM, _SOURCE_BIAS)
+    whole_cost = source.loss(*level) / source.loss(*best) - 1
+    step = min(step, np.sqrt(_RETREAT_COST / max(whole_cost, 1e-9)))  # it grows with the square
+    return pruned(best[0] + step * (level[0] - best[0])), best[1] + step * (level[1] - best[1])
+
+
 def _for_target(
-    plan: Plan, weights: NDArray, bias: NDArray, mix: NDArray, target: Votes, own: NDArray
+    plan: Plan,
+    weights: NDArray,
+    bias: NDArray,
+    mix: NDArray,
+    source: Votes,
+    target: Votes,
+    own: NDArray,
 ) -> tuple[NDArray, NDArray, NDArray]:
-    """Return the weights, bias and expected class mix for the target."""
-    case, diagnosis, changed = plan.case, plan.diagnosis, plan.drift.features_changed
+    """Return the weights, bias and expected class mix for the target. ``own`` are the probe's votes."""
+    case, diagnosis = plan.case, plan.diagnosis
     mass = plan.dataset.tables[-1].own_weights[plan.probe]
-    scores, estimated, beliefs = np.tensordot(weights, own, 1) + bias, mix, (0.0, 0.0)
-    if diagnosis is not None:
+    if diagnosis is not None and (plan.drift.new_mix or case.self_train):
         mixes = diagnosis.source_mix, diagnosis.target_mix
         before, after = (np.pad(m, (0, len(mix) - len(m))) + 1e-3 for m in mixes)
-        estimated = _as_shares(mix * after / before)
-        # Only if nothing but the mix changed does Bayes' rule say that the odds take all of it.
-        only_the_mix = diagnosis.class_mix_changed and not changed
-        beliefs = (1.0, 0.0) if only_the_mix else (case.mix_belief, case.rate_belief)
-    mix = _as_shares(mix * (estimated / mix) ** beliefs[0])
-    caution = case.caution if changed else 1.0
-    weights, bias = caution * weights, caution * bias + np.log(mix)
-    if beliefs[1]:
-        # The mean probability is the class rate if only the features changed, and the diagnosis's
-        # mix if only the mix did. Both have seen the same shift, so a move they share counts once.
-        own_rates = _as_shares(mass @ softmax(scores + np.log(mix), axis=1) + 1e-9)
-        shared = np.median([mix, own_rates, estimated], axis=0)
-        wanted = _as_shares(own_rates + beliefs[1] * (estimated - shared))
-        shift = _shift_to(wanted, caution * scores + np.log(mix), mass)
-        bias = bias + shift * len(mass) / (len(mass) + _MIX_ROWS)
+        mix = _as_shares(mix * after / before)
+    bias = bias + np.log(mix)
+    if plan.drift.features_changed and len(source):
+        # Members that disagree more than they did on the source are guessing. The log-odds shrink
+        # by as much, around the same mean probability.
+        usual, found = (_disagreement(weights, given) for given in (source.votes, own))
+        caution = float(np.clip(usual / found, *case.caution))
+        scores = np.tensordot(weights, own, 1) + bias
+        rates = _as_shares(mass @ softmax(scores, axis=1) + 1e-9)
+        weights, bias = caution * weights, caution * bias + _shift_to(rates, caution * scores, mass)
     weights, bias = fit_stacking(target, weights, bias, case.on_target, _TARGET_SUM, case.on_rate)
     expected = mass @ softmax(np.tensordot(weights, own, 1) + bias, axis=1) + _MIX_ROWS * mix
     return weights, bias, _as_shares(expected).clip(1e-4)
+
+
+def _disagreement(weights: NDArray, given: NDArray) -> float:
+    """Return the variance of the members' votes on a row, apart from their mean votes."""
+    shares, centred = _as_shares(weights), given - given.mean(axis=1, keepdims=True)
+    return float(shares @ np.mean((centred - np.tensordot(shares, centred, 1)) ** 2, (1, 2))) + 1e-9
 
 
 def _as_shares(amounts: NDArray) -> NDArray:

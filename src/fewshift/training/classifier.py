@@ -39,7 +39,7 @@ class FewShiftClassifier(ClassifierMixin, BaseEstimator):
     """A blend of recipes, chosen by cross-fitting, that predicts rows of the target domain.
 
     It takes raw data frames (text, categories, dates, gaps), arrays and sparse matrices. Given a
-    target it diagnoses the shift, drops broken features and adapts; without one it is a classifier
+    target it diagnoses the shift, and adapts as far as evidence goes; without one it is a classifier
     for small and imbalanced tables. It runs the same stages as the retraining flow.
 
     Parameters
@@ -57,12 +57,12 @@ class FewShiftClassifier(ClassifierMixin, BaseEstimator):
         Columns that are never dropped or rescaled, whatever the diagnosis says.
     recipes : list or None
         Names of recipes, estimators, or (name, estimator) pairs; "default" stands for the
-        automatic plan, which None is too. Plain LightGBM is always run as the baseline.
+        automatic plan, which None is too. LightGBM and logistic regression always run as baselines.
     text_model : str or None
         A sentence encoder for the text columns, by its name on Hugging Face or its folder. It
         needs ``fewshift[text]``. With None, text is learned from its words alone.
     budget : float or None
-        Seconds after which no new fit starts, except the baseline's.
+        Seconds after which no new fit starts, except the baselines'.
     n_jobs : int or None
         Threads; −1 is every core. The model does not depend on it.
     random_state : int, RandomState or None

@@ -1,6 +1,5 @@
 """From raw tables to the encoded rows that every later stage reads."""
 
-import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -17,28 +16,26 @@ from fewshift.findings import Finding, counted, listed
 from fewshift.model.steps import Matrix, dense, stack_rows
 from fewshift.tables.dates import parse_times
 from fewshift.tables.inference import for_target, infer_schema
-from fewshift.tables.labels import encode_labels, match_labels
-from fewshift.tables.names import STANDS_FOR, SUGGESTED, Roles, find_column, match_column
+from fewshift.tables.labels import check_classes, encode_labels, match_labels
+from fewshift.tables.names import STANDS_FOR, Roles, find_column, match_column
 from fewshift.tables.row_ids import fingerprint_values
 from fewshift.tables.schema import Schema
 from fewshift.tables.weights import (
     representative,
-    suggested_weights,
+    selection_weights,
     user_weights,
     with_sampling,
 )
 from fewshift.training.view import Pool
-
-_FEW_CLASSES = 20  # so many may be half stars or grades; more fractions are a measurement
-_FRACTION = re.compile(r"-?\d*[.,]\d*[1-9]\d*")
 
 
 @dataclass(frozen=True)
 class EncodedTable:
     """Encoded rows. A code of −1 is no label and a group of −1 no group; tables share both codes.
 
-    ``weights`` are the user's row weights. The labelled rows of both tables have a mean of 1. In
-    a sample of a larger table, ``stands_for`` has the part of each weight that undoes the sampling.
+    ``weights`` say what each label counts, with a mean of 1 in the labelled rows of both tables. They
+    are the user's, times ``stands_for``, which undoes the sampling of a larger table, times
+    ``selection``, which undoes which rows got a label.
     """
 
     values: Matrix
@@ -48,6 +45,7 @@ class EncodedTable:
     ids: NDArray | None = None
     weights: NDArray | None = None
     stands_for: NDArray | None = None
+    selection: NDArray | None = None
 
     def __len__(self) -> int:
         return len(self.codes)
@@ -64,9 +62,9 @@ class EncodedTable:
     @property
     def own_weights(self) -> NDArray:
         """The user's weights alone, which are those of the `representative` rows."""
-        if self.stands_for is None:
-            return self.row_weights
-        return self.row_weights / np.where(self.codes >= 0, self.stands_for, 1)
+        factors = (f for f in (self.stands_for, self.selection) if f is not None)
+        undoing = np.where(self.codes >= 0, np.prod([np.ones(len(self)), *factors], axis=0), 1)
+        return np.divide(self.row_weights, undoing, out=np.ones(len(self)), where=undoing > 0)
 
     @property
     def trainable(self) -> NDArray:
@@ -99,7 +97,6 @@ class EncodedTable:
 class Dataset:
     """A job's encoded tables, which keep every row that they were given, in order.
 
-    ``weights`` are the selection weights of the target's rows; they weight scores, not training.
     ``recent`` marks the source rows that are the gate's evidence. ``new_levels`` has examples of the
     categories that only the target has.
     """
@@ -109,10 +106,10 @@ class Dataset:
     source: EncodedTable
     target: EncodedTable | None = None
     pool: Pool | None = None
-    weights: NDArray | None = None
     recent: NDArray | None = None
     notes: tuple[Finding, ...] = ()
     new_levels: Mapping[str, Sequence[str]] | None = None
+    weights: None = None  # TEMP
 
     @property
     def tables(self) -> tuple[EncodedTable, ...]:
@@ -133,8 +130,8 @@ class Dataset:
 class RawTable:
     """A table as its owner has it: a frame, array or sparse matrix, and what goes with its rows.
 
-    ``weights`` are the user's, ``suggested`` those that `fewshift suggest` wrote, and ``stands_for``
-    those of a sample.
+    ``weights`` are the user's, and ``stands_for`` those of a sample. The rows of a ``job`` may
+    also say how they came by their labels.
     """
 
     rows: Any
@@ -143,15 +140,17 @@ class RawTable:
     times: Any = None
     weights: Any = None
     ids: Any = None
-    suggested: Any = None
     stands_for: Any = None
+    job: bool = False
 
     @classmethod
     def of(cls, frame: pd.DataFrame, roles: Roles) -> "RawTable":
         """Read what goes with the rows from the columns that hold it."""
-        names = (roles.label, roles.group, roles.time, roles.weight, roles.id, SUGGESTED)
-        found = (match_column(frame, name) if name else None for name in (*names, STANDS_FOR))
-        return cls(frame, *(None if name is None else frame[name] for name in found))
+        names = (roles.label, roles.group, roles.time, roles.weight, roles.id, STANDS_FOR)
+        found = (match_column(frame, name) if name else None for name in names)
+        return replace(
+            cls(frame, *(None if name is None else frame[name] for name in found)), job=True
+        )
 
 
 def feature_levels(schema: Schema) -> NDArray:
@@ -198,6 +197,7 @@ def encode_dataset(
     """Encode the tables by the source's schema. Source rows without a label join the pool."""
     sides = {"source": source} if target is None else {"source": source, "target": target}
     labels = encode_labels(*(raw.labels for raw in sides.values()))
+    check_classes(source.labels, roles)
     _check_length("labels", labels.codes[0], "source", _length(source.rows))
     if target is not None:
         _check_minus_one(labels.classes, labels.codes[0])
@@ -229,7 +229,6 @@ def encode_dataset(
         tables["source"],
         tables.get("target"),
         _pool(schema, tables["source"], pool),
-        _selection_weights(target, tables["target"]) if target and "target" in tables else None,
         None if recent is None else np.asarray(recent, bool),
         tuple(notes),
         encoded.counts.examples,
@@ -240,6 +239,7 @@ def checked_classes(source: pd.DataFrame, roles: Roles) -> tuple[Any, ...]:
     """Return the classes of a source, or refuse its labels, weights or times as encoding would."""
     raw = RawTable.of(source, roles)
     labels = encode_labels(raw.labels)
+    check_classes(raw.labels, roles)
     table = _encoded_table("source", raw, np.empty((len(source), 0)), labels.codes[0], None)
     _check_classes(labels.classes, table.codes)
     _evenly_weighted({"source": table}, labels.classes)
@@ -255,25 +255,22 @@ def _encoded_table(
     times = None if raw.times is None else parse_times(pd.Series(raw.times))
     for what, column in (("labels", codes), ("groups", groups), ("times", times)):
         _check_length(what, column, side, count)
+
+    def locate(row: int) -> str:
+        return f"row {row + 1} of the {side}"
+
     if raw.weights is not None:
-        weights = user_weights(raw.weights, codes >= 0, lambda at: f"row {at + 1} of the {side}")
+        weights = user_weights(raw.weights, codes >= 0, locate)
         if side == "source" and not weights[codes >= 0].any():
             raise InputError(
                 "Every row weight of the source is zero. Give some rows a weight above 0."
             )
     ids = None if raw.ids is None else fingerprint_values(raw.ids)
     weights, stands_for = with_sampling(weights, raw.stands_for, codes)
-    return EncodedTable(values, codes, groups, times, ids, weights, stands_for)
-
-
-def _selection_weights(raw: RawTable, target: EncodedTable) -> NDArray | None:
-    """Return the weights of labelled suggested rows, with a mean of 1, and 1 for the others."""
-    if raw.suggested is None:
-        return None
-    labelled = target.codes >= 0
-    weights = suggested_weights(raw.suggested, labelled, lambda at: f"row {at + 1} of the target")
-    known = labelled & ~np.isnan(weights)
-    return np.where(known, weights / weights[known].mean(), 1.0) if known.any() else None
+    selection = selection_weights(raw.rows, codes >= 0, locate) if raw.job else None
+    if selection is not None:
+        weights = selection if weights is None else weights * selection
+    return EncodedTable(values, codes, groups, times, ids, weights, stands_for, selection)
 
 
 def _repeated_ids(side: str, table: EncodedTable) -> list[Finding]:
@@ -332,14 +329,6 @@ def _check_classes(classes: tuple[Any, ...], source_codes: NDArray) -> None:
         raise InputError(
             f"The labels have one class only, {listed(classes)}. A classifier needs rows of at "
             "least two."
-        )
-    labelled = int(np.sum(source_codes >= 0))
-    fractions = sum(bool(_FRACTION.fullmatch(str(label))) for label in classes)
-    if len(classes) > max(_FEW_CLASSES, labelled / 2) or fractions > _FEW_CLASSES:
-        raise InputError(
-            f"The label has {len(classes)} different values in {counted(labelled, 'row')}, such as "
-            f"{listed(classes, 3)}. That looks like a measurement or an id; choose a column of "
-            "classes, with names or whole numbers."
         )
 
 

@@ -18,7 +18,7 @@ from fewshift.threads import one_blas_thread
 from fewshift.training.dataset import EncodedTable
 from fewshift.training.folds import ScoredRows, Side
 from fewshift.training.plan import HeldOutFolds, Plan, Unit
-from fewshift.training.recipes import BASELINE, Recipe
+from fewshift.training.recipes import BASELINE, BASELINES, Recipe
 from fewshift.training.view import FitInput, FitRows, Fitted, View, stratified_rows
 
 # A fit that only serves to compare recipes sees at most this many labelled rows of each table. No
@@ -83,9 +83,9 @@ class Fits:
         names = (recipe.name for recipe in self.plan.recipes)
         return [name for name in names if self._count(name, 0, 1) > self.plan.folds.count]
 
-    def usable(self, held_out: HeldOutFolds = ()) -> list[str]:
-        """Return the candidates of a strategy that have all their fits, or else the baseline."""
-        plan = self.plan.without(held_out)
+    def usable(self) -> list[str]:
+        """Return the candidates that have all their fits, or else the baseline."""
+        plan = self.plan
         nested = plan.nested and plan.folds.count > 2
         usable = [
             n for n in self.scored if n in plan.candidates and (self._nested(n) or not nested)
@@ -115,7 +115,7 @@ class Fits:
             rows[:] = False  # the other folds' answers were learned from this one
         # The blend, like the recipes, should suit the recent rows.
         weights, in_source = scored.weights.astype(float), scored.side == Side.SOURCE
-        weights[in_source] *= plan.without(outer).recency[scored.rows[in_source]]
+        weights[in_source] *= plan.recency[scored.rows[in_source]]
         scored = replace(scored, weights=weights)
         return RecipeAnswers(recipes, scored.take(rows), labelled[:, rows], probe)
 
@@ -151,13 +151,16 @@ def fit_unit(plan: Plan, unit: Unit, representations: Representations | None = N
 
     A failure is recorded, and a fit that the budget does not allow is left out.
     """
-    fits = []
+    fits, answered = [], dict[tuple, Fit]()
     for recipe, held_out, view, seen in _fits_of(plan, unit):
         step, seconds = (representations or {}).get((recipe.name, held_out), (None, 0.0))
         start = time.perf_counter() - seconds
         try:
             fitted = recipe.fit(view, step) if len(seen) > 1 else view.fitted((Constant(),))
-            fit = _answered(plan, recipe.name, held_out, fitted, seen)
+            # A baseline is often the very fit of a candidate.
+            if (key := (held_out, fitted.path, fitted.source_path)) not in answered:
+                answered[key] = _answered(plan, recipe.name, held_out, fitted, seen)
+            fit = replace(answered[key], recipe=recipe.name)
         except Exception as error:
             fit = Fit(recipe.name, held_out, error=f"{type(error).__name__}: {error}")
         fits.append(replace(fit, seconds=time.perf_counter() - start))
@@ -169,11 +172,12 @@ def first_view(plan: Plan, held_out: HeldOutFolds, *, ships: bool = True) -> tup
 
     Of a large table, only a fit that ``ships`` with no fold held out gets every labelled row.
     """
-    plan = plan.without(held_out)
     dataset, seed = plan.dataset, plan.settings.seed
     source, target = dataset.source, dataset.target or dataset.source.take(np.arange(0))
     most = _MOST_ROWS_TO_COMPARE if held_out or not ships else len(source) + len(target)
     in_source = source.trainable & ~np.isin(plan.folds.source, held_out)
+    if not held_out:
+        in_source &= ~plan.folds.spare
     in_target = ~np.isin(plan.folds.target, held_out)
     target = target.hiding(~target.trainable)
     source_rows = stratified_rows(source.codes, most, seed, among=in_source)
@@ -184,8 +188,8 @@ def first_view(plan: Plan, held_out: HeldOutFolds, *, ships: bool = True) -> tup
     )
     seen = np.union1d(source.codes[source_rows], target.codes[known])
     # The diagnosis cannot know a class that only the target has; its labels give its share.
-    counts = np.bincount(target.codes[known], minlength=len(dataset.classes))
-    new = ~np.isin(seen, source.codes[source_rows]) * counts[seen] / max(counts.sum(), 1)
+    counts = np.bincount(target.codes[known], target.row_weights[known], len(dataset.classes))
+    new = ~np.isin(seen, source.codes[source_rows]) * counts[seen] / (counts.sum() or 1)
     mix = (1 - new.sum()) * plan.drift.mix[seen] + new + 1e-3
 
     def rows(table: EncodedTable, taken: NDArray, recency: NDArray) -> FitRows:
@@ -217,7 +221,7 @@ def answers_of(path: StepPath, values: Matrix, n_classes: int) -> NDArray:
 
 def _fits_of(plan: Plan, unit: Unit) -> Iterator[tuple[Recipe, HeldOutFolds, View, NDArray]]:
     """Yield the fits that are wanted and that the budget allows. Those of one fold share a view."""
-    ships = any(map(plan.is_candidate, unit.recipes))
+    ships = any(name in plan.candidates for name in unit.recipes)
     for held_out in unit.held_out:
         view = None
         for recipe in plan.recipes:
@@ -228,9 +232,9 @@ def _fits_of(plan: Plan, unit: Unit) -> Iterator[tuple[Recipe, HeldOutFolds, Vie
 
 
 def _wanted(plan: Plan, recipe: Recipe, held_out: HeldOutFolds) -> bool:
-    if len(held_out) == 2 and not plan.is_candidate(recipe.name):
+    if len(held_out) == 2 and recipe.name not in plan.candidates:
         return False
-    essential = recipe.name == BASELINE and len(held_out) < 2
+    essential = recipe.name in BASELINES and len(held_out) < 2
     return essential or plan.in_time
 
 

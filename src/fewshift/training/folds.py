@@ -24,6 +24,11 @@ _MOST_ROWS_FOR_FOUR, _MOST_CELLS_FOR_FOUR = 900, 500_000
 # These give an interval of about ±0.005, or as many more as it takes to find the rarest class's.
 _MOST_SOURCE_ROWS_SCORED, _MOST_EVIDENCE_ROWS, _RAREST_ROWS = 20_000, 100_000, 200
 
+# A source with more labelled rows ships fits that saw far more than those out of fold did. It spares
+# so many to calibrate them on, which gives a rare class's mean probability within about 2%, of the
+# classes that have enough.
+_MOST_ROWS_UNSPARED, _SPARE_ROWS, _ROWS_TO_SPARE_ANY = 150_000, 50_000, 100
+
 
 class Side(IntEnum):
     """A table's position among a data set's. Source rows are answered by the source's path."""
@@ -51,11 +56,15 @@ class ScoredRows:
 
 @dataclass(frozen=True)
 class Folds:
-    """The fold of each source and target row; −1 for an unlabelled one, which is never held out."""
+    """The fold of each source and target row; −1 for an unlabelled one, which is never held out.
+
+    ``spare`` masks the source rows that the fits on all rows leave out, to be calibrated on.
+    """
 
     count: int
     source: NDArray
     target: NDArray
+    spare: NDArray
     notes: tuple[Finding, ...] = ()
 
 
@@ -86,7 +95,8 @@ def assign_folds(dataset: Dataset, seed: int) -> Folds:
     used, fold = np.unique(fold, return_inverse=True)
     folds = np.full(len(codes), -1)
     folds[labelled] = fold[bundle]
-    return Folds(len(used), folds[: len(dataset.source)], folds[len(dataset.source) :], notes)
+    source, target = np.split(folds, [len(dataset.source)])
+    return Folds(len(used), source, target, _spare_rows(dataset.source, seed), notes)
 
 
 def rows_to_score(dataset: Dataset, folds: Folds, negligible: NDArray, seed: int) -> ScoredRows:
@@ -111,8 +121,6 @@ def rows_to_score(dataset: Dataset, folds: Folds, negligible: NDArray, seed: int
         order = rng.random(len(rows)) - (recent[rows] if side == Side.SOURCE else 0)
         rows = np.sort(rows[np.argsort(order)[:most]])
         weights = table.row_weights[rows]
-        if side == Side.TARGET and dataset.weights is not None:
-            weights = weights * dataset.weights[rows]
         columns.append((np.full(len(rows), side), rows, fold[rows], table.codes[rows], weights))
     return ScoredRows(*(np.concatenate(column) for column in zip(*columns, strict=True)))
 
@@ -142,6 +150,22 @@ def linked(*keys: NDArray) -> NDArray:
     numbers = np.empty(count, np.intp)
     numbers[order] = np.argsort(np.argsort(first))[place]
     return numbers
+
+
+def _spare_rows(source: EncodedTable, seed: int) -> NDArray:
+    """Draw the rows of a large source, in whole groups, that calibrate the model that ships."""
+    rows, size = source.trainable, len(source)
+    if rows.sum() <= _MOST_ROWS_UNSPARED:
+        return np.zeros(size, bool)
+    units = (
+        np.arange(size) if source.units is None else np.unique(source.units, return_inverse=True)[1]
+    )
+    share = min(0.1, _SPARE_ROWS / rows.sum())
+    spare = rows & (np.random.default_rng(seed).random(size) < share)[units]
+    counts, taken = (
+        np.bincount(source.codes[m], minlength=source.codes.max() + 1) for m in (rows, spare)
+    )
+    return spare & ((counts >= _ROWS_TO_SPARE_ANY) & (taken < counts / 2))[source.codes]
 
 
 def _is_costly(dataset: Dataset) -> bool:

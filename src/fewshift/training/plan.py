@@ -14,6 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fewshift.drift.diagnosis import ShiftDiagnosis
+from fewshift.drift.repairs import repair_findings
 from fewshift.errors import InputError
 from fewshift.evaluation.metrics import Metric
 from fewshift.findings import Finding, counted, listed, quoted
@@ -23,7 +24,7 @@ from fewshift.threads import one_blas_thread
 from fewshift.training.dataset import Dataset
 from fewshift.training.folds import Folds, ScoredRows, assign_folds, rows_to_score
 from fewshift.training.outcome import KeptColumns
-from fewshift.training.portfolio import Case, default_portfolio, suited, traits_of, with_default
+from fewshift.training.portfolio import Case, case_of, suited, with_default
 from fewshift.training.recipes import Recipe, read_asked
 from fewshift.training.shift import read_drift
 from fewshift.training.view import Drift, random_rows
@@ -87,69 +88,34 @@ class Unit:
 
 
 @dataclass(frozen=True)
-class Strategy:
-    """All that is learned from labels before a recipe is fitted.
+class Plan:
+    """All that a worker needs.
 
-    ``candidates`` maps the recipes that may enter the blend to their prior shares. A source row's
-    weight halves for each ``half_life``, a share of the rows, that is newer.
+    ``recipes`` start with the baselines, and ``candidates`` maps those that may enter the blend to
+    their prior shares. ``probe`` is a sample of the rows most like production's. With ``nested`` the
+    candidates are also fitted without each pair of folds, so that a fold's blend is chosen on answers
+    that never saw that fold. A source row's weight halves for each ``half_life``, a share of the
+    rows, that is newer.
     """
 
+    dataset: Dataset
+    settings: Settings
     diagnosis: ShiftDiagnosis | None
     drift: Drift
     case: Case
     recipes: tuple[Recipe, ...]
     candidates: dict[str, float]
-    half_life: float | None = None
-    notes: tuple[Finding, ...] = ()
-
-
-@dataclass(frozen=True)
-class Plan:
-    """All that a worker needs.
-
-    ``probe`` is a sample of the rows most like production's. ``strategies`` has one for the fit on
-    all rows, under ``()``, and for each other fit one that never saw the labels that it holds out.
-    With ``nested`` the candidates are also fitted without each pair of folds, so that a fold's blend
-    is chosen on answers that never saw that fold.
-    """
-
-    dataset: Dataset
-    settings: Settings
     folds: Folds
     scored_rows: ScoredRows
     probe: NDArray
-    strategies: dict[HeldOutFolds, Strategy]
     nested: bool
     deadline: float | None
-
-    def without(self, held_out: HeldOutFolds) -> "Plan":
-        """Return the plan as the fit without these folds must see it."""
-        return replace(self, strategies={(): self.strategies.get(held_out, self.strategy)})
-
-    def with_case(self, case: Case) -> "Plan":
-        """Return the plan whose default recipes are those of another case of the portfolio."""
-        strategy = strategy_of(self.dataset, self.diagnosis, self.settings, self.drift, case)
-        return replace(self, strategies={(): strategy})
+    half_life: float | None = None
+    notes: tuple[Finding, ...] = ()
 
     @property
-    def strategy(self) -> Strategy:
-        return self.strategies[()]
-
-    @property
-    def diagnosis(self) -> ShiftDiagnosis | None:
-        return self.strategy.diagnosis
-
-    @property
-    def drift(self) -> Drift:
-        return self.strategy.drift
-
-    @property
-    def case(self) -> Case:
-        return self.strategy.case
-
-    @property
-    def candidates(self) -> dict[str, float]:
-        return self.strategy.candidates
+    def strategy(self) -> "Plan":  # TEMP
+        return self
 
     @property
     def in_time(self) -> bool:
@@ -159,7 +125,7 @@ class Plan:
     @cached_property
     def recency(self) -> NDArray:
         """The weight that each source row gets for its age, with a mean of 1."""
-        source, half_life = self.dataset.source, self.strategy.half_life
+        source, half_life = self.dataset.source, self.half_life
         if half_life is None:
             return np.ones(len(source))
         weights = 0.5 ** (source.ages / half_life)
@@ -175,16 +141,6 @@ class Plan:
         return _negligible_classes(self.dataset, self.settings.positive)
 
     @property
-    def recipes(self) -> tuple[Recipe, ...]:
-        """The recipes of every strategy, the baseline first."""
-        every = (recipe for strategy in self.strategies.values() for recipe in strategy.recipes)
-        return tuple({recipe.name: recipe for recipe in every}.values())
-
-    def is_candidate(self, recipe: str) -> bool:
-        """Tell whether any fold's blend may use a recipe."""
-        return any(recipe in strategy.candidates for strategy in self.strategies.values())
-
-    @property
     def held_out(self) -> list[HeldOutFolds]:
         """The folds that each fit lacks: none, each one, and if nested each pair."""
         sizes = (0, 1, 2) if self.nested and self.folds.count > 2 else (0, 1)
@@ -196,7 +152,12 @@ class Plan:
         whole, outer, pairs = (tuple(f for f in self.held_out if len(f) == n) for n in range(3))
         units = []
         for names in _grouped(self.recipes, "family"):
-            parts = whole, outer[0::2], outer[1::2], pairs * any(map(self.is_candidate, names))
+            parts = (
+                whole,
+                outer[0::2],
+                outer[1::2],
+                pairs * any(name in self.candidates for name in names),
+            )
             units += [Unit(names, part) for part in parts if part]
         return units
 
@@ -221,7 +182,7 @@ class Plan:
 
 
 def outline(dataset: Dataset, diagnosis: ShiftDiagnosis | None, settings: Settings) -> Plan:
-    """Return the plan before any rehearsal. Its budget starts now."""
+    """Return the plan, with all of the source's rows weighing alike. Its budget starts now."""
     budget = settings.budget
     if budget is not None and not (isinstance(budget, Real) and float(budget) > 0):
         raise InputError(f"The budget is {budget!r}. Give a number of seconds above 0.")
@@ -231,31 +192,26 @@ def outline(dataset: Dataset, diagnosis: ShiftDiagnosis | None, settings: Settin
         rule.cost_matrix(dataset.classes, positive)  # refuses a rule that does not suit
     with one_blas_thread():
         drift = read_drift(dataset, diagnosis, settings.trust)
-        case = default_portfolio().case(traits_of(dataset, drift, settings.seed))
+        case = case_of(dataset, drift, settings.seed)
     folds, target, seed = assign_folds(dataset, settings.seed), dataset.target, settings.seed
     scored = rows_to_score(dataset, folds, _negligible_classes(dataset, settings.positive), seed)
     most = _DECISION_PROBE_ROWS if settings.decision else _PROBE_ROWS
     most = _TRIAL_ROWS if target is None else most
     probe = random_rows(dataset.tables[-1].representative, most, np.random.default_rng(seed))
-    strategy = strategy_of(dataset, diagnosis, settings, drift, case)
-    recent = dataset.recent is not None and bool(dataset.recent.any())
-    # Only then does the gate compare models on rows that were answered out of fold.
-    nested = target is None or bool(target.trainable.any()) or recent
-    plan = Plan(dataset, settings, folds, scored, probe, {(): strategy}, nested, deadline)
-    notes = *dataset.notes, *folds.notes, *_class_notes(plan)
-    if positive is not None:  # in a part of the rows another class may be the rarer
-        settings = replace(settings, positive=dataset.classes[positive])
-    return replace(plan, dataset=replace(dataset, notes=notes), settings=settings)
-
-
-def strategy_of(
-    dataset: Dataset, diagnosis: ShiftDiagnosis | None, settings: Settings, drift: Drift, case: Case
-) -> Strategy:
-    """Return the strategy that one case of the portfolio stands for."""
     asked = read_asked(settings.recipes)
     named, candidates = with_default(asked, case.shares, dataset)
     recipes, skipped = suited(named, asked, dataset)
-    return Strategy(diagnosis, drift, case, recipes, candidates, notes=tuple(skipped))
+    recent = dataset.recent is not None and bool(dataset.recent.any())
+    # Only then does the gate compare models on rows that were answered out of fold.
+    nested = target is None or bool(target.trainable.any()) or recent
+    plan = Plan(
+        dataset, settings, diagnosis, drift, case, recipes, candidates, folds, scored, probe,
+        nested, deadline,
+    )  # fmt: skip
+    notes = *folds.notes, *_class_notes(plan), *skipped, *_adaptation_notes(plan)
+    if positive is not None:  # in a part of the rows another class may be the rarer
+        settings = replace(settings, positive=dataset.classes[positive])
+    return replace(plan, settings=settings, notes=notes)
 
 
 def _grouped(recipes: Iterable[Recipe], *attributes: str) -> list[tuple[str, ...]]:
@@ -321,3 +277,25 @@ def _class_notes(plan: Plan) -> Iterator[Finding]:
             which = "Each of the classes" if len(names) > 1 else "Class"
             text = f"{which} {listed(names, 100)} ({counted(rows, 'row')}) is {_CLASS_NOTES[code]}."
             yield Finding(code, text, rows=rows)
+
+
+def _adaptation_notes(plan: Plan) -> Iterator[Finding]:
+    """Say what the target changes in the model, and on what evidence."""
+    drift, names = plan.drift, plan.dataset.schema.feature_names
+    members = [recipe for recipe in plan.recipes if plan.candidates.get(recipe.name)]
+    adapting = {recipe.adapt for recipe in members if not recipe.learner.reads_text} - {"none"}
+    if adapting:
+        yield from repair_findings(drift.repairs, names)
+    moved = tuple(names[feature] for feature in np.flatnonzero(drift.moved))
+    if moved and adapting == {"units"}:
+        text = f"Left as it is, since it could be real: the move of {listed(moved)}."
+        yield Finding("move_kept", text, columns=moved)
+    if plan.case.self_train and "self-training" in adapting:
+        text = (
+            "Many like measurements shifted together, as those of sensors and images do, so the "
+            "model also learned from the target's unlabelled rows."
+        )
+        yield Finding("self_trained", text)
+    if drift.new_mix:
+        text = "The probabilities follow the target's class mix, since it explains how the rows differ."
+        yield Finding("mix_followed", text)

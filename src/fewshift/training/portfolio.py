@@ -1,13 +1,11 @@
 """Which recipes a data set gets by default, and their prior shares of the blend.
 
-``python -m benchmarks portfolio`` derives ``portfolio.json`` from cached predictions.
+A table gets the same recipes with a target as without. Only sensors and images whose columns have
+shifted get others, which learn from the target's unlabelled rows.
 """
 
-import json
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from functools import cache
-from importlib.resources import files
 from typing import Any
 
 import numpy as np
@@ -18,8 +16,17 @@ from fewshift.model.sentences import SentenceEncoder
 from fewshift.tables.text import prepared, texts_of
 from fewshift.training.dataset import Dataset
 from fewshift.training.kernels import overlap
-from fewshift.training.recipes import BASELINE, RECIPES, SELF_TRAINED_WORDS, WORDS, Asked, Recipe
-from fewshift.training.scaling import compact, like_columns, numeric
+from fewshift.training.recipes import (
+    BASELINE,
+    LINEAR_BASELINE,
+    RECIPES,
+    SELF_TRAINED_WORDS,
+    TEXT_BASELINE,
+    WORDS,
+    Asked,
+    Recipe,
+)
+from fewshift.training.scaling import KERNEL_ROWS, compact, like_columns, numeric
 from fewshift.training.view import Drift, FitRows, View, stratified_rows
 from fewshift.training.words import are_counts
 
@@ -31,7 +38,9 @@ _WORD_SHARE = 0.65
 # than this. The learners of tables know the other levels.
 _OFTEN_NEW, _FEW_ROWS = 1 / 3, 3
 _TRAIT_ROWS = 1600  # enough to tell how far the classes overlap
-_LARGE_TABLE = 20_000
+# Self-training needs clusters. They show as so many columns in one unit, such as pixels; or as fewer
+# numbers, of which such a share moved, on which a linear classifier errs this much of chance.
+_LIKE_COLUMNS, _FEWEST_SENSORS, _MOVED_SENSORS, _MOST_OVERLAP = 100, 16, 0.25, 0.09
 _FEWEST_ROWS_TO_REPRESENT = 20
 # A learner of the target's labels alone needs this many of each class, and outside the commonest.
 _LABELS_A_CLASS, _FEWEST_MINORITY_LABELS = 8, 15
@@ -39,98 +48,75 @@ _LABELS_A_CLASS, _FEWEST_MINORITY_LABELS = 8, 15
 
 @dataclass(frozen=True)
 class Case:
-    """The blend's prior shares, and how readily labelled rows move them.
+    """The blend's prior shares, in any unit, and how readily labelled rows move them.
 
     ``on_source`` and ``on_target`` are penalties on moving the shares, and ``on_rate`` on moving the
-    class rates, in units of one row's log loss. ``on_drift`` adds to the first, for each unit of the
-    source's summed log loss times the tables' separation. Where features changed, ``caution`` scales
-    the log-odds. These take ``mix_belief`` of the class mix's estimated change, and the mean
-    probability then takes ``rate_belief`` of the change that it does not show already.
+    class rates, in units of one row's log loss. ``caution`` bounds the factor on the log-odds where
+    features changed. Members that ``self_train`` have assumed the target's estimated class mix.
     """
 
     shares: dict[str, float]
     on_source: float
-    on_drift: float = 0
-    on_target: float = 0
-    on_rate: float = 0
-    caution: float = 1
-    mix_belief: float = 0
-    rate_belief: float = 0
+    on_target: float
+    on_rate: float
+    caution: tuple[float, float]
+    self_train: bool = False
 
 
-@dataclass(frozen=True)
-class Traits:
-    """What the rule reads.
-
-    ``like_columns`` counts measurements that are all in one unit, such as pixels or an embedding.
-    ``overlap`` is a linear classifier's error on the source, as a share of chance's.
-    """
-
-    has_target: bool
-    has_target_labels: bool = False
-    features_changed: bool = False
-    like_columns: int = 0
-    overlap: float = 1.0
-
-
-@dataclass(frozen=True)
-class Portfolio:
-    """Self-training needs clusters: many like columns, or classes that lie well apart."""
-
-    least_columns: int
-    most_overlap: float
-    cases: dict[str, Case]
-
-    @classmethod
-    def from_dict(cls, stored: dict[str, Any]) -> "Portfolio":
-        cases = {name: Case(**case) for name, case in stored["cases"].items()}
-        return cls(stored["least_columns"], stored["most_overlap"], cases)
-
-    def is_clustered(self, traits: Traits) -> bool:
-        apart = traits.features_changed and traits.overlap <= self.most_overlap
-        return apart or traits.like_columns >= self.least_columns
-
-    def case(self, traits: Traits, *, clustered: bool | None = None) -> Case:
-        """Return the case that the rule picks, or the one on a given side of it."""
-        clustered = self.is_clustered(traits) if clustered is None else clustered
-        return self.cases[case_name(traits, clustered=clustered)]
+# Four unlike learners start level, and the source's rows decide. The others see a sample of them.
+_LEARNERS = dict.fromkeys(("linear", "additive", "forest", "slow-trees"), 1.0)
+_SAMPLED = dict.fromkeys(("map-linear", "fourier-linear", "narrow-kernel"), 0.3)
+TABLES = Case(_LEARNERS | _SAMPLED, on_source=30, on_target=100, on_rate=15, caution=(0.75, 1))
+# Source rows cannot judge what self-training learns from the target, so they hardly move its shares.
+CLUSTERS = Case(
+    {"shared-lda": 0.46, "shared-kernel": 0.15, "repaired-forest": 0.12, "profile-lda": 0.12}
+    | {"profile-graph": 0.09, "forest": 0.05},
+    on_source=1000,
+    on_target=500,
+    on_rate=3,
+    caution=(0.6, 0.6),
+    self_train=True,
+)
+LABELLED_CLUSTERS = replace(
+    CLUSTERS,
+    shares={
+        "profile-graph": 0.36,
+        "selected-kernel": 0.07,
+        "domain-graph": 0.06,
+        "shared-lda": 0.06,
+    }
+    | dict.fromkeys(("domain-kernel", "repaired-forest", "domain-lda", "profile-lda"), 0.11),
+    caution=(0.8, 0.8),
+)
 
 
-def case_name(traits: Traits, *, clustered: bool) -> str:
-    """Return the key of a case in portfolio.json."""
-    if not traits.has_target:
-        return "no target"
-    return ("clustered" if clustered else "mixed") + ", labelled" * traits.has_target_labels
+def case_of(dataset: Dataset, drift: Drift, seed: int) -> Case:
+    """Return the default recipes of a data set."""
+    labelled = dataset.target is not None and bool(dataset.target.trainable.any())
+    if drift.features_changed and not is_all_words(dataset) and _has_clusters(dataset, drift, seed):
+        return LABELLED_CLUSTERS if labelled else CLUSTERS
+    shares = TABLES.shares | ({"target-linear": 0.7} if labelled else {})
+    if len(dataset.source) > KERNEL_ROWS:  # the kernel would see only a part, at the highest cost
+        del shares["narrow-kernel"]
+    return replace(TABLES, shares=shares)
 
 
-@cache
-def default_portfolio() -> Portfolio:
-    text = files(__package__).joinpath("portfolio.json").read_text(encoding="utf-8")
-    return Portfolio.from_dict(json.loads(text))
-
-
-def traits_of(dataset: Dataset, drift: Drift, seed: int) -> Traits:
-    """Measure what the portfolio's rule reads, on the source rows that are not the gate's evidence."""
-    source, target = dataset.source, dataset.target
-    if target is None:
-        return Traits(has_target=False)
-    traits = Traits(
-        has_target=True,
-        has_target_labels=bool(target.trainable.any()),
-        features_changed=drift.features_changed,
-    )
-    if is_all_words(dataset):  # many like columns, but no clusters
-        return traits
+def _has_clusters(dataset: Dataset, drift: Drift, seed: int) -> bool:
+    """Tell it from the source rows that are not the gate's evidence."""
+    source, numbers = dataset.source, (dataset.levels == 0) & ~drift.trusted
+    if numbers.sum() < _FEWEST_SENSORS:
+        return False
     old = source.trainable & (True if dataset.recent is None else ~dataset.recent)
     old = old if 4 * old.sum() >= source.trainable.sum() else source.trainable
     rows = stratified_rows(source.codes, _TRAIT_ROWS, seed, among=old)
     present, codes = np.unique(source.codes[rows], return_inverse=True)
-    given = FitRows(source.values[rows], codes, np.ones(len(rows)))
-    view, share = View.alone(given, dataset.levels, seed), 1.0
-    if len(present) > 1:
-        scaled = compact(numeric(view)).source.values
-        share = overlap(scaled, codes, len(present), balanced=True) / (1 - 1 / len(present))
-    return replace(traits, like_columns=int(like_columns(view)), overlap=share)
+    view = View.alone(FitRows(source.values[rows], codes, np.ones(len(rows))), dataset.levels, seed)
+    if min(like_columns(view), numbers.sum()) >= _LIKE_COLUMNS:
+        return True
+    if len(present) < 2 or drift.moved[numbers].mean() < _MOVED_SENSORS:
+        return False
+    error = overlap(compact(numeric(view)).source.values, codes, len(present), balanced=True)
+    return error <= _MOST_OVERLAP * (1 - 1 / len(present))
 
 
 def with_default(
@@ -143,7 +129,7 @@ def with_default(
         recipes = {name: RECIPES[name] for name in default}
         if dataset.target is None:
             recipes = {name: recipe for name, recipe in recipes.items() if recipe.keep is None}
-    usual = 1 / len(shares)
+    usual = sum(default.values() or [1]) / len(shares)
     recipes |= {recipe.name: recipe for recipe in asked.recipes}
     given = {name: default.get(name, 0.0) for name in recipes}
     given |= {recipe.name: default.get(recipe.name) or usual for recipe in asked.recipes}
@@ -153,13 +139,14 @@ def with_default(
 def suited(
     recipes: Mapping[str, Recipe], asked: Asked, dataset: Dataset
 ) -> tuple[tuple[Recipe, ...], list[Finding]]:
-    """Return the recipes, the baseline first, without the slots that do not suit, and why not."""
+    """Return the recipes, the baselines first, without the slots that do not suit, and why not."""
     rules: list[tuple[str, Any, str]] = []
     if dataset.target is None:
         rules += [("keep", None, "there is no target"), ("adapt", "units", "there is no target")]
     if dataset.class_counts.sum() < _FEWEST_ROWS_TO_REPRESENT:
         rules.append(("represent", "none", f"under {_FEWEST_ROWS_TO_REPRESENT} rows have a label"))
-    recipes, notes = {BASELINE: RECIPES[BASELINE], **recipes}, []
+    linear = TEXT_BASELINE if is_all_words(dataset) or _has_text(dataset) else LINEAR_BASELINE
+    recipes, notes = {name: RECIPES[name] for name in (BASELINE, linear)} | dict(recipes), []
     for slot, neutral, reason in rules:
         used = [r for r in recipes.values() if getattr(r, slot) not in (neutral, "none", "repair")]
         recipes |= {r.name: r.without(slot) for r in used}
@@ -197,7 +184,9 @@ def _with_words(shares: Mapping[str, float], dataset: Dataset) -> dict[str, floa
         return {name: 1.0}
     if not _has_text(dataset):
         return dict(shares)
-    others = {other: share * (1 - _WORD_SHARE) for other, share in shares.items()}
+    others = {
+        other: share * (1 - _WORD_SHARE) / sum(shares.values()) for other, share in shares.items()
+    }
     return others | {name: _WORD_SHARE}
 
 
@@ -222,11 +211,9 @@ def _on_trial(dataset: Dataset) -> list[str]:
     # With enough labels, one learner ignores the source, in case the rule itself has changed.
     alone = len(codes) >= _LABELS_A_CLASS * len(dataset.classes)
     alone = alone and rare_rows(codes) >= _FEWEST_MINORITY_LABELS
-    # On a large table trees often take over, so there they must read repaired columns too.
-    trees = "trees" if len(dataset.source) > _LARGE_TABLE else "slow-trees"
     return [
         *PUBLISHED,
-        trees,
+        "slow-trees",
         *["map"] * (dataset.pool is not None),
         *["target-kernel"] * int(alone),
     ]

@@ -29,12 +29,15 @@ from fewshift.training.learners import (
     own_learner,
     representable,
 )
-from fewshift.training.scaling import Scaling, compact, for_adapting, repaired
+from fewshift.training.scaling import Scaling, compact, for_adapting, matched, repaired
 from fewshift.training.self_training import self_trained
 from fewshift.training.view import Drift, Fitted, View, selected, without_few_labels
 from fewshift.training.words import are_counts
 
 BASELINE, WORDS, SELF_TRAINED_WORDS = "lightgbm", "words", "self-trained-words"
+# What a team would run otherwise, on every column as it comes. Text takes the last for the second.
+LINEAR_BASELINE, TEXT_BASELINE = "logistic-regression", "plain-words"
+BASELINES = BASELINE, LINEAR_BASELINE, TEXT_BASELINE
 ADAPTERS = {
     "coral": CoralAdapter,
     "sa": SubspaceAdapter,
@@ -110,8 +113,8 @@ class Recipe:
             return (self.classify,)
         unscaled = self.represent == "none" and not self.learns_from_target
         alone = self.classify if unscaled and not self.learner.shares_work else None
-        adapt = "repair" if self.adapt == "units" else self.adapt
-        return self.name == BASELINE, str(self.keep), adapt, self.stages.scaling, alone
+        adapt = self.adapt if self.learns_from_target else None
+        return str(self.keep), adapt, self.stages.scaling, alone
 
     def without(self, slot: str) -> "Recipe":
         """Return the recipe with nothing in the slot ``keep``, ``adapt`` or ``represent``."""
@@ -122,8 +125,8 @@ class Recipe:
         return replace(self, keep=None) if slot == "keep" else replace(self, represent="none")
 
     def features(self, drift: Drift) -> NDArray:
-        """Return the features that it reads. Only the baseline reads broken ones."""
-        if self.name == BASELINE or drift.broken.all():
+        """Return the features that it reads. Only the baselines read broken ones."""
+        if self.name in BASELINES or drift.broken.all():
             return np.arange(len(drift.broken))
         sound = np.flatnonzero(~drift.broken)
         if self.keep is None:
@@ -141,8 +144,8 @@ class Recipe:
         if learner.reads_text and are_counts(view.source.values):
             # A word that only one table has is not broken, and a count has no unit to repair.
             prepared = view
-        elif learner.reads_text:  # of the other columns, it only undoes a change of unit
-            prepared = replace(self, adapt="units")._prepared(view)
+        elif learner.reads_text:  # it scales the other columns by itself
+            prepared = (replace(self, adapt="units") if self_trains else self)._prepared(view)
         else:
             view = self._with_its_labels(view)
             prepared = self._prepared(view)
@@ -161,20 +164,17 @@ class Recipe:
 
     def _with_its_labels(self, view: View) -> View:
         """Return the view with the labels that this recipe learns from."""
-        pooled = self.adapt in ("units", "repair") and not self.learner.takes_few_labels
+        pooled = not (self.learns_from_target or self.learner.takes_few_labels)
         return view.once(without_few_labels) if pooled else view
 
     def _prepared(self, view: View) -> View:
         """Take the steps of the slots ``select`` and ``adapt``."""
-        drift = view.given.drift
-        view = view.once(selected, tuple(self.features(drift).tolist()))
+        view = view.once(selected, tuple(self.features(view.given.drift).tolist()))
         if self.adapt == "none":
             return view
-        # Under a broad shift, the scaling of the methods that follow deals with mild changes.
-        extent = "gross" if self.learns_from_target and drift.broad else "all"
-        view = view.once(repaired, "units" if self.adapt == "units" else extent)
+        view = view.once(repaired)
         if not self.learns_from_target:
-            return view
+            return view.once(matched) if self.adapt == "repair" else view
         view = view.once(for_adapting, self.scaling)
         if self.adapt in ADAPTERS:
             return view.once(compact).once(_aligned, self.adapt)
@@ -193,17 +193,15 @@ class Asked:
 # whose cost grows fastest and which has no share in the portfolio, gets the fewest.
 _TRIAL_ROWS, _IML_TRIAL_ROWS = 600, 300
 
-_repaired = partial(Recipe, adapt="repair")
 _in_units = partial(Recipe, adapt="units")
 _self_trained = partial(Recipe, adapt="self-training")
 
 _TABLE = (
-    Recipe(BASELINE, "lightgbm"),
+    Recipe(BASELINE, "trees"),
+    Recipe(LINEAR_BASELINE, "linear"),
+    Recipe(TEXT_BASELINE, "words"),
     _in_units("slow-trees", "trees"),
-    *(_in_units(name, name) for name in ("linear", "additive", "forest")),
-    *(_in_units(name, name) for name in ("target-linear", "target-forest")),
-    *(_repaired(f"repaired-{name}", name) for name in ("additive", "forest")),
-    *(_repaired(k, k) for k in ("trees", "qda", "narrow-kernel", "focused-kernel", "target-kernel")),
+    *(Recipe(f"repaired-{name}", name, adapt="repair") for name in ("additive", "forest")),
     *(_self_trained(f"shared-{k}", k, scaling="shared") for k in ("lda", "kernel")),
     *(_self_trained(f"domain-{k}", k) for k in ("lda", "kernel", "graph")),
     *(_self_trained(f"profile-{k}", k, scaling="profile") for k in ("lda", "graph")),
@@ -212,17 +210,15 @@ _TABLE = (
     _in_units("iml-kernel", "kernel", represent="iml", most_rows=_IML_TRIAL_ROWS),
     _in_units("map-linear", "linear", represent="map", most_rows=_TRIAL_ROWS),
     _in_units("fourier-linear", "linear", represent="fourier", most_rows=_TRIAL_ROWS),
-    _repaired("map", "logistic", represent="map"),
+    _in_units("map", "logistic", represent="map"),
     _in_units(WORDS, "words"),
     _self_trained(SELF_TRAINED_WORDS, "words", scaling="source"),
 )  # fmt: skip
-# The recipes whose names say more than their classifier, or that a default plan fits.
-RECIPES: dict[str, Recipe] = {recipe.name: recipe for recipe in _TABLE}
-# Any other classifier by itself reads repaired columns, and an adapter feeds logistic regression.
-NAMED: dict[str, Recipe] = {
-    **{name: _repaired(name, name) for name, it in LEARNERS.items() if not it.without_target},
+# A classifier by itself reads columns in their old units, and an adapter feeds logistic regression.
+RECIPES: dict[str, Recipe] = {
+    **{name: _in_units(name, name) for name, it in LEARNERS.items() if not it.without_target},
     **{name: Recipe(name, "logistic", adapt=name) for name in ADAPTERS},
-    **RECIPES,
+    **{recipe.name: recipe for recipe in _TABLE},
 }
 
 
@@ -250,16 +246,16 @@ def _read_entry(entry: Any) -> list[Recipe]:
     if isinstance(entry, Mapping):
         return _grid(entry)
     if isinstance(entry, str) and ":" not in entry:
-        if entry not in NAMED:
+        if entry not in RECIPES:
             raise InputError(
                 f"No recipe is called {entry!r}. The recipes are {', '.join(RECIPES)}; "
                 "'default' is the automatic plan, and 'module:attribute' an estimator of your own."
             )
-        return [NAMED[entry]]
+        return [RECIPES[entry]]
     name, estimator = _own(entry)
-    if name in NAMED:
+    if name in RECIPES:
         raise InputError(f"{name!r} is the name of a built-in recipe. Give your own another.")
-    return [Recipe(name, estimator, adapt="repair")]
+    return [Recipe(name, estimator, adapt="units")]
 
 
 def _grid(slots: Mapping[str, Any]) -> list[Recipe]:
@@ -285,7 +281,7 @@ def _grid(slots: Mapping[str, Any]) -> list[Recipe]:
         keep = keep if select == "transport" else None
         words = [f"keep {keep}" if keep else "none", adapt, represent, learner]
         name = " + ".join(word for word in words if word != "none")
-        name = f"plain {name}" if name in NAMED else name
+        name = f"plain {name}" if name in RECIPES else name
         recipes[name] = recipe = Recipe(name, classify, keep, adapt, represent)
         if recipe.learner.without_target and adapt != "self-training":
             raise InputError(f"The classifier {learner} needs `adapt: self-training`.")

@@ -7,14 +7,13 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
-from fewshift.drift.units import GROSS_FACTOR, Scale, differ_by, is_new_unit
+from fewshift.drift.repairs import FEWEST_VALUES, matching
 from fewshift.methods.matrices import principal_axes
 from fewshift.model import steps
 from fewshift.model.steps import Affine, Matrix, dense, stack_rows
 from fewshift.training.view import View, is_wide_sparse, single, stratified_rows, subsample
 
 Scaling = Literal["source", "shared", "per-domain", "profile"]
-Extent = Literal["all", "gross", "units"]
 
 # The source and target rows of the methods that pair every two.
 KERNEL_ROWS, _KERNEL_TARGET_ROWS = 1600, 1000
@@ -25,9 +24,7 @@ _LIMIT = 8.0  # standard deviations, beyond which a scaled value is clipped
 # With fewer columns, a row's length is information and not a nuisance.
 _FEWEST_FOR_UNIT_ROWS = 24
 
-# A repair reads this many rows, needs this many values, and takes so few distinct ones for levels.
-_REPAIR_ROWS, _FEWEST_VALUES, _MOST_LEVELS = 5000, 8, 12
-_MANY_ZEROS = 0.2  # the share of a column from which its zeros mean none
+_REPAIR_ROWS = 5000  # give a column's scale within 2%
 
 # A level gets a column of its own if it is among this many, and has this share of the rows.
 _MOST_INDICATORS, _LEAST_SHARE = 12, 0.02
@@ -38,32 +35,35 @@ _MOST_CLASSES = 4
 _ENOUGH_COVERED = 0.8  # of the rows, by common levels
 
 
-def repaired(view: View, extent: Extent) -> View:
-    """Rescale the target's moved columns: *all*, those in a *gross*ly new scale, or in new *units*.
+def repaired(view: View) -> View:
+    """Undo the moves that cannot be real, in the target's rows."""
+    gain, offset = np.ones(len(view.given.levels)), np.zeros(len(view.given.levels))
+    for repair in view.given.drift.repairs:
+        gain[repair.feature], offset[repair.feature] = repair.gain, repair.offset
+    return _rescaled(view, gain[view.reads], offset[view.reads])
+
+
+def matched(view: View) -> View:
+    """Give the target's other moved columns the source's location and scale, real or not.
 
     The source is weighted to the target's class mix, so that a change of mix is not undone.
     """
     given, source, target = view.given, view.source, view.target
     moved = np.flatnonzero(given.drift.moved[view.reads])
-    if len(moved) == 0 or len(target) < _FEWEST_VALUES:
+    if len(moved) == 0 or len(target) < FEWEST_VALUES:
         return view
     most = int(np.clip(5_000_000 // len(moved), 500, _REPAIR_ROWS))
     rows = stratified_rows(source.codes, most, given.seed)
     recent = stratified_rows(np.zeros(len(target), int), most, given.seed)
     old, new = _cells(source.values, rows, moved), _cells(target.values, recent, moved)
-    weights = _mix_weights(source.codes[rows], given.mix)
+    weights = mix_weights(source.codes[rows], given.mix)
     gain, offset = np.ones(len(view.reads)), np.zeros(len(view.reads))
     for column, before, after in zip(moved, old, new, strict=True):
         known = ~np.isnan(before)
-        gain[column], offset[column] = _affine(
-            before[known], weights[known], after[~np.isnan(after)], extent
+        gain[column], offset[column] = matching(
+            before[known], weights[known], after[~np.isnan(after)]
         )
-    if np.all(gain == 1) and not offset.any():
-        return view
-    step = steps.Rescale(gain, offset)
-    return replace(
-        view, target=replace(target, values=step(target.values)), path=(*view.path, step)
-    )
+    return _rescaled(view, gain, offset)
 
 
 def affordable(view: View, most: int = _MOST_ROWS) -> View:
@@ -101,7 +101,7 @@ def scaled(view: View, scaling: Scaling) -> View:
     view = view.then(steps.Root(_origins(sample)))
     weights = view.source.weights
     if scaling != "source":
-        weights = _mix_weights(view.source.codes, view.given.mix)
+        weights = mix_weights(view.source.codes, view.given.mix)
     if scaling == "profile":
         view = _profiles(view, weights)
     return replace(view.then(*_standardisers(view, scaling, weights)), scaled=True)
@@ -171,7 +171,7 @@ def like_columns(view: View) -> int:
     return rows.shape[1] * _one_unit(_moments(rows, np.ones(len(rows))).variance)
 
 
-def _mix_weights(codes: NDArray, mix: NDArray) -> NDArray:
+def mix_weights(codes: NDArray, mix: NDArray) -> NDArray:
     """Return row weights that give the classes these shares, short of resting them on a few rows."""
     counts = np.bincount(codes, minlength=len(mix))
     weights = (mix / (counts + 5 * mix * len(mix)))[codes]
@@ -182,29 +182,13 @@ def _cells(values: Matrix, rows: NDArray, columns: NDArray) -> NDArray:
     return np.ascontiguousarray(dense(values[rows][:, columns]).T, float)
 
 
-def _affine(
-    before: NDArray, weights: NDArray, after: NDArray, extent: Extent
-) -> tuple[float, float]:
-    """Return the gain and the offset that give a column's new values the scale of its old ones."""
-    if min(len(before), len(after)) < _FEWEST_VALUES:
-        return 1.0, 0.0
-    levels, gross = np.unique(after), extent != "all"
-    if len(levels) <= _MOST_LEVELS and np.isin(levels, before).all():
-        return 1.0, 0.0  # The same few values in other shares are not a new scale.
-    zeros = np.mean(before == 0), np.mean(after == 0)
-    if min(zeros) > _MANY_ZEROS:  # only the unit can have changed
-        if max(zeros) == 1:
-            return 1.0, 0.0
-        some = before != 0
-        gain = np.average(abs(before[some]), weights=weights[some]) / abs(after[after != 0]).mean()
-        return (1.0 if gross and not differ_by(gain, 1, GROSS_FACTOR) else gain), 0.0
-    old, new = Scale.of(before, weights), Scale.of(after)
-    if min(old.spread, new.spread) <= 0:
-        return 1.0, 0.0
-    if gross and (max(zeros) > _MANY_ZEROS or not is_new_unit(old, new, sure=extent == "gross")):
-        return 1.0, 0.0
-    gain = old.spread / new.spread
-    return gain, old.centre - gain * new.centre
+def _rescaled(view: View, gain: NDArray, offset: NDArray) -> View:
+    """Rescale the target's rows alone."""
+    if np.all(gain == 1) and not offset.any():
+        return view
+    step = steps.Rescale(gain, offset)
+    target = replace(view.target, values=step(view.target.values))
+    return replace(view, target=target, path=(*view.path, step))
 
 
 def _rates(levels: NDArray, counts: NDArray, classes: NDArray) -> NDArray:
@@ -268,7 +252,7 @@ def _sparse_axes(view: View, scaling: Scaling) -> View:
     axes = _leading_axes(view, rows, np.zeros(rows.shape[1], np.float32), _AXES)
     count = axes.shape[1]
     view = view.then(steps.Linear(axes, np.zeros(count, np.float32)))
-    weights = _mix_weights(view.source.codes, view.given.mix)
+    weights = mix_weights(view.source.codes, view.given.mix)
     source = _moments(view.source.values, weights)
     scale = np.full(count, 1 / np.sqrt(source.variance.mean() + 1e-30), np.float32)
     own = scaling == "per-domain" and len(view.target)

@@ -10,36 +10,45 @@ from sklearn import get_config
 
 from fewshift.drift.diagnosis import ShiftDiagnosis, diagnose_shift
 from fewshift.drift.periods import cyclic
-from fewshift.drift.units import is_subpopulation, rescaled_columns
+from fewshift.drift.repairs import Repair, find_repairs, is_subpopulation
+from fewshift.drift.units import rescaled_columns
 from fewshift.errors import InputError
 from fewshift.methods.matrices import sample_values
 from fewshift.model.steps import Matrix, dense
 from fewshift.tables.names import match_names, offer
+from fewshift.tables.weights import representative
 from fewshift.threads import one_blas_thread
 from fewshift.training.dataset import Dataset
-from fewshift.training.view import Drift
+from fewshift.training.scaling import mix_weights
+from fewshift.training.view import Drift, stratified_rows
 
 _MOST_RECENT = 0.75  # a larger share of recent labels would leave too few older ones
 # Beyond this distance a typical feature's classes no longer overlap their old selves, so the
 # diagnosis has nothing to estimate the class mix from.
 _TOO_FAR = 0.5
+# Repairs are found on at most so many rows of each table, or of a wide one so many cells.
+_MOST_ROWS, _FEWEST_ROWS, _MOST_CELLS = 4000, 300, 1_000_000
 # The test for a subpopulation inverts a covariance matrix, which needs rows and takes time.
-_ROWS_PER_COLUMN, _MOST_ROWS, _MOST_COLUMNS = 10, 4000, 400
+_ROWS_PER_COLUMN, _MOST_COLUMNS = 10, 400
 
 
 def measure_shift(
-    dataset: Dataset, seed: int = 0, trust: Sequence[str] = (), scores: NDArray | None = None
+    dataset: Dataset,
+    seed: int = 0,
+    trust: Sequence[str] = (),
+    scores: None = None,  # TEMP
 ) -> ShiftDiagnosis | None:
-    """Compare the target with the source's older rows, without a look at the target's labels.
-
-    ``scores`` is the transport ranking of the same rows, if that is known: it reads no label.
-    """
+    """Compare the target with the source's older rows, without a look at the target's labels."""
     if dataset.target is None:
         return None
     codes = dataset.source.codes
     if dataset.recent is not None and np.mean(dataset.recent[codes >= 0]) <= _MOST_RECENT:
         codes = np.where(dataset.recent, -1, codes)
-    # A sample has too many rows of the rare classes, and the diagnosis counts rows.
+    # The diagnosis counts rows, and a sample or a review leaves too many of the rare classes.
+    if (selection := dataset.source.selection) is not None:
+        labelled = np.flatnonzero(codes >= 0)
+        fair = labelled[representative(selection[labelled], len(labelled))]
+        codes = np.where(np.isin(np.arange(len(codes)), fair), codes, -1)
     source, target = (
         table if table.stands_for is None else table.take(table.representative)
         for table in (replace(dataset.source, codes=codes), dataset.target)
@@ -55,7 +64,6 @@ def measure_shift(
             target_times=target.times,
             trusted=_trusted(dataset, trust),
             new_levels=dataset.new_levels,
-            scores=scores,
             seed=seed,
         )
 
@@ -70,16 +78,21 @@ def read_drift(
     broken, numbers = diagnosis.mask("broken") & ~trusted, dataset.levels == 0
     periodic = np.array([feature.periodic for feature in diagnosis.features])
     moved = diagnosis.mask("moved") & numbers & ~trusted & ~periodic
-    familiar = _is_subpopulation(dataset, np.flatnonzero(~broken & numbers), moved)
+    mix, sound = _believed_mix(diagnosis, n_classes), np.flatnonzero(~broken & numbers)
+    repairs, selection = _examined(dataset, sound, moved[sound], mix)
+    unexplained = diagnosis.mask("moved")
+    unexplained[[repair.feature for repair in repairs]] = False
+    flagged = not diagnosis.mask("stable").all()
+    explained = not unexplained.any() and (flagged or not diagnosis.features_changed)
     return Drift(
         broken=broken,
-        moved=moved & (not familiar),
+        moved=moved & unexplained & (not selection),
         trusted=trusted,
         scores=diagnosis.scores,
-        mix=_believed_mix(diagnosis, n_classes),
+        mix=mix,
+        repairs=repairs,
         features_changed=diagnosis.features_changed,
-        broad=diagnosis.features_changed and not diagnosis.mix_is_reliable,
-        familiar=familiar,
+        new_mix=diagnosis.class_mix_changed and explained,
     )
 
 
@@ -105,15 +118,14 @@ def warn_if_unprocessed(source: Matrix, target: Matrix, *, same_type: bool) -> N
 
 
 def _trusted(dataset: Dataset, trust: Sequence[str]) -> NDArray:
-    """Mask the features that are never dropped or rescaled: the named ones, and a date's cycles."""
+    """Mask the features that are never dropped or rescaled: those named, cycles and history."""
     schema, names = dataset.schema, list(trust)
-    places = match_names(names, schema.inputs)
+    known = [*schema.inputs, *sorted(schema.derived)]
+    places = match_names(names, known)
     if None in places:
         name = names[places.index(None)]
-        raise InputError(
-            f"`trust` names {name!r}, which is not a feature. {offer(name, schema.inputs)}"
-        )
-    wanted = {schema.inputs[place] for place in places if place is not None}
+        raise InputError(f"`trust` names {name!r}, which is not a feature. {offer(name, known)}")
+    wanted = schema.derived | {known[place] for place in places if place is not None}
     return cyclic(schema.feature_columns) | [c.name in wanted for c in schema.feature_columns]
 
 
@@ -133,10 +145,21 @@ def _believed_mix(diagnosis: ShiftDiagnosis, n_classes: int) -> NDArray:
     return belief * after + (1 - belief) * before
 
 
-def _is_subpopulation(dataset: Dataset, sound: NDArray, moved: NDArray) -> bool:
-    if not moved.any() or len(sound) > min(_MOST_COLUMNS, len(dataset.source) / _ROWS_PER_COLUMN):
-        return False
-    source, target = (
-        dense(table.values[:: 1 + len(table) // _MOST_ROWS][:, sound]) for table in dataset.tables
+def _examined(
+    dataset: Dataset, sound: NDArray, moved: NDArray, mix: NDArray
+) -> tuple[tuple[Repair, ...], bool]:
+    """Return the repairs of some features, and whether the target is then a mere selection of rows."""
+    source, target = dataset.source, dataset.tables[-1]
+    if not moved.any():
+        return (), False
+    most = int(np.clip(_MOST_CELLS // len(sound), _FEWEST_ROWS, _MOST_ROWS))
+    rows, later = stratified_rows(source.codes, most, 0, source.trainable), target.representative
+    old, new = (
+        dense(values[:, sound]).astype(float)
+        for values in (source.values[rows], target.values[later[:: 1 + len(later) // most]])
     )
-    return is_subpopulation(source, target, moved[sound])
+    clock = rows if source.times is None else np.nan_to_num(source.times[rows], nan=-np.inf)
+    found = find_repairs(old, mix_weights(source.codes[rows], mix + 1e-3), clock, new, moved)
+    repairs = tuple(replace(repair, feature=int(sound[repair.feature])) for repair in found)
+    testable = len(sound) <= min(_MOST_COLUMNS, len(source) / _ROWS_PER_COLUMN)
+    return repairs, testable and not repairs and is_subpopulation(old, new, moved)

@@ -10,14 +10,15 @@ from itertools import chain
 from typing import Any, TypeVar
 
 from fewshift.drift.diagnosis import ShiftDiagnosis
+from fewshift.findings import Finding
 from fewshift.training.conclusion import conclude
 from fewshift.training.dataset import Dataset
 from fewshift.training.fitting import Fit, Fits, Representations, fit_unit, learn_representations
 from fewshift.training.forecast import backdate, forecast, rows_to_forecast
 from fewshift.training.outcome import Forecast, Outcome
-from fewshift.training.plan import HeldOutFolds, Plan, Settings, Strategy, Unit, outline
+from fewshift.training.plan import Plan, Settings, Unit, outline
 from fewshift.training.portfolio import with_corpus
-from fewshift.training.rehearsal import rehearsed
+from fewshift.training.recency import best_half_life
 from fewshift.training.shift import measure_shift
 
 T = TypeVar("T")
@@ -25,7 +26,6 @@ T = TypeVar("T")
 Work = tuple[str, Callable[[Any], T]]
 """A title for people, and a picklable call that lacks only the data which a fan-out shares."""
 
-_Strategies = dict[HeldOutFolds, Strategy]
 # The share of a budget after which the forecast starts no fit, so that the model gets the most.
 _FORECAST_BUDGET = 0.35
 
@@ -70,9 +70,9 @@ def train(
     dataset = with_corpus(dataset, settings.text_model)
     if diagnosis is None and dataset.target is not None:
         diagnosis = runner.stage("diagnose", measure_shift, dataset, settings.seed, settings.trust)
-    rehearse = partial(_rehearse, runner)
-    draft, strategies, ahead = runner.stage("rehearse", rehearse, dataset, settings, diagnosis)
-    fits = _fit(runner, draft, strategies)
+    draft = runner.stage("select features", outline, dataset, diagnosis, settings)
+    plan, ahead = runner.stage("rehearse", partial(_rehearse, runner), draft)
+    fits = _fit(runner, plan)
     return runner.stage("blend", partial(conclude, for_report=for_report), fits, ahead)
 
 
@@ -87,32 +87,22 @@ class _Within(Runner):
         return self.outer.fan_out(shared, [(f"{self.title}: {name}", call) for name, call in work])
 
 
-def _rehearse(
-    runner: Runner, dataset: Dataset, settings: Settings, diagnosis: ShiftDiagnosis | None
-) -> tuple[Plan, _Strategies, Forecast | None]:
-    """Find each fit's strategy without the labels that it holds out, and forecast the latest rows."""
-    draft = outline(dataset, diagnosis, settings)
-    ahead = _forecast(_Within(runner, "forecast"), draft)
-    return draft, _strategies(runner, draft, draft.held_out), ahead
+def _rehearse(runner: Runner, draft: Plan) -> tuple[Plan, Forecast | None]:
+    """Answer a dated job's latest rows from its earlier ones, to weigh the rows and for the score."""
+    return _with_recency(draft), _forecast(_Within(runner, "forecast"), draft)
 
 
-def _fit(runner: Runner, draft: Plan, strategies: _Strategies) -> Fits:
+def _with_recency(plan: Plan) -> Plan:
+    if (half_life := best_half_life(plan.dataset, plan.settings.seed)) is None:
+        return plan
+    text = "Recent rows count for more, since that forecast the latest ones better."
+    return replace(plan, half_life=half_life, notes=(*plan.notes, Finding("recency", text)))
+
+
+def _fit(runner: Runner, plan: Plan) -> Fits:
     """Run the stages between the rehearsal and the blend."""
-    plan = runner.stage("select features", _with_strategies, draft, strategies)
     learned = runner.stage("learn representations", _learn_representations, runner, plan)
     return runner.stage("train classifiers", _train_classifiers, runner, plan, learned)
-
-
-def _strategies(runner: Runner, draft: Plan, fits: list[HeldOutFolds]) -> _Strategies:
-    if draft.dataset.target is None and draft.dataset.source.times is None:
-        return {}  # without them, no strategy depends on a label
-    work = [(f"rehearse {Unit((), (key,)).rows}", partial(rehearsed, held_out=key)) for key in fits]
-    return dict(zip(fits, runner.fan_out(draft, work), strict=True))
-
-
-def _with_strategies(draft: Plan, strategies: _Strategies) -> Plan:
-    """Settle each fit's recipes, and with them the ranked columns that it keeps."""
-    return replace(draft, strategies={**draft.strategies, **strategies})
 
 
 def _forecast(runner: Runner, plan: Plan) -> Forecast | None:
@@ -123,7 +113,7 @@ def _forecast(runner: Runner, plan: Plan) -> Forecast | None:
     draft, now = past.plan, time.time()
     if plan.deadline is not None:
         draft = replace(draft, deadline=now + _FORECAST_BUDGET * (plan.deadline - now))
-    return forecast(past, _fit(runner, draft, _strategies(runner, draft, [()])))
+    return forecast(past, _fit(runner, _with_recency(draft)))
 
 
 def _learn_representations(runner: Runner, plan: Plan) -> Representations:

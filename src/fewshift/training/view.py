@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
+from fewshift.drift.repairs import Repair
 from fewshift.evaluation.answers import rare_rows
 from fewshift.model.steps import Columns, Matrix, Step, StepPath, stack_rows
 
@@ -33,9 +34,10 @@ class Pool:
 class Drift:
     """What the recipes take from a shift diagnosis. Masks and ``scores`` run over the features.
 
-    ``mix`` is the best guess at the target's class shares. A ``broad`` shift is one that a list of
-    damaged features does not explain. If the target's rows are ``familiar``, they are other rows
-    and not changed ones, and no feature counts as moved. A ``trusted`` one is never broken or moved.
+    ``repairs`` undo the moves that cannot be real, and ``moved`` masks the other numbers that moved.
+    None does if the target is a mere selection of the source's rows, and a ``trusted`` feature is
+    never broken, repaired or moved. ``mix`` is the best guess at the target's class shares. With
+    ``new_mix`` they changed, and nothing else did that is not repaired or broken.
     """
 
     broken: NDArray
@@ -43,9 +45,9 @@ class Drift:
     trusted: NDArray
     scores: NDArray
     mix: NDArray
+    repairs: tuple[Repair, ...] = ()
     features_changed: bool = False
-    broad: bool = False
-    familiar: bool = False
+    new_mix: bool = False
 
     @classmethod
     def none(cls, width: int, n_classes: int) -> "Drift":

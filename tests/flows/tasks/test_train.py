@@ -8,7 +8,7 @@ import yaml
 
 import fewshift
 
-STAGES = ["ingest", "validate", "diagnose", "rehearse", "select features"]
+STAGES = ["ingest", "validate", "diagnose", "select features", "rehearse"]
 STAGES += ["learn representations", "train classifiers", "blend", "register", "gate"]
 
 

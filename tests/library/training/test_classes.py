@@ -30,7 +30,7 @@ def test_a_class_of_one_row_in_a_small_table_is_learned(table, fitted):
 def test_many_tiny_classes_are_named_in_one_note(table, planned):
     rows = table(200)
     rows.loc[:9, "label"] = [f"rare {number}" for number in range(10)]
-    (note,) = planned(rows, recipes=["logistic"], positive="yes").dataset.notes
+    (note,) = planned(rows, recipes=["logistic"], positive="yes").notes
     assert all(f"'rare {number}'" in note.text for number in range(10))
 
 

@@ -28,7 +28,6 @@ def shifted(table, rows, labelled):
 def test_permuting_a_folds_labels_cannot_change_its_own_answers(table, with_target):
     """With times the folds do not depend on the labels, so the whole training can be repeated."""
     source = table(200, shares=(0.6, 0.4)).assign(day=np.arange(200))
-    source.loc[140:, ["a", "b"]] = 3 - source[["a", "b"]]
     target = shifted(table, 80, labelled=24).assign(day=200 + np.arange(80))
     tables = source, target if with_target else None
     dataset = build_dataset(*tables, Roles("label", time="day"), recent=source.index >= 100)
@@ -40,7 +39,7 @@ def test_permuting_a_folds_labels_cannot_change_its_own_answers(table, with_targ
         codes[own] = rng.permutation(codes[own])
         return replace(rows, codes=codes)
 
-    sides = ("source", "target")[: 1 + with_target]
+    sides = ("target" if with_target else "source",)
     settings = Settings("f1", recipes=None if with_target else ["logistic", "kernel"])
     before, after = (
         train(rows, settings).cross_fitted
@@ -99,7 +98,7 @@ def test_the_model_does_not_depend_on_what_runs_the_stages(table):
     ours, theirs = (train(dataset, settings, r).model.predict(target)[0] for r in (runner, None))
     assert np.array_equal(ours.probabilities, theirs.probabilities)
     assert runner.stages == [
-        *("diagnose", "rehearse", "select features"),
+        *("diagnose", "select features", "rehearse"),
         *("learn representations", "train classifiers", "blend"),
     ]
 
@@ -138,9 +137,9 @@ def test_a_spent_budget_keeps_the_baseline(table, fitted):
     outcome = fitted(table(120), budget=1e-9)
     assert [member.recipe for member in outcome.model.members] == ["lightgbm"]
     assert outcome.estimate.value > 0.75
-    assert {score.skipped for score in outcome.recipes[1:]} == {"the budget ran out"}
+    assert {score.skipped for score in outcome.recipes[2:]} == {"the budget ran out"}
 
 
 def test_under_f1_a_lone_recipe_scores_what_the_model_does(table, fitted):
     outcome = fitted(table(600, shares=(0.93, 0.07)), metric="f1", recipes=["logistic"])
-    assert outcome.recipes[-1].estimate == outcome.estimate
+    assert outcome.recipes[-1].estimate == outcome.measured

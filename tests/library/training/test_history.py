@@ -1,4 +1,4 @@
-"""Times and earlier targets: forecasts, recency and the rehearsal."""
+"""Times and earlier targets: forecasts and recency."""
 
 import numpy as np
 import pandas as pd
@@ -7,8 +7,9 @@ from scipy.special import expit
 
 from fewshift.evaluation.answers import Answers
 from fewshift.tables.names import Roles
+from fewshift.training.dataset import build_dataset
 from fewshift.training.forecast import is_enough
-from fewshift.training.recipes import RECIPES
+from fewshift.training.recency import best_half_life
 
 TIMED = Roles("label", time="day")
 
@@ -90,11 +91,12 @@ def test_the_latest_labels_cannot_change_their_forecast(fitted):
     assert np.array_equal(ours.predictions.probabilities, theirs.predictions.probabilities)
 
 
-def test_recent_rows_count_for_more_only_where_that_forecasts_better(planned):
-    turning, steady = months(1200, [-2, -2, 2, 2]), months(1200, [2])
-    recency = planned(turning, roles=TIMED, recipes=["linear"]).recency
-    assert recency[-1] > 15 * recency[0] and recency.mean() == pytest.approx(1)
-    assert np.all(planned(steady, roles=TIMED, recipes=["linear"]).recency == 1)
+def test_recent_rows_count_for_more_only_where_that_forecasts_better():
+    turning, steady = (
+        best_half_life(build_dataset(months(1200, slopes), None, TIMED), seed=0)
+        for slopes in ([-2, -2, 2, 2], [2])
+    )
+    assert turning <= 1 / 4 and steady is None
 
 
 @pytest.mark.slow
@@ -105,40 +107,12 @@ def test_a_rising_rate_does_not_put_the_blend_below_its_members(fitted):
         months(600, [1], -3), target, TIMED, metric="average_precision", recipes=recipes
     )
     assert (
-        outcome.estimate.value >= min(score.estimate.value for score in outcome.recipes[1:]) - 0.005
+        outcome.estimate.value >= min(score.estimate.value for score in outcome.recipes[2:]) - 0.005
     )
     evidence = outcome.cross_fitted.target
     assert len(evidence.rows) == 1200
     chances = evidence.predictions.probabilities[:, 1]
     assert np.corrcoef(chances, np.arange(1200))[0, 1] > -0.08
-
-
-def sensors(rows, seed, turn):
-    """Two clusters that a plane barely parts, along a direction that turns from batch to batch."""
-    rng = np.random.default_rng(seed)
-    label, values = rng.integers(2, size=rows), rng.normal(size=(rows, 8))
-    direction = np.cos(turn) * (np.arange(8) < 4) + np.sin(turn) * (np.arange(8) >= 4)
-    values += 1.2 * np.outer(2 * label - 1, direction) + turn
-    return pd.DataFrame(values).add_prefix("s").assign(label=label)
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize(("turn", "pays"), [(1.0, True), (1.5, False)])
-def test_a_rehearsal_overrules_the_rule_where_self_training_pays(planned, turn, pays):
-    """It follows clusters that turn by a radian, and loses those that turn by a right angle."""
-    old = sensors(400, 0, 0)
-    old.loc[::5, "label"] = 1 - old.label  # so the classes seem to overlap, and the rule says no
-    source = pd.concat([old, sensors(300, 1, turn)], ignore_index=True)
-    target = sensors(200, 2, 2.2).drop(columns="label")
-
-    def self_trained(plan):
-        return sum(
-            share for name, share in plan.candidates.items() if RECIPES[name].learns_from_target
-        )
-
-    assert self_trained(planned(source, target)) < 0.3
-    share = self_trained(planned(source, target, data={"recent": source.index >= 400}))
-    assert share > 0.6 if pays else share < 0.3
 
 
 def test_recent_source_rows_are_not_rescaled_as_the_target_is(table, fitted):

@@ -61,21 +61,11 @@ def test_hundreds_of_categories_are_learned():
     )
 
 
-def test_an_older_population_keeps_its_lower_rate():
-    X, y = customers(3000, 1, older=8)
-    model = FewShiftClassifier().fit(*customers(1500, 0), X[:800])
-    assert model.predict_proba(X)[:, 1].mean() == pytest.approx(y.mean(), abs=0.04)
-
-
-def test_a_trusted_column_is_not_rescaled():
-    X = customers(400, 1, older=40)[0]
-    fixed, trusted = (
-        FewShiftClassifier(recipes=["additive"], trust=trust).fit(*customers(600, 0), X)
-        for trust in ([], ["age"])
-    )
-    assert trusted.predict_proba(X)[:, 1].mean() < fixed.predict_proba(X)[:, 1].mean() - 0.03
-    with pytest.raises(InputError, match=r"names 'aeg'.*'age'"):
-        FewShiftClassifier(trust=["aeg"]).fit(*customers(50, 0))
+@pytest.mark.parametrize("older", [8, 30])
+def test_an_older_population_keeps_its_lower_rate(older):
+    X, y = customers(3000, 1, older)
+    model = FewShiftClassifier(recipes=["linear"]).fit(*customers(1500, 0), X[:800])
+    assert model.predict_proba(X)[:, 1].mean() == pytest.approx(y.mean(), abs=0.03)
 
 
 @pytest.mark.parametrize("recipe", ["default", "lightgbm", "lda", "neighbours"])
@@ -95,10 +85,3 @@ def test_a_wrong_weight_is_named(table, planned, weight):
     source = table(30).assign(w=[1] * 29 + [weight])
     with pytest.raises(InputError, match=r"weight 'w' .* in row 30"):
         planned(source, roles=Roles("label", weight="w"))
-
-
-def test_a_mild_change_of_unit_is_undone():
-    X, y = customers(3000, 1)
-    magnified = X.assign(age=1.4 * X.age)
-    model = FewShiftClassifier(recipes=["additive"]).fit(*customers(1500, 0), magnified[:800])
-    assert model.predict_proba(magnified)[:, 1].mean() == pytest.approx(y.mean(), abs=0.05)

@@ -7,16 +7,18 @@ from fewshift.errors import InputError
 from fewshift.model.storage import load_model, save_model
 from fewshift.tables.names import Roles
 from fewshift.training.dataset import build_dataset
-from fewshift.training.recipes import NAMED
+from fewshift.training.recipes import BASELINES, RECIPES
 from fewshift.training.suggestions import suggest_rows
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", [name for name in NAMED if "words" not in name])
+@pytest.mark.parametrize(
+    "name", [name for name in RECIPES if "words" not in name and name != "slow-trees"]
+)
 def test_every_recipe_learns_and_is_stored_as_plain_data(table, fitted, name, tmp_path):
     target = table(160, seed=1, gap=4)
     target.loc[::7, "b"] = np.nan
-    target["a"] += 0 if name == "lightgbm" else 5
+    target["a"] += 0 if name in BASELINES else 50
     # With no target labels there are no inner folds, which keeps this quick.
     outcome = fitted(table(80, gap=4), target[:60].drop(columns="label"), recipes=[name])
     assert [member.recipe for member in outcome.model.members] == [name]

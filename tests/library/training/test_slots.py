@@ -5,7 +5,7 @@ from sklearn.naive_bayes import GaussianNB
 from fewshift import ImbalancedMetricLearner
 from fewshift.errors import InputError
 from fewshift.training.fitting import fit_unit
-from fewshift.training.portfolio import PUBLISHED, default_portfolio
+from fewshift.training.portfolio import CLUSTERS, LABELLED_CLUSTERS, PUBLISHED, TABLES
 from fewshift.training.recipes import RECIPES, read_asked
 
 GRID = {"keep": [4, 0.75], "represent": ["none", "iml"], "classify": ["logistic", "kernel"]}
@@ -17,13 +17,13 @@ def tables(table):
 
 
 def test_the_portfolio_names_entries_of_the_table():
-    defaults = {name for case in default_portfolio().cases.values() for name in case.shares}
+    defaults = {name for case in (TABLES, CLUSTERS, LABELLED_CLUSTERS) for name in case.shares}
     assert defaults | set(PUBLISHED) <= set(RECIPES)
 
 
 def test_two_ways_of_rescaling_share_a_fit_and_answer_by_their_own_scale(table, planned):
     target = table(300, seed=1, gap=4).drop(columns="label")
-    target["a"] += 2.5
+    target[list("abcdefgh")] += 5
     plan = planned(table(200, gap=4), target, recipes=["forest", "repaired-forest"])
     (unit,) = (u for u in plan.units if "forest" in u.recipes and u.held_out == ((),))
     in_units, repaired = fit_unit(plan, unit)
@@ -42,7 +42,7 @@ def test_a_grid_has_a_recipe_for_each_point_and_learns_what_they_share_once(
     outcome = fitted(*tables, recipes=[GRID])
     assert len(fits) == 2 * (1 + 4)  # for each `keep`: on all rows, and without each fold
     points = {
-        (s.stages.keep, s.stages.representation, s.stages.classifier) for s in outcome.recipes[1:]
+        (s.stages.keep, s.stages.representation, s.stages.classifier) for s in outcome.recipes[2:]
     }
     assert points == {(k, r, c) for k in "46" for r in GRID["represent"] for c in GRID["classify"]}
     assert all(score.metrics["roc_auc"] > 0.9 for score in outcome.recipes)
@@ -61,7 +61,7 @@ def test_any_learner_can_be_self_trained(table, fitted, classify):
 
 def test_a_slot_that_does_not_suit_is_skipped_with_the_reason(table, fitted):
     outcome = fitted(table(80), recipes=[{"select": "transport", "adapt": "coral"}])
-    assert (outcome.recipes[1].stages.selection, outcome.recipes[1].weight) == ("none", 1)
+    assert (outcome.recipes[2].stages.selection, outcome.recipes[2].weight) == ("none", 1)
     assert [note.code for note in outcome.notes].count("slot_skipped") == 2
 
 
