@@ -167,7 +167,11 @@ def diagnose_shift(
     overall, sure = samples.separation(mix.shares, np.arange(d), rng)
     flagged = any(feature.state != "stable" for feature in features)
     rows = 1 / (1 / len(samples.source) + 1 / len(samples.target))
-    evidence = MixEvidence(tuple(mix.shares.tolist()), tuple(mix.errors.tolist()), rows, overall)
+    sound = compared.states != "broken"  # the others had no part in the estimate
+    apart = (
+        overall if sound.all() or not sound.any() else samples.separation(mix.shares, sound, rng)[0]
+    )
+    evidence = MixEvidence(tuple(mix.shares.tolist()), tuple(mix.errors.tolist()), rows, apart)
     diagnosis = ShiftDiagnosis(
         features=features,
         features_changed=flagged or (sure and overall >= _LEAST_OVERALL),

@@ -36,7 +36,7 @@ def measure_shift(
     dataset: Dataset,
     seed: int = 0,
     trust: Sequence[str] = (),
-    scores: None = None,  # TEMP
+    scores: None = None,
 ) -> ShiftDiagnosis | None:
     """Compare the target with the source's older rows, without a look at the target's labels."""
     if dataset.target is None:
