@@ -33,8 +33,8 @@ _REACH = np.uint64(2**16)
 _CHANCE = 0.001
 # Rows that are equal by chance hardly ever are so for this many changes of value on end.
 _STRETCH = 8
-# One or two shared rows are no evidence, unless a source has no more.
-_FEWEST_SHARED = 3
+# A small overlap is evidence only from this many rows on, and this many times what chance gives.
+_FEWEST_SHARED, _FAR = 3, 10
 # Below this many rows no count is beyond chance, so a source is compared with itself line by line.
 _FEW_ROWS = 50
 
@@ -74,7 +74,7 @@ def take_turns(
         suffixes[name] = f" (content {number})" if number > 1 else ""
     for name, rows in values.items():
         if (rows[left := found[name] < 0] >= 0).any():
-            found[name][left] = past.take(past.repeated_by(name, rows[left]), rows[left])
+            found[name][left] = past.take(past.repeated_by(name, rows), rows[left])
 
     at, value = (np.concatenate([np.zeros(0, int), *some.values()]) for some in (found, values))
     turns = past.turns(np.concatenate([np.zeros(0, np.uint64), *hashes]), value, at)
@@ -107,12 +107,13 @@ class _Past:
         firsts = np.flatnonzero(np.append(len(sums) > 0, np.diff(rising) > _REACH))
         self.first, self.last = rising[firsts], rising[np.append(firsts, len(sums))[1:] - 1]
         self.value = self.first.searchsorted(self.sums, "right") - 1
+        self.counts = np.bincount(self.value)
 
         parts = pd.Series(list(codes), dtype="str").str.extract(_CONTENT)
         self.names = parts[0].tolist()
         numbered = zip(parts[1].fillna("1").astype(int), self.names, codes.values(), strict=True)
         self._latest = {name: (number, code) for number, name, code in sorted(numbered)}
-        self._marks: dict[int, tuple[pd.Series, float]] = {}
+        self._marks: dict[int, tuple[pd.Series, NDArray, float]] = {}
 
     def values_of(self, hashes: NDArray) -> NDArray:
         """Return each row's value, or -1 if no answer has it."""
@@ -131,7 +132,9 @@ class _Past:
         if not len(own):
             return False
         before = self.value[own]
-        if (_pairs(before, rows) >= 0).sum() == len(own):
+        drawn = np.random.default_rng(0).choice(before, len(rows))
+        lost, by_chance = ((_pairs(some, before) < 0).sum() for some in (rows, drawn))
+        if lost * _FAR <= by_chance and lost < len(own) / 2:
             return True
         if len(own) < _FEW_ROWS:
             match = SequenceMatcher(None, before.tolist(), rows[: 2 * _FEW_ROWS].tolist())
@@ -148,8 +151,9 @@ class _Past:
             if np.array_equal(before, known[: len(before)]):
                 old = self.names[code]
                 is_moved = old != name and old.rpartition("/")[2] == name.rpartition("/")[2]
-                is_varied = np.count_nonzero(np.diff(before)) >= _STRETCH
-                codes |= {code} if is_varied or (is_moved and len(before) == len(rows)) else set()
+                shares = self.counts[before[np.diff(before, prepend=-1) != 0]] / len(self.sums)
+                is_rare = shares.prod() * len(self.names) < _CHANCE
+                codes |= {code} if is_rare or (is_moved and len(before) == len(rows)) else set()
         return self._answers(sorted(codes))
 
     def take(self, answers: NDArray, rows: NDArray) -> NDArray:
@@ -184,29 +188,30 @@ class _Past:
         """Return the sources of whose unique rows, or unique stretches, too many recur in these."""
         codes: set[int] = set()
         for length in (1, _STRETCH):
-            sources, rate = self._unique_marks(length)
-            marks = np.unique(_marks(rows[rows >= 0], length)[0])
-            found = sources.index.get_indexer(marks)
-            shared = np.bincount(sources.to_numpy()[found[found >= 0]], minlength=len(self.names))
-            unique = np.bincount(sources, minlength=len(self.names))
-            chance = bdtrc(shared - 1, unique, -np.expm1(-rate * len(rows)))
-            enough = shared >= np.clip(np.diff(self.starts), 1, min(_FEWEST_SHARED, len(rows) or 1))
-            codes |= {*np.flatnonzero(enough & (chance * len(self.names) < _CHANCE)).tolist()}
+            sources, unique, rate = self._unique_marks(length)
+            found = sources.index.get_indexer(np.unique(_marks(rows[rows >= 0], length)[0]))
+            shared = np.bincount(sources.to_numpy()[found[found >= 0]], minlength=len(unique))
+            each = -np.expm1(-rate * len(rows))
+            is_rare = bdtrc(shared - 1, unique, each) * len(unique) < _CHANCE
+            # The rate is rough, so the rows must also be half of either side, or far too many.
+            is_half = (shared > 0) & (2 * shared >= np.minimum(unique, len(rows)))
+            is_many = shared >= np.maximum(_FEWEST_SHARED, _FAR * each * unique)
+            no_twins = length == 1 and len(self.first) == len(self.sums)
+            codes |= {*np.flatnonzero(is_half & (is_rare | no_twins) | is_many & is_rare).tolist()}
         return codes
 
-    def _unique_marks(self, length: int) -> tuple[pd.Series, float]:
-        """Return the source of each mark that occurs once, and the chance of one in a new row.
+    def _unique_marks(self, length: int) -> tuple[pd.Series, NDArray, float]:
+        """Return the source of each mark that occurs once, and how many each source has.
 
-        The chance is Good and Turing's estimate, from the marks that occur twice.
+        Last is the chance of one such mark in a new row: Good and Turing's estimate, from those that
+        occur twice.
         """
         if length not in self._marks:
             marks, at = _marks(self.value, length)
             marks, first, counts = np.unique(marks, return_index=True, return_counts=True)
-            once = counts == 1
-            # Where some rows are twins, the lack of pairs may be luck.
-            twice = np.sum(counts == 2) + (counts > 1).any()
-            rate = 2 * twice / max(1, once.sum()) / max(1, counts.sum())
-            self._marks[length] = pd.Series(self.source[at[first[once]]], marks[once]), rate
+            sources = pd.Series(self.source[at[first[counts == 1]]], marks[counts == 1])
+            rate = 2 * (np.sum(counts == 2) + 1) / max(1, len(sources)) / max(1, counts.sum())
+            self._marks[length] = sources, np.bincount(sources, minlength=len(self.names)), rate
         return self._marks[length]
 
 

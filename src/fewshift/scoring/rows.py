@@ -73,7 +73,7 @@ class KeyedRows(NamedTuple):
     """A table, its rows' ids or row keys, and their `id_keys`, with 0 for a missing id.
 
     Without an id, each row's ``row_origin`` ends in ``suffix``. Later steps add what the output
-    ``knows`` of each row and, with an id, its ``cells``.
+    ``knows`` of each row and, with an id, its ``cells`` and whether it ``follows`` one of that id.
     """
 
     table: Table
@@ -82,6 +82,7 @@ class KeyedRows(NamedTuple):
     suffix: str = ""
     knows: NDArray | None = None
     cells: Cells | None = None
+    follows: NDArray | None = None
 
     @classmethod
     def by_id(cls, table: Table, name: str, key_type: KeyType) -> "KeyedRows":
@@ -108,6 +109,7 @@ class KeyedRows(NamedTuple):
             self.suffix,
             None if self.knows is None else self.knows[kept],
             self.cells and self.cells.take(kept),
+            None if self.follows is None else self.follows[kept],
         )
 
 
@@ -136,14 +138,19 @@ class Ledger:
 
         A missing column is an error.
         """
-        sound = np.ones(len(rows.keys), bool)
+        sound, digests = np.ones(len(rows.keys), bool), np.zeros(len(rows.keys), np.uint64)
+        follows = np.zeros(len(rows.keys), bool)
+        if rows.cells is not None:
+            digests = rows.cells.digests(Cells.compared(self.job, model))
+            follows = (rows.follows | (self.met.count(rows.keys) > 0)) & (rows.keys != 0)
         for wrong, code, reasons in self._faults(rows, model, key_type):
             at = np.flatnonzero(wrong & sound)
-            self._set_aside(rows, at, code, reasons(at) if callable(reasons) else reasons)
+            reasons = reasons(at) if callable(reasons) else reasons
+            self._set_aside(rows, at, code, reasons, digests[at] * follows[at])
             sound[at] = False
         if (rows := rows.where(sound)).cells is None:  # then a row's key is its values
             return rows
-        digests = rows.cells.digests(Cells.compared(self.job, model))
+        digests = digests[sound]
         is_open, values = np.not_equal(rows.knows, CHANGED), mix(rows.keys) + digests
         first, is_copy = np.zeros((2, len(digests)), bool)
         first[is_open] = self.met.turns(rows.keys[is_open]) == 0
@@ -163,15 +170,16 @@ class Ledger:
 
     @property
     def set_aside(self) -> pd.DataFrame:
-        """What has no answer, without the faulty rows of which a sound copy has.
+        """What has no answer, without the faulty rows of which a later, sound copy has.
 
-        Beside its ``id``, ``place`` and ``reason`` each has a ``code``, and a reused id the
-        ``digest`` of its values.
+        Beside its ``id``, ``place`` and ``reason`` each has a ``code``. A row whose id an earlier
+        one has is told from that by the ``digest`` of its values.
         """
         rows = pd.concat([pd.DataFrame(columns=list(_LISTED)).astype(_LISTED), *self._aside])
         keys = id_keys(rows["id"])
         has_copy = self.met.count(keys) + self.reread.count(keys) > 0
-        return rows[~(has_copy & (rows["code"] == "faulty_cell"))].reset_index(drop=True)
+        is_corrected = has_copy & (rows["code"] == "faulty_cell") & (rows["digest"] == 0)
+        return rows[~is_corrected].reset_index(drop=True)
 
     def overlaps(self, other: "Ledger") -> bool:
         return any(self.met.count(keys).any() for keys in other.met.runs)
@@ -185,7 +193,7 @@ class Ledger:
         self._aside += other._aside
 
     def _set_aside(
-        self, rows: KeyedRows, at: NDArray, code: str, reasons: object, digests: object = 0
+        self, rows: KeyedRows, at: NDArray, code: str, reasons: object, digests: NDArray
     ) -> None:
         places, ids = [rows.table.locate(row) for row in at], rows.ids.array[at].astype("str")
         self.put_aside(places, code, reasons, id=ids, digest=digests)

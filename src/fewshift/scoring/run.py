@@ -325,8 +325,9 @@ class ScoringRun:
         if self.answered is not None:  # else the record was not read, and retraining compares
             recorded, changed = self.record.compare(rows.keys, cells)
             knows = np.select([knows == NEW, changed, recorded], [NEW, CHANGED, SAME], UNRECORDED)
+        follows = (self.ledger.reread.count(rows.keys) > 0) | pd.Index(rows.keys).duplicated()
         self.ledger.reread.add(rows.keys[knows == SAME])
-        return rows._replace(knows=knows, cells=cells)
+        return rows._replace(knows=knows, cells=cells, follows=follows)
 
     def _block(self, rows: KeyedRows, *, late: bool = False) -> bytes:
         block = Block.empty(self.job, self.started)

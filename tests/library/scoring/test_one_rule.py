@@ -88,11 +88,16 @@ def test_with_an_id(office, kind, seed):
         assert len(now) == len(stored) == len(answered) + run.scored
         assert answered.items() <= now.items()
         answered, aside, unanswered = now, run.ledger.set_aside, {}
+        inputs, firsts = pd.concat(files.values()), {}
+        has_answer = inputs["true_id"].isin(answered) & (inputs["amount"] != "lost")
+        sound_ids = set(inputs["true_id"][has_answer])
         for file, rows in files.items():
             sound = rows.assign(amount=pd.to_numeric(rows["amount"], errors="coerce"))
             own = answer(office.champion.model, sound).table["probability_1"]
             for at, true in enumerate(rows["true_id"]):
-                if answered.get(true) != pytest.approx(own[at], rel=1e-9):
+                first = firsts.setdefault(true, (file, at)) == (file, at)
+                is_corrected = first and true in sound_ids and np.isnan(sound["amount"][at])
+                if not is_corrected and answered.get(true) != pytest.approx(own[at], rel=1e-9):
                     place = f"line {at + 2}" if file.suffix == ".csv" else f"row {at + 1}"
                     unanswered[f"{place} of {file}"] = true, own[at]
         assert sorted(aside["place"]) == sorted(unanswered)
