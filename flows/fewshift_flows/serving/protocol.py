@@ -28,13 +28,14 @@ from fewshift.formats import FORMATS
 from fewshift.model.storage import Predictor
 from fewshift.pyfunc import SCORED_AT, VERSION, answer, is_one_row
 from fewshift.tables.cells import Locate
+from fewshift.tables.limits import LARGEST_REQUEST
 from fewshift.tables.names import MARK, match_column, match_names
 from fewshift.tables.options import ReadOptions
 from fewshift.tables.read import read_bytes, read_table, unpacked_size
-from fewshift.tables.records import Flattener
+from fewshift.tables.records import Flattener, load_json
 
 JSON, CSV, PARQUET = "application/json", "text/csv", "application/vnd.apache.parquet"
-MOST_BYTES = 200_000_000
+MOST_BYTES = LARGEST_REQUEST  # TEMP
 # A request up to these sizes is too little work to keep others waiting.
 SMALL_BYTES, _SMALL_ROWS, _SMALL_ROWS_WITH_REASONS = 4_000_000, 5000, 20
 FORMS = ("dataframe_split", "dataframe_records", "instances", "inputs")
@@ -80,7 +81,7 @@ class LoadedVersion:
 
         ``reasons`` comes from the address; ``params`` in JSON overrule it.
         """
-        most_bytes, locate = SMALL_BYTES if small else MOST_BYTES, None
+        most_bytes, locate = SMALL_BYTES if small else LARGEST_REQUEST, None
         findings: list[Finding] = []
         if media_type == JSON:
             rows, ids, params = self._read_json(body, most_bytes, findings)
@@ -117,8 +118,10 @@ class LoadedVersion:
     ) -> tuple[Any, list | None, dict]:
         """Return the rows of JSON, their ids as it wrote them, and its ``params``."""
         try:
-            document = json.loads(body)
-        except (ValueError, RecursionError) as error:
+            document = load_json(body)
+        except InputError:
+            raise
+        except ValueError as error:
             raise InputError(f"The body is not valid JSON: {error}.") from None
         forms = [form for form in FORMS if isinstance(document, dict) and form in document]
         if len(forms) != 1:

@@ -19,7 +19,7 @@ from fewshift.errors import InputError
 from fewshift.findings import Severity, listed
 from fewshift.formats import FORMATS, upgrade
 from fewshift.tables.frames import is_plain, number_blocks
-from fewshift.tables.kinds import KINDS, Parsed, parse_as
+from fewshift.tables.kinds import KINDS, STYLES, Parsed, parse_as
 from fewshift.tables.names import Roles, match_column, match_names, name_key
 from fewshift.tables.numbers import turned_to_codes
 from fewshift.tables.options import ReadOptions
@@ -99,6 +99,7 @@ class ColumnRules:
     """What a column was like when the contract was drafted. ``gaps`` is a share of the rows.
 
     Numbers may be written with their ``unit``. Those in ``missing`` are codes, and count as gaps.
+    ``style`` settles a cell such as 1,234 or 01/02/2024, as the model's does.
     """
 
     kind: str
@@ -108,10 +109,13 @@ class ColumnRules:
     categories: list[str] | None = None
     unit: str | None = None
     missing: list[float] | None = None
+    style: str | None = None
 
     def __post_init__(self) -> None:
         if self.kind not in KINDS:
             raise ValueError(f"the kind {self.kind!r} is not one of {', '.join(KINDS)}")
+        if self.style not in (None, *STYLES):
+            raise ValueError(f"the style {self.style!r} is not one of {listed(STYLES, 10)}")
         for value in (self.min or 0, self.max or 0, self.gaps, *(self.missing or ())):
             if not isinstance(value, int | float):
                 raise ValueError(f"{value!r} stands where a column's profile needs a number")
@@ -122,7 +126,12 @@ class ColumnRules:
 
     def parse(self, cells: pd.Series) -> Parsed:
         return parse_as(
-            cells, self.kind, unit=self.unit, categories=self.categories, missing=self.missing
+            cells,
+            self.kind,
+            unit=self.unit,
+            style=self.style,
+            categories=self.categories,
+            missing=self.missing,
         )
 
     def departures(self, cells: pd.Series) -> dict[str, NDArray]:
@@ -166,6 +175,17 @@ class Contract:
     def kinds(self) -> dict[str, str]:
         return {name: profile.kind for name, profile in self.profiles.items()}
 
+    @property
+    def schema(self) -> Schema:
+        """What a reader needs of a model's schema, so that a table is read as `predict` reads it."""
+        columns = tuple(
+            KINDS[line.kind](
+                name, style=line.style, unit=line.unit, categories=tuple(line.categories or ())
+            )
+            for name, line in self.profiles.items()
+        )
+        return Schema(columns, tuple(self.profiles))
+
     def is_label(self, name: object) -> bool:
         label = self.roles.label
         loosely = label is not None and name_key(name) == name_key(label)
@@ -207,7 +227,9 @@ class Contract:
             if position is not None and name_key(name) not in forced
         }
         for name, kind in types.items():
-            if kind == "number" and name in frame and turned_to_codes(frame[name]):
+            if kind == "text" and name in frame and frame[name].dtype.kind == "M":
+                types[name] = "date"  # in a spelling that the drafting release did not know
+            elif kind == "number" and name in frame and turned_to_codes(frame[name]):
                 types[name] = "category"
         ignore = (*roles.ignore, *self.unlisted(frame, roles.reserved))
         return replace(roles, ignore=ignore, types={**types, **roles.types})
@@ -353,7 +375,9 @@ def _entry(description: str, kind: str, severity: str = "critical", **kwargs: An
 def _profiles(frame: pd.DataFrame, schema: Schema) -> dict[str, dict]:
     """Return each column's line, with the gaps that a check of this table would count."""
     lines = {
-        c.name: ColumnRules(c.kind, unit=c.unit, missing=list(map(_plain, c.missing)))
+        c.name: ColumnRules(
+            c.kind, unit=c.unit, missing=list(map(_plain, c.missing)), style=c.style
+        )
         for c in schema.columns
     }
     shares = column_statistics(frame, lines)["gaps"] / len(frame)
@@ -366,6 +390,7 @@ def _profiles(frame: pd.DataFrame, schema: Schema) -> dict[str, dict]:
         allowed = 1.0 if column.ticked else min(1.0, math.ceil(100 * (share + room)) / 100)
         levels = column.categories if len(column.categories) <= _MOST_LISTED else ()
         more = {"gaps": (share or column.ticked) and allowed, "unit": column.unit}
+        more |= {"style": column.style}
         more |= {"missing": lines[column.name].missing, "categories": list(levels)}
         profiles[column.name] = profile | {key: value for key, value in more.items() if value}
     return profiles

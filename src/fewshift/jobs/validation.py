@@ -11,7 +11,7 @@ from typing import Any, Literal
 import numpy as np
 import pandas as pd
 
-from fewshift.findings import Finding, counted, listed, quoted
+from fewshift.findings import Finding, Severity, counted, listed, quoted
 from fewshift.jobs.contract import (
     ROW_COUNT,
     SEVERITIES,
@@ -24,8 +24,7 @@ from fewshift.jobs.contract import (
 from fewshift.jobs.expectations import EXAMPLES, Failure, run_rules
 from fewshift.jobs.job_file import read_options
 from fewshift.jobs.workspace import Workspace, checked_name
-from fewshift.tables.cells import class_key
-from fewshift.tables.labels import match_labels, near_classes
+from fewshift.tables.labels import encode_labels, match_labels, near_classes
 from fewshift.tables.names import did_you_mean, match_column, match_names, name_key
 from fewshift.tables.read import Location, read_table
 from fewshift.tables.table import Table, combine
@@ -34,6 +33,8 @@ Role = Literal["source", "target", "labels"]
 
 # So many findings of one rule are printed in full, and so many get examples or a hint, which take time.
 _SHOWN_VIOLATIONS, _SHOWN_WARNINGS, _DETAILED = 8, 3, 20
+# A new category, a gap or an extreme in up to this share of the rows is the normal course of things.
+_FEW_ROWS = 0.02
 _ON_EACH_ROW = re.compile(r"expect_(column_(pair_)?values?(_lengths)?_to_|compound_columns_)")
 _HAS_LABELS = Rule("expect_column_to_exist", {}, description="Has labels")
 _ALL_LISTED = Rule("Columns are listed", {}, "warning")
@@ -67,9 +68,10 @@ class Validation:
 
     @property
     def notes(self) -> list[Finding]:
-        """The warnings as one note for each rule, since a shifted table may draw thousands."""
+        """The notable warnings as one note a rule, since a shifted table may draw thousands."""
         notes = []
-        for first, *rest in self._by_rule(critical=False).values():
+        notable = tuple(pair for pair in self.failures if not _is_trivial(*pair, self.rows))
+        for first, *rest in replace(self, failures=notable)._by_rule(critical=False).values():
             text = f"{self.origin}: {first.text}" + (f" {_likewise(rest)}" if rest else "")
             columns = tuple(name for finding in (first, *rest) for name in finding.columns)
             notes.append(Finding(first.code, text, columns=columns, file=self.origin))
@@ -120,13 +122,13 @@ def check_location(
 ) -> Validation:
     """Check a table as a target against a job's contract, or against the one at the path ``name``.
 
-    The table is read as the contract says, but for the keys in ``read``.
+    The table is read as the contract's model would, but for the keys in ``read``.
     """
     is_path = name.endswith(".json") and Path(name).is_file()
     contract = load_contract(name if is_path else workspace.contract(checked_name(name)))
     options = read_options(contract.options, read)
-    roles = replace(contract.roles, types=contract.kinds)
-    return check_table(contract, read_table(location, options, roles), role="target")
+    table = read_table(location, options, contract.roles, contract.schema)
+    return check_table(contract, table, role="target")
 
 
 def check_table(
@@ -164,7 +166,7 @@ def check_table(
         finding = Finding("unlisted_columns", text, columns=unlisted, advice=advice)
         found.append((_ALL_LISTED, finding))
     failures = tuple(
-        (rule, replace(finding, severity=SEVERITIES[rule.severity], file=table.origin))
+        (rule, replace(finding, severity=_severity(rule, finding, len(frame)), file=table.origin))
         for rule, finding in found
     )
     return Validation(str(contract.path), table.origin, role, len(frame), failures)
@@ -184,6 +186,16 @@ def failing_tables(contract: Contract, tables: Sequence[Table], role: Role) -> l
         return []
     halves = tables[: len(tables) // 2], tables[len(tables) // 2 :]
     return [found for half in halves for found in failing_tables(contract, half, role)]
+
+
+def _severity(rule: Rule, finding: Finding, rows: int) -> Severity:
+    return "note" if _is_trivial(rule, finding, rows) else SEVERITIES[rule.severity]
+
+
+def _is_trivial(rule: Rule, finding: Finding, rows: int) -> bool:
+    """Tell whether so few cells depart from their column's line that any sound table may have them."""
+    is_lenient = rule.on_statistics and rule.severity != "critical"
+    return is_lenient and finding.rows is not None and finding.rows <= _FEW_ROWS * rows
 
 
 def _applies(rule: Rule, contract: Contract, frame: pd.DataFrame, role: Role) -> bool:
@@ -242,7 +254,7 @@ def _missing_columns(
 
 def _in_rows(contract: Contract, table: Table, failure: Failure) -> Finding:
     """Describe the failure of a rule on the table itself."""
-    frame, rule, code, advice = table.frame, failure.rule, "rule_failed", None
+    frame, rule, code, advice = table.frame, failure.rule, "rule_failed", _general_advice(contract)
     matched = (match_column(frame, name) for name in rule.columns)
     columns = [column for column in matched if column is not None]
     subject = f"Column {listed(columns)}" if columns else "The table"
@@ -250,8 +262,8 @@ def _in_rows(contract: Contract, table: Table, failure: Failure) -> Finding:
         text = f"{subject} could not be checked: {failure.error}"
     elif contract.lists_classes(rule):
         labels, classes = frame[columns[0]], rule.kwargs["value_set"]
-        unknown = labels[match_labels(labels, classes) == -2].drop_duplicates().tolist()
-        new = list({class_key(value): value for value in unknown}.values())
+        unknown = labels[match_labels(labels, classes) == -2]
+        new = list(encode_labels(unknown).classes) or unknown.drop_duplicates().tolist()
         rows = counted(failure.count or 0, "row")
         code, text = "unknown_label", f"{subject} has the unknown label {listed(new)} in {rows}."
         advice = _advice_on_labels(contract, new[:10], classes)
@@ -263,6 +275,10 @@ def _in_rows(contract: Contract, table: Table, failure: Failure) -> Finding:
         text = f"{subject} fails, with {str(failure.observed)[:200]}."
     names, examples = tuple(map(str, columns)), _examples(table, columns, failure.rows)
     return Finding(code, text, columns=names, rows=failure.count, examples=examples, advice=advice)
+
+
+def _general_advice(contract: Contract) -> str:
+    return f"Correct the rows, or change the rule in {contract.path}."
 
 
 def _advice_on_labels(contract: Contract, new: list[Any], classes: list[Any]) -> str:
@@ -285,7 +301,9 @@ def _in_columns(
     code = str(failure.rule.kwargs.get("column"))
     if not failure.rows or code not in statistics:
         cause = failure.error or failure.observed
-        yield Finding("rule_failed", f"The column statistics fail: {cause}")
+        yield Finding(
+            "rule_failed", f"The column statistics fail: {cause}", advice=_general_advice(contract)
+        )
         return
     key = "gaps" if code == "excess_gaps" else code
     failed = statistics.iloc[list(failure.rows)].sort_values(key, ascending=False, kind="stable")
@@ -298,6 +316,9 @@ def _in_columns(
             examples = _examples(table, [cells.name], rows[:EXAMPLES].tolist())
         fault, advice = _fault(contract, profile, key)
         text = f"Column {quoted(name)} {fault} in {count:,} of {counted(len(table.frame), 'row')}."
+        advice = advice or (
+            _general_advice(contract) if failure.rule.severity == "critical" else None
+        )
         yield Finding(code, text, columns=(name,), rows=count, examples=examples, advice=advice)
 
 

@@ -1,10 +1,12 @@
 """Columns of words: booleans, categories and prose, and the ids that only tell rows apart."""
 
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import chain, filterfalse
 from typing import Self
 
 import numpy as np
@@ -41,13 +43,15 @@ _PROSE_SAMPLE, _FEWEST_TEXTS = 200, 8
 # If this share of the cells is seen only once, so will later cells be: they are no categories.
 _SEEN_ONCE = 0.25
 # Words a cell: titles have two, where people's names have as many, and sentences have more.
-_TITLE, _MORE_THAN_A_NAME, _SENTENCE = 1.8, 2.6, 6
+# Remarks have hardly more than one, but unlike ids they share their words.
+_REMARK, _TITLE, _MORE_THAN_A_NAME, _SENTENCE = 1.2, 1.8, 2.6, 6
 # Each of this many levels has rows enough to be learned by itself.
 _FEW_PHRASES, _FEW_SENTENCES = 20, 64
 # Levels are phrases if this share of them has a word in common with another.
 _SHARING = 0.3
 _NAME = re.compile(r"(?i)name|nom|名")
 _ADDRESS = re.compile(r"://|^www\.|^/|\w@\w")
+_FIRST_EMOJI = "\u231a"  # below it lie signs such as ° and №
 _CHARACTERS_A_WORD = 2  # in scripts without spaces
 
 
@@ -203,9 +207,9 @@ class Text(Column):
         words = np.mean([len(_words(text)) for text in texts])
         if (repeats == 1).sum() < _SEEN_ONCE * repeats.sum():
             return bool(words >= _SENTENCE and len(repeats) > _FEW_SENTENCES)
-        return bool(
-            words >= (_MORE_THAN_A_NAME if _NAME.search(str(sample.column.name)) else _TITLE)
-        )
+        if _NAME.search(str(sample.column.name)):
+            return bool(words >= _MORE_THAN_A_NAME)
+        return bool(words >= _TITLE or (words >= _REMARK and _are_phrases(texts.tolist())))
 
     @classmethod
     def infer(cls, cells: pd.Series, context: Context, *, forced: bool) -> Column | str:
@@ -265,14 +269,29 @@ def _are_phrases(levels: Sequence[str]) -> bool:
     return sum(not telling.isdisjoint(phrase) for phrase in phrases) >= _SHARING * len(phrases)
 
 
+def _pieces(part: str) -> list[str]:
+    """Split text without spaces at the marks of a list, and around each emoji."""
+    if not part.isascii():
+        part = "".join(f",{sign}," if _is_emoji(sign) else sign for sign in part)
+    return re.split("[,;|#]", part)
+
+
+def _is_emoji(sign: str) -> bool:
+    return sign >= _FIRST_EMOJI and unicodedata.category(sign) in ("So", "Cn")
+
+
+def _is_letter(sign: str) -> bool:
+    return sign.isalpha() or _is_emoji(sign)
+
+
 def _words(text: str, digits: int = 0) -> list[str]:
-    """Return the parts between spaces that have letters and at most so many digits."""
+    """Return the emoji, and the parts of a text that have letters and at most so many digits."""
     words = []
-    for part in text[:2000].split():
-        if _ADDRESS.search(part):
-            continue
+    for part in chain.from_iterable(
+        map(_pieces, filterfalse(_ADDRESS.search, text[:2000].split()))
+    ):
         if not part.isascii() and is_unspaced(code_points(part)).sum() > len(part) / 3:
             words += [part[at : at + 2] for at in range(0, len(part) - 1, _CHARACTERS_A_WORD)]
-        elif sum(map(str.isdigit, part)) <= digits and any(map(str.isalpha, part)):
+        elif sum(map(str.isdigit, part)) <= digits and any(map(_is_letter, part)):
             words.append(normalised(part))
     return words

@@ -326,7 +326,9 @@ class _Styles:
         self.assumed |= self.doubtful.keys() - self.unusual.keys()
         for sign in self.unusual.values():
             self.request.note(
-                "other_style", f"it has {sign}, unlike the model's training data, and is read so."
+                "other_style",
+                f"it has {sign}, unlike the model's training data, and is read so.",
+                severity="warning",
             )
 
     def _yield_to_file(self, numbers: list[pd.Series]) -> None:

@@ -2,6 +2,7 @@
 
 import datetime
 import json
+import math
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
@@ -21,14 +22,16 @@ from fewshift.errors import InputError
 from fewshift.findings import Finding
 from fewshift.tables.cells import setting
 from fewshift.tables.column import Column
+from fewshift.tables.limits import MOST_COLUMNS, MOST_PACKING, PACKED_SHARE
 from fewshift.tables.names import Roles, name_key
 from fewshift.tables.options import ReadOptions, TableTooLarge
 from fewshift.tables.schema import Schema
 
 # The roles whose cells are keys, and so keep their text.
 KEYS = ("label", "id", "group")
+# What a cell takes in memory, however short it is.
+CELL_BYTES = 8
 _CHUNK_CELLS = 500_000
-_MOST_COLUMNS = 100_000
 _TYPED = {str, bool, datetime.date, datetime.datetime, datetime.timedelta}
 
 
@@ -45,6 +48,7 @@ class Request:
 
     ``whole`` is False for a stream, which has no limit on its length. ``notes`` collects what the
     user should be told, and ``unreadable`` the broken lines, which without it are errors.
+    ``repeats`` has the new name of each column whose name an earlier one has, and that name.
     """
 
     origin: str
@@ -55,6 +59,7 @@ class Request:
     whole: bool = True
     unreadable: list[UnreadableRow] | None = None
     keep_blank: bool = False
+    repeats: dict[str, str] = field(default_factory=dict)
 
     @cached_property
     def known(self) -> frozenset[str]:
@@ -75,7 +80,7 @@ class Request:
     def matters(self, name: str) -> bool:
         """Whether a column's values are used, so that a doubtful one is an error."""
         unused = self.schema is not None and self.kind(name) is None
-        return not unused and name_key(name) not in map(name_key, self.roles.ignore)
+        return not unused and name_key(name) not in self._ignored
 
     def note(self, code: str, text: str, *columns: str, **fields: Any) -> None:
         """Tell the user something about this source, once."""
@@ -92,20 +97,35 @@ class Request:
             raise error from None
         self.unreadable.append(UnreadableRow(f"line {line:,} of {self.origin}", str(error)))
 
-    def check_size(self, size: float) -> None:
-        """Refuse to read a table whole that would take more bytes than the limit."""
-        if self.whole and size > (limit := self.options.max_gigabytes) * 1e9:
-            raise TableTooLarge(
-                f"{self.origin} would take {size / 1e9:,.3g} GB or more in memory, and the limit is "
-                f"{limit:g} GB. Take a sample of its rows or, with the memory for it, "
-                f"{setting('max_gigabytes')}."
+    def check_size(self, size: float, packed: float = math.inf, *, held: bool = False) -> None:
+        """Refuse a table of so many bytes, which come from ``packed`` bytes of its file.
+
+        A stream may have any size, unless all of it is ``held`` or its file is packed too densely.
+        """
+        limit = self.options.max_gigabytes
+        if (self.whole or held) and size > limit * 1e9:
+            problem = f"in memory, and the limit is {limit:g} GB"
+        elif size > max(PACKED_SHARE * limit * 1e9, MOST_PACKING * packed):
+            problem = (
+                f"unpacked, and the limit is {PACKED_SHARE * limit:g} GB for a file that unpacks to "
+                f"over {MOST_PACKING} times its size"
             )
+        else:
+            return
+        raise TableTooLarge(
+            f"{self.origin} would take {size / 1e9:,.3g} GB or more {problem}. Take a sample of its "
+            f"rows or, with the memory for it, {setting('max_gigabytes')}."
+        )
 
     def check_width(self, width: int) -> None:
-        if width > _MOST_COLUMNS:
+        if width > MOST_COLUMNS:
             raise InputError(
-                f"{self.origin} has {width:,} columns, and the limit is {_MOST_COLUMNS:,}."
+                f"{self.origin} has {width:,} columns, and the limit is {MOST_COLUMNS:,}."
             )
+
+    @cached_property
+    def _ignored(self) -> frozenset[str]:
+        return frozenset(map(name_key, self.roles.ignore))
 
     @cached_property
     def _kinds(self) -> dict[str, str]:
@@ -159,7 +179,9 @@ def join(stream: Iterable[Chunk], request: Request) -> Chunk:
     chunks, size = [], 0
     for chunk in stream:
         chunks.append(chunk)
-        request.check_size(size := size + chunk.cells.get_total_buffer_size())
+        cells = chunk.cells
+        size += max(cells.get_total_buffer_size(), CELL_BYTES * math.prod(cells.shape))
+        request.check_size(size)
     tables = [chunk.cells for chunk in chunks]
     types = defaultdict(set)
     for column in chain(*dict.fromkeys(table.schema for table in tables)):

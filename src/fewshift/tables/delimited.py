@@ -1,19 +1,17 @@
 """CSV and TSV. Arrow parses the blocks that are regular, and Python's csv module the others.
 
-Arrow alone would not do: it cannot pad a short row or take a space before a quote, and it does not
+Arrow alone would not do: it cannot pad a short row or tell a stray quote, and it does not
 know the line of a row once a cell has spanned lines. Python alone is many times slower.
 """
 
-import csv
-import io
 import os
 import re
 from collections import Counter
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from dataclasses import dataclass
-from itertools import chain, islice
+from dataclasses import dataclass, replace
+from itertools import chain, compress, islice, zip_longest
 from typing import IO
 
 import numpy as np
@@ -26,20 +24,19 @@ from fewshift.findings import counted, quoted
 from fewshift.tables import layout
 from fewshift.tables.cell_types import GAP_ARRAY, INTEGER
 from fewshift.tables.cells import GAPS, setting
-from fewshift.tables.chunks import Chunk, Request
-from fewshift.tables.files import blocks, line_count
-from fewshift.tables.limits import LONGEST_LINE
+from fewshift.tables.chunks import CELL_BYTES, Chunk, Request
+from fewshift.tables.column import NEARLY_ALL
+from fewshift.tables.files import blocks, is_cut, line_count
+from fewshift.tables.quotes import Record, split_records
 
-_Record = tuple[int, int, list[str]]
 _Parsed = tuple[pa.Table, np.ndarray]
-# Follows a text's last line, so that a quote that is left open shows by swallowing it.
-_END = "\0"
 _WHOLE = re.compile(INTEGER)
 _FRACTION = re.compile(r"-?([0-9]*[.,][0-9]+([eE][-+]?[0-9]+)?|[0-9][eE][-+][0-9]+)")
 _DOUBTFUL = re.compile(r"-?[1-9][0-9]{0,2}[.,][0-9]{3}")
 _SPACES = " \t\xa0\u3000\ufeff"
 _MOST_THREADS = 8
-csv.field_size_limit(max(csv.field_size_limit(), LONGEST_LINE))
+# Fewer lines that leave out their last cells are rather damaged, unless most lines end with a gap.
+_HABIT = 3
 
 
 def read_delimited(raw: IO[bytes], request: Request) -> Iterator[Chunk]:
@@ -47,7 +44,7 @@ def read_delimited(raw: IO[bytes], request: Request) -> Iterator[Chunk]:
     stream = blocks(raw, request, has_quotes=True)
     lines, block = next(stream, (range(0), b""))
     dialect = _sniff(block, request)
-    ends = [0, *(end.end() for end in islice(re.finditer(rb"\r\n?|\n", block), dialect.lines))]
+    ends = [0, *(end.end() for end in islice(re.finditer(rb"\r\n?|\n|\Z", block), dialect.lines))]
     stream = chain([(lines[dialect.lines :], block[ends[-1] :])], stream)
     workers = min(os.cpu_count() or 1, _MOST_THREADS) if request.whole else 1
     with ThreadPoolExecutor(workers) as pool:
@@ -59,12 +56,14 @@ def read_delimited(raw: IO[bytes], request: Request) -> Iterator[Chunk]:
 class _Dialect:
     """``lines`` stand before the data. ``types`` are the columns that start with plain numbers.
 
-    The header has ``names``, and a row may leave out those after the first ``least``.
+    The header has ``names``, of which those after the first ``least`` are blank. ``has_whole_line``
+    is False if none of the first rows reaches that far, so that the header may be at fault.
     """
 
     delimiter: str
     names: list[str]
     least: int
+    has_whole_line: bool
     lines: int
     decimal: str
     types: dict[str, pa.DataType]
@@ -82,7 +81,7 @@ def _sniff(block: bytes, request: Request) -> _Dialect:
         delimiter, text = delimiter or said[1], text[said.end() :]
     request.check_width(max(map(text.partition("\n")[0].partition("\r")[0].count, ",;\t")))
     delimiter = delimiter or max(",\t;| ", key=lambda mark: _fit(text, mark, request))
-    head = _head(text, delimiter, count, request) or list(_records(text, delimiter, request))
+    head = _head(text, delimiter, count, request) or list(split_records(text, delimiter, request))
     rows = [row for _, _, row in head]
     index, cells = layout.header_names(rows, [first for first, _, _ in head], request)
     body = rows[index + 1 :]
@@ -97,9 +96,11 @@ def _sniff(block: bytes, request: Request) -> _Dialect:
             "one_column", "it is read as one column (`read.delimiter` says what divides the cells)."
         )
     least = max((position + 1 for position, cell in enumerate(cells) if cell), default=0)
+    whole = request.kind(names[least - 1]) == "label" or any(len(row) >= least for row in body)
     body = [row for row in body if len(row) == len(names)]
     decimal, types = _plain_numbers(body, names, delimiter, request)
-    return _Dialect(delimiter, names, least, head[index][1] if index >= 0 else 0, decimal, types)
+    lines = head[index][1] if index >= 0 else 0
+    return _Dialect(delimiter, names, least, whole, lines, decimal, types)
 
 
 def _has_row_names(text: str, delimiter: str, width: int, body: list[list[str]]) -> bool:
@@ -198,7 +199,8 @@ def _by_arrow(lines: range, block: bytes, dialect: _Dialect, request: Request) -
     }
     edge = rf"[\x{ord(delimiter):02x}\r\n]"
     padded = (
-        may_be_codes and pc.match_substring_regex(block, rf'(^|{edge})[ "]*0\d+[ "]*{edge}').as_py()
+        may_be_codes
+        and pc.match_substring_regex(block, rf'(^|{edge})[ "]*0\d+[ "]*({edge}|$)').as_py()
     )
     numbers = {n: kind for n, kind in dialect.types.items() if not (padded and n in may_be_codes)}
     for types in (numbers, {}):  # all as text, if a column turns out to have words
@@ -223,18 +225,44 @@ def _by_arrow(lines: range, block: bytes, dialect: _Dialect, request: Request) -
 
 def _by_python(lines: range, block: bytes, dialect: _Dialect, request: Request) -> _Parsed:
     """A block's cells, and the line on which each row starts."""
-    width, cells, numbers = len(dialect.names), [], []
-    found = _records(
-        block.decode(), dialect.delimiter, request, lines.start, width * request.keep_blank
-    )
-    for line, _, row in found:
-        if len(row) != width and (len(row) < dialect.least or any(map(str.strip, row[width:]))):
+    width, rows, numbers = len(dialect.names), [], []
+    records = list(split_records(block.decode(), dialect.delimiter, request, lines.start, width))
+    request.check_size(CELL_BYTES * width * len(records), len(block))
+    shortened = _shortened(records, dialect) - {lines[-1] if is_cut(block) else 0}
+    for line, last, row in records:
+        if (len(row) < dialect.least and last not in shortened) or any(map(str.strip, row[width:])):
             request.reject(line, request.fault(line, _ragged(row, dialect)))
         else:
-            cells += row[:width] + [""] * (width - len(row))
+            rows.append(row[:width])
             numbers.append(line)
-    columns = [pa.array(cells[position::width], pa.string()) for position in range(width)]
-    return pa.table(columns, names=dialect.names), np.array(numbers, np.int64)
+    if shortened:
+        request.note("lines_padded", "cells that are left out at the end of a line are gaps.")
+    columns = (cells[1:] for cells in zip_longest(dialect.names, *rows, fillvalue=""))
+    cells = pa.table([pa.array(column, pa.string()) for column in columns], names=dialect.names)
+    return cells, np.array(numbers, np.int64)
+
+
+def _shortened(records: list[Record], dialect: _Dialect) -> set[int]:
+    """The last lines of the rows that only leave out empty cells at their end, as Excel's do.
+
+    Such rows are a habit of the file, and have no word where the whole ones have numbers.
+    """
+    least = dialect.least
+    whole = [row for _, _, row in records if len(row) >= least]
+    if len(whole) == len(records) or not (whole or dialect.has_whole_line):
+        return set()
+    numeric = [
+        layout.value_share(cells) > NEARLY_ALL
+        for cells in zip(*whole[: layout.HEAD_ROWS], strict=False)
+    ]
+    found = {
+        last
+        for _, last, row in records
+        if min(2, least - 1) <= len(row) < least
+        if not any(layout.is_word(cell) for cell in compress(row, numeric))
+    }
+    gaps = len(found) + sum(not row[least - 1].strip() for row in whole)
+    return found if len(found) >= _HABIT or gaps > len(records) / 2 else set()
 
 
 def _rows_of(cells: pa.Table, spellings: Callable[[str], list[str]]) -> np.ndarray:
@@ -282,39 +310,10 @@ def _ragged(row: list[str], dialect: _Dialect) -> str:
     )
 
 
-def _records(
-    text: str, delimiter: str, request: Request, start: int = 1, blank_width: int = 0
-) -> Iterator[_Record]:
-    """The first line, last line and cells of each record that is not blank."""
-    lines = io.StringIO(text, newline="").readlines()
-    if delimiter == " ":
-        lines = [line.strip().replace("\t", " ") + "\n" for line in lines]
-    reader = csv.reader([*lines, _END], delimiter=delimiter, skipinitialspace=True)
-    last = 0
-    for row in reader:
-        first, last = last + 1, reader.line_num
-        if row == [_END] and first == last:
-            return
-        if last > first and (last > len(lines) or _runs_on(lines[first - 1 : last], delimiter)):
-            problem = "opens a quote that is not closed. The file may be cut off."
-            raise request.fault(start + first - 1, problem)
-        if any(map(str.strip, row)) or max(1, len(row)) == blank_width:
-            yield start + first - 1, start + last - 1, row or [""]
-
-
-def _runs_on(lines: list[str], delimiter: str) -> bool:
-    """Whether a record has several lines only because a lone quote met another."""
-    tight = [re.sub(rf'" +(?=[{re.escape(delimiter)}\r\n])', '"', line) for line in lines]
-    try:
-        list(csv.reader(tight, delimiter=delimiter, skipinitialspace=True, strict=True))
-    except csv.Error:
-        return True
-    return False
-
-
-def _head(text: str, delimiter: str, count: int, request: Request) -> list[_Record]:
-    found: list[_Record] = []
-    # The sample may end inside quotes. A real fault is met again when the rows are read.
+def _head(text: str, delimiter: str, count: int, request: Request) -> list[Record]:
+    found: list[Record] = []
+    # The sample may end inside quotes. What is really there is met again when the rows are read.
     with suppress(InputError):
-        found.extend(islice(_records(text, delimiter, request), count))
+        silent = replace(request, notes=[], keep_blank=False)
+        found.extend(islice(split_records(text, delimiter, silent), count))
     return found

@@ -18,11 +18,12 @@ import pyarrow as pa
 from fewshift.errors import InputError
 from fewshift.findings import listed, quoted
 from fewshift.tables.cells import setting
-from fewshift.tables.chunks import Chunk, Request, chunk_rows, from_values
+from fewshift.tables.chunks import CELL_BYTES, Chunk, Request, chunk_rows, from_values
 from fewshift.tables.files import DAMAGE
 from fewshift.tables.layout import HEAD_ROWS, column_names, find_header, header_names, known_names
+from fewshift.tables.limits import SHEET_ROWS
 from fewshift.tables.names import match_names, name_key
-from fewshift.tables.numbers import SECONDS
+from fewshift.tables.units import SECONDS
 
 _Numbered = Iterator[tuple[int, list[Any]]]
 # Parsing a sheet's XML is this much slower than parsing as many bytes of CSV.
@@ -37,14 +38,11 @@ def read_excel(raw: IO[bytes], request: Request) -> Iterator[Chunk]:
     warnings.filterwarnings("ignore", module="openpyxl")  # about styles that we do not read
     try:
         # zipfile unpacks no more than a member declares. A stream too holds all the strings.
-        size = sum(member.file_size for member in zipfile.ZipFile(raw).infolist()) / 1e9
-        if size > (limit := request.options.max_gigabytes / _WEIGHT):
-            raise InputError(
-                f"{request.origin} unpacks to {size:.3g} GB, and the limit for a workbook is "
-                f"{limit:g} GB. Save it as CSV, or {setting('max_gigabytes')}."
-            )
+        members = zipfile.ZipFile(raw).infolist()
+        packed = sum(member.compress_size for member in members)
+        request.check_size(_WEIGHT * sum(m.file_size for m in members), packed, held=True)
         book = openpyxl.load_workbook(raw, read_only=True)
-        yield from _chunks(_rows(raw, _sheet(raw, book.worksheets, request)), request)
+        yield from _chunks(_rows(raw, _sheet(raw, book.worksheets, request)), packed, request)
     except InputError:
         raise
     except (*DAMAGE, KeyError, SyntaxError, ValueError) as error:
@@ -58,7 +56,7 @@ def _sheet(raw: IO[bytes], sheets: list[Any], request: Request) -> Any:
     titles = [sheet.title for sheet in sheets]
     if (wanted := request.options.sheet) is not None:
         (position,) = match_names([wanted], titles)
-        if position is None and wanted not in range(1, len(sheets) + 1):
+        if position is None and str(wanted) not in map(str, range(1, len(sheets) + 1)):
             raise InputError(f"{request.origin} has no sheet {wanted!r}, only {listed(titles)}.")
         return sheets[int(wanted) - 1 if position is None else position]
     heads = {
@@ -114,6 +112,8 @@ def _rows(raw: IO[bytes], sheet: Any) -> _Numbered:
 
     saved = saved_rows()  # read only as far as there are formulas
     for number, row in numbered(sheet):
+        if number > SHEET_ROWS:
+            raise ValueError(f"a sheet has at most {SHEET_ROWS:,} rows")
         if any(cell.data_type == "f" for cell in row):
             pairs = zip(row, next(values for at, values in saved if at == number), strict=True)
             row = [
@@ -138,19 +138,25 @@ def _text(row: list[Any]) -> list[str]:
     return ["" if value is None else str(value) for value in map(_value, row)]
 
 
-def _chunks(rows: _Numbered, request: Request) -> Iterator[Chunk]:
+def _chunks(rows: _Numbered, packed: int, request: Request) -> Iterator[Chunk]:
     head = list(islice(rows, HEAD_ROWS + (request.options.header or 0)))
     width = max((len(row) for _, row in head), default=0)
     text = [_text(row) + [""] * (width - len(row)) for _, row in head]
     index, cells = header_names(text, [number for number, _ in head], request)
     names, rows = column_names(cells, request), chain(head[index + 1 :], rows)
     in_days: dict[str, bool] = {}
+    size = 0
     while (some := list(islice(rows, chunk_rows(width)))) or not in_days:
         if wide := next((row[-1] for _, row in some if len(row) > width), None):
             raise InputError(
                 f"Row {wide.row:,} of {request.origin} has {wide.value!r} to the right of the "
                 "table. Clear the cell, or give its column a header."
             )
+        # A text is stored once, however many cells have it.
+        texts = (cell.value for _, row in some for cell in row if type(cell.value) is str)
+        request.check_size(
+            size := size + CELL_BYTES * width * len(some) + sum(map(len, texts)), packed
+        )
         columns: dict[str, Any] = {}
         column: list[Any]
         for name, *column in zip_longest(names, *(row for _, row in some)):

@@ -15,15 +15,42 @@ from fsspec.compression import compr
 from fewshift.errors import InputError
 from fewshift.findings import Finding, quoted
 from fewshift.tables.cells import setting
-from fewshift.tables.chunks import Request
+from fewshift.tables.chunks import CELL_BYTES, Request
 from fewshift.tables.limits import LONGEST_LINE
 from fewshift.tables.storage import named_format
 
 BLOCK = 4_000_000
 _PIECE = 2**20
+# What a row takes in memory: its last cell, and its place in the file.
+_ROW_BYTES = 32
 DAMAGE = (EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile, OSError)
 _ZIP_METHODS = (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED, zipfile.ZIP_BZIP2, zipfile.ZIP_LZMA)
 _COMPRESSIONS = {rb"\x1f\x8b": "gzip", rb"\xfd7zXZ\0": "xz", rb"BZh[1-9]1AY": "bz2"}
+# Enough for the comments with which a format may start.
+_HEAD = 65_536
+_OTHER_FORMATS = {
+    rb"(?i)(%[^\r\n]*+\s++)*+@(relation|attribute)\s": "an ARFF file",
+    rb"\xd0\xcf\x11\xe0": "an old .xls workbook, or one with a password",
+    rb"(?i)<(!doctype|html|table)": "a web page",
+    rb"<stata_dta>|[\x69-\x73][\x01\x02]\x01\0": "a Stata file",
+    rb"<\?xml": "an XML file",
+    rb"%PDF-": "a PDF document",
+    rb"SQLite format 3\0|(?s:.{8})DUCK.\0": "a database (a query on it needs `url_env`)",
+    rb"(--\s+)?-- (MySQL|MariaDB|PostgreSQL database) dump|PGDMP": "a database's dump",
+    rb"(ARROW1|FEA1)[\0-\x08]": "an Arrow or Feather file",
+    rb"ORC[\0-\x08\x0b\x0e-\x1f]|ORC\n[\0-\x08]": "an ORC file",
+    rb"Obj\x01": "an Avro file",
+    rb"\x89HDF|CDF[\x01\x02]": "an HDF5 or NetCDF file",
+    rb"\x93NUMPY": "a NumPy array",
+    rb"\x80[\x02-\x05]": "a Python pickle",
+    rb"MATLAB \d\.\d MAT": "a MATLAB file",
+    rb"\$FL[23]@": "an SPSS file",
+    rb"\0{12}\xc2\xea|HEADER RECORD\*": "a SAS file",
+    rb"RD[XA]\d\n|X\n\0\0\0": "an R data file",
+    rb"\x28\xb5\x2f\xfd|7z\xbc\xaf|Rar!\x1a|\x04\x22\x4d\x18": "a zstd, 7z, RAR or LZ4 archive",
+    rb"(?s:.{257})ustar(\x0000|  \0)": "a tar archive",
+    rb"\x89PNG|\xff\xd8\xff|GIF8[79]a": "a picture",
+}
 # A quote that so many lines do not close is a mark inside a cell, as in 5" disk.
 _LINES_IN_A_CELL = 1_000
 # What cannot be decoded becomes a zero byte, which no table holds, and is refused with its line.
@@ -39,28 +66,34 @@ _HAS_WORD = re.compile(rb"[@-\xff][\x80-\xff]|[\x80-\xff][@-\xff]")
 def find_format(raw: IO[bytes], request: Request) -> str:
     """A file's format: by content where that tells, since files are misnamed, else by suffix."""
     magic, named = raw.read(8), named_format(request.origin)
-    if magic.startswith(b"\xd0\xcf\x11\xe0"):
-        raise InputError(
-            f"{request.origin} is an old .xls workbook or has a password. Save it as .xlsx "
-            "without a password, or as CSV."
-        )
     if not magic:
         raise InputError(f"{request.origin} is empty.")
     if request.options.format:
         return request.options.format
     if re.match(rb"PAR1[^\w,;\t]", magic):
         return "parquet"
-    if magic.startswith(b"PK\3\4") and "[Content_Types].xml" in zipfile.ZipFile(raw).namelist():
+    members = zipfile.ZipFile(raw).namelist() if magic.startswith(b"PK\3\4") else []
+    if "[Content_Types].xml" in members:
         return "excel"
+    if "content.xml" in members:
+        raise _other_format("an OpenDocument file", request)
+    head = _unpacked(raw, request.origin).read(_HEAD).removeprefix(codecs.BOM_UTF8).lstrip()
+    for mark, name in _OTHER_FORMATS.items():
+        if re.match(mark, head):
+            raise _other_format(name, request)
     if named in ("jsonl", "svmlight", "parquet"):
         return named
-    head = _unpacked(raw, request.origin).read(2_000).removeprefix(b"\xef\xbb\xbf").lstrip()
-    if re.match(rb"(?i)<(!doctype|html|\?xml|table)|%PDF-", head):
-        raise InputError(f"{request.origin} is a web page or document. Save the table as CSV.")
     if re.match(rb'(\[\s*)?\{\s*"', head):
         return "jsonl"
     pairs = rb"(#.*\n)*[^\s,;]+( qid:\d+)?( +\d+:[-+.\deE]+)+\s"
-    return "svmlight" if named is None and re.match(pairs, head) else "csv"
+    return "svmlight" if named is None and re.match(pairs, head[:2_000]) else "csv"
+
+
+def _other_format(name: str, request: Request) -> InputError:
+    return InputError(
+        f"{request.origin} is {name}, which fewshift does not read. Save the table as CSV, Parquet, "
+        "JSON lines, or .xlsx without a password."
+    )
 
 
 def blocks(
@@ -88,10 +121,9 @@ def blocks(
                 f"cut off or damaged, save it as UTF-8, or {setting('encoding')}, for instance to "
                 "windows-1251 or shift_jis.",
             )
-        block += b"" if block.endswith((b"\n", b"\r")) else b"\n"
         # Wide tables cost a little for each column in each block, so theirs are longer.
         size = min(max(BLOCK, 400 * block.find(b"\n")), 16 * BLOCK)
-        lines = range(line, line := line + line_count(block))
+        lines = range(line, line := line + line_count(block) + is_cut(block))
         yield lines, block.removeprefix(codecs.BOM_UTF8) if lines.start == 1 else block
 
 
@@ -102,6 +134,11 @@ def pieces(raw: IO[bytes], origin: str) -> Iterator[bytes]:
         while piece[-1] > 127 and len(piece) < _PIECE + 4_000 and (more := stream.read(1)):
             piece += more
         yield piece
+
+
+def is_cut(block: bytes) -> bool:
+    """Say whether a block ends inside a line, as only a file's last one can."""
+    return block[-1:] not in b"\r\n"
 
 
 def line_count(block: bytes) -> int:
@@ -130,16 +167,16 @@ def _unpacked(raw: IO[bytes], origin: str) -> IO[bytes]:
 
 def _first_pass(raw: IO[bytes], request: Request) -> bytes:
     """The first piece that is not plain ASCII. A file over the limit is refused unread."""
-    size, telling = 0.0, b""
+    size, unpacked, telling = 0.0, 0, b""
     for piece in pieces(raw, request.origin):
         if not telling and (not piece.isascii() or (not size and 0 in piece[:100])):
             telling = piece
-        if telling and not request.whole:
+        is_plain = raw.tell() == (unpacked := unpacked + len(piece))
+        if telling and is_plain and not request.whole:
             break
-        # A cell takes 8 bytes in memory however short it is, and a row 24 more.
         sample = piece[-10_000:]
-        held = 8 * sum(map(sample.count, b",;\t")) + 32 * sample.count(b"\n")
-        request.check_size(size := size + len(piece) * max(1.0, held / len(sample)))
+        held = CELL_BYTES * sum(map(sample.count, b",;\t|")) + _ROW_BYTES * sample.count(b"\n")
+        request.check_size(size := size + len(piece) * max(1.0, held / len(sample)), raw.tell())
     return telling
 
 

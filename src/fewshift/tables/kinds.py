@@ -12,13 +12,16 @@ from fewshift.tables.categories import Boolean, Category, Text
 from fewshift.tables.cells import json_cells
 from fewshift.tables.column import Column, Context, Sample
 from fewshift.tables.dates import Date
-from fewshift.tables.numbers import SECONDS, Number, clock_format, parse_numbers, turned_to_codes
+from fewshift.tables.numbers import Number, parse_numbers, turned_to_codes
+from fewshift.tables.units import SECONDS, clock_format
 from fewshift.tables.vectors import Vector
 
 KINDS: dict[str, type[Column]] = {
     kind.kind: kind for kind in (Vector, Boolean, Number, Date, Text, Category)
 }
 """Every kind by its name in job files, contracts and schemas, in the order in which they are tried."""
+STYLES = ("1,234.5", "1.234,5", "1234,5", "dmy", "mdy", "ymd")
+"""How a column may write its numbers or dates."""
 
 
 def kind_of(cells: pd.Series) -> type[Column]:
@@ -70,6 +73,7 @@ def parse_as(
     kind: str,
     *,
     unit: str | None = None,
+    style: str | None = None,
     categories: Sequence[object] | None = None,
     missing: Sequence[float] | None = None,
 ) -> Parsed:
@@ -84,7 +88,7 @@ def parse_as(
     levels, context = tuple(map(str, categories or ())), Context(cells.attrs, str)
     column = KINDS[kind](
         str(cells.name),
-        style=(context.style("number") or "1,234.5") if unit else None,
+        style=(context.style("number") or style or "1,234.5") if unit else style,
         categories=levels,
         format=clock_format(cells) if unit == SECONDS else None,
         unit=unit,

@@ -13,10 +13,10 @@ import pandas as pd
 import pyarrow as pa
 
 from fewshift.errors import InputError
-from fewshift.findings import listed
+from fewshift.findings import listed, quoted
 from fewshift.tables.cell_types import INTEGER, CellTypes, all_match
-from fewshift.tables.cells import GAPS, LOOSE_GAPS, as_text, setting
-from fewshift.tables.chunks import Chunk, Request
+from fewshift.tables.cells import GAPS, LOOSE_GAPS, as_text, setting, strings
+from fewshift.tables.chunks import KEYS, Chunk, Request
 from fewshift.tables.frames import positional_names, sparse_frame
 from fewshift.tables.names import name_key
 from fewshift.tables.numbers import parse_numbers
@@ -27,6 +27,9 @@ HEAD_ROWS, HEADER_ROWS = 200, 60
 UNNAMED = re.compile(r"Unnamed: \d+(\.\d+)?")
 # So many cells of a row tell whether it holds names or values.
 _TELLING_CELLS = 200
+# Survey tools write one or two more rows of header. A row of data is as unlike the others as they
+# are with less than this chance.
+_MOST_SUBHEADERS, _TOO_UNLIKELY = 3, 1e-3
 _VALUE = re.compile(r"[-+(]?[$€£]?[.,]?\d[\d.,:/' -]*([eE][-+]?\d+)?[%)]?")
 _TOTAL = re.compile(r"(?i)\s*((grand )?totals?|totaal|totale|sum|summe|somme|suma|gesamt)\s*:?\s*")
 # A total is shown with fewer decimals than it has.
@@ -63,9 +66,11 @@ def header_names(rows: _Grid, numbers: Sequence[int], request: Request) -> tuple
     if index and line is None:
         text = f"the header is on line {numbers[index]:,}; what is above it is skipped."
         request.note("titles_skipped", text)
-    if len(rows) > index + 3 and _holds_units(rows[index + 1], rows[index + 2 :]):
+    for _ in range(_MOST_SUBHEADERS):
+        if len(rows) <= index + 3 or not _is_subheader(rows[index + 1], rows[index + 2 :]):
+            break
         index += 1
-        text = f"line {numbers[index]:,} holds units and no values, and is skipped."
+        text = f"line {numbers[index]:,} holds units or more of the header, and is skipped."
         request.note("units_skipped", text)
     return index, names
 
@@ -108,17 +113,21 @@ def find_header(rows: _Grid, known: Set[str]) -> int:
 
 
 def column_names(cells: Sequence[object], request: Request) -> list[str]:
-    """Trimmed, distinct names. A blank one is named as pandas names it."""
+    """Trimmed, distinct names. Blank and repeated ones are named as pandas names them."""
     request.check_width(len(cells))
-    names = [str(cell).strip() or f"Unnamed: {position}" for position, cell in enumerate(cells)]
-    names = [re.sub(r"^'(?=[=+\-@])", "", name.encode(errors="replace").decode()) for name in names]
-    for position, name in enumerate(names):
-        if UNNAMED.fullmatch(name) and not str(cells[position]).strip() and names.count(name) > 1:
-            names[position] += ".1"
-    if twice := [name for name, count in Counter(names).items() if count > 1]:
-        raise InputError(
-            f"{request.origin} has more than one column named {listed(twice)}. Rename one."
-        )
+    given = [str(cell).strip().encode(errors="replace").decode() for cell in cells]
+    given = [re.sub(r"^'(?=[=+\-@])", "", name) for name in given]
+    taken, turns, names = set(given), Counter[str](), []
+    for position, cell in enumerate(given):
+        name = stem = cell or f"Unnamed: {position}"
+        while name in taken and (turns[stem] or not cell):
+            name = f"{stem}.{max(turns[stem], 1)}"
+            turns[stem] += name in taken
+        if cell and name != cell:
+            request.repeats[name] = cell
+        turns[stem] += 1
+        taken.add(name)
+        names.append(name)
     return names
 
 
@@ -126,6 +135,21 @@ def value_share(row: Sequence[str]) -> float:
     """The share of a row's filled cells that look like numbers or dates."""
     cells = [cell.strip() for cell in row[:_TELLING_CELLS] if cell.strip()]
     return sum(bool(_VALUE.fullmatch(cell)) for cell in cells) / max(1, len(cells))
+
+
+def is_word(cell: str) -> bool:
+    """Whether a cell is no gap, and does not even start like a number."""
+    return cell.strip().lower() not in LOOSE_GAPS and not re.match(r"(?i)\W*(\d|inf)", cell)
+
+
+def shape(cell: str) -> str:
+    """A cell with each number as 9, so that ids, amounts and dates recur as categories do."""
+    return re.sub(r"-?\d+([.,]\d+)*", "9", cell.strip())
+
+
+def chance_of_new(seen: Counter[str]) -> float:
+    """The chance that one more cell is none of those seen (Good and Turing's estimate)."""
+    return (sum(count == 1 for count in seen.values()) + 1) / (seen.total() + 1)
 
 
 def known_names(row: Sequence[str], known: Set[str]) -> int:
@@ -142,7 +166,7 @@ def tidy_tables(chunks: Iterable[Chunk], request: Request) -> Iterator[Table]:
         return types.frame(replace(chunk, cells=chunk.cells.drop_columns(idle)))
 
     sums = pd.Series(dtype=float)  # of a stream's earlier chunks
-    for count, chunk in enumerate(chunks):
+    for count, chunk in enumerate(_without_repeats(chunk, request) for chunk in chunks):
         if count == 0:
             types, index = CellTypes(request, chunk.delimiter), _saved_index(chunk.cells, request)
         # A last row is left out if it is called a total and also adds up.
@@ -214,20 +238,43 @@ def _is_header(rows: _Grid, index: int, known: Set[str]) -> bool:
     return len(hits) > 2 or not (recurs or value_share(row) > 0.25)
 
 
-def _holds_units(row: Sequence[str], body: _Grid) -> bool:
-    """Whether a row has nothing but words above numbers, each of which stands there only."""
-    words = {at: cell for at, cell in enumerate(row) if cell.strip().lower() not in LOOSE_GAPS}
-    columns = ([other[at] for other in body if at < len(other)] for at in words)
-    return (
-        bool(words)
-        and len(row) > 1
-        and all(
-            not re.match(r"(?i)\W*(\d|inf)", word)
-            and word not in column
-            and value_share(column) > 0.5
-            for word, column in zip(words.values(), columns, strict=True)
-        )
-    )
+def _is_subheader(row: Sequence[str], body: _Grid) -> bool:
+    """Whether a row has nothing but words above numbers, or is too unlike all others to be data."""
+    chances, words, above_numbers = [], 0, 0
+    for at, cell in enumerate(map(str.strip, row[:_TELLING_CELLS])):
+        cells = (other[at].strip() for other in body if at < len(other))
+        column = [other for other in cells if other.lower() not in LOOSE_GAPS]
+        if cell.lower() in LOOSE_GAPS:
+            chances += [1 / (len(body) + 1)] * (at == 0 and len(column) == len(body))  # no id
+            continue
+        words, shapes, numeric = words + 1, Counter(map(shape, column)), value_share(column) > 0.5
+        if shape(cell) not in shapes and (is_word(cell) or not numeric):
+            chances.append(chance_of_new(shapes))
+            above_numbers += numeric
+        elif set(column) != {cell}:  # a survey names a tick box by the only answer that it takes
+            return False
+    unlike = sum(chance < 0.5 for chance in chances) > 1 and np.prod(chances) < _TOO_UNLIKELY
+    return len(row) > 1 and words > 0 and (above_numbers == words or bool(unlike))
+
+
+def _without_repeats(chunk: Chunk, request: Request) -> Chunk:
+    """Drop the copies of a column that the job or the model needs, which must not differ from it."""
+    cells, others = chunk.cells, []
+    for copy, name in request.repeats.items():
+        is_needed = request.kind(name) in (*KEYS, "time") or request.trained(name)
+        if not is_needed or name_key(copy) in request.known:
+            others.append(copy)
+        elif np.array_equal(*(strings(cells[each].to_pandas()) for each in (name, copy))):
+            cells = cells.drop_columns(copy)
+        else:
+            raise InputError(
+                f"{request.origin} has more than one column named {quoted(name)}, and they differ. "
+                "Rename the one that is not meant."
+            )
+    if others:
+        text = f"repeated column names are numbered: {listed(others)}."
+        request.note("names_numbered", text, *others)
+    return replace(chunk, cells=cells)
 
 
 def _like_the_rest(row: Sequence[str], body: _Grid, request: Request) -> bool:

@@ -1,6 +1,5 @@
 """Numbers as people write them: 1,234.5 or 1.234,5, 12 %, $5, (3.2), 50.88 kg and 1:24:48."""
 
-import re
 import unicodedata
 from collections import Counter
 from dataclasses import replace
@@ -15,7 +14,7 @@ import pyarrow.compute as pc
 
 from fewshift.findings import quoted
 from fewshift.tables.categories import FEW_LEVELS, ID_NAME, ROW_NAME, Category
-from fewshift.tables.cells import as_text, mask, matches, spread
+from fewshift.tables.cells import as_text, mask, matches
 from fewshift.tables.column import (
     MEDIAN_SAMPLE,
     NEARLY_ALL,
@@ -25,10 +24,17 @@ from fewshift.tables.column import (
     Sample,
     thinned,
 )
-from fewshift.tables.locales import is_currency
 from fewshift.tables.missing_codes import far_codes, find_codes, spelled
-
-SECONDS = "seconds"
+from fewshift.tables.units import (
+    PRINTED_DURATION,
+    SECONDS,
+    SLIPS,
+    are_durations,
+    clock_format,
+    common_unit,
+    parse_durations,
+    without_unit,
+)
 
 _PLAIN = r"^[+-]?(([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]+)?|(?i:inf|infinity))$"
 _SPACES = " '’\u00a0\u202f\u2009"
@@ -47,29 +53,15 @@ _REAL = (int, float, Decimal, np.number)
 _NUMERIC_OBJECTS = {"floating", "integer", "mixed-integer-float", "boolean", "decimal", "empty"}
 # Up to this many amounts, such as "36 months" and "60 months", are as well learned as categories.
 _FEW_AMOUNTS = 20
-# The share of other words that can be slips. With more, a column is rather a category.
-_SLIPS = 0.02
 # Fewer whole numbers than this may all differ, or follow each other without a gap, by chance.
 _FEWEST_IDS, _FEWEST_COUNTED = 8, 50
-
-_MINUTES_FIRST = "m:ss"
-_AMOUNT = r"(?P<amount>[-+−(]?[.,]?\d(?:[\d.,'’\pZ]*\d)?\)?)"
-_UNIT_LAST = rf"^{_AMOUNT}\pZ*(?P<unit>[\pL°][\pL\pM°/²³^.]*[23]?)$"
-_UNIT_FIRST = rf"^([-−]?)(\pL[\pL\pM/.]*)\pZ*{_AMOUNT}$"
-_LONGEST_SIGN = 5
-_CLOCK = r"\d+:[0-5]\d(?::[0-5]\d(?:\.\d+)?)?"
-# As pandas and Python print a timedelta. Nothing else looks like it.
-_PRINTED_DURATION = rf"-?\d+ days?(?:,? \+?{_CLOCK})?"
-_DURATION = (
-    rf"^(?:{_PRINTED_DURATION}|-?{_CLOCK}|\d\d?:[0-5]\d(?::[0-5]\d)? ?[AaPp][Mm]"
-    r"|P(?:\d+D)?T(?:[\d.]+[HMS])+|(?:\d+ ?(?:d|h|min|m|s) ?){2,4})$"
-)
 
 
 class Number(Column):
     """A number, less an ``offset`` that lets a float32 keep the digits that vary.
 
-    ``style`` is an example, such as "1.234,5", of how text is read. The text may have the ``unit``.
+    ``style`` is an example, such as "1.234,5", of how text is read. The text may have the ``unit``,
+    or one that converts into it.
     Durations have the unit "seconds", and a ``format`` if 59:30 is minutes and seconds. In a
     ``ticked`` column, which training had as 1 or blank, a blank is 0.
 
@@ -90,11 +82,11 @@ class Number(Column):
             return True
         if sample.word_share >= NEARLY_ALL:
             return False
-        if _are_durations(sample):
+        if are_durations(sample.text):
             return True
         varied = len(sample.text.unique()) > min(_FEW_AMOUNTS, len(sample.text) / 2)
-        unit = _common_unit(sample.text) if varied else None
-        return bool(unit and _are_numbers(_without_unit(sample.cells, unit), _SLIPS))
+        unit = common_unit(sample.text) if varied else None
+        return bool(unit and _are_numbers(without_unit(sample.cells, unit)[0], SLIPS))
 
     @staticmethod
     def are_bare(sample: Sample) -> bool:
@@ -137,13 +129,14 @@ class Number(Column):
         numbers, rows = numbers.copy(), np.flatnonzero(wrong)
         words = cells.iloc[rows]
         if self.unit == SECONDS:
-            numbers[rows] = _parse_durations(words, self.format)
+            numbers[rows] = parse_durations(words, self.format)
         elif not self.unit:  # a model that learned seconds as plain numbers, given a timedelta
             text = as_text(words)
-            if (printed := matches(text, f"^{_PRINTED_DURATION}$") & matches(text, ":")).any():
-                numbers[rows[printed]] = _parse_durations(words[printed])
+            if (printed := matches(text, f"^{PRINTED_DURATION}$") & matches(text, ":")).any():
+                numbers[rows[printed]] = parse_durations(words[printed])
         if self.unit and len(left := rows[np.isnan(numbers[rows])]):
-            numbers[left] = _parse_styled(_without_unit(cells.iloc[left], self.unit), self.style)[0]
+            bare, factors = without_unit(cells.iloc[left], self.unit)
+            numbers[left] = _parse_styled(bare, self.style)[0] * factors
         return numbers, wrong & np.isnan(numbers)
 
     def encode(self, cells: pd.Series) -> Features:
@@ -153,7 +146,7 @@ class Number(Column):
             is_code = np.isin(numbers, [*far_codes(self.span, self.not_missing), *self.missing])
             numbers, codes = np.where(is_code, np.nan, numbers), numbers[is_code]
         if self.style and cells.dtype.kind not in "fiubm":
-            votes = decimal_votes(as_text(_without_unit(_only_text(cells), self.unit)))[0]
+            votes = decimal_votes(as_text(without_unit(_only_text(cells), self.unit)[0]))[0]
             restyled = votes["," if self.style.endswith(".5") else "."]
         return Features((numbers - self.offset)[:, None], wrong, codes, restyled)
 
@@ -167,7 +160,7 @@ class Number(Column):
         return f"{text}, {codes} for missing" if codes else text
 
     def _fault(self, cell: pd.Series, place: str, others: int) -> str:
-        if parse_numbers(_without_unit(cell, self.unit))[1].any():
+        if parse_numbers(without_unit(cell, self.unit)[0])[1].any():
             return super()._fault(cell, place, others)
         return (
             f"Column {quoted(self.name)} has {quoted(cell.iloc[0])} in {place}, which may be a "
@@ -179,10 +172,10 @@ class Number(Column):
         """Return the column with the unit, format and style that its own cells show."""
         if cells.dtype.kind in "fiubmM":
             return replace(self, unit=SECONDS) if cells.dtype.kind == "m" else self
-        if _are_durations(sample := Sample(cells)):
+        if are_durations((sample := Sample(cells)).text):
             return replace(self, unit=SECONDS, format=clock_format(cells))
-        text, unit, style = _only_text(cells), _common_unit(sample.text), self.style
-        bare = as_text(_without_unit(text, unit))
+        text, unit, style = _only_text(cells), common_unit(sample.text), self.style
+        bare = as_text(without_unit(text, unit)[0])
         votes, either = decimal_votes(bare)
         if votes[","] > votes["."]:
             style = number_style(",", grouped=bool(matches(bare, r"\.").any()))
@@ -256,17 +249,6 @@ def number_style(decimal: str | None, *, grouped: bool) -> str | None:
     if decimal == ",":
         return "1.234,5" if grouped else "1234,5"
     return "1,234.5" if decimal and grouped else None
-
-
-def clock_format(cells: pd.Series) -> str | None:
-    """`_MINUTES_FIRST` where a column writes 59:30 beside 1:02:10. Else 59:30 is hours and minutes."""
-    text = as_text(cells)
-    short, long, under_an_hour = (
-        matches(text, pattern).sum()
-        for pattern in (r"^\d+:\d\d$", r"^\d+:\d\d:\d\d", r"^0+:\d\d:\d\d")
-    )
-    # A clock that leaves out zero seconds does so in one cell of 60.
-    return _MINUTES_FIRST if long and not under_an_hour and short > long / 10 else None
 
 
 def offsets(sample: np.ndarray) -> np.ndarray:
@@ -344,17 +326,12 @@ def _are_slips(numbers: np.ndarray, words: pd.Series) -> bool:
     total = len(numbers) + len(words)
     if len(numbers) < max(1, len(words)) or _are_codes(numbers, words):
         return False
-    if len(words) <= max(1, _SLIPS * total) and len(numbers) >= 2 * len(words):
+    if len(words) <= max(1, SLIPS * total) and len(numbers) >= 2 * len(words):
         return True
     if not np.all(numbers == np.round(numbers)):
         return len(np.unique(numbers)) > 5
     few = words.astype(str).nunique() <= 5 or len(words) <= 0.1 * total
     return few and len(np.unique(numbers)) > 20
-
-
-def _are_durations(sample: Sample) -> bool:
-    filled, durations = len(sample.text), matches(sample.text, _DURATION).sum()
-    return durations > filled / 2 and filled - durations <= max(1, filled * _SLIPS)
 
 
 def _only_text(cells: pd.Series) -> pd.Series:
@@ -415,58 +392,3 @@ def _undecorated(text: pa.Array) -> tuple[pa.Array, np.ndarray]:
     text = pc.replace_substring_regex(text, "([0-9])[.,][-–—]$", r"\1")  # a round price
     text = pc.replace_substring_regex(text, r"^([0-9.,]*[0-9])-$", r"-\1")
     return pc.replace_substring_regex(text, f"{_BLANK}%$", ""), mask(pc.ends_with(text, "%"))
-
-
-def _parse_durations(cells: pd.Series, format: str | None = None) -> np.ndarray:
-    """Seconds for each cell that has the shape of a duration, and NaN for the others."""
-    codes, text = pd.factorize(pd.Series(as_text(cells), dtype="str"))
-    text = pd.Series(text).where(lambda text: matches(as_text(text), _DURATION))
-    half = text.str.extract(r"(?i)([ap])m$", expand=False).str.lower()
-    text = text.str.replace(r"(?i) ?[ap]m$", "", regex=True)
-    whole = r"\g<1>0:\2" if format == _MINUTES_FIRST else r"\1\2:00"
-    text = text.str.replace(re.compile(r"^(-?)(\d+:\d\d)$"), whole, regex=True)
-    seconds = pd.to_timedelta(text, errors="coerce").dt.total_seconds()
-    seconds = seconds.where(half.isna(), seconds % 43_200 + 43_200 * (half == "p"))
-    return spread(codes, seconds, np.nan)
-
-
-def _common_unit(text: pa.Array) -> str | None:
-    """The unit that most of the filled cells have, if there is one."""
-    units = pd.Series(_split(text)[1], dtype="str").dropna()
-    units = units[units.groupby(units.map(_unit_key)).transform("size") > len(text) / 2]
-    if not len(units):
-        return None
-    # What stands before a number, as in "Room 12", is a unit only if it is a currency.
-    first = matches(text, _UNIT_FIRST).mean() > 0.5
-    unit = str(units.mode()[0])
-    is_code = len(unit) == 1 and not matches(text, r"[\pZ,]").any()  # R10.84
-    if first and (is_code or len(unit) > _LONGEST_SIGN or not is_currency(unit)):
-        return None
-    return unit
-
-
-def _without_unit(cells: pd.Series, unit: str | None) -> pd.Series:
-    """The cells less the unit, in those that have this one."""
-    if not unit:
-        return cells
-    text = as_text(cells)
-    amounts, units = _split(text)
-    found = units.unique().drop_null().to_pylist()
-    own = [name for name in found if _unit_key(name) == _unit_key(unit)]
-    bare = pc.if_else(pc.is_in(units, pa.array(own, units.type)), amounts, text)
-    return pd.Series(bare, dtype="str")
-
-
-def _unit_key(unit: str) -> str:
-    """The form in which "Year" and "years" are one unit, and "mW" and "MW" are not."""
-    unit = unit.removesuffix(".")
-    first = unit[0] if unit[0] in "mM" and len(unit) <= 3 else unit[0].lower()
-    return first + (unit[1:].lower().removesuffix("s") if len(unit) > 2 else unit[1:].lower())
-
-
-def _split(text: pa.Array) -> tuple[pa.Array, pa.Array]:
-    """Each cell's amount and unit, or nulls."""
-    text = pc.replace_substring_regex(text, r"\p{Cf}", "")
-    text = pc.replace_substring_regex(text, _UNIT_FIRST, r"\1\3 \2")
-    parts = pc.extract_regex(pc.utf8_trim_whitespace(text), _UNIT_LAST)
-    return pc.struct_field(parts, "amount"), pc.struct_field(parts, "unit")

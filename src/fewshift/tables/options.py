@@ -5,6 +5,7 @@ import re
 from dataclasses import dataclass
 
 from fewshift.errors import InputError
+from fewshift.tables.limits import GIGABYTES
 
 _CHOICES = {
     "format": ("csv", "parquet", "excel", "jsonl", "svmlight"),
@@ -39,7 +40,7 @@ class ReadOptions:
     sheet: str | int | None = None
     date_order: str | None = None
     missing: tuple[str | int | float, ...] = ()
-    max_gigabytes: float = 8.0
+    max_gigabytes: float = GIGABYTES
     not_missing: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:

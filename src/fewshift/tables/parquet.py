@@ -1,5 +1,6 @@
 """Parquet files, with what pandas has noted in them about its own types and index."""
 
+import io
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -13,13 +14,15 @@ import pyarrow.compute as pc
 from pyarrow import parquet
 
 from fewshift.errors import InputError, UnavailableError
-from fewshift.tables.chunks import Chunk, Request, chunk_rows, from_values
+from fewshift.tables.chunks import CELL_BYTES, Chunk, Request, chunk_rows, from_values
 from fewshift.tables.frames import cells_at
 from fewshift.tables.layout import column_names
 from fewshift.tables.storage import named_format, open_ranges
 
 # Buffered, or a whole row group would be held at once. In nanoseconds, the year 9999 overflows.
 _OPTIONS = {"pre_buffer": False, "buffer_size": 1 << 16, "coerce_int96_timestamp_unit": "us"}
+# The most that a batch unpacks to on average, and the rows of one whose size nothing tells.
+_CHUNK_BYTES, _FEW_ROWS = 64_000_000, 64
 
 
 def read_parquet(raw: IO[bytes], request: Request, groups: range | None = None) -> Iterator[Chunk]:
@@ -28,11 +31,13 @@ def read_parquet(raw: IO[bytes], request: Request, groups: range | None = None) 
         file = parquet.ParquetFile(raw, **_OPTIONS)
         facts, noted = file.metadata, file.schema_arrow.pandas_metadata or {}
         request.check_width(facts.num_columns)
-        for size in accumulate(parquet_sizes(raw)) if request.whole and not groups else ():
-            request.check_size(size)
-        groups = groups or range(facts.num_row_groups)
+        groups, size = groups or range(facts.num_row_groups), 0
         done, end = (sum(_row_counts(facts)[:group]) for group in (groups.start, groups.stop))
+        packed = raw.seek(0, io.SEEK_END)
+        for size in accumulate(parquet_sizes(raw, groups)):
+            request.check_size(size, packed)
         rows = chunk_rows(facts.num_columns) * (8 if request.whole else 4)
+        rows = max(1, min(rows, _CHUNK_BYTES * (end - done) // max(1, size)))
         batches = file.iter_batches(rows, groups, use_threads=request.whole)
         for batch in batches if end > done else [file.schema_arrow.empty_table()]:
             cells = _as_in_pandas(pa.table(batch), noted, done, facts.num_rows, request)
@@ -64,22 +69,41 @@ def split_location(file: str, rows: int = 500_000) -> Sequence[range | None]:
     return [range(*ends) for ends in pairwise([*starts, len(counts)])] if starts[1:] else [None]
 
 
-def parquet_sizes(raw: IO[bytes]) -> Iterator[int]:
-    """Parts that add up to the bytes of the unpacked table: its cells, and then its text."""
-    file = parquet.ParquetFile(raw)
-    facts = file.metadata
-    stored = sum(facts.row_group(group).total_byte_size for group in range(facts.num_row_groups))
-    yield (size := max(stored, 8 * facts.num_rows * facts.num_columns))
-    # A long text that is stored once may stand in every row, which the footer does not tell.
-    types = (pa.string(), pa.large_string(), pa.binary(), pa.large_binary())
-    if names := [field.name for field in file.schema_arrow if field.type in types]:
-        file, text = parquet.ParquetFile(raw, read_dictionary=names, **_OPTIONS), 0
-        for batch in file.iter_batches(columns=names):
-            for column in batch.columns:
-                lengths = pc.binary_length(column.dictionary).take(column.indices)
-                text += pc.sum(lengths).as_py() or 0
+def parquet_sizes(raw: IO[bytes], groups: range | None = None) -> Iterator[int]:
+    """Yield parts that add up to the bytes of the unpacked table: its cells, and then its text."""
+    facts = parquet.read_metadata(raw)
+    leaves = [facts.schema.column(at) for at in range(facts.num_columns)]
+    widths = [max(CELL_BYTES, leaf.length) for leaf in leaves]
+    texts = [at for at, leaf in enumerate(leaves) if leaf.physical_type == "BYTE_ARRAY"]
+    lists = [at for at, leaf in enumerate(leaves) if leaf.max_repetition_level]
+    groups, size, width = groups or range(facts.num_row_groups), 0, sum(widths)
+    for group in map(facts.row_group, groups):
+        items = sum(widths[at] * group.column(at).num_values for at in lists)
+        size += max(group.total_byte_size, width * group.num_rows + items)
+    yield size
+    if not texts or not groups:
+        return
+    # A long text that is stored once may stand in every row, which the footer does not tell. As a
+    # dictionary it is not unpacked, but Arrow reads text that is stored by its changes only plain.
+    first = facts.row_group(groups[0])
+    coded = [at for at in texts if not any("DELTA" in way for way in first.column(at).encodings)]
+    file = parquet.ParquetFile(raw, metadata=facts, read_dictionary=coded, **_OPTIONS)
+    rows, text = chunk_rows(len(texts)) if coded == texts else _FEW_ROWS, 0
+    for group in groups:  # one at a time, since each has its own dictionary
+        for batch in file.reader.iter_batches(rows, [group], texts):
+            text += sum(map(_text_bytes, batch.columns))
             yield max(text - size, 0)
             size = max(size, text)
+
+
+def _text_bytes(column: pa.Array) -> int:
+    if isinstance(column, pa.ExtensionArray):
+        return _text_bytes(column.storage)
+    if isinstance(column, pa.StructArray):
+        return sum(map(_text_bytes, column.flatten()))
+    if isinstance(column, pa.DictionaryArray):
+        return pc.sum(pc.binary_length(column.dictionary).take(column.indices)).as_py() or 0
+    return _text_bytes(column.values) if pa.types.is_nested(column.type) else column.nbytes
 
 
 def read_frame(frame: pd.DataFrame, request: Request) -> Iterator[Chunk]:

@@ -15,7 +15,6 @@ import pyarrow as pa
 from fewshift.errors import InputError
 from fewshift.findings import Finding
 from fewshift.tables import storage
-from fewshift.tables.cells import setting
 from fewshift.tables.chunks import Chunk, Request, UnreadableRow, join
 from fewshift.tables.delimited import read_delimited
 from fewshift.tables.excel import read_excel
@@ -177,7 +176,7 @@ def _parts(
 
 def _whole(part: Part, request: Request) -> Table:
     """All of a part's rows, with their digest and the notes on them."""
-    request = replace(request, origin=part.origin, notes=[])
+    request = replace(request, origin=part.origin, notes=[], repeats={})
     (table,) = _tables(part, request)
     with _explained(request):
         return replace(table, digest=digest(table.frame), notes=tuple(request.notes))
@@ -235,7 +234,6 @@ def _explained(request: Request) -> Iterator[None]:
         ) from None
     except MemoryError:
         raise InputError(
-            f"The memory ran out while reading {request.origin}, below the limit of "
-            f"{request.options.max_gigabytes:g} GB. Take a sample of its rows, or use a larger "
-            f"machine. To refuse such a table sooner, {setting('max_gigabytes')}."
+            f"The memory ran out while reading {request.origin}. Take a sample of its rows, or use "
+            "a larger machine."
         ) from None

@@ -14,14 +14,18 @@ import pyarrow as pa
 
 from fewshift.errors import InputError
 from fewshift.findings import quoted
-from fewshift.tables.chunks import Chunk, Request, from_values
+from fewshift.tables.chunks import CELL_BYTES, Chunk, Request, from_values
 from fewshift.tables.files import blocks
 from fewshift.tables.layout import column_names
+from fewshift.tables.limits import LONGEST_PATH, MOST_NESTING
 from fewshift.tables.names import name_key
 from fewshift.tables.schema import Schema
 
 # Unknown keys become columns too, so that an error can offer them as the misspelling that they are.
 _SPARE_COLUMNS = 20
+# Python's objects take about this many times the bytes of their JSON.
+_WEIGHT = 8
+_NO_SYNTAX = bytes(set(range(256)) - set(b'[]{}"'))
 _SVMLIGHT = re.compile(rb"(?:([^\s:]+)(?:\s+|$))?(?:qid:(\S+)\s*)?(.*)", re.DOTALL)
 _Lines = list[tuple[int, bytes]]
 
@@ -39,10 +43,25 @@ def read_json(raw: IO[bytes], request: Request) -> Iterator[Chunk]:
     for numbers, rows, unit in _objects(raw, request):
         keys.update(dict.fromkeys(key for row in rows for key in row))
         names = column_names(list(keys), request)
+        # A record may leave keys out, so a short file can stand for a vast table.
+        request.check_size(CELL_BYTES * len(rows) * len(keys), CELL_BYTES * sum(map(len, rows)))
         columns = [from_values([row.get(key) for row in rows]) for key in keys]
         yield Chunk(pa.table(columns, names=names), np.array(numbers, np.int64), unit)
     if not keys:
         raise InputError(f"{request.origin} is empty.")
+
+
+def load_json(text: bytes) -> Any:
+    """Parse JSON, unless it is nested too deep. Faulty JSON is a plain ValueError."""
+    if (encoding := json.detect_encoding(text)) != "utf-8":
+        text = text.decode(encoding).encode()
+    if text.count(b"[") + text.count(b"{") > MOST_NESTING:
+        marks = np.frombuffer(re.sub(rb"\\.", b"", text).translate(None, _NO_SYNTAX), np.uint8)
+        marks = marks[~np.logical_xor.accumulate(marks == ord('"')) & (marks != ord('"'))]
+        steps = np.where(np.isin(marks, list(b"[{")), np.int8(1), np.int8(-1))
+        if (depth := steps.cumsum(dtype=np.int32).max(initial=0)) > MOST_NESTING:
+            raise InputError(f"The JSON is nested {depth:,} deep, and the limit is {MOST_NESTING}.")
+    return json.loads(text)
 
 
 def read_svmlight(raw: IO[bytes], request: Request) -> Iterator[Chunk]:
@@ -150,7 +169,11 @@ def _objects(raw: IO[bytes], request: Request) -> Iterator[tuple[Any, list[dict]
     stream = filter(None, _lines(raw, request))
     for count, lines in enumerate(stream):
         if count == 0 and lines[0][1].lstrip().startswith(b"["):
-            lines += [line for more in stream for line in more]
+            size = sum(len(text) for _, text in lines)
+            for more in stream:
+                lines += more
+                size += sum(len(text) for _, text in more)
+                request.check_size(_WEIGHT * size, held=True)
             items = _load(b"\n".join(text for _, text in lines), [n for n, _ in lines], request)
             rows = [_row(item, f"Item {n:,}", request) for n, item in enumerate(items, 1)]
             yield range(1, len(rows) + 1), rows, "item"
@@ -166,8 +189,10 @@ def _objects(raw: IO[bytes], request: Request) -> Iterator[tuple[Any, list[dict]
 
 def _load(text: bytes, numbers: list[int], request: Request) -> Any:
     try:
-        return json.loads(text)
-    except (ValueError, RecursionError) as error:
+        return load_json(text)
+    except InputError as error:
+        raise request.fault(numbers[0], f"cannot be read. {error}") from None
+    except ValueError as error:
         line = numbers[getattr(error, "lineno", 1) - 1]
         raise request.fault(
             line,
@@ -185,9 +210,14 @@ def _row(item: Any, where: str, request: Request) -> dict[str, Any]:
     if dict not in set(map(type, item.values())):
         return item
     flat, pending = {}, list(item.items())[::-1]
-    while pending:  # not by recursion, which an object could nest too deep for
+    while pending:
         name, value = pending.pop()
         if isinstance(value, dict):
+            if len(name) > LONGEST_PATH:
+                raise InputError(
+                    f"{where} of {request.origin} has the object {quoted(name)}, whose name is "
+                    f"longer than the limit of {LONGEST_PATH:,} characters."
+                )
             pending += [(f"{name}.{key}", member) for key, member in value.items()][::-1]
         else:
             flat[name] = value

@@ -106,7 +106,7 @@ class Schema:
     def from_dict(cls, stored: Mapping[str, Any]) -> "Schema":
         data = upgrade("schema", stored)
         return cls(
-            tuple(map(_column_from_dict, data["columns"])),
+            tuple(map(column_from_dict, data["columns"])),
             tuple(data["inputs"]),
             tuple((name, reason) for name, reason in data["set_aside"]),
             tuple(data["reserved"]),
@@ -117,7 +117,7 @@ class Schema:
     def to_dict(self) -> dict[str, Any]:
         return {
             "format": FORMATS["schema"],
-            "columns": list(map(_column_to_dict, self.columns)),
+            "columns": list(map(column_to_dict, self.columns)),
             "inputs": list(self.inputs),
             "set_aside": [list(pair) for pair in self.set_aside],
             "reserved": list(self.reserved),
@@ -191,7 +191,13 @@ class Schema:
             if table.sparse.any():
                 dense = sparse_columns(table.rows, table.positions[table.sparse]).toarray()
                 values[:, firsts[table.sparse]] = dense - self._offsets[table.sparse]
-            for index in np.flatnonzero(self._fill_plain(table, values) | table.other):
+            unusual, found = self._fill_plain(table, values)
+            met = (part[found > 0].tolist() for part in (*self._codes, found))
+            for index, code, count in zip(*met, strict=True):
+                blanked[index] += count
+                if table.needed[index]:
+                    counts.codes[self.names[index], spelled(code)] = count
+            for index in np.flatnonzero(unusual | table.other):
                 column, cells = self.columns[index], table.cells(index)
                 features, wrong, codes, restyled = column.encode(cells)
                 values[:, firsts[index] : self.starts[index + 1]] = features
@@ -214,9 +220,9 @@ class Schema:
                 np.isnan(values).sum(axis=0)[firsts] - blanked,
                 infinite.sum(axis=0)[firsts],
             )
-            for counter, found in ((counts.gaps, gaps), (counts.infinite, huge)):
-                for index in np.flatnonzero((found > 0) & present & table.needed):
-                    counter[self.names[index]] = int(found[index])
+            for counter, tally in ((counts.gaps, gaps), (counts.infinite, huge)):
+                for index in np.flatnonzero((tally > 0) & present & table.needed):
+                    counter[self.names[index]] = int(tally[index])
             values[infinite] = np.nan
         return Encoded(with_texts(values, self._texts(table)), counts)
 
@@ -255,9 +261,19 @@ class Schema:
 
     @cached_property
     def _limits(self) -> np.ndarray:
-        """For each column, the range in which a number is just that. It may be empty."""
-        found = [(0, 0) if c.missing or c.ticked else limits(c.span) for c in self.columns]
-        return np.reshape(found, (-1, 2))
+        """For each column, the range in which a number is just that, unless it is a known code."""
+        return np.reshape([limits(column.span) for column in self.columns], (-1, 2))
+
+    @cached_property
+    def _codes(self) -> tuple[np.ndarray, np.ndarray]:
+        """The column and the value of each known code for "missing"."""
+        pairs = [(at, code) for at, c in enumerate(self.columns) if c.span for code in c.missing]
+        owners, codes = np.reshape(pairs, (-1, 2)).T
+        return owners.astype(int), codes
+
+    @cached_property
+    def _is_ticked(self) -> np.ndarray:
+        return np.array([column.ticked for column in self.columns], bool)
 
     @cached_property
     def _is_number(self) -> np.ndarray:
@@ -328,18 +344,29 @@ class Schema:
         layout = self._layouts[header] = positions, extra, moved
         return layout
 
-    def _fill_plain(self, table: "_Matched", values: np.ndarray) -> np.ndarray:
-        """Encode all plain numbers at once. Returns a mask of the columns that need a closer look."""
+    def _fill_plain(self, table: "_Matched", values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Encode all plain numbers at once.
+
+        Returns a mask of the columns that need a closer look, and the cells of each of the `_codes`.
+        """
         slots, offsets = self.starts[:-1][table.plain], self._offsets[table.plain]
         adjacent = len(slots) and slots[-1] - slots[0] + 1 == len(slots)
         into = slice(slots[0], slots[-1] + 1) if adjacent else slots
-        low, high = self._limits[table.plain].T
-        unusual = table.plain.copy()
-        unusual[table.plain] = low >= high
+        (low, high), ticked = self._limits[table.plain].T, self._is_ticked[table.plain]
+        owners, codes = self._codes
+        mine = table.plain[owners]
+        places, found = table.plain.cumsum()[owners[mine]] - 1, np.zeros(len(codes), int)
+        unusual = np.zeros(len(self.columns), bool)
         for span, block in number_blocks(table.rows, table.positions[table.plain]):
+            if ticked.any():
+                block = np.where(ticked & np.isnan(block), 0, block)
+            if (is_code := block[:, places] == codes[mine]).any():
+                block, (rows, which) = block.copy(), is_code.nonzero()
+                block[rows, places[which]] = np.nan
+                found[mine] += is_code.sum(axis=0)
             values[span, into] = block - offsets if offsets.any() else block
             unusual[table.plain] |= (np.fmin.reduce(block) < low) | (np.fmax.reduce(block) > high)
-        return unusual
+        return unusual, found * ~unusual[owners]
 
     def _encode_sparse(self, table: "_Matched") -> csr_matrix:
         matrix = sparse_columns(table.rows, table.positions[table.sparse])
@@ -383,7 +410,7 @@ class _Matched(NamedTuple):
         return cells_at(self.rows, self.positions[index])
 
 
-def _column_to_dict(column: Column) -> dict[str, Any]:
+def column_to_dict(column: Column) -> dict[str, Any]:
     """A column's name, its kind, and the fields that differ from their defaults."""
     entry: dict[str, Any] = {"name": column.name, "kind": column.kind}
     for key, default in _COLUMN_DEFAULTS:
@@ -392,10 +419,14 @@ def _column_to_dict(column: Column) -> dict[str, Any]:
     return entry
 
 
-def _column_from_dict(entry: Mapping[str, Any]) -> Column:
+def column_from_dict(entry: Mapping[str, Any]) -> Column:
     given: dict[str, Any] = {k: tuple(v) if isinstance(v, list) else v for k, v in entry.items()}
     return KINDS[given.pop("kind")](**given)
 
 
 def _union(first: tuple, second: tuple) -> tuple:
     return tuple(dict.fromkeys(first + second))
+
+
+_column_from_dict = column_from_dict  # TEMP
+_column_to_dict = column_to_dict  # TEMP

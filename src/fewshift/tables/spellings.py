@@ -18,6 +18,8 @@ from fewshift.tables.cells import TRUTHS, class_key, is_gap
 LEARNABLE = 5
 # A spelling with less than this share of its value's rows is a slip.
 _SLIP = 0.05
+# A habit of writing shows in the values of at least this share of the rows that it could act on.
+_HABIT = 0.75
 # Not all of NFKC, which would also take m² for m2.
 _OTHER_WIDTH = re.compile("[\\uff01-\\uffee]+")
 _INVISIBLE = re.compile("[\\xad\\u200b\\u200e\\u200f\\u202a-\\u202e\\u2060\\ufeff]")
@@ -85,7 +87,7 @@ def are_codes(groups: Groups) -> bool:
     forms = {_form(text) for tally in rivals for text in tally}
     alike = [tally for tally in tallies if not forms.isdisjoint(map(_form, tally))]
     twice = [tally.total() for tally in alike if len(tally) > 1]
-    is_habit = len(twice) > 1 and sum(twice) > sum(tally.total() for tally in alike) / 2
+    is_habit = len(twice) > 1 and sum(twice) > _HABIT * sum(tally.total() for tally in alike)
     words = sum(_is_word(next(iter(tally))) for tally in alike if tally not in rivals)
     return bool(rivals) and not is_habit and words < len(alike) / 2
 

@@ -8,9 +8,11 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from fewshift.errors import InputError
 from fewshift.findings import counted, quoted
 from fewshift.tables.cells import as_json, as_text, json_cells, mask, may_have_lists
 from fewshift.tables.column import NEARLY_ALL, Column, Context, Features, Sample, thinned
+from fewshift.tables.limits import MOST_COLUMNS
 from fewshift.tables.numbers import Number
 
 _NUMBER = r"(?i:[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|nan|inf(inity)?)|null|none)"
@@ -55,6 +57,11 @@ class Vector(Column):
         numbers, lengths = _split(cells)
         counts = np.fmax(lengths, 0).astype(int)
         length = self.length or int(np.bincount(counts, minlength=2)[1:].argmax()) + 1
+        if length > MOST_COLUMNS:
+            raise InputError(
+                f"Column {quoted(self.name)} holds lists of {length:,} numbers, and the limit is "
+                f"{MOST_COLUMNS:,}."
+            )
         fits = lengths == length
         vectors = np.full((len(cells), length), np.nan, np.float32)
         with np.errstate(over="ignore"):

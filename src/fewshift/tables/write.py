@@ -1,5 +1,6 @@
 """Write a table batch by batch, so that it appears whole or not at all."""
 
+import csv
 import gzip
 import json
 import re
@@ -17,9 +18,10 @@ from pyarrow import parquet
 
 from fewshift.errors import InputError
 from fewshift.tables.chunks import from_values
+from fewshift.tables.limits import SHEET_COLUMNS, SHEET_ROWS
 from fewshift.tables.storage import whole_file
 
-_SHEET_ROWS, _SHEET_COLUMNS = 1_048_576, 16_384
+_BREAK = re.compile(r"[\r\n]")
 # What a spreadsheet would compute. Numbers, bare signs and words like "-ve" compute nothing.
 _FORMULA = re.compile(r"\s*(=.|[-+@])", re.DOTALL)
 _HARMLESS = re.compile(r"[-+](\d*[.,]?\d+\.?([eE][-+]?\d+)?%?|[-+/]*|[^\W\d_]+)")
@@ -71,17 +73,20 @@ def _inert(value: Any) -> Any:
 def _delimited(stream: IO[bytes], frames: Iterator[pd.DataFrame], delimiter: str = ",") -> None:
     for count, frame in enumerate(frames):
         frame = frame.rename(columns=_inert)
-        ending = "\n"
+        # With a line break in any cell, all are quoted: no line then looks like a row of its own.
+        breaks = any(map(_BREAK.search, frame.columns))
         for position in np.flatnonzero([kind.kind == "O" for kind in frame.dtypes]):
             cells = frame.iloc[:, position].astype(object)
             texts = [value for value in cells.unique() if isinstance(value, str)]
             if any(_inert(text) is not text for text in texts):
                 frame.isetitem(position, pd.Series(map(_inert, cells), cells.index, object))
-            if any("\r" in text for text in texts):
-                ending = "\r\n"  # the csv module quotes a CR only if lines end with one
+            breaks |= any(map(_BREAK.search, texts))
         for position in np.flatnonzero(frame.dtypes == "float64"):  # Python prints them faster
             frame.isetitem(position, frame.iloc[:, position].astype(object))
-        text = frame.to_csv(sep=delimiter, index=False, header=count == 0, lineterminator=ending)
+        quoting = csv.QUOTE_ALL if breaks else csv.QUOTE_MINIMAL
+        text = frame.to_csv(
+            sep=delimiter, index=False, header=count == 0, lineterminator="\n", quoting=quoting
+        )
         stream.write(text.encode(errors="replace"))
 
 
@@ -164,9 +169,9 @@ def _excel(stream: IO[bytes], frames: Iterator[pd.DataFrame]) -> None:
     try:
         for count, frame in enumerate(frames):
             rows += len(frame)
-            if rows > _SHEET_ROWS or frame.shape[1] > _SHEET_COLUMNS:
+            if rows > SHEET_ROWS or frame.shape[1] > SHEET_COLUMNS:
                 raise InputError(
-                    f"A sheet holds {_SHEET_ROWS:,} rows and {_SHEET_COLUMNS:,} columns, and this "
+                    f"A sheet holds {SHEET_ROWS:,} rows and {SHEET_COLUMNS:,} columns, and this "
                     "table has more. Write .csv or .parquet."
                 )
             for row in chain([frame.columns] if count == 0 else [], _rows(frame)):

@@ -130,7 +130,8 @@ def test_shifted_data_only_warns_until_the_owner_says_otherwise(path):
         ("excess_gaps", "age"): 200,
         ("unseen_categories", "site"): 1,
     }
-    assert len(validation.notes) == 3
+    assert [note.code for note in validation.notes] == ["out_of_range", "excess_gaps"]
+    assert [found.severity for found in validation.warnings].count("note") == 1
     path.write_text(path.read_text().replace('"severity": "warning"', '"severity": "critical"'))
     assert len(check(path, shifted, role="target").violations) == 3
 
@@ -219,7 +220,7 @@ def test_a_file_is_checked_from_the_contract_alone(tmp_path):
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
-        ('"format": 3', '"format": 4', "format 4.*Upgrade"),
+        ('"format": 4', '"format": 5', "format 5.*Upgrade"),
         ('"min_value": 1}', '"min_value": 1,}', r"Line \d+ .* JSON"),
         (
             "row_count_to_be",

@@ -10,9 +10,12 @@ from fewshift.errors import InputError
 from fewshift.tables.cells import class_key
 from fewshift.tables.dates import parse_dates, parse_times
 from fewshift.tables.inference import infer_schema
-from fewshift.tables.labels import encode_labels, match_labels
+from fewshift.tables.labels import check_classes, encode_labels, match_labels
+from fewshift.tables.names import Roles
 from fewshift.tables.numbers import parse_numbers
+from fewshift.tables.read import read_bytes, read_table
 from fewshift.tables.row_ids import fingerprint_values, row_keys, value_hashes
+from fewshift.tables.schema import Schema
 
 
 @pytest.mark.parametrize(
@@ -166,3 +169,103 @@ def test_fingerprints_never_change():
         1925435382671533806,
         11025055414126957041,
     ]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "Tue Feb 13 2024 08:00:00 GMT+0800",
+        "Tue Feb 13 2024 01:00:00 GMT+0100 (Central European Standard Time)",
+        "2/13/2024, 8:00:00\u202fAM GMT+8",
+        "February 12, 2024 at 6:30 PM (UTC−05:30)",
+        "2024-02-13T01:00:00+01:00[Europe/Paris]",
+        "2024-02-13 08:00:00.000 +0800 CST",
+        "Tue Feb 13 08:00:00 GMT+08:00 2024",
+        "[12/Feb/2024:17:00:00 -0700]",
+    ],
+)
+def test_an_offset_keeps_its_sign_whatever_stands_around_it(text):
+    assert parse_dates(pd.Series([text]))[0].tolist() == [1707782400]
+
+
+@pytest.mark.parametrize(
+    "zero", ["0000-00-00", "0000-00-00 00:00:00.000", "00.00.0000", "00000000"]
+)
+def test_a_date_of_zeros_is_a_gap(zero):
+    frame = read_bytes("d,a\n" + f"{zero},1\n" * 8 + "2024-02-13,2\n2024-03-01,3\n").frame
+    assert (frame.d.dtype.kind, frame.d.isna().sum()) == ("M", 8)
+
+
+@pytest.mark.parametrize("spelling", ["%d-%b-%y", "%m/%d/%y", "%d.%m.%y", "%d %B %y 00:00"])
+@pytest.mark.parametrize("years", [(-95, -18), (-99, 0), (-2, 14)])
+def test_today_or_the_known_range_settles_the_century(spelling, years):
+    days = [date(date.today().year + ahead, 1, 20) for ahead in range(years[0], years[1] + 1)]
+    text = "d,a\n" + "".join(f"{day:{spelling}},1\n" for day in days)
+    frame = read_bytes(text).frame
+    assert frame.d.dt.date.tolist() == days
+    schema, first = infer_schema(frame), "\n".join(text.splitlines()[:2])
+    assert read_bytes(first, schema=schema).frame.d[0] == frame.d[0]
+    alone = pd.DataFrame({"d": [f"{days[0]:{spelling}}"]})
+    assert schema.encode(alone).values[0, 0] == schema.encode(frame).values[0, 0]
+
+
+def test_the_reader_notes_the_offsets_that_it_takes_away():
+    zoned = pd.DataFrame({"t": pd.date_range("2024", periods=9, freq="MS", tz="US/Pacific")})
+    for table in (read_table(zoned), read_bytes(zoned.to_csv(index=False))):
+        assert table.frame.attrs["utc_offsets"] == {"t": (-28_800, -25_200)}
+
+
+@pytest.mark.parametrize(
+    ("spellings", "values"),
+    [
+        ("0420 420 4019 V3000", 4),
+        ("0420 420 0430 430 0389 486 511", 7),
+        ("2.1 2.10", 2),
+        ("1.1 1.2 1.3 1.4 1.5 1.10 1.11 1.20", 8),
+        ("AA Aa aa unknown Unknown", 4),
+        ("AA Aa aa BB Bb bb", 6),
+        ("AaBb AaBB aaBb", 3),
+        ("Co CO Fe Ni", 4),
+        ("01 1 02 2 03 3", 3),
+        ("0.5 0.50 1.5 1.50", 2),
+        ("0 0.0 0.00 1 1.0", 2),
+        ("M m F f", 2),
+        ("OK ok Ok NG", 2),
+        ("Ja ja nein", 2),
+        ("fraud Fraud FRAUD", 1),
+    ],
+)
+def test_spellings_are_one_value_unless_the_column_says_otherwise(spellings, values):
+    cells = pd.Series([*spellings.split() * 20, None])
+    labels = encode_labels(cells)
+    assert len(labels.classes) == values
+    assert_array_equal(match_labels(cells, labels.classes), labels.codes[0])
+    schema = infer_schema(cells.to_frame("x"), Roles(types={"x": "category"}))
+    stored = Schema.from_dict(schema.to_dict())
+    assert len(set(stored.encode(cells[:-1].to_frame("x")).values[:, 0])) == values
+
+
+def test_a_rare_spelling_or_that_of_another_table_is_the_same_class():
+    assert len(encode_labels(["CA", "NY"] * 50 + ["ca"]).classes) == 2
+    assert encode_labels(["0420", "4019"], [420, 4019]).classes == ("0420", "4019")
+
+
+def test_a_databases_0_and_1_are_false_and_true():
+    labels = encode_labels([False, True], [1, 0.0, None])
+    assert (labels.classes, labels.codes[1].tolist()) == ((False, True), [1, 0, -1])
+    assert match_labels(["1", 0, 2], labels.classes).tolist() == [1, 0, -2]
+    assert match_labels([True], [0, 1]).tolist() == [1]
+
+
+@pytest.mark.parametrize("rows", [500, 50_000])
+def test_a_count_is_no_set_of_classes_unless_the_user_insists(rows):
+    random, shares = np.random.default_rng(0), 1 / np.arange(1, 61)
+    counts = random.negative_binomial(0.6, 0.15, rows), random.geometric(0.2, rows).astype(str)
+    for count in (*counts, random.lognormal(2, 0.7, rows).round()):
+        with pytest.raises(InputError, match=r"like a count.*types: \{'y': category\}"):
+            check_classes(count, Roles(label="y"))
+        check_classes(count, Roles(label="y", types={"Y": "category"}))
+        check_classes(pd.Series(count, dtype="category"))
+    check_classes(random.integers(0, 60, rows))
+    check_classes(random.choice(60, rows, p=random.permutation(shares) / shares.sum()))
+    check_classes(random.choice(60, 6 * rows, p=shares / shares.sum()))

@@ -91,11 +91,16 @@ def test_a_model_takes_the_text_that_it_was_trained_on(read, tmp_path):
         (gzip.compress(LONG.encode())[:-900], r"t\.csv is cut off"),
         (LONG.encode("utf-16")[:-1], "Line 1,001 .* cut off"),
         (LONG.encode() + b"1,1,\x81\n", "Line 1,002 .* UTF-8"),
-        ("a,a,y\n1,2,u\n", "more than one column named 'a'"),
+        ("a,y,y\n1,u,v\n", "more than one column named 'y', and they differ"),
         ("\n\n", "is empty"),
+        ("% Plants, 2020\n" * 300 + "\n@RELATION plants\n@data\n1,2\n", "an ARFF file"),
+        (b"SQLite format 3\0\x10", "a database"),
+        (gzip.compress(b"X\n\0\0\0\3"), "an R data file"),
+        (LONG.replace(",", "\t") + '7.5\t7\t"cut of', "Line 1,002 .* quote"),
+        ("y,b (c,d),a\n" + "u,1,2\n" * 20, "Line 2 .* has 3 cells"),
         ("<html><body>Sign in</body></html>", "web page"),
     ],
-    ids=range(12),
+    ids=range(17),
 )
 def test_a_broken_file_is_refused_with_its_line(read, content, message):
     with pytest.raises(InputError, match=message):
@@ -169,15 +174,6 @@ def test_edge_shapes(read):
     assert read("a b\n1\n\n2\n").frame.to_dict("list") == {"a b": [1, 2]}
     assert list(read('"a","y"\n"1",5,"u"\n"2",6,"v"\n"3",7,"u"\n').frame.a) == [5, 6, 7]
     assert list(read("0,1,2\n5,3,1\n").frame.columns) == ["0", "1", "2"]
-
-
-def test_limits(read):
-    with pytest.raises(InputError, match="longer than the limit"):
-        read(gzip.compress(b"1" * 10_000_000) * 10, "line.csv.gz")
-    with pytest.raises(InputError, match="limit is 100,000"):
-        read("a," * 200_000 + "y\n")
-    with pytest.raises(InputError, match="max_gigabytes"):
-        read(LONG, max_gigabytes=1e-6)
 
 
 @pytest.mark.parametrize(
@@ -270,3 +266,79 @@ def test_words_read_as_gaps_are_counted_and_can_be_kept(batches, read, tmp_path)
 def test_accents_that_come_late_and_across_blocks(read, encoding, word):
     frame = read((LONG + f"1,1,{word}\n" * 200).encode(encoding)).frame
     assert frame.y[1000:].tolist() == [word] * 200
+
+
+def lines_of(delimiter, rows=200):
+    words = np.random.default_rng(0).choice(["see", "you", "at", "home", "later"], (rows, 6))
+    return [
+        delimiter.join([f"m{n}", "ham" if n % 3 else "spam", " ".join(words[n])])
+        for n in range(rows)
+    ]
+
+
+@pytest.mark.parametrize(
+    ("delimiter", "opens", "closes"),
+    [
+        *(("\t", *lines) for lines in [(50, 120), (0, 1), (70, 71), (150, None), (199, None)]),
+        ("|", 50, 52),
+        (",", 50, 120),
+    ],
+)
+def test_quotes_that_enclose_no_cell_swallow_no_row(
+    batches, read, tmp_path, delimiter, opens, closes
+):
+    lines = lines_of(delimiter)
+    lines[opens] = delimiter.join(["m", "ham", '"never give up']).replace("m", f"m{opens}", 1)
+    if closes:
+        lines[closes] += ' 55"'
+    table = read("\n".join([delimiter.join(["id", "y", "text"]), *lines, ""]))
+    assert table.frame.text.tolist() == [line.split(delimiter)[2] for line in lines]
+    assert [note.code for note in table.notes] == ["stray_quotes"]
+    assert sum(map(len, batches(tmp_path / "t.csv"))) == 200
+
+
+@pytest.mark.parametrize("delimiter", ["\t", ","])
+@pytest.mark.parametrize("cell", ["two\nlines", "Flat 2\n14_Rue Neuve_Paris", 'a "b"\n\nc_d'])
+def test_a_cell_of_several_lines_stays_one(read, delimiter, cell):
+    frame = pd.DataFrame([line.split("_") for line in lines_of("_")], columns=["id", "y", "text"])
+    frame.loc[50, "text"] = cell.replace("_", delimiter)
+    assert_frame_equal(read(frame.to_csv(sep=delimiter, index=False)).frame, frame)
+
+
+@pytest.mark.parametrize("whole", [15, 1, 196])
+def test_lines_may_leave_out_their_last_cells_unless_the_file_is_cut_off(read, whole):
+    rows = [f"{n};{n % 7};{'uv'[n % 2]}" for n in range(200)]
+    clean = "a;b;y;c;d\r\n" + "".join(f"{row};;\r\n" for row in rows)
+    short = clean.replace(";;", "##", whole).replace(";;", "").replace("##", ";;")
+    assert read(short).digest == read(clean).digest
+    for damaged in (short[:-2], short[:-5], short + "Source: census\r\n", short + "7;u\r\n"):
+        with pytest.raises(InputError, match=r"Line 20[12] .* cut off"):
+            read(damaged)
+
+
+def test_repeated_names_are_numbered_and_a_copy_of_a_role_is_dropped(read):
+    table = read("id,a,a,a.1,y,a,id,y\n7,1,2,3,u,4,7,u\n8,5,6,7,v,8,8,v\n")
+    assert list(table.frame) == ["id", "a", "a.2", "a.1", "y", "a.3"]
+    assert table.frame["a.2"].tolist() == [2, 6]
+    schema = infer_schema(table.frame, Roles(label="y", id="id"))
+    assert list(read_bytes("a,a,a.1,a\n1,2,3,4\n", schema=schema).frame.loc[0]) == [1, 2, 3, 4]
+    with pytest.raises(InputError, match="named 'a', and they differ"):
+        read_bytes("a,a\n1,2\n", schema=infer_schema(table.frame[["a"]]))
+
+
+@pytest.mark.parametrize(
+    ("extra", "kept"),
+    [
+        (",Response,Response,Plum,Open-Ended Response\n", 0),
+        ("Response ID,Do you cycle?,How old?,Pie,Why?\n{id},{Q1},{Q2},{Q3},{Q4}\n", 0),
+        ("R_99,Refused,Refused,,no idea\n", 1),
+        (",Yes,Refused,,\n", 1),
+    ],
+)
+def test_a_surveys_further_header_rows_are_no_respondents(read, extra, kept):
+    ages = ["18-29", "30-44", "> 60"]
+    rows = [
+        f"R_{n},{'Yes' if n % 2 else 'No'},{ages[n % 3]},{'Plum' * (n % 4 == 0)},"
+        for n in range(40)
+    ]
+    assert len(read("id,y,age,pie,why\n" + extra + "\n".join(rows)).frame) == 40 + kept

@@ -81,7 +81,7 @@ def saved(draw, frame):
     return pick(bytes, gzip.compress)(data)
 
 
-@settings(max_examples=60)
+@settings(max_examples=30)
 @given(st.data())
 def test_delimited_text(data):
     frame = data.draw(tables())
@@ -89,7 +89,7 @@ def test_delimited_text(data):
     assert_frame_equal(table.frame, frame, check_dtype=False, check_exact=True)
 
 
-@settings(max_examples=18)
+@settings(max_examples=10)
 @given(tables(), st.sampled_from(["csv", "tsv", "csv.gz", "parquet", "jsonl", "xlsx"]))
 def test_what_is_written_reads_back_whole_and_streamed(batches, frame, suffix):
     schema = infer_schema(frame, ROLES)

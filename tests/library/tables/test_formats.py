@@ -46,7 +46,7 @@ def test_two_tables_in_a_workbook_need_a_choice(read):
     with pytest.raises(InputError, match=r"'may', 'june'.*sheet"):
         read(book, "t.xlsx")
     assert read(book, "t.xlsx", sheet="June").frame.a[0] == 2
-    with pytest.raises(InputError, match="limit for a workbook"):
+    with pytest.raises(InputError, match="max_gigabytes"):
         read(book, "t.xlsx", max_gigabytes=1e-6)
 
 

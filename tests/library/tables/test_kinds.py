@@ -155,6 +155,36 @@ def test_a_few_amounts_stay_categories_and_mixed_units_are_not_added_up():
     assert schema_of(mixed).names == ("other",)
 
 
+@pytest.mark.parametrize(
+    ("spellings", "factors"),
+    [
+        (["${}K", "${}M", "${}"], [1e3, 1e6, 1]),
+        (["${}m", "-${}bn", "(${}m)"], [1e6, -1e9, -1e6]),
+        (["{}k", "{}"], [1e3, 1]),
+        (["{} million", "USD {} billion"], [1e6, 1e9]),
+        (["{} Mio. €"], [1e6]),
+        (["{}万", "{}亿"], [1e4, 1e8]),
+        (["{} MB", "{} MB", "{} GB"], [1, 1, 1e3]),
+        (["{} kg", "{} kg", "{}g"], [1, 1, 1e-3]),
+        (["{} K"], [1]),
+        (["{}m", "{}"], [1, 1]),
+    ],
+)
+def test_amounts_of_several_magnitudes_are_numbers(spellings, factors):
+    cells = [spellings[at % len(spellings)].format(n) for at, n in enumerate(AMOUNTS)]
+    cells[1] = spellings[0].format(AMOUNTS[1])
+    expected = AMOUNTS * np.resize(factors, len(cells))
+    expected[1] = AMOUNTS[1] * factors[0]
+    assert_allclose(read(schema_of(cells), cells), expected, rtol=1e-6)
+
+
+@pytest.mark.parametrize("spelling", ["wow {}{}{}", "{}{}{}", "top{}{}{}", "w{}|w{}|w{}"])
+def test_short_texts_without_spaces_are_no_ids(spelling):
+    signs = list("abcdefghijkl" if "|" in spelling else "😀😍🎉👍🥰👏😡👎💔🤮📦⭐")
+    cells = [spelling.format(*three) for three in RANDOM.choice(signs, (300, 3))]
+    assert schema_of(cells).columns[0].kind == "text"
+
+
 DURATIONS = [
     lambda s: pd.to_timedelta(s, "s"),
     lambda s: pd.to_timedelta(s, "s").astype(str),
@@ -162,6 +192,7 @@ DURATIONS = [
     lambda s: pd.Series(pd.to_timedelta(s, "s")).astype(pd.ArrowDtype(pa.duration("s"))),
     lambda s: [f"{n // 3600}:{n // 60 % 60:02}:{n % 60:02}" for n in s],
     lambda s: [f"PT{n // 3600}H{n // 60 % 60}M{n % 60}S" for n in s],
+    lambda s: [f"PT{n // 60}M{n % 60}S" for n in s],
     lambda s: [f"{n // 3600}h {n // 60 % 60}m {n % 60}s" for n in s],
     lambda s: pd.to_datetime(s, unit="s").time,
     lambda s: pd.to_datetime(s, unit="s").strftime("%I:%M:%S %p"),
