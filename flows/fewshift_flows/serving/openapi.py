@@ -2,8 +2,10 @@
 
 from typing import Any
 
+from fewshift.events.schema import HistorySchema
 from fewshift.pyfunc import PROBABILITY
 from fewshift.tables.column import Column
+from fewshift.tables.names import AUDIT
 from fewshift_flows.serving.protocol import CSV, FORMS, JSON, PARQUET, LoadedVersion
 
 _ERRORS = {
@@ -61,9 +63,18 @@ def _components(loaded: LoadedVersion) -> dict[str, Any]:
     identity = {loaded.roles.id: {"description": "The row's id."}} if loaded.roles.id else {}
     probabilities = {f"{PROBABILITY}{label}": {"type": "number"} for label in model.classes}
     answers = {"prediction": {"enum": model.class_array.tolist()}, **probabilities}
-    cells = {column.name: _cell(column) for column in model.schema.columns}
+    if loaded.audit:
+        answers[AUDIT] = {"type": "boolean", "description": "The row is drawn for review."}
+    schema = model.schema
+    cells = {c.name: _cell(c) for c in schema.columns if c.name not in schema.derived}
+    needed = set(model.needed)
+    if isinstance(schema, HistorySchema):
+        *keys, time = schema.links
+        links = {key: {"description": "Joins the row to its events."} for key in keys}
+        links[time] = {"description": "The row sees the events before this. By default, now."}
+        cells, needed = links | cells, needed | set(keys)
     # A name with a dot may also come as a nested object.
-    required = [name for name in cells if name in model.needed and "." not in name]
+    required = [name for name in cells if name in needed and "." not in name]
     return {
         "Row": {"type": "object", "properties": identity | cells, "required": required},
         "Prediction": {"type": "object", "properties": identity | answers, "required": [*answers]},

@@ -23,19 +23,20 @@ import pandas as pd
 import pyarrow as pa
 
 from fewshift.errors import InputError
+from fewshift.events.schema import HistorySchema
 from fewshift.findings import Finding, counted, listed, texts
 from fewshift.formats import FORMATS
 from fewshift.model.storage import Predictor
 from fewshift.pyfunc import SCORED_AT, VERSION, answer, is_one_row
 from fewshift.tables.cells import Locate
 from fewshift.tables.limits import LARGEST_REQUEST
-from fewshift.tables.names import MARK, match_column, match_names
+from fewshift.tables.names import AUDIT, AUDIT_SHARE, MARK, Roles, match_column, match_names
 from fewshift.tables.options import ReadOptions
 from fewshift.tables.read import read_bytes, read_table, unpacked_size
 from fewshift.tables.records import Flattener, load_json
+from fewshift.tables.row_ids import audit_marks, plain_ids
 
 JSON, CSV, PARQUET = "application/json", "text/csv", "application/vnd.apache.parquet"
-MOST_BYTES = LARGEST_REQUEST  # TEMP
 # A request up to these sizes is too little work to keep others waiting.
 SMALL_BYTES, _SMALL_ROWS, _SMALL_ROWS_WITH_REASONS = 4_000_000, 5000, 20
 FORMS = ("dataframe_split", "dataframe_records", "instances", "inputs")
@@ -61,11 +62,15 @@ class Reply:
 
 
 class LoadedVersion:
-    """A version that answers requests. With ``logs``, its replies hold lines for the request log."""
+    """A version that answers requests. With ``logs``, its replies hold lines for the request log.
+
+    Only then are rows marked for an ``audit``, since nothing else would keep the marks.
+    """
 
     def __init__(self, name: str, version: int, predictor: Predictor, *, logs: bool) -> None:
         self.name, self.version, self._logs = name, version, logs
         self.model, self.roles = predictor.model, predictor.roles
+        self.audit = predictor.audit if logs else 0.0
         self._flatten = Flattener(self.model.schema)
         # The job's spellings hold in a body too; its files' layout does not.
         job = predictor.options
@@ -90,10 +95,14 @@ class LoadedVersion:
             rows, ids, locate = self._read_file(body, media_type, most_bytes)
         if small and len(rows) > (_SMALL_ROWS_WITH_REASONS if reasons else _SMALL_ROWS):
             raise TooLarge
+        if isinstance(schema := self.model.schema, HistorySchema):
+            rows = schema.dated(pd.DataFrame(rows), _now())
         scored = answer(self.model, rows, locate, reasons)
         columns = {str(key): column.tolist() for key, column in scored.columns.items()}
         if self._logs and self.roles.id:  # labels can be joined to a logged row only by its id
             ids = [_or_new_id(given) for given in ids or [None] * len(rows)]
+        if self.audit:
+            columns[AUDIT] = self._audit_marks(ids, columns["prediction"])
         logged = self._log_lines(pd.DataFrame(rows), ids, columns) if self._logs else b""
         named = columns if ids is None else {str(self.roles.id): ids} | columns
         warnings = texts([*scored.stats.findings(), *findings])
@@ -101,6 +110,13 @@ class LoadedVersion:
         predictions = b",".join(_json(piece)[1:-1] for piece in _records(named))
         encoded = b'{"predictions":[%b],%b' % (predictions, _json(rest)[1:])
         return Reply(encoded, logged, Counter(map(str, columns["prediction"])), bool(warnings))
+
+    def _audit_marks(self, ids: list | None, predictions: list) -> list[bool]:
+        """Draw among the unflagged rows by their ids, or without any afresh."""
+        code, drawn = self.model.positive, ids or [_or_new_id(None) for _ in predictions]
+        flagged = [code is not None and said == self.model.classes[code] for said in predictions]
+        plain = plain_ids(pd.Series(drawn, dtype=object))
+        return audit_marks(plain, np.array(flagged, bool), self.audit).tolist()
 
     def _read_file(
         self, body: bytes, media_type: str, most_bytes: int
@@ -131,7 +147,7 @@ class LoadedVersion:
             rows, columns = _grid_or_records(forms[0], document[forms[0]], most_bytes)
             if rows and isinstance(rows[0], dict):
                 rows, columns = self._grid(rows, most_bytes, findings)
-            ids = _pop_ids(rows, columns or [], self.roles.id)
+            ids = _take_ids(rows, columns or [], self.roles)
             return self._table(rows, columns), ids, params
         except InputError:
             raise
@@ -151,7 +167,8 @@ class LoadedVersion:
     def _table(self, rows: list, columns: list | None) -> pd.DataFrame | np.ndarray:
         schema, numbers = self.model.schema, _numbers(rows)
         respelled = self._options.missing or self._options.date_order
-        if numbers is not None and not respelled and tuple(columns or ()) == schema.inputs:
+        is_plain = numbers is not None and not respelled and not schema.derived
+        if is_plain and tuple(columns or ()) == schema.inputs:
             return numbers  # a frame would add a third to the time of one row
         frame = pd.DataFrame(rows if numbers is None else numbers, columns=columns, copy=False)
         if respelled and columns and rows:  # only the readers know the job's gaps and dates
@@ -161,12 +178,12 @@ class LoadedVersion:
     def _log_lines(self, rows: pd.DataFrame, ids: list | None, answers: dict[str, list]) -> bytes:
         """Return JSON Lines with every column that the job needs, as training spelled it."""
         schema, roles, count = self.model.schema, self.roles, len(rows)
-        now = datetime.now(UTC).isoformat(timespec="milliseconds")
+        now = _now()
         names = list(dict.fromkeys([*schema.inputs, *schema.reserved]))
         found = match_names(names, rows.columns)
         if set(found) == {None}:  # rows without names
             found = [at if at < len(schema.inputs) else None for at in range(len(names))]
-        needed = {*schema.inputs, roles.id, roles.group, roles.time}
+        needed = {*schema.inputs, roles.id, roles.group, roles.time, *roles.keys}
         columns = {
             name: [None] * count if at is None else _plain_cells(rows.iloc[:, at])
             for name, at in zip(names, found, strict=True)
@@ -177,6 +194,7 @@ class LoadedVersion:
         if roles.time:
             columns[roles.time] = [now if when is None else when for when in columns[roles.time]]
         added = {MARK: [FORMATS["serving_log"]] * count, **answers}
+        added |= {AUDIT_SHARE: [self.audit] * count} if self.audit else {}
         added |= {VERSION: [self.version] * count, SCORED_AT: [now] * count}
         columns |= {name: cells for name, cells in added.items() if name not in columns}
         return b"".join(_json(row) + b"\n" for piece in _records(columns) for row in piece)
@@ -187,7 +205,9 @@ def reply_in_child(
 ) -> Reply:
     """Answer a large request in a child of the process ``server``."""
     _become_child(server)
-    return _unpickled(pickled).reply(body, media_type, reasons)
+    loaded = _unpickled(pickled)
+    loaded.model.refresh_events()
+    return loaded.reply(body, media_type, reasons)
 
 
 @cache
@@ -207,6 +227,10 @@ def _become_child(server: int) -> None:
 @lru_cache(maxsize=1)
 def _unpickled(pickled: bytes) -> LoadedVersion:
     return cloudpickle.loads(pickled)
+
+
+def _now() -> str:
+    return datetime.now(UTC).isoformat(timespec="milliseconds")
 
 
 def _or_new_id(given: Any) -> Any:
@@ -279,10 +303,15 @@ def _transposed(columns: list, most_bytes: int) -> list[list]:
     return list(map(list, zip(*lists, strict=True)))
 
 
-def _pop_ids(rows: list[list], columns: list, name: str | None) -> list | None:
-    """Take the ids out of a grid: a frame would change their types, and be slower for them."""
-    if name is None or (at := match_names([name], columns)[0]) is None:
+def _take_ids(rows: list[list], columns: list, roles: Roles) -> list | None:
+    """Take the ids out of a grid: a frame would change their types, and be slower for them.
+
+    One that also joins a row to its events stays.
+    """
+    if roles.id is None or (at := match_names([roles.id], columns)[0]) is None:
         return None
+    if match_names([roles.id], roles.keys) != [None]:
+        return [_finite(row[at]) for row in rows]
     del columns[at]
     return [_finite(row.pop(at)) for row in rows]
 

@@ -33,7 +33,10 @@ _Lines = list[tuple[int, bytes]]
 def read_json(raw: IO[bytes], request: Request) -> Iterator[Chunk]:
     """Yield the rows of a file that has one object a line, or one array of objects."""
     keys: dict[str, None] = {}
-    wanted = [*request.schema.names, request.roles.id] if request.schema else []
+    wanted: list[str | None] = []
+    if schema := request.schema:
+        links = (*request.roles.keys, request.roles.time) if schema.derived else ()
+        wanted = [*set(schema.names) - schema.derived, request.roles.id, *links]
     # Writers leave out null members, so a model's column may first appear far down the file.
     ahead = replace(request, unreadable=[])
     for _, rows, _ in _objects(raw, ahead) if wanted and not request.whole else ():
@@ -61,7 +64,11 @@ def load_json(text: bytes) -> Any:
         steps = np.where(np.isin(marks, list(b"[{")), np.int8(1), np.int8(-1))
         if (depth := steps.cumsum(dtype=np.int32).max(initial=0)) > MOST_NESTING:
             raise InputError(f"The JSON is nested {depth:,} deep, and the limit is {MOST_NESTING}.")
-    return json.loads(text)
+    document = json.loads(text)
+    # Half an emoji, as where a text was cut, is no Unicode.
+    if re.search(rb"\\u[dD][89a-fA-F]|\xed[\xa0-\xbf]", text):
+        return json.loads(json.dumps(document, ensure_ascii=False).encode(errors="replace"))
+    return document
 
 
 def read_svmlight(raw: IO[bytes], request: Request) -> Iterator[Chunk]:

@@ -1,9 +1,12 @@
 import gzip
 import io
 import json
+import os
+import random
 import re
 import tempfile
 import tracemalloc
+from contextlib import suppress
 
 import pandas as pd
 import pyarrow as pa
@@ -11,10 +14,15 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 from pyarrow import parquet
 
+from fewshift.errors import InputError
+from fewshift.model.storage import Predictor
 from fewshift.pyfunc import answer
+from fewshift.tables.names import Roles
+from fewshift.tables.options import ReadOptions
 from fewshift.tables.read import read_table
+from fewshift.tables.row_ids import audit_marks, plain_ids
 from fewshift_flows.serving import app
-from fewshift_flows.serving.protocol import CSV, JSON, PARQUET
+from fewshift_flows.serving.protocol import CSV, FORMS, JSON, PARQUET, LoadedVersion
 
 from ..conftest import table
 from .conftest import fitted
@@ -121,6 +129,7 @@ def test_records_with_keys_of_their_own_cost_what_their_body_does(client):
     [
         (b"{", "not valid JSON"),
         (b"[1]", "exactly one of"),
+        (b'{"instances": [{"id": %b1%b}]}' % (b"[" * 600, b"]" * 600), "603 deep.*limit is 64"),
         (b'{"inputs": 3}', "not a table"),
         (b'{"inputs": [[1, 2]]}', "need 5 values.*have 2"),
         (b'{"inputs": {"a": [1, 2], "b": [1]}}', "differ in length"),
@@ -140,6 +149,41 @@ def test_a_bad_request_gets_a_400_that_names_the_cause(client, body, message):
     assert re.search(message, response.json()["message"])
 
 
+def test_any_json_gets_an_answer_or_a_400(model):
+    def value(depth):
+        kind = draw.choice([list, dict, None, None]) if depth else None
+        items = [value(depth - 1) for _ in range(draw.randint(0, 3) * bool(kind))]
+        if kind is dict:
+            return {
+                draw.choice([*ROW, "id", "when", "data", "columns", ""]): item for item in items
+            }
+        return (
+            items if kind else draw.choice([None, True, 0.5, 7, 10**30, 1e999, "a", "", "\ud800"])
+        )
+
+    roles = Roles("label", "id", time="when")
+    loaded = LoadedVersion("m", 3, Predictor(model, roles, ReadOptions(), audit=0.5), logs=True)
+    for seed in range(60 * int(os.environ.get("FUZZ_ROUNDS", "1"))):
+        draw = random.Random(seed)
+        row = ROW | {draw.choice([*ROW, "id", "when"]): value(2)}
+        split = {"columns": [*row], "data": [[*row.values()]]}
+        body = {draw.choice(FORMS): draw.choice([value(3), row, [row, ROW], split])}
+        body |= draw.choice([{}, {}, {"params": {"reasons": value(1)}}])
+        with suppress(InputError):
+            json.loads(loaded.reply(json.dumps(body).encode(), JSON, None).body)
+
+
+def test_a_log_keeps_the_audits_marks(model, rows):
+    predictor = Predictor(model, Roles("label", "id"), ReadOptions(), audit=0.5)
+    reply = LoadedVersion("m", 3, predictor, logs=True).reply(rows.to_csv().encode(), CSV, None)
+    said = pd.DataFrame(json.loads(reply.body)["predictions"])
+    logged = pd.read_json(io.BytesIO(reply.logged), lines=True)
+    flagged = (said["prediction"] == model.classes[model.positive]).to_numpy()
+    expected = audit_marks(plain_ids(rows["id"]), flagged, 0.5)
+    assert expected.any() and said["audit"].tolist() == logged["audit"].tolist() == list(expected)
+    assert set(logged["audit_share"]) == {0.5}
+
+
 def test_a_zip_packed_with_deflate64_is_refused(client, rows, tmp_path):
     rows.to_csv(tmp_path / "rows.zip", index=False)
     packed = bytearray((tmp_path / "rows.zip").read_bytes())
@@ -153,7 +197,7 @@ def test_an_unknown_content_type_gets_a_415(client):
 
 
 def test_a_body_over_the_limit_gets_a_413(client, monkeypatch):
-    monkeypatch.setattr(app, "MOST_BYTES", 100)
+    monkeypatch.setattr(app, "LARGEST_REQUEST", 100)
     assert post(client, b"a,b,c,d,e\n" + b"1,2,3,4,5\n" * 10).status_code == 413
 
 
