@@ -24,10 +24,10 @@ from fewshift.tables.cells import class_key
 from fewshift.tables.dates import parse_times
 from fewshift.tables.inference import infer_schema
 from fewshift.tables.labels import encode_labels
-from fewshift.tables.names import Roles, match_column, name_key
+from fewshift.tables.names import Roles, find_column, match_column, name_key
 from fewshift.tables.options import ReadOptions
 from fewshift.tables.read import Location, MapParts, Part, parts_of, stream_tables
-from fewshift.tables.row_ids import column_fingerprints, draws, fingerprint_values
+from fewshift.tables.row_ids import column_fingerprints, draws, fingerprint_values, loose_id_keys
 from fewshift.tables.schema import Schema
 from fewshift.tables.table import Table, combine, digest
 from fewshift.tables.weights import STANDS_FOR
@@ -330,9 +330,9 @@ def _examples(cells: pd.Series, drawn: NDArray, *, is_unique: bool) -> _Examples
 
 def _keys(frame: pd.DataFrame, id_column: str | None, schema: Schema | None) -> NDArray:
     """Return fingerprints of the rows' ids or values. A column that is lacking gives 0."""
-    if schema is None:
-        return column_fingerprints(frame, id_column)
     try:
+        if schema is None:
+            return loose_id_keys(frame[find_column(frame, str(id_column))])
         return schema.fingerprints(frame)
     except InputError:  # validation will name the column
         return np.zeros(len(frame), np.uint64)
