@@ -22,8 +22,8 @@ from fewshift.evaluation.answers import Predictions
 from fewshift.findings import Finding, Severity, counted, listed, quoted
 from fewshift.methods.matrices import sample_values
 from fewshift.tables.column import Column
-from fewshift.tables.numbers import SECONDS
 from fewshift.tables.schema import CellCounts, Encoded, Schema
+from fewshift.tables.units import SECONDS
 
 # Masks the texts that have hardly a word that the model knows, with their usual share.
 UnknownWords = tuple[Callable[[Sequence[str]], NDArray], float]

@@ -2,7 +2,6 @@
 
 import logging
 import time
-import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -10,18 +9,9 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from lightgbm import LGBMClassifier
-from numpy.typing import NDArray
-from scipy import sparse
-from sklearn.compose import make_column_transformer
-from sklearn.exceptions import ConvergenceWarning
-from sklearn.impute import SimpleImputer
-from sklearn.linear_model import LogisticRegression
-from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 from fewshift.errors import InputError
-from fewshift.evaluation.answers import Answers, Predictions, codes_among, rare_rows, recoded_costs
+from fewshift.evaluation.answers import Answers, codes_among, rare_rows, recoded_costs
 from fewshift.evaluation.metrics import Metric
 from fewshift.findings import Finding, texts, without_nan
 from fewshift.gate.data import GateData
@@ -39,16 +29,15 @@ from fewshift.jobs.periods import (
 )
 from fewshift.jobs.rows import Tables
 from fewshift.model.model import Model
-from fewshift.model.steps import Matrix
 from fewshift.tables.dates import DAY
 from fewshift.tables.labels import encode_labels, match_labels
 from fewshift.tables.names import match_column
-from fewshift.tables.schema import Schema
-from fewshift.tables.table import Table, combine
+from fewshift.tables.table import Table
 from fewshift.tables.weights import label_weights
-from fewshift.training.dataset import Dataset, build_dataset
+from fewshift.training.dataset import Dataset
 from fewshift.training.outcome import Outcome
 from fewshift.training.plan import Settings
+from fewshift.training.recipes import BASELINE
 from fewshift.training.train import train
 
 # The models that are scored, by their keys in the result.
@@ -78,21 +67,19 @@ def backtest(
     """
     periods = from_first_labels(periods, job)
     later, runs = with_final_labels(periods, job)[1:], _runs(job, history, periods, budget)
-    _, first = next(runs)
+    first = next(runs)
     positive = first.version.training.positive
     other_rule = "fresh" if job.promotion.rule == "proven" else "proven"
     gate = GateReplay(job.promotion, first)
     other = GateReplay(replace(job.promotion, rule=other_rule), first)  # type: ignore[arg-type]
     results, other_results = list[dict[str, Any]](), list[dict[str, Any]]()
-    for tables, run in runs:
+    for run in runs:
         (*rollbacks, decision), _ = gate.advance(run), other.advance(run)
         model, rows = run.version.model, later[run.number - 1]
         in_use = {"gated": gate.champion, "never": first, "always": run}
-        models: dict[str, Model | Baseline] = {name: r.version.model for name, r in in_use.items()}
+        models = {name: r.version.model for name, r in in_use.items()}
         score = partial(score_period, job, rows, positive=positive, newest=model)
         other_results.append(score({"gated": other.champion.version.model}))
-        if other_results[-1]["scores"]:  # else there is nothing to fit them for
-            models |= fit_baselines(job, tables, model)
         undone = [{"from": r.previous, "to": r.version, "reason": r.reason} for r in rollbacks]
         results.append(
             {
@@ -104,7 +91,7 @@ def backtest(
                 "reason": decision.reason,
                 "evidence": decision.evidence,
                 "rollback": undone[0] if undone else None,
-                **score(models),
+                **score(models | run.peers),
                 "champion": gate.champion.number,
             }
         )
@@ -147,6 +134,12 @@ class ReplayedRun:
     outcome: Outcome
     version: Version
     notes: Sequence[Finding]
+
+    @property
+    def peers(self) -> dict[str, Model]:
+        """The baselines that its training fitted, by their keys in the result."""
+        baselines = self.outcome.baselines.items()
+        return {"lightgbm" if name == BASELINE else "logistic": model for name, model in baselines}
 
 
 def replay_run(
@@ -226,63 +219,15 @@ class GateReplay:
             self.predecessor, self.champion = self.champion, run
 
 
-@dataclass(frozen=True)
-class Baseline:
-    """A plain classifier behind fewshift's reading of the columns, which answers as a model does.
-
-    It gives the class that costs least, by ``costs`` for each true class and answer.
-    """
-
-    schema: Schema
-    classes: tuple[Any, ...]
-    estimator: Any
-    costs: NDArray
-    needed: None = None
-
-    def predict_encoded(self, values: Matrix) -> Predictions:
-        known = np.eye(len(self.classes))[self.estimator.classes_]
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "X does not have valid feature names")
-            probabilities = self.estimator.predict_proba(values) @ known
-        return Predictions((probabilities @ self.costs).argmin(axis=1), probabilities)
+Baseline = Model  # TEMP
 
 
-def fit_baselines(job: Job, tables: Tables, model: Model) -> dict[str, Baseline]:
-    """Fit LightGBM and logistic regression, as they come, on all the labels of a round.
-
-    Their decisions suit the costs of the round's ``model``, or else the job's metric.
-    """
-    frame = combine(tables.sides).frame
-    labelled = encode_labels(frame[match_column(frame, job.label)]).codes[0] >= 0
-    dataset = build_dataset(frame[labelled], None, tables.roles)
-    values, codes, weights = dataset.source.values, dataset.source.codes, dataset.source.weights
-    costs = 1 - np.eye(len(dataset.classes))
-    if model.costs is not None:
-        order = match_labels(dataset.classes, model.classes)
-        costs = model.costs[np.ix_(order, order)]
-    elif job.metric != "accuracy":
-        costs /= np.bincount(codes, weights)[:, None]
-    is_coded = np.array([column.coded for column in dataset.schema.feature_columns])
-    trees = LGBMClassifier(verbose=-1, random_state=0)
-    trees.fit(values, codes, weights, categorical_feature=np.flatnonzero(is_coded).tolist())
-    numbers = make_pipeline(
-        SimpleImputer(strategy="median", add_indicator=True, keep_empty_features=True),
-        StandardScaler(with_mean=not sparse.issparse(values)),
-    )
-    linear = make_pipeline(
-        make_column_transformer(
-            (OneHotEncoder(handle_unknown="ignore"), is_coded), (numbers, ~is_coded)
-        ),
-        LogisticRegression(max_iter=1000),
-    )
-    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-        linear.fit(values, codes, logisticregression__sample_weight=weights)
-    fitted = {"lightgbm": trees, "logistic": linear}
-    return {name: Baseline(dataset.schema, dataset.classes, fitted[name], costs) for name in fitted}
+def fit_baselines(job: Job, tables: Tables, model: Model) -> dict[str, Model]:  # TEMP
+    return replay_run(job, tables, None).peers
 
 
 def score_period(
-    job: Job, rows: Table, models: Mapping[str, Model | Baseline], positive: Any, newest: Model
+    job: Job, rows: Table, models: Mapping[str, Model], positive: Any, newest: Model
 ) -> dict[str, Any]:
     """Score some models on a period's labelled rows, under that period's keys in the result.
 
@@ -301,7 +246,7 @@ def score_period(
     if len(np.unique(truth)) < 2:
         return figures
 
-    def answers(model: Model | Baseline) -> Answers:
+    def answers(model: Model) -> Answers:
         own = model.predict_encoded(model.schema.encode(frame, model.needed).values)
         return Answers(truth, own.recoded(codes_among(model.classes, classes), size), weights)
 
@@ -318,7 +263,7 @@ def score_period(
 
 def _runs(
     job: Job, history: Tables, periods: Sequence[Period], budget: LabelBudget
-) -> Iterator[tuple[Tables, ReplayedRun]]:
+) -> Iterator[ReplayedRun]:
     """Train at the end of each period but the last. The pool and the transfer table stay whole."""
     run = None
     for number, sides in enumerate(rounds_of(periods, job, budget), 1):
@@ -331,7 +276,7 @@ def _runs(
             raise InputError(
                 f"Period {number}, {name}, cannot be trained on. {error}{advice}"
             ) from None
-        yield tables, run
+        yield run
 
 
 def _means(results: list[dict[str, Any]], key: str) -> dict[str, float]:

@@ -73,7 +73,7 @@ def _plot(summary: dict[str, Any]) -> Figure:
     periods = [period for period in summary["periods"] if period["scores"]]
     numbers = np.array([period["period"] for period in periods])
     key, unit = ("costs", 1) if summary["mean_cost"] else ("scores", 100)
-    scores = {name: np.array([p[key][name] for p in periods], float) for name in MODELS}
+    scores = {name: np.array([p[key].get(name) for p in periods], float) for name in MODELS}
     figure = Figure(figsize=(9, 6.2), layout="constrained")
     above, below = figure.subplots(2, sharex=True, height_ratios=(3, 2))
     for name, (colour, dashes, width) in _LINES.items():

@@ -20,6 +20,7 @@ from fewshift.model.steps import Beside, Kernel, Linear, Native, Step, StepPath,
 from fewshift.tables.weights import representative
 from fewshift.threads import one_blas_thread
 from fewshift.training.blending import choose, cross_fitted, probe_probabilities, recipe_alone
+from fewshift.training.calibration import calibrated
 from fewshift.training.fitting import Fits, answers_of, first_view
 from fewshift.training.folds import Side
 from fewshift.training.forecast import evidence_notes, is_enough, table_to_score
@@ -34,7 +35,7 @@ from fewshift.training.outcome import (
     TableAnswers,
 )
 from fewshift.training.plan import Plan
-from fewshift.training.recipes import BASELINE, Recipe
+from fewshift.training.recipes import BASELINE, BASELINES, Recipe
 from fewshift.training.view import View, stratified_rows
 
 _TABLES: tuple[Literal["source", "target"], ...] = "source", "target"
@@ -53,14 +54,14 @@ _CURVE_ROWS, _CURVE_CELLS, _PICTURED_ROWS = 8000, 1_000_000, 600
 def conclude(fits: Fits, forecast: Forecast | None = None, *, for_report: bool = False) -> Outcome:
     """Choose the blend, and score that way of choosing."""
     plan, dataset, metric = fits.plan, fits.plan.dataset, fits.plan.metric
-    notes = [*dataset.notes, *plan.strategy.notes]
+    notes = [*dataset.notes, *plan.notes]
     if fits.usable() == [BASELINE] and list(plan.candidates) != [BASELINE]:
         text = f"No other recipe finished, so the model is plain {BASELINE}."
         notes.append(Finding("only_baseline", text))
     out_of_fold = _by_table(plan, cross_fitted(fits))
     answered = out_of_fold | ({forecast.side: forecast.model} if forecast else {})
     rests_on = forecast.side if forecast else table_to_score(plan)
-    scored, model = answered[rests_on], _model(fits, out_of_fold[Side.SOURCE])
+    scored, model = answered[rests_on], _model(fits, out_of_fold)
     if decision := model.blend.decision:
         if decision.shortfall:
             notes.append(Finding("decision_shortfall", decision.shortfall))
@@ -79,6 +80,7 @@ def conclude(fits: Fits, forecast: Forecast | None = None, *, for_report: bool =
     broken = np.flatnonzero(plan.drift.broken & ~model.relies_on)
     return Outcome(
         model=model,
+        baselines={name: _alone(fits, name, model) for name in fits.scored if name in BASELINES},
         metric=metric,
         recipes=recipes,
         estimate=widened(estimates[rests_on], periods),
@@ -100,10 +102,11 @@ def conclude(fits: Fits, forecast: Forecast | None = None, *, for_report: bool =
     )
 
 
-def _model(fits: Fits, source: TableAnswers) -> Model:
+def _model(fits: Fits, out_of_fold: dict[Side, TableAnswers]) -> Model:
     """Blend the fits on all rows into the model that ships."""
     plan, dataset, answers = fits.plan, fits.plan.dataset, fits.answers(fits.usable())
-    blend, newest = choose(plan, answers).production, dataset.tables[-1].values
+    blend = calibrated(fits, answers, choose(plan, answers), out_of_fold)
+    source, newest = out_of_fold[Side.SOURCE], dataset.tables[-1].values
     if (stands_for := dataset.tables[-1].stands_for) is not None:
         newest = newest[dataset.tables[-1].representative]
     kept = np.flatnonzero(blend.shares > 0)
@@ -123,6 +126,14 @@ def _model(fits: Fits, source: TableAnswers) -> Model:
     elif stands_for is not None:
         typical = typical[representative(stands_for[source.rows], len(typical))]
     return model.adapted_to(newest, typical)
+
+
+def _alone(fits: Fits, recipe: str, model: Model) -> Model:
+    """Return the model with one recipe in the place of its blend."""
+    fitted, blend = fits.fitted(recipe), choose(fits.plan, fits.answers([recipe])).production
+    reads = np.isin(np.arange(len(model.relies_on)), fitted.reads)
+    members = (Member(recipe, fitted.path),)
+    return replace(model, members=members, blend=blend, relies_on=reads, word_uses=())
 
 
 def _by_table(plan: Plan, predictions: Predictions) -> dict[Side, TableAnswers]:

@@ -18,7 +18,7 @@ from fewshift.training.fitting import Fits, answers_of
 from fewshift.training.folds import Side, identities, linked
 from fewshift.training.outcome import Forecast, TableAnswers
 from fewshift.training.plan import Plan, outline
-from fewshift.training.recipes import BASELINE
+from fewshift.training.recipes import BASELINE, BASELINES
 from fewshift.training.shift import measure_shift
 from fewshift.training.view import random_rows
 
@@ -28,7 +28,7 @@ _ENOUGH_ROWS, _AMPLE_ROWS = 10, 50
 # is taken, since the model that forecasts them is then most like the one that ships.
 _LATEST = {Side.SOURCE: (1 / 8, 1 / 4, 1 / 3), Side.TARGET: (1 / 4, 1 / 2)}
 # Earlier and later rows beyond which a forecast hardly changes, and costs as much as the model.
-_FORECAST_ROWS = 50_000, 20_000
+_MOST_EARLIER_ROWS, _MOST_LATER_ROWS = 50_000, 20_000
 _FEWEST_EARLIER_ROWS = 30
 
 
@@ -117,46 +117,29 @@ def known_earlier(dataset: Dataset, side: Side, latest: NDArray) -> NDArray:
     return np.isin(bundles[start:], bundles[trained])
 
 
-def newest_rows(dataset: Dataset) -> NDArray | None:
-    """Mark the source's last period: its latest quarter, or else the earlier targets that it holds."""
-    latest = _latest(dataset.source, _LATEST[Side.SOURCE][1])
-    return dataset.recent if latest is None else latest
-
-
-def backdate(
-    plan: Plan,
-    side: Side,
-    latest: NDArray,
-    scored: NDArray,
-    most: tuple[int, int] = _FORECAST_ROWS,
-    ranking: NDArray | None = None,
-) -> Backdated | None:
+def backdate(plan: Plan, side: Side, latest: NDArray, scored: NDArray) -> Backdated | None:
     """Hide the labels of one table's ``latest`` rows, or return None if too few would be left.
 
     In a job that has a target, the latest source rows take its place.
     """
     dataset, settings, rng = plan.dataset, plan.settings, np.random.default_rng(plan.settings.seed)
-    table, earlier = (
-        dataset.tables[side],
-        dataset.source.trainable & (side == Side.TARGET or ~latest),
-    )
-    earlier = random_rows(np.flatnonzero(earlier), most[0], rng)
-    rows = random_rows(np.flatnonzero(scored), most[1], rng)
+    table = dataset.tables[side]
+    earlier = dataset.source.trainable & (side == Side.TARGET or ~latest)
+    earlier = random_rows(np.flatnonzero(earlier), _MOST_EARLIER_ROWS, rng)
+    rows = random_rows(np.flatnonzero(scored), _MOST_LATER_ROWS, rng)
     source, later = dataset.source.take(earlier), table.take(rows)
     if len(source) < _FEWEST_EARLIER_ROWS or any(
         len(np.unique(t.codes)) < 2 for t in (source, later)
     ):
         return None
-    past = replace(dataset, source=source, target=None, weights=None, recent=None)
+    past = replace(dataset, source=source, target=None, recent=None)
     if side == Side.TARGET:
-        past = replace(past, target=table.hiding(latest), weights=dataset.weights)
-        if dataset.weights is not None:
-            later = replace(later, weights=later.row_weights * dataset.weights[rows])
+        past = replace(past, target=table.hiding(latest))
     elif dataset.target is not None:
         past = replace(past, target=later.hiding(np.ones(len(later), bool)))
     diagnosis = plan.diagnosis  # which reads no label of the target
     if side == Side.SOURCE:
-        diagnosis = measure_shift(past, settings.seed, settings.trust, ranking)
+        diagnosis = measure_shift(past, settings.seed, settings.trust)
     try:
         draft = outline(past, diagnosis, replace(settings, budget=None))
     except InputError:  # the earlier rows are all of one group
@@ -173,7 +156,7 @@ def forecast(past: Backdated, fits: Fits) -> Forecast | None:
     usable = fits.usable()
 
     def alone(name: str) -> Predictions:
-        if name == BASELINE or name not in usable:
+        if name not in BASELINES and name not in usable:
             return as_predictions(plan, name, given[name])
         return choose(plan, fits.answers([name])).production.predict(given[name][None])
 

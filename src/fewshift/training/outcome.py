@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Literal
 
+import numpy as np
 from numpy.typing import NDArray
 
 from fewshift.drift.diagnosis import ShiftDiagnosis
@@ -13,7 +14,7 @@ from fewshift.evaluation.scores import Estimate
 from fewshift.findings import Finding
 from fewshift.model.model import Model
 from fewshift.training.folds import Side
-from fewshift.training.recipes import BASELINE, Stages
+from fewshift.training.recipes import BASELINE, BASELINES, Stages
 
 
 @dataclass(frozen=True)
@@ -119,9 +120,11 @@ class Outcome:
     the scores from which the move is learned.
 
     ``source_estimate`` and ``source_chance`` are on source rows, for the gate's checks.
+    ``baselines`` are those recipes by themselves, as models that decide by the job's own rule.
     """
 
     model: Model
+    baselines: dict[str, Model]
     metric: Metric
     recipes: tuple[RecipeScore, ...]
     estimate: Estimate
@@ -143,7 +146,9 @@ class Outcome:
 
     @property
     def baseline(self) -> RecipeScore:
-        return next(recipe for recipe in self.recipes if recipe.name == BASELINE)
+        """The better of LightGBM and logistic regression, on the rows of the model's score."""
+        plain = [recipe for recipe in self.recipes if recipe.name in BASELINES]
+        return max(plain, key=lambda r: np.nan_to_num(r.estimate.value) if r.estimate else -1)
 
     @property
     def baseline_name(self) -> str:
