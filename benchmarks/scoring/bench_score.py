@@ -3,6 +3,7 @@
 import os
 import resource
 import sqlite3
+import subprocess
 import sys
 import tempfile
 import time
@@ -18,9 +19,14 @@ import yaml
 COLUMNS = 20
 _WHOLE = "1,000 more, as the whole command"
 FEWSHIFT = [sys.executable, "-m", "fewshift_flows"]
-# The flow's steps without Prefect, MLflow's records and the checks, whose cost is bounded.
+# The flow's steps without Prefect, MLflow's records and the checks, whose cost is bounded. Python's
+# collector is set as the command sets it. Each side prints the CPU seconds of its start.
 STEPS = """
+import atexit, gc, time
 from pathlib import Path
+from fewshift_flows.settings import quieten_libraries
+quieten_libraries()
+atexit.register(gc.freeze)
 from fewshift.jobs.job_file import load_job
 from fewshift.registry.store import open_store
 from fewshift.registry.versions import load_version
@@ -28,13 +34,16 @@ from fewshift.scoring.outputs import open_output
 from fewshift.scoring.run import ScoringRun, Spool
 job = load_job(Path("job.yaml"), {})
 run = ScoringRun(job, load_version(open_store(Path()), "m", 1), 1, open_output(job))
+print(time.process_time())
 run.begin()
 rows = Spool(run.new(run.read(run.sources)))
 run.write(Spool(run.answer(Spool(run.admit(rows)))))
 """
 SCRIPT = """
-import sqlite3, lightgbm, pandas as pd
+import atexit, gc, sqlite3, time, lightgbm, pandas as pd
+atexit.register(gc.freeze)
 db, model = sqlite3.connect("rows.db"), lightgbm.Booster(model_file="model.txt")
+print(time.process_time())
 db.execute("create table if not exists theirs (id integer primary key, prediction, chance, scored_at)")
 rows = pd.read_sql("select * from rows where id not in (select id from theirs)", db)
 chance = model.predict(rows.drop(columns="id"))
@@ -48,22 +57,23 @@ def table(first: int, count: int) -> pd.DataFrame:
     return pd.DataFrame(values).add_prefix("x").assign(id=np.arange(first, first + count))
 
 
-def cost(command: list[str], folder: Path) -> tuple[float, float]:
-    """CPU seconds of a command with the servers that it starts, and its own peak gigabytes."""
+def cost(command: list[str], folder: Path) -> tuple[float, float, float]:
+    """CPU seconds of a command with its servers, those after its start, and its peak gigabytes."""
 
     def seconds() -> float:
         return sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
 
     env = os.environ | {"DB": "sqlite:///rows.db", "OMP_NUM_THREADS": "1"}
     start, peak = seconds(), 0
-    process = psutil.Popen(command, cwd=folder, env=env)
+    process = psutil.Popen(command, cwd=folder, env=env, stdout=subprocess.PIPE, text=True)
     while process.poll() is None:
         with suppress(psutil.Error):
             peak = max(peak, process.memory_info().rss)
         time.sleep(0.2)
     if process.returncode:
         raise SystemExit(f"{command} failed")
-    return seconds() - start, peak / 1e9
+    total, said = seconds() - start, process.stdout.read()
+    return total, total - float(said) if "-c" in command else np.nan, peak / 1e9
 
 
 def prepare(folder: Path) -> None:
@@ -102,5 +112,6 @@ def run(_folder: Path) -> dict[str, pd.DataFrame]:
             print(case, found[case], file=sys.stderr)
             for name in ("ours", "theirs"):
                 assert database.execute(f"select count(*) from {name}").fetchall() == [(total,)]
-    columns = [f"{who}, {what}" for who in ("fewshift", "script") for what in ("CPU s", "GB")]
+    figures = "CPU s", "after its start", "GB"
+    columns = [f"{who}, {what}" for who in ("fewshift", "script") for what in figures]
     return {"Scoring a table": pd.DataFrame.from_dict(found, "index", columns=columns)}

@@ -23,7 +23,6 @@ from fewshift.jobs.job import Job
 from fewshift.jobs.job_file import scoring_input, scoring_output
 from fewshift.pyfunc import PROBABILITY
 from fewshift.scoring.shape import (
-    AUDIT,
     Batch,
     KeyType,
     as_arrow,
@@ -34,6 +33,7 @@ from fewshift.scoring.shape import (
     with_whole_key,
 )
 from fewshift.scoring.sql_output import SqlOutput
+from fewshift.tables.names import AUDIT
 from fewshift.tables.storage import absolute, move_file, open_file, storage, whole_file
 
 _FORMAT_KEY = b"fewshift.scored_rows.format"

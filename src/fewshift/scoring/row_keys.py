@@ -132,9 +132,10 @@ class _Past:
         if not len(own):
             return False
         before = self.value[own]
-        drawn = np.random.default_rng(0).choice(before, len(rows))
-        lost, by_chance = ((_pairs(some, before) < 0).sum() for some in (rows, drawn))
-        if lost * _FAR <= by_chance and lost < len(own) / 2:
+        if not (lost := (_pairs(rows, before) < 0).sum()):
+            return True
+        drawn = np.random.default_rng(0).choice(before, len(rows))  # other rows of the same kind
+        if lost * _FAR <= (_pairs(drawn, before) < 0).sum():
             return True
         if len(own) < _FEW_ROWS:
             match = SequenceMatcher(None, before.tolist(), rows[: 2 * _FEW_ROWS].tolist())

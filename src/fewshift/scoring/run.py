@@ -45,9 +45,10 @@ from fewshift.scoring.rows import (
     row_hashes,
     rows_at,
 )
-from fewshift.scoring.shape import AUDIT, ROW_ORIGIN, Batch, answer_shape, key_column
+from fewshift.scoring.shape import ROW_ORIGIN, Batch, answer_shape, key_column
 from fewshift.scoring.sql_output import FEW_IDS, SqlOutput
 from fewshift.tables.chunks import UnreadableRow
+from fewshift.tables.names import AUDIT
 from fewshift.tables.options import SqlQuery
 from fewshift.tables.read import Location, MapParts, Part, parts_of
 from fewshift.tables.row_ids import audit_marks, id_keys

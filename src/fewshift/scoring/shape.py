@@ -12,11 +12,11 @@ from fewshift.findings import listed
 from fewshift.jobs.job import Job
 from fewshift.model.model import Model
 from fewshift.pyfunc import PROBABILITY, SCORED_AT, VERSION
+from fewshift.tables.names import AUDIT
 from fewshift.tables.row_ids import UUID, canonical_ids, plain_ids
 
 # Without an id, the output has these two. A change to how keys are made needs another column name.
 ROW_KEY, ROW_ORIGIN = "row_key", "row_origin"
-AUDIT = "audit"
 
 _CLASS_TYPES = {"b": pa.bool_(), "i": pa.int64(), "f": pa.float64()}
 _NUMBER = r"[+-]?[0-9]+(\.[0-9]*)?"

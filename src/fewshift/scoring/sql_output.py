@@ -18,7 +18,6 @@ from numpy.typing import NDArray
 from fewshift.errors import InputError
 from fewshift.findings import listed, quoted
 from fewshift.scoring.shape import (
-    AUDIT,
     Batch,
     KeyType,
     as_arrow,
@@ -27,6 +26,7 @@ from fewshift.scoring.shape import (
     other_shape,
     with_whole_key,
 )
+from fewshift.tables.names import AUDIT
 from fewshift.tables.options import SqlQuery
 from fewshift.tables.read import read_table
 from fewshift.tables.row_ids import UUID, canonical_ids, id_keys

@@ -177,7 +177,7 @@ def row_key_sums(keys: pd.Series) -> np.ndarray:
     >>> row_key_sums(row_keys(np.uint64([40]), np.array([2]))).tolist()
     [42]
     """
-    words = np.frombuffer(bytes.fromhex("".join(keys)), ">u8").astype(np.uint64)
+    words = np.frombuffer(bytes.fromhex("".join(keys.tolist())), ">u8").astype(np.uint64)
     for shift, factor in ((31, 0x94D049BB133111EB), (27, 0xBF58476D1CE4E5B9), (30, 1)):
         words = words ^ (words >> np.uint64(shift)) ^ (words >> np.uint64(2 * shift))
         words = words * np.uint64(pow(factor, -1, 2**64))
