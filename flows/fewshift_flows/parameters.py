@@ -5,7 +5,6 @@ import glob
 import gzip
 import hashlib
 import os
-import uuid
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +12,7 @@ from fewshift.errors import InputError
 from fewshift.jobs.job import Job
 from fewshift.jobs.workspace import Workspace
 from fewshift.redaction import without_credentials
+from fewshift.tables.storage import whole_file
 
 TRACKING = "MLFLOW_TRACKING_URI"
 
@@ -29,15 +29,23 @@ def parameters_of(job: Job, workspace: Workspace) -> dict[str, Any]:
     return {"job": job.model_dump(mode="json"), "workspace": str(workspace.root)}
 
 
-def for_workers(contract: Path) -> dict[str, str]:
+def for_workers(job: Job, contract: Path) -> dict[str, str]:
     """Return the parameter ``deployed``, for a pool's workers, which may share no disk with us.
 
-    The contract is compressed, since Prefect allows a run 512 kB.
+    The contracts are compressed, since Prefect allows a run 512 kB.
     """
     return {
-        "contract": base64.b64encode(gzip.compress(contract.read_bytes(), mtime=0)).decode(),
-        "tracking_uri": without_credentials(os.environ.get(TRACKING, "")),
-    }
+        key: base64.b64encode(gzip.compress(path.read_bytes(), mtime=0)).decode()
+        for key, path in contracts_of(job, contract).items()
+    } | {"tracking_uri": without_credentials(os.environ.get(TRACKING, ""))}
+
+
+def contracts_of(job: Job, contract: Path) -> dict[str, Path]:
+    """Return the job's contract and those of its events, by their keys in ``deployed``."""
+    from fewshift.jobs.history import events_contract
+
+    events = {f"events.{name}": events_contract(contract, name) for name in job.events}
+    return {"contract": contract, **events}
 
 
 def job_from(
@@ -71,14 +79,16 @@ def _on_worker(job: Job, origin: Workspace, deployed: dict[str, str]) -> tuple[J
             "with FEWSHIFT_WORKSPACE set to a folder of its own."
         )
     job = job.with_locations(lambda path: _moved(path, origin.root, workspace.root))
-    contract = gzip.decompress(base64.b64decode(deployed["contract"]))
-    if (own := job.contract_path(workspace)).is_file() and own.read_bytes() != contract:
-        get_run_logger().warning(
-            "%s is not the contract that was deployed, and is passed over. To use it, run "
-            "`fewshift schedule --work-pool` again.",
-            own,
-        )
-    return job.model_copy(update={"contract": str(_keep(contract, job, workspace))}), workspace
+    own = contracts_of(job, job.contract_path(workspace))
+    contents = {key: gzip.decompress(base64.b64decode(deployed[key])) for key in own}
+    for key, path in own.items():
+        if path.is_file() and path.read_bytes() != contents[key]:
+            get_run_logger().warning(
+                "%s is not the contract that was deployed, and is passed over. To use it, run "
+                "`fewshift schedule --work-pool` again.",
+                path,
+            )
+    return job.model_copy(update={"contract": str(_keep(contents, job, workspace))}), workspace
 
 
 def _moved(location: str, origin: Path, workspace: Path) -> str:
@@ -93,11 +103,11 @@ def _exists(location: str) -> bool:
     return Path(location).exists() or any(glob.iglob(location, recursive=True))  # noqa: PTH207
 
 
-def _keep(contract: bytes, job: Job, workspace: Workspace) -> Path:
-    """Store a contract under its digest, so that a run never sees a later deployment's."""
-    digest = hashlib.sha256(contract).hexdigest()[:12]
-    path = workspace.state / "deployed" / digest / f"{job.name}.json"
-    path.parent.mkdir(parents=True, exist_ok=True)
-    scratch = path.with_name(uuid.uuid4().hex)
-    scratch.write_bytes(contract)
-    return scratch.replace(path)
+def _keep(contents: dict[str, bytes], job: Job, workspace: Workspace) -> Path:
+    """Store contracts under their digest, so that a run never sees a later deployment's."""
+    digest = hashlib.sha256(b"".join(contents.values())).hexdigest()[:12]
+    contract = workspace.state / "deployed" / digest / f"{job.name}.json"
+    for key, path in contracts_of(job, contract).items():
+        with whole_file(path) as stream:
+            stream.write(contents[key])
+    return contract

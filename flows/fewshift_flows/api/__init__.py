@@ -77,16 +77,18 @@ def evaluate(
     positive: Any = None,
     unseen_only: bool = False,
     read: Mapping[str, Any] | None = None,
+    events: Mapping[str, Any] | None = None,
     out: str | os.PathLike | None = None,
 ) -> dict[str, Any]:
     """Score models on a labelled table, and return what ``fewshift evaluate --json`` prints.
 
     ``models`` is one name or several. ``table`` is a data frame, a path, or a mapping of
-    ``url_env`` and ``query``. The other arguments are the command's options.
+    ``url_env`` and ``query``, and so is each of ``events``. The other arguments are the command's
+    options.
     """
     models, by = ([names] if isinstance(names, str) else list(names) for names in (models, by))
     columns = {"by": by, "period": period, "label": label, "weight": weight, "positive": positive}
-    options = {"unseen_only": unseen_only, "read": read, "out": out}
+    options = {"unseen_only": unseen_only, "read": read, "events": events, "out": out}
     return _call("evaluate", workspace, models=models, table=table, **columns, **options)
 
 
@@ -95,9 +97,16 @@ def status(name: str, workspace: Folder = None) -> dict[str, Any]:
     return _call("status", workspace, name=name)
 
 
-def load(model: str, workspace: Folder = None) -> "FewShiftClassifier":
-    """Return ``NAME`` (its champion), ``NAME@alias`` or ``NAME/version`` as a fitted estimator."""
-    return call_isolated(f"{_CALLS}:load", (model, Workspace.at(workspace)))
+def load(
+    model: str, workspace: Folder = None, *, events: Mapping[str, Any] | None = None
+) -> "FewShiftClassifier":
+    """Return ``NAME`` (its champion), ``NAME@alias`` or ``NAME/version`` as a fitted estimator.
+
+    It reads its events where the version did, or at the paths or queries that ``events`` names.
+    """
+    if any(hasattr(table, "columns") for table in (events or {}).values()):
+        raise InputError("An estimator reads its events from a path or a query, not a data frame.")
+    return call_isolated(f"{_CALLS}:load", (model, Workspace.at(workspace), dict(events or {})))
 
 
 def _job(job: GivenJob) -> Any:
@@ -129,10 +138,10 @@ def _calling_flow() -> tuple[str | None, dict[str, str]]:
 
 
 def _plain(value: Any, folder: Path, name: str = "") -> Any:
-    """Spell an argument as a job file would. ``name`` is its key, such as ``score.input``."""
+    """Spell an argument as a job file would. ``name`` is its key, such as ``events.calls``."""
     key = name.rpartition(".")[2]
     if isinstance(value, Mapping):
-        start = "" if name in ("", "job") else f"{name}."
+        start = "" if name in ("", "job", "score") else f"{name}."
         return {
             str(inner): _plain(item, folder, f"{start}{inner}") for inner, item in value.items()
         }

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from fewshift.jobs.job import Job
-from fewshift.jobs.job_file import load_job
+from fewshift.jobs.job_file import event_places, load_job
 from fewshift.jobs.workspace import Workspace, model_reference
 from fewshift_flows.deploy.local_run import score_once, train_once
 
@@ -52,7 +52,7 @@ def status(name: str, workspace: Workspace) -> dict[str, Any]:
     return status(workspace, name)
 
 
-def load(reference: str, workspace: Workspace) -> "FewShiftClassifier":
+def load(reference: str, workspace: Workspace, events: dict[str, Any]) -> "FewShiftClassifier":
     from fewshift import FewShiftClassifier
     from fewshift.registry.state import resolve
     from fewshift.registry.store import open_store
@@ -61,7 +61,7 @@ def load(reference: str, workspace: Workspace) -> "FewShiftClassifier":
     name, wanted = model_reference(reference)
     store = open_store(workspace.root)
     version = resolve(store, name, "champion" if wanted is None else wanted)
-    stored = load_version(store, name, version).version
+    stored = load_version(store, name, version).with_events(event_places(events)).version
     return FewShiftClassifier.from_model(
         stored.model, metric=stored.training.metric, pos_label=stored.training.positive
     )

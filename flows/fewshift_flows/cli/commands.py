@@ -333,7 +333,7 @@ def ui(mlflow_port: int | None, prefect_port: int | None) -> None:
         for title, address in addresses.items():
             show(f"{title}: {address}")
         if addresses["MLflow"].startswith("http"):
-            show(f"Runs: {runs_link(store, addresses['MLflow'])}")
+            show(f"Runs: {runs_link(store, workspace, addresses['MLflow'])}")
         if started:
             show("Ctrl-C stops them.", err=True)
         while started:

@@ -17,7 +17,7 @@ from fewshift.redaction import without_credentials
 from fewshift.tables.storage import is_url
 from fewshift_flows.deploy.deployments import Deployed, check_cron, check_jobs, save_deployments
 from fewshift_flows.deploy.servers import prefect_api
-from fewshift_flows.parameters import TRACKING, for_workers
+from fewshift_flows.parameters import TRACKING, contracts_of, for_workers
 from fewshift_flows.settings import prefect_url
 
 _POLL_SECONDS = 2  # how late a run may start; Prefect's own default is 10
@@ -80,7 +80,7 @@ def deploy(jobs: list[Job], workspace: Workspace, pool: str) -> list[Deployed]:
                 "read. Write `webhook: $FEWSHIFT_WEBHOOK`, and set that variable on the workers."
             )
         check_cron(job)
-    parameters = {job.name: for_workers(_sound_contract(job, workspace)) for job in jobs}
+    parameters = {job.name: for_workers(job, _sound_contract(job, workspace)) for job in jobs}
     _ensure_pool(pool)
     if not os.environ.get(TRACKING):
         _log.warning(
@@ -119,22 +119,25 @@ def _sound_contract(job: Job, workspace: Workspace) -> Path:
     from fewshift.jobs.contract import load_contract
 
     path = job.contract_path(workspace)
-    if not path.exists():
-        _draft(job, path)
-    load_contract(path)
+    contracts = contracts_of(job, path).values()
+    if lacking := [contract for contract in contracts if not contract.exists()]:
+        _draft(job, path, lacking[0])
+    for contract in contracts:
+        load_contract(contract)
     return path
 
 
-def _draft(job: Job, path: Path) -> None:
-    """Draft the contract here, where it can be edited. Each worker would draft another."""
+def _draft(job: Job, path: Path, lacking: Path) -> None:
+    """Draft the contracts here, where they can be edited. Each worker would draft others."""
+    from fewshift.jobs.history import check_events
     from fewshift.jobs.ingest import ingest
     from fewshift.jobs.rows import admit
 
     try:
-        admit(job, path, ingest(job))
+        check_events(job, path, admit(job, path, ingest(job)))
     except InputError as error:
         raise InputError(
-            f"{job.name} has no contract {near(path)} to deploy, and none can be drafted here. "
+            f"{job.name} has no contract {near(lacking)} to deploy, and none can be drafted here. "
             f"{error} Draft it with `fewshift init` on a sample, or copy it here."
         ) from None
 

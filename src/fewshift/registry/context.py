@@ -21,6 +21,7 @@ from fewshift.drift.diagnosis import ShiftDiagnosis
 from fewshift.errors import InputError
 from fewshift.gate.health import changed_features
 from fewshift.jobs.encoding import ranges_of
+from fewshift.jobs.history import events_contract
 from fewshift.jobs.ingest import Ingested
 from fewshift.jobs.job import INTERNAL_KEYS, Job
 from fewshift.jobs.workspace import Workspace
@@ -32,7 +33,6 @@ from fewshift.registry.runs import (
     Run,
     file_names,
     last_run,
-    read_bytes,
     read_json,
     read_summary,
 )
@@ -104,10 +104,14 @@ def log_inherited(run: Run, job: Job, inputs: RunInputs) -> None:
 def same_as_last(context: Context, ingested: Ingested, state: ModelState) -> StoredRun | None:
     """Record all that this run was given. Return the last run, if it got the same and did nothing."""
     job, store = context.job, context.store
+    contracts = [
+        context.contract,
+        *(events_contract(context.contract, name) for name in job.events),
+    ]
     given = (
         fewshift.__version__,
         job.model_dump_json(exclude={"origin"}),
-        context.contract.is_file() and context.contract.read_bytes(),
+        [path.is_file() and path.read_bytes() for path in contracts],
         ingested.digest(),
         (state.records, sorted(state.aliases.items()), list(state.versions)),
     )
@@ -126,8 +130,11 @@ def same_as_last(context: Context, ingested: Ingested, state: ModelState) -> Sto
 def repeat_run(run: Run, last: StoredRun) -> dict[str, Any]:
     """Give this run whatever the last one logged and it has not, and return its summary."""
     store, source = run.store, last.info.run_id
-    for name in file_names(store, source) - file_names(store, run.id) - {SUMMARY}:
-        run.log_bytes(name, read_bytes(store, source, name))
+    logged = file_names(store, run.id) | {SUMMARY}
+    with store.fetched(last.info.artifact_uri) as folder:
+        for path in filter(Path.is_file, folder.rglob("*")):
+            if (name := path.relative_to(folder).as_posix()) not in logged:
+                run.log_bytes(name, path.read_bytes())
     if inputs := store.client.get_run(source).inputs:
         store.client.log_inputs(run.id, inputs.dataset_inputs)
     own = store.client.get_run(run.id).data

@@ -1,7 +1,5 @@
 """fewshift against the compose file's services: MLflow and Prefect on PostgreSQL, and workers."""
 
-import base64
-import gzip
 import json
 import os
 import shutil
@@ -20,6 +18,7 @@ import pandas as pd
 import pytest
 
 from fewshift.errors import ContractError, InputError
+from fewshift.jobs.history import events_contract
 from fewshift.jobs.job import Job
 from fewshift.registry.locks import hold_lock
 from fewshift.registry.promotion import promote
@@ -27,7 +26,7 @@ from fewshift.registry.runs import read_json
 from fewshift.registry.state import read_model_state
 from fewshift.registry.versions import load_version
 from fewshift_flows.deploy.servers import free_port
-from fewshift_flows.parameters import job_from
+from fewshift_flows.parameters import for_workers, job_from
 from fewshift_flows.retrain import retrain
 
 from ..processes import LIMIT, ending
@@ -170,9 +169,15 @@ def test_where_a_worker_looks_for_its_workspace_and_data(bare_desk, desk_at, mon
     deployer, worker = desk_at(bare_desk.root / "deployer"), desk_at(bare_desk.root / "worker")
     rows = deployer.table()
     paths = {key: deployer.save(rows, f"{key}.csv") for key in ("source", "target")}
-    job = Job(name="m", label="label", pool=bare_desk.save(rows, "pool.csv"), **paths)
-    contract = base64.b64encode(gzip.compress(b"{}")).decode()
-    deployed = {"contract": contract, "tracking_uri": "http://mlflow:5000"}
+    events = {
+        "time": "a",
+        "events": {"calls": {"table": paths["source"], "key": "id", "time": "a"}},
+    }
+    job = Job(name="m", label="label", pool=bare_desk.save(rows, "pool.csv"), **paths, **events)
+    for name in ("m.json", "m.events/calls.json"):
+        (path := deployer.root / name).parent.mkdir(exist_ok=True)
+        path.write_text(name)
+    deployed = for_workers(job, deployer.root / "m.json") | {"tracking_uri": "http://mlflow:5000"}
     monkeypatch.setenv("MLFLOW_TRACKING_URI", "")
 
     there, workspace = job_from(job.model_dump(mode="json"), deployer.root, deployed)
@@ -186,6 +191,8 @@ def test_where_a_worker_looks_for_its_workspace_and_data(bare_desk, desk_at, mon
     there, _ = job_from(job.model_dump(mode="json"), deployer.root, deployed)
     assert (there.source, there.target, there.pool) == (own, job.target, job.pool)
     assert Path(there.contract).is_relative_to(worker.root)
+    assert events_contract(Path(there.contract), "calls").read_text() == "m.events/calls.json"
+    assert there.events["calls"].table == own
 
 
 def test_a_work_pool_needs_a_server(bare_desk, monkeypatch):
@@ -238,7 +245,7 @@ def test_two_workspaces_promote_serve_and_predict_through_the_servers(
     unlabelled = owner.save(rows.drop(columns="label"), "unlabelled.csv")
     picked = owner.json("suggest", "m", unlabelled, "--count", 5, "--out", owner.root / "ask.csv")
     assert picked["rows"] == 5
-    assert stack.local("http://mlflow:5000") in owner.run("ui").stdout
+    assert stack.local("http://mlflow:5000/#/experiments/1/runs?") in owner.run("ui").stdout
     assert prefect_api(stack, "deployments/name/fewshift/m")["schedules"][0]["active"]
 
 

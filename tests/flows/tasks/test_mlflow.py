@@ -14,6 +14,7 @@ from mlflow.pyfunc.scoring_server import invocations
 
 from fewshift.evaluation.metrics import SCORES
 from fewshift.jobs.job_file import origin_of
+from fewshift.jobs.workspace import Workspace
 from fewshift.registry.versions import load_version
 from fewshift.registry.view import runs_link
 
@@ -50,7 +51,7 @@ def test_a_version_is_a_logged_model_with_its_metrics_and_datasets(trained, thir
     }
     assert len(trained.store.client.get_metric_history(run.info.run_id, "score")) == 1
     assert logged.params["input_columns"] == ", ".join(f"{name} (number)" for name in "abcde")
-    link = runs_link(trained.store, "http://127.0.0.1:5000")
+    link = runs_link(trained.store, Workspace(trained.root), "http://127.0.0.1:5000")
     assert f"/{run.info.experiment_id}/runs?workflowType=machine_learning&" in link
     tags = trained.store.client.get_experiment(run.info.experiment_id).tags
     view = json.loads(tags[f"mlflow.sharedViewState.{link.partition('viewStateShareKey=')[2]}"])
