@@ -234,7 +234,7 @@ def _for_target(
     """Return the weights, bias and expected class mix for the target. ``own`` are the probe's votes."""
     case, diagnosis = plan.case, plan.diagnosis
     mass = plan.dataset.tables[-1].own_weights[plan.probe]
-    if diagnosis is not None and (plan.drift.new_mix or case.self_train):
+    if diagnosis is not None and plan.drift.new_mix:
         mixes = diagnosis.source_mix, diagnosis.target_mix
         before, after = (np.pad(m, (0, len(mix) - len(m))) + 1e-3 for m in mixes)
         mix = _as_shares(mix * after / before)

@@ -24,7 +24,14 @@ from fewshift.threads import one_blas_thread
 from fewshift.training.dataset import Dataset
 from fewshift.training.folds import Folds, ScoredRows, assign_folds, rows_to_score
 from fewshift.training.outcome import KeptColumns
-from fewshift.training.portfolio import Case, case_of, suited, with_default
+from fewshift.training.portfolio import (
+    CLUSTERS,
+    LABELLED_CLUSTERS,
+    Case,
+    case_of,
+    suited,
+    with_default,
+)
 from fewshift.training.recipes import Recipe, read_asked
 from fewshift.training.shift import read_drift
 from fewshift.training.view import Drift, random_rows
@@ -290,7 +297,7 @@ def _adaptation_notes(plan: Plan) -> Iterator[Finding]:
     if moved and adapting == {"units"}:
         text = f"Left as it is, since it could be real: the move of {listed(moved)}."
         yield Finding("move_kept", text, columns=moved)
-    if plan.case.self_train and "self-training" in adapting:
+    if plan.case in (CLUSTERS, LABELLED_CLUSTERS) and "self-training" in adapting:
         text = (
             "Many like measurements shifted together, as those of sensors and images do, so the "
             "model also learned from the target's unlabelled rows."

@@ -52,7 +52,7 @@ class Case:
 
     ``on_source`` and ``on_target`` are penalties on moving the shares, and ``on_rate`` on moving the
     class rates, in units of one row's log loss. ``caution`` bounds the factor on the log-odds where
-    features changed. Members that ``self_train`` have assumed the target's estimated class mix.
+    features changed.
     """
 
     shares: dict[str, float]
@@ -60,7 +60,6 @@ class Case:
     on_target: float
     on_rate: float
     caution: tuple[float, float]
-    self_train: bool = False
 
 
 # Four unlike learners start level, and the source's rows decide. The others see a sample of them.
@@ -68,24 +67,18 @@ _LEARNERS = dict.fromkeys(("linear", "additive", "forest", "slow-trees"), 1.0)
 _SAMPLED = dict.fromkeys(("map-linear", "fourier-linear", "narrow-kernel"), 0.3)
 TABLES = Case(_LEARNERS | _SAMPLED, on_source=30, on_target=100, on_rate=15, caution=(0.75, 1))
 # Source rows cannot judge what self-training learns from the target, so they hardly move its shares.
+# It is also too sure of itself, and the more so with no label to hold on to.
+_ON_CLUSTERS = "repaired-forest", "profile-lda", "profile-graph"
 CLUSTERS = Case(
-    {"shared-lda": 0.46, "shared-kernel": 0.15, "repaired-forest": 0.12, "profile-lda": 0.12}
-    | {"profile-graph": 0.09, "forest": 0.05},
-    on_source=1000,
+    dict.fromkeys(("shared-lda", "shared-kernel", *_ON_CLUSTERS), 1.0),
+    on_source=8000,
     on_target=500,
     on_rate=3,
     caution=(0.6, 0.6),
-    self_train=True,
 )
 LABELLED_CLUSTERS = replace(
     CLUSTERS,
-    shares={
-        "profile-graph": 0.36,
-        "selected-kernel": 0.07,
-        "domain-graph": 0.06,
-        "shared-lda": 0.06,
-    }
-    | dict.fromkeys(("domain-kernel", "repaired-forest", "domain-lda", "profile-lda"), 0.11),
+    shares=dict.fromkeys(("domain-lda", "domain-kernel", *_ON_CLUSTERS), 1.0),
     caution=(0.8, 0.8),
 )
 
