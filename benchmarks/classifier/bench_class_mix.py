@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import pairwise, product
 from pathlib import Path
 
@@ -14,7 +15,12 @@ from threadpoolctl import threadpool_limits
 
 from fewshift.drift.diagnosis import ShiftDiagnosis, with_labels
 
-CONSTANTS = list(product((0.05, 0.1, 0.2, 0.4), (0.5, 0.7, 1.0)))  # shift penalty and prior scale
+GRID = {
+    "unseen_shift": (0, 0.05, 0.1, 0.2),
+    "shift_penalty": (0.1, 0.2, 0.4),
+    "prior_scale": (0.5, 0.7, 1),
+}
+CONSTANTS = list(product(*GRID.values()))
 
 Domain = tuple[pd.DataFrame, pd.Series]
 
@@ -31,9 +37,11 @@ class Trial:
 
 def domain_pairs() -> Iterator[tuple[str, list[tuple[Domain, Domain]]]]:
     """Each family's protocol pairs, and for those in time order each period with the next."""
-    for family, facts in table_families().items():
-        names = dict.fromkeys([*map(tuple, facts["pairs"]), *pairwise(facts["ordered"] or ())])
-        yield family, [(table_domain(family, a), table_domain(family, b)) for a, b in names]
+    for folder in ("tables", "harmed-tables"):
+        for family, facts in table_families(folder).items():
+            names = dict.fromkeys([*map(tuple, facts["pairs"]), *pairwise(facts["ordered"] or ())])
+            domain = partial(table_domain, family, folder=folder)
+            yield family, [(domain(a), domain(b)) for a, b in names]
     for family, pairs in SHIFT_PAIRS.items():
         yield family, [(load(f"shift/{family}/{a}"), load(f"shift/{family}/{b}")) for a, b in pairs]
 
@@ -61,13 +69,12 @@ def trials() -> Iterator[Trial]:
             yield trial(family, "mix alone", (X[old], y[old]), (X[new], y[new]), rng)
 
 
-def estimate(one: Trial, penalty: float, scale: float, labels: int) -> dict[str, float]:
+def estimate(one: Trial, constants: tuple[float, ...], labels: int) -> dict[str, float]:
     """The errors under these constants, with the first ``labels`` rows labelled."""
     found, truth = one.diagnosis, one.truth
     assert found.mix_evidence is not None
-    found = replace(
-        found, mix_evidence=replace(found.mix_evidence, shift_penalty=penalty, prior_scale=scale)
-    )
+    evidence = replace(found.mix_evidence, **dict(zip(GRID, constants, strict=True)))
+    found = replace(found, mix_evidence=evidence)
     found = with_labels(found, np.where(np.arange(len(truth)) < labels, truth, -1))
     real = np.bincount(truth, minlength=len(found.source_mix)) / len(truth)
     low, high = np.array(found.target_mix_low), np.array(found.target_mix_high)
@@ -84,9 +91,9 @@ def estimate(one: Trial, penalty: float, scale: float, labels: int) -> dict[str,
     }
 
 
-def by_family(found: list[Trial], penalty: float, scale: float, labels: int = 0) -> pd.DataFrame:
+def by_family(found: list[Trial], constants: tuple[float, ...], labels: int = 0) -> pd.DataFrame:
     rows = [
-        {"kind": one.kind, "family": one.family, **estimate(one, penalty, scale, labels)}
+        {"kind": one.kind, "family": one.family, **estimate(one, constants, labels)}
         for one in found
     ]
     return pd.DataFrame(rows).groupby(["kind", "family"], sort=False).mean()
@@ -96,13 +103,13 @@ def run(folder: Path) -> dict[str, pd.DataFrame]:
     with threadpool_limits(1):
         found = list(trials())
     losses = pd.DataFrame(
-        {pair: by_family(found, *pair)["score"].groupby("family").sum() for pair in CONSTANTS}
+        {pair: by_family(found, pair)["score"].groupby("family").sum() for pair in CONSTANTS}
     )
     chosen = {family: losses.drop(index=family).mean().idxmin() for family in losses.index}
     left_out = pd.concat(
         {
             labels: pd.concat(
-                by_family([one for one in found if one.family == family], *pair, labels)
+                by_family([one for one in found if one.family == family], pair, labels)
                 for family, pair in chosen.items()
             )
             for labels in (0, 20, 100)
@@ -110,7 +117,7 @@ def run(folder: Path) -> dict[str, pd.DataFrame]:
         names=["labels"],
     ).drop(columns="score")
     group = left_out.index.get_level_values("family").isin(list(SHIFT_PAIRS))
-    means = left_out.groupby(["kind", "labels", np.where(group, "5 numeric", "15 tables")]).mean()
+    means = left_out.groupby(["kind", "labels", np.where(group, "5 numeric", "18 tables")]).mean()
     constants = losses.mean().to_frame("interval score")
     constants["families"] = [list(chosen.values()).count(pair) for pair in CONSTANTS]
     return {
@@ -118,5 +125,5 @@ def run(folder: Path) -> dict[str, pd.DataFrame]:
             [f"{k}, {n} labels, {g}" for k, n, g in means.index]
         ),
         "Real shift, no labels": left_out.sort_index().loc[(0, "real shift")],
-        "Constants": constants.set_axis([f"penalty {p}, scale {s}" for p, s in CONSTANTS]),
+        ", ".join(GRID): constants.set_axis(list(map(str, CONSTANTS))),
     }

@@ -25,6 +25,7 @@ _FEW_UNLABELLED = 0.1  # with a smaller share of such rows, even a guess for the
 _ROUNDS = 8  # of reweighted least squares
 _SHARPNESS = 12.0  # turns ridge scores into nearly hard answers
 
+_CLEAR = 2  # standard errors
 _COVERAGE = 0.9
 _GRID = expit(np.linspace(-9, 9, 721))
 _DEGREES = 3  # of freedom: real changes of mix and real errors both have heavy tails
@@ -147,10 +148,10 @@ class MixEvidence:
     """What the features say of each class's share of the target, and how much that is worth.
 
     ``errors`` are the standard errors of ``shares`` that sampling alone gives them on ``rows`` rows.
-    A change of population misleads a classifier as well, however many rows there are, and the more
-    the less it can tell the classes apart. In deviations of its score, that change is thought to be
-    ``unseen_shift``, and ``shift_penalty`` more for each unit of the tables' ``separation``.
-    ``prior_scale`` is the change in a class's log-odds that is expected before looking.
+    A change of population misleads a classifier as well, however many rows there are: by
+    ``shift_penalty`` deviations of its score for each unit of the tables' ``separation``. A slight one,
+    of ``unseen_shift`` deviations, escapes every test, and a weak classifier magnifies it into a large
+    change of mix. ``prior_scale`` is the change in a class's log-odds that is expected before looking.
     ``python -m benchmarks class_mix`` chooses the three constants.
     """
 
@@ -162,12 +163,19 @@ class MixEvidence:
     shift_penalty: float = 0.2
     prior_scale: float = 0.7
 
+    def is_clear(self, source_mix: NDArray) -> NDArray:
+        """Mask the classes whose share moved by more than a change of population would explain."""
+        return abs(self.shares - source_mix) > _CLEAR * self._errors(source_mix, self.unseen_shift)
+
     def doubts(self, source_mix: NDArray) -> NDArray:
-        """Return the standard errors of ``shares`` by sampling and by a change of population."""
+        """Return the standard errors of ``shares``. An unseen shift counts where it could be all."""
+        return self._errors(source_mix, self.unseen_shift * ~self.is_clear(source_mix))
+
+    def _errors(self, source_mix: NDArray, unseen: NDArray | float) -> NDArray:
         errors = np.maximum(self.errors, 1e-4)
         variance = np.max([mix * (1 - mix) for mix in (source_mix, np.array(self.shares))], axis=0)
-        unexplained = (1 - variance / (self.rows * errors**2)).clip(0)
-        shift = self.unseen_shift * unexplained + self.shift_penalty * self.separation
+        within_classes = (1 - variance / (self.rows * errors**2)).clip(0)  # of the score's variance
+        shift = unseen * within_classes + self.shift_penalty * self.separation
         return errors * np.hypot(1, shift * np.sqrt(self.rows))
 
     def widened(self, n_classes: int) -> "MixEvidence":

@@ -26,7 +26,6 @@ from fewshift.tables.text import texts_of
 _MOST_RANKED_ROWS = 3000  # ranked in about a second
 _LEAST_OVERALL = 0.2  # an AUC of 0.6 between the tables
 _SAME_MIX = 0.05  # a smaller correction of the mix would change no verdict
-_DOUBTS = 2  # standard errors of a new mix, with those that a change of population adds
 _WIDEST_RELIABLE = 0.2  # the interval that 100 random labels give an even mix, with room
 
 
@@ -205,8 +204,8 @@ def with_labels(
     before = np.pad(diagnosis.source_mix, (0, len(evidence.shares) - len(diagnosis.source_mix)))
     posterior = MixPosterior(before, evidence, labels, weights)
     mix, low, high = posterior.summary()
-    beyond = abs(evidence.shares - before) > _DOUBTS * evidence.doubts(before)
-    changed = diagnosis.class_mix_changed and bool(np.any(beyond & matters(before, mix)))
+    clear = evidence.is_clear(before) & matters(before, mix)
+    changed = diagnosis.class_mix_changed and bool(clear.any())
     reliable = diagnosis.mix_is_reliable
     if labelled_rows := int(np.sum(labels >= 0)):
         changed = posterior.surely_changed(diagnosis.source_rows)

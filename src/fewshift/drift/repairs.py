@@ -127,7 +127,10 @@ def repair_findings(repairs: Sequence[Repair], names: Sequence[str]) -> Iterator
         told = "; ".join(f"{quoted(names[r.feature])} {r.reason}" for r in alike[:_MOST_TOLD])
         more = f" Likewise {listed(columns[_MOST_TOLD:])}." if columns[_MOST_TOLD:] else ""
         advice = "If such a change is real, name the column in `trust`."
-        yield Finding("move_undone", f"Undone: {told}.{more}", columns=columns, advice=advice)
+        text = (
+            f"{told}.{more} The model gives {'them their' if columns[1:] else 'it its'} old scale."
+        )
+        yield Finding("move_undone", text, columns=columns, advice=advice)
 
 
 def is_subpopulation(source: NDArray, target: NDArray, moved: NDArray) -> bool:

@@ -119,7 +119,7 @@ def cross_fitted(fits: Fits, recipes: list[str] | None = None) -> Predictions:
 def recipe_alone(fits: Fits, recipe: str) -> Predictions:
     """Answer every scored row by one recipe, with the decisions that it would make by itself."""
     plan = fits.plan
-    if plan.metric.name == "f1" or plan.settings.decision:
+    if plan.fits_threshold:
         return cross_fitted(fits, [recipe])
     return as_predictions(plan, recipe, fits.answers([recipe]).labelled[0])
 

@@ -232,7 +232,7 @@ def _fits_of(plan: Plan, unit: Unit) -> Iterator[tuple[Recipe, HeldOutFolds, Vie
 
 
 def _wanted(plan: Plan, recipe: Recipe, held_out: HeldOutFolds) -> bool:
-    if len(held_out) == 2 and recipe.name not in plan.candidates:
+    if len(held_out) == 2 and not plan.is_blended(recipe.name):
         return False
     essential = recipe.name in BASELINES and len(held_out) < 2
     return essential or plan.in_time

@@ -121,10 +121,6 @@ class Plan:
     notes: tuple[Finding, ...] = ()
 
     @property
-    def strategy(self) -> "Plan":  # TEMP
-        return self
-
-    @property
     def in_time(self) -> bool:
         """Whether the budget lets more work start."""
         return self.deadline is None or time.time() < self.deadline
@@ -148,6 +144,15 @@ class Plan:
         return _negligible_classes(self.dataset, self.settings.positive)
 
     @property
+    def fits_threshold(self) -> bool:
+        """Whether decisions need a threshold that is fitted to labelled rows."""
+        return self.metric.name == "f1" or bool(self.settings.decision)
+
+    def is_blended(self, recipe: str) -> bool:
+        """Tell whether anything is fitted to a recipe's answers: a blend, or its own threshold."""
+        return recipe in self.candidates or self.fits_threshold
+
+    @property
     def held_out(self) -> list[HeldOutFolds]:
         """The folds that each fit lacks: none, each one, and if nested each pair."""
         sizes = (0, 1, 2) if self.nested and self.folds.count > 2 else (0, 1)
@@ -163,7 +168,7 @@ class Plan:
                 whole,
                 outer[0::2],
                 outer[1::2],
-                pairs * any(name in self.candidates for name in names),
+                pairs * any(map(self.is_blended, names)),
             )
             units += [Unit(names, part) for part in parts if part]
         return units

@@ -23,9 +23,6 @@ from fewshift.training.scaling import mix_weights
 from fewshift.training.view import Drift, stratified_rows
 
 _MOST_RECENT = 0.75  # a larger share of recent labels would leave too few older ones
-# Beyond this distance a typical feature's classes no longer overlap their old selves, so the
-# diagnosis has nothing to estimate the class mix from.
-_TOO_FAR = 0.5
 # Repairs are found on at most so many rows of each table, or of a wide one so many cells.
 _MOST_ROWS, _FEWEST_ROWS, _MOST_CELLS = 4000, 300, 1_000_000
 # The test for a subpopulation inverts a covariance matrix, which needs rows and takes time.
@@ -33,10 +30,7 @@ _ROWS_PER_COLUMN, _MOST_COLUMNS = 10, 400
 
 
 def measure_shift(
-    dataset: Dataset,
-    seed: int = 0,
-    trust: Sequence[str] = (),
-    scores: None = None,
+    dataset: Dataset, seed: int = 0, trust: Sequence[str] = ()
 ) -> ShiftDiagnosis | None:
     """Compare the target with the source's older rows, without a look at the target's labels."""
     if dataset.target is None:
@@ -78,7 +72,8 @@ def read_drift(
     broken, numbers = diagnosis.mask("broken") & ~trusted, dataset.levels == 0
     periodic = np.array([feature.periodic for feature in diagnosis.features])
     moved = diagnosis.mask("moved") & numbers & ~trusted & ~periodic
-    mix, sound = _believed_mix(diagnosis, n_classes), np.flatnonzero(~broken & numbers)
+    mix = np.pad(diagnosis.target_mix, (0, n_classes - len(diagnosis.target_mix)))
+    sound = np.flatnonzero(~broken & numbers)
     repairs, selection = _examined(dataset, sound, moved[sound], mix)
     unexplained = diagnosis.mask("moved")
     unexplained[[repair.feature for repair in repairs]] = False
@@ -127,22 +122,6 @@ def _trusted(dataset: Dataset, trust: Sequence[str]) -> NDArray:
         raise InputError(f"`trust` names {name!r}, which is not a feature. {offer(name, known)}")
     wanted = schema.derived | {known[place] for place in places if place is not None}
     return cyclic(schema.feature_columns) | [c.name in wanted for c in schema.feature_columns]
-
-
-def _believed_mix(diagnosis: ShiftDiagnosis, n_classes: int) -> NDArray:
-    """Return the target's class mix, moved from the source's only as far as it can be believed."""
-
-    def padded(mix: Sequence[float] | NDArray) -> NDArray:
-        return np.pad(mix, (0, n_classes - len(mix)))
-
-    if n_classes == 2:  # one share, which the diagnosis has shrunk as far as it is in doubt
-        return padded(diagnosis.target_mix)
-    belief = float(diagnosis.class_mix_changed)
-    if not diagnosis.mix_is_reliable:
-        distance = np.median([feature.distance for feature in diagnosis.features])
-        belief = 0.8 * float(np.clip(2 - 2 * distance / _TOO_FAR, 0, 1))
-    before, after = padded(diagnosis.source_mix), padded(np.clip(diagnosis.raw_mix, 0, 1))
-    return belief * after + (1 - belief) * before
 
 
 def _examined(
