@@ -16,7 +16,6 @@ from threadpoolctl import threadpool_limits
 from fewshift.drift.diagnosis import ShiftDiagnosis, with_labels
 
 GRID = {
-    "unseen_shift": (0, 0.05, 0.1, 0.2),
     "shift_penalty": (0.1, 0.2, 0.4),
     "prior_scale": (0.5, 0.7, 1),
 }

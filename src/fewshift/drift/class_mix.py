@@ -152,7 +152,8 @@ class MixEvidence:
     ``shift_penalty`` deviations of its score for each unit of the tables' ``separation``. A slight one,
     of ``unseen_shift`` deviations, escapes every test, and a weak classifier magnifies it into a large
     change of mix. ``prior_scale`` is the change in a class's log-odds that is expected before looking.
-    ``python -m benchmarks class_mix`` chooses the three constants.
+    ``python -m benchmarks class_mix`` chooses it and the penalty. The unseen shift is a third of the
+    least that a column's test flags.
     """
 
     shares: tuple[float, ...]
