@@ -5,9 +5,11 @@ only if a sample shows that the database compares its cells as fewshift reads th
 """
 
 import re
+import unicodedata
 from dataclasses import dataclass
 from datetime import UTC, date, datetime
 from decimal import Decimal
+from itertools import groupby
 from typing import Any, Self
 from uuid import UUID
 
@@ -74,9 +76,7 @@ class Source:
         statements = [statement]
         if (values := self._spellings(keys)) is not None:
             key = sql.func.lower(self.key) if self._is_folded else self.key
-            starts = range(0, len(values), _VALUES_IN_A_LIST)
-            lists = (values[at : at + _VALUES_IN_A_LIST] for at in starts)
-            statements = [statement.where(key.in_(some)) for some in lists]
+            statements = [statement.where(key.in_(some)) for some in _lists(values)]
         return [Selection(self.query.url_env, self.query.query, each) for each in statements]
 
     def newest(self, end: float) -> NDArray:
@@ -144,6 +144,21 @@ def stamp(query: SqlQuery, reading: Reading) -> object:
     source = Source.of(query, reading)
     statement = sql.select(sql.func.count(), sql.func.max(source.time)).select_from(source.table)
     return _fetch(query, statement).iloc[0].tolist()
+
+
+def _lists(values: list[Any]) -> list[list[Any]]:
+    """Cut values into lists. Those that a collation may take for equal stay in one."""
+    lists: list[list[Any]] = []
+
+    def loose(value: Any) -> str:
+        letters = unicodedata.normalize("NFKD", str(value)).strip().casefold()
+        return "".join(letter for letter in letters if not unicodedata.combining(letter))
+
+    for _, alike in groupby(sorted(values, key=loose), loose):
+        if not lists or len(lists[-1]) >= _VALUES_IN_A_LIST:
+            lists.append([])
+        lists[-1] += alike
+    return lists
 
 
 def _fetch(query: SqlQuery, statement: Any) -> pd.DataFrame:

@@ -17,7 +17,7 @@ from fewshift.tables.cells import Locate, row_namer, spread
 from fewshift.tables.column import Column
 from fewshift.tables.dates import DAY, Date, date_text
 from fewshift.tables.row_ids import canonical_ids, id_keys, mix
-from fewshift.tables.schema import _column_from_dict, _column_to_dict
+from fewshift.tables.schema import column_from_dict, column_to_dict
 
 Statistic = Literal[
     "count", "rate", "since_last", "since_first", "last", "last5", "mean", "sum", "max"
@@ -180,14 +180,14 @@ class History:
     def from_dict(cls, stored: Mapping[str, Any]) -> Self:
         reading = stored["reading"]
         parts = {
-            "time": _column_from_dict(reading["time"]),
+            "time": column_from_dict(reading["time"]),
             "forgives": tuple(reading["forgives"]),
             "day_starts": tuple(reading["day_starts"]),
-            "columns": tuple(map(_column_from_dict, reading["columns"])),
+            "columns": tuple(map(column_from_dict, reading["columns"])),
         }
         fields = {
             "reading": Reading(**reading | parts),
-            "row_time": _column_from_dict(stored["row_time"]),
+            "row_time": column_from_dict(stored["row_time"]),
             "features": tuple(Feature(**feature) for feature in stored["features"]),
             "fills": tuple(stored["fills"]),
             "usual": tuple(map(tuple, stored["usual"])),
@@ -196,9 +196,9 @@ class History:
 
     def to_dict(self) -> dict[str, Any]:
         stored, reading = asdict(self), self.reading
-        stored["reading"]["time"] = _column_to_dict(reading.time)
-        stored["reading"]["columns"] = list(map(_column_to_dict, reading.columns))
-        return stored | {"row_time": _column_to_dict(self.row_time)}
+        stored["reading"]["time"] = column_to_dict(reading.time)
+        stored["reading"]["columns"] = list(map(column_to_dict, reading.columns))
+        return stored | {"row_time": column_to_dict(self.row_time)}
 
     @cached_property
     def horizon(self) -> float:

@@ -4,6 +4,7 @@ import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -28,6 +29,8 @@ _MOST_KEYS_ASKED = 20_000
 _EVENTS_AT_ONCE = 50_000_000
 # A table in memory is parsed in runs of this many rows, which bounds the copies.
 _ROWS_AT_ONCE = 2_000_000
+# A backtest has new models in each round, and uses no more than these at a time.
+_MODELS_AT_ONCE = 6
 # A server spends at most one part in so many of its time on keeping its events fresh.
 _REFRESH_PAUSE = 10
 
@@ -72,6 +75,7 @@ class Feed:
         self._asked: dict[Reading, int] = {}
         self._too_large = False
         self._stamp: object = None
+        self._doubted: object = None
         self._next_refresh = 0.0
 
     def __getstate__(self) -> dict[str, Any]:
@@ -111,6 +115,7 @@ class Feed:
             *by_row, firsts = zip(*done, strict=True)
             found = Summaries._make([*map(np.concatenate, by_row), firsts[0]])
             self._prepared[history] = pd.Index(rows.hashes[np.hstack(shares)]), found
+            self._prepared = _newest_few(self._prepared)
 
     def _timeline(self, history: History, rows: Rows) -> Timeline:
         """Return sorted events, among which are all that the rows can see."""
@@ -122,7 +127,7 @@ class Feed:
         is_query = isinstance(self.location, SqlQuery) and self.table is None
         many = earlier > (_MOST_KEYS_ASKED if is_query else 0)
         if (self.holds or many) and not self._too_large and (whole := self._read(history)):
-            self._whole[reading] = whole
+            self._whole = _newest_few(self._whole | {reading: whole})
             return whole
         return self.timeline_of(history, rows)
 
@@ -136,15 +141,15 @@ class Feed:
         """Follow a table that has changed. Events that are held are replaced once they are read."""
         if self.table is not None or (self.holds and time.monotonic() < self._next_refresh):
             return
-        start = time.monotonic()
-        if isinstance(self.location, SqlQuery):
-            stamp = database.stamp(self.location, history.reading) if self.holds else object()
-        else:
-            stamp = [(file, file_stamp(file)) for file in list_files(str(self.location))]
-        if stamp != self._stamp:
+        start, held = time.monotonic(), self._whole.get(history.reading)
+        if (stamp := self._stamp_now(history.reading)) != self._stamp:
             whole = self._read(history) if self.holds and not self._too_large else None
-            self._whole, self._asked = {history.reading: whole} if whole else {}, {}
-            self._stamp = stamp
+            # A file that has lost events may be half written, unless it is the same next time.
+            if held and whole and len(whole.times) < len(held.times) and stamp != self._doubted:
+                self._doubted = stamp
+            else:
+                self._whole, self._asked = {history.reading: whole} if whole else {}, {}
+                self._stamp = stamp
         self._next_refresh = start + _REFRESH_PAUSE * (time.monotonic() - start)
 
     def tables(self, reading: Reading, location: Location | None = None) -> Iterator[Table]:
@@ -163,6 +168,13 @@ class Feed:
         columns = (reading.time, *reading.columns)
         schema = Schema(columns, ()) if reading.columns else None
         yield from stream_tables(location or self.location, self.options, roles, schema)
+
+    def _stamp_now(self, reading: Reading) -> object:
+        """Return what changes when the table does, or something new if that cannot be told."""
+        if isinstance(self.location, str | Path):
+            return [(file, file_stamp(file)) for file in list_files(self.location)]
+        is_polled = self.holds and isinstance(self.location, SqlQuery)
+        return database.stamp(self.location, reading) if is_polled else object()
 
     def _read(self, history: History, rows: Rows | None = None) -> Timeline | None:
         """Sort some rows' events, or all. None if all would take more memory than is allowed."""
@@ -195,7 +207,7 @@ class Feed:
             moments = moments[moments < end][-1:]
             if not len(moments) or end - moments[0] > history.stale_after:
                 moments = np.sort(np.append(moments, source.newest(end)))[-1:]
-            moments = np.append(-np.inf, moments) if len(moments) else moments
+            moments = np.append(-np.inf, moments) if source.times else moments
         return Timeline.of(batches, (column.name for column in reading.columns), moments)
 
 
@@ -205,6 +217,10 @@ def feeds_at(feeds: Mapping[str, Feed], places: Mapping[str, Any]) -> dict[str, 
         name: place if isinstance(place := places.get(name, feed), Feed) else feed.at(place)
         for name, feed in feeds.items()
     }
+
+
+def _newest_few(kept: dict) -> dict:
+    return dict(list(kept.items())[-_MODELS_AT_ONCE:])
 
 
 def _keys_and_times(reading: Reading, table: Table) -> tuple[NDArray, NDArray]:

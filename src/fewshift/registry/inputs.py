@@ -98,7 +98,7 @@ class RunInputs(Past, EncodedJob):
         """Count the target's labels into a diagnosis. People see this one, and training must not."""
         if diagnosis is None or self.dataset.target is None:
             return None
-        rows, weights = self.dataset.target.representative, self.dataset.weights
+        rows, weights = self.dataset.target.representative, self.dataset.target.selection
         codes = self.dataset.target.codes[rows]
         return with_labels(diagnosis, codes, None if weights is None else weights[rows])
 
