@@ -109,7 +109,6 @@ class Dataset:
     recent: NDArray | None = None
     notes: tuple[Finding, ...] = ()
     new_levels: Mapping[str, Sequence[str]] | None = None
-    weights: None = None  # TEMP
 
     @property
     def tables(self) -> tuple[EncodedTable, ...]:
