@@ -69,7 +69,7 @@ class Course:
             name="flagged",
             watch=str(self.folder / "rows"),
             labels=str(self.folder / "labels.parquet"),
-            **{"label": "label", "id": "row_id", "time": "row_day", "positive": "1"},
+            label="label", id="row_id", time="row_day", positive="1",
             metric="average_precision",
             decision={"costs": {"missed": round((1 - rate) / rate, 1), "false_alarm": 1}},
             promotion={"rule": "fresh"},
@@ -134,8 +134,8 @@ class Course:
         self.rows[labelled][["row_id", "label"]].to_parquet(job.labels)
         served = measure_output(job, champion.number, self.versions.get, {})
         assert served is not None
-        tables = assemble(job, ingest(job))
-        return served.figures, with_feedback(job, tables, champion.version.model, served.answers)
+        (figures, feedback), tables = served, assemble(job, ingest(job))
+        return figures, with_feedback(job, tables, champion.version.model, feedback)
 
     def _false_alerts(self, night: int, champion: ReplayedRun) -> dict[str, bool]:
         """Say whether labels that owe nothing to the answers raise the alert."""

@@ -75,7 +75,7 @@ def _after_probation(context: Context, inputs: RunInputs) -> RunInputs:
         return inputs
     try:
         inputs.state.require(earlier)
-        package = load_version(context.store, job.name, earlier)
+        package = load_version(context.store, job.name, earlier).with_events(inputs.tables.events)
     except FewshiftError as error:
         text = f"Probation cannot test version {number}. {error}"
         advice = "Until it can, watch the champion's score: nothing will roll it back by itself."

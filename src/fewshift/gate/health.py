@@ -334,7 +334,3 @@ def _one_sided(data: GateData, newest: Predictions, metric: Metric) -> Finding |
     text = f"{start} {answer} for all {rows:,} newest rows."
     advice = "Check the newest rows for a column that has changed, and the job's `decision`."
     return Finding("one_class", text, "alert", rows=rows, advice=advice)
-
-
-def degraded_alert(version: int, message: str, columns: Any = ()) -> Finding:  # TEMP
-    return Finding("degraded", message, "alert", tuple(columns), version=version)

@@ -419,10 +419,7 @@ def _join_keys(
     """
     if roles.id is not None:
         wanted, *own = (t.frame[find_column(t.frame, roles.id, t.origin)] for t in (late, *sides))
-        plain = [plain_ids(cells) for cells in own]
-        if len({cells.dtype for cells in plain}) > 1:
-            plain = [cells.astype("str") for cells in plain]
-        keys, known = match_ids(wanted, pd.concat(plain, ignore_index=True))
+        keys, known = match_ids(wanted, pd.concat(map(plain_ids, own), ignore_index=True))
         return [keys, *np.split(known, np.cumsum(list(map(len, own)))[:-1])]
     if schema is None:
         return None

@@ -6,7 +6,6 @@ audit, each label then counts by the inverse of its chance of being sought (Horv
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from itertools import accumulate
 
 import numpy as np
@@ -17,18 +16,20 @@ from scipy.stats import hypergeom
 from fewshift.errors import InputError
 from fewshift.findings import Finding, counted
 from fewshift.jobs.job import Job
-from fewshift.jobs.late_labels import dates_in, relabelled, stands_for
+from fewshift.jobs.late_labels import relabelled, stands_for
 from fewshift.jobs.rows import Tables
 from fewshift.pyfunc import PROBABILITY, SCORED_AT
-from fewshift.tables.dates import parse_times
 from fewshift.tables.labels import encode_labels, match_labels
-from fewshift.tables.names import AT_HAND, STANDS_FOR, SUGGESTED, find_column
+from fewshift.tables.names import find_column
 from fewshift.tables.table import Table
 from fewshift.tables.weights import at_hand, is_suggested
 
-# Two columns that are added to stored answers: whether the answer flags its row, and whether the
-# version had learned the row's label. A row without an answer has gaps in them.
+# Columns that are added to answers: whether one flags its row, and whether its version had learned
+# the row's label.
 FLAGGED, LEARNED = "fewshift_flagged", "fewshift_learned"
+# And what reviewing has done. Where labelling was uneven, the weight undoes that by the audit, and
+# is 0 for a label that no weight makes fair. Elsewhere it is 1. The unaudited have no audit to go by.
+WEIGHT, UNEVEN, UNAUDITED = "fewshift_review_weight", "fewshift_uneven", "fewshift_unaudited"
 AUDIT = "audit"
 
 # Even labelling is tested against this ratio of the labelled shares. The two are equally likely at
@@ -41,20 +42,6 @@ _CHANGE = 5.0
 _SURE = 0.001
 # Rows are of one age within a block that has this many of the rarer kind, enough to know its share.
 _BLOCK = 25
-
-
-@dataclass(frozen=True)
-class Reviews:
-    """What reviewing has done to the labels of some rows.
-
-    Where it was ``uneven``, ``weights`` undo that by the audit. They are 0 for a label that no
-    weight makes fair, and 1 outside those rows. The ``unaudited`` rows have no audit to go by.
-    """
-
-    weights: NDArray
-    uneven: NDArray
-    unaudited: NDArray
-    finding: Finding | None = None
 
 
 def flags(said: pd.Series, positive: object) -> NDArray:
@@ -77,41 +64,47 @@ def stored_probabilities(answers: pd.DataFrame, classes: Sequence[object]) -> ND
 
 
 def reviewed(job: Job, tables: Tables, answers: pd.DataFrame) -> Tables:
-    """Return a run's tables with the labels that are fair, given the answer to each of their rows."""
-    rows = tables.columns(job.label, job.time, STANDS_FOR, SUGGESTED, AT_HAND)
-    labels = rows.frame[find_column(rows.frame, job.label, rows.origin)].to_numpy(object)
-    labelled = encode_labels(labels).codes[0] >= 0
-    reviews = weigh_reviews(job, rows, labelled, answers)
-    if not reviews.uneven.any():
+    """Return a run's tables with the labels that are fair, given each row's weighed answer."""
+    uneven, weights = (
+        answers[UNEVEN].to_numpy(float) == 1,
+        answers[WEIGHT].fillna(1).to_numpy(float),
+    )
+    if not uneven.any():
         return tables
-    kept = labelled & (reviews.weights > 0)
+    labels = _labels(job, tables.columns(job.label))
+    labelled = encode_labels(labels).codes[0] >= 0
+    kept = labelled & (weights > 0)
     if not kept[: len(tables.source.frame)].any():
         raise InputError(
-            f"No label of the source is a fair sample. {reviews.finding or ''} Keep the rows that "
-            "were labelled before the model went live in the source."
+            "No label of the source is a fair sample, since only flagged rows were reviewed. Keep "
+            "the rows that were labelled before that in the source, and set `score.audit`."
         )
     # With a mean of 1, the few audited rows do not outweigh all the labels that came before them.
-    audited, weights = kept & reviews.uneven, np.ones(len(kept))
-    weights[audited] = reviews.weights[audited] * audited.sum() / reviews.weights[audited].sum()
+    audited, scaled = kept & uneven, np.ones(len(kept))
+    scaled[audited] = weights[audited] * audited.sum() / weights[audited].sum()
     return tables.with_sides(
-        relabelled(tables.sides, job.label, np.where(kept, labels, np.array(None)), weights),
-        notes=(*tables.notes, *filter(None, [reviews.finding])),
+        relabelled(tables.sides, job.label, np.where(kept, labels, np.array(None)), scaled),
         held_back=tables.held_back + int(np.sum(labelled & ~kept)),
     )
 
 
-def weigh_reviews(job: Job, table: Table, labelled: NDArray, answers: pd.DataFrame) -> Reviews:
-    """Find the stretches of time in which a table's labels followed the answers, and weight them."""
-    weights, (uneven, unaudited) = np.ones(len(answers)), np.zeros((2, len(answers)), bool)
-    if job.default_label is not None:  # then every row has a label, reviewed or not
-        return Reviews(weights, uneven, unaudited)
+def weigh_reviews(
+    job: Job, table: Table, answers: pd.DataFrame, times: NDArray
+) -> tuple[pd.DataFrame, Finding | None]:
+    """Add `WEIGHT`, `UNEVEN` and `UNAUDITED` to the answers to a table's rows.
+
+    Rows are put in order by their ``times`` or, if one has none, by when they were scored.
+    """
     cells = answers.reindex(columns=[FLAGGED, AUDIT, LEARNED]).astype(float)
     # These labels owe nothing to the answer: they came before it, or have a chance of their own.
-    at = np.flatnonzero(cells[FLAGGED].notna() & (cells[LEARNED] != 1) & ~is_suggested(table.frame))
-    times = dates_in(table, job.time) if job.time else parse_times(answers[SCORED_AT])
-    at = at[np.argsort(np.nan_to_num(times[at], nan=-np.inf), kind="stable")]
+    # With a default label every row has one, reviewed or not.
+    exempt = (cells[LEARNED] == 1) | is_suggested(table.frame) | (job.default_label is not None)
+    at = np.flatnonzero(cells[FLAGGED].notna() & ~exempt)
+    order = answers[SCORED_AT].to_numpy()[at] if np.isnan(times[at]).any() else times[at]
+    at = at[np.argsort(order, kind="stable")]
     flagged, audit = cells[FLAGGED].to_numpy()[at] == 1, cells[AUDIT].to_numpy()[at]
     rows, sought = stands_for(table)[at], flagged | (audit == 1)
+    labelled = encode_labels(_labels(job, table)).codes[0] >= 0
     labels = (labelled * at_hand(table.frame))[at] * rows
     favoured = _favoured(sought, labels, rows)
     # An audit that is not carried out is none: those of its rows that get a label are not random.
@@ -123,9 +116,14 @@ def weigh_reviews(job: Job, table: Table, labelled: NDArray, answers: pd.DataFra
         )
     audited, factors = marked & ~ignored, 1.0 - favoured
     factors[audited] = _by_audit(*(part[audited] for part in (flagged, sought, labels, rows)))
+    weights, (uneven, unaudited) = np.ones(len(answers)), np.zeros((2, len(answers)), bool)
     weights[at], uneven[at], unaudited[at] = factors, favoured, favoured & ~audited
-    finding = _finding(job, flagged, labels > 0, favoured & ~audited, ignored, ~np.isnan(audit))
-    return Reviews(weights, uneven, unaudited, finding)
+    finding = _finding(flagged, labels > 0, unaudited[at], ignored, ~np.isnan(audit))
+    return answers.assign(**{WEIGHT: weights, UNEVEN: uneven, UNAUDITED: unaudited}), finding
+
+
+def _labels(job: Job, table: Table) -> NDArray:
+    return table.frame[find_column(table.frame, job.label, table.origin)].to_numpy(object)
 
 
 def _favoured(chosen: NDArray, labels: NDArray, rows: NDArray) -> NDArray:
@@ -193,7 +191,6 @@ def _blocks(counted_in: NDArray) -> NDArray:
 
 
 def _finding(
-    job: Job,
     flagged: NDArray,
     labelled: NDArray,
     unaudited: NDArray,

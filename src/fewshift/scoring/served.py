@@ -3,42 +3,34 @@
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from datetime import UTC, datetime
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from fewshift.errors import InputError, UnavailableError
+from fewshift.errors import InputError
 from fewshift.findings import Finding, counted, texts
 from fewshift.jobs.ingest import Ingested
 from fewshift.jobs.job import Job
 from fewshift.jobs.job_file import scoring_input
 from fewshift.jobs.late_labels import dates_in
-from fewshift.jobs.reviews import LEARNED
+from fewshift.jobs.reviews import LEARNED, weigh_reviews
 from fewshift.jobs.rows import assemble
 from fewshift.model.model import Model
 from fewshift.pyfunc import SCORED_AT, VERSION
 from fewshift.registry.versions import Package
-from fewshift.scoring.feedback import answer_keys, with_marks
+from fewshift.scoring.feedback import Feedback, row_names, with_marks
 from fewshift.scoring.outputs import open_output
-from fewshift.scoring.rows import KeyCounts, KeyedRows, key_column
-from fewshift.scoring.run import job_scorer
+from fewshift.scoring.rows import KeyedRows
+from fewshift.scoring.run import job_scorer, read_keyed
 from fewshift.scoring.served_figures import served_figures
+from fewshift.scoring.shape import key_column
 from fewshift.tables.names import SUGGESTED, match_column
-from fewshift.tables.read import Location
 from fewshift.tables.row_ids import fingerprint_values, id_fingerprints, id_keys, plain_ids
-from fewshift.tables.storage import list_files
 from fewshift.tables.table import Table
 
-_LEARNED_BY, _VALUES = "fewshift_learned_by_", "fewshift_values"
-
-
-class Served(NamedTuple):
-    """The JSON's ``served``, and the stored answers as `with_feedback` takes them."""
-
-    figures: dict[str, Any]
-    answers: pd.DataFrame
+_LEARNED_BY, _NAME, _ABSENT = "fewshift_learned_by_", "fewshift_name", "fewshift_absent"
 
 
 def measure_output(
@@ -47,8 +39,8 @@ def measure_output(
     load: Callable[[int], Package | None],
     unlearned: Mapping[str, int],
     input_rows: Iterable[KeyedRows] | None = None,
-) -> Served | None:
-    """Score the job's output by period and by version, or return None if it has no answer yet.
+) -> tuple[dict[str, Any], Feedback] | None:
+    """Return the JSON's ``served`` and what retraining must know, or None if there is no answer yet.
 
     The champion's classes and costs hold for every version. ``load`` gives a version, unless it was
     pruned. ``unlearned`` counts the answers of the versions that had learned none of their rows, when
@@ -62,11 +54,14 @@ def measure_output(
     unchecked = {v: found for v in changed if (found := load(v))}
     rows, complete = _rows_of(job, package, stored, {} if job.id else unchecked, input_rows)
     stored[LEARNED] = learned = _learned(job, stored, rows, unchecked)
+    times = np.where(rows[_ABSENT].notna(), np.nan, dates_in(_table(rows), job.time))
+    stored, uneven = weigh_reviews(job, _table(rows), stored, times)
     # Of a version that was pruned since, only what was known of its earlier answers is left.
     pruned = [v for v in counts if v not in unchecked and str(v) not in unlearned]
     kept = ~(learned | stored[VERSION].isin(pruned).to_numpy())
     figures = served_figures(job, package.model, champion, stored[kept], rows[kept], complete[kept])
-    findings = [*figures["findings"], *_left_out(int(learned.sum()), len(pruned))]
+    about_labels = [*filter(None, [uneven]), *figures["findings"]]
+    findings = [*about_labels, *_left_out(int(learned.sum()), len(pruned))]
     with_left_out = set(stored[VERSION][~kept])
     figures |= {
         "measured_at": datetime.now(UTC).isoformat(timespec="seconds"),
@@ -75,11 +70,9 @@ def measure_output(
         # These need not be loaded again until they have given more answers.
         "unlearned": {str(v): count for v, count in counts.items() if v not in with_left_out},
     }
-    if job.id is None:
-        keys = rows.reindex(columns=[_VALUES])[_VALUES].to_numpy(np.uint64, na_value=0)
-    else:
-        keys = id_keys(stored[job.id])
-    return Served(figures, stored.set_axis(keys))
+    names = stored[job.id] if job.id else rows.reindex(columns=[_NAME])[_NAME]
+    told = tuple(found for found in about_labels if found is uneven or found.severity == "alert")
+    return figures, Feedback(stored.set_axis(names), told)
 
 
 def _stored_answers(job: Job, model: Model) -> pd.DataFrame | None:
@@ -103,16 +96,16 @@ def _rows_of(
 
     Only the roles' columns are kept, so that a table of any width fits in memory.
     """
-    key, found = key_column(job), []
+    key, scorer, found = key_column(job), job_scorer(job, champion), []
     for location in dict.fromkeys([job.source, job.target, job.watch, scoring_input(job)]):
         if input_rows is not None and location == scoring_input(job):
             found += [_role_columns(job, rows, versions, champion) for rows in input_rows]
         elif location is not None:
-            read = _read(job, champion, location)
+            read = read_keyed(job, scorer, location)
             found += [_role_columns(job, rows, versions, champion) for rows in read]
     rows = pd.concat(found or [stored[[key]][:0]], ignore_index=True)
     # A row that has left the input is dated by its answer, which must not move "today".
-    absent = stored[[key]].copy()
+    absent = stored[[key]].assign(**{_ABSENT: True})
     if job.time in rows and rows[job.time].dtype.kind == "M":
         newest = rows[job.time].max()
         absent[job.time] = stored[SCORED_AT].mask(stored[SCORED_AT] > newest, newest)
@@ -124,26 +117,12 @@ def _rows_of(
     rows = rows.set_axis(id_keys(rows[key]))
     rows = rows[~rows.index.duplicated(keep="last")]
 
-    labels = _read(job, champion, job.labels) if job.labels else ()
+    labels = read_keyed(job, scorer, job.labels) if job.labels else ()
     late = [_role_columns(job, some, {}) for some in labels]
     ingested = Ingested.of(_table(rows), _table(pd.concat(late)) if late else None)
     tables = assemble(job.model_copy(update={"id": key}), ingested, split=False)
     at = rows.index.get_indexer(id_keys(stored[key]))
     return tables.source.frame.iloc[at], np.asarray(tables.complete)[at]
-
-
-def _read(job: Job, champion: Package, location: Location) -> Iterator[KeyedRows]:
-    """Yield a location's rows. A folder's bad file is passed over, since both flows report it."""
-    scorer, met = job_scorer(job, champion), KeyCounts()
-    within = location if isinstance(location, str) else None
-    for source in list_files(within) if within else [location]:
-        try:
-            for table in scorer.read(source, within, unreadable=[]):
-                if len(table.frame):
-                    yield KeyedRows.of(job, table, met)
-        except InputError as error:
-            if isinstance(error, UnavailableError) or str(source) == str(location):
-                raise
 
 
 def _role_columns(
@@ -155,7 +134,7 @@ def _role_columns(
         if (own := match_column(frame, name)) is not None:
             columns[name] = frame[own]
     if job.id is None and champion is not None:
-        columns[_VALUES] = pd.array(answer_keys(job, champion.model, frame), "UInt64")
+        columns[_NAME] = row_names(job, champion.model, frame)
     for version, package in versions.items():
         with suppress(InputError):  # it cannot have answered these rows
             values = package.model.schema.fingerprints(frame, package.model.needed)
@@ -191,8 +170,3 @@ def _left_out(learned: int, pruned: int) -> Iterator[Finding]:
 
 def _table(frame: pd.DataFrame) -> Table:
     return Table(frame.reset_index(drop=True), "", "the job's rows")
-
-
-def measure_served(job: Any, champion: Any, load: Any, unlearned: Any, rows: Any) -> Any:  # TEMP
-    found = measure_output(job, 0, lambda n: load(n) if n else champion, unlearned, rows)
-    return found and found.figures

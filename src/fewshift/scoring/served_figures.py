@@ -19,16 +19,16 @@ from fewshift.jobs.job import Job
 from fewshift.jobs.reviews import (
     AUDIT,
     FLAGGED,
-    Reviews,
+    UNAUDITED,
+    UNEVEN,
+    WEIGHT,
     stored_probabilities,
-    weigh_reviews,
 )
 from fewshift.model.model import Model
 from fewshift.pyfunc import SCORED_AT, VERSION
 from fewshift.tables.labels import match_labels
 from fewshift.tables.names import AT_HAND, SUGGESTED
 from fewshift.tables.numbers import parse_numbers
-from fewshift.tables.table import Table
 from fewshift.tables.weights import label_weights
 
 # A job without label keys says nothing of delays, so a period is complete with this share of the
@@ -58,17 +58,16 @@ def served_figures(
     rows: pd.DataFrame,
     old_enough: NDArray,
 ) -> dict[str, Any]:
-    """Describe stored answers, given their rows with the labels that have come."""
+    """Describe stored answers that were weighed, given their rows with the labels that have come."""
     stored, truth = stored.reset_index(drop=True), match_labels(rows[job.label], model.classes)
     # Another version's class has a negative code.
     codes = match_labels(stored["prediction"], model.classes)
     said = Predictions(codes, stored_probabilities(stored, model.classes))
     answers = Answers(truth, said, _weights(job, rows, truth >= 0))
-    reviews = weigh_reviews(
-        job, Table(rows.reset_index(drop=True), "", "the job's rows"), truth >= 0, stored
+    marks = (
+        stored.reindex(columns=[FLAGGED, AUDIT, UNEVEN, UNAUDITED]).astype(float).to_numpy() == 1
     )
-    audited = stored.reindex(columns=[AUDIT])[AUDIT].astype(float).to_numpy() == 1
-    given = _Given(job, model, answers, reviews, stored[FLAGGED].to_numpy(), audited, old_enough)
+    given = _Given(job, model, answers, stored[WEIGHT].to_numpy(), old_enough, *marks.T)
     times = rows[job.time] if job.time else stored[SCORED_AT]
     periods = split_rows(times).segments if len(times) else []
     entries = [{"period": name, **given.entry(some)} for name, some in periods]
@@ -78,7 +77,7 @@ def served_figures(
         for (name, some), entry in zip(periods, entries, strict=True)
         if entry["complete"] or (job.has_label_keys and entry["score"] is not None)
     ]
-    findings = [reviews.finding, given.miscalibration(champion, settled)]
+    findings = [given.miscalibration(champion, settled)]
     if weightless := int(np.sum((truth >= 0) & (answers.weights == 0))):
         text = f"Not scored: {counted(weightless, 'label')} whose weight is no number above 0."
         findings.append(Finding("weightless_labels", text, rows=weightless))
@@ -99,21 +98,23 @@ def served_figures(
 
 @dataclass(frozen=True)
 class _Given:
-    """All answers, labelled or not, with what their ``reviews`` have done to the labels."""
+    """All answers, labelled or not, with what `weigh_reviews` has found of each."""
 
     job: Job
     model: Model
     answers: Answers
-    reviews: Reviews
+    review_weights: NDArray
+    old_enough: NDArray
     flagged: NDArray
     audited: NDArray
-    old_enough: NDArray
+    uneven: NDArray
+    unaudited: NDArray
 
     def entry(self, rows: NDArray) -> dict[str, Any]:
         """Describe some of the answers. A figure that their labels cannot give is None."""
         answers, positive = self.answers.take(rows), self.model.positive
         labelled, fair = answers.truth >= 0, self._fair(rows)
-        sought = labelled[(~self.reviews.uneven | self.flagged | self.audited)[rows]]
+        sought = labelled[(~self.uneven | self.flagged | self.audited)[rows]]
         complete = sought.sum() >= _NEARLY_ALL * len(sought)
         if self.job.has_label_keys:
             complete = self.old_enough[rows].all() or sought.all()
@@ -170,7 +171,7 @@ class _Given:
         """
         sure = self.answers.probabilities[np.arange(len(self.answers)), self.answers.codes.clip(0)]
         expected = np.c_[sure * self.flagged, (1 - sure) * ~self.flagged, ~self.flagged]
-        sums = [expected[rows].sum(axis=0) for rows in periods if self.reviews.uneven[rows].any()]
+        sums = [expected[rows].sum(axis=0) for rows in periods if self.uneven[rows].any()]
         if not sums:
             return None
         caught, missed, unflagged = np.maximum(np.median(sums, axis=0), 1)
@@ -182,17 +183,17 @@ class _Given:
 
     def _fair(self, rows: NDArray) -> Answers:
         """Return those of some answers whose labels count, with their weights."""
-        weights = self.answers.weights[rows] * self.reviews.weights[rows]
+        weights = self.answers.weights[rows] * self.review_weights[rows]
         kept = (weights > 0) & (self.answers.codes[rows] >= 0)
         return replace(self.answers.take(rows[kept]), weights=weights[kept])
 
     def _why_unknown(self, rows: NDArray) -> str | None:
-        labelled, uneven = self.answers.truth[rows] >= 0, self.reviews.uneven[rows]
-        if np.mean(~self.reviews.unaudited[rows][labelled]) < _NEARLY_ALL:
+        labelled, uneven = self.answers.truth[rows] >= 0, self.uneven[rows]
+        if np.mean(~self.unaudited[rows][labelled]) < _NEARLY_ALL:
             return "only flagged rows were reviewed"
         others = ~self.flagged[rows]
         if (uneven & others).any() and not np.any(
-            labelled & others & (self.reviews.weights[rows] > 0)
+            labelled & others & (self.review_weights[rows] > 0)
         ):
             return "no audited row has a label"
         return None

@@ -1,3 +1,5 @@
+from types import SimpleNamespace
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -6,7 +8,7 @@ from fewshift.evaluation.answers import Answers, Predictions
 from fewshift.evaluation.metrics import Metric
 from fewshift.evaluation.scores import score
 from fewshift.jobs.job import Job
-from fewshift.jobs.reviews import AUDIT, FLAGGED, weigh_reviews
+from fewshift.jobs.reviews import AUDIT, FLAGGED, UNEVEN, WEIGHT, weigh_reviews
 from fewshift.tables.table import Table
 
 COUNT = 4000
@@ -24,7 +26,11 @@ def answered(seed=0, audit=0.0):
 def weigh(flagged, labelled, audit=np.nan, **keys):
     job = Job(name="m", watch="rows", label="y", time="day", **keys)
     answers = pd.DataFrame({FLAGGED: flagged, AUDIT: audit})
-    return weigh_reviews(job, Table.of(pd.DataFrame({"day": AT})), labelled, answers)
+    rows = Table.of(pd.DataFrame({"y": np.where(labelled, 1, np.nan)}))
+    answers, finding = weigh_reviews(job, rows, answers, AT)
+    return SimpleNamespace(
+        weights=answers[WEIGHT].to_numpy(), uneven=answers[UNEVEN], finding=finding
+    )
 
 
 def test_only_the_stretch_in_which_flagged_rows_alone_got_labels_is_left_out():

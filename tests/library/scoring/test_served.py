@@ -11,7 +11,7 @@ def measure(office, versions=(1, 2), known=None, rows=None, **keys):
     load = dict.fromkeys((*versions, 9), office.champion).get
     job = office.job(metric="roc_auc", **keys)
     served = measure_output(job, 9, load, known or {}, rows)
-    return served and served.figures
+    return served and served[0]
 
 
 @pytest.fixture
