@@ -26,7 +26,6 @@ from fewshift.tables.labels import match_labels
 from fewshift.tables.names import Roles, find_column, match_column, name_key
 from fewshift.tables.schema import Schema
 from fewshift.tables.table import Table
-from fewshift.tables.weights import SUGGESTED, suggested_weights
 from fewshift.training.dataset import Dataset, EncodedTable
 from fewshift.training.folds import linked
 
@@ -118,12 +117,8 @@ class GateTable:
 
     @classmethod
     def of(cls, raw: Table, encoded: EncodedTable, schema: Schema, roles: Roles) -> "GateTable":
-        frame, weights = raw.frame, encoded.row_weights
-        # A suggested row keeps its weight when it moves on into the source.
-        if (name := match_column(frame, SUGGESTED)) is not None:
-            drawn = suggested_weights(frame[name], encoded.codes >= 0, raw.locate)
-            weights = np.nan_to_num(drawn, nan=1.0) * weights
-        return cls(frame, raw.origin, roles, schema, encoded, schema.fingerprints(frame), weights)
+        prints = schema.fingerprints(raw.frame)
+        return cls(raw.frame, raw.origin, roles, schema, encoded, prints, encoded.row_weights)
 
     @property
     def codes(self) -> NDArray:

@@ -41,7 +41,10 @@ _MOST_ANSWERED_ROWS = 10_000
 _TOO_MANY_CATEGORIES = 1000
 # The findings that rest on the new labels.
 _BY_LABELS = ("score", "likely_drop", "cost", "miscalibrated", "dearer_than_constant")
-_REPLACE_IT = "Give the job labels of recent rows, so that a new version can replace it."
+_REPLACE_IT = (
+    "A version that learns from recent labels should replace it. If the gate keeps holding those, "
+    "`fewshift status` says why."
+)
 
 
 @dataclass(frozen=True)
@@ -135,11 +138,16 @@ def check_health(data: GateData, champion: Version, diagnosis: ShiftDiagnosis | 
             of_change = "warning"
             if changed and drop > _HARMLESS_DROP and scored.severity != "alert":
                 text = f"That seems {drop:.2f} lower since its features moved, on few labels."
-                found.append(Finding("likely_drop", text, "alert", changed, advice=_REPLACE_IT))
+                is_told = rare_rows(answers.truth, metric.positive) >= FEWEST_ROWS
+                of_drop: Severity = "alert" if is_told else "warning"
+                found.append(Finding("likely_drop", text, of_drop, changed, advice=_REPLACE_IT))
     if "cost" in figures:
         found.append(Finding("cost", f"Its decisions cost {figures['cost']:,.3f} per row."))
     if answers is not None:
-        found += _far_from_labels(data, answers, metric), _dearer_than_a_constant(answers, metric)
+        # A job that only ranks its rows loses nothing when all probabilities are off together.
+        only_ranks = metric.ranks and champion.model.decision is None
+        found.append(_far_from_labels(data, answers, metric, "warning" if only_ranks else "alert"))
+        found.append(_dearer_than_a_constant(answers, metric))
     found.append(_one_sided(data, newest, metric))
     if failed := tuple(outage.column for outage in outages if outage.matters):
         text = f"Its newest rows have an outage in {listed(failed)}."
@@ -299,8 +307,10 @@ def _beside_training(
     return found, drop, drop <= _LEAST_DROP or now.low >= expected - _HARMLESS_DROP
 
 
-def _far_from_labels(data: GateData, answers: Answers, metric: Metric) -> Finding | None:
-    """Alert if a class's mean probability is far from its share of the same rows."""
+def _far_from_labels(
+    data: GateData, answers: Answers, metric: Metric, severity: Severity
+) -> Finding | None:
+    """Say so if a class's mean probability is far from its share of the same rows."""
     if answers.class_rates.max() == 1:  # labels that are all alike were picked, and give no rate
         return None
     gap = calibration_gap(answers, metric.positive if len(data.classes) == 2 else None)
@@ -311,7 +321,7 @@ def _far_from_labels(data: GateData, answers: Answers, metric: Metric) -> Findin
         f"Its mean probability of {quoted(data.classes[gap.code])} is {gap.mean:.1%} on new "
         f"labelled rows, of which {gap.rate:.1%} are of that class, so its threshold is misplaced."
     )
-    return Finding("miscalibrated", text, "alert", rows=len(answers), advice=_REPLACE_IT)
+    return Finding("miscalibrated", text, severity, rows=len(answers), advice=_REPLACE_IT)
 
 
 def _dearer_than_a_constant(answers: Answers, metric: Metric) -> Finding | None:

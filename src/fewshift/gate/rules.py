@@ -38,6 +38,8 @@ _HINT = 0.15
 _PROBATION_CONFIDENCE = 0.995
 # Sound labels fall this far short of what a champion promises about one time in two hundred.
 _MISJOINED_Z = 2.6
+# So far short is a fault even where luck leaves a model a hint of skill.
+_COLLAPSED_Z = 4.0
 # A smaller segment can show next to nothing, and testing it would only take power from the others.
 _FEWEST_SEGMENT_ROWS = 30
 # The bootstrap of a metric is too sure of itself with fewer rows of a class.
@@ -208,7 +210,7 @@ def misjoined_labels(newest: Evidence) -> Finding | None:
         "rows, so they decide nothing."
     )
     # Holding a sound challenger costs a night, and a false alert costs trust, so that takes more.
-    is_sure = best < SKILL_Z and shortfall >= _MISJOINED_Z * champion.error
+    is_sure = shortfall >= (_MISJOINED_Z if best < SKILL_Z else _COLLAPSED_Z) * champion.error
     severity: Severity = "alert" if is_sure else "note"
     return Finding(DOUBTED, text, severity, rows=len(newest), advice=CHECK_THE_JOIN)
 

@@ -45,11 +45,6 @@ class TrainingRecord:
     in_runs: tuple[str, ...] = ()
     seasonal: tuple[str, ...] = ()
     measured_low: float | None = None
-    maybe_in_runs: tuple[str, ...] = ()  # TEMP
-
-    @property
-    def may_stay_constant(self) -> tuple[str, ...]:  # TEMP
-        return self.in_runs + self.maybe_in_runs
 
 
 @dataclass(frozen=True)

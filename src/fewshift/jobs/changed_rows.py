@@ -48,15 +48,15 @@ def with_changes(
     that the ``model`` knows, with a gap where the cell was not recorded.
     """
     unused = {match_column(changed, name) for name in tables.roles.ignore}
-    changed = changed[
-        [name for name in changed if name in model.schema.names and name not in unused]
-    ]
+    changed = changed[[name for name in changed if name not in unused]]
     differs, recorded = changed.fillna(value=False).astype(bool), changed.notna()
-    counts = differs.sum(axis=1).to_numpy()
-    if not counts.any():
+    counts, by_column = differs.sum(axis=1).to_numpy(), differs.sum().sort_values(ascending=False)
+    if not (
+        names := [name for name, rows in by_column.items() if rows and name in model.schema.names]
+    ):
         return tables
-    names = differs.sum().loc[lambda rows: rows > 0].sort_values(ascending=False).index.tolist()
     replaced = (2 * counts > recorded.sum(axis=1).to_numpy()) & (counts >= _FEWEST_TO_DIFFER)
+    altered = differs[names].any(axis=1).to_numpy()
 
     rows = tables.columns(job.label, job.time, *names)
     codes = match_labels(rows.frame[find_column(rows.frame, job.label, rows.origin)], model.classes)
@@ -73,7 +73,8 @@ def with_changes(
             return True
         column = model.schema.columns[model.schema.names.index(name)]
         cells = rows.frame[find_column(rows.frame, name, rows.origin)].iloc[alike]
-        return len(alike) >= _FEWEST_ROWS and any(
+        # Other rows' values tell more too, and some of those agree with the old ones by chance.
+        return len(alike) >= max(_FEWEST_ROWS, len(_some(tested & moved & replaced))) and any(
             _tells_more(
                 codes[alike] == code,
                 dense(column.encode(cells).values),
@@ -86,7 +87,7 @@ def with_changes(
     if leaking := tuple(filter(leaks, names)):
         leak = _leak(leaking, int(differs[list(leaking)].any(axis=1).sum()))
         return replace(tables, leak=leak, notes=(*tables.notes, leak))
-    return replace(tables, notes=(*tables.notes, _other_values(job, names, counts > 0, replaced)))
+    return replace(tables, notes=(*tables.notes, _other_values(job, names, altered, replaced)))
 
 
 def _some(mask: NDArray) -> NDArray:

@@ -126,7 +126,7 @@ def test_a_new_job_is_told_of_its_labels_dates_and_of_a_delay_that_is_too_long(t
     labels.to_csv(tmp_path / "labels.csv", index=False)
     places = {"watch": str(tmp_path / "rows.csv"), "labels": str(tmp_path / "labels.csv")}
     given = job(settle_seconds=0).model_copy(update=places)
-    assert initialise(given, Workspace(tmp_path)).advice["label_time"][0] == "known"
+    assert "label_time: known" in initialise(given, Workspace(tmp_path)).path.read_text()
     given = given.model_copy(update={"label_delay": 500 * 86400.0})
     with pytest.raises(InputError, match="`label_delay` is 500d, and no labelled row"):
         assemble(given, ingest(given))
