@@ -21,7 +21,7 @@ from fewshift.tables.row_ids import id_fingerprints
 def drafted_entry(
     name: str,
     entry: Mapping[str, Any],
-    rows: Location | pd.DataFrame,
+    rows: Location,
     roles: Roles,
     options: ReadOptions,
 ) -> dict[str, Any]:
@@ -44,9 +44,7 @@ def drafted_entry(
     return {**entry, "key": key, "time": time}
 
 
-def _first_rows(
-    location: Location | pd.DataFrame, options: ReadOptions, roles: Roles
-) -> pd.DataFrame:
+def _first_rows(location: Location, options: ReadOptions, roles: Roles) -> pd.DataFrame:
     frames = (table.frame for table in stream_tables(location, options, roles))
     return next((frame for frame in frames if len(frame)), pd.DataFrame())
 

@@ -16,19 +16,16 @@ from fewshift.evaluation.answers import Answers, Predictions
 from fewshift.evaluation.comparison import score_together
 from fewshift.evaluation.metrics import Metric
 from fewshift.events.choice import Link, with_history
-from fewshift.events.drafting import drafted_entry
 from fewshift.events.feed import Feed, naming
 from fewshift.events.schema import HistorySchema
 from fewshift.findings import Finding, quoted
 from fewshift.jobs.contract import draft_contract, load_contract
 from fewshift.jobs.job import EventTable, Job
-from fewshift.jobs.job_file import event_entries, load_job
 from fewshift.jobs.rows import Tables
 from fewshift.jobs.validation import Validation, check_table
 from fewshift.model.model import Model
 from fewshift.tables.inference import infer_schema
 from fewshift.tables.names import Roles, find_column, name_key
-from fewshift.tables.options import ReadOptions
 from fewshift.tables.read import MapParts
 from fewshift.tables.schema import Schema
 from fewshift.tables.table import Table
@@ -94,9 +91,7 @@ def training_schema(
     schema = tables.source_schema()
     if not job.events:
         return schema
-    links, notes = zip(*(_link(job, name) for name in job.events), strict=True)
-    schema = replace(schema, notes=(*schema.notes, *filter(None, notes)))
-    schema = with_history(schema, tables.source, links, tables.events)
+    schema = with_job_history(job, schema, tables.source, tables.events)
     rows = [table for role, table in tables.by_role.items() if role != "labels"]
     if isinstance(schema, HistorySchema):
         schema.prepare(rows, map_parts)
@@ -107,24 +102,11 @@ def training_schema(
     return schema
 
 
-def history_for_shift(
-    flat: Schema,
-    source: Table,
-    roles: Roles,
-    events: Mapping[str, Any] | None,
-    options: ReadOptions,
-) -> Schema:
-    """Add to a table's schema the history that a job with the flag ``events`` would have."""
-    if not events:
-        return flat
-    drafts = {
-        name: drafted_entry(name, entry, source.frame, roles, options)
-        for name, entry in event_entries(events).items()
-    }
-    given = {key: getattr(roles, key) for key in ("id", "group", "time")}
-    job = load_job(None, {"name": "x", "label": "x", "source": "x", **given, "events": drafts})
-    links = [_link(job, name)[0] for name in job.events]
-    return with_history(flat, source, links, feeds_of(job.model_copy(update={"read": options})))
+def with_job_history(job: Job, flat: Schema, source: Table, feeds: Mapping[str, Feed]) -> Schema:
+    """Add to the source's schema the features that the job's events give its rows."""
+    links, notes = zip(*(_link(job, name) for name in job.events), strict=True)
+    flat = replace(flat, notes=(*flat.notes, *filter(None, notes)))
+    return with_history(flat, source, links, feeds)
 
 
 def history_gain(dataset: Dataset, positive: int | None = None) -> dict[str, Any] | None:

@@ -1,7 +1,7 @@
 """A shift diagnosis in words and plots, for a run's report and for `fewshift shift`."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,6 +14,8 @@ from fewshift.drift.features import FeatureShift
 from fewshift.drift.monitor import cell_findings
 from fewshift.errors import InputError
 from fewshift.findings import Finding, counted, near, texts
+from fewshift.jobs.job import Job
+from fewshift.jobs.job_file import load_job
 from fewshift.methods.matrices import sample_values
 from fewshift.report.pages import page_location, write_page
 from fewshift.report.plots import SOURCE, STATES, TARGET, address, new_axes
@@ -116,11 +118,20 @@ def report_shift(
     options: ReadOptions,
     trust: Sequence[str],
     out: str,
+    events: Mapping[str, Any] | None = None,
 ) -> tuple[Json, Text]:
-    """Diagnose how two tables differ, write the page, and return the result and its text."""
-    page = page_location(out)
+    """Diagnose how two tables differ, write the page, and return the result and its text.
+
+    With ``events``, the features include the history that a job of these flags would have.
+    """
+    page, job = page_location(out), None
+    if events:
+        flags = {key: getattr(roles, key) for key in ("id", "group", "time")}
+        flags |= {"name": "shift", "label": roles.label or "label", "source": source}
+        job = load_job(None, flags | {"read": vars(options), "events": events})
+        roles = replace(roles, keys=job.roles.keys)
     old, new = (read_table(location, options, roles) for location in (source, target))
-    shift, notes = _diagnose(old, new, roles, trust)
+    shift, notes = _diagnose(old, new, roles, trust, job)
     write_shift_page(page, shift, notes, {"Source": old.origin, "Target": new.origin})
     told = {"notes": texts(notes), "findings": [note.to_dict() for note in notes]}
     result = {**shift.diagnosis.to_dict(), "classes": shift.classes, **told, "report": page}
@@ -181,7 +192,7 @@ def _shift_text(shift: Shift) -> Iterator[Block]:
 
 
 def _diagnose(
-    source: Table, target: Table, roles: Roles, trust: Sequence[str]
+    source: Table, target: Table, roles: Roles, trust: Sequence[str], job: Job | None = None
 ) -> tuple[Shift, list[Finding]]:
     """Encode and compare two tables. Unlike a job's, neither needs labels."""
     tables = source, target
@@ -194,6 +205,10 @@ def _diagnose(
     source_codes, target_codes = (codes if len(codes) else None for codes in labels.codes)
     schema = infer_schema(source.frame, roles, source_codes, source.locate)
     schema = for_target(schema, source.frame, target.frame, trust=trusted)
+    if job is not None:
+        from fewshift.jobs.history import feeds_of, with_job_history  # which loads all of training
+
+        schema = with_job_history(job, schema, source, feeds_of(job))
     old, new = (schema.encode(table.frame, locate=table.locate) for table in tables)
     diagnosis = diagnose_shift(
         old.values,
@@ -204,7 +219,7 @@ def _diagnose(
         target_labels=target_codes,
         source_times=_times(source, roles),
         target_times=_times(target, roles),
-        trusted=np.isin(schema.feature_names, trusted),
+        trusted=np.isin(schema.feature_names, [*trusted, *schema.derived]),
         new_levels=new.counts.examples,
     )
     notes = [*source.notes, *target.notes, *schema.notes, *labels.notes, *cell_findings(new.counts)]
