@@ -143,7 +143,7 @@ def evaluate(models: tuple[str, ...], file: Any, **options: Any) -> None:
 
     result = evaluate(current_workspace(), models, file, **options)
     respond(result, evaluation_text(result))
-    warn(*findings_in(result, "note"), *findings_in(result, "warning"))
+    warn(*findings_in(result))
 
 
 @click.command()

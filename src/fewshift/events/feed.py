@@ -59,6 +59,8 @@ class Feed:
 
     A run gives the ``table`` that it has read, or of one too large for that a ``sample`` and the
     number of ``events``. ``roles`` has the kinds that the contract settles, and what it leaves out.
+    Its ``lag`` holds for a model that was trained with a shorter one too, which would else be judged
+    on events that it never gets in time.
     """
 
     location: Any
@@ -68,6 +70,7 @@ class Feed:
     events: int = 0
     roles: Roles = field(default_factory=Roles)
     holds: bool = False
+    lag: float = 0.0
 
     def __post_init__(self) -> None:
         self._whole: dict[Reading, Timeline] = {}
@@ -99,7 +102,7 @@ class Feed:
             hashes, found = self._prepared[history]
             if ((at := hashes.get_indexer(rows.hashes)) >= 0).all():
                 return found.take(at)
-        return self._timeline(history, rows).summaries(history, rows.keys, rows.times)
+        return self._timeline(history, rows).summaries(history, rows.keys, rows.times, self.lag)
 
     def prepare(self, history: History, rows: Rows, map_parts: MapParts | None = None) -> None:
         """Work out the features of all rows that will be asked about, in one reading.
@@ -260,4 +263,4 @@ def _events(history: History, table: Table, keys: NDArray, times: NDArray, at: N
 
 def _summarise_part(shared: tuple[Feed, History], part: Part) -> Summaries:
     (feed, history), rows = shared, part.location
-    return feed.timeline_of(history, rows).summaries(history, rows.keys, rows.times)
+    return feed.timeline_of(history, rows).summaries(history, rows.keys, rows.times, feed.lag)

@@ -87,8 +87,10 @@ class Timeline:
         stop = _search(self.times, first, last, ends)
         return np.array([stop - _search(self.times, first, stop, ends - age) for age in ages])
 
-    def summaries(self, history: History, keys: NDArray, times: NDArray) -> Summaries:
-        """Summarise the events that each row can see."""
+    def summaries(
+        self, history: History, keys: NDArray, times: NDArray, lag: float = 0
+    ) -> Summaries:
+        """Summarise the events that each row can see. None is from the last ``lag`` before it."""
         ends, columns = times - history.lag, history.reading.columns
         first, last = self._spans(keys)
         stop = _search(self.times, first, last, ends)
@@ -100,15 +102,15 @@ class Timeline:
             latest[some, place] = self.values[column.name][at]
         before = np.searchsorted(self.ticks, ends)
         newest[before > 0] = self.ticks[before[before > 0] - 1]
-        features = self.features(history, keys, times)
+        features = self.features(history, keys, times, lag)
         return Summaries(features, latest, latest_at, newest, self.ticks[:1].min(initial=np.inf))
 
-    def features(self, history: History, keys: NDArray, times: NDArray) -> NDArray:
+    def features(self, history: History, keys: NDArray, times: NDArray, lag: float = 0) -> NDArray:
         """Return rows' features as float32, with NaN where there is no event to take one from."""
         order = np.lexsort((times, keys))
         ends = times[order] - history.lag
         first, last = self._spans(keys[order])
-        stop = _search(self.times, first, last, ends)
+        stop = _search(self.times, first, last, times[order] - max(history.lag, lag))
 
         # Features are taken in an order in which those that share work follow each other.
         @lru_cache(1)

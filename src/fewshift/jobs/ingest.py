@@ -156,7 +156,8 @@ class _Reader:
             if (entry.table, entry.time) not in read:
                 with naming(name):
                     read[entry.table, entry.time] = self._feed(entry.table, entry.time)
-        return {name: read[entry.table, entry.time] for name, entry in self.job.events.items()}
+        entries = self.job.events.items()
+        return {name: replace(read[e.table, e.time], lag=e.lag) for name, e in entries}
 
     def _feed(self, location: Location, time: str) -> Feed:
         """Hold a small table. Of a large one keep the digest and the last rows, and read it again."""

@@ -33,14 +33,13 @@ def write_suggestions(
     return rows, findings
 
 
-def rows_to_label(package: Package, table: Table, count: int, seed: int = 0) -> pd.DataFrame:
-    """Pick rows to label, with a weight and an empty label. They are whole, to match without an id."""
-    return _picked(package, table, count, seed)[0]
-
-
 def _picked(
     package: Package, table: Table, count: int, seed: int
 ) -> tuple[pd.DataFrame, tuple[Finding, ...]]:
+    """Pick rows to label, with a weight and an empty label, and say what is wrong with their events.
+
+    The rows are whole, to match without an id.
+    """
     model, roles, frame = package.model, package.roles, table.frame
     encoded = model.schema.encode(frame, model.needed, table.locate)
     # Rows that the model has learned from were labelled in some other file, or share a group with

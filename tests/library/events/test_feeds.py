@@ -114,6 +114,17 @@ def test_events_that_come_late_are_told_with_the_lag_to_set(trained, shop, delay
     assert [advised in finding.advice for finding in found] == [True] * bool(advised)
 
 
+def test_a_raised_lag_hides_events_from_the_champion_too(trained):
+    model, rows, orders, _ = trained
+    row, lag = rows[-1:], pd.Timedelta("30D")
+    feeds = Feed(orders), Feed(orders, lag=lag.total_seconds())
+    feeds += (Feed(orders[orders["at"] < row["at"].item() - lag]),)
+    fresh, judged, real = (
+        model.with_events({"orders": f}).schema.encode(row).values for f in feeds
+    )
+    assert np.array_equal(judged, real) and not np.array_equal(judged, fresh)
+
+
 @pytest.mark.parametrize("spelling", ["{}", "{:05d}", "C'{}:x"])
 def test_a_database_gives_only_the_rows_keys_recent_events(
     trained, tmp_path, monkeypatch, spelling
