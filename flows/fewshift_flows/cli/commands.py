@@ -135,13 +135,20 @@ def check(name: str, file: Any, read: dict[str, Any]) -> None:
 @click.command()
 @table_option("--source", "The rows from the past.", required=True)
 @table_option("--target", "The recent rows.", required=True)
+@options.events_option
 @options.column_options
 @click.option("--trust", metavar="COLUMN", multiple=True, help="Never called broken. Repeatable.")
 @click.option("--out", default="shift.html", show_default=True, help="Where to write the report.")
 @options.read_option
 @common_options
 def shift(
-    source: Any, target: Any, trust: tuple[str, ...], out: str, read: dict[str, Any], **columns: Any
+    source: Any,
+    target: Any,
+    trust: tuple[str, ...],
+    out: str,
+    read: dict[str, Any],
+    events: Any,
+    **columns: Any,
 ) -> None:
     """Say which features moved or broke between two tables."""
     from fewshift.jobs.job_file import read_options
@@ -150,7 +157,7 @@ def shift(
     from fewshift.tables.options import ReadOptions
 
     reading = read_options(ReadOptions(), read)
-    respond(*report_shift(source, target, Roles(**columns), reading, trust, out))
+    respond(*report_shift(source, target, Roles(**columns), reading, trust, out, events))
 
 
 @click.command()
