@@ -7,6 +7,7 @@ chance, and its other rows get the next free turns.
 """
 
 from collections.abc import Iterable, Sequence
+from copy import copy
 from difflib import SequenceMatcher
 from itertools import groupby
 from typing import NamedTuple
@@ -57,7 +58,9 @@ def take_turns(
 
     The pieces of one origin follow each other. A query's rows are not ``ordered``.
     """
-    past = _Past(rows for rows, _ in (output.scan(_COLUMNS) if output else ()) if len(rows))
+    # A copy, since a run's own scan is the one against which it notices another writer.
+    scanned = copy(output).scan(_COLUMNS) if output else ()
+    past = _Past(rows for rows, _ in scanned if len(rows))
     pieces = groupby(zip(origins, hashes, strict=True), key=lambda piece: piece[0])
     sources = {name: np.concatenate([some for _, some in own]) for name, own in pieces}
     values = {name: past.values_of(rows) for name, rows in sources.items()}

@@ -25,7 +25,7 @@ UUID = (
 )
 _WHOLE = r"0|-?[1-9][0-9]{0,17}"
 # How pandas and R write a whole number that was a float. Without the sign, 1e5 may be hexadecimal.
-_AS_FLOAT = r"-?(?:(?:0|[1-9][0-9]*)\.0+|[1-9](?:\.[0-9]+)?[eE]\+[01]?[0-9])"
+_AS_FLOAT = r"-?(?:(?:0|[1-9][0-9]{0,99})\.0+|[1-9](?:\.[0-9]+)?[eE]\+[01]?[0-9])"
 # No job has this seed, so an audit is independent of the samples that training draws.
 _AUDIT_SEED = -20_011
 _CELLS_AT_ONCE = 2_000_000
@@ -75,10 +75,10 @@ def plain_ids(cells: pd.Series) -> pd.Series:
         if ((numbers % 1 == 0) & (numbers.abs() < 2**63)).all():
             return cells.astype("Int64")
     if not isinstance(cells.dtype, pd.StringDtype):
-        cells = cells.astype(object).map(str, na_action="ignore")
+        cells = cells.astype(object).map(_as_text, na_action="ignore")
     text = cells.astype("str").str.strip()
     if (floats := text.str.fullmatch(_AS_FLOAT)).any():
-        text[floats] = text[floats].map(_without_float)
+        text[floats] = text[floats].map(_without_float).array
     return text.mask(text == "")
 
 
@@ -92,7 +92,8 @@ def canonical_ids(cells: pd.Series) -> pd.Series:
     """
     text = plain_ids(cells).astype("str")
     if (uuids := text.str.fullmatch(UUID)).any():
-        text[uuids] = text[uuids].str.lower().str.replace(UUID, r"\1-\2-\3-\4-\5", regex=True)
+        dashed = text[uuids].str.replace(UUID, r"\1-\2-\3-\4-\5", regex=True)
+        text[uuids] = dashed.str.lower().array
     return text
 
 
@@ -101,7 +102,9 @@ def id_keys(cells: pd.Series) -> np.ndarray:
     ids = plain_ids(cells)
     keys, others = np.zeros(len(ids), np.uint64), ids.notna().to_numpy()
     # Most ids are numbers, for which no text need be made.
-    whole = ids.abs() < 10**18 if ids.dtype.kind == "i" else ids.str.fullmatch(_WHOLE)
+    whole = (
+        ids.between(1 - 10**18, 10**18 - 1) if ids.dtype.kind == "i" else ids.str.fullmatch(_WHOLE)
+    )
     whole = whole.to_numpy(bool, na_value=False)
     numbers = pa.array(ids[whole]).cast(pa.int64()).to_numpy()
     keys[whole], others = mix(numbers.view(np.uint64)), others & ~whole
@@ -272,6 +275,10 @@ def _raw_words(cells: pd.Series) -> np.ndarray:
         numbers = spread(codes, numeric.to_numpy(object, na_value=np.nan).astype(float), np.nan)
         words = fingerprint_values(cells)
     return np.where(np.isnan(numbers), words, mix((numbers + 0.0).view(np.uint64)))
+
+
+def _as_text(value: object) -> str:
+    return str(value).encode(errors="backslashreplace").decode()  # JSON can hold half a character
 
 
 def _without_float(text: str) -> str:

@@ -28,7 +28,8 @@ def test_spellings_of_one_id_share_a_key_and_no_others_do():
     alone = [{int(id_keys(pd.Series([cell]))[0]) for cell in cells} for cells in same]
     assert all(len(keys) == 1 for keys in alone) and len(set.union(*alone)) == len(same)
     assert alone[5] == {0}
-    mixed = id_keys(pd.Series([cell for cells in same for cell in cells], dtype=object))
+    every = [cell for cells in same for cell in cells]
+    mixed = id_keys(pd.Series(every, [0] * len(every), object))
     assert mixed.tolist() == [min(k) for k, cells in zip(alone, same, strict=True) for _ in cells]
 
 
