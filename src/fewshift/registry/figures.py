@@ -120,7 +120,7 @@ def decision_figures(
         "constant_cost": None
         if model.costs is None
         else Metric("cost", costs=model.costs).chance(answers),
-        "mistakes": _commonest_mistakes(answers, model.classes),
+        "mistakes": commonest_mistakes(answers, model.classes),
     }
     decision = fitted and {
         "asked": model.decision,
@@ -283,7 +283,7 @@ def _score_metrics(score: Mapping[str, Any], scorecard: Mapping[str, Any]) -> di
     return {key: math.nan if value is None else value for key, value in metrics.items()}
 
 
-def _commonest_mistakes(answers: Answers, classes: Sequence[Any]) -> list[dict[str, Any]]:
+def commonest_mistakes(answers: Answers, classes: Sequence[Any]) -> list[dict[str, Any]]:
     """List what a decision among many classes gets wrong, where two have recall and precision.
 
     ``share`` is of the rows of the true class, and ``rows`` a share of all.
