@@ -106,8 +106,7 @@ class Monitor:
     """Checks encoded rows against a profile, in the features that a model ``relies_on``.
 
     ``importances`` returns each column's share of the model's effects. It is slow, so it is called
-    only once a column is found broken or far.
-    ``unknown_words`` has an entry for each text feature.
+    only once a column is found broken or far. ``unknown_words`` has an entry for each text feature.
     """
 
     schema: Schema

@@ -54,7 +54,8 @@ def calendar_columns(
     if len(samples) > 1:
         in_runs |= np.fromiter(_have_moved_on(samples[0].rows, samples[-1].rows), bool)
     gaps, by_chance = sum(pairs.rank_gaps(pairs.no_step) for pairs in samples)
-    least = max(_SOME_AGREEMENT, _SURE / np.sqrt(sum(len(pairs.rows) for pairs in samples) / 2))
+    # The steps leave at least half of the pairs.
+    least = max(_SOME_AGREEMENT, _SURE / np.sqrt(1 + sum(len(p.rows) for p in samples) / 2))
     names, seasonal = np.array(schema.names, object), in_runs | (gaps < (1 - least) * by_chance)
     return tuple(names[in_runs]), tuple(names[seasonal])
 
@@ -128,7 +129,8 @@ class _Neighbours:
 
     @property
     def is_constant(self) -> NDArray[np.bool_]:
-        return ~self.changes().any(axis=0)
+        least, most = (end.reduce(self.rows, initial=np.nan) for end in (np.fmin, np.fmax))
+        return ~(least < most)
 
     @cached_property
     def no_step(self) -> NDArray[np.bool_]:
