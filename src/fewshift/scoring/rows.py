@@ -93,12 +93,6 @@ class KeyedRows(NamedTuple):
     def by_turns(cls, table: Table, hashes: NDArray, turns: NDArray, suffix: str) -> "KeyedRows":
         return cls(table, ids := row_keys(hashes, turns), id_keys(ids), suffix)
 
-    @classmethod
-    def of(cls, job: Job, table: Table, met: KeyCounts) -> "KeyedRows":  # TEMP
-        if job.id is not None:
-            return cls.by_id(table, job.id, KeyType())
-        return cls.by_turns(table, hashes := row_hashes(job, table), met.turns(hashes), "")
-
     def where(self, kept: NDArray) -> "KeyedRows":
         if kept.all():
             return self
