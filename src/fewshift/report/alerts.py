@@ -73,13 +73,10 @@ def champion_findings(
     if is_new:
         found = list(_inherited(health.outages, champion, number))
     else:
-        found = [outage.finding for outage in health.outages]
-        found += [_degraded(health, number)] if health.degraded else []
-        doubts = [finding for finding in health.findings if finding.severity == "warning"]
-        found += (
-            replace(doubt, text=f"Version {number}: {doubt.text}")
-            for doubt in (*doubts, *unexpected_answers(data, champion))
-        )
+        found = [*(outage.finding for outage in health.outages), *_summed_up(health, number)]
+        if not any(finding.severity == "warning" for finding in health.findings):
+            unusual = unexpected_answers(data, champion)
+            found += (replace(each, text=f"Version {number}: {each.text}") for each in unusual)
     return [replace(finding, version=number) for finding in found]
 
 
@@ -140,14 +137,23 @@ def _columns(findings: Iterable[Finding]) -> tuple[str, ...]:
     return tuple(dict.fromkeys(name for found in findings for name in found.columns))
 
 
-def _degraded(health: Health, number: int) -> Finding:
-    """Sum up a failed health check, with its score, and without what its outages say themselves."""
+def _summed_up(health: Health, number: int) -> Iterator[Finding]:
+    """Tell a health check's problems as one, with its score, and without what its outages say."""
     failed = {outage.column for outage in health.outages if outage.matters}
-    own = [found for found in health.problems if not (found.columns and {*found.columns} <= failed)]
-    told = [found for found in health.findings if found in own or found.code == "score"]
-    text = " ".join([f"The champion, version {number}, is degraded.", *(f.text for f in told)])
+    own = [
+        found
+        for found in health.findings
+        if found.severity != "note" and not (found.columns and {*found.columns} <= failed)
+    ]
+    text = " ".join(
+        found.text for found in health.findings if found in own or found.code == "score"
+    )
     advice = next((found.advice for found in own if found.advice), None)
-    return Finding("degraded", text, "alert", _columns(health.problems), advice=advice)
+    if health.degraded:
+        text = f"The champion, version {number}, is degraded. {text}".strip()
+        yield Finding("degraded", text, "alert", _columns(health.problems), advice=advice)
+    elif own:
+        yield replace(own[0], text=f"Version {number}: {text}", columns=_columns(own))
 
 
 def _inherited(outages: Sequence[Outage], champion: Version, number: int) -> Iterator[Finding]:

@@ -24,8 +24,9 @@ from fewshift.report.text import (
 _FEWEST_OF_A_CLASS, _FEWEST_OF_MANY_CLASSES = 10, 50
 # The verdict should fit a screen. --details and the report have every note.
 _MOST_NOTES = 2
-# Notes that are a caution, or a line of the verdict.
-_TOLD_ELSEWHERE = ("decision_shortfall", "move_undone")
+# Notes on how a version adapted, and all those that are a caution or a line of the verdict.
+_ADAPTING = ("move_kept", "self_trained", "mix_followed")
+_TOLD_ELSEWHERE = ("decision_shortfall", "move_undone", *_ADAPTING)
 
 
 def run_text(summary: Json, target: object, *, details: bool = False) -> Iterator[Block]:
@@ -85,6 +86,7 @@ def grounds(summary: Json) -> list[tuple[str, str]]:
         "Score": score_sentence(summary),
         "Evidence": evidence_sentence(summary),
         **model_grounds(summary),
+        "Adapting": " ".join(f.text for f in findings_in(summary) if f.code in _ADAPTING),
         "Health": health["message"] if health else "",
         "Segments": _segments_sentence(summary),
         "Incumbent": _incumbent_sentence(summary["incumbent"]),
