@@ -21,11 +21,9 @@ from fewshift.findings import Finding, texts
 from fewshift.gate.health import Health, check_health
 from fewshift.gate.rules import rollback_finding
 from fewshift.jobs.backtest import (
-    Baseline,
     GateReplay,
     ReplayedDecision,
     ReplayedRun,
-    fit_baselines,
     replay_run,
     score_period,
 )
@@ -124,12 +122,7 @@ class Stream:
 
     def baselines(self, night: int, fault: str | None) -> dict[str, float]:
         """Score LightGBM and logistic regression, retrained on a night's tables."""
-
-        def fit() -> dict[str, float]:
-            first = self.version(0, None).version.model
-            return self._points(fit_baselines(self.job, self._tables(night, fault), first), night)
-
-        return self._kept(f"{night} {fault or 'sound'} baselines", fit)
+        return self._points(self.version(night, fault).peers, night)
 
     def replay(self, rule: str, faults: Sequence[str | None]) -> Iterator[dict]:
         """Yield what happens on each night, which has the fault at its place in ``faults``."""
@@ -192,7 +185,7 @@ class Stream:
             "false rollback": rival is not incoming and real <= self.score(incoming, night - 1),
         }
 
-    def _points(self, models: Mapping[str, Model | Baseline], night: int) -> dict[str, float]:
+    def _points(self, models: Mapping[str, Model], night: int) -> dict[str, float]:
         """Score models on the part after a night, in AUC points."""
         first, rows = self.version(0, None).version.model, self.periods[night + 1].rows
         scores = score_period(self.job, rows, models, self.job.positive, first)["scores"]

@@ -1,4 +1,4 @@
-"""`fewshift demo`: four real runs of the retraining flow, and two of scoring, on a simulated shop."""
+"""`fewshift demo`: three real runs of the retraining flow, and two of scoring, on a simulated shop."""
 
 from itertools import count
 from pathlib import Path
@@ -11,7 +11,7 @@ from scipy.special import expit
 from sklearn.metrics import average_precision_score
 
 from fewshift import EventAggregator
-from fewshift.findings import counted, figure, near
+from fewshift.findings import figure, near
 from fewshift.gate.policy import Policy
 from fewshift.jobs.job import EventTable, Job, Scoring
 from fewshift.jobs.job_file import job_text
@@ -27,19 +27,19 @@ from fewshift_flows.cli.terminal import show, without_progress
 from fewshift_flows.deploy.local_run import flow_runner
 
 ID, LABEL, TIME, KEY = "order", "fraud", "placed_at", "customer"
-NIGHTS = ("1. first", "2. in cents", "3. bad join", "4. mended")
-_ORDERS, _CUSTOMERS, _DAYS = 4800, 1500, 181  # January to June
+NIGHTS = ("1. first", "2. in cents", "3. bad join")
+_ORDERS, _CUSTOMERS, _DAYS = 4200, 1000, 181  # January to June
 _START = pd.Timestamp("2025-01-01")
 
 
 def run_demo(workspace: Workspace) -> dict[str, Any]:
-    """Print the four nights as they run, and return what `demo --json` gives."""
+    """Print the three nights as they run, and return what `demo --json` gives."""
     orders, logins = _simulated_shop()
     month = orders[TIME].dt.month
     in_cents = orders.assign(amount=(100 * orders["amount"]).round())
     past, april, may, june = orders[month < 4], *(in_cents[month == m] for m in (4, 5, 6))
     labelled = pd.concat([april, may])
-    misjoined = labelled.assign(**{LABEL: np.random.default_rng(0).permutation(labelled[LABEL])})
+    misjoined = past.assign(**{LABEL: np.random.default_rng(0).permutation(past[LABEL])})
     show(f"A simulated shop, where {past[LABEL].mean():.1%} of the orders are fraud.")
     with flow_runner(workspace) as run, without_progress():
         from fewshift_flows.retrain import retrain
@@ -71,22 +71,17 @@ def run_demo(workspace: Workspace) -> dict[str, Any]:
         save(may.drop(columns=LABEL), "new/may.csv")
         scorings.append(_shown_scoring(run(score, job), "May"))
 
-        _title("3. The labels come, but a bad join has given them to the wrong orders")
-        job = job.model_copy(update={"labels": save(misjoined[[ID, LABEL]], "labels.csv")})
-        runs.append(night(job))
-
-        _title("4. The join is mended")
-        save(labelled[[ID, LABEL]], "labels.csv")
-        runs.append(night(job, "Why"))
+        _title("3. The new labels come, on a night when a bad join has mixed up the old ones")
+        job = job.model_copy(update={"labels": save(labelled[[ID, LABEL]], "labels.csv")})
+        runs.append(night(job.model_copy(update={"source": save(misjoined, "misjoined.csv")})))
 
     (folder / "job.yaml").write_text(job_text(job, folder), encoding="utf-8")
-    life, page = read_life(store, name), workspace.report(name, "life")
-    write_life_page(page, life)
-    show(f"{counted(len(life.findings), 'alert')} standing.")
+    write_life_page(page := workspace.report(name, "life"), read_life(store, name))
+    show(f"Health:    {runs[-1]['health']['message']}")
 
     # Each night is tested on the rows as they came then: in euros, and later in cents.
-    tests = [orders[month == 6], june, june, june]
-    known = [past, past, pd.concat([past, misjoined]), pd.concat([past, labelled])]
+    tests = [orders[month == 6], june, june]
+    known = [past, past, pd.concat([misjoined, labelled])]
     models = {n: load_version(store, name, n).model for n in {made["champion"] for made in runs}}
     history = EventAggregator(logins, KEY, "at", row_time=TIME).fit(past)
     scores = {
@@ -106,8 +101,9 @@ def run_demo(workspace: Workspace) -> dict[str, Any]:
     )
     show(TextTable(["", *NIGHTS], [[who, *map(figure, each)] for who, each in scores.items()]))
     unseen = near(save(june.drop(columns=LABEL), "june.csv"))
-    show(f"\nOpen {near(page)} and {near(runs[-1]['report'])}, or try:")
+    show(f"\nOpen {near(page)} and {near(runs[1]['report'])}, or try:")
     show(f"  fewshift predict {name} {unseen} --reasons 3 --out predictions.csv")
+    show(f"  fewshift train {near(folder / 'job.yaml')}  # with the join mended, the alert ends")
     show(f"  fewshift status {name}\n  fewshift ui")
     return {"name": name, "runs": runs, "scorings": scorings, "scores": scores}
 

@@ -37,7 +37,7 @@ def backtest_text(result: Json) -> Iterator[Block]:
     from fewshift.jobs.backtest import MODELS  # which loads all of training
 
     def cells(scores: Json | None) -> list[str]:
-        return [figure(scores[name] if scores else None) for name in MODELS]
+        return [figure(scores.get(name) if scores else None) for name in MODELS]
 
     rows = []
     for period in result["periods"]:
@@ -136,16 +136,17 @@ def _backtest_conclusions(result: Json, titles: Mapping[str, str]) -> Iterator[s
         f"Under the rule {result['rule']}: {counted(result['promotions'], 'promotion')} and "
         f"{counted(result['rollbacks'], 'rollback')}. The gated champion {verb}s"
     )
-    for name, title in list(titles.items())[1:]:
-        higher = sum(period["gated"] > period[name] for period in periods)
-        lower = sum(period["gated"] < period[name] for period in periods)
+    for name in filter(mean.__contains__, list(titles)[1:]):  # a peer's fit may have failed
+        both, title = [period for period in periods if name in period], titles[name]
+        higher = sum(period["gated"] > period[name] for period in both)
+        lower = sum(period["gated"] < period[name] for period in both)
         gap = mean["gated"] - mean[name]
         if by_cost:
             distance = f"{abs(gap):,.3f} a row {'more' if gap > 0 else 'less'} than"
             ahead, behind = lower, higher
         else:
             distance, ahead, behind = f"{100 * gap:+.1f} points against", higher, lower
-        of_all = f"of {counted(len(periods), 'period')}"
+        of_all = f"of {counted(len(both), 'period')}"
         yield f"  {distance} {title}, ahead in {ahead} and behind in {behind} {of_all}"
     yield (
         f"With `promotion.rule: {other['rule']}` it would {verb} {other[overall]:,.3f}, after "

@@ -30,18 +30,18 @@ def test_the_demo_tells_the_whole_story_and_the_uis_show_it(bare_desk, until):
         out, progress = demo.communicate(timeout=LIMIT)
     assert demo.returncode == 0, progress
     story = json.loads(out)
-    first, adapted, misjoined, mended = story["runs"]
-    assert [run["outcome"] for run in story["runs"][:3]] == ["promoted", "promoted", "held"]
+    first, adapted, misjoined = story["runs"]
+    assert [run["outcome"] for run in story["runs"]] == ["promoted", "promoted", "held"]
     assert first["history"]["low"] > 0 and first["score"]["chance"] < 0.05
     in_cents, adapted_to_them = ([f["code"] for f in s["findings"]] for s in story["scorings"])
     assert in_cents[0] == "outage_units" and "outage_units" not in adapted_to_them
     assert [change["columns"] for change in adapted["undone"]] == [["amount"]]
     # One fault is one alert, and the champion is not blamed for it.
-    assert [len(run["alerts"]) for run in story["runs"]] == [0, 0, 1, 0]
-    assert misjoined["health"]["score"] is None and not misjoined["degraded"]
-    assert bare_desk.json("status", "demo")["alerts"] == [] and not mended["degraded"]
+    assert [len(run["alerts"]) for run in story["runs"]] == [0, 0, 1]
+    assert misjoined["health"]["score"]["low"] > 0.25 and not misjoined["degraded"]
+    assert bare_desk.json("status", "demo")["alerts"] == misjoined["alerts"]
     own, cron_job = (story["scores"][k] for k in ("fewshift's champion", "the same, with history"))
-    assert min(own) > own[0] - 0.05 and min(own) > cron_job[2] + 0.2
+    assert min(own) > own[0] - 0.05 and min(own) > min(cron_job)
     screens = sum(len(line) // 100 + 1 for line in progress.splitlines()) / 24
     assert "simulated" in progress and screens < 2
     assert not [line for line in progress.splitlines() if "INFO" in line or "Traceback" in line]
@@ -53,16 +53,14 @@ def test_the_demo_tells_the_whole_story_and_the_uis_show_it(bare_desk, until):
         assert mlflow.startswith("http://127.0.0.1:") and prefect.startswith("http://127.0.0.1:")
         assert ui.stdout.readline().startswith(f"Runs: {mlflow}/#/experiments/1/runs")
         model = httpx.get(f"{mlflow}/api/2.0/mlflow/registered-models/get?name=demo").json()
-        assert {"alias": "champion", "version": str(mended["champion"])} in model[
-            "registered_model"
-        ]["aliases"]
+        assert {"alias": "champion", "version": "2"} in model["registered_model"]["aliases"]
         report = f"{mlflow}/get-artifact?path=report.html&run_uuid={adapted['run_id']}"
         assert "new champion" in httpx.get(report).text
         runs = httpx.post(f"{prefect}/api/flow_runs/filter", json={"sort": "START_TIME_ASC"}).json()
-        assert [run["state_type"] for run in runs] == ["COMPLETED"] * 6
+        assert [run["state_type"] for run in runs] == ["COMPLETED"] * 5
         tasks = httpx.post(f"{prefect}/api/task_runs/filter").json()
         ends = [(task["name"], task["state_type"]) for task in tasks]
-        assert ends.count(("summarise", "COMPLETED")) == 6
+        assert ends.count(("summarise", "COMPLETED")) == 5
     until(lambda: not processes_in(bare_desk.root))
 
 
