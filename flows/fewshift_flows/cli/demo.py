@@ -22,7 +22,7 @@ from fewshift.registry.store import Store, open_store
 from fewshift.registry.versions import load_version
 from fewshift.report import verdict
 from fewshift.report.life import read_life, write_life_page
-from fewshift.report.text import Json, Line, TextTable, findings_in
+from fewshift.report.text import Json, Line, TextTable, finding_line, findings_in
 from fewshift_flows.cli.terminal import show, without_progress
 from fewshift_flows.deploy.local_run import flow_runner
 
@@ -177,7 +177,7 @@ def _cron_job(known: pd.DataFrame, test: pd.DataFrame) -> float:
 def _shown_scoring(summary: dict[str, Any], month: str) -> Json:
     share = summary["flagged"] / summary["scored"]
     show(f"Version {summary['version']} flags {share:.0%} of {month}'s orders.")
-    show(*(Line(f"ALERT: {alert}", "alert") for alert in findings_in(summary, "alert")))
+    show(*map(finding_line, findings_in(summary, "alert")))
     return summary
 
 

@@ -10,7 +10,7 @@ import click
 
 from fewshift.findings import Finding
 from fewshift.redaction import without_secrets
-from fewshift.report.text import Block, Line, Text, TextTable, printable
+from fewshift.report.text import Block, Line, Text, TextTable, finding_line, printable
 from fewshift_flows.cli.options import wants_json
 
 _STYLES: dict[str, dict[str, Any]] = {
@@ -32,7 +32,7 @@ def respond(result: object, text: Text) -> None:
 
 
 def show(*blocks: Block, err: bool = False) -> None:
-    """Print blocks of text. Findings are warnings, whatever their severity."""
+    """Print blocks of text. Findings go to standard error."""
     for block in blocks:
         if isinstance(block, Finding):
             warn(block)
@@ -44,8 +44,10 @@ def show(*blocks: Block, err: bool = False) -> None:
             click.echo(printable(block), err=err)
 
 
-def warn(*warnings: Finding | str) -> None:
-    show(*(Line(f"Warning: {warning}", "warning") for warning in warnings), err=True)
+def warn(*findings: Finding | str) -> None:
+    """Print findings, each under its severity, on standard error. A plain sentence is a warning."""
+    each = (Finding("logged", f, "warning") if isinstance(f, str) else f for f in findings)
+    show(*map(finding_line, each), err=True)
 
 
 def show_json(content: object) -> None:

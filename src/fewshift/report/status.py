@@ -25,7 +25,7 @@ from fewshift.registry.store import Store, has_store, hidden_scoring, open_store
 from fewshift.registry.versions import DERIVED_FROM
 from fewshift.report.alerts import standing_alerts
 from fewshift.report.served import served_sentences, served_tables
-from fewshift.report.text import Block, Json, Line, TextTable, amount, findings_in
+from fewshift.report.text import Block, Json, Line, TextTable, amount, finding_line, findings_in
 from fewshift.report.verdict import model_grounds, score_text
 
 _MOST_SHOWN = 10  # versions, periods and decisions; --json has all
@@ -218,8 +218,7 @@ def _overview_text(models: Sequence[Json]) -> Iterator[Block]:
 def _model_text(model: Json) -> Iterator[Block]:
     name = model["name"]
     yield Line(f"{name}: champion {_champion(model)}")
-    yield from (Line(f"ALERT: {alert}", "alert") for alert in findings_in(model, "alert"))
-    yield from findings_in(model, "warning")
+    yield from map(finding_line, findings_in(model))
     if waiting := model["waiting"]:
         yield Line(
             f"Version {waiting} waits for approval. `fewshift report {name}/{waiting}` writes its "

@@ -57,6 +57,13 @@ def findings_in(result: Json, *severities: Severity) -> list[Finding]:
     return [finding for finding in found if not severities or finding.severity in severities]
 
 
+def finding_line(found: Finding) -> str | Line:
+    """Start a finding with its severity."""
+    if found.severity == "note":
+        return f"Note: {found}"
+    return Line(f"{'ALERT' if found.severity == 'alert' else 'Warning'}: {found}", found.severity)
+
+
 def percent(share: float | None) -> str:
     """Spell a share.
 

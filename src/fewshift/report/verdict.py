@@ -15,6 +15,7 @@ from fewshift.report.text import (
     TextTable,
     amount,
     class_phrase,
+    finding_line,
     findings_in,
     percent,
     with_interval,
@@ -286,8 +287,8 @@ def _headline_line(summary: Json) -> Line:
     return Line(headline(summary), "good" if summary["outcome"] == "promoted" else "bold")
 
 
-def _problems(summary: Json) -> Iterator[Line]:
-    yield from (Line(f"ALERT: {alert}", "alert") for alert in findings_in(summary, "alert"))
+def _problems(summary: Json) -> Iterator[Block]:
+    yield from map(finding_line, findings_in(summary, "alert"))
     yield from (Line(f"Warning: {caution}", "warning") for caution in cautions(summary))
 
 
@@ -296,7 +297,7 @@ def _details(summary: Json) -> Iterator[Block]:
         yield from ("", _recipes_table(summary))
     if summary["segments"]:
         yield from ("", _segments_table(summary["segments"]))
-    yield from (f"Note: {note}" for note in findings_in(summary, "note"))
+    yield from map(finding_line, findings_in(summary, "note"))
     if summary["compare"]:
         yield f"Beside the version before it, in MLflow: {summary['compare']}"
 

@@ -23,7 +23,7 @@ def test_a_name_cannot_steer_the_terminal_and_findings_stay_out_of_the_result(ca
     name = "\x1b[2J[red]"
     show(name, Line(name), TextTable(["column", "n"], [[name, 1]]), Finding("odd", name))
     out, err = capsys.readouterr()
-    assert out.count(r"\x1b[2J[red]") == 3 and err == "Warning: \\x1b[2J[red]\n"
+    assert out.count(r"\x1b[2J[red]") == 3 and err == "Note: \\x1b[2J[red]\n"
 
 
 @pytest.mark.parametrize(
