@@ -26,16 +26,17 @@ x-health: &health
 # Fails unless the address that follows it answers with success.
 x-get: &get import sys, urllib.request; urllib.request.urlopen(sys.argv[1], timeout=8)
 
+x-data: &data
+  type: bind
+  source: ${FEWSHIFT_DATA:?set it in docker/.env}
+  target: /workspace/data
+  read_only: true
+
 # Whatever works on a job sees the same files and variables: Dask's workers read and write too.
 x-jobs: &jobs
   # The variables that job files name: database URLs, storage's credentials and webhooks.
   env_file: [{path: jobs.env, required: false}]
-  volumes:
-    - workspace:/workspace
-    - type: bind
-      source: ${FEWSHIFT_DATA:?set it in docker/.env}
-      target: /workspace/data
-      read_only: true
+  volumes: [workspace:/workspace, *data]
 
 services:
   postgres:
@@ -184,7 +185,9 @@ services:
       test: [CMD, python, -c, *get, "http://127.0.0.1:8080/health"]
 
   model:
-    <<: *service
+    <<: [*service, *jobs]
+    # It only reads, for a model's events.
+    volumes: [*data]
     command: [fewshift, serve, "${FEWSHIFT_MODEL:?set it in docker/.env}", --host=0.0.0.0, --port=5001, --wait]
     environment:
       <<: *no-telemetry

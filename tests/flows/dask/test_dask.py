@@ -192,7 +192,7 @@ def test_a_killed_worker_changes_nothing_in_the_model_or_its_records(
     mlflow = desk.store.client
     experiment = mlflow.get_run(there["run_id"]).info.experiment_id
     children = mlflow.search_runs([experiment], f"tags.mlflow.parentRunId = '{there['run_id']}'")
-    assert [child.info.status for child in children] == ["FINISHED"] * 2
+    assert [child.info.status for child in children] == ["FINISHED"] * len(here["recipes"])
 
     def completed(summary):
         runs = task_runs(desk, summary)

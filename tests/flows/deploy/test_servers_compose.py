@@ -34,6 +34,8 @@ def test_dasks_workers_have_the_files_and_variables_of_the_flows_worker(tmp_path
     flows, dask = services["worker"], services["dask-worker"]
     assert dask["volumes"] == flows["volumes"] and len(dask["volumes"]) == 2
     assert dask["environment"]["AWS_PROFILE"] == flows["environment"]["AWS_PROFILE"] == "team"
+    assert services["model"]["environment"]["AWS_PROFILE"] == "team"
+    assert services["model"]["volumes"] == flows["volumes"][1:]
 
 
 def test_ports_are_on_loopback_and_state_is_in_named_volumes(tmp_path):

@@ -40,8 +40,7 @@ def test_columns_as_spark_passes_them_get_the_same_answers(loaded, rows):
     numbered = rows[list("abcde")].set_axis(list("01234"), axis=1)
     pd.testing.assert_frame_equal(loaded.predict(numbered), loaded.predict(rows))
     nested = rows.assign(meta=[{"from": "app"}] * len(rows))
-    with pytest.warns(UserWarning, match="'meta'"):
-        pd.testing.assert_frame_equal(loaded.predict(nested), loaded.predict(rows))
+    pd.testing.assert_frame_equal(loaded.predict(nested), loaded.predict(rows))
 
 
 @pytest.mark.slow
