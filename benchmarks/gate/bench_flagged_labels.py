@@ -96,7 +96,8 @@ class Course:
             false_alerts = self._false_alerts(night, incoming) if self.kind == "every label" else {}
             served, tables = self._read(sought, incoming)
             run = replay_run(self.job, tables, run)
-            promoted = gate.advance(run)[-1].action == "promoted"
+            decision = gate.advance(run)[-1]
+            promoted = decision.action == "promoted"
             cost, period = self._cost(gate.champion, night), served["periods"][-1]
             positives = self.rows[(self.month == night) & (self.rows["label"] == 1)]
             recall = answers.merge(positives[["row_id"]])["prediction"].mean()
@@ -108,6 +109,8 @@ class Course:
                 "never retrained": self._cost(self.first, night),
                 "alert": _alerts(tables.notes),
                 "promoted": promoted,
+                "reason": decision.reason,
+                "challenger's cost": self._cost(run, night),
                 "harmful": promoted and cost > HARMFUL * self._cost(incoming, night),
                 "recall held": ends["low"] <= recall <= ends["high"],
                 "recall's width": ends["high"] - ends["low"],

@@ -23,7 +23,7 @@ from fewshift.jobs.job import Job
 from fewshift.jobs.late_labels import is_dated
 from fewshift.tables.dates import DAY, date_text
 from fewshift.tables.table import Table
-from fewshift.tables.weights import is_suggested
+from fewshift.tables.weights import at_hand, is_suggested
 from fewshift.training.dataset import Dataset
 
 # The shares of the rows that are tried as the young ones.
@@ -52,12 +52,12 @@ def find_label_bias(
         return None
     if not all(is_dated(job, side) for side in sides):
         return None
-    # Suggested rows are biased on purpose, and have weights that say so.
-    suggested = np.concatenate([is_suggested(side.frame) for side in sides])
+    # Labels that were suggested or reviewed are uneven on purpose, and have weights that say so.
+    sought = np.concatenate([is_suggested(s.frame) | (at_hand(s.frame) != 1) for s in sides])
     times = np.concatenate([np.asarray(table.times, float) for table in tables])
     codes = np.concatenate([table.codes for table in tables])
     weights = np.concatenate([table.row_weights for table in tables])
-    usable = (times <= now + DAY) & (weights > 0) & ~suggested
+    usable = (times <= now + DAY) & (weights > 0) & ~sought
     if not np.any(usable & (codes >= 0)):
         return None
     today = times[times <= now + DAY].max()

@@ -80,7 +80,7 @@ def reviewed(job: Job, tables: Tables, answers: pd.DataFrame) -> Tables:
             "the rows that were labelled before that in the source, and set `score.audit`."
         )
     # With a mean of 1, the few audited rows do not outweigh all the labels that came before them.
-    audited, scaled = kept & uneven, np.ones(len(kept))
+    audited, scaled = kept & uneven, 1.0 - uneven
     scaled[audited] = weights[audited] * audited.sum() / weights[audited].sum()
     return tables.with_sides(
         relabelled(tables.sides, job.label, np.where(kept, labels, np.array(None)), scaled),

@@ -2,6 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from fewshift.jobs.encoding import encode_job
 from fewshift.jobs.ingest import ingest
 from fewshift.jobs.job import Job
 from fewshift.jobs.rows import assemble
@@ -76,6 +77,15 @@ def test_with_an_audit_the_figures_and_the_labels_are_fair(office):
     ends = whole["recall_interval"]
     assert ends["low"] < frauds["prediction"].mean() < ends["high"] and whole["complete"]
     assert "audited" in served_tables(served, 3)[0].rows[0][-1]
+
+
+def test_audited_labels_do_not_seem_to_come_late_when_the_class_grows(office):
+    rows = office.claims(3000)
+    rows.loc[2000::4, ["amount", "fraud"]] = 3, 1
+    job, answers = scored(office, rows, audit=0.2)
+    sought = (answers["prediction"] == 1) | answers["audit"].astype(bool) | (rows.index < 300)
+    tables = retraining(office, job, rows[sought])[1]
+    assert encode_job(job, tables, previous=None, champion=None, now=2e9).gate_data.bias is None
 
 
 def test_the_log_of_a_server_shows_it_too(office):
