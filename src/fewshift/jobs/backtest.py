@@ -219,13 +219,6 @@ class GateReplay:
             self.predecessor, self.champion = self.champion, run
 
 
-Baseline = Model  # TEMP
-
-
-def fit_baselines(job: Job, tables: Tables, model: Model) -> dict[str, Model]:  # TEMP
-    return replay_run(job, tables, None).peers
-
-
 def score_period(
     job: Job, rows: Table, models: Mapping[str, Model], positive: Any, newest: Model
 ) -> dict[str, Any]:

@@ -8,20 +8,29 @@ from typing import Literal
 import numpy as np
 
 from fewshift.drift.profile import Profile
-from fewshift.evaluation.answers import Answers, Predictions
+from fewshift.evaluation.answers import Answers, Predictions, effective_rows
 from fewshift.evaluation.metrics import scorecard
 from fewshift.evaluation.scores import score
 from fewshift.findings import Finding
 from fewshift.methods.matrices import principal_axes
 from fewshift.methods.som import PrototypeEncoder
 from fewshift.model import steps
+from fewshift.model.blend import Blend, votes
+from fewshift.model.decision import DecisionRule, fit_decision
 from fewshift.model.model import Member, Model
 from fewshift.model.steps import Beside, Kernel, Linear, Native, Step, StepPath, Widen, follow
 from fewshift.tables.weights import representative
 from fewshift.threads import one_blas_thread
-from fewshift.training.blending import choose, cross_fitted, probe_probabilities, recipe_alone
-from fewshift.training.calibration import calibrated
-from fewshift.training.fitting import Fits, answers_of, first_view
+from fewshift.training.blending import (
+    Choice,
+    Votes,
+    choose,
+    cross_fitted,
+    fit_stacking,
+    probe_probabilities,
+    recipe_alone,
+)
+from fewshift.training.fitting import Fits, RecipeAnswers, answers_of, first_view
 from fewshift.training.folds import Side
 from fewshift.training.forecast import evidence_notes, is_enough, table_to_score
 from fewshift.training.interval import period_scores, widened
@@ -46,6 +55,9 @@ _ANCHOR_COUNTS = (256, 512)
 # Fewer anchors must give the same class to this share of rows, and explain this much of the scores.
 _LEAST_AGREEMENT, _LEAST_EXPLAINED = 0.995, 0.93
 _RIDGE = 1e-3  # keeps the weights small enough for single precision
+# Penalties on calibrating, in rows' log losses. The temperature moves only on the evidence of many rare
+# rows. The bias is all but free, since the rows are weighted to the class rates of the source.
+_ON_TEMPERATURE, _ON_BIAS = 8.0, 1e-3
 # These keep the learning curve's five fits to a second or two, and a picture legible.
 _CURVE_ROWS, _CURVE_CELLS, _PICTURED_ROWS = 8000, 1_000_000, 600
 
@@ -105,7 +117,7 @@ def conclude(fits: Fits, forecast: Forecast | None = None, *, for_report: bool =
 def _model(fits: Fits, out_of_fold: dict[Side, TableAnswers]) -> Model:
     """Blend the fits on all rows into the model that ships."""
     plan, dataset, answers = fits.plan, fits.plan.dataset, fits.answers(fits.usable())
-    blend = calibrated(fits, answers, choose(plan, answers), out_of_fold)
+    blend = _calibrated(fits, answers, choose(plan, answers), out_of_fold)
     source, newest = out_of_fold[Side.SOURCE], dataset.tables[-1].values
     if (stands_for := dataset.tables[-1].stands_for) is not None:
         newest = newest[dataset.tables[-1].representative]
@@ -126,6 +138,46 @@ def _model(fits: Fits, out_of_fold: dict[Side, TableAnswers]) -> Model:
     elif stands_for is not None:
         typical = typical[representative(stands_for[source.rows], len(typical))]
     return model.adapted_to(newest, typical)
+
+
+def _calibrated(
+    fits: Fits,
+    answers: RecipeAnswers,
+    choice: Choice,
+    out_of_fold: dict[Side, TableAnswers],
+) -> Blend:
+    """Return production's blend, corrected by what its members make of the source's spare rows.
+
+    Of a large table, the fits that answer out of fold see a sample, and those that ship many times as
+    many rows. Their trees differ in how sure they are, and so by a fifth in the mean probability of a
+    rare class, which lies in the few surest rows.
+    """
+    plan, dataset, blend = fits.plan, fits.plan.dataset, choice.production
+    source, spare, n_classes = dataset.source, plan.folds.spare, len(dataset.classes)
+    present, truth = np.unique(source.codes[spare], return_inverse=True)
+    if len(present) < 2:
+        return blend
+    members = np.flatnonzero(choice.source.weights)
+    paths = (fits.fitted(answers.recipes[index]).source_path for index in members)
+    given = np.stack([answers_of(path, source.values[spare], n_classes) for path in paths])
+    scores = np.tensordot(choice.source.weights[members], votes(given), 1)[None, :, present]
+    labelled, mass = source.trainable, source.row_weights * plan.recency
+    totals = np.bincount(source.codes[labelled], mass[labelled])[present]
+    weights = mass[spare] * (totals / np.bincount(truth, mass[spare]))[truth]
+    weights *= effective_rows(weights) / weights.sum()
+    rows, before = Votes(scores, truth, weights), choice.source.bias[present]
+    factor, after = fit_stacking(rows, np.ones(1), before, 0, _ON_TEMPERATURE, _ON_BIAS)
+    # A class without spare rows keeps its odds against the commonest.
+    shift = np.full(n_classes, (after - before)[totals.argmax()])
+    shift[present] = after - before
+    blend = replace(blend, weights=factor * blend.weights, bias=blend.bias + shift)
+    if (target := dataset.target) is None:
+        return blend
+    # A threshold that rests on the target's own probabilities must follow them.
+    predictions = blend.decide(probe_probabilities(plan, answers, blend))
+    own = Answers(target.codes[plan.probe], predictions, target.own_weights[plan.probe])
+    rule, scored = DecisionRule.of(plan.settings.decision), map(out_of_fold.get, Side)
+    return fit_decision(rule, blend, dataset.classes, plan.metric.positive, *scored, own=own)
 
 
 def _alone(fits: Fits, recipe: str, model: Model) -> Model:
