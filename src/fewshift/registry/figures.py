@@ -34,6 +34,7 @@ from fewshift.tables.dates import has_dates
 from fewshift.tables.names import find_column, match_column
 from fewshift.training.interval import widened
 from fewshift.training.outcome import Outcome
+from fewshift.training.view import random_rows
 
 # Enough to know a flag rate within a point.
 MOST_ANSWERED_ROWS = 10_000
@@ -315,12 +316,12 @@ def _target_answers(inputs: RunInputs, outcome: Outcome) -> Answers | None:
     """Answer a sample of the target's rows, out of fold for those that the model learned from."""
     if (target := inputs.dataset.target) is None:
         return None
-    rows = np.sort(np.random.default_rng(0).permutation(len(target))[:MOST_ANSWERED_ROWS])
+    rows = random_rows(target.representative, MOST_ANSWERED_ROWS, np.random.default_rng(0))
     probabilities = outcome.model.predict_encoded(target.values[rows]).probabilities
     if (fitted := outcome.cross_fitted.target) is not None:
         _, here, there = np.intersect1d(rows, fitted.rows, return_indices=True)
         probabilities[here] = fitted.predictions.probabilities[there]
-    return Answers(np.full(len(rows), -1), _undecided(probabilities), target.row_weights[rows])
+    return Answers(np.full(len(rows), -1), _undecided(probabilities), target.own_weights[rows])
 
 
 def _described_table(role: str, table: GateTable) -> dict[str, Any]:

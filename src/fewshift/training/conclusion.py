@@ -55,8 +55,8 @@ _ANCHOR_COUNTS = (256, 512)
 # Fewer anchors must give the same class to this share of rows, and explain this much of the scores.
 _LEAST_AGREEMENT, _LEAST_EXPLAINED = 0.995, 0.93
 _RIDGE = 1e-3  # keeps the weights small enough for single precision
-# Penalties on calibrating, in rows' log losses. The temperature moves only on the evidence of many rare
-# rows. The bias is all but free, since the rows are weighted to the class rates of the source.
+# Penalties on calibrating, in rows' log losses. The temperature moves only on the evidence of many
+# rare rows. The bias is all but free, since the rows are weighted to the class rates of the source.
 _ON_TEMPERATURE, _ON_BIAS = 8.0, 1e-3
 # These keep the learning curve's five fits to a second or two, and a picture legible.
 _CURVE_ROWS, _CURVE_CELLS, _PICTURED_ROWS = 8000, 1_000_000, 600
@@ -68,7 +68,7 @@ def conclude(fits: Fits, forecast: Forecast | None = None, *, for_report: bool =
     plan, dataset, metric = fits.plan, fits.plan.dataset, fits.plan.metric
     notes = [*dataset.notes, *plan.notes]
     if fits.usable() == [BASELINE] and list(plan.candidates) != [BASELINE]:
-        text = f"No other recipe finished, so the model is plain {BASELINE}."
+        text = f"No other recipe finished, so the model is {BASELINE} alone."
         notes.append(Finding("only_baseline", text))
     out_of_fold = _by_table(plan, cross_fitted(fits))
     answered = out_of_fold | ({forecast.side: forecast.model} if forecast else {})
@@ -118,8 +118,8 @@ def _model(fits: Fits, out_of_fold: dict[Side, TableAnswers]) -> Model:
     """Blend the fits on all rows into the model that ships."""
     plan, dataset, answers = fits.plan, fits.plan.dataset, fits.answers(fits.usable())
     blend = _calibrated(fits, answers, choose(plan, answers), out_of_fold)
-    source, newest = out_of_fold[Side.SOURCE], dataset.tables[-1].values
-    if (stands_for := dataset.tables[-1].stands_for) is not None:
+    newest = dataset.tables[-1].values
+    if dataset.tables[-1].stands_for is not None:
         newest = newest[dataset.tables[-1].representative]
     kept = np.flatnonzero(blend.shares > 0)
     names = [answers.recipes[index] for index in kept]
@@ -132,19 +132,17 @@ def _model(fits: Fits, out_of_fold: dict[Side, TableAnswers]) -> Model:
     model = Model(
         dataset.schema, dataset.classes, members, blend.of(kept), relies_on, profile, positive
     )
-    typical = source.predictions.probabilities
     if dataset.target is not None:
         typical = probe_probabilities(plan, answers, blend)
-    elif stands_for is not None:
-        typical = typical[representative(stands_for[source.rows], len(typical))]
+    else:  # the labelled rows, as common as they are among all, whatever the user's weights
+        source = out_of_fold[Side.SOURCE]
+        stands_for = source.weights / dataset.source.own_weights[source.rows]
+        typical = source.probabilities[representative(stands_for, len(source))]
     return model.adapted_to(newest, typical)
 
 
 def _calibrated(
-    fits: Fits,
-    answers: RecipeAnswers,
-    choice: Choice,
-    out_of_fold: dict[Side, TableAnswers],
+    fits: Fits, answers: RecipeAnswers, choice: Choice, out_of_fold: dict[Side, TableAnswers]
 ) -> Blend:
     """Return production's blend, corrected by what its members make of the source's spare rows.
 

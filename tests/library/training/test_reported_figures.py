@@ -44,6 +44,15 @@ def test_the_baseline_reads_text(reviews):
     assert outcome.baseline_name == "logistic regression" and outcome.baseline.estimate.value > 0.8
 
 
+def test_a_model_of_reviewed_rows_expects_the_answers_of_all_rows():
+    rows, later = (drawn(4000, seed, lambda r: 2 * r.a - 3) for seed in (0, 1))
+    rows["selection_weight"] = np.where(rows["a"] > 1, 1, 10)
+    model = trained(rows[(rows["a"] > 1) | (rows.index % 10 == 0)], recipes=["linear"]).model
+    answers = model.predict(later)[0]
+    assert answers.probabilities[:, 1].mean() == pytest.approx(later["label"].mean(), rel=0.2)
+    assert not model.monitor.unexpected_answers(answers)
+
+
 def test_fits_that_saw_more_rows_than_those_out_of_fold_are_calibrated(monkeypatch):
     monkeypatch.setattr(fitting, "_MOST_ROWS_TO_COMPARE", 2000)
     monkeypatch.setattr(folds, "_MOST_ROWS_UNSPARED", 3000)
