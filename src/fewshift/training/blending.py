@@ -84,7 +84,8 @@ def choose(plan: Plan, answers: RecipeAnswers, held_out: int | None = None) -> C
     shares = np.array([plan.candidates.get(name, 0.0) for name in answers.recipes]) + 1e-9
     mix = _source_mix(plan, held_out)
     prior = _as_shares(shares), np.log(source.mix)
-    weights, bias = fit_stacking(source, *prior, plan.case.on_source, _SOURCE_SUM, _SOURCE_BIAS)
+    penalty = plan.case.on_source + plan.case.per_row * source.weights.sum()
+    weights, bias = fit_stacking(source, *prior, penalty, _SOURCE_SUM, _SOURCE_BIAS)
     if plan.diagnosis is not None and plan.drift.features_changed:
         weights, bias = _retreated(source, (weights, bias), prior, plan.diagnosis.overall)
     bias = bias - np.log(source.mix)  # now for equally common classes

@@ -88,10 +88,13 @@ def assign_folds(dataset: Dataset, seed: int) -> Folds:
     fold = None
     if any(table.times is not None for table in tables):
         times = np.concatenate([np.arange(len(t)) if t.times is None else t.times for t in tables])
-        fold = _folds_by_time(times[labelled][leader], in_target[leader], sizes, count)
+        fold = _folds_in_stretches(times[labelled][leader], in_target[leader], sizes, count)
     if fold is None or len(np.unique(fold)) < 2:
         strata = codes[labelled][leader] + len(dataset.classes) * ~in_target[leader]
         fold = _folds_by_stratum(strata, sizes, count, np.random.default_rng(seed))
+        if _come_in_runs(dataset.source):
+            old = ~in_target[leader]
+            fold[old] = _folds_in_stretches(leader[old], strata[old], sizes[old], count)
     used, fold = np.unique(fold, return_inverse=True)
     folds = np.full(len(codes), -1)
     folds[labelled] = fold[bundle]
@@ -190,11 +193,22 @@ def _bundles(
     return linked(bundle + 1, *(keys[rows] for keys in identities(tables))), notes
 
 
-def _folds_by_time(times: NDArray, in_target: NDArray, sizes: NDArray, count: int) -> NDArray:
-    """Deal each table's bundles to the folds in stretches of time."""
+def _come_in_runs(table: EncodedTable) -> bool:
+    """Tell whether neighbouring rows share their class surely more often than by chance.
+
+    They are then of one day or place. Across folds, they would favour learners that memorise.
+    """
+    codes = table.codes[table.trainable]
+    chance = np.sum((np.bincount(codes) / len(codes)) ** 2)
+    beyond = np.sum(codes[1:] == codes[:-1]) / max(len(codes) - 1, 1) - chance
+    return len(codes) > _MOST_ROWS_FOR_FOUR and beyond > 4 * (1 - chance) / np.sqrt(len(codes))
+
+
+def _folds_in_stretches(times: NDArray, strata: NDArray, sizes: NDArray, count: int) -> NDArray:
+    """Deal each stratum's bundles to the folds in stretches of time."""
     fold = np.zeros(len(times), int)
-    for side in np.unique(in_target):
-        members = np.flatnonzero(in_target == side)
+    for stratum in np.unique(strata):
+        members = np.flatnonzero(strata == stratum)
         members = members[np.argsort(times[members], kind="stable")]
         middle = np.cumsum(sizes[members]) - sizes[members] / 2
         fold[members] = middle * count * _STRETCHES // sizes[members].sum() % count

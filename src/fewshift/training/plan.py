@@ -39,7 +39,7 @@ from fewshift.training.view import Drift, random_rows
 HeldOutFolds = tuple[int, ...]
 
 # The target rows that each fit answers: enough for a mean probability, and more for a decision.
-_PROBE_ROWS, _DECISION_PROBE_ROWS = 2000, 20_000
+_PROBE_ROWS, _DECISION_PROBE_ROWS = 1000, 20_000
 # Without a target nothing reads the probe's answers, and a few rows show that a path works.
 _TRIAL_ROWS = 8
 # So few rows, and so small a share of a table's labels, are more often a slip than a class.

@@ -51,7 +51,7 @@ class Case:
     """The blend's prior shares, in any unit, and how readily labelled rows move them.
 
     ``on_source`` and ``on_target`` are penalties on moving the shares, and ``on_rate`` on moving the
-    class rates, in units of one row's log loss. ``caution`` bounds the factor on the log-odds where
+    class rates, in units of one row's log loss. The first grows by ``per_row`` with each source row. ``caution`` bounds the factor on the log-odds where
     features changed.
     """
 
@@ -60,18 +60,20 @@ class Case:
     on_target: float
     on_rate: float
     caution: tuple[float, float]
+    per_row: float = 0
 
 
 # Four unlike learners start level, and the source's rows decide. The others see a sample of them.
 _LEARNERS = dict.fromkeys(("linear", "additive", "forest", "slow-trees"), 1.0)
 _SAMPLED = dict.fromkeys(("map-linear", "fourier-linear", "narrow-kernel"), 0.3)
 TABLES = Case(_LEARNERS | _SAMPLED, on_source=30, on_target=100, on_rate=15, caution=(0.75, 1))
-# Source rows cannot judge what self-training learns from the target, so they hardly move its shares.
-# It is also too sure of itself, and the more so with no label to hold on to.
+# Source rows cannot judge what self-training learns from the target, so only a far better learner
+# moves its shares. It is also too sure of itself, the more so with no label to hold on to.
 _ON_CLUSTERS = "repaired-forest", "profile-lda", "profile-graph"
 CLUSTERS = Case(
     dict.fromkeys(("shared-lda", "shared-kernel", *_ON_CLUSTERS), 1.0),
-    on_source=8000,
+    on_source=0,
+    per_row=2,
     on_target=500,
     on_rate=3,
     caution=(0.6, 0.6),
@@ -115,7 +117,7 @@ def _has_clusters(dataset: Dataset, drift: Drift, seed: int) -> bool:
 def with_default(
     asked: Asked, shares: Mapping[str, float], dataset: Dataset
 ) -> tuple[dict[str, Recipe], dict[str, float]]:
-    """Return the candidates and their shares. One that is asked for has an average share."""
+    """Return the recipes, and the candidates' shares. One that is asked for has an average share."""
     recipes, default = {}, {}
     if asked.default:
         default = _with_words(dict.fromkeys(_on_trial(dataset), 0.0) | dict(shares), dataset)
@@ -126,6 +128,10 @@ def with_default(
     recipes |= {recipe.name: recipe for recipe in asked.recipes}
     given = {name: default.get(name, 0.0) for name in recipes}
     given |= {recipe.name: default.get(recipe.name) or usual for recipe in asked.recipes}
+    if (
+        len(dataset.source) > KERNEL_ROWS
+    ):  # beside learners of so many rows, a trial is only reported
+        given = {name: share for name, share in given.items() if share or name not in PUBLISHED}
     return recipes, {name: share / sum(given.values()) for name, share in given.items()}
 
 
