@@ -1,12 +1,12 @@
-"""Logistic regression: on the columns or on a smooth curve of each, and its two solvers.
+"""Logistic regression on the columns or on a smooth curve of each, and its solver.
 
-L-BFGS fits tables. Truncated Newton steps fit very many weights with a prior for each: word models
-are refitted many times with few labels changed, and then need only a step or two.
+Truncated Newton steps fit very many weights with a prior for each. A model that is refitted with
+few labels or priors changed needs only a step or two.
 """
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy import optimize, sparse
+from scipy import sparse
 
 from fewshift.model.steps import (
     Columns,
@@ -30,11 +30,13 @@ _DEGREES = (1.0, 0.6, 0.4, 0.3)
 # Wider tables get straight lines, which their rows can pay for.
 _MOST_CURVED_COLUMNS = 200
 _SPARSE_PENALTY = 0.1  # rows of unit length need large weights
-_TUNING_ROUNDS = 3
+_TUNING_ROUNDS, _TUNING_STEPS, _MOST_STEPS = 3, 3, 12
+_BIAS_SPREAD = 3.0  # the prior's standard deviation, in log-odds
 _PRIOR_WEIGHTS = 4  # a group's penalty is drawn to the usual one as by this many made-up weights
 _MOST_DIRECTIONS = 12  # of conjugate gradients, in one step
 _SMALL_RESIDUAL = 0.01  # as a share of the gradient's squared length
 _MOST_HALVINGS = 6
+_SETTLED = 3e-4  # a step that saves less of the loss is the last
 
 
 def additive(
@@ -45,13 +47,12 @@ def additive(
     A column with gaps gets a weight for them. Curves are of the values' ranks, so that heavy tails
     and wild values do no harm, and each column's penalty is then chosen by the evidence.
     """
-    n_classes = view.given.n_classes
     if is_wide_sparse(view.source.values):
         view = sparse_rows(view)
         rows = view.labelled
         weights = balanced_weights(rows.codes, rows.weights)
-        problem = _Problem([rows.values], rows.codes, weights, n_classes)
-        return view.fitted((*problem.solved(_SPARSE_PENALTY), Softmax()))
+        steps = _regression([rows.values], rows.codes, weights, _SPARSE_PENALTY)
+        return view.fitted((*steps, Softmax()))
     view = affordable(view)
     rows, weights = view.labelled, view.weights(target_share)
     weights = balanced_weights(rows.codes, weights) if balanced else weights
@@ -60,12 +61,8 @@ def additive(
         terms = [view.once(_curve_term if curved else number_term), view.once(level_term)]
         terms = [term for term in terms if term]
     blocks = [follow(term, rows.values) for term in terms]
-    problem = _Problem(blocks, rows.codes, weights, n_classes)
-    if curved:
-        groups = [_columns_behind(term, block) for term, block in zip(terms, blocks, strict=True)]
-        steps = problem.tuned(penalty, groups)
-    else:
-        steps = problem.solved(penalty)
+    groups = list(map(_columns_behind, terms, blocks)) if curved else None
+    steps = _regression(blocks, rows.codes, weights, penalty, groups)
     steps[0].bias[:] -= np.log(np.bincount(rows.codes, weights))
     parts = tuple((*term, step) for term, step in zip(terms, steps, strict=True))
     return view.fitted((*(parts[0] if len(parts) == 1 else (Sum(parts),)), Softmax()))
@@ -142,15 +139,17 @@ def newton(
     def loss(scores: NDArray, point: NDArray) -> float:
         return float(np.vdot(point, point) / 2 - np.vdot(mass, log_probabilities(scores)))
 
+    least = loss(scores, point)
     for _ in range(steps):
-        probabilities = np.exp(log_probabilities(scores))[:, -outputs:]
+        probabilities, before = np.exp(log_probabilities(scores))[:, -outputs:], least
         slope = point + spread * design.totals(weights * probabilities - mass[:, -outputs:])
         move, change = _newton_move(design, spread, slope, probabilities, weights)
-        before = loss(scores, point)
         for size in 0.5 ** np.arange(_MOST_HALVINGS, dtype=np.float32):
-            if loss(scores + size * change, point + size * move) < before:
-                scores, point = scores + size * change, point + size * move
+            if (found := loss(scores + size * change, point + size * move)) < before:
+                scores, point, least = scores + size * change, point + size * move, found
                 break
+        if before - least < _SETTLED * before:
+            break
     return point * spread
 
 
@@ -178,86 +177,46 @@ def _newton_move(
     return move, change
 
 
-class _Problem:
-    """The weighted log loss + Σ penalty · weight² / 2, minimised over a linear step for each block."""
+def _regression(
+    blocks: list[Matrix],
+    codes: NDArray,
+    weights: NDArray,
+    penalty: float,
+    groups: list[NDArray] | None = None,
+) -> list[Linear]:
+    """Minimise the weighted log loss + Σ penalty · weight² / 2, and return a step for each block.
 
-    def __init__(
-        self, blocks: list[Matrix], codes: NDArray, weights: NDArray, n_classes: int
-    ) -> None:
-        self._outputs = 1 if n_classes == 2 else n_classes  # two classes need only their difference
-        self._truth = (codes[:, None] == np.arange(n_classes)[-self._outputs :]).astype(np.float32)
-        self._weights = weights.astype(np.float32)[:, None]
-        self._design = DesignMatrix(blocks)
-        self._squares = DesignMatrix([_squared(block) for block in blocks])
-        self._table = np.zeros((self._design.ends[-1] + 1, self._outputs))
-        totals = np.log(np.bincount(codes, weights, n_classes))
-        self._table[-1] = totals[1] - totals[0] if n_classes == 2 else totals - totals.mean()
+    With ``groups``, each group of weights gets a penalty by the evidence: MacKay's (1992) update
+    with a diagonal Hessian. It is drawn to that of all groups, and that to ``penalty``.
+    """
+    mass = ((codes[:, None] == np.arange(codes.max() + 1)) * weights[:, None]).astype(np.float32)
+    # Two classes need only their difference, which is twice as large as each one's weights.
+    outputs, halving = (1, 0.5) if mass.shape[1] == 2 else (mass.shape[1], 1.0)
+    design, totals = DesignMatrix(blocks), np.log(mass.sum(axis=0) + 1e-9)
+    table = np.zeros((design.ends[-1] + 1, outputs), np.float32)
+    table[-1] = (totals - totals.mean())[-outputs:] / halving
+    penalties = np.full(design.ends[-1], penalty)
 
-    def solved(self, penalty: float) -> list[Linear]:
-        """Return the steps for one penalty on every weight."""
-        self._minimise(np.full(len(self._table) - 1, penalty), 60)
-        return self._steps()
+    def solved(steps: int) -> NDArray:
+        spread = np.append((halving * penalties) ** -0.5, _BIAS_SPREAD).astype(np.float32)
+        return newton(design, mass, np.repeat(spread[:, None], outputs, axis=1), steps, table)
 
-    def tuned(self, penalty: float, groups: list[NDArray]) -> list[Linear]:
-        """Return the steps with a penalty for each group of weights, chosen by the evidence.
-
-        MacKay's (1992) update with a diagonal Hessian. Each group's penalty is drawn to that of all
-        groups, and that to ``penalty``.
-        """
+    if groups:
         starts = np.cumsum([0, *(group.max() + 1 for group in groups)])
         group = np.concatenate([g + start for g, start in zip(groups, starts, strict=False)])
-        penalties = np.full(len(group), penalty)
+        squares = DesignMatrix([_squared(block) for block in blocks])
         for _ in range(_TUNING_ROUNDS):
-            self._minimise(penalties, 12)
-            curvature = self._curvature()[:-1]
-            pinned = (curvature / (curvature + penalties[:, None] * self._halving)).sum(axis=1)
-            sizes = (self._table[:-1] ** 2).sum(axis=1) * self._halving
-            pinned, sizes = np.bincount(group, pinned), np.bincount(group, sizes)
+            table = solved(_TUNING_STEPS)
+            chances = np.exp(log_probabilities(design.scores(table)))[:, -outputs:]
+            curvature = squares.totals(mass.sum(1)[:, None] * (chances * (1 - chances) + 1e-3))[:-1]
+            pinned = np.bincount(
+                group, (curvature / (curvature + halving * penalties[:, None])).sum(1)
+            )
+            sizes = np.bincount(group, halving * (table[:-1] ** 2).sum(axis=1))
             usual = (pinned.sum() + _PRIOR_WEIGHTS) / (sizes.sum() + _PRIOR_WEIGHTS / penalty)
             penalties = ((pinned + _PRIOR_WEIGHTS) / (sizes + _PRIOR_WEIGHTS / usual))[group]
-        self._minimise(penalties, 40)
-        return self._steps()
-
-    @property
-    def _halving(self) -> float:
-        """A difference of two classes' weights is twice as large as each."""
-        return 0.5 if self._outputs == 1 else 1.0
-
-    def _scores(self, table: NDArray) -> tuple[NDArray, NDArray]:
-        """Return each row's scores, and the log of the sum of their exponentials."""
-        scores = self._design.scores(table.astype(np.float32))
-        if self._outputs == 1:
-            return scores, np.maximum(scores, 0) + np.log1p(np.exp(-abs(scores)))
-        top = scores.max(axis=1, keepdims=True)
-        return scores, top + np.log(np.exp(scores - top).sum(axis=1, keepdims=True))
-
-    def _curvature(self) -> NDArray:
-        probabilities = np.exp(np.subtract(*self._scores(self._table)))
-        spread = self._weights * (probabilities * (1 - probabilities) + 1e-3)
-        return self._squares.totals(spread)
-
-    def _minimise(self, penalties: NDArray, steps: int) -> None:
-        penalties = np.append(penalties * self._halving, 0)[:, None]
-        # Steps are scaled by each weight's curvature, or the rare levels' would barely move.
-        unit = 1 / np.sqrt(self._curvature() + penalties)
-
-        def loss(flat: NDArray) -> tuple[float, NDArray]:
-            table = flat.reshape(unit.shape) * unit
-            scores, totals = self._scores(table)
-            losses = totals - (self._truth * scores).sum(axis=1, keepdims=True)
-            errors = (np.exp(scores - totals) - self._truth) * self._weights
-            slopes = self._design.totals(errors)
-            value = np.sum(self._weights * losses, dtype=float) + np.sum(penalties * table**2) / 2
-            return value, ((slopes + penalties * table) * unit).ravel()
-
-        options = {"maxiter": steps, "ftol": 1e-5, "maxcor": 8}
-        start = (self._table / unit).ravel()
-        found = optimize.minimize(loss, start, jac=True, method="L-BFGS-B", options=options)
-        self._table = found.x.reshape(unit.shape) * unit
-
-    def _steps(self) -> list[Linear]:
-        *parts, bias = self._design.by_block(self._table.astype(np.float32))
-        return [Linear(part, bias[0] * (number == 0)) for number, part in enumerate(parts)]
+    *parts, bias = design.by_block(solved(_MOST_STEPS).astype(np.float32))
+    return [Linear(part, bias[0] * (number == 0)) for number, part in enumerate(parts)]
 
 
 def _squared(block: Matrix) -> Matrix:
