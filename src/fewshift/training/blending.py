@@ -29,9 +29,9 @@ _STACKING_CELLS, _STACKING_ROWS = 40_000, 2000
 # Penalties on moving the weights' sum and the bias, in units of one row's log loss.
 _SOURCE_SUM, _SOURCE_BIAS, _TARGET_SUM = 0.5, 1.0, 8.0
 # What wins on the source may lean on what has since changed. Between these separations of the tables
-# the shares go back towards their priors: at most half way, and at most by this part of the source's
-# log loss, so that a clear winner stays one.
-_SEPARATIONS, _MOST_RETREAT, _RETREAT_COST = (0.25, 0.5), 0.5, 0.02
+# the shares go back towards their priors, but at most by this part of the source's log loss,
+# so that a clear winner stays one.
+_SEPARATIONS, _RETREAT_COST = (0.25, 0.5), 0.02
 _FIXED = 1e6  # a penalty that no rows outweigh
 # In the class mix that decisions expect, the estimate counts as this many of the target's rows.
 _MIX_ROWS = 30
@@ -86,8 +86,9 @@ def choose(plan: Plan, answers: RecipeAnswers, held_out: int | None = None) -> C
     prior = _as_shares(shares), np.log(source.mix)
     penalty = plan.case.on_source + plan.case.per_row * source.weights.sum()
     weights, bias = fit_stacking(source, *prior, penalty, _SOURCE_SUM, _SOURCE_BIAS)
-    if plan.diagnosis is not None and plan.drift.features_changed:
-        weights, bias = _retreated(source, (weights, bias), prior, plan.diagnosis.overall)
+    if plan.drift.features_changed:
+        step = float(np.interp(plan.drift.separation, _SEPARATIONS, (0, plan.case.retreat)))
+        weights, bias = _retreated(source, (weights, bias), prior, step)
     bias = bias - np.log(source.mix)  # now for equally common classes
     for_source = production = _with_offset(plan, source, weights, bias + np.log(mix), mix)
     if plan.dataset.target is not None:
@@ -213,9 +214,9 @@ def _source_mix(plan: Plan, held_out: int | None) -> NDArray:
     return counts / counts.sum()
 
 
-def _retreated(source: Votes, best: _Stack, prior: _Stack, separation: float) -> _Stack:
-    """Move the source's best blend back towards the prior shares, for a target that lies far off."""
-    if not len(source) or not (step := np.interp(separation, _SEPARATIONS, (0, _MOST_RETREAT))):
+def _retreated(source: Votes, best: _Stack, prior: _Stack, step: float) -> _Stack:
+    """Move the source's best blend up to this share of the way back to the prior shares."""
+    if not len(source) or not step:
         return best
     level = fit_stacking(source, *prior, _FIXED, _SOURCE_SUM, _SOURCE_BIAS)
     whole_cost = source.loss(*level) / source.loss(*best) - 1

@@ -195,7 +195,10 @@ def first_view(plan: Plan, held_out: HeldOutFolds, *, ships: bool = True) -> tup
     def rows(table: EncodedTable, taken: NDArray, recency: NDArray) -> FitRows:
         values = table.values if len(taken) == len(table) else table.values[taken]
         codes = np.where(table.codes[taken] < 0, -1, np.searchsorted(seen, table.codes[taken]))
-        return FitRows(values, codes, (table.row_weights * recency)[taken])
+        # Which rows got a label goes by their features, or by the class, which learners balance. So
+        # these need little of the correction, and a few heavy rows would cost them much variance.
+        milder = 1 if table.selection is None else np.sqrt(table.selection.clip(1e-9))
+        return FitRows(values, codes, (table.row_weights * recency / milder)[taken])
 
     given = FitInput(
         source=rows(source, source_rows, plan.recency),

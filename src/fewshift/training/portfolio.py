@@ -42,6 +42,7 @@ _TRAIT_ROWS = 1600  # enough to tell how far the classes overlap
 # numbers, of which such a share moved, on which a linear classifier errs this much of chance.
 _LIKE_COLUMNS, _FEWEST_SENSORS, _MOVED_SENSORS, _MOST_OVERLAP = 100, 16, 0.25, 0.09
 _FEWEST_ROWS_TO_REPRESENT = 20
+_MOST_CLASSES_FOR_TREES = 200  # each takes its own trees, or a number in every leaf
 # A learner of the target's labels alone needs this many of each class, and outside the commonest.
 _LABELS_A_CLASS, _FEWEST_MINORITY_LABELS = 8, 15
 
@@ -51,8 +52,9 @@ class Case:
     """The blend's prior shares, in any unit, and how readily labelled rows move them.
 
     ``on_source`` and ``on_target`` are penalties on moving the shares, and ``on_rate`` on moving the
-    class rates, in units of one row's log loss. The first grows by ``per_row`` with each source row. ``caution`` bounds the factor on the log-odds where
-    features changed.
+    class rates, in units of one row's log loss. The first grows by ``per_row`` with each source row.
+    Where features changed, the shares ``retreat`` up to so far towards their priors, and ``caution``
+    bounds the factor on the log-odds. ``python -m benchmarks ablations`` varies them.
     """
 
     shares: dict[str, float]
@@ -61,12 +63,15 @@ class Case:
     on_rate: float
     caution: tuple[float, float]
     per_row: float = 0
+    retreat: float = 0
 
 
 # Four unlike learners start level, and the source's rows decide. The others see a sample of them.
 _LEARNERS = dict.fromkeys(("linear", "additive", "forest", "slow-trees"), 1.0)
 _SAMPLED = dict.fromkeys(("map-linear", "fourier-linear", "narrow-kernel"), 0.3)
-TABLES = Case(_LEARNERS | _SAMPLED, on_source=30, on_target=100, on_rate=15, caution=(0.75, 1))
+TABLES = Case(
+    _LEARNERS | _SAMPLED, on_source=30, on_target=100, on_rate=15, caution=(0.75, 1), retreat=0.5
+)
 # Source rows cannot judge what self-training learns from the target, so only a far better learner
 # moves its shares. It is also too sure of itself, the more so with no label to hold on to.
 _ON_CLUSTERS = "repaired-forest", "profile-lda", "profile-graph"
@@ -121,6 +126,10 @@ def with_default(
     recipes, default = {}, {}
     if asked.default:
         default = _with_words(dict.fromkeys(_on_trial(dataset), 0.0) | dict(shares), dataset)
+        if len(dataset.classes) > _MOST_CLASSES_FOR_TREES:
+            default = {
+                n: s for n, s in default.items() if RECIPES[n].classify not in ("trees", "forest")
+            }
         recipes = {name: RECIPES[name] for name in default}
         if dataset.target is None:
             recipes = {name: recipe for name, recipe in recipes.items() if recipe.keep is None}

@@ -88,6 +88,7 @@ def read_drift(
         repairs=repairs,
         features_changed=diagnosis.features_changed,
         new_mix=diagnosis.class_mix_changed and explained,
+        separation=diagnosis.mix_evidence.separation if diagnosis.mix_evidence else 0.0,
     )
 
 

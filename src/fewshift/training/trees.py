@@ -18,7 +18,7 @@ from fewshift.training.linear import ranks
 from fewshift.training.scaling import affordable, as_numbers, numeric
 from fewshift.training.view import Fitted, View, balanced_weights, is_wide_sparse
 
-_ROUNDS = 100
+_ROUNDS, _MOST_TREES = 100, 10_000  # a round grows a tree for each class
 # Trees get more leaves and a faster rate once this many rows lie outside the commonest class.
 _ROWS_FOR_SMALL_TREES, _MOST_GROWTH = 2000, 5
 _FOREST_ROWS = 20_000
@@ -104,7 +104,9 @@ def _boosted(view: View, weights: NDArray, options: dict[str, Any]) -> Fitted:
     rows = lightgbm.Dataset(
         values, codes, weight=weights, categorical_feature=categories, params=options
     )
-    booster = lightgbm.train(options, rows, _ROUNDS, keep_training_booster=True)
+    booster = lightgbm.train(
+        options, rows, min(_ROUNDS, _MOST_TREES // n_classes), keep_training_booster=True
+    )
     trees = Trees(booster.model_to_string())
     shares = np.bincount(codes, weights) / weights.sum()
     return view.fitted((*_for_new_gaps(view), trees, Rebalance(shares)))

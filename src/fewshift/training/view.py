@@ -37,7 +37,8 @@ class Drift:
     ``repairs`` undo the moves that cannot be real, and ``moved`` masks the other numbers that moved.
     None does if the target is a mere selection of the source's rows, and a ``trusted`` feature is
     never broken, repaired or moved. ``mix`` is the best guess at the target's class shares. With
-    ``new_mix`` they changed, and nothing else did that is not repaired or broken.
+    ``new_mix`` they changed, and nothing else did that is not repaired or broken. ``separation``
+    is the diagnosis's ``overall``, without the broken features.
     """
 
     broken: NDArray
@@ -48,6 +49,7 @@ class Drift:
     repairs: tuple[Repair, ...] = ()
     features_changed: bool = False
     new_mix: bool = False
+    separation: float = 0.0
 
     @classmethod
     def none(cls, width: int, n_classes: int) -> "Drift":
