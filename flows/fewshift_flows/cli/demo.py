@@ -28,7 +28,7 @@ from fewshift_flows.deploy.local_run import flow_runner
 
 ID, LABEL, TIME, KEY = "order", "fraud", "placed_at", "customer"
 NIGHTS = ("1. first", "2. in cents", "3. bad join")
-_ORDERS, _CUSTOMERS, _DAYS = 4200, 1000, 181  # January to June
+_ORDERS, _CUSTOMERS, _DAYS = 8400, 800, 365
 _START = pd.Timestamp("2025-01-01")
 
 
@@ -37,7 +37,8 @@ def run_demo(workspace: Workspace) -> dict[str, Any]:
     orders, logins = _simulated_shop()
     month = orders[TIME].dt.month
     in_cents = orders.assign(amount=(100 * orders["amount"]).round())
-    past, april, may, june = orders[month < 4], *(in_cents[month == m] for m in (4, 5, 6))
+    past, april, may = orders[month < 4], in_cents[month == 4], in_cents[month == 5]
+    later = in_cents[month > 5]  # enough frauds to tell the models apart
     labelled = pd.concat([april, may])
     misjoined = past.assign(**{LABEL: np.random.default_rng(0).permutation(past[LABEL])})
     show(f"A simulated shop, where {past[LABEL].mean():.1%} of the orders are fraud.")
@@ -80,7 +81,7 @@ def run_demo(workspace: Workspace) -> dict[str, Any]:
     show(f"Health:    {runs[-1]['health']['message']}")
 
     # Each night is tested on the rows as they came then: in euros, and later in cents.
-    tests = [orders[month == 6], june, june]
+    tests = [orders[month > 5], later, later]
     known = [past, past, pd.concat([misjoined, labelled])]
     models = {n: load_version(store, name, n).model for n in {made["champion"] for made in runs}}
     history = EventAggregator(logins, KEY, "at", row_time=TIME).fit(past)
@@ -96,11 +97,9 @@ def run_demo(workspace: Workspace) -> dict[str, Any]:
             for made, test in zip(runs, tests, strict=True)
         ],
     }
-    _title(
-        f"Average precision on June's orders after each night ({june[LABEL].mean():.3f} by chance)"
-    )
+    _title(f"Average precision after each night, on {len(later):,} later orders")
     show(TextTable(["", *NIGHTS], [[who, *map(figure, each)] for who, each in scores.items()]))
-    unseen = near(save(june.drop(columns=LABEL), "june.csv"))
+    unseen = near(save(later.drop(columns=LABEL), "later.csv"))
     show(f"\nOpen {near(page)} and {near(runs[1]['report'])}, or try:")
     show(f"  fewshift predict {name} {unseen} --reasons 3 --out predictions.csv")
     show(f"  fewshift train {near(folder / 'job.yaml')}  # with the join mended, the alert ends")
@@ -130,10 +129,10 @@ def _simulated_shop() -> tuple[pd.DataFrame, pd.DataFrame]:
             LABEL: (rng.random(_ORDERS) < expit(odds)).astype(int),
         }
     )
-    usual = 12 * _CUSTOMERS
+    usual = 18 * _CUSTOMERS
     tries = np.repeat(np.flatnonzero(attacked), 1 + rng.poisson(2, attacked.sum()))
     who = np.r_[rng.integers(_CUSTOMERS, size=usual), customers[tries]]
-    when = np.r_[rng.uniform(-_DAYS, _DAYS, usual), days[tries] - rng.uniform(0.01, 2, len(tries))]
+    when = np.r_[rng.uniform(-180, _DAYS, usual), days[tries] - rng.uniform(0.01, 2, len(tries))]
     failed = rng.random(len(who)) < np.r_[np.full(usual, 0.1), np.full(len(tries), 0.8)]
     logins = {KEY: [f"C{number:04d}" for number in who], "at": _moments(when), "failed": failed}
     return orders, pd.DataFrame(logins).sort_values("at", ignore_index=True)

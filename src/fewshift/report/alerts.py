@@ -16,7 +16,7 @@ from fewshift.gate.version import Version
 
 # These say that the answers got worse, and not why. Beside a broken feed they are what it costs.
 _SYMPTOMS = ("degraded", "miscalibrated")
-# One feed that breaks takes many columns along. Beyond this many sentences, they are only named.
+# One feed that breaks takes many columns along. Beyond this many of a kind, they are only named.
 _MOST_SENTENCES = 2
 # A new champion has learned these changes. Values that are lost are lost to it too.
 _LEARNED = ("units", "new_categories")
@@ -111,9 +111,10 @@ def _spoils_answers(alert: Finding) -> bool:
 def _as_one(cause: Sequence[Finding]) -> Finding:
     """Join the alerts of one cause: what happened, then what it costs, then what to do."""
     faults = [found for found in cause if found.code not in _SYMPTOMS] or cause
-    told, others = faults[:_MOST_SENTENCES], faults[_MOST_SENTENCES:]
+    codes = [found.code for found in faults]
+    told = [f for at, f in enumerate(faults) if codes[:at].count(f.code) < _MOST_SENTENCES]
     sentences = [found.text for found in told]
-    if more := [name for name in _columns(others) if name not in _columns(told)]:
+    if more := [name for name in _columns(faults) if name not in _columns(told)]:
         sentences.append(f"Likewise {listed(more)}.")
     sentences += [found.text for found in cause if found not in faults]
     advice = " ".join(dict.fromkeys(filter(None, (found.advice for found in told))))
@@ -130,7 +131,8 @@ def _as_one(cause: Sequence[Finding]) -> Finding:
 def _accounted_for(found: Finding, alerts: Sequence[Finding]) -> bool:
     if found.code in ("unexpected_answers", "miscalibrated"):
         return any(map(_spoils_answers, alerts))
-    return bool(found.columns) and set(found.columns) <= set(_columns(alerts))
+    alike = (alert for alert in alerts if alert.code == found.code or _spoils_answers(alert))
+    return bool(found.columns) and set(found.columns) <= set(_columns(alike))
 
 
 def _columns(findings: Iterable[Finding]) -> tuple[str, ...]:

@@ -56,7 +56,7 @@ def summary_of(
             "target": 0 if target is None else len(target),
             "target_labelled": 0 if target is None else int((target.codes >= 0).sum()),
         },
-        "labels_arrive": bool(_labels_arrive(job, inputs)),
+        "labels_arrive": _labels_arrive(job, inputs),
         "label": inputs.gate_data.roles.label,
         "positive": inputs.champion and inputs.champion.training.positive,
         "score": None,
@@ -123,10 +123,8 @@ def _findings(inputs: RunInputs, trained: Trained | None) -> Iterator[Finding]:
         yield from (f for f in inputs.last_findings if f.code == failed and f.severity == "alert")
     yield from inputs.notes
     if inputs.health and champion and number:
-        is_new = number != inputs.state.champion
-        yield from champion_findings(
-            inputs.gate_data, inputs.health, champion, number, is_new=is_new
-        )
+        data, is_new = inputs.gate_data, number != inputs.state.champion
+        yield from champion_findings(data, inputs.health, champion, number, is_new=is_new)
     yield from _incumbent_ahead(inputs)
     if trained is None:
         return
@@ -149,11 +147,12 @@ def _labels_arrive(job: Job, inputs: RunInputs) -> bool:
         return True
     if any(SUGGESTED in table.frame for table in inputs.tables.sides):
         return False
-    if job.watch is None or job.labels is not None:
-        return job.labels is not None
+    if (late := inputs.tables.labels) is not None and len(late.frame):
+        return True
     # A watched location may have had labels only in its first rows.
-    health = inputs.health
-    return health is None or health.score is not None or inputs.gate_data.newest.labelled.any()
+    health, newest = inputs.health, inputs.gate_data.newest
+    goes_on = health is None or health.score is not None or bool(newest.labelled.any())
+    return job.watch is not None and goes_on
 
 
 def _ruling_on_same(inputs: RunInputs) -> Ruling | None:

@@ -36,6 +36,12 @@ def test_two_causes_are_two_alerts_and_a_feed_of_many_columns_is_one():
     assert (feed.advice, stuck.columns, labels.code) == ("outage_units!", ("e",), "old_labels")
 
 
+def test_no_kind_of_fault_is_lost_among_those_of_one_column():
+    faults = [alert(code, "id") for code in ("reused_ids", "unmatched_labels", "set_aside")]
+    (told,) = standing_alerts([faults[:2], faults[2:]], [])
+    assert all(fault.text in told.text and fault.advice in told.advice for fault in faults)
+
+
 def test_a_warning_about_another_column_stays():
     warning = Finding("outliers", "Far.", "warning", ("b",))
     assert standing([warning, alert("outage_gaps", "a")])[1:] == [warning]
