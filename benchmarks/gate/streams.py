@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -61,18 +61,30 @@ def _health(today: ReplayedRun, champion: ReplayedRun) -> Health:
     return check_health(today.data, champion.version, today.outcome.diagnosis)
 
 
-def _told(
-    run: ReplayedRun,
-    ruling: ReplayedDecision,
-    health: Health,
-    champion: ReplayedRun,
-    others: Sequence[Finding],
-) -> list[Finding]:
-    """Return what a night's run tells its user. ``champion`` is the one that it leaves."""
-    found = [*gate_findings(ruling.verdict, run.number, ruling.previous), *run.notes, *others]
-    is_new = champion is run
-    found += champion_findings(run.data, health, champion.version, champion.number, is_new=is_new)
-    return standing([*found, *run.outcome.notes])
+class Night(NamedTuple):
+    """What a run decided and told. ``rival`` was champion once probation had had its say."""
+
+    decisions: list[ReplayedDecision]
+    rival: ReplayedRun
+    health: Health
+    findings: list[Finding]
+
+
+def advance_and_tell(course: GateReplay, run: ReplayedRun) -> Night:
+    """Decide on a run's version, and gather what the flow would tell its user."""
+    *undone, ruling = decisions = course.advance(run)
+    champion, is_new = course.champion, ruling.action == "promoted"
+    rival = course.predecessor if is_new else champion
+    health, doubt = _health(run, rival).given(ruling.evidence)
+    found = [
+        *gate_findings(ruling.verdict, run.number, rival.number),
+        *run.notes,
+        *(rollback_finding(u.verdict, course.policy, u.version, u.previous) for u in undone),
+        *filter(None, [doubt]),
+        *champion_findings(run.data, health, champion.version, champion.number, is_new=is_new),
+        *run.outcome.notes,
+    ]
+    return Night(decisions, rival, health, standing(found))
 
 
 def library_digest() -> str:
@@ -130,16 +142,7 @@ class Stream:
         course = CachedReplay(replace(self.job.promotion, rule=rule), first)  # type: ignore[arg-type]
         for night, fault in zip(NIGHTS, faults, strict=True):
             challenger, incoming = self.version(night, fault), course.champion
-            *undone, ruling = course.advance(challenger)
-            rival = course.predecessor if ruling.action == "promoted" else course.champion
-            health, doubt = _health(challenger, rival).given(ruling.evidence)
-            found = [
-                rollback_finding(back.verdict, course.policy, back.version, back.previous)
-                for back in undone
-            ]
-            told = _told(
-                challenger, ruling, health, course.champion, [*found, *filter(None, [doubt])]
-            )
+            (*undone, ruling), rival, health, told = advance_and_tell(course, challenger)
             yield self._alarms(night, health, incoming, rival, course.champion) | {
                 "alerts": [finding.code for finding in told if finding.severity == "alert"],
                 "warnings": [finding.code for finding in told if finding.severity == "warning"],

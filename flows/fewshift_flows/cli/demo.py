@@ -21,7 +21,6 @@ from fewshift.registry.runs import last_run
 from fewshift.registry.store import Store, open_store
 from fewshift.registry.versions import load_version
 from fewshift.report import verdict
-from fewshift.report.life import read_life, write_life_page
 from fewshift.report.text import Json, Line, TextTable, finding_line, findings_in
 from fewshift_flows.cli.terminal import show, without_progress
 from fewshift_flows.deploy.local_run import flow_runner
@@ -77,18 +76,19 @@ def run_demo(workspace: Workspace) -> dict[str, Any]:
         runs.append(night(job.model_copy(update={"source": save(misjoined, "misjoined.csv")})))
 
     (folder / "job.yaml").write_text(job_text(job, folder), encoding="utf-8")
-    write_life_page(page := workspace.report(name, "life"), read_life(store, name))
     show(f"Health:    {runs[-1]['health']['message']}")
 
     # Each night is tested on the rows as they came then: in euros, and later in cents.
     tests = [orders[month > 5], later, later]
     known = [past, past, pd.concat([misjoined, labelled])]
     models = {n: load_version(store, name, n).model for n in {made["champion"] for made in runs}}
-    history = EventAggregator(logins, KEY, "at", row_time=TIME).fit(past)
+    history = EventAggregator(logins, KEY, "at", row_time=TIME).fit(past).transform(orders)
+    history = history.drop(columns=orders.columns)
     scores = {
         "LightGBM in a cron job": list(map(_cron_job, known, tests)),
         "the same, with history": [
-            _cron_job(*map(history.transform, pair)) for pair in zip(known, tests, strict=True)
+            _cron_job(rows.join(history), test.join(history))
+            for rows, test in zip(known, tests, strict=True)
         ],
         "fewshift's champion": [
             average_precision_score(
@@ -100,10 +100,10 @@ def run_demo(workspace: Workspace) -> dict[str, Any]:
     _title(f"Average precision after each night, on {len(later):,} later orders")
     show(TextTable(["", *NIGHTS], [[who, *map(figure, each)] for who, each in scores.items()]))
     unseen = near(save(later.drop(columns=LABEL), "later.csv"))
-    show(f"\nOpen {near(page)} and {near(runs[1]['report'])}, or try:")
+    show(f"\nOpen {near(runs[1]['report'])}, or try:")
     show(f"  fewshift predict {name} {unseen} --reasons 3 --out predictions.csv")
     show(f"  fewshift train {near(folder / 'job.yaml')}  # with the join mended, the alert ends")
-    show(f"  fewshift status {name}\n  fewshift ui")
+    show(f"  fewshift report {name}  # its life, on one page\n  fewshift ui")
     return {"name": name, "runs": runs, "scorings": scorings, "scores": scores}
 
 
