@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 
 from fewshift.drift.monitor import BatchStats
 from fewshift.errors import InputError
-from fewshift.findings import listed, quoted, texts
+from fewshift.findings import quoted, texts
 from fewshift.model.model import Model
 from fewshift.model.reasons import reasons_table
 from fewshift.model.storage import load_model
@@ -61,14 +61,6 @@ def answer(model: Model, rows: Any, locate: Locate | None = None, reasons: Any =
         columns |= reasons_table(model, rows, encoded.values, count).items()
     index = rows.index if isinstance(rows, pd.DataFrame) else None
     return ScoredRows(columns, index, model.monitor.check(encoded, predictions))
-
-
-def reading_events(model: Model, places: Mapping[str, Any] | None) -> Model:
-    """Return the model that reads the events which a user names from other places."""
-    if unknown := [name for name in places or () if name not in model.feeds]:
-        known = f"Its events are {listed(model.feeds)}." if model.feeds else "It has none."
-        raise InputError(f"The model has no events named {listed(unknown)}. {known}")
-    return model.with_events(places or {})
 
 
 def load(folder: str) -> "_Pyfunc":

@@ -12,7 +12,7 @@ from fewshift.errors import InputError
 from fewshift.findings import Finding, as_json
 from fewshift.jobs.workspace import model_reference
 from fewshift.report.served import scoring_text
-from fewshift.report.text import Line, findings_in
+from fewshift.report.text import findings_in
 from fewshift_flows.cli.options import (
     TABLE,
     common_options,
@@ -93,7 +93,6 @@ def suggest(
 ) -> None:
     """Pick the rows most worth labelling, by default with the newest version."""
     from fewshift.jobs.job_file import read_options
-    from fewshift.pyfunc import reading_events
     from fewshift.registry.state import resolve
     from fewshift.registry.store import open_store
     from fewshift.registry.versions import load_version
@@ -103,10 +102,10 @@ def suggest(
     name, wanted = model_reference(model)
     if file_stamp(out) is not None:
         raise InputError(f"{out} exists, and may hold labels. Name another file with --out.")
-    store = open_store(current_workspace().root)
+    store = open_store(root := current_workspace().root)
     version = resolve(store, name, wanted)
     package = load_version(store, name, version)
-    package = package.with_events(reading_events(package.model, _places(events)).feeds)
+    package = package.with_events(package.model.events_in(root, _places(events)))
     options = read_options(package.options, read)
     rows, findings = write_suggestions(package, file, options, out, count, seed)
     text = [
@@ -157,8 +156,7 @@ def score(job_file: Path, dask: str | None) -> None:
 
     with redirect_stdout(sys.stderr):
         summary = score_once(load_job(job_file, {"dask": dask}), current_workspace())
-    warn(*findings_in(summary, "warning"))
-    show(*(Line(f"Alert: {alert}", "error") for alert in summary["alerts"]), err=True)
+    warn(*findings_in(summary, "warning"), *findings_in(summary, "alert"))
     respond(summary, [scoring_text(summary)])
 
 

@@ -2,6 +2,7 @@
 
 import logging
 import time
+from dataclasses import replace
 
 from fewshift.drift.diagnosis import ShiftDiagnosis
 from fewshift.formats import FORMATS, upgrade
@@ -45,7 +46,9 @@ def validate(context: Context, ingested: Ingested) -> Tables:
         run.log_lineage(role, table)
     for name, feed in tables.events.items():
         run.log_lineage(f"events.{name}", feed.seen)
-    tables, of_events = check_events(job, context.contract, tables)
+    root = str(context.workspace.root)
+    feeds = {name: replace(feed, workspace=root) for name, feed in tables.events.items()}
+    tables, of_events = check_events(job, context.contract, replace(tables, events=feeds))
     results = check_tables(job, tables) | of_events
     run.log_json("validation.json", {role: found.to_dict() for role, found in results.items()})
     run.log_file(context.contract, "contract.json")

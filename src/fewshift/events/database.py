@@ -114,8 +114,9 @@ class Source:
         """Return all values that the database may have for these keys, or None if it cannot be told."""
         texts = self.reading.spelled(cells).dropna().unique().tolist()
         if _all_are(self.keys, int | float | Decimal) and all(key % 1 == 0 for key in self.keys):
-            numbers = {int(text) for text in texts if re.fullmatch(r"-?[0-9]{1,19}", text)}
-            return sorted(number for number in numbers if abs(number) < 2**63)
+            # SQLite may have words further down a column that starts with numbers.
+            are_whole = all(re.fullmatch(r"-?[0-9]{1,18}", text) for text in texts)
+            return sorted(set(map(int, texts))) if are_whole else None
         if _all_are(self.keys, UUID):
             return [UUID(text) for text in texts if re.match(UUID_TEXT, text)]
         if not _all_are(self.keys, str) or (self._is_folded and not "".join(texts).isascii()):

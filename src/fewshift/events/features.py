@@ -49,6 +49,10 @@ _FLAG_WORDS = {
 }
 # An event that is dated by its day is known this long before the day ends. It is exact in binary.
 _INSTANT = 2.0**-10
+# Keys that are their own canonical id: a whole number, a word too short for a UUID, and a UUID.
+_PLAIN_KEY = re.compile(
+    r"(?P<number>[1-9][0-9]{0,17})|[A-Za-z][!-~]{0,30}|[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}"
+)
 # For so few cells, pandas' parser of dates would take longer than the model does.
 _FEW_CELLS = 20
 
@@ -129,6 +133,13 @@ class Reading:
             numbers = cells.to_numpy(np.int64)
             if np.abs(numbers).max(initial=0) < 10**18:  # as `id_keys` does, without its copies
                 return mix(numbers.view(np.uint64))
+        if len(cells) == 1 and (plain := _PLAIN_KEY.fullmatch(str(cells.iloc[0]))):
+            # A request's one key, for which the rules' passes would take longer than the model does.
+            if plain["number"]:
+                return mix(np.array([int(plain[0])], np.uint64))
+            text = plain[0].lower() if "case" in self.forgives else plain[0]
+            if isinstance(cells.iloc[0], str):
+                return pd.util.hash_array(np.array([text], object), categorize=False)
         codes, found = pd.factorize(cells)
         return spread(codes, id_keys(self.spelled(pd.Series(np.asarray(found)))), 0, np.uint64)
 

@@ -1,11 +1,11 @@
 """Where events are, and reading no more of them than some rows need."""
 
 import time
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -60,7 +60,7 @@ class Feed:
     A run gives the ``table`` that it has read, or of one too large for that a ``sample`` and the
     number of ``events``. ``roles`` has the kinds that the contract settles, and what it leaves out.
     Its ``lag`` holds for a model that was trained with a shorter one too, which would else be judged
-    on events that it never gets in time.
+    on events that it never gets in time. ``workspace`` is where the job was trained.
     """
 
     location: Any
@@ -71,6 +71,7 @@ class Feed:
     roles: Roles = field(default_factory=Roles)
     holds: bool = False
     lag: float = 0.0
+    workspace: str | None = None
 
     def __post_init__(self) -> None:
         self._whole: dict[Reading, Timeline] = {}
@@ -92,9 +93,18 @@ class Feed:
         assert table is not None
         return table
 
-    def at(self, location: Location) -> Self:
+    def at(self, location: Location) -> "Feed":
         """Return a feed that reads another place in the same way."""
-        return type(self)(location, self.options, holds=self.holds)
+        return Feed(location, self.options)
+
+    def within(self, workspace: Path) -> "Feed":
+        """Follow a table that lay in the job's workspace to this one, which may be a moved copy."""
+        if self.workspace and isinstance(self.location, str):
+            with suppress(ValueError):  # it lay elsewhere, or this workspace lacks it
+                moved = workspace.resolve() / Path(self.location).relative_to(self.workspace)
+                if list_files(moved):
+                    return replace(self, location=str(moved), workspace=str(workspace.resolve()))
+        return self
 
     def summaries(self, history: History, rows: Rows) -> Summaries:
         """Summarise the events before each row. Every row has a key and a time."""
@@ -212,14 +222,6 @@ class Feed:
                 moments = np.sort(np.append(moments, source.newest(end)))[-1:]
             moments = np.append(-np.inf, moments) if source.times else moments
         return Timeline.of(batches, (column.name for column in reading.columns), moments)
-
-
-def feeds_at(feeds: Mapping[str, Feed], places: Mapping[str, Any]) -> dict[str, Feed]:
-    """Return a model's feeds, of which some are replaced by others or moved to other places."""
-    return {
-        name: place if isinstance(place := places.get(name, feed), Feed) else feed.at(place)
-        for name, feed in feeds.items()
-    }
 
 
 def _newest_few(kept: dict) -> dict:

@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from fewshift.errors import InputError
 from fewshift.events.checks import feed_findings
 from fewshift.events.features import History, read_times
-from fewshift.events.feed import Feed, Rows, feeds_at, naming
+from fewshift.events.feed import Feed, Rows, naming
 from fewshift.findings import Finding, listed
 from fewshift.formats import FORMATS, upgrade
 from fewshift.redaction import without_secrets
@@ -86,7 +86,11 @@ class HistorySchema(Schema):
 
     def with_events(self, places: Mapping[str, Any]) -> Self:
         """Return the schema that reads some of its tables from other feeds or locations."""
-        return replace(self, feeds=feeds_at(self.feeds, places))
+        feeds = {
+            name: place if isinstance(place := places.get(name, feed), Feed) else feed.at(place)
+            for name, feed in self.feeds.items()
+        }
+        return replace(self, feeds=feeds)
 
     def refresh(self) -> None:
         for history in self.histories:
@@ -194,9 +198,9 @@ def _complete(rows: Rows) -> NDArray:
 def _feed_to_dict(feed: Feed) -> dict[str, Any]:
     place = feed.location
     table = asdict(place) if isinstance(place, SqlQuery) else without_secrets(str(place))
-    return {"table": table, "read": asdict(feed.options)}
+    return {"table": table, "read": asdict(feed.options), "workspace": feed.workspace}
 
 
 def _feed_from_dict(stored: Mapping[str, Any]) -> Feed:
     place = SqlQuery(**stored["table"]) if isinstance(stored["table"], dict) else stored["table"]
-    return Feed(place, ReadOptions(**stored["read"]))
+    return Feed(place, ReadOptions(**stored["read"]), workspace=stored["workspace"])

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
+from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
@@ -11,10 +12,11 @@ from scipy import sparse
 
 from fewshift.drift.monitor import Monitor, cell_findings
 from fewshift.drift.profile import AnswerProfile, Profile
+from fewshift.errors import InputError
 from fewshift.evaluation.answers import Predictions
 from fewshift.events.feed import Feed
 from fewshift.events.schema import HistorySchema
-from fewshift.findings import Finding
+from fewshift.findings import Finding, listed
 from fewshift.model.blend import Blend
 from fewshift.model.explainer import Explainer
 from fewshift.model.sentences import ENCODER_PACKAGES
@@ -87,6 +89,13 @@ class Model:
         if not (places and isinstance(self.schema, HistorySchema)):
             return self
         return replace(self, schema=self.schema.with_events(places))
+
+    def events_in(self, workspace: Path, places: Mapping[str, Any]) -> Mapping[str, Any]:
+        """Return where its events are for a command in a workspace, given any ``places`` by name."""
+        if unknown := [name for name in places if name not in self.feeds]:
+            known = f"Its events are {listed(self.feeds)}." if self.feeds else "It has none."
+            raise InputError(f"The model has no events named {listed(unknown)}. {known}")
+        return {name: feed.within(workspace) for name, feed in self.feeds.items()} | dict(places)
 
     @property
     def feeds(self) -> Mapping[str, Feed]:

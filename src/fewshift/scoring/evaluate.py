@@ -70,7 +70,7 @@ def evaluate(
     page = None if out is None else page_location(out)
     store, findings = open_store(workspace.root), list[Finding]()
     places = event_places(events or {})
-    loaded = _load(store, models, places, findings)
+    loaded = _load(store, workspace, models, places, findings)
     versions = [model for model in loaded if isinstance(model, _Version)]
     if unknown := set(places).difference(*(version.package.model.feeds for version in versions)):
         raise InputError(f"No model has events named {listed(sorted(unknown))}.")
@@ -193,7 +193,11 @@ def _check_options(models: Sequence[str], by: Sequence[str], period: str | None)
 
 
 def _load(
-    store: Store, models: Sequence[str], places: Mapping[str, Any], findings: list[Finding]
+    store: Store,
+    workspace: Workspace,
+    models: Sequence[str],
+    places: Mapping[str, Any],
+    findings: list[Finding],
 ) -> list[_Version | str]:
     """Load each version once. A model that fewshift did not make stays an address."""
 
@@ -204,7 +208,11 @@ def _load(
         number = resolve(store, name, CHAMPION if wanted is None else wanted)
         if "fewshift.inputs" not in find_version(store, name, number).tags:
             return f"models:/{name}/{number}"
-        return _Version(name, number, load_version(store, name, number).with_events(places))
+        package = load_version(store, name, number)
+        own = {key: place for key, place in places.items() if key in package.model.feeds}
+        return _Version(
+            name, number, package.with_events(package.model.events_in(workspace.root, own))
+        )
 
     found: dict[str, _Version | str] = {}
     for text in models:

@@ -15,7 +15,6 @@ from urllib.parse import unquote
 
 from fewshift.errors import FewshiftError, InputError
 from fewshift.model.storage import Predictor, read_predictor
-from fewshift.pyfunc import reading_events
 from fewshift.tables.read import Location
 
 if TYPE_CHECKING:
@@ -67,7 +66,8 @@ class VersionFinder:
 
     def load(self, version: FoundVersion) -> Predictor:
         predictor = self._read(version)
-        return replace(predictor, model=reading_events(predictor.model, self.events))
+        places = predictor.model.events_in(self.workspace, self.events)
+        return replace(predictor, model=predictor.model.with_events(places))
 
     def _read(self, version: FoundVersion) -> Predictor:
         if version.folder is not None:

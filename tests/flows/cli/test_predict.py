@@ -71,7 +71,7 @@ def test_counts_add_up_over_a_file_of_many_batches(trained):
     rows.loc[::400, "a"] = np.nan
     said, out = predict(trained, rows)
     assert len(out) == 100_000
-    assert [warning for warning in said["warnings"] if "250" in warning]
+    assert "250" in found(said)["gaps"]["text"]
 
 
 @pytest.mark.parametrize(

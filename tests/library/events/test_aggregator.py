@@ -138,7 +138,11 @@ UUID = "0a1b2c3d-0000-4000-8000-00000000000f"
 )
 def test_keys_match_as_ids_do_and_times_may_be_numbers(in_events, in_rows, expected):
     events = pd.DataFrame({"k": in_events, "t": [1, 1, 1]})
-    assert counts(events, pd.DataFrame({"k": in_rows, "t": 5})) == expected
+    rows = pd.DataFrame({"k": in_rows, "t": 5})
+    assert counts(events, rows) == expected
+    fitted = EventAggregator(events, "k", "t").fit(rows)
+    alone = pd.concat(fitted.transform(rows[at : at + 1]) for at in range(3))
+    assert alone.equals(fitted.transform(rows))
 
 
 @pytest.mark.parametrize(

@@ -77,6 +77,17 @@ def test_a_stored_model_follows_its_file_and_keeps_no_credentials(trained, tmp_p
         stored.predict(rows.drop(columns="at"))
 
 
+def test_events_in_a_workspace_move_with_it(trained, tmp_path):
+    feed = Feed("/old/data/o.csv", workspace="/old")
+    model = trained[0].with_events({"orders": feed})
+    assert model.events_in(tmp_path, {}) == {"orders": feed}
+    (tmp_path / "data").mkdir()
+    (tmp_path / "data/o.csv").write_text("a\n1")
+    assert model.events_in(tmp_path, {})["orders"].location == str(tmp_path / "data/o.csv")
+    with pytest.raises(InputError, match="Its events are 'orders'"):
+        model.events_in(tmp_path, {"order": "o.csv"})
+
+
 def test_a_rows_fingerprint_is_its_key_and_time_whatever_the_events(trained):
     model, rows, orders, _ = trained
     prints = model.schema.fingerprints(rows, model.needed)
