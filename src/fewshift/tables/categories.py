@@ -106,7 +106,7 @@ class Category(Column):
             kept += tuple(word for word in _MAY_BE_LEVELS if word in cells.cat.categories)
         kept = tuple(word for word in dict.fromkeys(kept) if word in GAPS)
         sample = thinned(cells, _LEVEL_SAMPLE).dropna().astype(str)
-        repeats = sample.value_counts()
+        repeats = set(sample.unique().tolist())
         # Spares a million ids the spelling of their keys.
         if not forced and len(sample) > 20_000 and len(repeats) > 0.9 * len(sample):
             return _why_unique(sample)
@@ -200,9 +200,9 @@ class Text(Column):
 
     @classmethod
     def recognises(cls, sample: Sample) -> bool:
-        repeats = json_cells(sample.column).dropna().astype(str).value_counts(sort=False)
-        if len(repeats) < _FEWEST_TEXTS:
+        if len(sample.text.unique()) < _FEWEST_TEXTS:
             return False
+        repeats = json_cells(sample.column).dropna().astype(str).value_counts(sort=False)
         texts = repeats.index[:: 1 + len(repeats) // _PROSE_SAMPLE]
         words = np.mean([len(_words(text)) for text in texts])
         if (repeats == 1).sum() < _SEEN_ONCE * repeats.sum():

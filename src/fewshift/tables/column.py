@@ -8,6 +8,7 @@ from typing import Any, ClassVar, NamedTuple, Self
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from fewshift.findings import Finding, counted, quoted
 from fewshift.tables.cells import CellError, Locate, as_text, matches
@@ -16,6 +17,8 @@ from fewshift.tables.cells import CellError, Locate, as_text, matches
 _KIND_SAMPLE, MEDIAN_SAMPLE = 20_000, 1_000
 # Text that is no number, duration, amount or date, such as "north" or "s15".
 _WORD = r"^(?:\PN+|\pL{1,2}[-_]?\d+)$"
+# The same for ASCII, which spares each column of a wide table the compiling of Unicode's classes.
+_ASCII_WORD = r"^(?:\D+|[A-Za-z]{1,2}[-_]?\d+)$"
 NEARLY_ALL = 0.9
 
 
@@ -160,7 +163,10 @@ class Sample:
     @cached_property
     def word_share(self) -> float:
         """The share of plain words, which spares most columns of text the costly parsers."""
-        return float(matches(self.text, _WORD).mean()) if len(self.text) else 1.0
+        if not len(self.text):
+            return 1.0
+        is_ascii = pc.all(pc.string_is_ascii(self.text)).as_py()
+        return float(matches(self.text, _ASCII_WORD if is_ascii else _WORD).mean())
 
 
 @dataclass(frozen=True)
@@ -185,5 +191,6 @@ class Context:
 
 def thinned(cells: Any, count: int) -> Any:
     """Return every n-th cell of a series or array: all of them, or ``count`` to twice as many."""
-    step = max(1, len(cells) // count)
+    if (step := len(cells) // count) <= 1:
+        return cells
     return cells.iloc[::step] if isinstance(cells, pd.Series) else cells[::step]

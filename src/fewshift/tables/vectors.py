@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 
 from fewshift.errors import InputError
 from fewshift.findings import counted, quoted
-from fewshift.tables.cells import as_json, as_text, json_cells, mask, may_have_lists
+from fewshift.tables.cells import as_json, as_text, json_cells, mask, matches, may_have_lists
 from fewshift.tables.column import NEARLY_ALL, Column, Context, Features, Sample, thinned
 from fewshift.tables.limits import MOST_COLUMNS
 from fewshift.tables.numbers import Number
@@ -35,7 +35,8 @@ class Vector(Column):
 
     @classmethod
     def recognises(cls, sample: Sample) -> bool:
-        return bool(_usual_length(thinned(sample.cells, _SAMPLE)))
+        may_be = may_have_lists(sample.cells) or matches(sample.text, r"^[\[{]").any()
+        return bool(may_be and _usual_length(thinned(sample.cells, _SAMPLE)))
 
     @classmethod
     def infer(cls, cells: pd.Series, context: Context, *, forced: bool) -> Column | str:
