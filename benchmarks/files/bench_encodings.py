@@ -1,4 +1,4 @@
-"""How often a file in a legacy encoding is read right, beside charset_normalizer's first choice.
+"""How often a file in a legacy encoding is read right, beside chardet on the whole file.
 
 Each file has a column of 1 to 40 different names of places, languages and months, from Unicode CLDR.
 """
@@ -6,9 +6,9 @@ Each file has a column of 1 to 40 different names of places, languages and month
 import random
 from pathlib import Path
 
+import chardet
 import pandas as pd
 from babel import Locale
-from charset_normalizer import from_bytes
 
 from fewshift.errors import InputError
 from fewshift.tables.read import read_bytes
@@ -28,7 +28,7 @@ LANGUAGES = {
     "cp950": "zh_Hant",
 }
 SIZES = (1, 2, 4, 4, 8, 8, 15, 40)
-# The reader's weights were chosen on the draws of seed 0.
+# What the reader shows chardet was chosen on the draws of seed 0.
 SEED = 1
 
 
@@ -47,8 +47,8 @@ def read_right(words: list[str], encoding: str) -> dict[str, bool]:
         by_reader = set(read_bytes(data).frame["name"]) == set(words)
     except InputError:
         by_reader = False
-    by_library = str(from_bytes(data, cp_isolation=list(LANGUAGES)).best()) == text
-    return {"fewshift": by_reader, "charset_normalizer": by_library}
+    found = chardet.detect(data, include_encodings=list(LANGUAGES))["encoding"]
+    return {"fewshift": by_reader, "chardet": data.decode(found or "ascii", "replace") == text}
 
 
 def run(folder: Path) -> dict[str, pd.DataFrame]:

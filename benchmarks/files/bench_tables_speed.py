@@ -71,10 +71,11 @@ def streaming(paths: list[Path]) -> pd.DataFrame:
 
 def encoding() -> pd.DataFrame:
     times = {}
-    for rows, columns in ((1, 128), (1, 4_096), (400_000, 50)):
+    for rows, columns, codes in ((1, 128, 0), (1, 4_096, 0), (1, 1_000, 10), (400_000, 50, 0)):
         frame = sample(max(rows, 100), columns).drop(columns="label")
+        frame[:codes] = -999.0
         schema, frame, repeats = infer_schema(frame), frame[:rows], 50 if rows == 1 else 3
-        times[f"{rows:,} x {columns:,}"] = {
+        times[f"{rows:,} x {columns:,}" + ", all -999" * bool(codes)] = {
             "encode, ms": 1e3 * cpu_seconds(partial(schema.encode, frame), repeats),
             "astype(float32), ms": 1e3 * cpu_seconds(partial(frame.astype, np.float32), repeats),
         }
@@ -100,6 +101,35 @@ def validating(folder: Path) -> pd.DataFrame:
     return table
 
 
+def widening(folder: Path) -> pd.DataFrame:
+    from fewshift.jobs.contract import draft_contract
+    from fewshift.jobs.validation import check_table
+
+    def measured(path: Path) -> dict[str, float]:
+        table = read_table(path, roles=ROLES)
+        schema = infer_schema(table.frame, ROLES)
+        draft = partial(
+            draft_contract, path.with_suffix(".json"), "b", table, schema, ROLES, (0, 1)
+        )
+        calls = {
+            "pyarrow.csv.read_csv": partial(csv.read_csv, path),
+            "read": partial(read_table, path, roles=ROLES),
+            "infer": partial(infer_schema, table.frame, ROLES),
+            "encode": partial(schema.encode, table.frame),
+            "draft": draft,
+            "check": partial(check_table, draft(), table, role="source"),
+        }
+        return {name: cpu_seconds(call, 2) for name, call in calls.items()}
+
+    times = {}
+    for columns in (2_000, 20_000):
+        csv.write_csv(pa.table(sample(200, columns)), path := folder / f"wide{columns}.csv")
+        times[f"200 x {columns:,}"] = measured(path)
+    table = pd.DataFrame(times).T
+    table.loc["ratio"] = table.iloc[1] / table.iloc[0]
+    return table
+
+
 def run(folder: Path) -> dict[str, pd.DataFrame]:
     with tempfile.TemporaryDirectory() as scratch:
         paths = [save(Path(scratch, f"{rows}.csv"), rows) for rows in (100_000, 400_000)]
@@ -108,4 +138,5 @@ def run(folder: Path) -> dict[str, pd.DataFrame]:
             "Streaming 50 columns": streaming(paths),
             "Encoding": encoding(),
             "Validating": validating(Path(scratch)),
+            "Wide tables, CPU seconds": widening(Path(scratch)),
         }

@@ -250,7 +250,7 @@ def load_contract(path: str | Path) -> Contract:
             f"Line {error.lineno} of the contract {path} is not valid JSON: {error.msg}. Look for "
             "a missing or spare comma or quote."
         ) from None
-    except (OSError, UnicodeError) as error:
+    except (OSError, UnicodeError, RecursionError) as error:
         raise InputError(f"Cannot read the contract {path}: {error}.") from None
     try:
         return _parsed(path, content, suite)

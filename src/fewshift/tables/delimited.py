@@ -255,10 +255,11 @@ def _shortened(records: list[Record], dialect: _Dialect) -> set[int]:
         layout.value_share(cells) > NEARLY_ALL
         for cells in zip(*whole[: layout.HEAD_ROWS], strict=False)
     ]
+    starts = {layout.shape(row[0]) for row in whole[: layout.HEAD_ROWS]}  # unlike a footnote
     found = {
         last
         for _, last, row in records
-        if min(2, least - 1) <= len(row) < least
+        if len(row) < least and (len(row) > 1 or least == 2 or layout.shape(row[0]) in starts)
         if not any(layout.is_word(cell) for cell in compress(row, numeric))
     }
     gaps = len(found) + sum(not row[least - 1].strip() for row in whole)

@@ -49,7 +49,6 @@ _OTHER_FORMATS = {
     rb"RD[XA]\d\n|X\n\0\0\0": "an R data file",
     rb"\x28\xb5\x2f\xfd|7z\xbc\xaf|Rar!\x1a|\x04\x22\x4d\x18": "a zstd, 7z, RAR or LZ4 archive",
     rb"(?s:.{257})ustar(\x0000|  \0)": "a tar archive",
-    rb"\x89PNG|\xff\xd8\xff|GIF8[79]a": "a picture",
 }
 # A quote that so many lines do not close is a mark inside a cell, as in 5" disk.
 _LINES_IN_A_CELL = 1_000

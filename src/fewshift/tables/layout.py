@@ -100,7 +100,9 @@ def find_header(rows: _Grid, known: Set[str]) -> int:
         elif filled[index] >= usual:
             break
     most = known_names(rows[best], known)
-    for index, row in enumerate(rows[: best + 20] if most < min(len(known), _TELLING_CELLS) else ()):
+    for index, row in enumerate(
+        rows[: best + 20] if most < min(len(known), _TELLING_CELLS) else ()
+    ):
         hits = known_names(row, known)
         # "Label:,diagnosis" in a preamble is not the header.
         if (

@@ -55,7 +55,7 @@ def split_records(
             if is_open:
                 is_stray = is_rare and own[0][-1] in "\r\n" and _fit(bare, width)
             else:
-                are_rows = len(bare[0]) == width and _fit(bare, width) and not _quotes(bare)
+                are_rows = len(bare[0]) == width and _fit(bare, width) and not _all_quoted(bare)
                 is_plain = len(row) != width or (is_rare and len(own) >= _MANY_LINES)
                 may_be = is_rare or len(own) > 2
                 is_stray = are_rows and (is_plain or (may_be and _are_like(bare, shapes())))
@@ -95,9 +95,11 @@ def _fit(rows: list[list[str]], width: int) -> bool:
     return width > 1 and all(1 < len(row) <= width for row in rows if row != [""])
 
 
-def _quotes(rows: list[list[str]]) -> bool:
-    """Whether the first or the last line has a cell in quotes, which shows that its writer quotes."""
-    return any(len(cell) > 1 and cell[0] == cell[-1] == '"' for cell in (*rows[0], *rows[-1]))
+def _all_quoted(rows: list[list[str]]) -> bool:
+    """Whether the lines come from a writer that quotes every cell, as fewshift's does."""
+    first, last = rows[0], rows[-1]
+    has_whole = any(len(cell) > 1 and cell[0] == cell[-1] == '"' for cell in (*first, *last))
+    return has_whole and first[0][:1] == last[-1][-1:] == '"'
 
 
 def _are_like(rows: list[list[str]], shapes: dict[int, Counter[str]]) -> bool:

@@ -128,7 +128,7 @@ def stream_tables(
 def unpacked_size(data: bytes, most: int) -> int:
     """The bytes that `read_bytes` would unpack, counted until they pass ``most``."""
     size = 0
-    with suppress(*DAMAGE, ValueError):  # the reader explains what is damaged
+    with suppress(*DAMAGE, ValueError, pa.ArrowException):  # the reader explains what is damaged
         raw = io.BytesIO(data)
         for part in parquet_sizes(raw) if data[:4] == b"PAR1" else map(len, pieces(raw, "")):
             if (size := size + part) > most:

@@ -24,7 +24,8 @@ _HABIT = 0.75
 _OTHER_WIDTH = re.compile("[\\uff01-\\uffee]+")
 _INVISIBLE = re.compile("[\\xad\\u200b\\u200e\\u200f\\u202a-\\u202e\\u2060\\ufeff]")
 _SHORT_WORDS = {"ok", "0", *(word for pair in TRUTHS for word in pair)}
-_ONE_LETTER = re.compile(r"(?i)([^\W\d_])\1+")
+# No word has only doubled letters, as genotypes and ratings do.
+_DOUBLED = re.compile(r"(?i)(?:([^\W\d_])\1++)+")
 
 Groups = dict[Any, list[tuple[Any, int]]]
 
@@ -82,7 +83,7 @@ def are_codes(groups: Groups) -> bool:
         return False
     tallies = [_tally(group) for key, group in groups.items() if key is not None]
     rivals = [tally for tally in tallies if _has_rivals(tally)]
-    if any(_ONE_LETTER.fullmatch(text) for tally in rivals for text in tally):
+    if any(_DOUBLED.fullmatch(text) for tally in rivals for text in tally):
         return True
     forms = {_form(text) for tally in rivals for text in tally}
     alike = [tally for tally in tallies if not forms.isdisjoint(map(_form, tally))]
@@ -123,7 +124,7 @@ def _tidy(text: str) -> str:
 
 
 def _is_word(text: str) -> bool:
-    has_letters = re.search(r"[^\W\d_]{3}", text) and not _ONE_LETTER.fullmatch(text)
+    has_letters = re.search(r"[^\W\d_]{3}", text) and not _DOUBLED.fullmatch(text)
     return bool(has_letters) or class_key(text) in _SHORT_WORDS
 
 
@@ -139,7 +140,7 @@ def _tally(group: list[tuple[Any, int]]) -> Counter[str]:
 
 
 def _has_rivals(tally: Counter[str]) -> bool:
-    """Say whether a code has two common spellings. Of a word's, only odd ones count, as AaBb."""
+    """Say whether a code has two common spellings. Of a word's, only odd ones count, as xYz."""
     least = max(_SLIP * tally.total(), min(LEARNABLE, max(tally.values())))
     common = (text for text, rows in tally.items() if rows >= least)
     return sum(not (_is_word(text) and _has_usual_case(text)) for text in common) > 1

@@ -52,8 +52,8 @@ _POWERS = {
     for name in ([word, word.lower(), word.title()] if len(word) > 1 else [word])
     if name not in ("mm", "Mm")
 }
-# Beside bare numbers, these are rather metres, or the letters of flats and seats.
-_AMBIGUOUS = ("m", "b", "B", "T")
+# Beside bare numbers, these are rather units such as 300 K, or the letters of flats and seats.
+_MAY_BE_UNIT = r"\d ?(m|MM|b|B|T| K| M)$"
 _MAGNITUDE = (
     r"^(?:[A-Z]{3} ?)?(?P<before>.*\d)\pZ*"
     rf"(?P<magnitude>{'|'.join([*_POWERS, ''])})\.?\+?(?P<after>\)|\pZ*\p{{Sc}})?(?: [A-Z]{{3}})?$"
@@ -152,11 +152,14 @@ def _field_seconds(cell: str) -> float:
 
 def _have_magnitudes(text: pa.Array) -> bool:
     """Say whether suffixes are no unit: they stand with money, or the cells have several sizes."""
-    if not (names := set(_split_magnitudes(text)[1].unique().to_pylist()) - {None, ""}):
+    suffixes = _split_magnitudes(text)[1]
+    if not (names := set(suffixes.unique().to_pylist()) - {None, ""}):
         return False
-    money = matches(text, r"\p{Sc}|^[A-Z]{3} ?\d|\pL\.? [A-Z]{3}$").mean() > 0.5
-    bare = matches(text, r"^[-+]?[\d.,]+\+?$").mean() > SLIPS and not names <= {*_AMBIGUOUS}
-    return bool(money or bare or len({_POWERS[name] for name in names}) > 1)
+    with_suffix = text.filter(pc.not_equal(suffixes, ""))
+    money = matches(with_suffix, r"\p{Sc}|^[A-Z]{3} ?\d|\pL\.? [A-Z]{3}$").mean() > 0.5
+    has_bare = matches(text, r"^[-+]?[\d.,]+\+?$").mean() > SLIPS
+    is_plain = not matches(with_suffix, _MAY_BE_UNIT).all()
+    return bool(money or (has_bare and is_plain) or len({_POWERS[name] for name in names}) > 1)
 
 
 def _split_magnitudes(text: pa.Array) -> tuple[pa.Array, pa.Array]:

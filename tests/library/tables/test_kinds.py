@@ -166,7 +166,7 @@ def test_a_few_amounts_stay_categories_and_mixed_units_are_not_added_up():
         (["{}万", "{}亿"], [1e4, 1e8]),
         (["{} MB", "{} MB", "{} GB"], [1, 1, 1e3]),
         (["{} kg", "{} kg", "{}g"], [1, 1, 1e-3]),
-        (["{} K"], [1]),
+        (["{} K", "{} K", "{}"], [1, 1, 1]),
         (["{}m", "{}"], [1, 1]),
     ],
 )
