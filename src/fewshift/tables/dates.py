@@ -80,6 +80,8 @@ _FORMAT_SAMPLE, _LANGUAGE_SAMPLE = 200, 24
 # Stands before a locale's name in place of a format.
 _IN_LANGUAGE = "language:"
 _ORDERS = {"dmy": "day first", "mdy": "month first", "ymd": "year first"}
+# Unlike "18 to 24 years", which is not worth loading every language for.
+_MAY_HAVE_MONTH = r"[A-Za-z]{3}.*\d|[^\PL\x00-\x7f]"
 # A day and a year around other text, or a year first, and then perhaps a time of day.
 _LOCAL_DATE = (
     r"^\D*(\d\d?\D\D+(\d\d?\D+)?\d{4}|\d\d?[-/. ]\D+[-/. ]\d\d|\d{4}\D+(\d\d?\D+)?\d\d?)"
@@ -473,7 +475,7 @@ def _language_format(series: pd.Series) -> str | None:
     'language:pl_PL'
     """
     text = as_text(series)
-    if not (local := matches(text, _LOCAL_DATE) & matches(text, r"\pL")).any():
+    if not (local := matches(text, _LOCAL_DATE) & matches(text, _MAY_HAVE_MONTH)).any():
         return None
     shaped = date_like(series)
     cells = text.filter(local & ~shaped).unique()[:_LANGUAGE_SAMPLE].to_pylist()
