@@ -46,7 +46,7 @@ def strict_key(value: Any) -> str:
     >>> [strict_key(text) for text in ("0420", "2.10", "2.0", "Aa", "AaBb", "North")]
     ['0420', '2.10', '2', 'Aa', 'AaBb', 'north']
     """
-    if not isinstance(value, str) or (_is_word(text := _tidy(value)) and _has_usual_case(text)):
+    if not isinstance(value, str) or _is_word(text := _tidy(value)):
         return loose_key(value)
     return text
 
@@ -124,12 +124,10 @@ def _tidy(text: str) -> str:
 
 
 def _is_word(text: str) -> bool:
+    """Say whether text is a word in lower, upper or title case, and so no code such as Aa or xYz."""
     has_letters = re.search(r"[^\W\d_]{3}", text) and not _DOUBLED.fullmatch(text)
-    return bool(has_letters) or class_key(text) in _SHORT_WORDS
-
-
-def _has_usual_case(text: str) -> bool:
-    return text in (text.lower(), text.upper(), text.capitalize(), text.title())
+    usual = text in (text.lower(), text.upper(), text.capitalize(), text.title())
+    return usual and bool(has_letters or class_key(text) in _SHORT_WORDS)
 
 
 def _tally(group: list[tuple[Any, int]]) -> Counter[str]:
@@ -140,10 +138,10 @@ def _tally(group: list[tuple[Any, int]]) -> Counter[str]:
 
 
 def _has_rivals(tally: Counter[str]) -> bool:
-    """Say whether a code has two common spellings. Of a word's, only odd ones count, as xYz."""
+    """Say whether a code has two common spellings."""
     least = max(_SLIP * tally.total(), min(LEARNABLE, max(tally.values())))
     common = (text for text, rows in tally.items() if rows >= least)
-    return sum(not (_is_word(text) and _has_usual_case(text)) for text in common) > 1
+    return sum(not _is_word(text) for text in common) > 1
 
 
 def _form(text: str) -> str:
