@@ -34,6 +34,8 @@ FAMILIES = (
 )  # fmt: skip
 SEEDS, MONTHS, MOST_ROWS, AUDIT, HARMFUL = (1,), 10, 12_000, 0.05, 1.1
 NIGHTS = range(1, MONTHS - 1)
+# For the challengers of the job without an audit, which has no fair label to test them on.
+QUICK_RECIPES = ("additive",)
 JOBS = ("every label", "no audit", "audit")
 
 
@@ -174,7 +176,8 @@ def family_nights(
     rows, first, nights = history(family, seed), None, []
     for kind in jobs:
         with tempfile.TemporaryDirectory() as folder:
-            course = Course(rows, kind, Path(folder), {"seed": seed, **keys})
+            quick = {"recipes": QUICK_RECIPES} if kind == "no audit" and first else {}
+            course = Course(rows, kind, Path(folder), {"seed": seed, **quick, **keys})
             nights += course.nights(first)
             first = course.first
     return pd.DataFrame(nights).assign(family=family, seed=seed)
