@@ -13,12 +13,14 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from benchmarks.gate.bench_stream import noise
+from benchmarks.gate.streams import _health, _told
 from benchmarks.protocols import load, table_families
 
-from fewshift.drift.outages import find_outages
 from fewshift.errors import InputError
-from fewshift.gate.version import Version
-from fewshift.jobs.backtest import ReplayedRun, replay_run, score_period
+from fewshift.findings import Finding, texts
+from fewshift.gate.rules import rollback_finding
+from fewshift.jobs.backtest import GateReplay, ReplayedRun, replay_run, score_period
 from fewshift.jobs.encoding import encode_tables
 from fewshift.jobs.ingest import Ingested
 from fewshift.jobs.job import Job
@@ -27,7 +29,7 @@ from fewshift.jobs.rows import Tables, assemble
 from fewshift.tables.table import Table
 
 SEEDS, NIGHTS = (2, 3), 20
-# For the job that is not told, whose alerts do not depend on the recipes.
+# For counting alerts, which hardly depend on the recipes.
 QUICK_RECIPES = ("additive",)
 MOST_ROWS, YEAR = 12_000, pd.Timedelta(days=365)
 # A model is harmful if it costs this much more than the one that had every label.
@@ -121,12 +123,31 @@ class Warehouse:
         return found["costs"]["model"] if found["costs"] else 1 - found["scores"]["model"]
 
 
-def has_outage(version: Version, rows: pd.DataFrame) -> bool:
-    model = version.model
-    values = model.schema.encode(rows, model.needed).values
-    known = {"in_runs": version.training.in_runs, "seasonal": version.training.seasonal}
-    found = find_outages(model.monitor, rows, values.__getitem__, "date", **known)
-    return any(outage.matters for outage in found)
+def sound_nights(house: Warehouse) -> Iterator[dict[str, Any]]:
+    """Yield what a job with `label_time` tells its user, when it retrains on every other night."""
+    job = house.job(label_time="label_date", recipes=QUICK_RECIPES, promotion={"rule": "fresh"})
+    run = course = None
+    for today in house.nights[::2]:
+        with suppress(InputError):  # no row is old enough yet
+            run = replay_run(job, tables_of(job, house.rows, today), run)
+            if course is None:
+                course = GateReplay(job.promotion, run)
+                continue
+            told = advance_and_tell(course, run)
+            yield {
+                "family": house.name,
+                "alerts": [found.code for found in told if found.severity == "alert"],
+                "warnings": [found.code for found in told if found.severity == "warning"],
+                "told": " ".join(texts(told, "alert", "warning")),
+            }
+
+
+def advance_and_tell(course: GateReplay, run: ReplayedRun) -> list[Finding]:
+    *undone, ruling = course.advance(run)
+    rival = course.predecessor if ruling.action == "promoted" else course.champion
+    health, doubt = _health(run, rival).given(ruling.evidence)
+    found = [rollback_finding(r.verdict, course.policy, r.version, r.previous) for r in undone]
+    return _told(run, ruling, health, course.champion, [*found, *filter(None, [doubt])])
 
 
 def told_nights(house: Warehouse) -> Iterator[dict[str, Any]]:
@@ -145,18 +166,15 @@ def told_nights(house: Warehouse) -> Iterator[dict[str, Any]]:
 
 def untold_nights(house: Warehouse) -> Iterator[dict[str, Any]]:
     """Yield the alerts of a job without the keys, and of one whose delays are shuffled."""
-    job, rows, champion = house.job(recipes=QUICK_RECIPES), house.rows, None
+    job, rows = house.job(recipes=QUICK_RECIPES), house.rows
     waits = np.random.default_rng(house.seed).permutation(rows["label_date"] - rows["date"])
     fair = rows.assign(label_date=rows["date"] + waits)
-    for number, today in enumerate(house.nights):
+    for today in house.nights:
         tables = tables_of(job, rows, today)
         night = {"family": house.name, "alert": is_biased(job, tables)}
         night["false alert"] = is_biased(job, tables_of(job, fair, today))
-        if champion is not None and tables.target is not None:
-            night["outage"] = has_outage(champion.version, tables.target.frame)
-        if number % 5 == 0 or not night["alert"]:
-            champion = house.fit(job, today, every_label=True)
         if not night["alert"]:
+            champion = house.fit(job, today, every_label=True)
             cost = house.cost(house.fit(job, today), today)
             night["harmful without an alert"] = cost > HARMFUL * house.cost(champion, today)
         yield night
@@ -178,4 +196,10 @@ def run(folder: Path) -> dict[str, pd.DataFrame]:
     told.to_csv(folder / "told.csv", index=False)
     untold = pd.DataFrame([n for house in houses[: len(FAMILIES)] for n in untold_nights(house)])
     counts = untold.set_index("family").eq(1).assign(nights=1).groupby("family").sum()
-    return {"Cost of a row": told_costs(told), "Nights of a job that is not told": counts}
+    sound = pd.DataFrame([n for house in houses[: len(FAMILIES)] for n in sound_nights(house)])
+    sound.to_csv(folder / "sound.csv", index=False)
+    return {
+        "Cost of a row": told_costs(told),
+        "Nights of a job that is not told": counts,
+        "What sound nights tell": noise(sound),
+    }
