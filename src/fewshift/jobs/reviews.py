@@ -20,7 +20,7 @@ from fewshift.jobs.late_labels import relabelled, stands_for
 from fewshift.jobs.rows import Tables
 from fewshift.pyfunc import PROBABILITY, SCORED_AT
 from fewshift.tables.labels import encode_labels, match_labels
-from fewshift.tables.names import find_column
+from fewshift.tables.names import AUDIT, find_column
 from fewshift.tables.table import Table
 from fewshift.tables.weights import at_hand, is_suggested
 
@@ -30,7 +30,6 @@ FLAGGED, LEARNED = "fewshift_flagged", "fewshift_learned"
 # And what reviewing has done. Where labelling was uneven, the weight undoes that by the audit, and
 # is 0 for a label that no weight makes fair. Elsewhere it is 1. The unaudited have no audit to go by.
 WEIGHT, UNEVEN, UNAUDITED = "fewshift_review_weight", "fewshift_uneven", "fewshift_unaudited"
-AUDIT = "audit"
 
 # Even labelling is tested against this ratio of the labelled shares. The two are equally likely at
 # about `_FAR_MORE`, which already makes a recall of 60% look like 75%.
@@ -65,12 +64,9 @@ def stored_probabilities(answers: pd.DataFrame, classes: Sequence[object]) -> ND
 
 def reviewed(job: Job, tables: Tables, answers: pd.DataFrame) -> Tables:
     """Return a run's tables with the labels that are fair, given each row's weighed answer."""
-    uneven, weights = (
-        answers[UNEVEN].to_numpy(float) == 1,
-        answers[WEIGHT].fillna(1).to_numpy(float),
-    )
-    if not uneven.any():
+    if not (uneven := answers[UNEVEN].to_numpy(float) == 1).any():
         return tables
+    weights = answers[WEIGHT].fillna(1).to_numpy(float)
     labels = _labels(job, tables.columns(job.label))
     labelled = encode_labels(labels).codes[0] >= 0
     kept = labelled & (weights > 0)
@@ -111,9 +107,8 @@ def weigh_reviews(
     marked, ignored = favoured & ~np.isnan(audit), np.zeros(len(at), bool)
     if len(asked := np.flatnonzero(marked & sought)):
         found = _favoured(flagged[asked], labels[asked], rows[asked])
-        ignored = (
-            marked & found[np.searchsorted(asked, np.arange(len(at))).clip(max=len(asked) - 1)]
-        )
+        following = np.searchsorted(asked, np.arange(len(at))).clip(max=len(asked) - 1)
+        ignored = marked & found[following]
     audited, factors = marked & ~ignored, 1.0 - favoured
     factors[audited] = _by_audit(*(part[audited] for part in (flagged, sought, labels, rows)))
     weights, (uneven, unaudited) = np.ones(len(answers)), np.zeros((2, len(answers)), bool)
@@ -191,11 +186,7 @@ def _blocks(counted_in: NDArray) -> NDArray:
 
 
 def _finding(
-    flagged: NDArray,
-    labelled: NDArray,
-    unaudited: NDArray,
-    ignored: NDArray,
-    marked: NDArray,
+    flagged: NDArray, labelled: NDArray, unaudited: NDArray, ignored: NDArray, marked: NDArray
 ) -> Finding | None:
     """Tell of the labels that are left out. It is an alert while that goes on with no remedy."""
     if not (count := int(np.sum(labelled & unaudited))):

@@ -18,7 +18,15 @@ from fewshift.model.model import Model
 from fewshift.pyfunc import SCORED_AT
 from fewshift.scoring.outputs import open_output
 from fewshift.scoring.record import changed_cells
-from fewshift.tables.names import AT_HAND, STANDS_FOR, SUGGESTED, answer_columns, match_column
+from fewshift.tables.labels import match_labels
+from fewshift.tables.names import (
+    AT_HAND,
+    AUDIT,
+    STANDS_FOR,
+    SUGGESTED,
+    answer_columns,
+    match_column,
+)
 from fewshift.tables.row_ids import match_ids, plain_ids
 
 
@@ -50,9 +58,8 @@ def with_feedback(
         if champion is not None and job.id is not None:
             output = open_output(job)
             parts = [changed_cells(output, job, champion, side.frame) for side in tables.sides]
-            tables = with_changes(
-                job, tables, champion, answers, pd.concat(parts, ignore_index=True)
-            )
+            changed = pd.concat(parts, ignore_index=True)
+            tables = with_changes(job, tables, champion, answers, changed)
         tables = reviewed(job, tables, answers)
     if logs:
         lines = pd.concat(
@@ -78,16 +85,14 @@ def row_names(job: Job, champion: Model | None, frame: pd.DataFrame) -> pd.Serie
 
 
 def with_marks(job: Job, champion: Model | None, answers: pd.DataFrame) -> pd.DataFrame:
-    """Mark the answers that flag their row, and put their times in UTC."""
+    """Mark the answers that flag their row. Their audit becomes 0, 1 or NaN, and their times UTC."""
     positive: object = job.positive
     if champion is not None and champion.positive is not None:
         positive = champion.classes[champion.positive]
     times = pd.to_datetime(answers[SCORED_AT], utc=True, format="ISO8601").dt.tz_localize(None)
-    marks = {
-        FLAGGED: flags(answers["prediction"], positive),
-        LEARNED: False,
-        SCORED_AT: times.array,
-    }
+    audit = match_labels(answers.reindex(columns=[AUDIT])[AUDIT], [False, True])
+    marks = {FLAGGED: flags(answers["prediction"], positive), LEARNED: False}
+    marks |= {AUDIT: np.where(audit < 0, np.nan, audit), SCORED_AT: times.array}
     return answers.assign(**marks)
 
 

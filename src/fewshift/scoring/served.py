@@ -11,11 +11,12 @@ from numpy.typing import NDArray
 
 from fewshift.errors import InputError
 from fewshift.findings import Finding, counted, texts
+from fewshift.gate.policy import FEWEST_ROWS
 from fewshift.jobs.ingest import Ingested
 from fewshift.jobs.job import Job
 from fewshift.jobs.job_file import scoring_input
 from fewshift.jobs.late_labels import dates_in
-from fewshift.jobs.reviews import LEARNED, weigh_reviews
+from fewshift.jobs.reviews import FLAGGED, LEARNED, UNEVEN, weigh_reviews
 from fewshift.jobs.rows import assemble
 from fewshift.model.model import Model
 from fewshift.pyfunc import SCORED_AT, VERSION
@@ -56,6 +57,12 @@ def measure_output(
     stored[LEARNED] = learned = _learned(job, stored, rows, unchecked)
     times = np.where(rows[_ABSENT].notna(), np.nan, dates_in(_table(rows), job.time))
     stored, uneven = weigh_reviews(job, _table(rows), stored, times)
+    # Before `label_delay`, the job itself says that the other rows' labels may still come.
+    if (
+        job.label_delay
+        and np.sum(stored[UNEVEN].to_numpy() & stored[FLAGGED] & complete) < FEWEST_ROWS
+    ):
+        uneven = None
     # Of a version that was pruned since, only what was known of its earlier answers is left.
     pruned = [v for v in counts if v not in unchecked and str(v) not in unlearned]
     kept = ~(learned | stored[VERSION].isin(pruned).to_numpy())

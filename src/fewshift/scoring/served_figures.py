@@ -16,18 +16,11 @@ from fewshift.evaluation.scores import score, share
 from fewshift.evaluation.segments import split_rows
 from fewshift.findings import Finding, counted, quoted
 from fewshift.jobs.job import Job
-from fewshift.jobs.reviews import (
-    AUDIT,
-    FLAGGED,
-    UNAUDITED,
-    UNEVEN,
-    WEIGHT,
-    stored_probabilities,
-)
+from fewshift.jobs.reviews import FLAGGED, UNAUDITED, UNEVEN, WEIGHT, stored_probabilities
 from fewshift.model.model import Model
 from fewshift.pyfunc import SCORED_AT, VERSION
 from fewshift.tables.labels import match_labels
-from fewshift.tables.names import AT_HAND, SUGGESTED
+from fewshift.tables.names import AT_HAND, AUDIT, SUGGESTED
 from fewshift.tables.numbers import parse_numbers
 from fewshift.tables.weights import label_weights
 
@@ -64,9 +57,7 @@ def served_figures(
     codes = match_labels(stored["prediction"], model.classes)
     said = Predictions(codes, stored_probabilities(stored, model.classes))
     answers = Answers(truth, said, _weights(job, rows, truth >= 0))
-    marks = (
-        stored.reindex(columns=[FLAGGED, AUDIT, UNEVEN, UNAUDITED]).astype(float).to_numpy() == 1
-    )
+    marks = stored[[FLAGGED, AUDIT, UNEVEN, UNAUDITED]].to_numpy(float) == 1
     given = _Given(job, model, answers, stored[WEIGHT].to_numpy(), old_enough, *marks.T)
     times = rows[job.time] if job.time else stored[SCORED_AT]
     periods = split_rows(times).segments if len(times) else []
@@ -131,11 +122,8 @@ class _Given:
             entry["positive_rows"] = int(np.sum(answers.truth == positive))
         if labelled.any() and (reason := self._why_unknown(rows)):
             right = share(answers, answers.codes == answers.truth, labelled & self.flagged[rows])
-            return entry | {
-                "complete": False,
-                "unknown": reason,
-                "precision": right and right.value,
-            }
+            entry["precision"] = right and right.value
+            return entry | {"complete": False, "unknown": reason}
         counts = np.unique(fair.truth, return_counts=True)[1]
         # The first few labels of a period are those that come soonest, and would only mislead.
         enough = complete or (len(counts) > 1 and counts.min() >= _FEWEST_OF_A_CLASS)
@@ -156,9 +144,7 @@ class _Given:
                     f"and {gap.rate:.1%} of the rows were so, by {counted(len(fair), 'label')}. A "
                     f"cost threshold then flags too {'few' if gap.mean < gap.rate else 'many'}."
                 )
-                advice = (
-                    "Retrain on these labels, and promote the new version if the gate holds it."
-                )
+                advice = "A version that learns from these labels should replace it."
                 return Finding(
                     "miscalibrated", text, "alert", version=version, rows=len(fair), advice=advice
                 )
@@ -191,10 +177,8 @@ class _Given:
         labelled, uneven = self.answers.truth[rows] >= 0, self.uneven[rows]
         if np.mean(~self.unaudited[rows][labelled]) < _NEARLY_ALL:
             return "only flagged rows were reviewed"
-        others = ~self.flagged[rows]
-        if (uneven & others).any() and not np.any(
-            labelled & others & (self.review_weights[rows] > 0)
-        ):
+        others, counts = ~self.flagged[rows], labelled & (self.review_weights[rows] > 0)
+        if np.any(others & uneven) and not np.any(others & counts):
             return "no audited row has a label"
         return None
 

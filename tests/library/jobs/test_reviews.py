@@ -8,7 +8,8 @@ from fewshift.evaluation.answers import Answers, Predictions
 from fewshift.evaluation.metrics import Metric
 from fewshift.evaluation.scores import score
 from fewshift.jobs.job import Job
-from fewshift.jobs.reviews import AUDIT, FLAGGED, UNEVEN, WEIGHT, weigh_reviews
+from fewshift.jobs.reviews import FLAGGED, UNEVEN, WEIGHT, weigh_reviews
+from fewshift.tables.names import AUDIT
 from fewshift.tables.table import Table
 
 COUNT = 4000

@@ -66,6 +66,15 @@ def test_a_source_of_labelled_rows_alone_shows_it_after_the_scored_rows_have_gon
     assert alerts(tables.notes) == [("flagged_labels", ())] and fraud_rate(tables)[1] == 300
 
 
+def test_unflagged_rows_whose_labels_only_take_longer_raise_nothing(office):
+    rows = office.claims(1500)
+    job, answers = scored(office, rows, label_time="known", label_delay="300d")
+    wait = np.where(answers["prediction"] == 1, 0, 300)
+    known = pd.to_datetime(rows["day"]) + pd.to_timedelta(wait, "D")
+    tables = retraining(office, job, rows.assign(known=known)[rows.index + wait < 1500])[1]
+    assert not alerts(tables.notes) and fraud_rate(tables)[0] == pytest.approx(0.2, abs=0.02)
+
+
 def test_with_an_audit_the_figures_and_the_labels_are_fair(office):
     rows = office.claims(3000)
     job, answers = scored(office, rows, audit=0.2)
@@ -91,7 +100,8 @@ def test_audited_labels_do_not_seem_to_come_late_when_the_class_grows(office):
 def test_the_log_of_a_server_shows_it_too(office):
     rows = office.claims(900)
     said = (rows["amount"] > 1).astype(int)
-    answers = {"fewshift_log": 1, "prediction": said, "scored_at": "2024-01-01T00:00:00Z"}
+    answers = {"fewshift_log": 1, "prediction": said, "audit": (said == 0) & (rows.index % 9 == 0)}
+    answers["scored_at"] = "2024-01-01T00:00:00Z"
     (folder := office.root / "served").mkdir()
     log = rows.drop(columns="fraud").assign(**answers)[300:]
     log.to_json(folder / "a.jsonl", orient="records", lines=True)
