@@ -14,12 +14,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from benchmarks.gate.bench_stream import noise
-from benchmarks.gate.streams import _health, _told
+from benchmarks.gate.streams import advance_and_tell
 from benchmarks.protocols import load, table_families
 
 from fewshift.errors import InputError
-from fewshift.findings import Finding, texts
-from fewshift.gate.rules import rollback_finding
+from fewshift.findings import texts
 from fewshift.jobs.backtest import GateReplay, ReplayedRun, replay_run, score_period
 from fewshift.jobs.encoding import encode_tables
 from fewshift.jobs.ingest import Ingested
@@ -133,21 +132,13 @@ def sound_nights(house: Warehouse) -> Iterator[dict[str, Any]]:
             if course is None:
                 course = GateReplay(job.promotion, run)
                 continue
-            told = advance_and_tell(course, run)
+            told = advance_and_tell(course, run).findings
             yield {
                 "family": house.name,
                 "alerts": [found.code for found in told if found.severity == "alert"],
                 "warnings": [found.code for found in told if found.severity == "warning"],
                 "told": " ".join(texts(told, "alert", "warning")),
             }
-
-
-def advance_and_tell(course: GateReplay, run: ReplayedRun) -> list[Finding]:
-    *undone, ruling = course.advance(run)
-    rival = course.predecessor if ruling.action == "promoted" else course.champion
-    health, doubt = _health(run, rival).given(ruling.evidence)
-    found = [rollback_finding(r.verdict, course.policy, r.version, r.previous) for r in undone]
-    return _told(run, ruling, health, course.champion, [*found, *filter(None, [doubt])])
 
 
 def told_nights(house: Warehouse) -> Iterator[dict[str, Any]]:

@@ -75,6 +75,7 @@ def test_a_folder_grows_labels_come_late_and_a_bad_file_stops_one_run(desk, hook
 def test_a_bucket_of_chargebacks_is_watched_and_its_credentials_are_logged_nowhere(desk, s3):
     rows = desk.table(240).assign(visits=2, day=pd.date_range("2024-01-01", periods=240))
     chargebacks = rows[rows["label"] == "ill"].assign(known=rows["day"] + pd.Timedelta(days=40))
+    chargebacks = chargebacks[chargebacks["known"] <= rows["day"].max()]
     write_table(f"{s3}/in/1.parquet", [rows.drop(columns="label")])
     write_table(f"{s3}/labels/1.parquet", [chargebacks[["id", "known"]]])
     keys = {"watch": f"{s3}/in/", "labels": f"{s3}/labels/", "id": "id", "weight": "visits"}
