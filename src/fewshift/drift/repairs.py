@@ -25,7 +25,7 @@ _MANY_ZEROS = 0.2  # the share of a column from which its zeros mean none
 # of ten, measured on few rows, still passes. The smaller factor will do if the values do not overlap.
 _GROSS_FACTOR, _GROSS_DISTANCE, _FACTOR_APART = 7.0, 8.0, 3.0
 # Smaller changes of unit, as a gain and an offset. They count, in both directions, if they fit closely.
-# Below a factor of two, real moves would fit too often.
+# With a factor under two and no offset, real moves would fit too often.
 _CONVERSIONS = {
     ("kilograms", "pounds"): (2.2046, 0.0),
     ("inches", "centimetres"): (2.54, 0.0),
@@ -127,9 +127,8 @@ def repair_findings(repairs: Sequence[Repair], names: Sequence[str]) -> Iterator
         told = "; ".join(f"{quoted(names[r.feature])} {r.reason}" for r in alike[:_MOST_TOLD])
         more = f" Likewise {listed(columns[_MOST_TOLD:])}." if columns[_MOST_TOLD:] else ""
         advice = "If such a change is real, name the column in `trust`."
-        text = (
-            f"{told}.{more} The model gives {'them their' if columns[1:] else 'it its'} old scale."
-        )
+        them = "them their" if columns[1:] else "it its"
+        text = f"{told}.{more} The model gives {them} old scale."
         yield Finding("move_undone", text, columns=columns, advice=advice)
 
 
@@ -156,11 +155,10 @@ def is_subpopulation(source: NDArray, target: NDArray, moved: NDArray) -> bool:
 
 def _counts_on(before: NDArray, clock: NDArray, after: NDArray) -> bool:
     """Say whether values rose with the source's rows, and most of the target's lie beyond them."""
-    if np.median(after) <= before.max() or np.ptp(clock) == 0:
+    if np.median(after) <= before.max() or clock.min() == clock.max():
         return False
-    return bool(
-        np.corrcoef(_ranks(before, before), _ranks(clock, clock))[0, 1] >= _COUNTER_CORRELATION
-    )
+    rise = np.corrcoef(_ranks(before, before), _ranks(clock, clock))[0, 1]
+    return bool(rise >= _COUNTER_CORRELATION)
 
 
 def _new_unit(
@@ -218,9 +216,8 @@ def _factor(before: NDArray, weights: NDArray, after: NDArray) -> float | None:
     power = np.median(powers)
     if np.abs(powers - power).max() > np.log10(2):
         return None
-    return float(
-        10.0 ** (round(power) if abs(power - round(power)) <= 0.01 + 2 * powers.std() else power)
-    )
+    is_round = abs(power - round(power)) <= 0.01 + 2 * powers.std()
+    return float(10.0 ** (round(power) if is_round else power))
 
 
 def _left_its_ties(
@@ -233,10 +230,8 @@ def _left_its_ties(
     columns, others = list(undoing), np.setdiff1d(np.arange(source.shape[1]), list(undoing))
     if not columns or not len(others):
         return []
-    others, (gains, offsets) = (
-        others[:: 1 + len(others) // _MOST_PARTNERS],
-        np.transpose([*undoing.values()]),
-    )
+    others = others[:: 1 + len(others) // _MOST_PARTNERS]
+    gains, offsets = np.transpose([*undoing.values()])
     old, new = (_normal_scores(table[:, others], source[:, others]) for table in (source, target))
     before, as_is, undone = (
         _normal_scores(values, source[:, columns])
@@ -244,10 +239,8 @@ def _left_its_ties(
     )
     gram = old[::2].T @ old[::2] + len(others) * np.eye(len(others))
     slopes = np.linalg.solve(gram, old[::2].T @ before[::2])
-    usual, known = (
-        np.mean((before - old @ slopes)[1::2] ** 2, axis=0),
-        ~np.isnan(target[:, columns]),
-    )
+    usual = np.mean((before - old @ slopes)[1::2] ** 2, axis=0)
+    known = ~np.isnan(target[:, columns])
     as_is, undone = (np.mean((z - new @ slopes) ** 2, axis=0, where=known) for z in (as_is, undone))
     tied = usual <= (1 - _LEAST_TIE) * before.var(axis=0)
     mended = (undone <= _NEAR_USUAL * usual + _SLACK) & (as_is >= _CLEARLY_NEARER * undone)

@@ -127,9 +127,8 @@ def with_default(
     if asked.default:
         default = _with_words(dict.fromkeys(_on_trial(dataset), 0.0) | dict(shares), dataset)
         if len(dataset.classes) > _MOST_CLASSES_FOR_TREES:
-            default = {
-                n: s for n, s in default.items() if RECIPES[n].classify not in ("trees", "forest")
-            }
+            slow = "trees", "forest"
+            default = {n: share for n, share in default.items() if RECIPES[n].classify not in slow}
         recipes = {name: RECIPES[name] for name in default}
         if dataset.target is None:
             recipes = {name: recipe for name, recipe in recipes.items() if recipe.keep is None}
@@ -137,9 +136,8 @@ def with_default(
     recipes |= {recipe.name: recipe for recipe in asked.recipes}
     given = {name: default.get(name, 0.0) for name in recipes}
     given |= {recipe.name: default.get(recipe.name) or usual for recipe in asked.recipes}
-    if (
-        len(dataset.source) > KERNEL_ROWS
-    ):  # beside learners of so many rows, a trial is only reported
+    # Beside learners of many more rows, a trial earns no share, so it is only reported.
+    if len(dataset.source) > KERNEL_ROWS:
         given = {name: share for name, share in given.items() if share or name not in PUBLISHED}
     return recipes, {name: share / sum(given.values()) for name, share in given.items()}
 
@@ -192,10 +190,8 @@ def _with_words(shares: Mapping[str, float], dataset: Dataset) -> dict[str, floa
         return {name: 1.0}
     if not _has_text(dataset):
         return dict(shares)
-    others = {
-        other: share * (1 - _WORD_SHARE) / sum(shares.values()) for other, share in shares.items()
-    }
-    return others | {name: _WORD_SHARE}
+    scale = (1 - _WORD_SHARE) / sum(shares.values())
+    return {other: scale * share for other, share in shares.items()} | {name: _WORD_SHARE}
 
 
 def _has_text(dataset: Dataset) -> bool:
@@ -213,7 +209,7 @@ def _has_text(dataset: Dataset) -> bool:
 
 
 def _on_trial(dataset: Dataset) -> list[str]:
-    """Name the recipes that every default plan fits, and that rows may give a share."""
+    """Name the recipes that every default plan fits, whatever its shares are."""
     target = dataset.target
     codes = np.zeros(0, int) if target is None else target.codes[target.trainable]
     # With enough labels, one learner ignores the source, in case the rule itself has changed.
