@@ -16,7 +16,7 @@ from fewshift.evaluation.answers import Answers, Predictions
 from fewshift.evaluation.comparison import score_together
 from fewshift.evaluation.metrics import Metric
 from fewshift.events.choice import Link, with_history
-from fewshift.events.feed import Feed, naming
+from fewshift.events.feed import Feed, event_cells, naming
 from fewshift.events.schema import HistorySchema
 from fewshift.findings import Finding, quoted
 from fewshift.jobs.contract import draft_contract, load_contract
@@ -24,8 +24,9 @@ from fewshift.jobs.job import EventTable, Job
 from fewshift.jobs.rows import Tables
 from fewshift.jobs.validation import Validation, check_table
 from fewshift.model.model import Model
+from fewshift.tables.dates import parse_times
 from fewshift.tables.inference import infer_schema
-from fewshift.tables.names import Roles, find_column, name_key
+from fewshift.tables.names import Roles, name_key
 from fewshift.tables.read import MapParts
 from fewshift.tables.schema import Schema
 from fewshift.tables.table import Table
@@ -179,8 +180,6 @@ def _newest(table: Table, entry: EventTable) -> Table:
     """Return enough of the newest events to check. Each run of a job has new ones checked."""
     if len(table.frame) <= _CHECKED_EVENTS:
         return table
-    times = table.frame[find_column(table.frame, entry.time, table.origin)]
-    order = np.arange(len(times))
-    if times.dtype.kind in "Miuf":
-        order = np.argpartition(times.to_numpy().view(f"i{times.dtype.itemsize}"), -_CHECKED_EVENTS)
+    times = parse_times(event_cells(table, entry.time), table.locate)
+    order = np.argpartition(np.nan_to_num(times, nan=-np.inf), -_CHECKED_EVENTS)
     return table.take(np.sort(order[-_CHECKED_EVENTS:]))

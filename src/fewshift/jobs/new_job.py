@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from fewshift.errors import InputError
 from fewshift.findings import Finding, quoted
 from fewshift.jobs.history import checked_events, training_schema
-from fewshift.jobs.ingest import ingest
+from fewshift.jobs.ingest import Ingested, ingest
 from fewshift.jobs.job import Job
 from fewshift.jobs.job_file import job_text
 from fewshift.jobs.label_bias import find_label_bias
@@ -57,32 +57,37 @@ def initialise(job: Job, workspace: Workspace) -> NewJob:
     drafted = not contract.exists()
     # These tables may come later.
     so_far = job.model_copy(update=dict.fromkeys(("target", "pool", "transfer")))
-    ingested, notes = ingest(so_far), list[Finding]()
-    read = (ingested.source, *ingested.watch, *ingested.labels)
-    read += tuple(feed.seen for feed in ingested.events.values())
-    found: dict[str, Any] = {}
-    if encoding := guessed_encoding([note for table in read if table for note in table.notes]):
-        found["read"] = replace(job.read, encoding=encoding)
-    with suppress(InputError):  # admitting them explains what is wrong with the rows
-        if name := _label_dates(job, join_tables(so_far, ingested, None, split=False)):
-            found["label_time"] = name
-            text = (
-                f"{quoted(name)} seems to say when each label became known: it is the `label_time`."
-            )
-            notes.append(Finding("label_dates", text, columns=(name,)))
+    ingested = ingest(so_far)
+    found, notes = _found_keys(so_far, ingested)
     job, so_far = job.model_copy(update=found), so_far.model_copy(update=found)
     tables = admit(so_far, contract, ingested)
-    tables = checked_events(job, contract, tables)
-    schema, advice = training_schema(job, tables), label_advice(job, tables)
+    # Before the events' contracts are drafted, which a wrong key must not leave behind.
+    notes += [note for note in training_schema(job, tables).notes if note.severity != "note"]
+    checked_events(job, contract, tables)
+    advice = label_advice(job, tables)
+    path.write_text(job_text(job, workspace.root), encoding="utf-8")
+    return NewJob(path, contract, drafted, tables.source_schema(), advice, (*tables.notes, *notes))
+
+
+def _found_keys(job: Job, ingested: Ingested) -> tuple[dict[str, Any], list[Finding]]:
+    """Return the keys that a job's tables settle, and notes on the guesses among them."""
+    found, notes = dict[str, Any](), []
+    read = [ingested.source, *ingested.watch, *ingested.labels]
+    read += [feed.seen for feed in ingested.events.values()]
+    if encoding := guessed_encoding([note for table in read if table for note in table.notes]):
+        found["read"] = replace(job.read, encoding=encoding)
+    with suppress(InputError):  # admitting the rows explains what is wrong with them
+        if name := _label_dates(job, join_tables(job, ingested, None, split=False)):
+            found["label_time"] = name
+            text = f"{quoted(name)} seems to date the labels, so it is the job's `label_time`."
+            notes.append(Finding("label_dates", text, columns=(name,)))
     for name, entry in job.events.items():
         text = (
             f"The events {quoted(name)} are joined by {quoted(entry.key)}, and known from "
             f"{quoted(entry.time)} on. If they reach their table later, give them a `lag`."
         )
         notes.append(Finding("events_drafted", text, file=name))
-    notes += [note for note in schema.notes if note.severity != "note"]
-    path.write_text(job_text(job, workspace.root), encoding="utf-8")
-    return NewJob(path, contract, drafted, tables.source_schema(), advice, (*tables.notes, *notes))
+    return found, notes
 
 
 def label_advice(job: Job, tables: Tables) -> Advice:

@@ -1,10 +1,12 @@
 import json
 import sqlite3
 from contextlib import closing
+from uuid import UUID
 
 import numpy as np
 import pandas as pd
 import pytest
+from sqlalchemy import Uuid
 
 from fewshift import pyfunc
 from fewshift.errors import ContractError, InputError
@@ -13,7 +15,13 @@ from fewshift.events.arrival import recount
 from fewshift.events.feed import Feed
 from fewshift.jobs import ingest as ingestion
 from fewshift.jobs.encoding import INPUTS, digests, encode_job
-from fewshift.jobs.history import checked_events, events_contract, history_gain, training_schema
+from fewshift.jobs.history import (
+    checked_events,
+    events_contract,
+    feeds_of,
+    history_gain,
+    training_schema,
+)
 from fewshift.jobs.job_file import load_job
 from fewshift.jobs.new_job import initialise
 from fewshift.jobs.rows import assemble
@@ -21,6 +29,7 @@ from fewshift.jobs.workspace import Workspace
 from fewshift.model.storage import pack, save_model
 from fewshift.tables.options import SqlQuery
 from fewshift.tables.read import map_here
+from fewshift.tables.sql import database
 from fewshift.training.train import train
 
 
@@ -166,6 +175,26 @@ def test_a_database_gives_only_the_rows_keys_recent_events(
     )
     assert 0 < sum(read) < len(orders) / 12 and not found.stats.counts.findings
     assert codes(asked, rows.assign(at=rows["at"] + pd.Timedelta("30D"))) == ["stale_events"]
+
+
+def test_postgres_is_asked_by_its_own_types(shop, tmp_path, monkeypatch, postgres_url):
+    rows, orders = (t.assign(customer=[UUID(int=n + 2**100) for n in t.customer]) for t in shop())
+    monkeypatch.setenv("SHOP", postgres_url)
+    with database("SHOP", "the test") as connection:
+        zoned = orders[["customer", "at"]].assign(at=orders["at"].dt.tz_localize("UTC"))
+        zoned.to_sql(
+            "Visits", connection, index=False, dtype={"customer": Uuid}, if_exists="replace"
+        )
+        connection.commit()
+    query = {"url_env": "SHOP", "query": 'select customer, at::timestamptz as "At" from "Visits"'}
+    rows["customer"] = rows.customer.astype(str).str.upper()
+    job = job_in(tmp_path, rows, orders[["at"]], events={"visits": query})
+    tables = checked_events(job, tmp_path / "m.json", assemble(job, ingestion.ingest(job)))
+    held = training_schema(job, tables)
+    asked, expected = held.with_events(feeds_of(job)).encode(rows[-5:]), held.encode(rows[-5:])
+    assert (
+        np.array_equal(asked.values, expected.values) and expected.values[:, 1:].std(axis=0).any()
+    )
 
 
 def test_a_large_table_is_streamed_and_divided_by_key(trained, tmp_path, monkeypatch):
