@@ -61,7 +61,9 @@ def load(reference: str, workspace: Workspace, events: dict[str, Any]) -> "FewSh
     name, wanted = model_reference(reference)
     store = open_store(workspace.root)
     version = resolve(store, name, "champion" if wanted is None else wanted)
-    stored = load_version(store, name, version).with_events(event_places(events)).version
+    package = load_version(store, name, version)
+    places = package.model.events_in(workspace.root, event_places(events))
+    stored = package.with_events(places).version
     return FewShiftClassifier.from_model(
         stored.model, metric=stored.training.metric, pos_label=stored.training.positive
     )
