@@ -23,7 +23,7 @@ from fewshift.tables.categories import Boolean, Category
 from fewshift.tables.column import Column, Context, thinned
 from fewshift.tables.dates import DAY, Date, has_dates
 from fewshift.tables.kinds import infer_column
-from fewshift.tables.names import find_column, match_column, match_names
+from fewshift.tables.names import find_column, match_names
 from fewshift.tables.numbers import Number
 from fewshift.tables.schema import Schema
 from fewshift.tables.table import Table
@@ -36,6 +36,8 @@ _WINDOWS = (
 # For times that are plain numbers.
 _PLAIN_WINDOWS = tuple(float(f"{n}e{power}") for power in range(-3, 16) for n in (1, 3))
 _MOST_WINDOWS = 5
+# As a number, 20240201 would be 70 days after 20240131.
+_COMPACT_DATE = r"(19|20)\d\d(0[1-9]|1[0-2])(0[1-9]|[12]\d|3[01])(\.0)?"
 # A window is too short if it is empty for nine rows in ten. Only its count is offered then, down to
 # one row in a hundred, since a burst of events may be as rare as the class that it tells of.
 _LEAST_FILLED, _LEAST_COUNTED = 0.1, 0.01
@@ -98,17 +100,17 @@ def with_history(
 
 def choose_history(link: Link, feed: Feed, table: Table) -> tuple[History | None, list[Finding]]:
     """Choose the features that a feed gives these rows. None if no row has an event before it."""
-    frame = table.frame
-    cells = frame[find_column(frame, link.key, f"{table.origin}, the key of {link.name!r}")]
-    row_time = _time_column(frame[find_column(frame, link.row_time, table.origin)], table)
-    times = read_times(row_time, frame[row_time.name], table.locate)
+    find_column(table.frame, link.key, f"{table.origin}, the key of {link.name!r}")
+    cells, dates = (event_cells(table, name) for name in (link.key, link.row_time))
+    row_time = _time_column(dates, table)
+    times = read_times(row_time, dates, table.locate)
     if not len(at := np.flatnonzero(~np.isnan(times) & cells.notna().to_numpy())):
         raise InputError(
             f"No row of {table.origin} has both {quoted(link.key)} and {quoted(link.row_time)}, "
             f"by which the events {link.name!r} are found."
         )
     with naming(link.name):
-        return _chosen(link, feed, cells.iloc[at], times[at], row_time, frame[row_time.name])
+        return _chosen(link, feed, cells.iloc[at], times[at], row_time, dates)
 
 
 def _chosen(
@@ -136,7 +138,8 @@ def _chosen(
 
 
 def _time_column(cells: pd.Series, table: Table) -> Column:
-    kind = Date if has_dates(cells) else Number
+    is_compact = cells.dropna().head(100).astype("str").str.fullmatch(_COMPACT_DATE).all()
+    kind = Date if is_compact or has_dates(cells) else Number
     if cells.dtype.kind in "Miuf":
         return kind(str(cells.name))
     found = kind.infer(cells, Context(cells.attrs, table.locate), forced=True)
@@ -215,7 +218,7 @@ def _with_days(reading: Reading, events: Table, row_times: pd.Series) -> Reading
 
     Such a day ends in the events' own zone or, if they have none, in that of the rows.
     """
-    cells = events.frame[match_column(events.frame, reading.time.name)]
+    cells = event_cells(events, reading.time.name)
     if not reading.is_dated:
         return reading
     offsets = _utc_offsets(cells)
@@ -245,7 +248,7 @@ def _columns(link: Link, feed: Feed, events: Table, reading: Reading) -> tuple[C
     types = feed.roles.types
     kinds = dict(zip(match_names(list(types), names), types.values(), strict=True))
     context, columns = Context(frame.attrs, lambda _: events.origin), []
-    ages = pd.Series(read_times(reading.time, frame.iloc[:, left_out[1]]))
+    ages = pd.Series(read_times(reading.time, event_cells(events, link.time)))
     for at in (at for at in range(len(names)) if at not in left_out):
         cells = frame.iloc[:, at]
         column = infer_column(cells, context, kinds.get(at))

@@ -15,6 +15,7 @@ from fewshift.errors import InputError
 from fewshift.events import database
 from fewshift.events.features import History, Reading, read_times
 from fewshift.events.timeline import Events, Summaries, Timeline
+from fewshift.tables.frames import cells_at
 from fewshift.tables.names import Roles, find_column
 from fewshift.tables.options import ReadOptions, SqlQuery
 from fewshift.tables.read import Location, MapParts, Part, map_here, stream_tables
@@ -236,7 +237,8 @@ def _keys_and_times(reading: Reading, table: Table) -> tuple[NDArray, NDArray]:
 
 
 def event_cells(table: Table, column: str) -> pd.Series:
-    return table.frame[find_column(table.frame, column, table.origin)]
+    name = find_column(table.frame, column, table.origin)
+    return cells_at(table.frame, table.frame.columns.get_loc(name))
 
 
 @contextmanager

@@ -22,7 +22,7 @@ from fewshift.formats import FORMATS, upgrade
 from fewshift.redaction import without_secrets
 from fewshift.tables.cells import Locate
 from fewshift.tables.column import Column
-from fewshift.tables.frames import as_table
+from fewshift.tables.frames import as_table, cells_at
 from fewshift.tables.names import did_you_mean, match_column
 from fewshift.tables.numbers import Number
 from fewshift.tables.options import ReadOptions, SqlQuery
@@ -187,7 +187,7 @@ def _cells(rows: Any, name: str) -> pd.Series:
             "events, and the table lacks it. "
             + (did_you_mean(name, rows.columns) if is_frame else "Give the columns their names.")
         )
-    return rows[found]
+    return cells_at(rows, rows.columns.get_loc(found))
 
 
 def _complete(rows: Rows) -> NDArray:

@@ -3,6 +3,7 @@
 import warnings
 from datetime import timedelta
 from itertools import count
+from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
@@ -109,7 +110,9 @@ class EventAggregator(TransformerMixin, BaseEstimator):
         return np.array([*given, *self.descriptions_], object)
 
     def _feed(self) -> Feed:
-        return Feed(as_frame(self.events))
+        if not isinstance(events := as_frame(self.events), pd.DataFrame | str | Path):
+            raise InputError("events must be a data frame, or the path or URL of a table.")
+        return Feed(events)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
