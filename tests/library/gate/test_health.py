@@ -4,7 +4,9 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from fewshift.findings import Finding
 from fewshift.gate.health import check_health
+from fewshift.gate.version import Fingerprints, Memory
 from fewshift.tables.names import Roles
 
 from .runs import FRESH, PROVEN, gate_data_of, joined, rows, run, shuffled
@@ -33,6 +35,31 @@ def test_health_tells_a_sound_champion_from_a_degraded_one(champion):
     assert problems(flipped) == ["score"] and flipped.score.value < 0.2
     retired = gate_data_of(SOURCE.drop(columns="a"), sound.drop(columns="a"), champion)
     assert problems(check_health(retired, champion, None)) == ["unreadable"]
+
+
+def test_labels_that_decide_nothing_do_not_degrade_the_champion(champion):
+    today = run(SOURCE, shuffled(rows(200, 1)), champion)
+    health, verdict = check_health(today.data, champion, None), today.against(champion, FRESH)
+    voided, alert = health.given(verdict.evidence)
+    assert health.degraded and not voided.degraded and voided.score is None
+    assert (alert.code, alert.severity) == (verdict.evidence["failed_check"], "alert")
+    assert health.given({}) == (health, None)
+
+    leak = Finding("changed_after_answer", "It changed.", "alert")
+    held = replace(today, data=replace(today.data, leak=leak)).against(champion, PROVEN)
+    assert not held.promote and held.evidence["failed_check"] == leak.code
+
+
+def test_a_version_knows_its_rows_by_a_uuid_in_any_case_also_if_it_stored_the_capitals(champion):
+    ids = pd.Series([f"{n:08x}-abcd-4000-8000-00000000000f" for n in range(200)])
+
+    def prints(frame, ids):
+        return Fingerprints.of(frame.assign(id=ids), Roles("y", "id"), champion.model)
+
+    upper, none = prints(SOURCE, ids.str.upper()), np.empty(0)
+    assert Memory.of(upper, none, none).used(prints(rows(200, 9), ids)).all()
+    as_before = Memory.of(replace(upper, ids=upper.spelled_ids), none, none)
+    assert as_before.used(prints(rows(200, 9), ids.str.upper())).all()
 
 
 def test_late_rows_that_merely_drifted_still_count():
