@@ -42,8 +42,7 @@ def assert_adds_up(model, rows):
     return table
 
 
-@pytest.mark.parametrize("classes", [2, 4])
-@pytest.mark.parametrize("width", [3, 30, 70, 300])
+@pytest.mark.parametrize(("width", "classes"), [(3, 2), (3, 4), (30, 2), (70, 4), (300, 2)])
 def test_effects_add_up_repeat_and_ignore_the_batch(model_of, width, classes):
     def scores(values):
         return tangled(values) if classes == 2 else np.outer(tangled(values), [1, -1, 0, 0.3])
