@@ -269,10 +269,11 @@ class ScoringRun:
             findings.append(Finding("repeated_ids", text, "warning", (name,), rows=count))
         if isinstance(self.output, SqlOutput) and not self.output.keeps_record:
             text = (
-                f"No table could be made beside {self.output}, so neither an id that comes back "
-                "with other values nor a second job on this output is noticed."
+                f"This account can keep no record beside {self.output}, so neither an id that comes "
+                "back with other values nor a second job on this output is noticed."
             )
-            findings.append(Finding("no_record", text, advice="Let the account create tables."))
+            advice = "Let it create, read and add to the table whose name ends in _fewshift."
+            findings.append(Finding("no_record", text, advice=advice))
         return [*findings, *self._doubts]
 
     def _forget(self) -> None:

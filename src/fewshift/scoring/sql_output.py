@@ -4,7 +4,7 @@ import os
 import re
 import zlib
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -74,7 +74,7 @@ class SqlOutput:
     """A table whose key is the rows' key. A run's answers are one transaction.
 
     ``table`` may start with a schema, as in ``risk.predictions``. The record is kept in a table
-    beside it, unless the account may not make that. `check` sets ``key_type`` and ``count``.
+    beside it, unless the account may not use that. `check` sets ``key_type`` and ``count``.
     """
 
     url_env: str
@@ -112,10 +112,9 @@ class SqlOutput:
                 _key_type(key, self.key_type, dialect),
                 _count(connection, table),
             )
-            newest = _record_table(table, connection.dialect)
-            if not (self.count and _exists(connection, newest)):
+            if (record := _readable_record(connection, table)) is None:
                 return b""
-            query = sql.select(newest.c.block).order_by(newest.c.number.desc()).limit(1)
+            query = sql.select(record.c.block).order_by(record.c.number.desc()).limit(1)
             return connection.scalar(query) or b""
 
     def scan(self, columns: Sequence[str], shape: pa.Schema | None = None) -> Iterator[Batch]:
@@ -126,7 +125,7 @@ class SqlOutput:
                 return
             found = dict(zip(columns, self._columns(table, columns), strict=True))
             yield from map(Batch, _frames(connection, found))
-            if _exists(connection, record := _record_table(table, connection.dialect)):
+            if (record := _readable_record(connection, table)) is not None:
                 query = sql.select(record.c.block).execution_options(yield_per=16)
                 yield from (Batch(pd.DataFrame(), block) for block in connection.scalars(query))
 
@@ -154,12 +153,10 @@ class SqlOutput:
             while True:
                 if connection.dialect.name == "sqlite":  # its driver begins none for a savepoint
                     connection.exec_driver_sql("begin immediate")
-                if (count := _count(connection, table)) > self.count:
+                if _count(connection, table) > self.count:
                     if self._committed and self._committed[0] == name:  # and the reply was lost
                         return self._committed[1]
                     raise lost_race(self)
-                if record is not None and not count:
-                    connection.execute(record.delete())
                 if not (
                     respelled := self._insert(connection, table, record, batches, shape, refused)
                 ):
@@ -292,16 +289,17 @@ class SqlOutput:
         return table
 
     def _record(self, connection: sql.Connection, table: sql.Table) -> sql.Table | None:
-        """Return the record's table, or None if the account may only add rows to the answers."""
+        """Return the record's table, or None if the account may not make it, or not add to it."""
         record = _record_table(table, connection.dialect)
-        try:
+        self.keeps_record = False
+        with _if_allowed(connection):
             record.create(connection, checkfirst=True)
-        except (sql.exc.ProgrammingError, sql.exc.OperationalError):
-            connection.rollback()
-            self.keeps_record = False
-            return None
-        connection.commit()
-        return record
+            if not _count(connection, table):  # the answers were deleted
+                connection.execute(record.delete())
+            connection.commit()
+            connection.execute(record.insert(), {"block": b""})  # a trial
+            self.keeps_record = True
+        return record if self.keeps_record else None
 
     def _insert(
         self,
@@ -406,8 +404,21 @@ def _record_table(answers: sql.Table, dialect: sql.Dialect) -> sql.Table:
     )
 
 
-def _exists(connection: sql.Connection, table: sql.Table) -> bool:
-    return sql.inspect(connection).has_table(table.name, table.schema)
+@contextmanager
+def _if_allowed(connection: sql.Connection) -> Iterator[None]:
+    """Leave a block whose table is missing or is another account's. Undo what it did not commit."""
+    with suppress(sql.exc.ProgrammingError, sql.exc.OperationalError):
+        yield
+    connection.rollback()
+
+
+def _readable_record(connection: sql.Connection, answers: sql.Table) -> sql.Table | None:
+    with _if_allowed(connection):
+        connection.execute(
+            sql.select(record := _record_table(answers, connection.dialect)).limit(0)
+        )
+        return record
+    return None
 
 
 def _count(connection: sql.Connection, table: sql.Table) -> int:

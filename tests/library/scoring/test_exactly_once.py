@@ -209,7 +209,7 @@ def test_a_table_that_its_owner_made_in_a_schema_keeps_its_types(office, postgre
         office.begin(output={"url_env": "OUT", "table": "risks.answers"})
     with engine.begin() as connection:
         connection.exec_driver_sql(
-            "drop table risk.answers_fewshift; create role clerk login password 'clerk'; grant usage "
+            "create role clerk login password 'clerk'; grant usage "
             "on schema risk to clerk; grant select, insert on risk.answers to clerk; grant usage on "
             "all sequences in schema risk to clerk"
         )

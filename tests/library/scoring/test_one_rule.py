@@ -33,6 +33,8 @@ ODD_IDS = [None, "ref", "REF", "réf", "a\0b", "x" * 3000]
     ]
 )
 def office(request, office, connect):
+    """An office for each output. They take turns at the kinds of rows, so one seed covers all."""
+    office.turn = request.param_index
     if request.param != "disk":
         connect(request.param)
         office.keys["output"] = {"url_env": "OUT", "table": f"t{uuid.uuid4().hex}"}
@@ -49,8 +51,8 @@ def save(rows, file):
 
 
 @pytest.mark.parametrize("seed", SEEDS)
-@pytest.mark.parametrize("kind", SPELLINGS)
-def test_with_an_id(office, kind, seed):
+def test_with_an_id(office, seed):
+    kind = list(SPELLINGS)[(seed + office.turn) % 2]
     rng, folder, (make, spellings) = np.random.default_rng(seed), office.folder(), SPELLINGS[kind]
     files, answered, listed, told = {}, {}, set(), {}
     true_ids = {odd: odd for odd in ODD_IDS}
@@ -113,8 +115,8 @@ def test_with_an_id(office, kind, seed):
 
 
 @pytest.mark.parametrize("seed", SEEDS)
-@pytest.mark.parametrize("levels", [12, 10**9])
-def test_without_an_id(office, levels, seed):
+def test_without_an_id(office, seed):
+    levels = (12, 10**9)[(seed + office.turn) % 2]
     rng, folder = np.random.default_rng(seed), office.folder()
     office.keys["id"], files, arrived = None, {}, Counter()
 
