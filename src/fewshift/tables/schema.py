@@ -426,7 +426,3 @@ def column_from_dict(entry: Mapping[str, Any]) -> Column:
 
 def _union(first: tuple, second: tuple) -> tuple:
     return tuple(dict.fromkeys(first + second))
-
-
-_column_from_dict = column_from_dict  # TEMP
-_column_to_dict = column_to_dict  # TEMP
