@@ -47,6 +47,9 @@ def workbook(rows: bytes, text: bytes = b"x") -> bytes:
         "xl/sharedStrings.xml": b"<sst %b>%b</sst>" % (main, words),
     }
     old, file = zipfile.ZipFile(sound), io.BytesIO()
+    kind = b"application/vnd.openxmlformats-officedocument.spreadsheetml.sharedStrings+xml"
+    listed = b'<Override PartName="/xl/sharedStrings.xml" ContentType="%b"/></Types>' % kind
+    parts["[Content_Types].xml"] = old.read("[Content_Types].xml").replace(b"</Types>", listed)
     with zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED) as new:
         for name, content in ({name: old.read(name) for name in old.namelist()} | parts).items():
             new.writestr(name, content)
@@ -59,9 +62,9 @@ def files() -> Iterator[tuple[str, bytes]]:
     yield "a list of it.parquet", as_parquet(pa.ListArray.from_arrays([0, 20_000], text))
     yield "empty rows.parquet", as_parquet(pa.nulls(20_000_000, pa.float64()), 20)
     yield "short cells.csv.gz", gzip.compress(b"a,b\n") + gzip.compress(b"1,1\n" * 10**6) * 5_000
-    line = b"1," + b"x" * 1_000 + b"\n"
-    yield "long cells.csv.gz", gzip.compress(b"a,b\n") + gzip.compress(line * 10_000) * 2_000
-    yield "long cells.csv.bz2", bz2.compress(b"a,b\n") + bz2.compress(line * 10_000) * 2_000
+    line = b"1," + b"x" * 10_000 + b"\n"
+    yield "long cells.csv.gz", gzip.compress(b"a,b\n") + gzip.compress(line * 1_000) * 2_000
+    yield "long cells.csv.bz2", bz2.compress(b"a,b\n") + bz2.compress(line * 1_000) * 2_000
     yield "one line.csv.gz", gzip.compress(b"x" * 10**7) * 2_000
     yield "short lines.csv", b"a," * 50_000 + b"y\n" + b"1,2\n" * 500_000
     yield "keys of their own.jsonl", b"".join(b'{"k%d":1}\n' % n for n in range(90_000))

@@ -139,7 +139,7 @@ def _fit(text: str, delimiter: str, request: Request) -> tuple:
     even = 0.0 if width == 1 else 1 + (len(header) == width) + (count >= 0.8 * len(body))
     if delimiter == " ":
         even = min(even, 0.75)
-    return (known, named and width > 1, even, values, -index, width)
+    return (known * (width > 1), named and width > 1, even, values, -index, width)
 
 
 def _plain_numbers(

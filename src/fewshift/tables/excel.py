@@ -45,7 +45,7 @@ def read_excel(raw: IO[bytes], request: Request) -> Iterator[Chunk]:
         yield from _chunks(_rows(raw, _sheet(raw, book.worksheets, request)), packed, request)
     except InputError:
         raise
-    except (*DAMAGE, KeyError, SyntaxError, ValueError) as error:
+    except (*DAMAGE, LookupError, SyntaxError, TypeError, ValueError) as error:
         raise InputError(
             f"{request.origin} is cut off or not an .xlsx workbook ({error}). Save it again."
         ) from None

@@ -235,8 +235,11 @@ def _is_header(rows: _Grid, index: int, known: Set[str]) -> bool:
     """Whether a row names the columns, and is not data that holds a name, as "y" for yes."""
     row = rows[index]
     hits = [cell for cell in row if _key(cell) in known]
-    body = [other for other in rows[:HEADER_ROWS] if other is not row and len(other) == len(row)]
-    recurs = any(cell in other for cell in hits[:3] for other in body if all(other))
+    body = [other for other in rows[:HEADER_ROWS] if other != row and len(other) == len(row)]
+    recurs = any(cell in other for cell in hits[:3] for other in body if all(other)) or any(
+        is_word(cell) and shape(cell) in map(shape, column)
+        for cell, *column in zip(row[:_TELLING_CELLS], *body, strict=False)
+    )
     return len(hits) > 2 or not (recurs or value_share(row) > 0.25)
 
 

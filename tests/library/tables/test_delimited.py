@@ -158,6 +158,7 @@ def test_the_jobs_own_missing_values(read):
 
 def test_data_that_holds_the_labels_name_is_not_a_header(read):
     assert read("a,b\nn,y\ny,n\nn,y\n").frame.shape == (3, 2)
+    assert read("row,note\nr0,\nr1,y\nr2,a\n").frame.shape == (3, 2)
 
 
 def test_totals_are_skipped_only_if_they_add_up(read):

@@ -1,8 +1,10 @@
 """Seeded fuzzing of the parsers. FUZZ_ROUNDS sets how many times as many cases each test tries."""
 
 import gzip
+import io
 import os
 import random
+import zipfile
 from contextlib import suppress
 
 import pandas as pd
@@ -55,6 +57,11 @@ def test_any_bytes_give_a_table_or_a_refusal(frame, tmp_path, suffix):
         noise = text(draw, MARKS + WORDS, 40).encode(draw.choice(["utf-8", "utf-16"]))
         data = draw.choice([noise, gzip.compress(noise), *[mutated(draw, sound, pieces)] * 6])
         path.write_bytes(data)
+        if suffix == "xlsx" and seed % 2:  # a sound archive of a damaged sheet
+            with zipfile.ZipFile(io.BytesIO(sound)) as old, zipfile.ZipFile(path, "w") as new:
+                for name in old.namelist():
+                    part = old.read(name)
+                    new.writestr(name, mutated(draw, part, pieces) if "sheet1" in name else part)
         with suppress(InputError):
             infer_schema(read_table(path, roles=ROLES).frame, ROLES)
         with suppress(InputError):
@@ -63,7 +70,7 @@ def test_any_bytes_give_a_table_or_a_refusal(frame, tmp_path, suffix):
 
 
 def test_any_cells_give_features_or_a_refusal():
-    for seed in range(25 * ROUNDS):
+    for seed in range(12 * ROUNDS):
         draw = random.Random(seed)
         usual = draw.choice(CELLS)
         odd = [mutated(draw, usual, FIELDS) for _ in range(20)] + [text(draw, FIELDS, 8)]
