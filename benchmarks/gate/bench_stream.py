@@ -7,7 +7,8 @@ import numpy as np
 import pandas as pd
 from benchmarks.gate.streams import FAMILIES, FAULTS, NIGHTS, Stream, library_digest
 
-# No rule was chosen on this seed. Of the 12 courses of faults, each stream runs ``COURSES``.
+# No rule that decides was chosen on this seed, but the severities of some findings were.
+# Of the 12 courses of faults, each stream runs ``COURSES``.
 SEED, MIXES, COURSES = 1, 12, 3
 CLEARLY_WORSE = 5
 SOUND = [None] * len(NIGHTS)

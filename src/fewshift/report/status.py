@@ -122,8 +122,8 @@ def _champion_figures(store: Store, state: ModelState) -> tuple[Json | None, lis
             f"The champion cannot answer. {str(error).rstrip('.')}.",
             "alert",
             version=champion,
-            advice=f"Restore its files from a backup, or replace it with `fewshift rollback "
-            f"{state.name}` or `fewshift promote {state.name} VERSION`.",
+            advice=f"`fewshift rollback {state.name}` or `fewshift promote {state.name} VERSION` "
+            "replaces it.",
         )
         return None, [alert]
     keys = ("label", "positive", "score", "flagging", "decision", "undone", "history")
