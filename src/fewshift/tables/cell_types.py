@@ -186,7 +186,7 @@ class CellTypes:
         kept = (
             column.format if column and order in (None, column.style) else self._formats.get(name)
         )
-        if isinstance(column, Date):
+        if isinstance(column, Date) and column.latest is not None:
             self._last_years[name] = column.known_last_year
         elif not self._last_years.get(name):
             self._last_years[name] = last_year_of(cells, order, kept)

@@ -132,9 +132,10 @@ class Date(Column):
     @property
     def known_last_year(self) -> int:
         """``last_year``, or without it what the median and the latest date of training suggest."""
-        latest = self.latest or self.offset
-        known = [2 * self.offset - latest, self.offset, latest]
-        return self.last_year or _last_year_around(_years(np.array(known)))
+        if self.last_year or self.latest is None:
+            return self.last_year or _USUAL_LAST_YEAR
+        known = [2 * self.offset - self.latest, self.offset, self.latest]
+        return _last_year_around(_years(np.array(known)))
 
     def encode(self, cells: pd.Series) -> Features:
         seconds, wrong = self.parse(cells)

@@ -136,6 +136,15 @@ def test_shifted_data_only_warns_until_the_owner_says_otherwise(path):
     assert len(check(path, shifted, role="target").violations) == 3
 
 
+def test_a_doubtful_date_is_read_as_in_the_source(tmp_path):
+    frame = sample().assign(day=lambda rows: rows.day.dt.strftime("%d/%m/%y"))
+    draft(path := tmp_path / "scans.json", saved(frame))
+    add(path, "column_values_to_be_between", column="day", min_value="2024-02-01")
+    for day, passes in (("01/02/24", True), ("02/01/24", False)):
+        frame[:3].assign(day=day).to_csv(tmp_path / "new.csv", index=False)
+        assert check_file(path, tmp_path / "new.csv").passed == passes
+
+
 def test_labels_may_be_lacking(path):
     partly = saved(changed(changed(sample(), 0, "y", None), 1, "y", "NA"))
     assert check(path, partly, role="source").passed

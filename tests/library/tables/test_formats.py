@@ -45,7 +45,8 @@ def test_two_tables_in_a_workbook_need_a_choice(read):
     book = workbook(may=[["a", "y"], [1, 0]], june=[["a", "y"], [2, 0]])
     with pytest.raises(InputError, match=r"'may', 'june'.*sheet"):
         read(book, "t.xlsx")
-    assert read(book, "t.xlsx", sheet="June").frame.a[0] == 2
+    for sheet in ("June", 3, "3"):
+        assert read(book, "t.xlsx", sheet=sheet).frame.a[0] == 2
     with pytest.raises(InputError, match="max_gigabytes"):
         read(book, "t.xlsx", max_gigabytes=1e-6)
 
