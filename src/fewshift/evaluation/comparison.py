@@ -13,7 +13,7 @@ from scipy.stats import rankdata
 
 from fewshift.evaluation.answers import Answers, Predictions, effective_rows
 from fewshift.evaluation.metrics import Metric
-from fewshift.evaluation.scores import Interval, bootstrap, weightings
+from fewshift.evaluation.scores import THIN_SAMPLE, Interval, bootstrap, weightings
 
 # A test stops drawing once this many draws speak against the model: its p-value is then known well.
 _ENOUGH_AGAINST = 100
@@ -108,23 +108,44 @@ class Comparison:
     def _sign(self) -> int:
         return -1 if self.metric.is_loss else 1
 
+    def with_unseen_miss(self) -> "Comparison":
+        """Add one rare row that the rival misses, if its unflagged rows are only a thin sample.
+
+        An audit shows the false alarms of a model that flags more, and by luck often none of the
+        few misses that it would catch. No bootstrap sees a row that is not there.
+        """
+        weights, flagged = self.rival.weights, self.rival.codes == self._by_weight[0]
+        if flagged.all() or not flagged.any():
+            return self
+        if (weight := weights[~flagged].mean()) <= THIN_SAMPLE * weights[flagged].mean():
+            return self
+        return self._with_rare_row(weight, own_is_right=True)
+
+    @cached_property
+    def _by_weight(self) -> NDArray:
+        """The classes that the rows have, the rarest first."""
+        truth, present = self.answers.truth, np.unique(self.answers.truth)
+        return present[np.argsort(np.bincount(truth, self.answers.weights)[present], kind="stable")]
+
     def _with_adverse_row(self) -> "Comparison":
-        truth, weights = self.answers.truth, self.answers.weights
-        present = np.unique(truth)
-        by_weight = present[np.argsort(np.bincount(truth, weights)[present], kind="stable")]
-        rarest, commonest = by_weight[:1], by_weight[-1:]
-        by_unit = np.bincount(self.answers.units, weights * (truth == rarest))
-        weight = np.array([by_unit @ by_unit / by_unit.sum()])
+        answers = self.answers
+        by_unit = np.bincount(
+            answers.units, answers.weights * (answers.truth == self._by_weight[0])
+        )
+        return self._with_rare_row(by_unit @ by_unit / by_unit.sum(), own_is_right=False)
+
+    def _with_rare_row(self, weight: float, *, own_is_right: bool) -> "Comparison":
+        """Add a row of the rarest class, which only one of the two models gets right."""
+        rarest, commonest = self._by_weight[:1], self._by_weight[-1:]
 
         def extended(answers: Answers, code: NDArray) -> Answers:
             said = Predictions.certain(code, answers.predictions.n_classes)
             if self.metric.ranks:  # beyond 0 and 1, to rank first or last against certain answers
                 said = Predictions(code, 3 * said.probabilities - 1)
-            return answers.extended(rarest, said, weight)
+            return answers.extended(rarest, said, np.array([weight]))
 
-        return Comparison(
-            extended(self.answers, commonest), extended(self.rival, rarest), self.metric
-        )
+        own, other = (rarest, commonest) if own_is_right else (commonest, rarest)
+        return Comparison(extended(self.answers, own), extended(self.rival, other), self.metric)
 
     def _resampled_gains(self) -> Iterator[NDArray]:
         rng = np.random.default_rng(0)

@@ -17,7 +17,7 @@ _CELLS_AT_ONCE = 2_000_000
 # Draws are made on about this many rows, which stand for the others, and of each kind on enough.
 _RESAMPLED_ROWS, _LEAST_OF_A_KIND = 6_000, 100
 # Rows that weigh this many times as much as others are a thin sample of their kind.
-_HEAVY = 3.0
+THIN_SAMPLE = 3.0
 
 
 @dataclass(frozen=True)
@@ -189,7 +189,7 @@ def _prior_sizes(answers: Answers, added: Answers) -> tuple[NDArray, NDArray]:
         alike = called & (answers.truth == truth)
         if called.any():
             weights[at] = scaled[alike if alike.any() else called].mean()
-    return weights, np.where(weights > _HEAVY * weights.min(), 0.5, 1 / len(added))
+    return weights, np.where(weights > THIN_SAMPLE * weights.min(), 0.5, 1 / len(added))
 
 
 def _resampled_rows(models: Sequence[Answers], rng: np.random.Generator) -> tuple[NDArray, NDArray]:

@@ -268,9 +268,8 @@ def _judge_by_brier(evidence: Evidence, policy: Policy) -> Verdict:
     scores = evidence.in_words(brier=True)
     if lead < -_LEAN_Z and challenger > (1 + _LEAST_LOSS) * champion:
         return Verdict.held(f"Its probabilities are worse than the champion's: {scores}.", figures)
-    deciding = evidence.deciding
-    gain = deciding.gain
-    if gain < -policy.tolerance and deciding.margin.z < ndtri((1 - policy.confidence) / 2):
+    gain, at_best = evidence.deciding.gain, evidence.deciding.with_unseen_miss()
+    if at_best.gain < -policy.tolerance and at_best.margin.z < ndtri((1 - policy.confidence) / 2):
         name = evidence.metric.name if evidence.metric.costs is None else "savings"
         return Verdict.held(f"It is worse in {name}: {scores}.", figures)
     if policy.min_gain and gain < policy.min_gain:

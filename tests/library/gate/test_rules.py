@@ -287,3 +287,13 @@ def test_probation_lasts_until_enough_labels_have_tested_the_champion():
     passed = Past("held", 4, 2, {"new_labels": 1000})
     for last in (passed, Past("rolled_back", 1, 2), Past("promoted", 3, 2), Past("moved", 3, 2)):
         assert probation_fallback([*history, last]) is None
+
+
+@pytest.mark.parametrize(("audited", "passes"), [(40, True), (800, False)])
+def test_a_thin_audit_without_a_miss_does_not_show_that_flagging_more_is_worse(audited, passes):
+    truth = np.r_[np.arange(200) < 60, np.zeros(audited)].astype(int)
+    at, chances = np.arange(len(truth)), np.c_[0.9 - 0.5 * truth, 0.1 + 0.5 * truth]
+    flags = (Predictions((at < 200 + more).astype(int), chances) for more in (0, audited // 5))
+    champion = Answers(truth, next(flags), np.where(at < 200, 1, 800 / audited))
+    evidence = Evidence(champion, next(flags), Metric("f1", 1, np.array([[0, 1], [10, 0.0]])))
+    assert judge_fresh(evidence, Policy(rule="fresh")).promote == passes

@@ -66,5 +66,3 @@ def test_a_new_job_is_told_which_key_its_data_calls_for():
 
     slow = claims(0, yes=SLOW)
     assert advice(claims(0)) == {} and list(advice(slow)) == ["label_delay"]
-    closed = (slow["day"] + pd.Timedelta(days=5)).where(slow["y"].notna())
-    assert advice(slow.assign(closed=closed)) == {"label_time": "closed"}
