@@ -88,7 +88,8 @@ def choose(plan: Plan, answers: RecipeAnswers, held_out: int | None = None) -> C
     weights, bias = fit_stacking(source, *prior, penalty, _SOURCE_SUM, _SOURCE_BIAS)
     if plan.drift.features_changed:
         step = float(np.interp(plan.drift.separation, _SEPARATIONS, (0, plan.case.retreat)))
-        weights, bias = _retreated(source, (weights, bias), prior, step)
+        straight = np.array(answers.recipes) == "linear"
+        weights, bias = _retreated(source, (weights, bias), prior, step, straight)
     bias = bias - np.log(source.mix)  # now for equally common classes
     for_source = production = _with_offset(plan, source, weights, bias + np.log(mix), mix)
     if plan.dataset.target is not None:
@@ -214,11 +215,19 @@ def _source_mix(plan: Plan, held_out: int | None) -> NDArray:
     return counts / counts.sum()
 
 
-def _retreated(source: Votes, best: _Stack, prior: _Stack, step: float) -> _Stack:
-    """Move the source's best blend up to this share of the way back to the prior shares."""
-    if not len(source) or not step:
+def _retreated(
+    source: Votes, best: _Stack, prior: _Stack, step: float, straight: NDArray
+) -> _Stack:
+    """Move the source's best blend up to this share of the way back to the prior shares.
+
+    The ``straight`` member keeps what it has won, since no other follows a trend beyond the source.
+    """
+    if not (len(source) and step and best[0][~straight].any()):
         return best
-    level = fit_stacking(source, *prior, _FIXED, _SOURCE_SUM, _SOURCE_BIAS)
+    shares, won = prior[0], _as_shares(best[0]) * straight
+    if won.sum() > shares @ straight:
+        shares = won + (1 - won.sum()) * _as_shares(shares * ~straight)
+    level = fit_stacking(source, shares, prior[1], _FIXED, _SOURCE_SUM, _SOURCE_BIAS)
     whole_cost = source.loss(*level) / source.loss(*best) - 1
     step = min(step, np.sqrt(_RETREAT_COST / max(whole_cost, 1e-9)))  # it grows with the square
     return pruned(best[0] + step * (level[0] - best[0])), best[1] + step * (level[1] - best[1])

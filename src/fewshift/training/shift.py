@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy import sparse
 from sklearn import get_config
 
 from fewshift.drift.diagnosis import ShiftDiagnosis, diagnose_shift
@@ -98,6 +99,8 @@ def warn_if_unprocessed(source: Matrix, target: Matrix, *, same_type: bool) -> N
     A column is then on another scale, and it is a scaler's output in the source, or only one of
     the two tables is still a data frame.
     """
+    if sparse.issparse(source):  # a rare word has the range of a scaler's output
+        return
     samples = (sample_values(t, most_rows=2000, most_cells=200_000) for t in (source, target))
     if not len(columns := rescaled_columns(*samples)):
         return
