@@ -66,6 +66,7 @@ _RESPELLINGS = {
     r"^\[?(\d\d?[-/]?\pL{3}[-/]?\d{2,4}):(\d\d:[^\]]*)\]?$": r"\1 \2",
     # An offset says all. pandas would reverse the sign of GMT+8, and refuse a zone's name beside it.
     rf"({_TIME}) ?\(?(?:GMT|UTC?)? ?([-+])(\d\d?):?(\d\d)?\)?(?: ?[\[(\pL].*)?$": r"\1\2 0\3:\4 00",
+    # The last rule padded both fields with zeros, and this one drops those that are spare.
     r"([-+]) 0?(\d\d):(?:(\d\d) 00| (00))$": r"\1\2:\3\4",
     r"(Z|GMT|UTC) ?[\[(].*[\])]$": r"\1",
 }
