@@ -15,6 +15,7 @@ import numpy as np
 import pandas as pd
 from benchmarks.protocols import load, table_families
 
+from fewshift.evaluation.segments import split_rows
 from fewshift.findings import Finding
 from fewshift.jobs.backtest import GateReplay, ReplayedRun, replay_run, score_period
 from fewshift.jobs.ingest import ingest
@@ -101,8 +102,9 @@ class Course:
             decision = gate.advance(run)[-1]
             promoted = decision.action == "promoted"
             cost, period = self._cost(gate.champion, night), served["periods"][-1]
-            positives = self.rows[(self.month == night) & (self.rows["label"] == 1)]
-            recall = answers.merge(positives[["row_id"]])["prediction"].mean()
+            answered = self.rows[self.month > 0].merge(answers[["row_id", "prediction"]])
+            newest = answered.iloc[dict(split_rows(answered["row_day"]).segments)[period["period"]]]
+            recall = newest["prediction"][newest["label"] == 1].mean()
             ends = period["recall_interval"] or {"low": np.nan, "high": np.nan}
             yield false_alerts | {
                 "job": self.kind,
