@@ -23,7 +23,7 @@ from fewshift.tables.column import Column
 from fewshift.tables.numbers import Number
 from fewshift.tables.text import texts_of
 
-_MOST_RANKED_ROWS = 1500  # exact transport takes over the square of them in time
+_MOST_RANKED_ROWS = 600  # exact transport takes over the square of them in time
 _LEAST_OVERALL = 0.2  # an AUC of 0.6 between the tables
 _SAME_MIX = 0.05  # a smaller correction of the mix would change no verdict
 _WIDEST_RELIABLE = 0.2  # the interval that 100 random labels give an even mix, with room
