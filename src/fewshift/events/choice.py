@@ -35,7 +35,7 @@ _WINDOWS = (
 )
 # For times that are plain numbers.
 _PLAIN_WINDOWS = tuple(float(f"{n}e{power}") for power in range(-3, 16) for n in (1, 3))
-_MOST_WINDOWS = 5
+_MOST_WINDOWS = 7
 # As a number, 20240201 would be 70 days after 20240131.
 _COMPACT_DATE = r"(19|20)\d\d(0[1-9]|1[0-2])(0[1-9]|[12]\d|3[01])(\.0)?"
 # A window is too short if it is empty for nine rows in ten. Only its count is offered then, down to
@@ -48,9 +48,10 @@ _PLENTY, _FEW = 500, 5
 _LEAST_GROWTH = 0.05
 # Counts, sums and maxima are taken in windows that the table covers for this share of the rows.
 _COVERED = 0.75
-# The features of one table, more only for one of many columns. Training time grows with them, and on
-# tables of a few columns 80 scored no better than 24.
-_USUAL_FEATURES, _FOR_EACH_COLUMN, _MOST_FEATURES = 32, 3, 64
+# The features of one table, more only for many columns or windows. Training time grows with them,
+# and with few of both 80 scored no better than 24.
+_USUAL_FEATURES, _MOST_FEATURES = 32, 64
+_FOR_EACH_COLUMN, _FOR_EACH_WINDOW = 3, 10
 # Summaries whose ranks correlate so closely over enough rows are one. Counts and times must be equal.
 _ALIKE, _ROWS_TO_COMPARE = 0.95, 100
 # A number runs on with the calendar if it has so many values, and their ranks follow time so closely.
@@ -284,7 +285,7 @@ def _with_features(history: History, timeline: Timeline, rows: Rows) -> History:
     found = timeline.features(replace(history, features=offered), keys, times)
     values = pd.DataFrame(np.where(np.isfinite(found), found, np.nan)[:-1])
     fills = np.where(np.isnan(found[-1]), values.median().fillna(0), found[-1])
-    chosen = _distinct(np.where(values.isna(), fills, values), offered)
+    chosen = _distinct(np.where(values.isna(), fills, values), offered, len(windows.covered))
     features = tuple(offered[at] for at in chosen)
     history = replace(history, features=features, fills=tuple(fills[chosen].tolist()))
     used = {feature.column for feature in features}
@@ -338,8 +339,9 @@ def _candidates(columns: tuple[Column, ...], windows: _Windows) -> Iterator[Feat
     rounds: list[tuple[Statistic, float]] = [("mean", horizon), ("last", horizon), *rates]
     rounds += [("sum", middle), ("mean", middle), ("max", middle), ("mean", short)]
     rounds += [("last5", horizon), ("sum", long)]
-    for window in (short, *reversed(covered)):
-        rounds += [("mean", window), ("max", window), ("sum", window)]
+    for window in sorted(covered, key=lambda window: abs(np.log(window / middle))):
+        rounds += [("mean", window), ("max", window)]
+    rounds += [("sum", window) for window in covered]
     offers = []
     for turn, (statistic, window) in enumerate(dict.fromkeys(rounds)):
         for column in columns:
@@ -353,10 +355,11 @@ def _candidates(columns: tuple[Column, ...], windows: _Windows) -> Iterator[Feat
     yield from (feature for *_, feature in sorted(offers, key=lambda offer: offer[:2]))
 
 
-def _distinct(values: NDArray, offered: Sequence[Feature]) -> list[int]:
+def _distinct(values: NDArray, offered: Sequence[Feature], windows: int) -> list[int]:
     """Return the first features that vary, and that are unlike those before them."""
     subjects = {(feature.column, feature.level) for feature in offered}
-    most = np.clip(_FOR_EACH_COLUMN * len(subjects), _USUAL_FEATURES, _MOST_FEATURES)
+    wanted = max(_FOR_EACH_COLUMN * len(subjects), _FOR_EACH_WINDOW * (windows - 1))
+    most = np.clip(wanted, _USUAL_FEATURES, _MOST_FEATURES)
     chosen: list[int] = []
     ranks, seen = np.zeros((len(values), most)), set()
     for at, feature in enumerate(offered):

@@ -59,7 +59,7 @@ def test_features_are_what_their_names_say_at_any_pace(shop, span, lag):
     assert {"customer.gift.mean", "customer.channel.share"} <= checked
     units = {name[-1] for name in found if ".count_" in name}
     assert units <= ({"d", "h"} if span == "300D" else {"s", "m", "h"})
-    assert found.notna().all(axis=None) and found.shape[1] <= 32
+    assert found.notna().all(axis=None) and found.shape[1] <= 64
 
 
 @pytest.mark.parametrize("seed", range(4))
