@@ -68,10 +68,18 @@ class Case:
 
 # Four unlike learners start level, and the source's rows decide. The others see a sample of them.
 _LEARNERS = dict.fromkeys(("linear", "additive", "forest", "slow-trees"), 1.0)
-_SAMPLED = dict.fromkeys(("map-linear", "fourier-linear", "narrow-kernel"), 0.3)
+_SAMPLED = dict.fromkeys(("map-linear", "fourier-linear"), 0.3)
 TABLES = Case(
     _LEARNERS | _SAMPLED, on_source=30, on_target=100, on_rate=15, caution=(0.75, 1), retreat=0.5
 )
+# Kernels see the whole of a small table at little cost. Its few rows must move the shares further.
+SMALL_TABLES = replace(
+    TABLES,
+    shares=TABLES.shares
+    | dict.fromkeys(("linear", "narrow-kernel", "focused-kernel", "qda"), 0.35),
+    on_source=10,
+)
+LABELLED_TABLES = replace(TABLES, shares=TABLES.shares | {"target-linear": 0.7})
 # Source rows cannot judge what self-training learns from the target, so only a far better learner
 # moves its shares. It is also too sure of itself, the more so with no label to hold on to.
 _ON_CLUSTERS = "repaired-forest", "profile-lda", "profile-graph"
@@ -95,10 +103,9 @@ def case_of(dataset: Dataset, drift: Drift, seed: int) -> Case:
     labelled = dataset.target is not None and bool(dataset.target.trainable.any())
     if drift.features_changed and not is_all_words(dataset) and _has_clusters(dataset, drift, seed):
         return LABELLED_CLUSTERS if labelled else CLUSTERS
-    shares = TABLES.shares | ({"target-linear": 0.7} if labelled else {})
-    if len(dataset.source) > KERNEL_ROWS:  # the kernel would see only a part, at the highest cost
-        del shares["narrow-kernel"]
-    return replace(TABLES, shares=shares)
+    if labelled:
+        return LABELLED_TABLES
+    return SMALL_TABLES if len(dataset.source) <= KERNEL_ROWS else TABLES
 
 
 def _has_clusters(dataset: Dataset, drift: Drift, seed: int) -> bool:

@@ -5,7 +5,13 @@ from sklearn.naive_bayes import GaussianNB
 from fewshift import ImbalancedMetricLearner
 from fewshift.errors import InputError
 from fewshift.training.fitting import fit_unit
-from fewshift.training.portfolio import CLUSTERS, LABELLED_CLUSTERS, PUBLISHED, TABLES
+from fewshift.training.portfolio import (
+    CLUSTERS,
+    LABELLED_CLUSTERS,
+    LABELLED_TABLES,
+    PUBLISHED,
+    SMALL_TABLES,
+)
 from fewshift.training.recipes import RECIPES, read_asked
 
 GRID = {"keep": [4, 0.75], "represent": ["none", "iml"], "classify": ["logistic", "kernel"]}
@@ -17,7 +23,11 @@ def tables(table):
 
 
 def test_the_portfolio_names_entries_of_the_table():
-    defaults = {name for case in (TABLES, CLUSTERS, LABELLED_CLUSTERS) for name in case.shares}
+    defaults = {
+        name
+        for case in (SMALL_TABLES, LABELLED_TABLES, CLUSTERS, LABELLED_CLUSTERS)
+        for name in case.shares
+    }
     assert defaults | set(PUBLISHED) <= set(RECIPES)
 
 
