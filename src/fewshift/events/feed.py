@@ -18,7 +18,7 @@ from fewshift.events.timeline import Events, Summaries, Timeline
 from fewshift.tables.frames import cells_at
 from fewshift.tables.names import Roles, find_column
 from fewshift.tables.options import ReadOptions, SqlQuery
-from fewshift.tables.read import Location, MapParts, Part, map_here, stream_tables
+from fewshift.tables.read import Location, MapParts, Part, map_here, parts_of, stream_tables
 from fewshift.tables.row_ids import mix
 from fewshift.tables.schema import Schema
 from fewshift.tables.storage import file_stamp, list_files
@@ -49,6 +49,13 @@ class Rows(NamedTuple):
     @property
     def hashes(self) -> NDArray:
         return mix(self.keys ^ mix(self.times.view(np.uint64)))
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Share(Part):
+    """The rows of some keys, for which one process reads the whole table."""
+
+    rows: Rows
 
 
 @dataclass(eq=False)
@@ -123,8 +130,11 @@ class Feed:
         rows = rows.take(np.flatnonzero(~pd.Index(rows.hashes).duplicated()))
         count = 1 + self.events // _EVENTS_AT_ONCE + (map_parts is not None and not self.table)
         shares = [np.flatnonzero(rows.keys % np.uint64(count) == n) for n in range(count)]
-        parts = [Part(rows.take(at), history.name, size=len(at)) for at in shares if len(at)]
-        divide = map_parts if map_parts and len(parts) > 1 else map_here
+        # A worker checks that it sees a part's file, and a query is read here.
+        is_divided = count > 1 and self.table is None
+        first = parts_of(self.location, [])[0] if is_divided else Part(None, history.name)
+        parts = [_Share(**vars(first), rows=rows.take(at)) for at in shares if len(at)]
+        divide = map_parts if map_parts and is_divided else map_here
         if done := list(divide(_summarise_part, (replace(self), history), parts)):
             *by_row, firsts = zip(*done, strict=True)
             found = Summaries._make([*map(np.concatenate, by_row), firsts[0]])
@@ -265,6 +275,6 @@ def _events(history: History, table: Table, keys: NDArray, times: NDArray, at: N
     return Events(keys[at], times[at], values)
 
 
-def _summarise_part(shared: tuple[Feed, History], part: Part) -> Summaries:
-    (feed, history), rows = shared, part.location
+def _summarise_part(shared: tuple[Feed, History], part: Any) -> Summaries:
+    (feed, history), rows = shared, part.rows
     return feed.timeline_of(history, rows).summaries(history, rows.keys, rows.times, feed.lag)

@@ -1,6 +1,7 @@
 import json
 import sqlite3
 from contextlib import closing
+from pathlib import Path
 from uuid import UUID
 
 import numpy as np
@@ -204,7 +205,8 @@ def test_a_large_table_is_streamed_and_divided_by_key(trained, tmp_path, monkeyp
     monkeypatch.setattr(feeds, "_EVENTS_AT_ONCE", 1000)
 
     def map_parts(work, shared, parts):
-        shares.extend(set(part.location.cells) for part in parts)
+        assert all(part.size == Path(part.location).stat().st_size for part in parts)
+        shares.extend(set(part.rows.cells) for part in parts)
         return map_here(work, shared, parts)
 
     tables = assemble(job, ingestion.ingest(job))
