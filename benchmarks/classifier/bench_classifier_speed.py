@@ -47,6 +47,25 @@ def many_categories(ours: bool) -> None:
     model.fit(X, y).predict_proba(X)
 
 
+def wide(columns: int, rows: int = 200) -> dict[str, float]:
+    """CPU seconds to fit a table of which 20 columns tell the class, beside a shifted target."""
+    rng, y = np.random.default_rng(0), np.arange(2 * rows) % 2
+    X = rng.standard_normal((2 * rows, columns), np.float32)
+    X[:, :20] += 0.7 * y[:, None]
+    X[rows:] += rng.normal(0, 0.5, columns)
+    fits = {
+        "LightGBM": partial(peer().fit, X[:rows], y[:rows]),
+        "no target": partial(FewShiftClassifier().fit, X[:rows], y[:rows]),
+        "shifted target": partial(FewShiftClassifier().fit, X[:rows], y[:rows], X[rows:]),
+    }
+    taken = {}
+    for name, fit in fits.items():
+        start = time.process_time()
+        fit()
+        taken[name] = time.process_time() - start
+    return taken
+
+
 def run(folder: Path) -> dict[str, pd.DataFrame]:
     X, y = load_breast_cancer(return_X_y=True)
     target = X[269:].copy()
@@ -72,6 +91,9 @@ def run(folder: Path) -> dict[str, pd.DataFrame]:
     return {
         "Seconds to fit 500 x 30": pd.DataFrame(
             {"seconds": {k: seconds(v) for k, v in fits.items()}}
+        ),
+        "CPU seconds for 200 rows": pd.DataFrame(
+            {f"{d:,} columns": wide(d) for d in (2000, 20_000)}
         ),
         "Milliseconds to answer gas rows": pd.DataFrame(latency, ["1 row", "1000 rows"]).T,
         "Peak GB for 200,000 rows of 30 x 60 categories": pd.DataFrame(

@@ -101,7 +101,7 @@ def find_repairs(
 
 def matching(before: NDArray, weights: NDArray, after: NDArray) -> tuple[float, float]:
     """Return the gain and the offset that give a column's new values the scale of its old ones."""
-    if min(np.count_nonzero(weights), len(after)) < FEWEST_VALUES:
+    if min(len(weights[weights > 0]), len(after)) < FEWEST_VALUES:
         return 1.0, 0.0
     levels = np.unique(after)
     if len(levels) <= _MOST_LEVELS and np.isin(levels, before).all():

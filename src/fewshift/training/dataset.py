@@ -147,9 +147,8 @@ class RawTable:
         """Read what goes with the rows from the columns that hold it."""
         names = (roles.label, roles.group, roles.time, roles.weight, roles.id, STANDS_FOR)
         found = (match_column(frame, name) if name else None for name in names)
-        return replace(
-            cls(frame, *(None if name is None else frame[name] for name in found)), job=True
-        )
+        columns: list[Any] = [None if name is None else frame[name] for name in found]
+        return replace(cls(frame, *columns), job=True)
 
 
 def feature_levels(schema: Schema) -> NDArray:

@@ -128,6 +128,13 @@ def test_with_times_the_folds_take_stretches_in_turn(table, planned):
     assert folds.source[np.argsort(days)].tolist() == sorted([0, 1, 2, 3] * 5) * 12
 
 
+def test_rows_that_come_in_runs_are_held_out_in_stretches(table, planned):
+    rows = table(1200)
+    in_runs = rows.assign(label=np.repeat(rows.label[:120].to_numpy(), 10))
+    together = (np.mean(np.diff(planned(t).folds.source) == 0) for t in (rows, in_runs))
+    assert next(together) < 0.4 and next(together) > 0.8
+
+
 def test_one_group_cannot_be_cross_validated(table, planned):
     with pytest.raises(InputError, match="none can be held out"):
         planned(table(30).assign(site="here"), roles=Roles("label", group="site"))
