@@ -63,7 +63,9 @@ def write_tables(folder: Path, rows: int, events: int, keys: int) -> None:
 def ours(folder: Path) -> tuple[float, float, int]:
     """CPU seconds to choose the features and to work them out, from the files, and their number."""
     rows = pd.read_parquet(folder / "rows.parquet", columns=["k", "t"])
-    EventAggregator(rows[:500].assign(x=np.arange(500) % 7), "k", "t").fit_transform(rows[:500])
+    EventAggregator(rows[:200].assign(x=np.arange(200) % 7), "k", "t").fit_transform(
+        rows[:200]
+    )  # compiles
     start = time.process_time()
     aggregator = EventAggregator(str(folder / "events.parquet"), "k", "t").fit(rows)
     fitted = time.process_time()
