@@ -7,6 +7,7 @@ It writes the features to peer.parquet, and prints its CPU seconds and peak giga
 import json
 import sys
 import time
+import warnings
 from pathlib import Path
 
 import pandas as pd
@@ -48,6 +49,7 @@ def by_featuretools(folder: Path, features: list[dict]) -> pd.DataFrame:
     """Its count, sum, mean and maximum, in one call for each window."""
     import featuretools
 
+    warnings.simplefilter("ignore")  # it repeats a few for each row
     rows, events = (pd.read_parquet(folder / f"{name}.parquet") for name in ("rows", "events"))
     tables = featuretools.EntitySet()
     tables.add_dataframe(events, "events", index="number", make_index=True, time_index="t")

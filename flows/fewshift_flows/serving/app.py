@@ -259,7 +259,7 @@ async def _while_connected(request: Request, work: Coroutine[Any, Any, Reply]) -
 
 def _trial_row(schema: Schema) -> pd.DataFrame:
     """Return a row of gaps. With events it has keys and a time, so that their loops are compiled."""
-    row = dict[str, Any].fromkeys(schema.inputs, float("nan"))
+    row: dict[str, Any] = dict.fromkeys(schema.inputs, float("nan"))
     for history in schema.histories if isinstance(schema, HistorySchema) else ():
         row[history.reading.key] = "1"
         row[history.row_time.name] = "2000-01-01" if history.reading.is_dated else 0

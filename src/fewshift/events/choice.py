@@ -206,7 +206,7 @@ def _forgiven(reading: Reading, rows: pd.Series, events: pd.Series) -> tuple[str
 
     def counts(*forgives: str) -> tuple[list[int], int]:
         sides = [np.unique(replace(reading, forgives=forgives).keys(s)) for s in (rows, events)]
-        return list(map(len, sides)), len(np.intersect1d(*sides))
+        return list(map(len, sides)), len(np.intersect1d(sides[0], sides[1]))
 
     distinct = counts()[0]
     zeros = ("zeros",) if counts("zeros")[0] == distinct else ()
@@ -248,7 +248,7 @@ def _columns(link: Link, feed: Feed, events: Table, reading: Reading) -> tuple[C
     left_out = match_names([link.key, link.time, *link.ignore, *feed.roles.ignore], names)
     types = feed.roles.types
     kinds = dict(zip(match_names(list(types), names), types.values(), strict=True))
-    context, columns = Context(frame.attrs, lambda _: events.origin), []
+    context, columns = Context(frame.attrs, lambda _: events.origin), list[Column]()
     ages = pd.Series(read_times(reading.time, event_cells(events, link.time)))
     for at in (at for at in range(len(names)) if at not in left_out):
         cells = frame.iloc[:, at]

@@ -63,8 +63,10 @@ class Source:
                     + offer(name, rows.columns)
                 )
             columns.append(rows.iloc[:, at].dropna())
-        key, time = (sql.column(cells.name) for cells in columns)
-        return cls(query, reading, table, key, time, *(cells.tolist() for cells in columns))
+        keys, times = columns
+        key: Any = sql.column(keys.name)
+        time: Any = sql.column(times.name)
+        return cls(query, reading, table, key, time, keys.tolist(), times.tolist())
 
     def recent(self, keys: pd.Series, start: float, end: float) -> list[Selection]:
         """Return selections that have, each once, the keys' events between two times."""

@@ -187,7 +187,7 @@ class JobOrigin(BaseModel, frozen=True):
 
 
 class Job(BaseModel):
-    """A job, with absolute paths. docs/job.md describes each key.
+    """A job, with absolute paths. docs/reference/job.md describes each key.
 
     >>> job = Job(name="churn", source="/data/history.csv", label="left", decision={"recall": "0.8"})
     >>> job.roles.label, job.decision
