@@ -14,7 +14,7 @@ from fewshift_flows.cli import cli
 
 ROOT = Path(__file__).parents[2]
 DOCS = sorted((ROOT / "docs").rglob("*.md"))
-TUTORIAL = ROOT / "docs" / "tutorial.md"
+TUTORIAL = ROOT / "docs" / "guide" / "tutorial.md"
 
 
 def blocks(page, *languages):
@@ -66,7 +66,8 @@ def test_job_examples_load(page, tmp_path):
 
 
 def test_every_job_key_and_command_is_documented():
-    job, commands = ((ROOT / "docs" / name).read_text() for name in ("job.md", "commands.md"))
+    reference = ROOT / "docs" / "reference"
+    job, commands = ((reference / name).read_text() for name in ("job.md", "commands.md"))
     assert not [key for key in set(Job.model_fields) - INTERNAL_KEYS if f"| `{key}` |" not in job]
     assert not [name for name in cli.commands if not re.search(rf"`(fewshift )?{name}\b", commands)]
     flags = [p.opts[0] for p in cli.commands["train"].params if isinstance(p, click.Option)]

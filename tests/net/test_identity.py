@@ -35,7 +35,8 @@ def digests(night, step, **keys):
     run = night.client.get_run(trained["run_id"]).data.tags
     version = night.client.get_model_version("m", str(trained["version"])).tags
     found = {key: run[key] for key in sorted(run) if key.endswith(".digest")}
-    found |= {key: version.get(f"fewshift.{key}") for key in ("inputs", "labels", "settings")}
+    record = json.loads(version["fewshift.record"])
+    found |= {key: record.get(key) for key in ("inputs", "labels", "settings")}
     retrained = {"retrained": trained["outcome"] != "unchanged"}
     night.record(step, retrained | {key: Exact(value) for key, value in found.items()})
 

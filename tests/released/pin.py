@@ -18,7 +18,7 @@ from scipy import sparse
 from sklearn.base import is_classifier
 
 import fewshift
-from fewshift import FewShiftClassifier
+from fewshift import EventAggregator, FewShiftClassifier
 from fewshift.formats import FORMATS
 from fewshift.model.storage import save_model
 
@@ -51,6 +51,15 @@ def patients(rows, first, offset=0):
         seen=days.strftime("%F"),
         label=np.where(ill, "ill", "well"),
     )
+
+
+def visits():
+    """Events of the patients, in the year of their rows and the one before."""
+    rng, firsts = np.random.default_rng(0), (0, 1000, 2000)
+    ids = [f"r{first + row}" for first in firsts for row in range(120) for _ in range(5 - row % 3)]
+    times = pd.Timestamp("2023-01-01") + pd.to_timedelta(rng.integers(0, 17_520, len(ids)), "h")
+    kinds, pulses = rng.choice(["planned", "urgent"], len(ids)), rng.normal(70, 9, len(ids))
+    return pd.DataFrame({"id": ids, "seen": times, "kind": kinds, "pulse": pulses.round()})
 
 
 def counts(rows, first, offset=0):
@@ -88,7 +97,7 @@ def pin_estimators(folder):
     target = counts(90, 1, 8).iloc[:, :6].to_numpy(float)
     answers = {"X": target[:20]}
     for name in fewshift.__all__:
-        if not isinstance(kind := getattr(fewshift, name), type):
+        if not isinstance(kind := getattr(fewshift, name), type) or kind is EventAggregator:
             continue
         estimator = kind(recipes=["logistic", "kernel"]) if kind is FewShiftClassifier else kind()
         adapts = name.endswith(("Adapter", "Selector"))
@@ -97,6 +106,10 @@ def pin_estimators(folder):
         for method in ["predict", "predict_proba"] if is_classifier(estimator) else ["transform"]:
             answers[f"{name}.{method}"] = getattr(estimator, method)(answers["X"])
     np.savez_compressed(folder / "answers.npz", **answers)
+    rows = patients(60, 0)[["id", "seen"]]
+    aggregator = EventAggregator(visits(), "id", "seen", lag="1d").fit(rows)
+    (folder / "EventAggregator.pickle").write_bytes(pickle.dumps(aggregator))
+    aggregator.transform(rows).to_parquet(folder / "EventAggregator.parquet")
 
 
 MODELS = {
