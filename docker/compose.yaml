@@ -1,4 +1,4 @@
-# fewshift for a team. docs/servers.md says how to start it, and what to add before exposing it.
+# fewshift for a team. docs/guide/servers.md says how to start it, and what to add before exposing it.
 name: fewshift
 
 x-service: &service

@@ -30,7 +30,7 @@ from fewshift.model.storage import Predictor
 from fewshift.pyfunc import SCORED_AT, VERSION, answer, is_one_row
 from fewshift.tables.cells import Locate
 from fewshift.tables.limits import LARGEST_REQUEST
-from fewshift.tables.names import AUDIT, AUDIT_SHARE, MARK, Roles, match_column, match_names
+from fewshift.tables.names import AUDIT, MARK, Roles, match_column, match_names
 from fewshift.tables.options import ReadOptions
 from fewshift.tables.read import read_bytes, read_table, unpacked_size
 from fewshift.tables.records import Flattener, load_json
@@ -194,7 +194,6 @@ class LoadedVersion:
         if roles.time:
             columns[roles.time] = [now if when is None else when for when in columns[roles.time]]
         added = {MARK: [FORMATS["serving_log"]] * count, **answers}
-        added |= {AUDIT_SHARE: [self.audit] * count} if self.audit else {}
         added |= {VERSION: [self.version] * count, SCORED_AT: [now] * count}
         columns |= {name: cells for name, cells in added.items() if name not in columns}
         return b"".join(_json(row) + b"\n" for piece in _records(columns) for row in piece)

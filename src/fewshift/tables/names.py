@@ -21,10 +21,10 @@ AT_HAND = "fewshift_label_weight"
 # Marks a row that `fewshift serve --log` wrote, and holds the format of the log.
 MARK = "fewshift_log"
 # Whether a row is drawn for review, and the share of the unflagged rows that were.
-AUDIT, AUDIT_SHARE = "audit", "audit_share"
+AUDIT = "audit"
 _ANSWER = re.compile(
     rf"{MARK}|prediction|probability_.*|reason_\d+(_value|_effect)?|model_version|scored_at"
-    f"|{AUDIT}|{AUDIT_SHARE}",
+    f"|{AUDIT}",
     re.S,
 )
 

@@ -181,7 +181,6 @@ def test_a_log_keeps_the_audits_marks(model, rows):
     flagged = (said["prediction"] == model.classes[model.positive]).to_numpy()
     expected = audit_marks(plain_ids(rows["id"]), flagged, 0.5)
     assert expected.any() and said["audit"].tolist() == logged["audit"].tolist() == list(expected)
-    assert set(logged["audit_share"]) == {0.5}
 
 
 def test_a_zip_packed_with_deflate64_is_refused(client, rows, tmp_path):
