@@ -36,7 +36,7 @@ def digests(night, step, **keys):
     version = night.client.get_model_version("m", str(trained["version"])).tags
     found = {key: run[key] for key in sorted(run) if key.endswith(".digest")}
     record = json.loads(version["fewshift.record"])
-    found |= {key: record.get(key) for key in ("inputs", "labels", "settings")}
+    found |= {key: record[f"fewshift.{key}"] for key in ("inputs", "labels", "settings")}
     retrained = {"retrained": trained["outcome"] != "unchanged"}
     night.record(step, retrained | {key: Exact(value) for key, value in found.items()})
 
