@@ -48,12 +48,12 @@ def calendar_columns(
         return (), ()
     firsts = [table[:, schema.starts[:-1]] for table in tables]
     samples = [_Neighbours.of(table, np.arange(table.shape[0])) for table in firsts]
-    changes, by_chance = sum(pairs.changes(pairs.no_step) for pairs in samples)
+    changes, by_chance = np.sum([pairs.changes(pairs.no_step) for pairs in samples], axis=0)
     in_runs = by_chance - changes > np.maximum(_SOME_AGREEMENT * by_chance, _SURE * by_chance**0.5)
     in_runs |= np.all([pairs.is_periodic | pairs.is_constant for pairs in samples], axis=0)
     if len(samples) > 1:
         in_runs |= np.fromiter(_have_moved_on(samples[0].rows, samples[-1].rows), bool)
-    gaps, by_chance = sum(pairs.rank_gaps(pairs.no_step) for pairs in samples)
+    gaps, by_chance = np.sum([pairs.rank_gaps(pairs.no_step) for pairs in samples], axis=0)
     # The steps leave at least half of the pairs.
     least = max(_SOME_AGREEMENT, _SURE / np.sqrt(1 + sum(len(p.rows) for p in samples) / 2))
     names, seasonal = np.array(schema.names, object), in_runs | (gaps < (1 - least) * by_chance)

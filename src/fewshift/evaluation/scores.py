@@ -133,7 +133,8 @@ def bootstrap(
     parts = [answers.take(rows) for answers in models]
     weights, units = parts[0].weights / models[0].weights.mean(), parts[0].units
     padded = [_with_prior_rows(part) for part in parts]
-    prior_weights, prior_counts = _prior_sizes(models[0], padded[0].take(np.s_[len(rows) :]))
+    added = padded[0].take(np.arange(len(rows), len(padded[0])))
+    prior_weights, prior_counts = _prior_sizes(models[0], added)
     has_prior = [prior and not (m.is_loss and m.reads_probabilities) for m in metrics]
 
     def drawn(model: int, block: NDArray) -> list[NDArray]:

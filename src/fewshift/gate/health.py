@@ -155,8 +155,8 @@ def check_health(data: GateData, champion: Version, diagnosis: ShiftDiagnosis | 
     if changed:
         features = counted(len(changed), "feature")
         text = f"{features} that it relies on moved or broke: {listed(changed)}."
-        advice = None if of_change == "note" else f"Check where they come from. {_REPLACE_IT}"
-        found.append(Finding("changed_features", text, of_change, changed, advice=advice))
+        remedy = None if of_change == "note" else f"Check where they come from. {_REPLACE_IT}"
+        found.append(Finding("changed_features", text, of_change, changed, advice=remedy))
     if "score" not in figures:
         found.append(Finding("too_few_labels", "There are too few new labels to score it."))
     return Health(

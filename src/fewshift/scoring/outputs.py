@@ -184,7 +184,7 @@ class Folder:
                 self._write(name, wider, (table.cast(wider) for table in tables), attached)
 
     def _index(self, names: list[str]) -> None:
-        tables, record = [], []
+        tables, record = [], list[bytes]()
         for name in names:
             with self._opened(name) as (file, attached):
                 tables.append(file.read())

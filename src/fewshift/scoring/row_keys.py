@@ -150,7 +150,7 @@ class _Past:
     def repeated_by(self, name: str, rows: NDArray) -> NDArray:
         """Return the answers to the sources whose rows these are: renamed, merged or overlapping."""
         codes, known = self._beyond_chance(rows), rows[rows >= 0]
-        for code in np.flatnonzero(self.value[self.starts[:-1]] == known[0]):
+        for code in np.flatnonzero(self.value[self.starts[:-1]] == known[0]).tolist():
             before = self.value[self._answers([code])]
             if np.array_equal(before, known[: len(before)]):
                 old = self.names[code]

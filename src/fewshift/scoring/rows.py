@@ -93,6 +93,11 @@ class KeyedRows(NamedTuple):
     def by_turns(cls, table: Table, hashes: NDArray, turns: NDArray, suffix: str) -> "KeyedRows":
         return cls(table, ids := row_keys(hashes, turns), id_keys(ids), suffix)
 
+    def known_as(self, state: int) -> NDArray:
+        """Mask the rows of which the output knows this much."""
+        assert self.knows is not None
+        return self.knows == state
+
     def where(self, kept: NDArray) -> "KeyedRows":
         if kept.all():
             return self
@@ -134,7 +139,7 @@ class Ledger:
         """
         sound, digests = np.ones(len(rows.keys), bool), np.zeros(len(rows.keys), np.uint64)
         follows = np.zeros(len(rows.keys), bool)
-        if rows.cells is not None:
+        if rows.cells is not None and rows.follows is not None:
             digests = rows.cells.digests(Cells.compared(self.job, model))
             follows = (rows.follows | (self.met.count(rows.keys) > 0)) & (rows.keys != 0)
         for wrong, code, reasons in self._faults(rows, model, key_type):
@@ -145,12 +150,12 @@ class Ledger:
         if (rows := rows.where(sound)).cells is None:  # then a row's key is its values
             return rows
         digests = digests[sound]
-        is_open, values = np.not_equal(rows.knows, CHANGED), mix(rows.keys) + digests
+        is_open, values = ~rows.known_as(CHANGED), mix(rows.keys) + digests
         first, is_copy = np.zeros((2, len(digests)), bool)
         first[is_open] = self.met.turns(rows.keys[is_open]) == 0
         self.values.add(values[first])
         is_copy[~first] = self.values.count(values[~first]) > 0
-        self.repeated += int((is_copy & (rows.knows == NEW)).sum())
+        self.repeated += int((is_copy & rows.known_as(NEW)).sum())
         reused = np.flatnonzero(~first & ~is_copy)
         reason = f"Its {quoted(self.job.id)} was answered for a row with other values."
         self._set_aside(rows, reused, REUSED, reason, digests[reused])
@@ -199,7 +204,7 @@ class Ledger:
 
         Each has its code, and its reason or a function that gives those of some rows.
         """
-        table, name, is_new = rows.table, quoted(key_column(self.job)), np.equal(rows.knows, NEW)
+        table, name, is_new = rows.table, quoted(key_column(self.job)), rows.known_as(NEW)
         try:
             model.schema.encode(table.frame.iloc[:0], model.needed if is_new.any() else ())
         except InputError as error:

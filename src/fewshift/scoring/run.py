@@ -124,6 +124,7 @@ class ScoringRun:
         self.sources: list[Any] = []
         self.reads_all = True
         self._looked_up = 0
+        self._doubts: list[Finding] = []
         self._forget()
 
     @property
@@ -175,14 +176,14 @@ class ScoringRun:
         """Yield all rows but those that the output has answered just as they are."""
         for rows in batches:
             rows = rows if rows.knows is not None else self._compared(rows)
-            if (unknown := np.not_equal(rows.knows, SAME)).any():
+            if (unknown := ~rows.known_as(SAME)).any():
                 yield rows.where(unknown)
 
     def admit(self, batches: Iterable[KeyedRows]) -> Iterator[KeyedRows]:
         """Yield the new rows that can be answered, each once, and old ones that lack a record."""
         for rows in self.new(batches):
             rows = self.ledger.admit(rows, self.model, self.output.key_type)
-            if (is_new := np.equal(rows.knows, NEW)).any():
+            if (is_new := rows.known_as(NEW)).any():
                 self._keep_newest((new := rows.where(is_new)).table)
                 yield new
             if not is_new.all():
@@ -253,7 +254,7 @@ class ScoringRun:
         values = model.schema.encode(frame, model.needed).values
         time = None if times_of(frame, self.job.time) is None else self.job.time
         training = self.package.version.training
-        calendar = {"in_runs": training.in_runs, "seasonal": training.seasonal}
+        calendar: dict[str, Any] = {"in_runs": training.in_runs, "seasonal": training.seasonal}
         return find_outages(model.monitor, frame, values.__getitem__, time, **calendar)
 
     def findings(self, broken: Collection[str] = ()) -> list[Finding]:
@@ -281,7 +282,7 @@ class ScoringRun:
         self.newest: Table | None = None
         self.staged: list[str] = []
         self._turns: Sequence[Turns] = ()  # of each part
-        self._doubts: list[Finding] = []
+        self._doubts = []
         self._unrecorded: list[bytes] = []
         self._refused: list[bool] = []  # whether each was flagged
 

@@ -67,7 +67,7 @@ def measure_output(
     pruned = [v for v in counts if v not in unchecked and str(v) not in unlearned]
     kept = ~(learned | stored[VERSION].isin(pruned).to_numpy())
     figures = served_figures(job, package.model, champion, stored[kept], rows[kept], complete[kept])
-    about_labels = [*filter(None, [uneven]), *figures["findings"]]
+    about_labels: list[Finding] = [*filter(None, [uneven]), *figures["findings"]]
     findings = [*about_labels, *_left_out(int(learned.sum()), len(pruned))]
     with_left_out = set(stored[VERSION][~kept])
     figures |= {

@@ -199,7 +199,7 @@ def _encoding_of(piece: bytes, request: Request) -> str:
         empty_input_encoding=pages[0] if pages else None,
     )["encoding"]
     if found and not found.startswith("utf"):
-        word = next(iter(cells), piece.translate(None, bytes(range(128)))[:1])
+        word = next(iter(cells), None) or piece.translate(None, bytes(range(128)))[:1]
         text = (
             f"not UTF-8, so read as {found}, in which it has {quoted(word.decode(found, 'replace'))}. "
             "If that is garbled, name its encoding as `read.encoding`."

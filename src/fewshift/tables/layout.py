@@ -269,7 +269,7 @@ def _without_repeats(chunk: Chunk, request: Request) -> Chunk:
         is_needed = request.kind(name) in (*KEYS, "time") or request.trained(name)
         if not is_needed or name_key(copy) in request.known:
             others.append(copy)
-        elif np.array_equal(*(strings(cells[each].to_pandas()) for each in (name, copy))):
+        elif np.array_equal(strings(cells[name].to_pandas()), strings(cells[copy].to_pandas())):
             cells = cells.drop_columns(copy)
         else:
             raise InputError(

@@ -174,8 +174,9 @@ def _calibrated(
     # A threshold that rests on the target's own probabilities must follow them.
     predictions = blend.decide(probe_probabilities(plan, answers, blend))
     own = Answers(target.codes[plan.probe], predictions, target.own_weights[plan.probe])
-    rule, scored = DecisionRule.of(plan.settings.decision), map(out_of_fold.get, Side)
-    return fit_decision(rule, blend, dataset.classes, plan.metric.positive, *scored, own=own)
+    rule, positive = DecisionRule.of(plan.settings.decision), plan.metric.positive
+    on_source, on_target = map(out_of_fold.get, Side)
+    return fit_decision(rule, blend, dataset.classes, positive, on_source, on_target, own)
 
 
 def _alone(fits: Fits, recipe: str, model: Model) -> Model:
