@@ -12,8 +12,8 @@ from functools import cached_property
 from typing import Self
 
 import numpy as np
+import pandas as pd
 from numpy.typing import NDArray
-from scipy.stats import rankdata
 
 from fewshift.methods.matrices import Matrix, float_rows
 from fewshift.tables.column import Column
@@ -161,7 +161,7 @@ class _Neighbours:
     def _ranks(self) -> list[NDArray]:
         """The ranks of both halves of the pairs, from −½ to ½."""
         both = np.vstack([self.rows, self.follows])
-        ranks = rankdata(both, axis=0, nan_policy="omit") / (np.sum(~np.isnan(both), axis=0) + 1)
+        ranks = pd.DataFrame(both).rank().to_numpy() / (np.sum(~np.isnan(both), axis=0) + 1)
         return np.split(ranks - 0.5, 2)
 
 

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from fewshift.events.features import History
 from fewshift.events.timeline import Summaries
-from fewshift.findings import Finding, quoted
+from fewshift.findings import Finding, Severity, quoted
 from fewshift.tables.dates import DAY
 
 FEED_CODES = ("stale_events", "events_cut_short", "events_changed", "no_history")
@@ -44,8 +44,8 @@ def feed_findings(history: History, ends: NDArray, found: Summaries) -> Iterator
     """Check a feed for some rows. No text depends on their number, so batches repeat a finding."""
     name, reading = quoted(history.name), history.reading
 
-    def finding(code: str, text: str, advice: str) -> Finding:
-        return Finding(code, text, "alert", (history.name,), history.name, advice=advice)
+    def finding(code: str, text: str, advice: str, severity: Severity = "alert") -> Finding:
+        return Finding(code, text, severity, (history.name,), history.name, advice=advice)
 
     stale = (ends - found.newest > history.stale_after) & np.isfinite(found.newest)
     if np.isposinf(found.first):
@@ -70,7 +70,7 @@ def feed_findings(history: History, ends: NDArray, found: Summaries) -> Iterator
     elif history.known * len(ends) >= _EXPECTED_KNOWN and np.isnan(found.latest_at).all():
         text = f"No row has a recent event in {name}, and {history.known:.0%} usually have."
         advice = f"Unless all are new, check that both tables spell {quoted(reading.key)} alike."
-        yield finding("no_history", text, advice)
+        yield finding("no_history", text, advice, "warning")
     elif len(ends) >= _RUN and (changes := list(_changes(history, found))):
         text = f"In the newest events of {name}, {' and '.join(changes)}. Their history misleads."
         yield finding("events_changed", text, "Check where they come from.")

@@ -8,7 +8,8 @@ from sklearn.datasets import load_wine
 
 import fewshift
 
-NAMES = [name for name in fewshift.__all__ if name[0].isupper()]
+# The aggregator takes frames of rows and events, and tests/library/events stores it.
+NAMES = [name for name in fewshift.__all__ if name[0].isupper() and name != "EventAggregator"]
 
 
 @pytest.mark.parametrize("name", NAMES)
