@@ -61,6 +61,18 @@ def test_its_answers_are_not_given_again_and_its_scores_still_decide(bare_desk, 
     assert bare_desk.json("decide", "kept", "--decision", "recall=0.5")["derived_from"] == 2
 
 
+def test_its_history_features_and_its_record_of_answered_rows_go_on(bare_desk, prefect):
+    root = unpack(WORKSPACES[0].parents[1] / "0.4.0" / "workspace.tar.xz", bare_desk).root
+    bare_desk.run("predict", "visited", root / "rows.csv", "--out", root / "out.parquet")
+    again, stored = pd.read_parquet(root / "out.parquet"), pd.read_parquet(root / "audited")
+    pd.testing.assert_frame_equal(again, stored[again.columns], check_dtype=False)
+
+    rows = pd.read_csv(root / "rows.csv")
+    rows.assign(a=rows.a + (rows.index == 0)).to_csv(root / "rows.csv", index=False)
+    scored = bare_desk.json("score", root / "visited.yaml")
+    assert (scored["scored"], scored["set_aside"]) == (0, 1)
+
+
 def test_the_paths_that_models_and_deployments_name():
     assert callable(import_module("fewshift.pyfunc").load)
     flow = import_module("fewshift_flows.retrain").retrain

@@ -35,6 +35,12 @@ JOB = {
     "schedule": {"interval": "7d"},
     "score": {"input": "rows.csv", "output": "scored", "schedule": {"interval": "1d"}},
 }
+WITH_EVENTS = {
+    "name": "visited",
+    "time": "seen",
+    "events": {"visits": {"table": "visits.csv", "key": "id", "time": "seen", "lag": "1d"}},
+    "score": {"input": "rows.csv", "output": "audited", "audit": 0.2},
+}
 
 
 def patients(rows, first, offset=0):
@@ -151,6 +157,10 @@ def pin_workspace(root):
         run("predict", f"kept/{version}", "rows.csv", "--out", f"answers-{version}.csv")
     run("score", "kept.yaml")
     run("prune", "kept", "--keep", "1")
+    visits().to_csv(root / "visits.csv", index=False)
+    (root / "visited.yaml").write_text(yaml.safe_dump(JOB | WITH_EVENTS, sort_keys=False))
+    run("train", "visited.yaml")
+    run("score", "visited.yaml")
 
 
 def deployment(root):
