@@ -28,11 +28,11 @@ _UNITS = {"d": "day", "h": "hour", "m": "minute", "s": "second"}
 _EVENT_WORDS = {
     "count": "number of {events} {window}",
     "rate": "{events} per {unit} {window}",
-    "since_last": "{unit}s since last in {events}",
-    "since_first": "{unit}s since first in {events} {window}",
+    "since_last": "{unit}s since the latest of the {events}",
+    "since_first": "{unit}s since the first of the {events} {window}",
 }
 _NUMBER_WORDS = {
-    "last": "last {what} in {events}",
+    "last": "{what} of the latest of the {events}",
     "last5": "mean {what} of the last 5 {events}",
     "mean": "mean {what} of {events} {window}",
     "sum": "total {what} of {events} {window}",
@@ -40,12 +40,12 @@ _NUMBER_WORDS = {
     "max": "highest {what} of {events} {window}",
 }
 _FLAG_WORDS = {
-    "last": "last in {events} was {what}",
-    "last5": "share of the last 5 {events} with {what}",
-    "mean": "share of {events} with {what} {window}",
-    "sum": "number of {events} with {what} {window}",
-    "rate": "{events} with {what} per {unit} {window}",
-    "max": "any {events} with {what} {window}",
+    "last": "whether {what} in the latest of the {events}",
+    "last5": "share of the last 5 {events} where {what}",
+    "mean": "share of {events} where {what}, {window}",
+    "sum": "number of {events} where {what}, {window}",
+    "rate": "{events} per {unit} where {what}, {window}",
+    "max": "any {events} where {what}, {window}",
 }
 # An event that is dated by its day is known this long before the day ends. It is exact in binary.
 _INSTANT = 2.0**-10
@@ -247,8 +247,9 @@ class History:
         if self.reading.is_dated:
             window = counted(int(window[:-1]), _UNITS[window[-1]]).removeprefix("1 ")
         is_flag = any(c.name == column and c.kind == "boolean" for c in self.reading.columns)
-        what = column if feature.level is None else f"{column} {feature.level}"
-        words = _FLAG_WORDS if is_flag or feature.level is not None else _NUMBER_WORDS
+        level = "true" if is_flag else feature.level
+        what = column if level is None else f"{column} is {level}"
+        words = _NUMBER_WORDS if level is None else _FLAG_WORDS
         phrase = (words if column else _EVENT_WORDS)[statistic]
         return phrase.format(events=events, what=what, unit=unit, window=f"in the last {window}")
 
