@@ -20,6 +20,8 @@ _SYMPTOMS = ("degraded", "miscalibrated")
 _MOST_SENTENCES = 2
 # A new champion has learned these changes. Values that are lost are lost to it too.
 _LEARNED = ("units", "new_categories")
+# Someone must mend the column, so the run alerts. No answer depends on it, so that does not stand.
+_GIVEN_UP = "column_given_up"
 
 
 def standing(
@@ -59,7 +61,8 @@ def standing_alerts(
     """Return the alerts that stand of those that several runs told. The first to tell one is kept."""
     told: list[Finding] = []
     for findings in runs:
-        told += [a for a in standing(_alerts(findings), versions) if not _accounted_for(a, told)]
+        lasting = (alert for alert in _alerts(findings) if alert.code != _GIVEN_UP)
+        told += [a for a in standing(lasting, versions) if not _accounted_for(a, told)]
     return standing(told)
 
 
@@ -165,10 +168,10 @@ def _inherited(outages: Sequence[Outage], champion: Version, number: int) -> Ite
     for outage in lost:
         if outage.matters and outage.column not in champion.model.needed:
             yield Finding(
-                "column_given_up",
+                _GIVEN_UP,
                 f"Version {number} does without the column {quoted(outage.column)}, which "
                 f"{outage.symptom}. It had {outage.reliance:.0%} of the last champion's importance.",
-                "warning",
+                "alert",
                 (outage.column,),
                 advice="Once it is mended, the next version uses it again.",
             )

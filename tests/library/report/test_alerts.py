@@ -57,3 +57,9 @@ def test_a_held_versions_own_fault_goes_with_it_and_that_of_its_labels_stays():
     found = gate_findings(verdict, challenger=4, champion=3)
     assert [f.code for f in standing(found, [3, 4])] == ["old_labels", "dearer_than_constant"]
     assert [f.code for f in standing(found, [3])] == ["old_labels"]
+
+
+def test_a_column_that_a_new_champion_gave_up_alerts_in_its_run_and_does_not_stand():
+    given_up = alert("column_given_up", "age", version=2)
+    assert standing([given_up], [2]) == [given_up]
+    assert standing_alerts([[given_up]], [2]) == []
