@@ -27,6 +27,8 @@ class Scale:
         """Measure values without gaps, with the outer hundredths clipped."""
         weights = np.ones(len(values)) if weights is None else weights
         ends = np.quantile(values, [0.01, 0.99], weights=weights, method="inverted_cdf")
+        if ends[0] == ends[1]:  # rounding would give a constant a spread
+            return cls(float(ends[0]), 0.0)
         values = values.clip(*ends)
         centre = np.average(values, weights=weights)
         return cls(float(centre), float(np.average(abs(values - centre), weights=weights)))

@@ -14,6 +14,7 @@ from sklearn.linear_model import Ridge
 from fewshift import TransportFeatureSelector
 from fewshift.drift.diagnosis import diagnose_shift
 from fewshift.drift.links import predict_from_others
+from fewshift.drift.repairs import find_repairs
 from fewshift.errors import InputError
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
@@ -223,3 +224,11 @@ def test_mismatched_input_is_refused(halves):
         diagnose(source, labels, target[:0])
     with pytest.raises(InputError, match="source labels"):
         diagnose(source, labels[1:], target)
+
+
+@pytest.mark.parametrize("constant", [0.003467, 0.422915, 0.414912])
+def test_a_column_that_was_constant_has_no_scale_to_return_to(constant):
+    rng = np.random.default_rng(0)
+    before, after = np.full((700, 1), constant), rng.uniform(0.5, 1, (500, 1))
+    weights, moved = rng.choice([0.9, 1.3], 700), np.array([True])
+    assert find_repairs(before, weights, np.arange(700), after, moved) == []
