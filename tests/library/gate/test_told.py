@@ -21,7 +21,7 @@ def test_an_outage_is_one_alert_and_a_successor_inherits_only_what_still_harms_i
     (alert,) = told(emptied, champion, is_new=False)
     assert (alert.code, {*alert.columns}, alert.version) == ("outage_gaps", {"a", "b"}, 7)
     assert "version 7, is degraded. Its balanced_accuracy is 0.5" in alert.text and alert.advice
-    inherited = [(f.severity, f.columns) for f in told(emptied, blind, is_new=True)]
-    assert inherited == [("alert", ("b",)), ("warning", ("a",))]
+    inherited = [(f.code, f.columns) for f in told(emptied, blind, is_new=True)]
+    assert inherited == [("outage_gaps", ("b",)), ("column_given_up", ("a",))]
     assert [f.code for f in told(rescaled, champion, is_new=False)] == ["outage_units"]
     assert told(rescaled, champion, is_new=True) == []
